@@ -1,0 +1,1 @@
+"""Does the work: hosts agents and flow code."""
