@@ -1,0 +1,1 @@
+"""The private cluster that the first command starts: a supervisor, a broker and a node."""

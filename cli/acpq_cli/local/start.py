@@ -1,0 +1,85 @@
+"""Starts the local cluster in the background."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from acpq.errors import AcpqError, UsageError
+from acpq.home import Home, cannot_write, write_private
+from acpq.local import ClusterFiles, write_pid, write_state
+from acpq_cli.local.binary import broker_version, find_broker
+from acpq_cli.local.supervisor import Plan
+
+NODE_ARGV = (sys.executable, "-P", "-m", "acpq_cli.local.node")
+
+_DEFAULT_IDLE_SECONDS = 1800.0
+
+
+def up(home: Home, worker_args: list[str], node_argv: Sequence[str] = NODE_ARGV) -> bool:
+    """Start the cluster and return once its broker listens. False if it was running already.
+
+    With no worker flags, those given since the last `down` still hold. The node runs in `/`, so
+    paths among them must be absolute.
+    """
+    files = ClusterFiles(home)
+    with files.change.held():
+        if files.wait_until_listening():
+            return False
+        files.read_record()  # Refuses a newer acpq's cluster before anything is touched.
+        idle_seconds = _idle_seconds()
+        binary = find_broker()
+        version = broker_version(binary)
+        files.end_parts()
+        argv = [*node_argv, *_remember(files, worker_args)]
+        with files.supervisor.held() as lock:
+            try:
+                write_pid(lock, 0)
+                write_state(lock, "starting")
+            except OSError as error:
+                raise cannot_write(files.supervisor.path, error) from error
+            complaint = _run_supervisor(home, Plan(lock, str(binary), version, argv, idle_seconds))
+        if files.wait_until_listening():
+            return True
+    raise AcpqError(complaint or f"the local cluster stopped while starting; see {files.log}")
+
+
+def _run_supervisor(home: Home, plan: Plan) -> str:
+    """Wait until the supervisor closes its stderr, and return the last line on it."""
+    said = subprocess.run(
+        [sys.executable, "-P", "-m", "acpq_cli.local.supervisor", home.path],
+        input=json.dumps(plan),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        errors="replace",
+        cwd="/",
+        env={**os.environ, "ACPQ_HOME": str(home.path)},
+        pass_fds=[plan.lock],
+        start_new_session=True,
+    ).stderr
+    return said.strip().rpartition("\n")[2]
+
+
+def _remember(files: ClusterFiles, worker_args: list[str]) -> list[str]:
+    if worker_args:
+        write_private(files.worker_args, json.dumps(worker_args).encode())
+        return worker_args
+    try:
+        return [str(argument) for argument in json.loads(files.worker_args.read_bytes())]
+    except FileNotFoundError:
+        return []
+    except (OSError, ValueError, TypeError) as error:
+        raise AcpqError(f"{files.worker_args} is damaged; run `acpq down` and retry") from error
+
+
+def _idle_seconds() -> float:
+    setting = os.environ.get("ACPQ_IDLE_STOP")
+    try:
+        seconds = float(setting or _DEFAULT_IDLE_SECONDS)
+    except ValueError:
+        seconds = math.nan
+    if not seconds > 0:
+        raise UsageError(f"ACPQ_IDLE_STOP={setting!r} is not valid; give seconds, more than 0")
+    return seconds

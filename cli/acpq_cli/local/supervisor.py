@@ -1,0 +1,258 @@
+"""Keeps the broker and the node running, and stops them when nobody has long needed them.
+
+It uses the standard library alone, to stay small. `start.up` hands it a locked descriptor and a
+plan on stdin, and reads its stderr, which closes once the broker listens or carries the reason
+why it does not.
+"""
+
+import fcntl
+import json
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from acpq.errors import AcpqError
+from acpq.home import Home, write_private
+from acpq.local import (
+    BROKER_GRACE_SECONDS,
+    FORMAT,
+    NODE_GRACE_SECONDS,
+    ClusterFiles,
+    Record,
+    python_version,
+    try_lock,
+    write_pid,
+    write_state,
+)
+from acpq.version import __version__
+from acpq_cli.local import broker, lifeline, log, sweeper
+from acpq_cli.local.part import Part
+
+_FIRST_LISTEN_SECONDS = 110.0
+_LONGEST_SLEEP_SECONDS = 5.0
+
+
+class Plan(NamedTuple):
+    lock: int
+    broker_binary: str
+    broker_version: str
+    node_argv: list[str]
+    idle_seconds: float
+
+
+class Supervisor:
+    def __init__(self, home: Home, plan: Plan) -> None:
+        self._home = home
+        self._plan = plan
+        self._files = files = ClusterFiles(home)
+        self._record = files.read_record()
+        self._broker = Part("broker", files.broker, files.log)
+        self._node = Part("node", files.node, files.log)
+        # Nothing is ever written: the pipe closes when this process ends.
+        self._lifeline, self._lifeline_writer = os.pipe()
+        self._signals = _watch_signals()
+        self._until_stopped = ExitStack()
+        self._has_listened = False
+        self._is_stopping = False
+        self._started_at = self._used_at = time.monotonic()
+        self._last_use: tuple[int, int] | None = None
+
+    def run(self) -> None:
+        outputs = [self._broker.output, self._node.output]
+        watcher = sweeper.post(self._home, self._lifeline, outputs)
+        try:
+            while not self._is_stopping:
+                self._tend()
+        finally:
+            self._stop_parts()
+            watcher.kill()
+            watcher.wait()
+
+    def _tend(self) -> None:
+        if self._has_lost_home():
+            self._is_stopping = True
+            return
+        if self._broker.has_just_ended():
+            self._set_state("starting")
+            # Losing a race for the port is the one failure that a second try mends.
+            if not self._has_listened and "address already in use" not in self._broker.last_line:
+                cause = self._broker.last_line.rpartition("[FTL] ")[2] or "it gave no reason"
+                raise AcpqError(f"nats-server did not start ({cause}); see {self._files.log}")
+        self._node.has_just_ended()
+        if not self._has_listened and time.monotonic() - self._started_at > _FIRST_LISTEN_SECONDS:
+            raise AcpqError(f"nats-server did not start in time; see {self._files.log}")
+        self._start_due_parts()
+        if self._has_listened and self._claim_if_unused():
+            self._begin_stopping("it was not used")
+            return
+        starts = [
+            p.start_at - time.monotonic() for p in (self._broker, self._node) if not p.process
+        ]
+        self._wait(min(_LONGEST_SLEEP_SECONDS, max(self._plan.idle_seconds / 4, 0.05), *starts))
+
+    def _start_due_parts(self) -> None:
+        for part, start in ((self._broker, self._start_broker), (self._node, self._start_node)):
+            if not part.is_due:
+                continue
+            try:
+                with part.lock.opened() as lock:
+                    if try_lock(lock, fcntl.LOCK_EX):
+                        start(lock)
+                    else:
+                        # Somebody is looking at the lock just now.
+                        part.start_at = time.monotonic() + 0.01
+            except (AcpqError, OSError) as error:
+                if not self._has_listened:
+                    raise
+                part.note(f"cannot be started: {error}")
+                part.back_off(has_lasted=False)
+
+    def _start_broker(self, lock: int) -> None:
+        previous = self._record
+        if previous and broker.is_port_free(previous.port):
+            port, token = previous.port, previous.token
+        else:
+            # Clients may have shown the old token to whoever has the old port.
+            port, token = broker.free_port(), broker.new_token()
+        record = Record(
+            port=port,
+            token=token,
+            version=__version__,
+            python_version=python_version(),
+            python_prefix=sys.prefix,
+            broker_binary=self._plan.broker_binary,
+            broker_version=self._plan.broker_version,
+            syncs=broker.should_sync(self._plan.broker_version),
+        )
+        if record != previous:
+            stored = {"format": FORMAT, **record._asdict()}
+            write_private(self._files.record, json.dumps(stored).encode())
+            self._record = record
+            if self._has_listened:
+                self._node.note("is restarted, as another program took the broker's port")
+                self._node.send(signal.SIGTERM)
+        argv = broker.configure(
+            Path(record.broker_binary),
+            self._files.directory,
+            port=port,
+            token=token,
+            sync=record.syncs,
+        )
+        self._broker.start(argv, os.environ, lock)
+
+    def _start_node(self, lock: int) -> None:
+        environment = {**os.environ, lifeline.VARIABLE: f"{self._lifeline},{lock}"}
+        self._node.start(self._plan.node_argv, environment, lock, self._lifeline)
+        # A node that is told to crash must be able to recover.
+        os.environ.pop("ACPQ_CRASH_AT", None)
+
+    def _wait(self, seconds: float) -> None:
+        """Sleep until a signal or some output arrives, and deal with that."""
+        watched = [self._signals, self._broker.output, self._node.output]
+        ready = select.select(watched, [], [], max(seconds, 0))[0]
+        if self._signals in ready and set(os.read(self._signals, 256)) - {signal.SIGCHLD}:
+            self._begin_stopping("it was asked to")
+        if self._node.output in ready:
+            self._node.read_output()
+        if self._broker.output in ready:
+            lines = self._broker.read_output()
+            if not self._is_stopping and any(broker.LISTENING_LINE in line for line in lines):
+                self._set_state("listening")
+                self._has_listened = True
+                _close_stdio()
+
+    def _claim_if_unused(self) -> bool:
+        """If the cluster has been unused for long enough, keep clients out until it has stopped."""
+        files = self._files
+        with ExitStack() as stack:
+            clients = stack.enter_context(files.clients.opened())
+            is_quiet = try_lock(clients, fcntl.LOCK_EX) and files.node.state() == "idle"
+            # These times change with every visit and every report, however brief.
+            use = (os.fstat(clients).st_mtime_ns, files.node.path.stat().st_mtime_ns)
+            if not is_quiet or use != self._last_use:
+                self._last_use = use if is_quiet else None
+                self._used_at = time.monotonic()
+            if time.monotonic() - self._used_at < self._plan.idle_seconds or not is_quiet:
+                return False
+            self._until_stopped.enter_context(stack.pop_all())
+            return True
+
+    def _has_lost_home(self) -> bool:
+        """Once the home is deleted no command can find this cluster, so it must end by itself."""
+        try:
+            return not os.path.samestat(
+                os.fstat(self._plan.lock), self._files.supervisor.path.stat()
+            )
+        except OSError:
+            return True
+
+    def _begin_stopping(self, reason: str) -> None:
+        if not self._is_stopping:
+            log.append(self._files.log, "supervisor", [f"the cluster stops, as {reason}"])
+        self._is_stopping = True
+
+    def _stop_parts(self) -> None:
+        self._is_stopping = True
+        if self._has_listened:
+            self._set_state("stopping")
+        # A node that never had a broker has no work to put away.
+        node_grace = NODE_GRACE_SECONDS if self._has_listened else 0
+        for part, grace in ((self._node, node_grace), (self._broker, BROKER_GRACE_SECONDS)):
+            part.send(signal.SIGTERM)
+            deadline = time.monotonic() + grace
+            while part.process and not part.has_just_ended():
+                remaining = deadline - time.monotonic()
+                if remaining <= 0:
+                    part.send(signal.SIGKILL)
+                self._wait(remaining if remaining > 0 else 1)
+
+    def _set_state(self, state: str) -> None:
+        with suppress(OSError):
+            write_state(self._plan.lock, state)
+
+
+def _watch_signals() -> int:
+    """A descriptor from which the numbers of arriving signals can be read."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    return reader
+
+
+def _close_stdio() -> None:
+    with open(os.devnull, "r+b") as nothing:
+        for descriptor in (0, 1, 2):
+            os.dup2(nothing.fileno(), descriptor)
+
+
+def main() -> None:
+    plan = Plan(*json.load(sys.stdin))
+    # Forking leaves the starter with no child to reap, and this process with no terminal.
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    home = Home(Path(sys.argv[1]))
+    log_path = ClusterFiles(home).log
+    try:
+        write_pid(plan.lock, os.getpid())
+        Supervisor(home, plan).run()
+    except AcpqError as error:
+        log.append(log_path, "supervisor", [str(error)])
+        sys.exit(str(error))
+    except Exception as error:
+        import traceback
+
+        log.append(log_path, "supervisor", traceback.format_exc().splitlines())
+        sys.exit(f"the local cluster did not start ({error}); see {log_path}")
+
+
+if __name__ == "__main__":
+    main()
