@@ -1,0 +1,1 @@
+"""Tools for testing flows and clients without a model."""

@@ -1,0 +1,153 @@
+"""Outside tools at pinned versions, installed on first use into `.tools/`.
+
+`python -m tests.rig.tools NAME...` installs ahead of time, which keeps the downloads out of a
+test's time limit. `ACPQ_TEST_TOOLS` names another directory.
+"""
+
+import argparse
+import contextlib
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+NODE_MAJOR = 22
+NODE = "node@22.22.3"
+FAST_AGENT = "fast-agent-acp==0.10.48"
+NPM_TOOLS = {
+    "schema": ["@agentclientprotocol/sdk@2.12.1"],
+    "acpx": ["acpx@0.19.1"],
+    "opencode": ["opencode-ai@1.19.5"],
+    "codex": ["@agentclientprotocol/codex-acp@2.13.0", "@openai/codex@0.172.0"],
+    "claude": ["@agentclientprotocol/claude-agent-acp@0.101.0"],
+    "gemini": ["@google/gemini-cli@0.72.0"],
+    "pi": ["pi-acp@0.0.34", "@earendil-works/pi-coding-agent@1.10.0"],
+}
+NAMES = ("node", *NPM_TOOLS, "fast-agent")
+INSTALL_SECONDS = 900
+
+
+class ToolMissing(Exception):
+    """This machine lacks something that we cannot install. Tests turn it into a skip."""
+
+
+def tools_directory() -> Path:
+    default = Path(__file__).resolve().parents[2] / ".tools"
+    return Path(os.environ.get("ACPQ_TEST_TOOLS") or default).resolve()
+
+
+def install(name: str) -> Path:
+    """Make sure that a tool is there, and return the directory of its executables."""
+    if name == "node":
+        return node().parent
+    if name == "fast-agent":
+        return _install_once(name, [FAST_AGENT], _install_fast_agent) / "venv/bin"
+    packages = NPM_TOOLS[name]
+    # Install scripts and native modules must see the Node that will run them. The schema is data.
+    first = [] if name == "schema" else [node().parent]
+    home = _install_once(name, packages, lambda into: _npm_install(into, packages, first))
+    return home / "node_modules/.bin"
+
+
+@cache
+def node() -> Path:
+    """A Node new enough for every agent: the one on PATH if it will do."""
+    if found := shutil.which("node"):
+        version = _run([found, "--version"])
+        if int(version.removeprefix("v").split(".")[0]) >= NODE_MAJOR:
+            return Path(found)
+    home = _install_once("node", [NODE], lambda into: _npm_install(into, [NODE], []))
+    return home / "node_modules/node/bin/node"
+
+
+def acp_schema() -> Path:
+    """The official JSON Schema of stable ACP v1."""
+    return install("schema").parent / "@agentclientprotocol/sdk/schema/v1/schema.json"
+
+
+def acpx() -> list[str]:
+    """The command that runs acpx."""
+    return [str(node()), str((install("acpx") / "acpx").resolve())]
+
+
+def _install_once(name: str, pins: list[str], fill: Callable[[Path], None]) -> Path:
+    # The pins are in the name, so checkouts that share the directory never replace each other's.
+    digest = hashlib.sha256(" ".join(pins).encode()).hexdigest()[:8]
+    home = tools_directory() / f"{name}-{digest}"
+    finished = home / ".installed"
+    if finished.exists():
+        return home
+    home.parent.mkdir(parents=True, exist_ok=True)
+    with home.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not finished.exists():
+            shutil.rmtree(home, ignore_errors=True)  # what an interrupted install left
+            home.mkdir()
+            fill(home)
+            finished.write_text("\n".join(pins) + "\n")
+    return home
+
+
+def _npm_install(into: Path, packages: list[str], first_on_path: list[Path]) -> None:
+    npm = shutil.which("npm")
+    if npm is None:
+        raise ToolMissing(f"npm is needed to install {' and '.join(packages)}")
+    (into / "package.json").write_text('{"private": true}\n')
+    path = os.pathsep.join([*map(str, first_on_path), os.environ["PATH"]])
+    options = ["--prefix", str(into), "--save-exact", "--no-audit", "--no-fund"]
+    _run([npm, "install", *options, *packages], env=os.environ | {"PATH": path})
+
+
+def _install_fast_agent(into: Path) -> None:
+    _run([_python_3_12(into), "-m", "venv", str(into / "venv")])
+    _run([str(into / "venv/bin/python"), "-m", "pip", "install", "--quiet", FAST_AGENT])
+
+
+def _python_3_12(scratch: Path) -> str:
+    if sys.version_info >= (3, 12):
+        return sys.executable
+    for version in ("3.12", "3.13"):
+        # A pyenv shim is on PATH even when its version is not selected, and then fails.
+        with contextlib.suppress(OSError, RuntimeError):
+            locate = [f"python{version}", "-c", "import sys; print(sys.executable)"]
+            return _run(locate, env=os.environ | {"PYENV_VERSION": version}).strip()
+    micromamba = shutil.which("micromamba")
+    if micromamba is None:
+        raise ToolMissing("fast-agent needs Python 3.12 or newer, or micromamba to install it")
+    prefix = scratch / "python"
+    _run([micromamba, "create", "--yes", "-p", str(prefix), "-c", "conda-forge", "python=3.12"])
+    return str(prefix / "bin/python")
+
+
+def _run(argv: list[str], env: dict[str, str] | None = None) -> str:
+    done = subprocess.run(
+        argv,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=INSTALL_SECONDS,
+    )
+    if done.returncode:
+        output = (done.stdout + done.stderr)[-3000:]
+        raise RuntimeError(f"{' '.join(argv)} exited with {done.returncode}:\n{output}")
+    return done.stdout
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tests.rig.tools", description=__doc__)
+    parser.add_argument("names", nargs="+", choices=NAMES)
+    try:
+        for name in parser.parse_args().names:
+            print(f"{name}: {install(name)}", flush=True)
+    except ToolMissing as missing:
+        sys.exit(str(missing))
+
+
+if __name__ == "__main__":
+    main()
