@@ -114,8 +114,8 @@ def minimal_instance(schema: Json, root: Json) -> Any:
 
 
 def _number_nearest_zero(schema: Json) -> float:
-    low: float = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf))
-    high: float = schema.get("maximum", schema.get("exclusiveMaximum", math.inf))
+    low: float = max(schema.get(key, -math.inf) for key in ("minimum", "exclusiveMinimum"))
+    high: float = min(schema.get(key, math.inf) for key in ("maximum", "exclusiveMaximum"))
     excluded = (schema.get("exclusiveMinimum"), schema.get("exclusiveMaximum"))
     nearest = round(min(max(0, low), high))
     for number in (nearest, nearest + 1, nearest - 1):

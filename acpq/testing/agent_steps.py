@@ -78,7 +78,7 @@ def _think(turn: Turn, step: Json) -> None:
 @_step("bytes", "chunk")
 def _bytes(turn: Turn, step: Json) -> None:
     total = step["bytes"]
-    size = step.get("chunk", total or 1)
+    size = step.get("chunk") or total or 1
     for offset in range(0, total, size):
         turn.say("x" * min(size, total - offset))
 

@@ -67,7 +67,7 @@ class Turn:
 
     def call(self, method: str, params: Json) -> Json:
         response = self.wire.call(method, {"sessionId": self.session.id, **params})
-        answer = {key: response[key] for key in ("result", "error") if key in response}
+        answer: Json = {key: response[key] for key in ("result", "error") if key in response}
         self.record("answer", method=method, **answer)
         return answer
 
