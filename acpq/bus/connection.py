@@ -1,0 +1,236 @@
+"""One connection to the broker, with requests that outlast its restarts."""
+
+import asyncio
+import itertools
+import logging
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple, TypeVar
+from urllib.parse import urlsplit
+
+import anyio
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from acpq.errors import BrokerError, UsageError
+from acpq.ids import new_id
+
+T = TypeVar("T")
+Handler = Callable[[Msg], None]
+
+REQUEST_SECONDS = 5.0
+_CONNECT_SECONDS = 3
+_RECONNECT_SECONDS = 0.1
+_PING_SECONDS = 3
+
+log = logging.getLogger("acpq.bus")
+# nats-py logs what it also hands to the error callback.
+logging.getLogger("nats").addHandler(logging.NullHandler())
+
+
+class Address(NamedTuple):
+    urls: tuple[str, ...]
+    token: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        urls = tuple(url.strip() for url in text.split(","))
+        for url in urls:
+            try:
+                parts = urlsplit(url)
+                is_valid = parts.scheme == "nats" and parts.hostname and parts.port != 0
+            except ValueError:
+                is_valid = False
+            if not is_valid:
+                raise UsageError("ACPQ_URL is not valid; write it like nats://127.0.0.1:4222")
+        return cls(urls)
+
+    def __repr__(self) -> str:
+        """Without credentials, so that it is fit for messages and logs."""
+        return ", ".join("nats://" + urlsplit(url).netloc.rpartition("@")[2] for url in self.urls)
+
+
+class UnavailableError(Exception):
+    """The broker did not answer just now. Whatever was asked may or may not have happened."""
+
+
+class Connection:
+    def __init__(self, address: Address, patience: float) -> None:
+        self.address = address
+        self.patience = patience
+        self.inbox = f"_INBOX.{new_id()}"
+        self.epoch = 0  # counts lost connections, which take parked pulls with them
+        self.on_change: set[Callable[[], None]] = set()
+        self._client = Client()
+        self._numbers = itertools.count()
+        self._replies: dict[str, asyncio.Future[Msg | None]] = {}
+        self._complaint = ""
+
+    @property
+    def is_connected(self) -> bool:
+        return self._client.is_connected
+
+    @property
+    def server_version(self) -> str:
+        return str(self._client._server_info.get("version", ""))
+
+    def new_subject(self) -> str:
+        return f"{self.inbox}.own.{next(self._numbers)}"
+
+    async def publish(
+        self,
+        subject: str,
+        body: bytes = b"",
+        reply: str = "",
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        """Send, if connected, with no confirmation."""
+        if self._client.is_closed:
+            raise BrokerError(f"the broker at {self.address} closed the connection: {self._cause}")
+        if self._client.is_connected:
+            with suppress(nats.errors.Error, OSError):
+                await self._client.publish(subject, body, reply, headers)
+
+    async def request(
+        self, subject: str, body: bytes = b"", headers: dict[str, str] | None = None
+    ) -> bytes:
+        """One try. Wrap it in `persist`."""
+        reply = f"{self.inbox}.reply.{next(self._numbers)}"
+        future = self._replies[reply] = asyncio.get_running_loop().create_future()
+        timer = asyncio.get_running_loop().call_later(REQUEST_SECONDS, _settle, future, None)
+        try:
+            await self.publish(subject, body, reply, headers)
+            answer = await future if self.is_connected else None
+        finally:
+            timer.cancel()
+            del self._replies[reply]
+        if answer is None:
+            raise UnavailableError(self._cause)
+        if status_of(answer) == "503":
+            raise UnavailableError("JetStream does not answer; start nats-server with -js")
+        return bytes(answer.data)
+
+    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Repeat an attempt through an outage, for as long as our patience lasts."""
+        deadline, pause = time.monotonic() + self.patience, 0.02
+        while True:
+            try:
+                return await attempt()
+            except UnavailableError as error:
+                if time.monotonic() > deadline:
+                    raise self.lost(str(error)) from error
+            await anyio.sleep(pause)
+            pause = min(pause * 2, 0.2)
+
+    def lost(self, cause: str) -> BrokerError:
+        return BrokerError(
+            f"lost the broker at {self.address} ({cause}); "
+            "accepted work goes on when it is back: see `acpq runs list`"
+        )
+
+    @asynccontextmanager
+    async def subscribed(self, subject: str, handle: Handler) -> AsyncIterator[None]:
+        # Iterating over a subscription can lose a message when cancelled; a callback cannot.
+        async def deliver(message: Msg) -> None:
+            handle(message)
+
+        subscription = await self._client.subscribe(subject, cb=deliver)
+        try:
+            yield
+        finally:
+            with anyio.move_on_after(1, shield=True), suppress(nats.errors.Error, OSError):
+                await subscription.unsubscribe()
+
+    async def _open(self, name: str) -> None:
+        try:
+            await self._client.connect(
+                list(self.address.urls),
+                token=self.address.token,
+                name=name,
+                connect_timeout=_CONNECT_SECONDS,
+                # With more, nats-py tries a dead port or a wrong token for minutes.
+                max_reconnect_attempts=1,
+                reconnect_time_wait=0,
+                ping_interval=_PING_SECONDS,
+                max_outstanding_pings=3,
+                pending_size=16 << 20,
+                error_cb=self._on_error,
+                disconnected_cb=self._on_disconnect,
+                reconnected_cb=self._on_reconnect,
+            )
+        except (nats.errors.Error, OSError) as error:
+            self._complaint = self._complaint or str(error)
+            if "authorization" in self._cause.lower():
+                raise BrokerError(
+                    f"the broker at {self.address} refused our credentials; check ACPQ_URL"
+                ) from error
+            raise UnavailableError(self._cause) from error
+        self._complaint = ""
+        self._client.options.update(
+            max_reconnect_attempts=-1, reconnect_time_wait=_RECONNECT_SECONDS
+        )
+
+    @property
+    def _cause(self) -> str:
+        return self._complaint.removeprefix("nats: ") or "no answer"
+
+    def _on_reply(self, message: Msg) -> None:
+        if future := self._replies.get(message.subject):
+            _settle(future, message)
+
+    async def _on_error(self, error: Exception) -> None:
+        self._complaint = str(error)
+
+    async def _on_disconnect(self) -> None:
+        if not self._client.is_closed:
+            log.info("lost the broker; reconnecting")
+        for future in self._replies.values():
+            _settle(future, None)
+        self._changed()
+
+    async def _on_reconnect(self) -> None:
+        log.info("the broker is back")
+        self._complaint = ""
+        self._changed()
+
+    def _changed(self) -> None:
+        self.epoch += 1
+        for notify in list(self.on_change):
+            notify()
+
+
+@asynccontextmanager
+async def open_connection(
+    address: Address, name: str, patience: float = math.inf
+) -> AsyncIterator[Connection]:
+    """Connect. With endless patience, which is for daemons, also wait for the broker to start."""
+    for tries in itertools.count():
+        connection = Connection(address, patience)
+        try:
+            await connection._open(name)
+            break
+        except UnavailableError as error:
+            problem = f"cannot reach the broker at {address} ({error})"
+            if patience < math.inf:
+                raise BrokerError(f"{problem}; start it, or check ACPQ_URL") from error
+            if not tries:
+                log.warning("%s; waiting for it", problem)
+            await anyio.sleep(0.2)
+    try:
+        async with connection.subscribed(f"{connection.inbox}.reply.*", connection._on_reply):
+            yield connection
+    finally:
+        with anyio.move_on_after(2, shield=True), suppress(nats.errors.Error, OSError):
+            await connection._client.close()
+
+
+def status_of(message: Msg) -> str | None:
+    return message.headers.get("Status") if message.headers else None
+
+
+def _settle(future: asyncio.Future[Msg | None], answer: Msg | None) -> None:
+    if not future.done():
+        future.set_result(answer)

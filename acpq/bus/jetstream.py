@@ -1,0 +1,155 @@
+"""JetStream's requests, on bytes.
+
+nats-py's own helpers are not used: their pulls outlive a cancel, their reads leave consumers
+behind, and their object store purges, which makes nats-server 2.9.10 skip messages.
+"""
+
+from base64 import b64decode
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from acpq.bus.connection import Connection, UnavailableError
+from acpq.bus.layout import DESCRIPTION_PREFIX, STREAMS, Stream
+from acpq.errors import BrokerError, NewerFormatError, StoreFullError
+from acpq.wire import FORMAT
+
+FORMAT_HEADER = "Acpq-Format"
+_EXPECTED_HEADER = "Nats-Expected-Last-Subject-Sequence"
+
+_CONFLICT = {10071, 10164}
+_NO_MESSAGE = {10037, 10043, 10057}
+_NO_STREAM = 10059
+NO_CONSUMER = 10014
+_STREAM_EXISTS = 10058
+_FULL = {10002, 10023, 10047, 10077}
+
+
+class Stored(NamedTuple):
+    key: str
+    sequence: int
+    time: float  # by the broker's clock
+    headers: dict[str, str]
+    body: bytes
+
+
+class ApiError(BrokerError):
+    def __init__(self, code: int, description: str) -> None:
+        super().__init__(f"the broker refused a request: {description}; see its log")
+        self.code = code
+
+
+class JetStream:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    async def call(self, operation: str, arguments: dict[str, Any] | None = None) -> dict[str, Any]:
+        body = b"" if arguments is None else msgspec.json.encode(arguments)
+        return await self._request(f"$JS.API.{operation}", body)
+
+    async def prepare(self) -> None:
+        """Create the streams that are missing, and refuse a store of a newer format."""
+        found = (await self.call("STREAM.LIST", {"subject": "acpq.>"})).get("streams") or []
+        descriptions = {s["config"]["name"]: s["config"].get("description", "") for s in found}
+        for description in descriptions.values():
+            check_format(description.removeprefix(DESCRIPTION_PREFIX))
+        for stream in STREAMS:
+            if stream.name not in descriptions:
+                try:
+                    await self.call(f"STREAM.CREATE.{stream.name}", stream.config())
+                except ApiError as error:
+                    if error.code != _STREAM_EXISTS:
+                        raise
+
+    async def append(
+        self,
+        stream: Stream,
+        key: str,
+        body: bytes,
+        expected: int | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> int | None:
+        """The new sequence number, or None if the subject's last message is not `expected`.
+
+        A repeat conflicts with its own first try, so after None, read back who wrote.
+        """
+        headers = {FORMAT_HEADER: str(FORMAT), **(headers or {})}
+        if expected is not None:
+            headers[_EXPECTED_HEADER] = str(expected)
+        try:
+            return int((await self._request(stream.subject(key), body, headers))["seq"])
+        except ApiError as error:
+            if error.code in _CONFLICT:
+                return None
+            raise
+
+    async def last(self, stream: Stream, key: str) -> Stored | None:
+        return await self._get(stream, {"last_by_subj": stream.subject(key)})
+
+    async def at(self, stream: Stream, sequence: int) -> Stored | None:
+        return await self._get(stream, {"seq": sequence})
+
+    async def first(self, stream: Stream, pattern: str, after: int = 0) -> Stored | None:
+        return await self._get(stream, {"seq": after + 1, "next_by_subj": stream.subject(pattern)})
+
+    async def delete(self, stream: Stream, sequence: int) -> None:
+        try:
+            await self.call(f"STREAM.MSG.DELETE.{stream.name}", {"seq": sequence, "no_erase": True})
+        except ApiError as error:
+            if error.code not in _NO_MESSAGE:
+                raise
+
+    async def state(self, stream: Stream) -> dict[str, Any]:
+        return dict((await self.call(f"STREAM.INFO.{stream.name}"))["state"])
+
+    async def _get(self, stream: Stream, which: dict[str, Any]) -> Stored | None:
+        try:
+            found = (await self.call(f"STREAM.MSG.GET.{stream.name}", which))["message"]
+        except ApiError as error:
+            if error.code in _NO_MESSAGE:
+                return None
+            raise
+        lines = b64decode(found.get("hdrs", "")).decode().split("\r\n")[1:]
+        return Stored(
+            stream.key(found["subject"]),
+            found["seq"],
+            datetime.fromisoformat(found["time"]).timestamp(),
+            {name: value for name, _, value in (line.partition(": ") for line in lines if line)},
+            b64decode(found.get("data", "")),
+        )
+
+    async def _request(
+        self, subject: str, body: bytes, headers: dict[str, str] | None = None
+    ) -> dict[str, Any]:
+        async def attempt() -> dict[str, Any]:
+            answer: dict[str, Any] = msgspec.json.decode(
+                await self.connection.request(subject, body, headers)
+            )
+            if error := answer.get("error"):
+                raise _exception(error)
+            return answer
+
+        return await self.connection.persist(attempt)
+
+
+def check_format(version: str) -> None:
+    if version.isdecimal() and int(version) > FORMAT:
+        raise NewerFormatError(
+            f"the cluster holds data of format {version}, and this acpq knows format {FORMAT}; "
+            "upgrade acpq"
+        )
+
+
+def _exception(error: dict[str, Any]) -> Exception:
+    code, description = error.get("err_code", 0), error.get("description", "")
+    if code in _FULL:
+        return StoreFullError(
+            f"the broker cannot store more ({description}); "
+            "free some space on its disk, or run `acpq runs clean`"
+        )
+    if error.get("code") == 503:
+        return UnavailableError(description)
+    if code == _NO_STREAM:
+        return BrokerError("the broker has lost acpq's streams; check its store directory")
+    return ApiError(code, description)

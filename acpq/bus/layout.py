@@ -1,0 +1,49 @@
+"""The streams, and what each one holds."""
+
+from typing import Any, NamedTuple
+
+from acpq.wire import FORMAT
+
+DESCRIPTION_PREFIX = "acpq format "
+
+
+class Stream(NamedTuple):
+    word: str
+    is_queue: bool = False  # a message goes when it is acknowledged
+    keeps_last: bool = False  # a subject holds one message
+
+    @property
+    def name(self) -> str:
+        return f"ACPQ_{self.word.upper()}"
+
+    def subject(self, key: str) -> str:
+        return f"acpq.{self.word}.{key}"
+
+    def key(self, subject: str) -> str:
+        return subject.removeprefix(self.subject(""))
+
+    def config(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "description": f"{DESCRIPTION_PREFIX}{FORMAT}",
+            "subjects": [self.subject(">")],
+            "storage": "file",
+            "retention": "workqueue" if self.is_queue else "limits",
+            "max_msgs_per_subject": 1 if self.keeps_last else -1,
+        }
+
+
+# `command`, `report` and `internal`, so that a broker can permit each role only its own.
+INBOX = Stream("inbox", is_queue=True)
+JOURNAL = Stream("journal")  # `run.ID`: every entry
+SNAPSHOTS = Stream("snapshots", keeps_last=True)  # `lane.ID`: the entry that holds the state
+JOBS = Stream("jobs", is_queue=True)  # `QUEUE.RUN.SERIAL`
+CLAIMS = Stream("claims", keeps_last=True)  # `RUN.SERIAL`
+EVENTS = Stream("events")  # a run's or a session's id
+INDEX = Stream("index")  # `A.B.C.ID`, oldest run first; A, B and C are the id's first letters
+TRANSCRIPTS = Stream("transcripts")  # a run's or a session's id
+OBJECTS = Stream("objects", keeps_last=True)  # `OWNER.DIGEST.CHUNK`
+# `worker.ID`, `question.RUN.SUFFIX`, `verdict.RUN.SUFFIX`, `scope.DIGEST`, `clock`
+STATE = Stream("state", keeps_last=True)
+
+STREAMS = (INBOX, JOURNAL, SNAPSHOTS, JOBS, CLAIMS, EVENTS, INDEX, TRANSCRIPTS, OBJECTS, STATE)

@@ -1,0 +1,117 @@
+"""Typed reads and writes on the streams."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any, Generic, NamedTuple, TypeVar, overload
+
+import msgspec
+
+from acpq.bus.connection import Address, Connection, open_connection
+from acpq.bus.jetstream import FORMAT_HEADER, JetStream, Stored, check_format
+from acpq.bus.layout import STATE, Stream
+from acpq.bus.objects import CHUNK_BYTES, Objects
+from acpq.bus.pulls import open_reader
+from acpq.errors import AcpqError
+from acpq.wire.values import Blob
+
+T = TypeVar("T")
+
+# The body of a message with this header is a Blob, which holds the real body.
+_SPILLED_HEADER = "Acpq-Spilled"
+
+
+class Found(NamedTuple, Generic[T]):
+    value: T
+    sequence: int
+    time: float
+
+
+class DamagedError(AcpqError):
+    """A stored message is not what its stream should hold."""
+
+
+class Store:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.js = JetStream(connection)
+        self.objects = Objects(self.js)
+
+    async def write(
+        self, stream: Stream, key: str, value: object, owner: str, expected: int | None = None
+    ) -> int | None:
+        """Like `JetStream.append`. A value too large for a message becomes a blob of `owner`."""
+        body, headers = msgspec.json.encode(value), {}
+        if len(body) > CHUNK_BYTES:
+            body = msgspec.json.encode(await self.objects.put(owner, body))
+            headers[_SPILLED_HEADER] = "1"
+        return await self.js.append(stream, key, body, expected, headers)
+
+    @overload
+    async def decode(self, stored: Stored, kind: type[T]) -> T: ...
+    @overload
+    async def decode(self, stored: Stored, kind: object) -> Any: ...
+    async def decode(self, stored: Stored, kind: Any) -> Any:
+        check_format(stored.headers.get(FORMAT_HEADER, ""))
+        body = stored.body
+        try:
+            if _SPILLED_HEADER in stored.headers:
+                body = await self.objects.get(_decoder(Blob).decode(body))
+            return _decoder(kind).decode(body)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise DamagedError(
+                f"cannot read the stored message {stored.key} ({error}); "
+                "check that every acpq on this cluster has the same version"
+            ) from error
+
+    @overload
+    async def read(self, stream: Stream, key: str, kind: type[T]) -> Found[T] | None: ...
+    @overload
+    async def read(self, stream: Stream, key: str, kind: object) -> Found[Any] | None: ...
+    async def read(self, stream: Stream, key: str, kind: object) -> Found[Any] | None:
+        """The last message on a subject."""
+        if (stored := await self.js.last(stream, key)) is None:
+            return None
+        return Found(await self.decode(stored, kind), stored.sequence, stored.time)
+
+    async def read_all(
+        self, stream: Stream, pattern: str, kind: type[T], after: int = 0
+    ) -> list[Found[T]]:
+        found = []
+        async with open_reader(self.js, stream, pattern, after) as reader:
+            while stored := await reader.next(follow=False):
+                found.append(Found(await self.decode(stored, kind), stored.sequence, stored.time))
+        return found
+
+    async def remove(self, stream: Stream, pattern: str) -> None:
+        """Delete every matching message, one by one: a purge is not safe on 2.9.10."""
+        after = 0
+        while stored := await self.js.first(stream, pattern, after):
+            await self.js.delete(stream, stored.sequence)
+            after = stored.sequence
+
+    async def now(self) -> float:
+        """The broker's time. Leases are judged by it, so that no two clocks are compared."""
+        await self.js.append(STATE, "clock", b"")
+        stored = await self.js.last(STATE, "clock")
+        assert stored is not None
+        return stored.time
+
+
+@asynccontextmanager
+async def open_store(
+    address: Address, name: str, patience: float = math.inf
+) -> AsyncIterator[Store]:
+    async with open_connection(address, name, patience) as connection:
+        store = Store(connection)
+        # A broker without JetStream should fail a command quickly.
+        connection.patience = patience if patience == math.inf else min(patience, 3)
+        await store.js.prepare()
+        connection.patience = patience
+        yield store
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind)

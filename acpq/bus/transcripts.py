@@ -1,0 +1,20 @@
+"""Our own record of conversations, from which a lost one is rebuilt."""
+
+from acpq.bus.layout import TRANSCRIPTS
+from acpq.bus.store import Store
+from acpq.wire.sessions import Turn
+
+
+async def write_turn(store: Store, owner: str, turn: Turn) -> int:
+    sequence = await store.write(TRANSCRIPTS, owner, turn, owner)
+    assert sequence is not None
+    return sequence
+
+
+async def read_turns(store: Store, last: int | None, most: int | None = None) -> list[Turn]:
+    """The turns that lead up to `last`, oldest first."""
+    turns: list[Turn] = []
+    while last and len(turns) != most and (stored := await store.js.at(TRANSCRIPTS, last)):
+        turns.append(await store.decode(stored, Turn))
+        last = turns[-1].previous
+    return turns[::-1]

@@ -1,0 +1,38 @@
+"""Named points, each just after a write, at which tests make a process die.
+
+`ACPQ_CRASH_AT=worker.claimed` kills the process the first time that it passes that point, and
+`worker.claimed:3` the third time. With `worker.claimed:3:STOP` it freezes instead, so that a test
+can kill something else at that very point and then let it go on.
+"""
+
+import os
+import signal
+from typing import Literal
+
+Point = Literal[
+    "client.stored",
+    "client.posted",
+    "client.accepted",
+    "coordinator.journalled",
+    "coordinator.evented",
+    "coordinator.carried",
+    "coordinator.settled",
+    "worker.claimed",
+    "worker.renewed",
+    "worker.evented",
+    "worker.transcribed",
+    "worker.stored",
+    "worker.reported",
+]
+
+# Taken out of the environment so that agents and flow code do not inherit it.
+_point, _count, _signal = [*os.environ.pop("ACPQ_CRASH_AT", "").split(":"), "", ""][:3]
+_passes = 0
+
+
+def passed(point: Point) -> None:
+    global _passes
+    if point == _point:
+        _passes += 1
+        if _passes == int(_count or 1):
+            os.kill(os.getpid(), signal.Signals[f"SIG{_signal or 'KILL'}"])

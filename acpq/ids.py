@@ -1,0 +1,25 @@
+"""Identifiers. All are safe as a subject token, a file name and part of a git ref."""
+
+import os
+from base64 import b32encode
+from hashlib import sha256
+
+ALPHABET = "abcdefghijklmnopqrstuvwxyz234567"
+LENGTH = 12
+
+
+def new_id() -> str:
+    return _spell(os.urandom(8))
+
+
+def derived_id(*meaning: str) -> str:
+    """The same id for the same meaning, so that doing a thing twice names it once."""
+    return _spell(sha256("\0".join(meaning).encode(errors="backslashreplace")).digest())
+
+
+def could_start_id(text: str) -> bool:
+    return 0 < len(text) <= LENGTH and not text.strip(ALPHABET)
+
+
+def _spell(entropy: bytes) -> str:
+    return b32encode(entropy)[:LENGTH].decode().lower()

@@ -1,0 +1,20 @@
+"""The input of a control step: what can be asked of an agent besides a prompt."""
+
+from acpq.wire import Wire
+
+
+class NewSession(Wire, frozen=True, tag=True):
+    id: str
+    adopt: str | None = None  # a session of the agent's to go on with
+
+
+class ApplySetup(Wire, frozen=True, tag=True):
+    """Give the run's mode, model and options to its session."""
+
+
+class ListSessions(Wire, frozen=True, tag=True):
+    cursor: str | None = None
+    cwd: str | None = None
+
+
+Control = NewSession | ApplySetup | ListSessions

@@ -1,0 +1,111 @@
+"""A flow as data."""
+
+from typing import Literal
+
+from acpq.wire import Wire
+from acpq.wire.values import Blob
+
+Kind = Literal[
+    "compute", "action", "acp", "shell", "decision", "checkpoint", "subflow", "prompt", "control"
+]
+Mode = Literal["deny-all", "approve-reads", "approve-all"]
+OnError = Literal["fail", "collect"]
+
+RESULT_PREFIX = "$result."
+
+
+class Next(Wire, frozen=True, tag=True):
+    to: str
+
+
+class Switch(Wire, frozen=True, tag=True):
+    on: str
+    cases: dict[str, str]
+    default: str | None = None
+
+    @property
+    def reads_result(self) -> bool:
+        return self.on.startswith(RESULT_PREFIX)
+
+
+class Fork(Wire, frozen=True, tag=True):
+    """One branch for each item at `over`, or without it, one for each node in `to`."""
+
+    to: list[str]
+    join: str
+    over: str | None = None
+    limit: int | None = None
+    on_error: OnError = "fail"
+
+
+Edge = Next | Switch | Fork
+
+
+class RetryRule(Wire, frozen=True):
+    attempts: int
+    backoff: float
+    max_backoff: float
+
+
+class LimitRule(Wire, frozen=True):
+    key: str
+    n: int
+
+
+class Node(Wire, frozen=True):
+    name: str
+    kind: Kind
+    edge: Edge | None = None
+    timeout: float | None = None  # 0 is no timeout; None is the run's default
+    attempts: int | None = None
+    retry: RetryRule | None = None
+    limit: LimitRule | None = None
+    session: str | None = None
+    choices: list[str] | None = None
+    subflow: str | None = None
+
+    @property
+    def output_path(self) -> str | None:
+        """The part of the output that the edge needs."""
+        if isinstance(self.edge, Switch) and not self.edge.reads_result:
+            return self.edge.on
+        return self.edge.over if isinstance(self.edge, Fork) else None
+
+
+class Graph(Wire, frozen=True):
+    name: str
+    start: str
+    nodes: dict[str, Node]
+    permissions: Mode | None = None
+
+
+class Code(Wire, frozen=True):
+    """A flow's frozen files."""
+
+    bundle: Blob
+    entry: str  # the flow's file, within the bundle
+    variable: str  # the name that the flow has there
+    origin: str  # the directory that the files came from, for tracebacks
+
+
+class Program(Wire, frozen=True):
+    """A graph and those of its subflows, by key."""
+
+    main: str
+    graphs: dict[str, Graph]
+    code: Code | None = None
+
+
+def single_step(kind: Kind) -> Program:
+    return Program(kind, {kind: Graph(kind, kind, {kind: Node(kind, kind)})})
+
+
+def targets(edge: Edge | None) -> list[str]:
+    match edge:
+        case Next():
+            return [edge.to]
+        case Switch():
+            return [*edge.cases.values(), *([edge.default] if edge.default else [])]
+        case Fork():
+            return [*edge.to, edge.join]
+    return []

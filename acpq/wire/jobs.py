@@ -1,0 +1,133 @@
+"""One attempt at a step: what a worker is given, and what it gives back."""
+
+from acpq.wire import Wire
+from acpq.wire.graph import Code, Node
+from acpq.wire.options import Options, Place
+from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, Usage
+from acpq.wire.sessions import Conversation
+from acpq.wire.values import Item, Value
+
+
+class StepRef(Wire, frozen=True):
+    """Which step. The root branch is "", and `3.0/1.2` is item 2 of step 1 of item 0 of step 3."""
+
+    branch: str
+    ordinal: int
+    node: str
+    attempt: int
+
+
+class Summary(Wire, frozen=True):
+    """How a step or a branch ended, as later steps see it."""
+
+    outcome: Outcome
+    output: Value | None = None
+    failure: Failure | None = None
+    attempt: int = 1
+    stop_reason: str | None = None
+
+
+class Answered(Wire, frozen=True, tag=True):
+    """A checkpoint's answer, still to be checked."""
+
+    answer: Value
+    id: str
+
+
+class Returned(Wire, frozen=True, tag=True):
+    """The outputs of a subflow, still to be made into one."""
+
+    outputs: dict[str, Value]
+
+
+class Reused(Wire, frozen=True, tag=True):
+    """An output of an earlier run, to be read again for an edge that has changed."""
+
+    output: Value
+
+
+# With one of these a job finishes its step, and does not call the node's function.
+Given = Answered | Returned | Reused
+
+
+class Job(Wire, frozen=True):
+    id: str  # the run's id, a dot and a serial number
+    key: str  # the same for all attempts at the step
+    step: StepRef
+    node: Node
+    graph: str
+    options: Options
+    input: Value
+    timeout: float
+    attempts: int
+    code: Code | None = None
+    item: Item | None = None
+    outputs: dict[str, Value] = {}
+    results: dict[str, Summary] = {}
+    branches: list[Summary] | None = None
+    given: Given | None = None
+    conversations: dict[str, Conversation] = {}
+
+    @property
+    def run(self) -> str:
+        return run_of(self.id)
+
+
+# The key, among a job's conversations, of the saved session that the run belongs to.
+SAVED = ""
+
+
+class Pick(Wire, frozen=True):
+    """What an edge found in an output. The worker looks, since the coordinator reads no values."""
+
+    path: str
+    case: str | None = None
+    items: Value | None = None
+    count: int = 0
+    problem: str | None = None
+
+
+class Result(Wire, frozen=True, tag=True):
+    job: str
+    branch: str
+    outcome: Outcome
+    output: Value | None = None
+    pick: Pick | None = None
+    failure: Failure | None = None
+    worker: str | None = None
+    started: float | None = None
+    ended: float | None = None
+    prompt: Value | None = None
+    reply: Value | None = None
+    log: Value | None = None
+    stop_reason: str | None = None
+    usage: Usage = NO_USAGE
+    granted: int = 0
+    refused: int = 0
+    conversations: dict[str, Conversation] = {}
+
+
+class Held(Wire, frozen=True, tag=True):
+    """A claim whose attempt is under way. Writing it again renews it."""
+
+    holder: str  # unique to one try at claiming, so that a writer knows its own write
+    worker: str
+    since: float
+    takeover: float  # the holder's lease and kill grace
+    stop: bool = False
+
+
+Claim = Held | Result
+
+
+def run_of(job_id: str) -> str:
+    return job_id.partition(".")[0]
+
+
+def place_queue(place: Place, *, bulk: bool) -> str:
+    """Branches queue apart, so that a large fan-out does not hold up a single prompt."""
+    return f"{place.kind}-{place.name}-{'bulk' if bulk else 'main'}"
+
+
+def worker_queue(worker: str) -> str:
+    return f"worker-{worker}"

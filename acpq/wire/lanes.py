@@ -1,0 +1,23 @@
+"""A lane orders the turns of a saved session, or the steps that share a `Limit`."""
+
+from acpq.ids import derived_id
+from acpq.wire import Wire
+from acpq.wire.sessions import SavedSession
+
+
+class Ticket(Wire, frozen=True):
+    id: str
+    run: str
+    branch: str
+    capacity: int = 1
+    grant: int | None = None
+
+
+class Lane(Wire, frozen=True):
+    tickets: tuple[Ticket, ...] = ()  # in the order accepted
+    grants: int = 0
+    session: SavedSession | None = None
+
+
+def limit_lane(key: str) -> str:
+    return f"limit-{derived_id(key)}"

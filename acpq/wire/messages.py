@@ -1,0 +1,180 @@
+"""What goes through INBOX, and the effects that deciding it leaves to be carried out."""
+
+from typing import Generic, TypeVar
+
+from acpq.wire import Wire
+from acpq.wire.events import Note
+from acpq.wire.jobs import Job, Result
+from acpq.wire.lanes import Ticket
+from acpq.wire.outcomes import NO_USAGE, Failure, Usage
+from acpq.wire.presence import Nudge, Question
+from acpq.wire.runs import Grant, Spec
+from acpq.wire.sessions import Conversation, SavedSession
+from acpq.wire.values import Value
+
+
+class Submit(Wire, frozen=True, tag=True):
+    spec: Spec
+
+
+class Cancel(Wire, frozen=True, tag=True):
+    reason: str
+
+
+class Resume(Wire, frozen=True, tag=True):
+    """An answer to a checkpoint."""
+
+    approval: str
+    branch: str
+    answer: Value
+    id: str
+    by: str
+
+
+class OpenSession(Wire, frozen=True, tag=True):
+    session: SavedSession
+
+
+class CloseSession(Wire, frozen=True, tag=True):
+    pass
+
+
+class ForgetSession(Wire, frozen=True, tag=True):
+    """Delete a closed session and its transcript."""
+
+
+class Spent(Wire, frozen=True, tag=True):
+    """What an attempt has cost so far. It counts even if the attempt is then lost."""
+
+    job: str
+    branch: str
+    cost: float
+
+
+class Deadline(Wire, frozen=True, tag=True):
+    """The run's timeout has passed."""
+
+
+class Wake(Wire, frozen=True, tag=True):
+    """A step's back-off, or its time to wait for an answer or a subflow, has passed."""
+
+    branch: str
+
+
+class Join(Wire, frozen=True, tag=True):
+    ticket: Ticket
+    depth: int | None = None  # for a session, how many turns may wait
+
+
+class Leave(Wire, frozen=True, tag=True):
+    ticket: str
+    grant: int | None = None
+    conversation: Conversation | None = None
+    usage: Usage = NO_USAGE
+
+
+class Refuse(Wire, frozen=True, tag=True):
+    """A lane turns a ticket away."""
+
+    ticket: str
+    branch: str
+    failure: Failure
+
+
+class Tend(Wire, frozen=True, tag=True):
+    """A chore, not a decision: watch a job's claim until it has a result."""
+
+    job: str
+    branch: str
+    queue: str
+    stop: bool = False
+    worker: str | None = None  # the only one that can take the job
+
+
+Command = Submit | Cancel | Resume | OpenSession | CloseSession | ForgetSession
+Report = Result | Spent
+Internal = Deadline | Wake | Join | Leave | Grant | Refuse | Tend
+Message = Command | Report | Internal
+
+
+class Envelope(Wire, frozen=True):
+    id: str
+    to: str  # a journal: `run.ID` or `lane.ID`
+    body: Message
+    due: float = 0.0
+    reply: str | None = None  # where a client waits for the answer
+
+
+class Receipt(Wire, frozen=True):
+    """A coordinator's answer to a command, sent once the command is journalled."""
+
+    failure: Failure | None = None
+    changed: bool = True
+    runs: tuple[str, ...] = ()  # those that closing a session cancelled
+
+
+class Send(Wire, frozen=True, tag=True):
+    to: str
+    body: Message
+    due: float = 0.0
+    reply: str | None = None
+
+
+class Dispatch(Wire, frozen=True, tag=True):
+    queue: str
+    job: Job
+
+
+class Acknowledge(Wire, frozen=True, tag=True):
+    reply: str
+    receipt: Receipt = Receipt()
+
+
+class Enlist(Wire, frozen=True, tag=True):
+    """Put the run in the index."""
+
+
+class Ask(Wire, frozen=True, tag=True):
+    question: Question
+
+
+class Withdraw(Wire, frozen=True, tag=True):
+    question: str
+
+
+class Hint(Wire, frozen=True, tag=True):
+    worker: str
+    nudge: Nudge
+
+
+class Erase(Wire, frozen=True, tag=True):
+    """Delete the events, transcript and blobs of this journal's run or session."""
+
+
+Effect = Send | Dispatch | Acknowledge | Enlist | Ask | Withdraw | Hint | Erase
+
+RecordT = TypeVar("RecordT")
+HeadT = TypeVar("HeadT")
+
+
+class Entry(Wire, Generic[RecordT, HeadT], frozen=True):
+    """One decision in a journal. Its notes are published before its other effects."""
+
+    number: int
+    message: str
+    time: float
+    head: HeadT
+    records: list[RecordT] = []
+    effects: list[Effect] = []
+    notes: list[Note] = []
+    closes: tuple[str, ...] = ()  # jobs whose events end here
+    # In a journal that keeps only its last entry: the latest messages before this one.
+    earlier: tuple[str, ...] = ()
+
+
+def run_journal(run: str) -> str:
+    return f"run.{run}"
+
+
+def lane_journal(lane: str) -> str:
+    return f"lane.{lane}"

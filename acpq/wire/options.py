@@ -1,0 +1,87 @@
+"""What the submitter chose for a run."""
+
+from typing import Literal
+
+from acpq import limits
+from acpq.wire import Wire
+from acpq.wire.graph import Mode
+
+Action = Literal["approve", "deny", "escalate"]
+Unattended = Literal["deny", "fail", "wait"]
+AuthPolicy = Literal["skip", "fail"]
+ContextLoss = Literal["rebuild", "fail"]
+
+
+class Policy(Wire, frozen=True, rename="camel", forbid_unknown_fields=True):
+    auto_deny: tuple[str, ...] = ()
+    auto_approve: tuple[str, ...] = ()
+    escalate: tuple[str, ...] = ()
+    default_action: Action | None = None
+
+
+class Permissions(Wire, frozen=True):
+    mode: Mode = "approve-reads"
+    policy: Policy | None = None
+    unattended: Unattended = "deny"
+    attended: bool = False  # the submitter is there to be asked
+    timeout: float = 3600.0
+
+
+class Pair(Wire, frozen=True):
+    name: str
+    value: str
+
+
+class McpServer(Wire, frozen=True):
+    name: str
+    type: Literal["stdio", "http", "sse"] = "stdio"
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: tuple[Pair, ...] = ()
+    url: str | None = None
+    headers: tuple[Pair, ...] = ()
+
+
+class Setup(Wire, frozen=True):
+    """How an agent's session is set up. It is set up so again whenever it is restored."""
+
+    mode: str | None = None
+    model: str | None = None
+    options: tuple[Pair, ...] = ()
+    system_prompt: str | None = None
+    append_system_prompt: str | None = None
+    allowed_tools: tuple[str, ...] | None = None
+    max_turns: int | None = None
+
+
+class Place(Wire, frozen=True):
+    """The workers that may take a job."""
+
+    kind: Literal["host", "pool", "workspace"]
+    name: str
+
+
+class Options(Wire, frozen=True):
+    place: Place
+    cwd: str
+    agent: str  # a name or a command line, which the worker resolves
+    environment: str | None = None  # names a private file on this host
+    permissions: Permissions = Permissions()
+    setup: Setup = Setup()
+    mcp_servers: tuple[McpServer, ...] = ()
+    auth_policy: AuthPolicy = "skip"
+    on_context_lost: ContextLoss = "rebuild"
+    fs: bool | None = None  # None leaves it to the agent's row
+    terminal: bool | None = None
+    fresh: bool = False
+    verbose: bool = False
+    attempts: int = 3
+    prompt_retries: int = 0
+    max_steps: int = limits.STEPS
+    queue_depth: int = 16
+    timeout: float | None = None
+    step_timeout: float = 900.0  # here and below, 0 is no limit
+    startup_timeout: float = 120.0
+    idle_timeout: float = 1800.0
+    ttl: float = 300.0
+    budget: float | None = None

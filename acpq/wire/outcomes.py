@@ -1,0 +1,60 @@
+"""How steps and runs end, and what they cost."""
+
+from typing import Literal
+
+from acpq.wire import Wire
+
+# `lost`: the worker went away during the attempt. `moved`: it went away before starting it.
+Outcome = Literal["ok", "failed", "timed_out", "cancelled", "lost", "moved"]
+Status = Literal["queued", "running", "waiting", "completed", "failed", "timed_out", "cancelled"]
+
+FINAL: frozenset[Status] = frozenset({"completed", "failed", "timed_out", "cancelled"})
+
+
+class Failure(Wire, frozen=True):
+    code: str
+    message: str
+    detail: str | None = None  # the user's own frames, or the end of an agent's stderr
+    node: str | None = None
+    branch: str | None = None
+
+
+class Usage(Wire, frozen=True, rename="camel"):
+    """What agents reported. None stands for no report, which is not the same as nothing used."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    total_tokens: int | None = None
+    cost: float | None = None  # US dollars
+
+    def __add__(self, other: "Usage") -> "Usage":
+        if other == NO_USAGE:
+            return self
+        cost = None if self.cost is other.cost is None else (self.cost or 0) + (other.cost or 0)
+        return Usage(
+            _sum(self.input_tokens, other.input_tokens),
+            _sum(self.output_tokens, other.output_tokens),
+            _sum(self.total_tokens, other.total_tokens),
+            None if cost is None else round(cost, 9),
+        )
+
+
+NO_USAGE = Usage()
+
+_EXIT_CODES = {
+    "usage": 2,
+    "unsupported_content": 2,
+    "no_session": 4,
+    "permission_denied": 5,
+    "permission_unavailable": 5,
+}
+
+
+def exit_code(status: Status, failure: Failure | None) -> int:
+    if status == "failed" and failure:
+        return _EXIT_CODES.get(failure.code, 1)
+    return {"failed": 1, "cancelled": 1, "timed_out": 3, "waiting": 6}.get(status, 0)
+
+
+def _sum(first: int | None, second: int | None) -> int | None:
+    return None if first is second is None else (first or 0) + (second or 0)

@@ -1,0 +1,54 @@
+"""What is there now: workers, and questions that wait for a person."""
+
+from typing import Literal
+
+from acpq.wire import Wire
+from acpq.wire.options import Place
+from acpq.wire.values import Value
+
+
+class LiveSession(Wire, frozen=True):
+    pid: int
+    since: float
+
+
+class Presence(Wire, frozen=True):
+    """A worker's report on itself. After a lease of silence the worker counts as gone."""
+
+    id: str
+    name: str
+    version: str
+    pid: int
+    places: tuple[Place, ...]
+    slots: int
+    busy: int
+    lease: float
+    started: float
+    state: Literal["serving", "draining", "gone"] = "serving"
+    sessions: dict[str, LiveSession] = {}
+
+
+class Question(Wire, frozen=True):
+    id: str  # the run's id, a dash and a suffix
+    kind: Literal["permission", "checkpoint"]
+    node: str
+    branch: str
+    asked: float
+    summary: Value  # a string
+    job: str | None = None
+    choices: list[str] | None = None
+    deadline: float | None = None
+
+
+class Verdict(Wire, frozen=True):
+    """The answer to a permission request. The first one written holds."""
+
+    allowed: bool
+    by: str
+
+
+class Nudge(Wire, frozen=True):
+    """A hint to a worker, which may be lost: whatever it says is also found by polling."""
+
+    job: str | None = None  # its claim has changed, or its question has an answer
+    release: tuple[str, ...] = ()  # conversations that have ended

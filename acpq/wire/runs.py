@@ -1,0 +1,166 @@
+"""A run's journal: what was asked for, and the records of what became of it."""
+
+from acpq.wire import Wire
+from acpq.wire.graph import Program
+from acpq.wire.jobs import Given, Result, StepRef
+from acpq.wire.options import Options
+from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, Status, Usage
+from acpq.wire.presence import Question
+from acpq.wire.sessions import Conversation
+from acpq.wire.values import Item, Value
+
+
+class Finished(Wire, frozen=True, tag=True):
+    """An attempt ended."""
+
+    step: StepRef
+    result: Result
+    # Neither is set if another attempt follows.
+    final: bool = False
+    halfway: bool = False  # a checkpoint has its summary, or a subflow its input
+    kept: bool = False  # taken over from the run that this one retries, and not paid for again
+
+
+class Spec(Wire, frozen=True):
+    kind: str  # exec, prompt, control or flow
+    name: str
+    program: Program
+    input: Value
+    options: Options
+    session: str | None = None
+    retry_of: str | None = None
+    first_run: str | None = None  # where a chain of retries began
+    kept: tuple[Finished, ...] = ()
+
+
+class Grant(Wire, frozen=True, tag=True):
+    """A lane lets a ticket's step run."""
+
+    ticket: str
+    branch: str
+    lane: str
+    number: int
+    conversation: Conversation | None = None
+
+
+class Step(Wire, frozen=True):
+    """A visit to a node, across its attempts."""
+
+    node: str
+    ordinal: int
+    attempt: int = 1
+    lost: int = 0
+    failed: int = 0
+    grant: Grant | None = None
+    given: Given | None = None
+    question: Question | None = None
+    due: float | None = None  # when its back-off, or its wait for an answer or a subflow, ends
+
+
+class Delayed(Wire, frozen=True, tag=True):
+    step: Step
+
+
+class InLane(Wire, frozen=True, tag=True):
+    step: Step
+
+
+class Working(Wire, frozen=True, tag=True):
+    step: Step
+    job: str
+    queue: str
+    cost: float = 0.0  # reported so far
+
+
+class Asking(Wire, frozen=True, tag=True):
+    step: Step
+
+
+class Calling(Wire, frozen=True, tag=True):
+    step: Step
+    child: str
+    expired: bool = False
+
+
+class Forked(Wire, frozen=True, tag=True):
+    step: Step
+    count: int
+    items: Value | None = None
+    opened: int = 0
+    closed: int = 0
+    failure: Failure | None = None
+    outcome: Outcome = "ok"
+
+
+class Done(Wire, frozen=True, tag=True):
+    outcome: Outcome
+    failure: Failure | None = None
+
+
+Position = Delayed | InLane | Working | Asking | Calling | Forked | Done
+
+
+class Accepted(Wire, frozen=True, tag=True):
+    spec: Spec
+
+
+class Opened(Wire, frozen=True, tag=True):
+    branch: str
+    graph: str
+    parent: str | None = None
+    join: str | None = None  # without it, the branch is a subflow or the root
+    input: Value | None = None
+    item: Item | None = None
+
+
+class Moved(Wire, frozen=True, tag=True):
+    branch: str
+    to: Position
+
+
+class Stopping(Wire, frozen=True, tag=True):
+    branch: str
+
+
+class Gathered(Wire, frozen=True, tag=True):
+    """A branch took in what its children left, and they are forgotten."""
+
+    branch: str
+
+
+class Halted(Wire, frozen=True, tag=True):
+    """The run is to end so, once its attempts have stopped."""
+
+    status: Status
+    failure: Failure
+
+
+class Ended(Wire, frozen=True, tag=True):
+    status: Status
+    failure: Failure | None = None
+
+
+class Cleaned(Wire, frozen=True, tag=True):
+    """All that stays of a cleaned run, so that its key or a redelivery cannot bring it back."""
+
+    status: Status
+
+
+Record = Accepted | Opened | Moved | Finished | Stopping | Gathered | Halted | Ended | Cleaned
+
+
+class RunHead(Wire, frozen=True):
+    """The run in brief. Every entry has it, so that a listing reads one entry for each run."""
+
+    status: Status
+    kind: str
+    name: str
+    agent: str
+    cwd: str
+    created: float
+    steps: int = 0
+    usage: Usage = NO_USAGE
+    failure: Failure | None = None
+    session: str | None = None
+    retry_of: str | None = None
+    cleaned: bool = False

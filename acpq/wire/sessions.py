@@ -1,0 +1,53 @@
+"""Conversations with agents."""
+
+from acpq.wire import Wire
+from acpq.wire.options import Place, Setup
+from acpq.wire.outcomes import NO_USAGE, Outcome, Usage
+from acpq.wire.values import Value
+
+
+class Conversation(Wire, frozen=True):
+    """All that a worker needs to go on with a conversation, or to restore it."""
+
+    id: str
+    setup: Setup = Setup()
+    agent_session: str | None = None
+    worker: str | None = None
+    last_turn: int | None = None  # where in the transcripts
+    turns: int = 0
+    adopted: bool = False  # it has a past that our transcript lacks
+    reported_cost: float = 0.0  # the agent's own running total
+
+
+class Turn(Wire, frozen=True):
+    """A turn in our own transcript. Only those that a conversation links to count."""
+
+    run: str
+    previous: int | None
+    started: float
+    ended: float
+    prompt: Value  # content blocks
+    reply: Value  # a string
+    outcome: Outcome
+    tools: tuple[str, ...] = ()
+    usage: Usage = NO_USAGE
+
+
+class Scope(Wire, frozen=True):
+    place: Place
+    agent: str
+    cwd: str
+    name: str | None = None
+
+
+class SavedSession(Wire, frozen=True):
+    scope: Scope
+    conversation: Conversation
+    created: float
+    last_used: float
+    usage: Usage = NO_USAGE
+    closed: float | None = None
+
+    @property
+    def id(self) -> str:
+        return self.conversation.id
