@@ -1,0 +1,36 @@
+"""What a journal's rules must offer to the loop that carries them out."""
+
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from acpq.bus.layout import Stream
+from acpq.wire.events import Note
+from acpq.wire.messages import Effect, Entry, Envelope
+
+StateT = TypeVar("StateT")
+
+
+class Decision(NamedTuple):
+    # None if nothing changed. Then nothing is journalled, and the effects are only replies.
+    head: object | None
+    records: list[Any]
+    effects: list[Effect]
+    notes: list[Note]
+    closes: tuple[str, ...] = ()
+
+
+class Machine(Protocol[StateT]):
+    """Rules with no I/O and no clock."""
+
+    stream: Stream
+    entry_type: object
+
+    def empty(self, name: str) -> StateT: ...
+
+    def decide(self, state: StateT, envelope: Envelope, now: float) -> Decision:
+        """What a message means. The state is left as it is."""
+
+    def apply(self, state: StateT, entry: Entry[Any, Any]) -> StateT:
+        """The state after an entry. The one passed in may be used up."""
+
+    def restore(self, name: str, entry: Entry[Any, Any]) -> StateT | None:
+        """The state after an entry, if it follows from that entry alone."""

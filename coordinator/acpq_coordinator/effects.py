@@ -1,0 +1,65 @@
+"""Carrying out effects. Any of them may be carried out twice."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from acpq import faults
+from acpq.bus import index, presence, signals
+from acpq.bus.inbox import post
+from acpq.bus.layout import EVENTS, JOBS, OBJECTS, TRANSCRIPTS
+from acpq.bus.store import Store
+from acpq.wire.events import Batch
+from acpq.wire.messages import (
+    Acknowledge,
+    Ask,
+    Dispatch,
+    Effect,
+    Enlist,
+    Entry,
+    Envelope,
+    Erase,
+    Hint,
+    Send,
+    Withdraw,
+)
+
+
+async def carry_out_entry(store: Store, journal: str, entry: Entry[Any, Any]) -> None:
+    cause, name = f"{journal}.{entry.number}", journal.partition(".")[2]
+    # What an event tells of must be there for whoever reads the event and then looks.
+    early = [effect for effect in entry.effects if isinstance(effect, Enlist | Ask | Withdraw)]
+    late = [effect for effect in entry.effects if not isinstance(effect, Enlist | Ask | Withdraw)]
+    await carry_out(store, journal, cause, early)
+    if entry.notes or entry.closes:
+        batch = Batch(journal, entry.number, entry.notes, closes=entry.closes)
+        await store.write(EVENTS, name, batch, name)
+        faults.passed("coordinator.evented")
+    await carry_out(store, journal, cause, late)
+
+
+async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Effect]) -> None:
+    name = journal.partition(".")[2]
+    for number, effect in enumerate(effects):
+        match effect:
+            case Dispatch(queue, job):
+                await store.write(JOBS, f"{queue}.{job.id}", job, name)
+                await signals.ring(store, queue)
+            case Send(to, body, due, reply):
+                await post(store, Envelope(f"{cause}.{number}", to, body, due, reply))
+            case Acknowledge(reply, receipt):
+                await store.connection.publish(reply, msgspec.json.encode(receipt))
+            case Enlist():
+                await index.enlist(store, name)
+            case Ask(question):
+                await presence.ask(store, question)
+            case Withdraw(question_id):
+                await presence.withdraw(store, question_id)
+            case Hint(worker, nudge):
+                await signals.nudge(store, worker, nudge)
+            case Erase():
+                await store.remove(EVENTS, name)
+                await store.remove(TRANSCRIPTS, name)
+                await store.remove(OBJECTS, f"{name}.>")
+        faults.passed("coordinator.carried")

@@ -1,0 +1,116 @@
+"""The thin loop around the rules: decide, append by compare-and-set, carry out.
+
+An entry is appended only after the effects of the one before have been carried out. So whoever
+finds a journal, after whatever crash, owes at most the effects of its last entry.
+"""
+
+import time
+from collections import OrderedDict
+from typing import Any
+
+import anyio
+
+from acpq import faults
+from acpq.bus.store import Store
+from acpq.wire.messages import Entry, Envelope
+from acpq_coordinator.decision import Decision, Machine
+from acpq_coordinator.effects import carry_out, carry_out_entry
+from acpq_coordinator.lanes import Lanes
+from acpq_coordinator.runs.decide import Runs
+
+MACHINES: dict[str, Machine[Any]] = {"run": Runs(), "lane": Lanes()}
+
+_CACHED_JOURNALS = 2000
+_REMEMBERED_MESSAGES = 16
+
+
+class Journal:
+    """What we know of one journal. It starts out as empty; a conflict corrects that."""
+
+    def __init__(self, store: Store, key: str) -> None:
+        kind, _, self._name = key.partition(".")
+        self.lock = anyio.Lock(fast_acquire=True)
+        self._store = store
+        self._key = key
+        self._machine = MACHINES[kind]
+        self._state = self._machine.empty(self._name)
+        self._sequence = 0
+        self._number = 0
+        self._recent: tuple[str, ...] = ()
+        self._seen: set[str] = set()
+        self._owed: Entry[Any, Any] | None = None
+
+    async def handle(self, envelope: Envelope) -> None:
+        while True:
+            if self._owed:
+                await carry_out_entry(self._store, self._key, self._owed)
+                self._owed = None
+            if envelope.id in self._seen:
+                return
+            now = time.time()
+            decision = self._machine.decide(self._state, envelope, now)
+            if decision.head is not None:
+                await self._append(envelope.id, decision, now)
+            elif not await self._catch_up():
+                # No write confirmed that our state is current, so a read had to.
+                await carry_out(self._store, self._key, envelope.id, decision.effects)
+                return
+
+    async def _append(self, message: str, decision: Decision, now: float) -> None:
+        stream = self._machine.stream
+        head, records, effects, notes, closes = decision
+        earlier = self._recent if stream.keeps_last else ()
+        entry = Entry(
+            self._number + 1, message, now, head, records, effects, notes, closes, earlier
+        )
+        sequence = await self._store.write(stream, self._key, entry, self._name, self._sequence)
+        if sequence is None:
+            await self._catch_up()
+        else:
+            faults.passed("coordinator.journalled")
+            self._take(entry, sequence, self._machine.apply(self._state, entry))
+
+    async def _catch_up(self) -> bool:
+        """Read what others have appended. False if there was nothing."""
+        machine = self._machine
+        last = await self._store.read(machine.stream, self._key, machine.entry_type)
+        if (last.sequence if last else 0) == self._sequence:
+            return False
+        if last is None:  # It was removed whole.
+            self._state, self._sequence, self._number = machine.empty(self._name), 0, 0
+        elif (state := machine.restore(self._name, last.value)) is not None:
+            self._take(last.value, last.sequence, state)
+        else:
+            unread: list[Any] = [last]
+            if last.value.number != self._number + 1:
+                kind: Any = machine.entry_type
+                unread = await self._store.read_all(machine.stream, self._key, kind, self._sequence)
+            for entry, sequence, _ in unread:
+                self._take(entry, sequence, machine.apply(self._state, entry))
+        return True
+
+    def _take(self, entry: Entry[Any, Any], sequence: int, state: object) -> None:
+        self._state, self._sequence, self._number = state, sequence, entry.number
+        self._owed = entry
+        if self._machine.stream.keeps_last:
+            self._recent = (*entry.earlier, entry.message)[-_REMEMBERED_MESSAGES:]
+            self._seen = set(self._recent)
+        else:
+            self._seen.add(entry.message)
+
+
+class Journals:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._cache: OrderedDict[str, Journal] = OrderedDict()
+
+    async def handle(self, envelope: Envelope) -> None:
+        """Return once the message is journalled and all its effects are carried out."""
+        if (journal := self._cache.get(envelope.to)) is None:
+            journal = self._cache[envelope.to] = Journal(self._store, envelope.to)
+            if len(self._cache) > _CACHED_JOURNALS:
+                # Even one in use may go: to its successor it is just another coordinator.
+                self._cache.popitem(last=False)
+        self._cache.move_to_end(envelope.to)
+        async with journal.lock:
+            await journal.handle(envelope)

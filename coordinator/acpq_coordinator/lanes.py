@@ -1,0 +1,134 @@
+"""The rules of a lane: first come, first served, up to its capacity."""
+
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from acpq.bus.layout import SNAPSHOTS
+from acpq.wire.events import Note
+from acpq.wire.lanes import Lane, Ticket
+from acpq.wire.messages import (
+    Acknowledge,
+    Cancel,
+    CloseSession,
+    Effect,
+    Entry,
+    Envelope,
+    Erase,
+    ForgetSession,
+    Hint,
+    Join,
+    Leave,
+    OpenSession,
+    Receipt,
+    Refuse,
+    Send,
+    run_journal,
+)
+from acpq.wire.outcomes import Failure
+from acpq.wire.presence import Nudge
+from acpq.wire.runs import Grant
+from acpq_coordinator.decision import Decision
+
+
+class LaneState(NamedTuple):
+    name: str
+    lane: Lane
+
+
+class Lanes:
+    stream = SNAPSHOTS
+    entry_type: object = Entry[None, Lane]
+
+    def empty(self, name: str) -> LaneState:
+        return LaneState(name, Lane())
+
+    def decide(self, state: LaneState, envelope: Envelope, now: float) -> Decision:
+        return decide(state, envelope, now)
+
+    def apply(self, state: LaneState, entry: Entry[Any, Any]) -> LaneState:
+        return LaneState(state.name, entry.head)
+
+    def restore(self, name: str, entry: Entry[Any, Any]) -> LaneState:
+        return LaneState(name, entry.head)
+
+
+def decide(state: LaneState, envelope: Envelope, now: float) -> Decision:
+    lane, receipt = state.lane, Receipt()
+    effects: list[Effect] = []
+    notes: list[Note] = []
+    match message := envelope.body:
+        case Join(ticket) if all(other.id != ticket.id for other in lane.tickets):
+            if failure := _reason_to_refuse(lane, message):
+                effects.append(
+                    Send(run_journal(ticket.run), Refuse(ticket.id, ticket.branch, failure))
+                )
+                receipt = Receipt(failure)
+            else:
+                lane = replace(lane, tickets=(*lane.tickets, ticket))
+        case Leave():
+            lane = _leave(lane, message, now)
+        case OpenSession() if lane.session is None:
+            lane = replace(lane, session=message.session)
+        case CloseSession() if lane.session and not lane.session.closed:
+            lane = replace(lane, session=replace(lane.session, closed=now))
+            receipt = Receipt(runs=tuple(ticket.run for ticket in lane.tickets))
+            cancel = Cancel("its session was closed")
+            effects += [Send(run_journal(run), cancel) for run in receipt.runs]
+        case ForgetSession() if lane.session and lane.session.closed and not lane.tickets:
+            lane = replace(lane, session=None)
+            effects.append(Erase())
+        case ForgetSession():
+            receipt = Receipt(changed=lane.session is None)
+    session = lane.session
+    if not (session and session.closed):
+        lane = _grant(state.name, lane, effects, notes, now)
+    elif lane != state.lane and not lane.tickets:
+        notes.append(Note("session_closed", now))
+        if worker := session.conversation.worker:
+            effects.append(Hint(worker, Nudge(release=(session.id,))))
+    if envelope.reply:
+        effects.append(Acknowledge(envelope.reply, receipt))
+    return Decision(None if lane == state.lane else lane, [], effects, notes)
+
+
+def _reason_to_refuse(lane: Lane, join: Join) -> Failure | None:
+    if join.depth is None:
+        return None
+    if lane.session is None or lane.session.closed:
+        return Failure("no_session", "the session is closed; start one with `acpq sessions new`")
+    if len(lane.tickets) > join.depth:
+        message = f"{join.depth} turns already wait in this session; wait, or raise queueMaxDepth"
+        return Failure("queue_full", message)
+    return None
+
+
+def _leave(lane: Lane, leave: Leave, now: float) -> Lane:
+    def is_leaving(ticket: Ticket) -> bool:
+        # The number keeps a repeated Leave from writing back an old state of the conversation.
+        return ticket.id == leave.ticket and leave.grant in (None, ticket.grant)
+
+    if not any(map(is_leaving, lane.tickets)):
+        return lane
+    if session := lane.session:
+        conversation = leave.conversation or session.conversation
+        usage = session.usage + leave.usage
+        session = replace(session, conversation=conversation, usage=usage, last_used=now)
+    tickets = tuple(ticket for ticket in lane.tickets if not is_leaving(ticket))
+    return replace(lane, tickets=tickets, session=session)
+
+
+def _grant(name: str, lane: Lane, effects: list[Effect], notes: list[Note], now: float) -> Lane:
+    tickets, grants = list(lane.tickets), lane.grants
+    conversation = lane.session.conversation if lane.session else None
+    for place, ticket in enumerate(tickets):
+        if ticket.grant is None:
+            if place >= ticket.capacity:
+                break
+            grants += 1
+            tickets[place] = replace(ticket, grant=grants)
+            grant = Grant(ticket.id, ticket.branch, name, grants, conversation)
+            effects.append(Send(run_journal(ticket.run), grant))
+            if conversation:
+                notes.append(Note("turn_granted", now, {"runId": ticket.run}))
+    return replace(lane, tickets=tuple(tickets), grants=grants)

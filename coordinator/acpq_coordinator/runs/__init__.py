@@ -1,0 +1,1 @@
+"""The rules of a run: how it walks its graph."""

@@ -1,0 +1,225 @@
+"""What each message means to a run."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from acpq.bus.layout import JOURNAL
+from acpq.durations import format_duration
+from acpq.wire.graph import Fork
+from acpq.wire.jobs import Answered, Result, Reused
+from acpq.wire.messages import (
+    Acknowledge,
+    Cancel,
+    Deadline,
+    Enlist,
+    Entry,
+    Envelope,
+    Leave,
+    Receipt,
+    Refuse,
+    Resume,
+    Send,
+    Spent,
+    Submit,
+    Wake,
+    Withdraw,
+    lane_journal,
+)
+from acpq.wire.outcomes import FINAL, Failure
+from acpq.wire.runs import (
+    Accepted,
+    Asking,
+    Calling,
+    Delayed,
+    Done,
+    Ended,
+    Finished,
+    Grant,
+    InLane,
+    Opened,
+    Record,
+    RunHead,
+    Spec,
+    Step,
+    Working,
+)
+from acpq_coordinator.decision import Decision
+from acpq_coordinator.runs.dispatch import join_lane, ticket_of
+from acpq_coordinator.runs.draft import ref
+from acpq_coordinator.runs.state import ROOT, Run, RunState, apply
+from acpq_coordinator.runs.walk import Walk
+
+
+class Runs:
+    stream = JOURNAL
+    entry_type: object = Entry[Record, RunHead]
+
+    def empty(self, name: str) -> RunState:
+        return RunState(Run(name), {})
+
+    def decide(self, state: RunState, envelope: Envelope, now: float) -> Decision:
+        return decide(state, envelope, now)
+
+    def apply(self, state: RunState, entry: Entry[Any, Any]) -> RunState:
+        run = state.run
+        for record in entry.records:
+            run = apply(run, state.branches, record, entry.time)
+        return self.restore(run.id, entry) or RunState(run, state.branches)
+
+    def restore(self, name: str, entry: Entry[Any, Any]) -> RunState | None:
+        head: RunHead = entry.head
+        if head.status not in FINAL:
+            return None
+        return RunState(Run(name, ended=Ended(head.status, head.failure)), {})
+
+
+def decide(state: RunState, envelope: Envelope, now: float) -> Decision:
+    walk, receipt = Walk(state, now), None
+    match message := envelope.body:
+        case Result():
+            _on_result(walk, message)
+        case Submit():
+            receipt = _on_submit(walk, message.spec, envelope.reply)
+        case Cancel():
+            receipt = Receipt(changed=not walk.run.ended)
+            if not walk.run.ended:
+                walk.halt("cancelled", Failure("cancelled", message.reason))
+        case Resume():
+            receipt = _on_resume(walk, message)
+        case Spent():
+            _on_spent(walk, message)
+        case Grant():
+            _on_grant(walk, message)
+        case Refuse():
+            _on_refuse(walk, message)
+        case Wake():
+            _on_wake(walk, message.branch, envelope.due)
+        case Deadline() if walk.run.spec and not walk.run.ended:
+            limit = format_duration(walk.spec.options.timeout or 0)
+            reason = f"the run did not end within {limit}; raise --timeout"
+            walk.halt("timed_out", Failure("timeout", reason))
+    if receipt and envelope.reply:
+        walk.effects.append(Acknowledge(envelope.reply, receipt))
+    return walk.conclude()
+
+
+def _on_submit(walk: Walk, spec: Spec, reply: str | None) -> Receipt | None:
+    is_new = walk.run.spec is None and not walk.run.ended
+    if is_new:
+        walk.record(Accepted(spec))
+        walk.effects.append(Enlist())
+        walk.note("run_accepted", kind=spec.kind, name=spec.name, session=spec.session)
+        if spec.options.timeout:
+            walk.remind(Deadline(), walk.now + spec.options.timeout)
+        walk.open(Opened(ROOT, spec.program.main), spec.program.graphs[spec.program.main].start)
+        if walk.run.halted:  # The cancel overtook it.
+            walk.stop(ROOT)
+        walk.work_off()
+    if isinstance(at := walk.position(ROOT), InLane) and walk.spec.session:
+        # A turn counts as accepted once it has its place in the lane, so the lane answers.
+        join_lane(walk, ROOT, at.step, reply)
+        return None
+    return Receipt(changed=is_new)
+
+
+def _on_result(walk: Walk, result: Result) -> None:
+    at = walk.position(result.branch)
+    if not isinstance(at, Working) or at.job != result.job:
+        return
+    step, branch_id = at.step, result.branch
+    if at.cost > (result.usage.cost or 0):
+        result = replace(result, usage=replace(result.usage, cost=at.cost))
+    is_ok, node = result.outcome == "ok", walk.node(branch_id, step)
+    if result.outcome in ("lost", "moved"):
+        _repeat(walk, step, result)
+    elif is_ok and step.given is None and node.kind in ("checkpoint", "subflow"):
+        walk.pause(branch_id, step, result)
+    elif is_ok and isinstance(step.given, Reused) and (kept := walk.kept(branch_id, step)):
+        walk.closes.append(result.job)
+        reused = replace(kept.result, pick=result.pick)
+        if isinstance(node.edge, Fork):
+            # The items may be others now, so the branches' earlier work does not hold.
+            walk.settle(branch_id, step, replace(reused, usage=result.usage))
+        else:
+            walk.settle(branch_id, step, reused, kept=True)
+    elif isinstance(step.given, Answered) and result.failure and result.failure.code == "answer":
+        walk.record(Finished(ref(branch_id, step), result))
+        walk.closes.append(result.job)
+        reason = result.failure.message
+        walk.note("answer_refused", ref(branch_id, step), answer=step.given.id, error=reason)
+        if walk.branch(branch_id).is_stopping:
+            walk.settle(branch_id, step, Result("", branch_id, "cancelled"))
+        else:
+            walk.ask(branch_id, replace(step, given=None))
+    else:
+        walk.settle(branch_id, step, result)
+
+
+def _repeat(walk: Walk, step: Step, result: Result) -> None:
+    if step.grant and (saved := step.grant.conversation):
+        step = replace(step, grant=replace(step.grant, conversation=replace(saved, worker=None)))
+    attempts = walk.node(result.branch, step).attempts or walk.spec.options.attempts
+    is_lost = result.outcome == "lost"
+    step = replace(step, lost=step.lost + is_lost)
+    if walk.branch(result.branch).is_stopping:
+        walk.settle(result.branch, step, replace(result, outcome="cancelled", failure=None))
+    elif is_lost and step.lost >= attempts:
+        cause = result.failure.message if result.failure else "the attempt was lost"
+        advice = "check what it had done, then use `acpq runs retry`"
+        failure = Failure("lost", f"{cause} (attempt {step.lost} of {attempts}); {advice}")
+        walk.settle(result.branch, step, replace(result, outcome="failed", failure=failure))
+    else:
+        walk.finish(Finished(ref(result.branch, step), result))
+        walk.launch(result.branch, replace(step, attempt=step.attempt + is_lost))
+
+
+def _on_resume(walk: Walk, resume: Resume) -> Receipt:
+    at = walk.position(resume.branch)
+    if isinstance(at, Asking) and at.step.question and at.step.question.id == resume.approval:
+        walk.effects.append(Withdraw(resume.approval))
+        step = replace(at.step, given=Answered(resume.answer, resume.id))
+        where = ref(resume.branch, step)
+        walk.note("answer_given", where, approval=resume.approval, answer=resume.id, by=resume.by)
+        walk.launch(resume.branch, step)
+        return Receipt()
+    return Receipt(changed=False)
+
+
+def _on_spent(walk: Walk, spent: Spent) -> None:
+    at = walk.position(spent.branch)
+    if isinstance(at, Working) and at.job == spent.job and spent.cost > at.cost:
+        walk.move(spent.branch, replace(at, cost=spent.cost))
+        walk.note("spent", ref(spent.branch, at.step), cost=spent.cost, total=walk.run.cost)
+        walk.check_budget()
+
+
+def _on_grant(walk: Walk, grant: Grant) -> None:
+    at = walk.position(grant.branch)
+    if isinstance(at, InLane) and ticket_of(walk, grant.branch, at.step) == grant.ticket:
+        step = replace(at.step, grant=grant)
+        walk.move(grant.branch, InLane(step))
+        walk.launch(grant.branch, step)
+    elif not isinstance(at, Working | Asking | Calling) or at.step.grant != grant:
+        # A repeated Join came after its Leave. Give the place back.
+        walk.effects.append(Send(lane_journal(grant.lane), Leave(grant.ticket, grant.number)))
+
+
+def _on_refuse(walk: Walk, refuse: Refuse) -> None:
+    at = walk.position(refuse.branch)
+    if isinstance(at, InLane) and ticket_of(walk, refuse.branch, at.step) == refuse.ticket:
+        result = Result("", refuse.branch, "failed", failure=refuse.failure)
+        walk.settle(refuse.branch, at.step, result)
+
+
+def _on_wake(walk: Walk, branch_id: str, due: float) -> None:
+    at = walk.position(branch_id)
+    if at is None or isinstance(at, Done) or at.step.due != due:
+        return
+    if isinstance(at, Delayed):
+        walk.begin(branch_id, replace(at.step, due=None))
+    elif isinstance(at, Asking):
+        walk.expire(branch_id, at.step)
+    elif isinstance(at, Calling) and not at.expired:
+        walk.move(branch_id, replace(at, expired=True))
+        walk.stop(at.child)

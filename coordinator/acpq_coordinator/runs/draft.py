@@ -1,0 +1,71 @@
+"""A decision in the making. It sees its own records, and leaves the state as it was."""
+
+from collections import ChainMap, deque
+from collections.abc import Callable
+from typing import Any
+
+from acpq.wire.events import Note
+from acpq.wire.graph import Node
+from acpq.wire.jobs import StepRef
+from acpq.wire.messages import Effect, Message, Send, run_journal
+from acpq.wire.runs import Moved, Position, Record, Spec, Step
+from acpq_coordinator.decision import Decision
+from acpq_coordinator.runs.state import Branch, RunState, apply, find
+
+
+class Draft:
+    def __init__(self, state: RunState, now: float) -> None:
+        self.run = state.run
+        self.branches = ChainMap({}, state.branches)
+        self.now = now
+        self.effects: list[Effect] = []
+        self.closes: list[str] = []
+        # One message can set off any number of moves; a queue keeps them off the stack.
+        self.agenda: deque[Callable[[], None]] = deque()
+        self._status = state.run.status
+        self._records: list[Record] = []
+        self._notes: list[Note] = []
+
+    @property
+    def spec(self) -> Spec:
+        assert self.run.spec is not None
+        return self.run.spec
+
+    def branch(self, branch_id: str) -> Branch:
+        return find(self.branches, branch_id)
+
+    def position(self, branch_id: str) -> Position | None:
+        branch = self.branches.get(branch_id)
+        return branch.at if branch and not self.run.ended else None
+
+    def node(self, branch_id: str, step: Step) -> Node:
+        return self.spec.program.graphs[self.branch(branch_id).graph].nodes[step.node]
+
+    def record(self, record: Record) -> None:
+        self._records.append(record)
+        self.run = apply(self.run, self.branches, record, self.now)
+
+    def move(self, branch_id: str, to: Position) -> None:
+        self.record(Moved(branch_id, to))
+
+    def note(self, kind: str, step: StepRef | None = None, /, **data: Any) -> None:
+        known = {name: value for name, value in data.items() if value is not None}
+        self._notes.append(Note(kind, self.now, known, step))
+
+    def remind(self, message: Message, due: float = 0.0) -> None:
+        self.effects.append(Send(run_journal(self.run.id), message, due))
+
+    def work_off(self) -> None:
+        while self.agenda:
+            self.agenda.popleft()()
+
+    def conclude(self) -> Decision:
+        self.work_off()
+        if self.run.status == "waiting" != self._status:
+            self.note("run_waiting")
+        head = self.run.head() if self._records else None
+        return Decision(head, self._records, self.effects, self._notes, tuple(self.closes))
+
+
+def ref(branch_id: str, step: Step) -> StepRef:
+    return StepRef(branch_id, step.ordinal, step.node, step.attempt)

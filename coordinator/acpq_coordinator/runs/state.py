@@ -1,0 +1,240 @@
+"""A run's state, and what each record does to it."""
+
+from collections.abc import MutableMapping
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from acpq.wire.jobs import Summary
+from acpq.wire.outcomes import NO_USAGE, Status, Usage
+from acpq.wire.runs import (
+    Accepted,
+    Asking,
+    Calling,
+    Cleaned,
+    Delayed,
+    Done,
+    Ended,
+    Finished,
+    Forked,
+    Gathered,
+    Halted,
+    InLane,
+    Moved,
+    Opened,
+    Position,
+    Record,
+    RunHead,
+    Spec,
+    Stopping,
+    Working,
+)
+from acpq.wire.sessions import Conversation
+from acpq.wire.values import Item, Value
+
+ROOT = ""
+
+
+class Branch(Struct, frozen=True):
+    """A path through a graph, one step at a time. Its outputs and results are its own only."""
+
+    id: str
+    graph: str
+    parent: str | None
+    join: str | None
+    input: Value
+    item: Item | None
+    is_fresh: bool  # it has done work of its own, so what an earlier run did next does not hold
+    at: Position | None = None  # None only within a decision
+    is_stopping: bool = False
+    outputs: dict[str, Value] = {}
+    results: dict[str, Summary] = {}
+    last: Summary = Summary("ok")
+    gathered: list[Summary] | None = None  # for the join that it is at
+    conversations: dict[str, Conversation] = {}
+    worker: str | None = None  # where its conversations are live
+
+
+class KeptKey(NamedTuple):
+    branch: str
+    ordinal: int
+    halfway: bool
+
+
+class Run(Struct, frozen=True):
+    id: str
+    spec: Spec | None = None
+    created: float = 0.0
+    kept: dict[KeptKey, Finished] = {}
+    jobs: int = 0
+    steps: int = 0
+    has_started: bool = False
+    usage: Usage = NO_USAGE
+    running_cost: float = 0.0
+    busy: int = 0
+    asking: int = 0
+    halted: Halted | None = None
+    ended: Ended | None = None
+
+    @property
+    def status(self) -> Status:
+        if self.ended:
+            return self.ended.status
+        if self.asking and not self.busy:
+            return "waiting"
+        return "running" if self.has_started else "queued"
+
+    @property
+    def cost(self) -> float:
+        return round((self.usage.cost or 0) + self.running_cost, 9)
+
+    def head(self) -> RunHead:
+        if (spec := self.spec) is None:
+            return RunHead(self.status, kind="", name="", agent="", cwd="", created=0)
+        return RunHead(
+            self.status,
+            spec.kind,
+            spec.name,
+            spec.options.agent,
+            spec.options.cwd,
+            self.created,
+            self.steps,
+            replace(self.usage, cost=self.cost) if self.running_cost else self.usage,
+            self.ended.failure if self.ended else None,
+            spec.session,
+            spec.retry_of,
+        )
+
+
+# A forgotten branch is set to None, since a draft's overlay cannot delete.
+Branches = MutableMapping[str, Branch | None]
+
+
+class RunState(NamedTuple):
+    run: Run
+    branches: Branches
+
+
+def child_id(parent: str, ordinal: int, index: int) -> str:
+    return f"{parent}/{ordinal}.{index}".removeprefix("/")
+
+
+def children(branch: Branch) -> list[str]:
+    if isinstance(branch.at, Forked):
+        return [child_id(branch.id, branch.at.step.ordinal, n) for n in range(branch.at.opened)]
+    return [branch.at.child] if isinstance(branch.at, Calling) else []
+
+
+def find(branches: Branches, branch_id: str) -> Branch:
+    branch = branches[branch_id]
+    assert branch is not None
+    return branch
+
+
+def apply(run: Run, branches: Branches, record: Record, now: float) -> Run:
+    """Change `branches`, and return the run as it now is."""
+    match record:
+        case Moved():
+            return _move(run, branches, find(branches, record.branch), record.to)
+        case Finished():
+            return _finish(run, branches, record)
+        case Opened():
+            _open(run, branches, record)
+        case Gathered():
+            _gather(branches, find(branches, record.branch))
+        case Stopping():
+            branches[record.branch] = replace(find(branches, record.branch), is_stopping=True)
+        case Accepted(spec):
+            kept = {KeptKey(k.step.branch, k.step.ordinal, k.halfway): k for k in spec.kept}
+            return replace(run, spec=spec, created=now, kept=kept)
+        case Halted():
+            return replace(run, halted=record)
+        case Ended():
+            return replace(run, ended=record)
+        case Cleaned():
+            return replace(run, ended=Ended(record.status))
+    return run
+
+
+def _open(run: Run, branches: Branches, record: Opened) -> None:
+    assert run.spec is not None
+    parent = None if record.parent is None else find(branches, record.parent)
+    # A fork's branches see what their parent sees. A subflow starts afresh.
+    sharer = parent if record.join else None
+    branches[record.branch] = Branch(
+        record.branch,
+        record.graph,
+        record.parent,
+        record.join,
+        input=record.input or (sharer.input if sharer else run.spec.input),
+        item=record.item or (sharer.item if sharer else None),
+        is_fresh=parent is not None and parent.is_fresh,
+    )
+
+
+def _move(run: Run, branches: Branches, branch: Branch, to: Position | None) -> Run:
+    branches[branch.id] = replace(branch, at=to)
+    was, active = branch.at, (Delayed, InLane, Working)
+    is_new_job = isinstance(to, Working) and not (isinstance(was, Working) and was.job == to.job)
+    return replace(
+        run,
+        jobs=run.jobs + is_new_job,
+        busy=run.busy + isinstance(to, active) - isinstance(was, active),
+        asking=run.asking + isinstance(to, Asking) - isinstance(was, Asking),
+        running_cost=round(run.running_cost + _cost(to) - _cost(was), 9),
+    )
+
+
+def _cost(position: Position | None) -> float:
+    return position.cost if isinstance(position, Working) else 0.0
+
+
+def _finish(run: Run, branches: Branches, record: Finished) -> Run:
+    step, result = record.step, record.result
+    branch = find(branches, step.branch)
+    if not record.kept:
+        branch = replace(branch, is_fresh=True)
+        run = replace(run, usage=run.usage + result.usage)
+    if result.conversations:
+        conversations = branch.conversations | result.conversations
+        branch = replace(branch, conversations=conversations, worker=result.worker)
+    if result.outcome in ("lost", "moved"):
+        branch = replace(branch, worker=None)
+    if record.final:
+        summary = Summary(result.outcome, None, result.failure, step.attempt, result.stop_reason)
+        branch = replace(
+            branch,
+            results=branch.results | {step.node: summary},
+            last=replace(summary, output=result.output),
+            gathered=None,
+        )
+        if result.outcome == "ok" and result.output is not None:
+            branch = replace(branch, outputs=branch.outputs | {step.node: result.output})
+    run = replace(run, has_started=True, steps=run.steps + record.final)
+    return _move(run, branches, branch, None)
+
+
+def _gather(branches: Branches, parent: Branch) -> None:
+    closed = [find(branches, child) for child in children(parent)]
+    parent = replace(parent, is_fresh=parent.is_fresh or any(child.is_fresh for child in closed))
+    if isinstance(parent.at, Forked):
+        outputs, results = dict(parent.outputs), dict(parent.results)
+        for child in closed:
+            outputs |= child.outputs
+            results |= child.results
+        gathered = [_final_summary(child) for child in closed]
+        parent = replace(parent, outputs=outputs, results=results, gathered=gathered)
+    branches[parent.id] = replace(parent, at=None)
+    for child in closed:
+        if isinstance(branches, dict):
+            del branches[child.id]
+        else:
+            branches[child.id] = None
+
+
+def _final_summary(branch: Branch) -> Summary:
+    assert isinstance(branch.at, Done)
+    if branch.at.outcome == "ok":
+        return branch.last
+    return Summary(branch.at.outcome, failure=branch.at.failure, attempt=branch.last.attempt)

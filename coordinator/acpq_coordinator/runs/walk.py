@@ -1,0 +1,315 @@
+"""Walking a graph: every move that a branch can make."""
+
+from functools import partial
+from typing import Any
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from acpq import limits
+from acpq.durations import format_duration
+from acpq.wire.graph import Fork
+from acpq.wire.jobs import SAVED, Result, Returned, Reused, StepRef
+from acpq.wire.messages import Ask, Hint, Tend, Wake, Withdraw
+from acpq.wire.outcomes import Failure, Outcome, Status
+from acpq.wire.presence import Nudge, Question
+from acpq.wire.runs import (
+    Asking,
+    Calling,
+    Delayed,
+    Done,
+    Ended,
+    Finished,
+    Forked,
+    Gathered,
+    Halted,
+    InLane,
+    Opened,
+    Step,
+    Stopping,
+    Working,
+)
+from acpq.wire.values import Item
+from acpq_coordinator.runs import routing
+from acpq_coordinator.runs.dispatch import dispatch, join_lane, lane_of, leave_lane
+from acpq_coordinator.runs.draft import Draft, ref
+from acpq_coordinator.runs.state import ROOT, KeptKey, child_id, children
+
+# Branches of one fork that are open at once. It bounds a decision's size and a queue's length.
+WINDOW = 500
+
+_STATUSES: dict[Outcome, Status] = {"timed_out": "timed_out", "cancelled": "cancelled"}
+
+
+class Walk(Draft):
+    def open(self, opened: Opened, node: str) -> None:
+        self.record(opened)
+        self.agenda.append(partial(self._enter, opened.branch, node, 0))
+
+    def _enter(self, branch_id: str, node: str, ordinal: int) -> None:
+        if node == self.branch(branch_id).join:
+            return self._close(branch_id, "ok")
+        if self.run.steps >= (most := self.spec.options.max_steps):
+            message = f"the run reached its limit of {most:,} steps; look for an endless cycle"
+            self.halt("failed", Failure("step_limit", message, node=node, branch=branch_id or None))
+        if self.branch(branch_id).is_stopping:
+            return self._close(branch_id, "cancelled")
+        step = Step(node, ordinal)
+        if self.node(branch_id, step).kind == "subflow" or not self._reuse(branch_id, step):
+            self.begin(branch_id, step)
+        return None
+
+    def begin(self, branch_id: str, step: Step) -> None:
+        if lane_of(self, branch_id, step):
+            self.move(branch_id, InLane(step))
+            # A session's lane is joined on submission, with the address of the waiting client.
+            if limit := self.node(branch_id, step).limit:
+                join_lane(self, branch_id, step)
+                self.note("step_held", ref(branch_id, step), limit=limit.key)
+        else:
+            self.launch(branch_id, step)
+
+    def launch(self, branch_id: str, step: Step) -> None:
+        """Start an attempt of a step that has its lane."""
+        self.check_budget()
+        if self.branch(branch_id).is_stopping:
+            if self.position(branch_id) is None:
+                self.settle(branch_id, step, Result("", branch_id, "cancelled"))
+        elif not step.given and (kept := self.kept(branch_id, step, halfway=True)):
+            self.pause(branch_id, replace(step, attempt=kept.step.attempt), kept.result, kept=True)
+        else:
+            dispatch(self, branch_id, step)
+
+    def kept(self, branch_id: str, step: Step, *, halfway: bool = False) -> Finished | None:
+        """What the run that this one retries did here, if that still holds."""
+        kept = self.run.kept.get(KeptKey(branch_id, step.ordinal, halfway))
+        holds = kept and kept.step.node == step.node and not self.branch(branch_id).is_fresh
+        return kept if holds else None
+
+    def _reuse(self, branch_id: str, step: Step) -> bool:
+        if (kept := self.kept(branch_id, step)) is None:
+            return False
+        node, result = self.node(branch_id, step), kept.result
+        step = replace(step, attempt=kept.step.attempt)
+        path = node.output_path
+        if result.output is not None and path and path != (result.pick and result.pick.path):
+            self.launch(branch_id, replace(step, given=Reused(result.output)))
+            return True
+        following = routing.route(node, result, step.attempt)
+        if isinstance(following, routing.End) and following.outcome != "ok":
+            return False
+        self.settle(branch_id, step, result, kept=True)
+        return True
+
+    def finish(self, finished: Finished, **data: Any) -> None:
+        self.record(finished)
+        result = finished.result
+        if result.job and not finished.kept:
+            self.closes.append(result.job)
+        failure, timed = result.failure, result.started and result.ended
+        self.note(
+            "step_paused" if finished.halfway else "step_finished",
+            finished.step,
+            outcome=result.outcome,
+            final=finished.final,
+            kept=finished.kept or None,
+            seconds=round((result.ended or 0) - (result.started or 0), 6) if timed else None,
+            usage=result.usage,
+            output=Raw(result.output) if isinstance(result.output, str) else None,
+            code=failure and failure.code,
+            error=failure and failure.message,
+            **data,
+        )
+
+    def settle(self, branch_id: str, step: Step, result: Result, *, kept: bool = False) -> None:
+        """End a step, or back off for another try at it."""
+        node, at = self.node(branch_id, step), self.position(branch_id)
+        delay = None if kept else self._backoff(branch_id, step, result)
+        self.finish(Finished(ref(branch_id, step), result, delay is None, kept=kept), retryIn=delay)
+        if step.grant or isinstance(at, InLane):
+            leave_lane(self, branch_id, step, result)
+        if isinstance(at, Asking) and step.question:
+            self.effects.append(Withdraw(step.question.id))
+        if delay is not None:
+            due = self.now + delay
+            again = Step(
+                step.node, step.ordinal, step.attempt + 1, step.lost, step.failed + 1, due=due
+            )
+            self.move(branch_id, Delayed(again))
+            self.remind(Wake(branch_id), due)
+            return
+        match routing.route(node, result, step.attempt):
+            case routing.End(outcome, failure):
+                if failure and failure.node is None and self.spec.program.code:
+                    failure = replace(failure, node=node.name, branch=branch_id or None)
+                self._close(branch_id, outcome, failure)
+            case routing.Split(count, items):
+                self.move(branch_id, Forked(step, count, items))
+                self.note("forked", ref(branch_id, step), count=count)
+                self._fill(branch_id)
+            case str(following):
+                self.agenda.append(partial(self._enter, branch_id, following, step.ordinal + 1))
+
+    def _backoff(self, branch_id: str, step: Step, result: Result) -> float | None:
+        retry = self.node(branch_id, step).retry
+        if not retry or step.failed + 1 >= retry.attempts or self.branch(branch_id).is_stopping:
+            return None
+        # `attempts` alone says how often a lost attempt is repeated.
+        if result.outcome not in ("failed", "timed_out") or _was_lost(result):
+            return None
+        return min(retry.backoff * 2.0 ** min(step.failed, 60), retry.max_backoff)
+
+    def pause(self, branch_id: str, step: Step, result: Result, *, kept: bool = False) -> None:
+        """A checkpoint has its summary, or a subflow its input."""
+        node = self.node(branch_id, step)
+        self.finish(Finished(ref(branch_id, step), result, halfway=True, kept=kept))
+        if node.timeout:
+            step = replace(step, due=self.now + node.timeout)
+            self.remind(Wake(branch_id), self.now + node.timeout)
+        if self.branch(branch_id).is_stopping:
+            self.settle(branch_id, step, Result("", branch_id, "cancelled"))
+        elif node.subflow is None:
+            question = Question(
+                id=result.job.replace(".", "-"),
+                kind="checkpoint",
+                node=node.name,
+                branch=branch_id,
+                asked=self.now,
+                summary=result.output or "null",
+                choices=node.choices,
+                deadline=step.due,
+            )
+            self.ask(branch_id, replace(step, question=question))
+        elif branch_id.count("/") + 1 >= limits.NESTING:
+            message = f"subflows are nested past the limit of {limits.NESTING}; end the recursion"
+            failure = Failure("nesting", message)
+            self.settle(branch_id, step, Result("", branch_id, "failed", failure=failure))
+        else:
+            child = child_id(branch_id, step.ordinal, step.attempt - 1)
+            self.move(branch_id, Calling(step, child))
+            self.note("forked", ref(branch_id, step), count=1, subflow=node.subflow)
+            start = self.spec.program.graphs[node.subflow].start
+            self.open(Opened(child, node.subflow, branch_id, input=result.output), start)
+
+    def ask(self, branch_id: str, step: Step) -> None:
+        assert step.question is not None
+        if step.due and step.due <= self.now:
+            return self.expire(branch_id, step)
+        self.move(branch_id, Asking(step))
+        self.effects.append(Ask(step.question))
+        return self.note("checkpoint", ref(branch_id, step), approval=step.question.id)
+
+    def expire(self, branch_id: str, step: Step) -> None:
+        node = self.node(branch_id, step)
+        what = "the subflow did not end" if node.subflow else "nobody answered"
+        message = f"{what} within {format_duration(node.timeout or 0)}; raise its timeout="
+        failure = Failure("timeout", message)
+        self.settle(branch_id, step, Result("", branch_id, "timed_out", failure=failure))
+
+    def _fill(self, branch_id: str) -> None:
+        """Open as many of a fork's branches as may run, or join them."""
+        branch = self.branch(branch_id)
+        at = branch.at
+        assert isinstance(at, Forked)
+        fork, ordinal = self.node(branch_id, at.step).edge, at.step.ordinal
+        assert isinstance(fork, Fork)
+        room = 0 if at.failure or branch.is_stopping else min(fork.limit or WINDOW, WINDOW)
+        opening = range(at.opened, min(at.count, at.closed + room))
+        if opening:
+            self.move(branch_id, replace(at, opened=opening.stop))
+        for index in opening:
+            item = None if at.items is None else Item(at.items, index)
+            child = child_id(branch_id, ordinal, index)
+            opened = Opened(child, branch.graph, branch_id, fork.join, item=item)
+            self.open(opened, fork.to[0 if item else index])
+        if not opening and at.closed == at.opened:
+            self.record(Gathered(branch_id))
+            if at.failure:
+                self._close(branch_id, at.outcome, at.failure)
+            else:
+                self.agenda.append(partial(self._enter, branch_id, fork.join, ordinal + 1))
+
+    def _close(self, branch_id: str, outcome: Outcome, failure: Failure | None = None) -> None:
+        branch = self.branch(branch_id)
+        self.move(branch_id, Done(outcome, failure))
+        for key, conversation in branch.conversations.items():
+            if key != SAVED and conversation.worker:
+                self.effects.append(Hint(conversation.worker, Nudge(release=(conversation.id,))))
+        if branch.parent is None:
+            return self._end(outcome, failure)
+        self.note("branch_finished", StepRef(branch_id, 0, "", 0), outcome=outcome)
+        return self.agenda.append(partial(self._rejoin, branch.parent, branch_id))
+
+    def _rejoin(self, parent_id: str, branch_id: str) -> None:
+        child, at = self.branch(branch_id), self.position(parent_id)
+        done = child.at
+        assert isinstance(done, Done)
+        if isinstance(at, Calling):
+            self.record(Gathered(parent_id))
+            if done.outcome == "cancelled" and at.expired:
+                self.expire(parent_id, at.step)
+            elif done.outcome != "ok":
+                self.settle(
+                    parent_id, at.step, Result("", parent_id, done.outcome, failure=done.failure)
+                )
+            elif not self._reuse(parent_id, at.step):
+                self.launch(parent_id, replace(at.step, given=Returned(child.outputs)))
+            return
+        assert isinstance(at, Forked)
+        fork = self.node(parent_id, at.step).edge
+        assert isinstance(fork, Fork)
+        is_fatal = done.failure and fork.on_error == "fail" and not at.failure
+        if is_fatal and done.outcome != "cancelled":
+            at = replace(at, failure=done.failure, outcome=done.outcome)
+            for sibling in children(self.branch(parent_id)):
+                self.stop(sibling)
+        self.move(parent_id, replace(at, closed=at.closed + 1))
+        self._fill(parent_id)
+
+    def _end(self, outcome: Outcome, failure: Failure | None) -> None:
+        status: Status = "completed"
+        if outcome != "ok":
+            halted = self.run.halted
+            status = halted.status if halted else _STATUSES.get(outcome, "failed")
+            if halted and failure and failure.code == "starting":
+                failure = replace(halted.failure, detail=failure.message)
+            elif halted:
+                failure = halted.failure
+        self.record(Ended(status, failure))
+        self.note(
+            "run_finished",
+            status=status,
+            usage=self.run.usage,
+            code=failure and failure.code,
+            error=failure and failure.message,
+        )
+
+    def check_budget(self) -> None:
+        budget = self.spec.options.budget
+        if budget is not None and self.run.cost >= budget:
+            message = f"${self.run.cost:g} of the budget of ${budget:g} is spent; raise --budget"
+            self.halt("failed", Failure("budget", message))
+
+    def halt(self, status: Status, failure: Failure) -> None:
+        if not self.run.halted:
+            self.record(Halted(status, failure))
+            if self.run.spec:
+                self.note("run_stopping", reason=failure.message)
+                self.stop(ROOT)
+
+    def stop(self, branch_id: str) -> None:
+        """Have a branch and all below it end. One that has a job ends when the job reports."""
+        branch = self.branch(branch_id)
+        if branch.is_stopping or isinstance(branch.at, Done):
+            return
+        self.record(Stopping(branch_id))
+        if isinstance(branch.at, Working):
+            self.remind(Tend(branch.at.job, branch_id, branch.at.queue, stop=True))
+        elif isinstance(branch.at, Delayed | InLane | Asking):
+            self.settle(branch_id, branch.at.step, Result("", branch_id, "cancelled"))
+        for child in children(branch):
+            self.stop(child)
+
+
+def _was_lost(result: Result) -> bool:
+    return result.failure is not None and result.failure.code == "lost"

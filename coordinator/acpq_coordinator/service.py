@@ -1,0 +1,96 @@
+"""A coordinator: takes messages from INBOX to their journals. Any number may run."""
+
+import logging
+import time
+
+import anyio
+from anyio.abc import TaskStatus
+
+from acpq.bus.inbox import inbox_key, result_envelope
+from acpq.bus.layout import INBOX, JOURNAL
+from acpq.bus.pulls import Delivery, Queue, open_queue
+from acpq.bus.store import Store
+from acpq.errors import AcpqError
+from acpq.timing import Timing
+from acpq.wire.jobs import Result
+from acpq.wire.messages import Entry, Envelope, Tend, run_journal
+from acpq.wire.outcomes import FINAL
+from acpq.wire.runs import RunHead
+from acpq_coordinator.journals import MACHINES, Journals
+from acpq_coordinator.tending import tend
+
+CONSUMER = "coordinators"
+
+_AT_ONCE = 128
+_PULL_BATCH = 64
+_PULL_SECONDS = 5.0
+# A timer comes back at least this often, to follow a clock that jumps and to leave with its run.
+_TIMER_SECONDS = 60.0
+_TROUBLE_SECONDS = 2.0
+
+log = logging.getLogger("acpq.coordinator")
+
+
+class Coordinator:
+    def __init__(self, store: Store, timing: Timing) -> None:
+        self._store = store
+        self._timing = timing
+        self._journals = Journals(store)
+        self._inbox: Queue | None = None
+        self._room = anyio.Semaphore(_AT_ONCE, fast_acquire=True)
+
+    async def serve(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+        async with (
+            open_queue(self._store.js, INBOX, CONSUMER, ">", self._timing.lease) as inbox,
+            anyio.create_task_group() as tasks,
+        ):
+            log.info("coordinating on %s", self._store.connection.address)
+            self._inbox = inbox
+            task_status.started()
+            while True:
+                if delivery := await inbox.next(_PULL_SECONDS, _PULL_BATCH):
+                    await self._room.acquire()
+                    tasks.start_soon(self._take, delivery)
+
+    async def has_messages(self) -> bool:
+        """Whether anything waits in INBOX, timers included."""
+        return self._inbox is None or await self._inbox.has_messages()
+
+    async def _take(self, delivery: Delivery) -> None:
+        # Whatever goes wrong, the message stays, and the other journals go on.
+        try:
+            delay = await self._handle(delivery)
+        except AcpqError as error:
+            log.warning("%s", error)
+            delay = min(_TROUBLE_SECONDS * delivery.deliveries, _TIMER_SECONDS)
+        except Exception:
+            log.exception("could not handle message %d", delivery.stored.sequence)
+            delay = _TIMER_SECONDS
+        finally:
+            self._room.release()
+        await (delivery.ack() if delay is None else delivery.again_in(delay))
+
+    async def _handle(self, delivery: Delivery) -> float | None:
+        """The seconds after which the message should come again, or None if it is done with."""
+        envelope = await self._store.decode(delivery.stored, Envelope)
+        is_addressed = envelope.to.partition(".")[0] in MACHINES
+        if inbox_key(envelope.body) != delivery.stored.key or not is_addressed:
+            log.warning("dropped a message to %r that came on the wrong subject", envelope.to)
+            return None
+        if (early := envelope.due - time.time()) > 0:
+            if delivery.deliveries > 1 and await self._has_ended(envelope.to):
+                return None
+            return min(early, _TIMER_SECONDS)
+        if isinstance(envelope.body, Tend):
+            outcome = await tend(self._store, envelope.body)
+            if not isinstance(outcome, Result):
+                return outcome
+            envelope = result_envelope(outcome)
+        await self._journals.handle(envelope)
+        return None
+
+    async def _has_ended(self, journal: str) -> bool:
+        if not journal.startswith(run_journal("")):
+            return False
+        last = await self._store.read(JOURNAL, journal, Entry[object, RunHead])
+        return last is None or last.value.head.status in FINAL

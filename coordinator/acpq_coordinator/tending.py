@@ -1,0 +1,50 @@
+"""Seeing a job to its result when no worker can be relied on to: a cancel, or a worker gone."""
+
+from msgspec.structs import replace
+
+from acpq import faults
+from acpq.bus import presence, signals
+from acpq.bus.claims import lost_result, read_claim, seconds_to_takeover, write_claim
+from acpq.bus.layout import JOBS
+from acpq.bus.store import Store
+from acpq.wire.jobs import Claim, Result
+from acpq.wire.messages import Tend
+from acpq.wire.presence import Nudge
+
+_WATCH_SECONDS = 2.0
+_STOPPING_SECONDS = 1.0
+
+
+async def tend(store: Store, chore: Tend) -> Result | float:
+    """The job's result, or the seconds after which to look again."""
+    while True:
+        found = await read_claim(store, chore.job)
+        claim: Claim
+        if found is None:
+            if chore.stop:
+                claim = Result(chore.job, chore.branch, "cancelled")
+            elif chore.worker and await _is_serving(store, chore.worker):
+                return _WATCH_SECONDS
+            else:
+                claim = Result(chore.job, chore.branch, "moved")
+        elif isinstance(held := found.value, Result):
+            if held.ended is None:
+                # No worker finished this job, so none may be there to acknowledge it.
+                await store.remove(JOBS, f"{chore.queue}.{chore.job}")
+            return held
+        elif (seconds := await seconds_to_takeover(store, held, found.time)) <= 0:
+            claim = lost_result(chore.job, chore.branch, held)
+        elif not chore.stop:
+            return seconds
+        elif held.stop:
+            await signals.nudge(store, held.worker, Nudge(job=chore.job))
+            return min(seconds, _STOPPING_SECONDS)
+        else:
+            claim = replace(held, stop=True)
+        if await write_claim(store, chore.job, claim, found.sequence if found else 0):
+            faults.passed("coordinator.settled")
+
+
+async def _is_serving(store: Store, worker: str) -> bool:
+    report = await presence.read_worker(store, worker)
+    return report is not None and report.state == "serving"
