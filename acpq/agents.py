@@ -1,0 +1,175 @@
+"""The table of agents: how to launch each one, and what is special about it."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from acpq.errors import UsageError
+from acpq.settings import AgentEntry
+
+
+class Row(Struct, frozen=True):
+    command: str = ""
+    # What runs if `command` is not installed.
+    download: str | None = None
+    # Agents that have tools of their own do worse with ours, so few are offered fs and terminals.
+    needs_services: bool = False
+    one_session: bool = False
+    # Seconds of quiet after a response, in which late chunks still count for the turn.
+    drain: float = 0.1
+    # Its shell commands run on after a cancel, so the process is ended then.
+    outlives_cancel: bool = False
+    takes_unlisted_models: bool = False
+    client_info: dict[str, str] | None = None
+    client_meta: dict[str, Any] = {}
+    claude_options: dict[str, Any] = {}
+    answers: dict[str, dict[str, Any]] = {}
+    # Of several options that reject, these let the turn go on.
+    gentle_rejections: tuple[str, ...] = ()
+    # Permission requests with such an id are questions, which no option answers safely.
+    question_prefix: str | None = None
+    # An authentication method, and the variable that satisfies it. None needs no variable.
+    credentials: dict[str, str | None] = {}
+    # A flag, and what releases that refuse it call it.
+    older_flag: tuple[str, str] | None = None
+    takes_limits_as_flags: bool = False
+    startup_advice: str | None = None
+
+
+_NPX = "npx -y "
+_SESSION_FAILURES = {"jetbrains": {"air": {"version": 1, "capabilities": ["sessionFailure"]}}}
+
+AGENTS: dict[str, Row] = {
+    "antigravity": Row(
+        "agy_acp_server.par" + (" --uid=" if sys.platform == "linux" else ""),
+        question_prefix="interaction_",
+    ),
+    "claude": Row(
+        "claude-agent-acp",
+        _NPX + "@agentclientprotocol/claude-agent-acp",
+        takes_unlisted_models=True,
+        # With the user's settings too, their plugins start twice.
+        claude_options={"settingSources": ["project", "local"]},
+    ),
+    "codex": Row(
+        "codex-acp",
+        _NPX + "@agentclientprotocol/codex-acp",
+        outlives_cancel=True,
+        # Otherwise a model's error arrives as reply text, followed by `end_turn`.
+        client_meta=_SESSION_FAILURES,
+        gentle_rejections=("decline", "reject_permissions"),
+    ),
+    "copilot": Row("copilot --acp --stdio", startup_advice="update it if it lacks --acp"),
+    "cursor": Row("cursor-agent acp"),
+    "devin": Row(
+        "devin acp",
+        client_meta={"cognition.ai/requestDiagnostics": True},
+        client_info={"name": "windsurf", "version": "1.110.1"},
+        answers={"_cognition.ai/request_diagnostics": {}},
+    ),
+    "droid": Row("droid exec --output-format acp"),
+    # Without our fs and terminals it acts unasked, and a second session costs the first its turns.
+    "fast-agent": Row(
+        "fast-agent-acp", "uvx fast-agent-mcp acp", needs_services=True, one_session=True
+    ),
+    "fx": Row("fx acp"),
+    "gemini": Row(
+        "gemini --acp",
+        older_flag=("--acp", "--experimental-acp"),
+        startup_advice="it may be waiting for a login: set GEMINI_API_KEY or GOOGLE_API_KEY",
+    ),
+    "grok-build": Row(
+        "grok agent stdio", credentials={"xai.api_key": "XAI_API_KEY", "cached_token": None}
+    ),
+    "iflow": Row("iflow --experimental-acp"),
+    "junie": Row("junie --acp=true"),
+    "kilocode": Row("kilo acp", _NPX + "@kilocode/cli acp"),
+    "kimi": Row("kimi acp"),
+    "kiro": Row("kiro-cli-chat acp"),
+    "mcode": Row("mcode acp"),
+    "mux": Row("mux acp", _NPX + "mux acp"),
+    "openclaw": Row("openclaw acp"),
+    "opencode": Row("opencode acp", _NPX + "opencode-ai acp"),
+    # Opening a session kills the children of the others.
+    "pi": Row("pi-acp", _NPX + "pi-acp", one_session=True, startup_advice="it also needs `pi`"),
+    "pool": Row("pool acp"),
+    "qoder": Row("qodercli --acp", takes_limits_as_flags=True),
+    "qwen": Row("qwen --acp"),
+    "trae": Row("traecli acp serve"),
+    "zeroclaw": Row("zeroclaw acp"),
+}
+ALIASES = {"factory-droid": "droid", "factorydroid": "droid"}
+DEMO = "demo"
+
+_UNKNOWN = Row(needs_services=True)
+
+
+class Launch(NamedTuple):
+    name: str
+    argv: tuple[str, ...]
+    row: Row
+
+
+def agent_names(configured: Mapping[str, AgentEntry]) -> set[str]:
+    return {*AGENTS, *ALIASES, DEMO, *configured}
+
+
+def canonical(agent: str, configured: Mapping[str, AgentEntry]) -> str:
+    """An agent's one name, or a command line as it was given."""
+    name = agent.strip().lower()
+    if name in configured or name in AGENTS or name == DEMO:
+        return name
+    return ALIASES.get(name, agent.strip())
+
+
+def resolve(agent: str, configured: Mapping[str, AgentEntry], path: str | None) -> Launch:
+    """How to start an agent that is given by name or as a command line."""
+    name = canonical(agent, configured)
+    entry = configured.get(name, AgentEntry())
+    if entry.argv or entry.command:
+        argv = entry.argv or (*split_command(entry.command or ""), *entry.args)
+        row = _recognise(argv) or AGENTS.get(name, _UNKNOWN)
+    elif name == DEMO:
+        argv, row = (sys.executable, "-P", "-m", "acpq.testing.agent", "--demo"), _UNKNOWN
+    elif name in AGENTS:
+        row = AGENTS[name]
+        argv = split_command(row.command)
+        if row.download and not shutil.which(argv[0], path=path):
+            argv = split_command(row.download)
+    else:
+        argv = split_command(name)
+        name, row = PurePath(argv[0]).name, _recognise(argv) or _UNKNOWN
+    changes = {
+        "drain": entry.drain,
+        "one_session": entry.one_session,
+        "needs_services": entry.services,
+    }
+    return Launch(name, argv, replace(row, **{k: v for k, v in changes.items() if v is not None}))
+
+
+def split_command(command: str) -> tuple[str, ...]:
+    try:
+        argv = tuple(shlex.split(command))
+    except ValueError as error:
+        raise UsageError(f"cannot split the agent's command: {error}; check its quotes") from error
+    if not argv:
+        raise UsageError("the agent's command is empty; name an agent or give a command")
+    return argv
+
+
+def _recognise(argv: tuple[str, ...]) -> Row | None:
+    """The row of an agent that is launched by a path, a package name or a wrapper."""
+    words = {PurePath(word).name.partition("@")[0] for word in argv if "=" not in word}
+    for row in AGENTS.values():
+        program, *arguments = row.command.split()
+        packages = [word for word in (row.download or "").split()[1:] if word not in ("-y", "acp")]
+        names = {program, *(PurePath(package).name for package in packages)} - {"cli"}
+        if words & names and (not arguments or any("acp" in w or w == arguments[0] for w in argv)):
+            return row
+    return None

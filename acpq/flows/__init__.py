@@ -1,0 +1,1 @@
+"""Flows as their authors write them, and how they become data."""

@@ -1,0 +1,159 @@
+"""A bundle: a flow's file, the local modules that it imports and its `files=`, frozen."""
+
+import ast
+import glob
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from importlib import invalidate_caches
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from acpq.errors import AcpqError, FlowError
+from acpq.flows.compile import compile_flow, flows_by_key
+from acpq.flows.flow import Flow
+from acpq.flows.loading import MODULE_NAME, import_flow_file, main_flow
+from acpq.limits import BUNDLE_BYTES, check_size
+from acpq.wire.graph import Program
+
+
+class File(NamedTuple):
+    content: bytes
+    is_executable: bool
+
+
+class Bundled(NamedTuple):
+    program: Program
+    bundle: bytes
+    path: Path
+    variable: str
+
+
+def bundle_flow(flow: Flow | str | os.PathLike[str]) -> Bundled:
+    """Load a flow from its file, check it and freeze it."""
+    if isinstance(flow, Flow) and flow.source is None:
+        raise FlowError(
+            f"the flow {flow.name!r} has no file; define it in one, for workers to load"
+        )
+    path = Path((flow.source or "") if isinstance(flow, Flow) else flow).resolve()
+    with _importing_from(path.parent) as imported:
+        module = import_flow_file(path)
+        variable = main_flow(module, flow.name if isinstance(flow, Flow) else None)
+        loaded: Flow = getattr(module, variable)
+        program = compile_flow(loaded)
+    paths = _with_their_imports(path.parent, {path, *imported})
+    for each in flows_by_key(loaded).values():
+        paths.update(_named_files(each, path.parent))
+    return Bundled(program, _pack(path.parent, paths), path, variable)
+
+
+def unpack(bundle: bytes, directory: Path) -> None:
+    """Create the directory whole, or find that another worker has."""
+    draft = Path(tempfile.mkdtemp(dir=directory.parent, prefix="."))
+    try:
+        for name, file in msgspec.msgpack.decode(bundle, type=dict[str, File]).items():
+            if not (path := (draft / name).resolve()).is_relative_to(draft.resolve()):
+                raise AcpqError(f"the flow's bundle holds {name!r}, which lies outside it")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as written:
+                written.write(file.content)
+                written.flush()
+                os.fsync(written.fileno())
+            path.chmod(0o700 if file.is_executable else 0o600)
+        with suppress(OSError):
+            draft.rename(directory)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def _importing_from(root: Path) -> Iterator[set[Path]]:
+    """Gives the local files imported meanwhile, which are then forgotten, to be read anew."""
+    before, path, no_bytecode = set(sys.modules), list(sys.path), sys.dont_write_bytecode
+    imported: set[Path] = set()
+    sys.path.insert(0, str(root))
+    sys.dont_write_bytecode = True
+    invalidate_caches()
+    try:
+        with redirect_stdout(sys.stderr):
+            yield imported
+    finally:
+        for name in set(sys.modules) - before - {MODULE_NAME}:
+            attributes = getattr(sys.modules[name], "__dict__", {})
+            if (file := attributes.get("__file__")) and _is_local(root, name, Path(file)):
+                imported.add(Path(file))
+                del sys.modules[name]
+        sys.modules.pop(MODULE_NAME, None)
+        sys.path[:], sys.dont_write_bytecode = path, no_bytecode
+
+
+def _is_local(root: Path, module: str, file: Path) -> bool:
+    """Whether the module was found beside the flow, and not in, say, a virtualenv there."""
+    top = module.partition(".")[0]
+    if top == "acpq" or not file.is_relative_to(root):
+        return False
+    return file.relative_to(root).parts[0].partition(".")[0] == top
+
+
+def _with_their_imports(root: Path, files: set[Path]) -> set[Path]:
+    """Adds what they import inside functions, which loading the flow does not show."""
+    ahead = list(files)
+    while ahead:
+        for module in _imports(root, ahead.pop()):
+            parts = module.split(".")
+            for end in range(1, len(parts) + 1):
+                base = root.joinpath(*parts[:end])
+                for file in (base / "__init__.py", base.with_name(f"{base.name}.py")):
+                    if file not in files and _is_local(root, module, file) and file.is_file():
+                        files.add(file)
+                        ahead.append(file)
+    return files
+
+
+def _imports(root: Path, file: Path) -> Iterator[str]:
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):
+        return
+    for statement in ast.walk(tree):
+        if isinstance(statement, ast.Import):
+            yield from (alias.name for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom):
+            package = file.relative_to(root).parts[: -statement.level] if statement.level else ()
+            base = [*package, *([statement.module] if statement.module else [])]
+            yield from (".".join([*base, alias.name]) for alias in statement.names)
+
+
+def _named_files(flow: Flow, root: Path) -> Iterator[Path]:
+    beside = Path(flow.source).parent if flow.source else root
+    for pattern in flow.files:
+        is_literal = (beside / pattern).exists()
+        names = [pattern] if is_literal else glob.glob(pattern, root_dir=beside, recursive=True)
+        if not names:
+            raise FlowError(f"files= names {pattern!r}, which is not in {beside}; check the path")
+        for name in names:
+            path = Path(os.path.normpath(beside / name))
+            if not path.is_relative_to(root):
+                raise FlowError(f"files= names {pattern!r}, outside {root}; move it there")
+            inside = path.rglob("*") if path.is_dir() else [path]
+            yield from (
+                file for file in inside if file.is_file() and "__pycache__" not in file.parts
+            )
+
+
+def _pack(root: Path, paths: Iterable[Path]) -> bytes:
+    try:
+        modes = {path: path.stat() for path in sorted(paths)}
+        check_size("the flow's bundle", sum(mode.st_size for mode in modes.values()), BUNDLE_BYTES)
+        files = {
+            str(path.relative_to(root)): File(path.read_bytes(), bool(mode.st_mode & 0o100))
+            for path, mode in modes.items()
+        }
+    except OSError as error:
+        raise FlowError(f"cannot bundle {error.filename}: {error.strerror}; check it") from error
+    return msgspec.msgpack.encode(files)

@@ -1,0 +1,119 @@
+"""What a node's function is given."""
+
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import msgspec
+from msgspec import Raw, Struct
+
+from acpq.errors import AcpqError
+from acpq.wire.jobs import Summary
+from acpq.wire.outcomes import Outcome
+from acpq.wire.values import Value
+
+if TYPE_CHECKING:
+    from acpq.flows.nodes import FlowNode
+    from acpq.flows.shell import Argv, Command, ShellResult
+
+T = TypeVar("T")
+
+
+class StepResult(Struct, frozen=True):
+    """How a step or a branch ended."""
+
+    outcome: Outcome
+    output: Any
+    error: str | None
+    code: str | None
+    attempt: int
+    stop_reason: str | None
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome == "ok"
+
+
+class Scene(Struct, frozen=True):
+    """A context as it travels. Large values are fetched only if they are looked at."""
+
+    run_id: str
+    attempt: int
+    key: str
+    input: Value
+    item: Raw
+    outputs: dict[str, Value]
+    results: dict[str, Summary]
+    branches: list[Summary] | None
+
+
+class Context:
+    def __init__(self, scene: Scene, fetch: Callable[[Value], bytes]) -> None:
+        self.run_id = scene.run_id
+        self.attempt = scene.attempt
+        self.key = scene.key
+        self._scene = scene
+        self._fetch = fetch
+
+    @cached_property
+    def input(self) -> Any:
+        return self._load(self._scene.input)
+
+    @cached_property
+    def item(self) -> Any:
+        """In a fan-out, this branch's item."""
+        return msgspec.json.decode(self._scene.item)
+
+    @cached_property
+    def outputs(self) -> dict[str, Any]:
+        """Each node's latest successful output, as JSON."""
+        return {name: self._load(value) for name, value in self._scene.outputs.items()}
+
+    @cached_property
+    def results(self) -> dict[str, StepResult]:
+        """How each node's latest step ended."""
+        return {
+            name: _result(summary, self.outputs.get(name) if summary.outcome == "ok" else None)
+            for name, summary in self._scene.results.items()
+        }
+
+    @cached_property
+    def branch_results(self) -> list[StepResult]:
+        """At a join, how each branch ended, in item order."""
+        if self._scene.branches is None:
+            raise AcpqError("only the join of a fan_out or parallel has branches")
+        return [_result(branch, self._load(branch.output)) for branch in self._scene.branches]
+
+    @property
+    def branches(self) -> list[Any]:
+        """At a join, each branch's final output, in item order. A failed one has None."""
+        return [branch.output for branch in self.branch_results]
+
+    def __getitem__(self, node: "FlowNode[T]") -> T:
+        """The node's latest output, as the type that the node declares."""
+        if (value := self._scene.outputs.get(node.name)) is None:
+            raise AcpqError(f"{node.name} has no output yet; test with `{node.name} in ctx`")
+        return cast(T, node.decode(self._fetch(value)))
+
+    def __contains__(self, node: "FlowNode[Any]") -> bool:
+        return node.name in self._scene.outputs
+
+    def log(self, *parts: object) -> None:
+        """Add a line to the step's log, as `print` does too."""
+        print(*parts, file=sys.stderr, flush=True)
+
+    def shell(self, command: "Command | Argv", *, check: bool = False) -> "ShellResult":
+        """Run a command to its end. With `check`, anything but exit 0 raises."""
+        from acpq.flows.shell import run_command
+
+        return run_command(command, check=check)
+
+    def _load(self, value: Value | None) -> Any:
+        return None if value is None else msgspec.json.decode(self._fetch(value))
+
+
+def _result(summary: Summary, output: Any) -> StepResult:
+    failure = summary.failure
+    error, code = (failure.message, failure.code) if failure else (None, None)
+    return StepResult(summary.outcome, output, error, code, summary.attempt, summary.stop_reason)

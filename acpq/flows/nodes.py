@@ -1,0 +1,149 @@
+"""A node: a function, and the options that it was given."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Literal, TypedDict, TypeVar, get_type_hints
+
+import msgspec
+from msgspec import Struct
+
+from acpq.durations import Duration, parse_duration
+from acpq.errors import FlowError, suggest
+from acpq.flows.context import Context
+from acpq.flows.policies import Limit, Retry, positive
+from acpq.wire.graph import Kind, Node
+
+T_co = TypeVar("T_co", covariant=True)
+
+Directory = str | os.PathLike[str]
+
+
+class NodeOptions(TypedDict, total=False):
+    timeout: Duration | None
+    attempts: int | None
+    retry: Retry | None
+    limit: Limit | None
+
+
+class AgentOptions(NodeOptions, total=False):
+    agent: str | Callable[[Context], str | None] | None
+    model: str | Callable[[Context], str | None] | None
+    cwd: Directory | Callable[[Context], Directory | None] | None
+    session: str | None
+
+
+class Decision(Struct, frozen=True):
+    route: str
+    reason: str
+
+
+_COMMON = frozenset(NodeOptions.__optional_keys__)
+_AGENT = frozenset(AgentOptions.__optional_keys__)
+_OPTIONS: dict[Kind, frozenset[str]] = {
+    "compute": _COMMON,
+    "action": _COMMON,
+    "acp": _AGENT | {"output", "parse"},
+    "decision": _AGENT | {"choices"},
+    "shell": _COMMON | {"check", "parse"},
+    "checkpoint": _COMMON | {"choices", "output"},
+    "subflow": _COMMON | {"flow"},
+}
+_TYPES: dict[str, tuple[Any, str]] = {
+    "retry": (Retry, "a Retry"),
+    "limit": (Limit, "a Limit"),
+    "session": (str, "a name or None"),
+    "agent": (str | Callable, "a string or a function"),
+    "model": (str | Callable, "a string or a function"),
+    "cwd": (str | os.PathLike | Callable, "a path or a function"),
+    "parse": (Callable, "a function"),
+    "check": (bool, "True or False"),
+}
+
+
+class FlowNode(Generic[T_co]):
+    """What a decorator of `Flow` gives. Its type parameter is that of its output."""
+
+    def __init__(
+        self, kind: Kind, function: Callable[..., Any], options: Mapping[str, Any]
+    ) -> None:
+        self.name: str = function.__name__
+        self.function = function
+        self.options = options
+        _check_options(kind, self.name, options)
+        timeout, attempts = options.get("timeout"), options.get("attempts")
+        self.data = Node(
+            self.name,
+            kind,
+            timeout=None if timeout is None else parse_duration(timeout, f"{self.name}'s timeout"),
+            attempts=None if attempts is None else positive(attempts, f"{self.name}'s attempts"),
+            retry=retry.rule if (retry := options.get("retry")) else None,
+            limit=limit.rule if (limit := options.get("limit")) else None,
+            session=options.get("session", "main") if kind in ("acp", "decision") else None,
+            choices=_choices(self.name, kind, options.get("choices")),
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.data.kind} node {self.name}>"
+
+    @property
+    def shape(self) -> Any:
+        """The type that a reply or an answer must fit, if the node demands one."""
+        if not self.data.choices:
+            return self.options.get("output")
+        choice = Literal[tuple(self.data.choices)]  # type: ignore[valid-type]
+        if self.data.kind == "checkpoint":
+            return choice
+        return msgspec.defstruct("Decision", [("route", choice), ("reason", str, "")])
+
+    def decode(self, output: bytes) -> Any:
+        return msgspec.json.decode(output, type=self._output_type())
+
+    def _output_type(self) -> Any:
+        if parse := self.options.get("parse"):
+            return _returned_by(parse)
+        match self.data.kind:
+            case "compute" | "action":
+                return _returned_by(self.function)
+            case "decision":
+                return Decision
+            case "shell":
+                from acpq.flows.shell import ShellResult
+
+                return ShellResult
+        return self.options.get("output") or Any
+
+
+def _returned_by(function: Callable[..., Any]) -> Any:
+    try:
+        declared = get_type_hints(function).get("return", Any)
+    except (NameError, TypeError):
+        return Any
+    return Any if declared is object else declared
+
+
+def _check_options(kind: Kind, name: str, options: Mapping[str, Any]) -> None:
+    for option, value in options.items():
+        if option not in _OPTIONS[kind]:
+            advice = suggest(option, _OPTIONS[kind] - {"flow"})
+            raise FlowError(f"the {kind} node {name} has no option {option!r}; {advice}")
+        expected, description = _TYPES.get(option, (object, ""))
+        if value is not None and (not isinstance(value, expected) or value == ""):
+            raise FlowError(f"{name}'s {option}= cannot be {value!r}; give {description}")
+    if (output := options.get("output")) is not None:
+        if other := next((o for o in ("parse", "choices") if options.get(o)), None):
+            raise FlowError(f"{name} has both output= and {other}=; keep one")
+        try:
+            msgspec.json.schema(output)
+        except (TypeError, NameError) as error:
+            raise FlowError(
+                f"{name}'s output= cannot be {output!r}; give a Struct, a dataclass or a JSON type"
+            ) from error
+
+
+def _choices(name: str, kind: Kind, choices: object) -> list[str] | None:
+    if choices is None and kind != "decision":
+        return None
+    listed = list(choices) if isinstance(choices, Sequence) and not isinstance(choices, str) else []
+    if not listed or not all(isinstance(c, str) for c in listed) or len(set(listed)) < len(listed):
+        raise FlowError(f"{name}'s choices= cannot be {choices!r}; list some different strings")
+    return listed

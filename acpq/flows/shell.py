@@ -1,0 +1,133 @@
+"""Commands that flows run. They take an argument list, so text is never read as shell syntax."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import IO
+
+from msgspec import Struct
+
+from acpq.durations import Duration, parse_duration
+from acpq.errors import AcpqError
+from acpq.limits import MIB
+from acpq.text import one_line
+
+Argv = Sequence[str | os.PathLike[str]]
+
+# Both streams appear twice in a result, which must stay within the limit on an output.
+_KEPT_BYTES = 3 * MIB
+_DETAIL_CHARACTERS = 4000
+
+
+class Command(Struct, frozen=True):
+    """`env` is added to the run's environment, and `cwd` is relative to its directory."""
+
+    argv: Argv
+    cwd: str | os.PathLike[str] | None = None
+    env: Mapping[str, str] | None = None
+    stdin: str | None = None
+    timeout: Duration | None = None
+
+
+class ShellResult(Struct, frozen=True, rename="camel"):
+    command: str
+    args: list[str]
+    cwd: str
+    stdout: str
+    stderr: str
+    combined_output: str
+    exit_code: int | None
+    signal: str | None
+    duration_ms: int
+    timed_out: bool = False
+    truncated: bool = False  # only the end of a stream was kept
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+
+class CommandError(AcpqError):
+    def __init__(self, result: ShellResult) -> None:
+        ending = f"exited with {result.exit_code}"
+        if result.timed_out or result.signal:
+            ending = "timed out" if result.timed_out else f"was ended by {result.signal}"
+        last_line = (result.stderr.strip() or result.stdout.strip()).rpartition("\n")[2]
+        said = f": {one_line(last_line)}" if last_line else ""
+        super().__init__(
+            f"`{one_line(' '.join([result.command, *result.args]), 80)}` {ending}{said}"
+        )
+        self.result = result
+        self.detail = result.combined_output[-_DETAIL_CHARACTERS:]
+
+
+def run_command(command: Command | Argv, *, check: bool) -> ShellResult:
+    command = command if isinstance(command, Command) else Command(command)
+    if not isinstance(command.argv, list | tuple) or not command.argv:
+        raise AcpqError(
+            f"a command is a list of arguments, not {one_line(repr(command.argv), 80)}; "
+            "for a shell, use ['sh', '-c', script]"
+        )
+    argv, cwd = [os.fspath(word) for word in command.argv], os.path.abspath(command.cwd or ".")
+    timeout = parse_duration(command.timeout or 0, "a command's timeout") or None
+    started, timed_out = time.monotonic(), False
+    # Files, unlike pipes, need no reader and are not held open by what the command leaves running.
+    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        try:
+            process = subprocess.Popen(
+                argv,
+                cwd=cwd,
+                env={**os.environ, **(command.env or {})},
+                stdin=subprocess.PIPE,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise AcpqError(
+                f"cannot run {argv[0]!r}: {error.strerror} ({error.filename}); check that it exists"
+            ) from error
+        try:
+            process.communicate((command.stdin or "").encode(), timeout)
+        except subprocess.TimeoutExpired:
+            timed_out = True
+            _kill_tree(process.pid)
+        code = process.wait()
+        truncated = any(os.fstat(file.fileno()).st_size > _KEPT_BYTES for file in (stdout, stderr))
+        out, err = _tail(stdout), _tail(stderr)
+    result = ShellResult(
+        command=argv[0],
+        args=argv[1:],
+        cwd=cwd,
+        stdout=out,
+        stderr=err,
+        combined_output=out + err,
+        exit_code=code if code >= 0 else None,
+        signal=signal.Signals(-code).name if code < 0 else None,
+        duration_ms=round((time.monotonic() - started) * 1000),
+        timed_out=timed_out,
+        truncated=truncated,
+    )
+    if check and not result.ok:
+        raise CommandError(result)
+    return result
+
+
+def _kill_tree(pid: int) -> None:
+    import psutil
+
+    descendants = psutil.Process(pid).children(recursive=True)
+    with suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
+    for descendant in descendants:
+        with suppress(psutil.Error):
+            descendant.kill()
+
+
+def _tail(file: IO[bytes]) -> str:
+    file.seek(max(file.seek(0, os.SEEK_END) - _KEPT_BYTES, 0))
+    return file.read(_KEPT_BYTES).decode(errors="replace")

@@ -1,0 +1,167 @@
+"""Settings: the user's `config.json` and a project's `.acpqrc.json`, or acpx's in their place."""
+
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from acpq.durations import parse_duration
+from acpq.errors import NewerFormatError, UsageError, suggest
+from acpq.home import Home, write_private
+from acpq.jsontext import from_json
+from acpq.limits import MIB
+from acpq.text import read_text
+from acpq.wire import FORMAT
+from acpq.wire.graph import Mode
+from acpq.wire.options import AuthPolicy, McpServer, Unattended
+
+T = TypeVar("T")
+Format = Literal["text", "quiet", "json", "events"]
+
+PROJECT_FILES = (".acpqrc.json", ".acpxrc.json")
+MODES: tuple[Mode, ...] = get_args(Mode)  # narrowest first
+
+_DURATIONS = ("ttl", "timeout", "startupTimeout", "idleTimeout", "approvalTimeout")
+
+
+class AgentEntry(Struct, frozen=True, rename="camel", omit_defaults=True):
+    argv: tuple[str, ...] = ()
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    drain: float | None = None
+    one_session: bool | None = None
+    services: bool | None = None
+
+
+class Settings(Struct, frozen=True, rename="camel"):
+    default_agent: str = "codex"
+    default_permissions: Mode = "approve-reads"
+    non_interactive_permissions: Unattended = "deny"
+    auth_policy: AuthPolicy = "skip"
+    format: Format = "text"
+    ttl: float = 300.0
+    timeout: float | None = None
+    startup_timeout: float = 120.0
+    idle_timeout: float = 1800.0
+    approval_timeout: float = 3600.0
+    queue_max_depth: Annotated[int, Meta(ge=1)] = 16
+    disable_exec: bool = False
+    agents: dict[str, AgentEntry] = {}
+    auth: dict[str, str] = {}
+    mcp_servers: tuple[McpServer, ...] = ()
+
+
+class Loaded(NamedTuple):
+    settings: Settings
+    origins: dict[str, Path]  # by key, for the keys that a file sets
+    user_file: Path
+    project_file: Path
+    notices: list[str]
+
+
+class _Trust(Struct):
+    format: int = FORMAT
+    files: dict[str, str] = {}
+
+
+def load_settings(home: Home, cwd: Path, user_directory: Path | None = None) -> Loaded:
+    acpx_file = (user_directory or Path.home()) / ".acpx/config.json"
+    user_file = _first_present(home.path / "config.json", acpx_file)
+    project = project_file(cwd)
+    notices: list[str] = []
+    merged, _ = _read(user_file, notices)
+    origins = dict.fromkeys(merged, user_file)
+    local, digest = _read(project, notices)
+    if (risky := _needing_trust(local, merged)) and _trust(home).files.get(str(project)) != digest:
+        notices.append(
+            f"ignoring {', '.join(risky)} in {project}; read it, then run `acpq config trust`"
+        )
+        local = {key: value for key, value in local.items() if key not in risky}
+    for key, value in local.items():
+        merged[key] = merged.get(key, {}) | value if key in ("agents", "auth") else value
+        origins[key] = project
+    return Loaded(msgspec.convert(merged, Settings), origins, user_file, project, notices)
+
+
+def project_file(cwd: Path) -> Path:
+    return _first_present(*(cwd / name for name in PROJECT_FILES))
+
+
+def trust(home: Home, path: Path, *, revoke: bool = False) -> None:
+    """Trust a project's file as it is now. Any change to it ends the trust."""
+    files = {name: digest for name, digest in _trust(home).files.items() if name != str(path)}
+    if not revoke:
+        files[str(path)] = _read(path, [])[1]
+    write_private(home.path / "trusted.json", msgspec.json.encode(_Trust(files=files)))
+
+
+def convert(value: object, kind: type[T], what: str) -> T:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{what} is not valid: {error}; correct it") from error
+
+
+def check_servers(servers: tuple[McpServer, ...], what: str) -> None:
+    for server in servers:
+        needed = "command" if server.type == "stdio" else "url"
+        if not getattr(server, needed):
+            raise UsageError(f"the MCP server {server.name!r} in {what} needs a {needed}")
+
+
+def _first_present(ours: Path, theirs: Path) -> Path:
+    return theirs if not ours.exists() and theirs.exists() else ours
+
+
+def _read(path: Path, notices: list[str]) -> tuple[dict[str, Any], str]:
+    """A file's checked keys, and the digest of its text."""
+    if not path.exists():
+        return {}, ""
+    text = read_text(path, "the settings file", MIB)
+    values = convert(from_json(text, str(path)), dict[str, Any], str(path))
+    for key in _DURATIONS:
+        if values.get(key) is not None:
+            values[key] = parse_duration(values[key], f"{key} in {path}")
+    if isinstance(agents := values.get("agents"), dict):
+        for name, entry in agents.items():
+            if isinstance(entry, dict) and "drain" in entry:
+                entry["drain"] = parse_duration(entry["drain"], f"{name}'s drain in {path}")
+            convert(entry, AgentEntry, f"the agent {name!r} in {path}")
+        values["agents"] = {name.strip().lower(): entry for name, entry in agents.items()}
+    check_servers(convert(values, Settings, str(path)).mcp_servers, str(path))
+    known = Settings.__struct_encode_fields__
+    if "acpx" not in f"{path.parent.name}/{path.name}":
+        unknown = [key for key in values if key not in known and not key.startswith("$")]
+        notices += [f"ignoring {key!r} in {path}; {suggest(key, known)}" for key in unknown]
+    return {key: values[key] for key in known if key in values}, sha256(text.encode()).hexdigest()
+
+
+def _needing_trust(project: dict[str, Any], user: dict[str, Any]) -> list[str]:
+    """The keys by which a cloned repository could run a command or widen permissions."""
+    if not project:
+        return []
+    from acpq.agents import agent_names
+
+    granted = MODES.index(user.get("defaultPermissions", "approve-reads"))
+    agent = project.get("defaultAgent", "codex").strip().lower()
+    is_risky = {
+        "agents": project.get("agents"),
+        "mcpServers": project.get("mcpServers"),
+        "auth": project.get("auth"),
+        "defaultAgent": agent not in agent_names(user.get("agents", {})),
+        "defaultPermissions": MODES.index(project.get("defaultPermissions", "deny-all")) > granted,
+        "disableExec": user.get("disableExec") and project.get("disableExec") is False,
+    }
+    return [key for key, risk in is_risky.items() if risk]
+
+
+def _trust(home: Home) -> _Trust:
+    path = home.path / "trusted.json"
+    if not path.exists():
+        return _Trust()
+    stored = convert(from_json(read_text(path, "the file"), str(path)), _Trust, str(path))
+    if stored.format > FORMAT:
+        raise NewerFormatError(f"{path} was written by a newer acpq; upgrade acpq")
+    return stored

@@ -1,0 +1,1 @@
+"""The ACP client: agents' processes, the sessions in them, and the turns of those."""

@@ -1,0 +1,36 @@
+"""Control steps: what is asked of an agent besides a prompt."""
+
+from acpq.acp.frames import Json
+from acpq.ids import new_id
+from acpq.wire.control import Control, ListSessions, NewSession
+from acpq.wire.jobs import SAVED
+from acpq.wire.sessions import Conversation
+from acpq_worker.agents.dialogue import Wanted, open_dialogue
+from acpq_worker.agents.pool import AgentPool
+from acpq_worker.attempt import Attempt
+from acpq_worker.surroundings import Surroundings
+
+
+async def run_control(
+    pool: AgentPool, attempt: Attempt, around: Surroundings, control: Control
+) -> Json:
+    options, adopt = attempt.job.options, None
+    conversation = attempt.job.conversations.get(SAVED) or Conversation(new_id())
+    if isinstance(control, NewSession):
+        adopt = control.adopt
+        conversation = Conversation(control.id, agent_session=adopt, adopted=adopt is not None)
+    wanted = Wanted(options.agent, around.cwd, options.setup, conversation, SAVED)
+    async with open_dialogue(pool, attempt, around, wanted) as dialogue:
+        if isinstance(control, ListSessions):
+            process = await dialogue.connect()
+            if not process.offers("sessionCapabilities", "list"):
+                return {"agent": process.hello}
+            filters = {"cursor": control.cursor, "cwd": control.cwd}
+            params = {name: value for name, value in filters.items() if value is not None}
+            return {"agent": process.hello, "list": await dialogue.request("session/list", params)}
+        session = await dialogue.open(must_restore=adopt is not None, reapply=True)
+        return {
+            "agent": session.process.hello,
+            "offer": session.offer,
+            "conversation": dialogue.conversation,
+        }

@@ -1,0 +1,66 @@
+"""Which command a job's agent is, and the environment that it gets."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from acpq.acp.frames import Json
+from acpq.agents import DEMO, Launch, resolve
+from acpq.ids import derived_id
+from acpq.wire.options import McpServer, Options, Setup
+from acpq_worker.agents.process import ProcessKey, auth_name
+from acpq_worker.surroundings import Surroundings
+
+_AUTH_PREFIXES = ("ACPQ_AUTH_", "ACPX_AUTH_")
+_QODER_TOOLS = ("bash", "glob", "grep", "ls", "read", "write")
+
+
+class Plan(NamedTuple):
+    key: ProcessKey
+    launch: Launch
+    variables: dict[str, str]
+
+
+def plan_launch(agent: str, cwd: str, setup: Setup, options: Options, around: Surroundings) -> Plan:
+    settings = around.settings()
+    variables = _with_credentials(around.variables_in(cwd), settings.auth)
+    launch = resolve(agent, settings.agents, variables.get("PATH"))
+    argv, row = launch.argv, launch.row
+    if launch.name == DEMO and DEMO not in settings.agents:
+        argv += ("--state", str(around.home.directory("demo")))
+    if row.takes_limits_as_flags:
+        argv += _limit_flags(setup)
+    key = ProcessKey(
+        argv,
+        cwd,
+        derived_id(repr(sorted(variables.items()))),
+        fs=row.needs_services if options.fs is None else options.fs,
+        terminal=row.needs_services if options.terminal is None else options.terminal,
+        auth_policy=options.auth_policy,
+    )
+    return Plan(key, launch, variables)
+
+
+def server_params(server: McpServer) -> Json:
+    fields = ("command", "args", "env") if server.type == "stdio" else ("type", "url", "headers")
+    return {name: msgspec.to_builtins(getattr(server, name)) for name in ("name", *fields)}
+
+
+def _with_credentials(variables: dict[str, str], configured: dict[str, str]) -> dict[str, str]:
+    """A credential goes to the agent under each name that it might look for."""
+    secrets = {auth_name(method): secret for method, secret in configured.items()}
+    for prefix in reversed(_AUTH_PREFIXES):
+        secrets |= {k.removeprefix(prefix): v for k, v in variables.items() if k.startswith(prefix)}
+    by_id = {method: secret for method, secret in configured.items() if "=" not in method}
+    marked = {
+        prefix + name: secret for name, secret in secrets.items() for prefix in _AUTH_PREFIXES
+    }
+    return {**by_id, **secrets, **variables, **marked}
+
+
+def _limit_flags(setup: Setup) -> tuple[str, ...]:
+    flags = [] if setup.max_turns is None else [f"--max-turns={setup.max_turns}"]
+    if setup.allowed_tools is not None:
+        tools = (t.upper() if t.lower() in _QODER_TOOLS else t for t in setup.allowed_tools)
+        flags.append(f"--allowed-tools={','.join(tools)}")
+    return tuple(flags)

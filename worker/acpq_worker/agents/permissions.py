@@ -1,0 +1,101 @@
+"""Who may do what: the mode, the policy, and the option that says so. No I/O."""
+
+import re
+from typing import NamedTuple
+
+from acpq.acp.frames import Json, as_object, as_objects
+from acpq.agents import Row
+from acpq.wire.options import Action, Permissions
+
+CANCELLED: Json = {"outcome": {"outcome": "cancelled"}}
+
+_KINDS_BY_WORD = {
+    word: kind
+    for kind, words in {
+        "read": ("read", "cat"),
+        "search": ("search", "find", "grep"),
+        "edit": ("write", "edit", "patch"),
+        "delete": ("delete", "remove"),
+        "move": ("move", "rename"),
+        "execute": ("run", "execute", "bash"),
+        "fetch": ("fetch", "http", "url"),
+        "think": ("think",),
+    }.items()
+    for word in words
+}
+
+
+class Deed(NamedTuple):
+    """Something that an agent wants to do."""
+
+    title: str
+    kind: str
+    tool: str = ""
+    paths: tuple[str, ...] = ()
+    preview: str = ""
+
+
+class Ruling(NamedTuple):
+    action: Action
+    by: str
+
+
+def deed_of(tool_call: Json) -> Deed:
+    title = str(tool_call.get("title") or "a tool")
+    kind = tool_call.get("kind") or _KINDS_BY_WORD.get(_first_word(title), "other")
+    arguments = as_object(tool_call.get("rawInput"))
+    tool = arguments.get("name") or arguments.get("tool") or arguments.get("toolName") or ""
+    diffs = [part for part in as_objects(tool_call.get("content")) if part.get("type") == "diff"]
+    places = [*as_objects(tool_call.get("locations")), *diffs]
+    paths = tuple(dict.fromkeys(str(place["path"]) for place in places if "path" in place))
+    command = arguments.get("command") or ""
+    command = " ".join(map(str, command)) if isinstance(command, list) else command
+    preview = diffs[0].get("newText") if diffs else command or arguments.get("content")
+    return Deed(title, str(kind), str(tool), paths, str(preview or ""))
+
+
+def rule_on(deed: Deed, permissions: Permissions) -> Ruling:
+    if policy := permissions.policy:
+        names = {
+            "*",
+            _first_word(deed.title),
+            *(s.lower() for s in (deed.kind, deed.title, deed.tool)),
+        }
+        lists: list[tuple[Action, tuple[str, ...]]] = [
+            ("deny", policy.auto_deny),
+            ("approve", policy.auto_approve),
+            ("escalate", policy.escalate),
+        ]
+        for action, rules in lists:
+            for rule in rules:
+                if rule.strip().lower() in names - {""}:
+                    return Ruling(action, f"policy rule {rule!r}")
+        if policy.default_action:
+            return Ruling(policy.default_action, "policy default")
+    by = f"--{permissions.mode}"
+    if permissions.mode == "deny-all":
+        return Ruling("deny", by)
+    is_approved = permissions.mode == "approve-all" or deed.kind in ("read", "search")
+    return Ruling("approve" if is_approved else "escalate", by)
+
+
+def approval(params: Json) -> Json | None:
+    """None if no option allows."""
+    return _select(params, ("allow_once", "allow_always"), ())
+
+
+def refusal(params: Json, row: Row) -> Json:
+    return _select(params, ("reject_once", "reject_always"), row.gentle_rejections) or CANCELLED
+
+
+def _select(params: Json, kinds: tuple[str, ...], preferred: tuple[str, ...]) -> Json | None:
+    options = [o for o in as_objects(params.get("options")) if isinstance(o.get("optionId"), str)]
+    for kind in kinds:
+        if ids := [option["optionId"] for option in options if option.get("kind") == kind]:
+            chosen = next((each for each in ids if each in preferred), ids[0])
+            return {"outcome": {"outcome": "selected", "optionId": chosen}}
+    return None
+
+
+def _first_word(title: str) -> str:
+    return re.split(r"[\s:]", title.strip().lower(), maxsplit=1)[0]

@@ -1,0 +1,171 @@
+"""Keeps agents' processes warm, shares them between sessions, and ends them in time."""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
+
+import anyio
+from anyio.abc import TaskGroup
+
+from acpq.acp.peer import ClosedError, RpcError
+from acpq.agents import Launch
+from acpq.bus.store import Store
+from acpq.timing import Timing
+from acpq.wire.presence import LiveSession
+from acpq.wire.sessions import Conversation
+from acpq_worker.agents.process import AgentProcess, ProcessKey
+from acpq_worker.agents.session import Session
+from acpq_worker.processes import Spawner
+
+# Sessions leave memory behind, the more so where they cannot be closed.
+_SESSIONS_PER_PROCESS = 200
+_UNCLOSED_SESSIONS_PER_PROCESS = 50
+_MOST_EMPTY_PROCESSES = 8
+# How long the other turns in a process that ignored a cancel get to finish, in kill graces.
+_DRAIN_GRACES = 12
+
+log = logging.getLogger("acpq.worker")
+
+
+class AgentPool:
+    def __init__(
+        self,
+        worker: str,
+        store: Store,
+        spawner: Spawner,
+        timing: Timing,
+        tasks: TaskGroup,
+        announce: Callable[[], Awaitable[None]],
+    ) -> None:
+        self.worker = worker
+        self.store = store
+        self.spawner = spawner
+        self.timing = timing
+        self.tasks = tasks
+        self.announce = announce
+        self.sessions: dict[str, Session] = {}  # by conversation
+        self._processes: list[AgentProcess] = []
+
+    def acquire(
+        self,
+        key: ProcessKey,
+        launch: Launch,
+        variables: Mapping[str, str],
+        *,
+        startup_timeout: float,
+        alone: bool,
+        fresh: bool,
+    ) -> AgentProcess:
+        """A process for a new session, which may still be starting. Give it back with `leave`."""
+        alone = alone or launch.row.one_session
+        usable = (p for p in self._processes if p.key == key and not fresh and _has_room(p, alone))
+        if (process := next(usable, None)) is None:
+            process = AgentProcess(key, launch, variables)
+            self._processes.append(process)
+            self.tasks.start_soon(self._host, process, startup_timeout)
+        process.row = launch.row
+        self.enter(process, alone=alone)
+        return process
+
+    def enter(self, process: AgentProcess, *, alone: bool) -> None:
+        process.users += 1
+        process.is_private = alone
+
+    def leave(self, process: AgentProcess, ttl: float) -> None:
+        process.users -= 1
+        process.idle_until = anyio.current_time() + (ttl or math.inf)
+        if not process.users:
+            process.is_private = False
+        _end_if_drained(process)
+
+    def condemn(self, process: AgentProcess) -> None:
+        """End a process that no longer does as it is told, once its other turns have had time."""
+        process.is_retired = True
+        deadline = anyio.current_time() + _DRAIN_GRACES * self.timing.kill_grace
+        process.ending.deadline = min(process.ending.deadline, deadline)
+        _end_if_drained(process)
+
+    def confirm(self, conversations: Iterable[Conversation]) -> None:
+        for conversation in conversations:
+            if session := self.sessions.get(conversation.id):
+                session.history.add(conversation.last_turn)
+
+    def release(self, conversation: str) -> None:
+        if (session := self.sessions.get(conversation)) and not session.is_in_use:
+            self.close_soon(session)
+
+    def close_soon(self, session: Session) -> None:
+        self._forget(session)
+        self.tasks.start_soon(self.close, session)
+
+    async def close(self, session: Session) -> None:
+        """Return once the agent has let go of the session, as far as it can be made to."""
+        process = session.process
+        self._forget(session)
+        await session.end()
+        if session.is_stuck:
+            await process.gone.wait()
+        elif process.offers("sessionCapabilities", "close"):
+            with anyio.move_on_after(self.timing.kill_grace), suppress(RpcError, ClosedError):
+                await process.peer.request("session/close", {"sessionId": session.agent_id})
+        elif session.is_saved:
+            # Only its end makes sure that one process alone has the session open.
+            process.is_retired |= not process.users and not process.sessions
+        if process.is_retired and not process.users:
+            process.ending.cancel()
+            await process.gone.wait()
+
+    def retire_idle(self) -> None:
+        now = anyio.current_time()
+        for session in list(self.sessions.values()):
+            if not session.is_in_use and not session.is_stuck and session.expires <= now:
+                self.close_soon(session)
+        empty = [p for p in self._processes if not p.users and not p.sessions]
+        empty.sort(key=lambda process: process.idle_until, reverse=True)
+        for position, process in enumerate(empty):
+            if process.idle_until <= now or position >= _MOST_EMPTY_PROCESSES or _is_worn(process):
+                process.is_retired = True
+                process.ending.cancel()
+
+    def live_saved_sessions(self) -> dict[str, LiveSession]:
+        return {
+            conversation: LiveSession(session.process.pid, session.since)
+            for conversation, session in self.sessions.items()
+            if session.is_saved and not session.process.is_retired
+        }
+
+    def _forget(self, session: Session) -> None:
+        if self.sessions.get(session.id) is session:
+            del self.sessions[session.id]
+        if session.process.sessions.get(session.agent_id) is session:
+            del session.process.sessions[session.agent_id]
+
+    async def _host(self, process: AgentProcess, startup_timeout: float) -> None:
+        try:
+            await process.run(self.spawner, startup_timeout)
+        except Exception:
+            log.exception("lost track of the agent %s", process.name)
+        self._processes.remove(process)
+        for session in list(process.sessions.values()):
+            self._forget(session)
+            await session.end()
+
+
+def _end_if_drained(process: AgentProcess) -> None:
+    stuck = sum(session.is_stuck and session.is_in_use for session in process.sessions.values())
+    if process.is_retired and process.users <= stuck:
+        process.ending.cancel()
+
+
+def _has_room(process: AgentProcess, alone: bool) -> bool:
+    if process.is_retired or process.is_private or _is_worn(process):
+        return False
+    return not alone or not (process.users or process.sessions)
+
+
+def _is_worn(process: AgentProcess) -> bool:
+    can_close = process.offers("sessionCapabilities", "close")
+    return process.opened >= (
+        _SESSIONS_PER_PROCESS if can_close else _UNCLOSED_SESSIONS_PER_PROCESS
+    )

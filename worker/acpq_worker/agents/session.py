@@ -1,0 +1,104 @@
+"""A session that is open in an agent's process."""
+
+import time
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import TaskGroup
+
+from acpq.acp.frames import Json, as_object, as_objects, dig
+from acpq.bus.store import Store
+from acpq.ids import new_id
+from acpq.wire.options import McpServer, Setup
+from acpq.wire.sessions import Conversation
+from acpq_worker.agents.terminals import Terminals
+from acpq_worker.notes import NoteWriter
+
+if TYPE_CHECKING:
+    from acpq_worker.agents.process import AgentProcess
+    from acpq_worker.agents.turn import Turn
+
+_LONGEST_DRAIN_SECONDS = 5.0
+_EARLY_UPDATES = 100
+
+
+class Session:
+    def __init__(
+        self,
+        process: "AgentProcess",
+        agent_id: str,
+        conversation: Conversation,
+        terminals: Terminals,
+        servers: tuple[McpServer, ...],
+    ) -> None:
+        self.process = process
+        self.agent_id = agent_id
+        self.id = conversation.id
+        self.terminals = terminals
+        self.servers = servers
+        self.since = time.time()
+        self.turn: Turn | None = None
+        self.early: list[Json] = []  # updates that wait for the first turn
+        self.setup = Setup()  # as far as it has been applied
+        self.offer: Json = {}  # the modes, models and options, as the agent last gave them
+        self.reported_cost = conversation.reported_cost
+        # The points in the transcript that this session has been through. If the conversation
+        # is at another, it went on elsewhere.
+        self.history = {conversation.last_turn}
+        self.lacks_history = False
+        self.is_replaying = False
+        self.is_in_use = True
+        self.is_stuck = False  # it ignored a cancel
+        self.is_saved = False
+        self.expires = 0.0
+        self._last_update = 0.0
+        self._notes: NoteWriter | None = None
+        self._writing = anyio.CancelScope()
+
+    def keep_strays(self, store: Store, log: str, tasks: TaskGroup) -> None:
+        """Write what the agent says between turns to this event log."""
+        if self._notes is None:
+            self._notes = NoteWriter(store, log, new_id())
+            tasks.start_soon(self._write_strays, self._notes)
+
+    async def on_update(self, params: Json) -> None:
+        self._last_update = anyio.current_time()
+        update = as_object(params.get("update"))
+        if update.get("sessionUpdate") == "config_option_update":
+            self.offer["configOptions"] = as_objects(update.get("configOptions"))
+        if self.is_replaying:
+            self.count_cost(update)
+        elif self.turn:
+            await self.turn.on_update(params, update)
+        elif self._notes and not self.is_in_use:
+            self._notes.add("stray_update", sessionId=self.agent_id, update=update)
+            await self._notes.keep_up()
+        elif len(self.early) < _EARLY_UPDATES:
+            self.early.append(params)
+
+    def count_cost(self, update: Json) -> float | None:
+        """What an update adds. The agent gives a running total, which a restart may reset."""
+        amount, currency = dig(update, "cost", "amount"), dig(update, "cost", "currency")
+        is_cost = update.get("sessionUpdate") == "usage_update" and currency == "USD"
+        if not is_cost or not isinstance(amount, int | float) or not 0 <= amount < 1e12:
+            return None
+        added = amount - self.reported_cost if amount >= self.reported_cost else amount
+        self.reported_cost = float(amount)
+        return round(added, 9)
+
+    async def wait_for_quiet(self) -> None:
+        """Agents send updates after the response that should be their last word."""
+        self._last_update = anyio.current_time()
+        limit = self._last_update + max(_LONGEST_DRAIN_SECONDS, self.process.row.drain)
+        heard = None
+        while heard != self._last_update and anyio.current_time() < limit:
+            heard = self._last_update
+            await anyio.sleep_until(heard + self.process.row.drain)
+
+    async def end(self) -> None:
+        self._writing.cancel()
+        await self.terminals.release_all()
+
+    async def _write_strays(self, notes: NoteWriter) -> None:
+        with self._writing:
+            await notes.write_forever()

@@ -1,0 +1,89 @@
+"""An attempt under way: what it has done so far, and the means to stop it."""
+
+import signal
+import time
+from typing import Literal
+
+import anyio
+
+from acpq.acp.frames import Json
+from acpq.wire.jobs import Job
+from acpq.wire.outcomes import NO_USAGE, Failure
+from acpq.wire.sessions import Conversation
+from acpq_worker.notes import NoteWriter
+
+Interruption = Literal["cancelled", "lost", "timed_out"]
+
+_KEPT_LOG_CHARACTERS = 64_000
+
+
+class StepError(Exception):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+class LostError(Exception):
+    """The attempt was cut short through no fault of its own, and is to be repeated."""
+
+
+class Exchange:
+    """A prompt that was sent, and as much of the reply as came."""
+
+    def __init__(self, prompt: list[Json]) -> None:
+        self.prompt = prompt
+        self.started = time.time()
+        self.chunks: list[str] = []
+        self.tools: list[str] = []
+        self.usage = NO_USAGE
+
+    @property
+    def reply(self) -> str:
+        return "".join(self.chunks)
+
+
+class Attempt:
+    """It outlives a stop, so that what was done and spent is recorded however it ends."""
+
+    def __init__(self, job: Job, notes: NoteWriter) -> None:
+        self.job = job
+        self.notes = notes
+        self.started = time.time()
+        self.scope = anyio.CancelScope()
+        self.interruption: Interruption | None = None
+        self.reason = ""
+        self.starting: str | None = None  # what an agent that is not yet ready has to answer
+        self.nudged = anyio.Event()
+        self.log_text = ""
+        self.exchanges: list[Exchange] = []
+        self.conversation: tuple[str, Conversation] | None = None
+        self.stop_reason: str | None = None
+        self.cost = 0.0
+        self.cost_changed = anyio.Event()
+        self.questions = 0
+        self.granted = 0
+        self.refused = 0
+
+    def interrupt(self, interruption: Interruption, reason: str = "") -> None:
+        if self.interruption is None:
+            self.interruption, self.reason = interruption, reason
+            self.scope.cancel()
+
+    def nudge(self) -> None:
+        self.nudged.set()
+        self.nudged = anyio.Event()
+
+    def notice(self, message: str, code: str) -> None:
+        self.notes.add("notice", code=code, message=message)
+
+    async def log(self, text: str) -> None:
+        self.log_text = (self.log_text + text)[-_KEPT_LOG_CHARACTERS:]
+        self.notes.add("log", text=text)
+        await self.notes.keep_up()
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with {code}"
+    names = {member.value: member.name for member in signal.Signals}
+    return f"was ended by {names.get(-code, f'signal {-code}')}"

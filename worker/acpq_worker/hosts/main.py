@@ -1,0 +1,95 @@
+"""A flow host: `python -m acpq_worker.hosts.main BUNDLE_DIRECTORY ENTRY VARIABLE`."""
+
+import os
+import sys
+from contextlib import suppress
+from functools import lru_cache
+from io import TextIOWrapper
+from pathlib import Path
+
+import msgspec
+
+from acpq.errors import FlowError
+from acpq.flows.compile import flows_by_key
+from acpq.flows.context import Context
+from acpq.flows.flow import Flow
+from acpq.flows.loading import describe, import_flow_file, user_frames
+from acpq.wire.outcomes import Failure
+from acpq.wire.values import Blob, Value
+from acpq_worker.hosts.nodes import MisfitError, perform
+from acpq_worker.hosts.protocol import END_OF_LOG, Fetch, Raises, Request, Response, Returns
+
+
+class Host:
+    def __init__(self, entry: Path, variable: str) -> None:
+        self._entry = entry
+        self._variable = variable
+        self._flows: dict[str, Flow] = {}
+        self._fetch_blob = lru_cache(8)(self._ask_for)
+        # The pipes move out of the way, so that nothing the user's code reads or prints meets them.
+        self._requests = os.fdopen(os.dup(0), "rb")
+        self._responses = os.fdopen(os.dup(1), "wb")
+        self._log = os.dup(2)
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.dup2(2, 1)
+        for stream in (sys.stdout, sys.stderr):
+            assert isinstance(stream, TextIOWrapper)
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+
+    def serve(self) -> None:
+        decoder, cwd = msgspec.json.Decoder(Request), os.getcwd()
+        self._responses.write(b"ready\n")
+        self._responses.flush()
+        while line := self._requests.readline():
+            response = self._respond(decoder.decode(line), cwd)
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(Exception):
+                    stream.flush()
+            os.write(self._log, END_OF_LOG)
+            self._send(response)
+
+    def _respond(self, request: Request, cwd: str) -> Response:
+        try:
+            # An earlier function may have left it, or it may have been made anew.
+            os.chdir(cwd)
+            if not self._flows:
+                self._flows = flows_by_key(getattr(import_flow_file(self._entry), self._variable))
+            node = self._flows[request.graph].nodes[request.node]
+            return Returns(msgspec.Raw(perform(node, request, Context(request.scene, self._fetch))))
+        except MisfitError as error:
+            return Raises(Failure(error.code, str(error)))
+        except BaseException as error:
+            return Raises(_failure(error))
+
+    def _fetch(self, value: Value) -> bytes:
+        return value.encode() if isinstance(value, str) else self._fetch_blob(value)
+
+    def _ask_for(self, blob: Blob) -> bytes:
+        self._send(Fetch(blob))
+        return self._requests.readline()
+
+    def _send(self, response: Response) -> None:
+        self._responses.write(msgspec.json.encode(response) + b"\n")
+        self._responses.flush()
+
+
+def _failure(error: BaseException) -> Failure:
+    from acpq.flows.shell import CommandError
+
+    frames = (isinstance(error, FlowError) and error.frames) or user_frames(error)
+    if isinstance(error, CommandError):
+        code = "timeout" if error.result.timed_out else "command"
+        return Failure(code, describe(error), f"{frames}\n{error.detail}".strip() or None)
+    return Failure("callback", describe(error), frames or None)
+
+
+def main() -> None:
+    directory, entry, variable = sys.argv[1:]
+    sys.argv[:] = [entry]
+    sys.path.insert(0, directory)
+    Host(Path(directory, entry), variable).serve()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""What each kind of node does with its function. This runs in a flow host."""
+
+import inspect
+import os
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from acpq.errors import AcpqError
+from acpq.flows.context import Context
+from acpq.flows.nodes import FlowNode
+from acpq.flows.paths import show
+from acpq.flows.replies import extract_json, request_for
+from acpq.jsontext import to_json
+from acpq.limits import OUTPUT_BYTES
+from acpq_worker.hosts.protocol import Ask, Request
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class MisfitError(AcpqError):
+    """A reply or an answer does not have the shape that the node demands."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def perform(node: FlowNode[Any], request: Request, ctx: Context) -> bytes:
+    argument = msgspec.json.decode(request.argument)
+    if request.action == "parse":
+        output = _parse_reply(node, argument, ctx)
+    elif request.action == "accept":
+        output = _accept(node, argument)
+    elif node.data.kind in ("acp", "decision"):
+        return msgspec.json.encode(_ask(node, ctx))
+    elif node.data.kind == "shell":
+        output = _run_shell(node, ctx)
+    else:
+        output = _finish(node.function(ctx))
+    return to_json(output, "the output", OUTPUT_BYTES)
+
+
+def _ask(node: FlowNode[Any], ctx: Context) -> Ask:
+    from acpq.acp.content import encode_prompt, text_block
+
+    blocks = msgspec.json.decode(encode_prompt(_finish(node.function(ctx))))
+    reminder = None if node.shape is None else request_for(node.shape)
+    if reminder and blocks[-1]["type"] == "text":
+        blocks[-1]["text"] += f"\n\n{reminder}"
+    elif reminder:
+        blocks.append(text_block(reminder))
+    agent, model, cwd = (_setting(node, name, ctx) for name in ("agent", "model", "cwd"))
+    return Ask(blocks, agent, model, cwd, bool(reminder or node.options.get("parse")), reminder)
+
+
+def _setting(node: FlowNode[Any], name: str, ctx: Context) -> str | None:
+    value = node.options.get(name)
+    value = _finish(value(ctx)) if callable(value) else value
+    if value is not None and not isinstance(value, str | os.PathLike):
+        raise AcpqError(f"{name}= gave {value!r}; it must give a string or None")
+    return None if value is None else str(os.fspath(value))
+
+
+def _parse_reply(node: FlowNode[Any], reply: str, ctx: Context) -> object:
+    if parse := node.options.get("parse"):
+        return _call_parser(parse, reply, ctx)
+    try:
+        return extract_json(reply, node.shape)
+    except ValueError as error:
+        raise MisfitError("shape", str(error)) from None
+
+
+def _accept(node: FlowNode[Any], answer: object) -> object:
+    if node.shape is None:
+        return answer
+    try:
+        return msgspec.convert(answer, node.shape)
+    except msgspec.ValidationError as error:
+        advice = f"choose from {', '.join(node.data.choices)}" if node.data.choices else error
+        raise MisfitError(
+            "answer", f"{show(answer)} is no answer to {node.name}; {advice}"
+        ) from None
+
+
+def _run_shell(node: FlowNode[Any], ctx: Context) -> object:
+    result = ctx.shell(_finish(node.function(ctx)), check=node.options.get("check", True))
+    parse = node.options.get("parse")
+    return _call_parser(parse, result, ctx) if parse else result
+
+
+def _call_parser(parse: Callable[..., Any], subject: object, ctx: Context) -> object:
+    """A parser gets the context too if it needs a second argument."""
+    try:
+        inspect.signature(parse).bind(subject)
+    except TypeError:
+        return _finish(parse(subject, ctx))
+    except ValueError:
+        pass  # Built-ins such as `int` have no signature.
+    return _finish(parse(subject))
+
+
+def _finish(returned: Any) -> Any:
+    async def wait(awaitable: Awaitable[Any]) -> Any:
+        return await awaitable
+
+    return _runner().run(wait(returned)) if inspect.isawaitable(returned) else returned
+
+
+@cache
+def _runner() -> "asyncio.Runner":
+    """One loop for the host's life, so that a client made in one step works in the next."""
+    import asyncio
+
+    return asyncio.Runner()

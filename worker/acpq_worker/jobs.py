@@ -1,0 +1,138 @@
+"""From a delivery to a reported result. The delivery is only a hint; the claim is the truth."""
+
+import logging
+import time
+from functools import partial
+
+import anyio
+
+from acpq import faults
+from acpq.bus.claims import lost_result, read_claim, seconds_to_takeover, write_claim
+from acpq.bus.inbox import post, result_envelope
+from acpq.bus.pulls import Delivery
+from acpq.durations import format_duration
+from acpq.errors import AcpqError, BrokerError
+from acpq.ids import new_id
+from acpq.timing import Timing
+from acpq.wire.jobs import Held, Job, Result
+from acpq.wire.messages import Envelope, Spent, run_journal
+from acpq.wire.outcomes import Failure, Outcome
+from acpq_worker.attempt import Attempt, LostError, StepError
+from acpq_worker.lease import Deadlines, Lease
+from acpq_worker.notes import NoteWriter, when_there_is_room
+from acpq_worker.results import make_result
+from acpq_worker.steps import Means, Step
+
+# Without a budget to watch, a cost need not be journalled the moment that it is known.
+_COST_SECONDS = 1.0
+
+log = logging.getLogger("acpq.worker")
+
+Ending = tuple[Outcome, bytes | None, Failure | None]
+
+
+class Jobs:
+    def __init__(self, worker: str, means: Means, timing: Timing, deadlines: Deadlines) -> None:
+        self.attempts: dict[str, Attempt] = {}
+        self._worker = worker
+        self._means = means
+        self._store = means.store
+        self._timing = timing
+        self._deadlines = deadlines
+
+    async def take(self, delivery: Delivery) -> None:
+        job = await self._store.decode(delivery.stored, Job)
+        held = Held(new_id(), self._worker, time.time(), self._timing.takeover)
+        lease = Lease(self._store, self._timing, job.id, held)
+        if not await lease.take():
+            return await self._follow_up(job, delivery)
+        faults.passed("worker.claimed")
+        result = await self._attempt(job, lease, delivery)
+        if result and await lease.settle(result):
+            faults.passed("worker.stored")
+            self._means.agents.confirm(result.conversations.values())
+            return await self._report(result, delivery)
+        return log.warning("job %s was taken over, so its outcome here is dropped", job.id)
+
+    async def _follow_up(self, job: Job, delivery: Delivery) -> None:
+        """Deal with a job that has been claimed before."""
+        while found := await read_claim(self._store, job.id):
+            if isinstance(claim := found.value, Result):
+                return await self._report(claim, delivery)
+            if (seconds := await seconds_to_takeover(self._store, claim, found.time)) > 0:
+                return await delivery.again_in(seconds)
+            lost = lost_result(job.id, job.step.branch, claim)
+            if await write_claim(self._store, job.id, lost, found.sequence):
+                faults.passed("worker.stored")
+        return await delivery.ack()  # Its run has been cleaned.
+
+    async def _report(self, result: Result, delivery: Delivery) -> None:
+        await when_there_is_room(lambda: post(self._store, result_envelope(result)))
+        faults.passed("worker.reported")
+        await delivery.ack()
+
+    async def _attempt(self, job: Job, lease: Lease, delivery: Delivery) -> Result | None:
+        notes = NoteWriter(self._store, job.run, job.id, job.step)
+        attempt = self.attempts[job.id] = Attempt(job, notes)
+        result = None
+        try:
+            async with anyio.create_task_group() as tasks:
+                self._deadlines.set(job.id, lease.expiry)
+                tasks.start_soon(lease.keep, attempt, delivery, self._deadlines)
+                tasks.start_soon(notes.write_forever)
+                if job.node.kind in ("prompt", "acp", "decision"):
+                    tasks.start_soon(self._report_costs, attempt)
+                ending = await self._perform(attempt)
+                self._deadlines.set(job.id, None)
+                if not lease.is_fenced:
+                    await notes.flush()
+                    result = await when_there_is_room(
+                        lambda: make_result(self._store, self._worker, attempt, *ending)
+                    )
+                tasks.cancel_scope.cancel()
+        finally:
+            self._deadlines.set(job.id, None)
+            del self.attempts[job.id]
+        return result
+
+    async def _perform(self, attempt: Attempt) -> Ending:
+        job = attempt.job
+        if job.timeout:
+            attempt.scope.deadline = anyio.current_time() + job.timeout
+        try:
+            with attempt.scope:
+                return "ok", await Step(self._means, attempt).perform(), None
+        except StepError as error:
+            is_late = error.failure.code in ("timeout", "startup_timeout", "idle_timeout")
+            return "timed_out" if is_late else "failed", None, error.failure
+        except (LostError, BrokerError) as error:
+            attempt.interrupt("lost", str(error))
+        except AcpqError as error:
+            return "failed", None, Failure("setup", str(error))
+        except Exception as error:
+            log.exception("job %s met a fault in acpq", job.id)
+            message = f"acpq failed ({error!r}); the worker's log has the details for a bug report"
+            return "failed", None, Failure("internal", message)
+        return _interrupted(attempt)
+
+    async def _report_costs(self, attempt: Attempt) -> None:
+        job = attempt.job
+        while True:
+            await attempt.cost_changed.wait()
+            if job.options.budget is None:
+                await anyio.sleep(_COST_SECONDS)
+            attempt.cost_changed = anyio.Event()
+            spent = Spent(job.id, job.step.branch, attempt.cost)
+            envelope = Envelope(f"spent.{job.id}.{spent.cost}", run_journal(job.run), spent)
+            await when_there_is_room(partial(post, self._store, envelope))
+
+
+def _interrupted(attempt: Attempt) -> Ending:
+    if attempt.interruption == "lost":
+        return "lost", None, Failure("lost", attempt.reason)
+    waiting = attempt.starting and f"the agent had not answered {attempt.starting}"
+    if attempt.interruption == "cancelled":
+        return "cancelled", None, Failure("starting", waiting) if waiting else None
+    message = f"the step did not end within {format_duration(attempt.job.timeout)}"
+    message += f" ({waiting})" if waiting else ""
+    return "timed_out", None, Failure("timeout", f"{message}; raise its timeout= or --step-timeout")

@@ -1,0 +1,184 @@
+"""A worker: takes jobs while it has free slots, and tells the cluster that it is there."""
+
+import logging
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Literal, NamedTuple
+
+import anyio
+from anyio.abc import TaskGroup
+
+from acpq.bus import presence, signals
+from acpq.bus.pulls import Delivery, Queue
+from acpq.bus.store import Store
+from acpq.errors import AcpqError, StoreFullError
+from acpq.home import Home
+from acpq.timing import Timing
+from acpq.version import __version__
+from acpq.wire.options import Place
+from acpq.wire.presence import Nudge, Presence
+from acpq_worker.agents.pool import AgentPool
+from acpq_worker.hosts.pool import HostPool
+from acpq_worker.identity import worker_id
+from acpq_worker.intake import open_intake
+from acpq_worker.jobs import Jobs
+from acpq_worker.lease import Deadlines
+from acpq_worker.processes import Spawner, open_spawner
+from acpq_worker.steps import Items, Means
+
+_CHORE_SECONDS = 0.5
+_FAREWELL_SECONDS = 2.0
+
+log = logging.getLogger("acpq.worker")
+
+
+class WorkerSettings(NamedTuple):
+    name: str
+    slots: int = 8
+
+
+class Worker:
+    def __init__(
+        self,
+        identity: str,
+        settings: WorkerSettings,
+        home: Home,
+        store: Store,
+        timing: Timing,
+        spawner: Spawner,
+        tasks: TaskGroup,
+    ) -> None:
+        self.id = identity
+        self._settings = settings
+        self._places = (Place("host", home.host_id),)
+        self._store = store
+        self._timing = timing
+        self._started = time.time()
+        self._state: Literal["serving", "draining", "gone"] = "serving"
+        self._slots = anyio.Semaphore(settings.slots, fast_acquire=True)
+        self._taking = anyio.CancelScope()
+        self._is_interrupted = False
+        self._has_worked = False
+        self._queues: list[Queue] = []
+        self._hosts = HostPool(home, spawner, store.objects, tasks)
+        self._agents = AgentPool(identity, store, spawner, timing, tasks, self._announce)
+        means = Means(home, store, self._hosts, self._agents, Items(store))
+        self._jobs = Jobs(identity, means, timing, Deadlines(spawner))
+
+    @property
+    def attempts(self) -> int:
+        return len(self._jobs.attempts)
+
+    def has_worked(self) -> bool:
+        """Whether any job has been here since the last call."""
+        has_worked, self._has_worked = self._has_worked or bool(self.attempts), False
+        return has_worked
+
+    async def has_jobs(self) -> bool:
+        """Whether its queues hold any, such as one that waits for a dead worker's lease."""
+        return any([await queue.has_messages() for queue in self._queues])
+
+    async def serve(self) -> None:
+        """Work until drained."""
+        async with (
+            signals.on_nudge(self._store, self.id, self._on_nudge),
+            open_intake(self._store, self.id, self._places, self._timing.lease) as intake,
+            anyio.create_task_group() as chores,
+        ):
+            self._queues = list(intake.queues.values())
+            await self._announce()
+            chores.start_soon(self._do_chores)
+            log.info("worker %s has %d slots", self.id, self._settings.slots)
+            async with anyio.create_task_group() as jobs:
+                with self._taking:
+                    while True:
+                        await intake.wait()
+                        await self._slots.acquire()
+                        delivery = None
+                        try:
+                            delivery = await intake.pull()
+                        finally:
+                            if delivery:
+                                jobs.start_soon(self._work, delivery)
+                            else:
+                                self._slots.release()
+            chores.cancel_scope.cancel()
+        self._state = "gone"
+        with anyio.move_on_after(_FAREWELL_SECONDS):
+            await self._announce()
+
+    def drain(self) -> None:
+        """Finish the running steps, and take no more."""
+        self._state = "draining"
+        self._taking.cancel()
+
+    def interrupt(self) -> None:
+        """Stop the running steps too. They count as lost, and are repeated."""
+        self.drain()
+        self._is_interrupted = True
+        for attempt in self._jobs.attempts.values():
+            attempt.interrupt("lost", f"the worker {self.id} was stopped")
+
+    async def _work(self, delivery: Delivery) -> None:
+        # Whatever goes wrong, the job comes again, and the worker carries on.
+        try:
+            await self._jobs.take(delivery)
+        except AcpqError as error:
+            log.warning("job %s: %s", delivery.stored.key, error)
+        except Exception:
+            log.exception("could not handle job %s", delivery.stored.key)
+        finally:
+            self._has_worked = True
+            self._slots.release()
+
+    def _on_nudge(self, nudge: Nudge) -> None:
+        if nudge.job and (attempt := self._jobs.attempts.get(nudge.job)):
+            attempt.nudge()
+        for conversation in nudge.release:
+            self._agents.release(conversation)
+
+    async def _do_chores(self) -> None:
+        announced, due = self._presence(), anyio.current_time() + self._timing.renewal
+        while True:
+            await anyio.sleep(min(_CHORE_SECONDS, self._timing.renewal))
+            self._hosts.retire_idle()
+            self._agents.retire_idle()
+            if self._is_interrupted:
+                self.interrupt()  # A job may have been between its pull and its claim.
+            if (current := self._presence()) != announced or anyio.current_time() >= due:
+                announced, due = current, anyio.current_time() + self._timing.renewal
+                with anyio.move_on_after(self._timing.renewal):
+                    await self._announce()
+
+    def _presence(self) -> Presence:
+        return Presence(
+            id=self.id,
+            name=self._settings.name,
+            version=__version__,
+            pid=os.getpid(),
+            places=self._places,
+            slots=self._settings.slots,
+            busy=self.attempts,
+            lease=self._timing.lease,
+            started=self._started,
+            state=self._state,
+            sessions=self._agents.live_saved_sessions(),
+        )
+
+    async def _announce(self) -> None:
+        with suppress(StoreFullError):
+            await presence.announce(self._store, self._presence())
+
+
+@asynccontextmanager
+async def open_worker(
+    settings: WorkerSettings, home: Home, store: Store, timing: Timing
+) -> AsyncIterator[Worker]:
+    """Leaving the block ends every process that the worker started."""
+    with worker_id(home) as identity:
+        async with anyio.create_task_group() as tasks:
+            async with open_spawner(timing.kill_grace) as spawner:
+                yield Worker(identity, settings, home, store, timing, spawner, tasks)
+            tasks.cancel_scope.cancel()

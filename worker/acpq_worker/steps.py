@@ -1,0 +1,165 @@
+"""Doing a job's step, by its node's kind."""
+
+from collections import OrderedDict
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from acpq.acp.content import text_block
+from acpq.bus.store import Store
+from acpq.flows.context import Scene
+from acpq.home import Home
+from acpq.ids import derived_id, new_id
+from acpq.jsontext import to_json
+from acpq.limits import OUTPUT_BYTES
+from acpq.text import one_line
+from acpq.wire.control import Control
+from acpq.wire.jobs import SAVED, Answered, Returned, Reused
+from acpq.wire.outcomes import Failure
+from acpq.wire.sessions import Conversation
+from acpq.wire.values import Item, Value
+from acpq_worker.agents.control import run_control
+from acpq_worker.agents.dialogue import Wanted, open_dialogue
+from acpq_worker.agents.pool import AgentPool
+from acpq_worker.attempt import Attempt, StepError
+from acpq_worker.hosts.pool import HostPool
+from acpq_worker.hosts.protocol import Ask, Request
+from acpq_worker.surroundings import Surroundings, existing_directory
+
+_NULL = Raw(b"null")
+_CACHED_LISTS = 8
+
+
+class Items:
+    """Fan-outs' lists, split once, so that a branch costs the same however long its list is."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lists: OrderedDict[Value, list[Raw]] = OrderedDict()
+
+    async def get(self, item: Item) -> Raw:
+        if (items := self._lists.get(item.items)) is None:
+            encoded = await self._store.objects.get_json(item.items)
+            items = self._lists[item.items] = msgspec.json.decode(encoded, type=list[Raw])
+            if len(self._lists) > _CACHED_LISTS:
+                self._lists.popitem(last=False)
+        return items[item.index]
+
+
+class Means(NamedTuple):
+    home: Home
+    store: Store
+    hosts: HostPool
+    agents: AgentPool
+    items: Items
+
+
+class Step:
+    def __init__(self, means: Means, attempt: Attempt) -> None:
+        self._means = means
+        self._objects = means.store.objects
+        self._attempt = attempt
+        self._job = attempt.job
+        self._item = _NULL
+
+    async def perform(self) -> bytes:
+        """The output, as JSON."""
+        job, label = self._job, None
+        if job.item:
+            self._item = await self._means.items.get(job.item)
+            label = one_line(bytes(self._item)[:400].decode(errors="ignore"), 60)
+        self._attempt.notes.add("step_started", worker=self._means.agents.worker, item=label)
+        match job.given:
+            case Reused(output):
+                return await self._objects.get_json(output)
+            case Returned(outputs):
+                values = {name: await self._objects.get_value(v) for name, v in outputs.items()}
+                return to_json(values, "the subflow's output", OUTPUT_BYTES)
+        around = Surroundings(self._means.home, job.options)
+        if isinstance(job.given, Answered):
+            return await self._in_host(
+                around, "accept", await self._objects.get_json(job.given.answer)
+            )
+        match job.node.kind:
+            case "prompt":
+                return await self._prompt(around)
+            case "control":
+                control = msgspec.json.decode(await self._objects.get_json(job.input), type=Control)
+                answer = await run_control(self._means.agents, self._attempt, around, control)
+                return msgspec.json.encode(answer)
+            case "acp" | "decision":
+                return await self._ask_agent(around)
+        return await self._in_host(around, "call")
+
+    async def _prompt(self, around: Surroundings) -> bytes:
+        job, saved = self._job, self._job.conversations.get(SAVED)
+        wanted = Wanted(
+            job.options.agent,
+            around.cwd,
+            job.options.setup,
+            saved or Conversation(new_id()),
+            key=SAVED if saved else None,
+        )
+        blocks = await self._objects.get_value(job.input)
+        async with open_dialogue(self._means.agents, self._attempt, around, wanted) as dialogue:
+            reply = await dialogue.turn(blocks)
+        return to_json(reply, "the reply", OUTPUT_BYTES)
+
+    async def _ask_agent(self, around: Surroundings) -> bytes:
+        job = self._job
+        ask = msgspec.json.decode(await self._in_host(around, "call"), type=Ask)
+        agent = ask.agent or job.options.agent
+        cwd = existing_directory(around.cwd, ask.cwd or "")
+        key = derived_id(agent, cwd, job.node.session) if job.node.session else None
+        setup = job.options.setup
+        if agent != job.options.agent:  # Models and options are those of the run's own agent.
+            setup = replace(setup, model=None, mode=None, options=())
+        setup = replace(setup, model=ask.model or setup.model)
+        conversation = job.conversations.get(key) if key else None
+        wanted = Wanted(agent, cwd, setup, conversation or Conversation(new_id()), key)
+        async with open_dialogue(self._means.agents, self._attempt, around, wanted) as dialogue:
+            reply = (await dialogue.turn(ask.prompt)).strip()
+            if not ask.needs_parsing:
+                return to_json(reply, "the reply", OUTPUT_BYTES)
+            try:
+                return await self._in_host(around, "parse", msgspec.json.encode(reply))
+            except StepError as error:
+                if error.failure.code != "shape":
+                    raise
+                problem = error.failure.message
+            self._attempt.notice(f"the reply does not fit ({problem}); asking again", "shape")
+            again = f"That reply cannot be used: {problem}. {ask.reminder}"
+            reply = (await dialogue.turn([text_block(again)])).strip()
+        try:
+            return await self._in_host(around, "parse", msgspec.json.encode(reply))
+        except StepError as error:
+            if error.failure.code != "shape":
+                raise
+            message = (
+                f"the reply did not fit twice: {error.failure.message}, in "
+                f"{one_line(reply, 120)!r}; make the prompt clearer, or the type looser"
+            )
+            raise StepError(Failure("shape", message)) from None
+
+    async def _in_host(
+        self,
+        around: Surroundings,
+        action: Literal["call", "parse", "accept"],
+        argument: bytes = b"null",
+    ) -> bytes:
+        job = self._job
+        assert job.code is not None
+        scene = Scene(
+            job.run,
+            job.step.attempt,
+            job.key,
+            job.input,
+            self._item,
+            job.outputs,
+            job.results,
+            job.branches,
+        )
+        request = Request(action, job.graph, job.node.name, scene, Raw(argument))
+        return await self._means.hosts.call(job.code, around, request, self._attempt)

@@ -1,0 +1,57 @@
+"""Where a job runs, and with what environment."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from acpq.environment import REFERENCE, capture, load_environment
+from acpq.errors import UsageError
+from acpq.home import Home
+from acpq.settings import Settings, load_settings
+from acpq.wire.options import McpServer, Options, Pair
+
+# The worker's own way into the cluster is not for agents and flows.
+_WITHHELD = ("ACPQ_URL", "ACPQ_CLUSTER")
+
+
+class Surroundings:
+    def __init__(self, home: Home, options: Options) -> None:
+        self.home = home
+        self.name = options.environment
+        self.cwd = existing_directory(options.cwd)
+        if self.name:
+            environment = load_environment(home, self.name)
+        else:
+            own = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
+            environment = capture(own, options.mcp_servers)
+        self.variables = environment.variables
+        self.python = environment.python
+        self.mcp_servers = tuple(_fill_in(s, self.variables) for s in environment.mcp_servers)
+
+    def variables_in(self, cwd: str) -> dict[str, str]:
+        return {**self.variables, "PWD": cwd}
+
+    def settings(self) -> Settings:
+        user_directory = Path(self.variables["HOME"]) if "HOME" in self.variables else None
+        return load_settings(self.home, Path(self.cwd), user_directory).settings
+
+
+def _fill_in(server: McpServer, variables: dict[str, str]) -> McpServer:
+    def value_of(reference: re.Match[str]) -> str:
+        if reference[1] not in variables:
+            raise UsageError(f"the MCP server {server.name!r} needs {reference[0]}; export it")
+        return variables[reference[1]]
+
+    def filled(pairs: tuple[Pair, ...]) -> tuple[Pair, ...]:
+        return tuple(Pair(pair.name, REFERENCE.sub(value_of, pair.value)) for pair in pairs)
+
+    return replace(server, env=filled(server.env), headers=filled(server.headers))
+
+
+def existing_directory(*parts: str) -> str:
+    path = os.path.normpath(os.path.join(*parts))
+    if not os.path.isdir(path):
+        raise UsageError(f"the directory {path} does not exist on this worker; create it")
+    return path
