@@ -66,6 +66,11 @@ def _remember(files: ClusterFiles, worker_args: list[str]) -> list[str]:
     if worker_args:
         write_private(files.worker_args, json.dumps(worker_args).encode())
         return worker_args
+    return remembered(files)
+
+
+def remembered(files: ClusterFiles) -> list[str]:
+    """The worker's flags, as given since the last `down`."""
     try:
         return [str(argument) for argument in json.loads(files.worker_args.read_bytes())]
     except FileNotFoundError:

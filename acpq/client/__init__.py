@@ -1,0 +1,1 @@
+"""`acpq.Client`, on which every front end is built."""

@@ -1,0 +1,139 @@
+"""Everything that waits for a person: permission requests and checkpoints."""
+
+from acpq.bus import presence, signals
+from acpq.bus.claims import read_claim, seconds_to_takeover
+from acpq.bus.events import open_events
+from acpq.client.link import Link, who
+from acpq.client.views import Approval, moment, optional_moment
+from acpq.errors import NotFoundError, UsageError
+from acpq.ids import new_id
+from acpq.jsontext import to_json
+from acpq.limits import OUTPUT_BYTES
+from acpq.wire.jobs import Held
+from acpq.wire.messages import Resume, run_journal
+from acpq.wire.outcomes import FINAL
+from acpq.wire.presence import Nudge, Question, Verdict
+
+# The choices that `allow` and `deny` stand for at a checkpoint.
+_YES = ("allow", "approve", "yes", "accept")
+_NO = ("deny", "reject", "no")
+
+
+class Approvals:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def list(self, run_id: str | None = None) -> list[Approval]:
+        """What waits now, oldest first."""
+        return await pending_approvals(self._link, run_id or "*")
+
+    async def get(self, approval_id: str) -> Approval:
+        """By its id, or by a start of it, such as its run's id, that no other has."""
+        waiting = await self.list()
+        found = [a for a in waiting if a.id == approval_id]
+        found = found or [a for a in waiting if approval_id and a.id.startswith(approval_id)]
+        if not found:
+            raise _not_waiting(approval_id)
+        if len(found) > 1:
+            ids = ", ".join(approval.id for approval in found[:5])
+            raise UsageError(f"{len(found)} approvals start with {approval_id} ({ids}); name one")
+        return found[0]
+
+    async def allow(self, approval: Approval | str) -> None:
+        await self._decide(approval, allowed=True)
+
+    async def deny(self, approval: Approval | str) -> None:
+        await self._decide(approval, allowed=False)
+
+    async def answer(self, approval: Approval | str, value: object) -> None:
+        """Return once the answer is taken. One that does not fit raises, and the run waits on."""
+        approval = await self.get(approval) if isinstance(approval, str) else approval
+        if approval.kind == "checkpoint":
+            await self._resume(approval, value)
+        elif value is True or value is False or value in _YES + _NO:
+            await self._decide(approval, allowed=value is True or value in _YES)
+        else:
+            raise UsageError(f"{approval.id} asks for permission; answer allow or deny")
+
+    async def _decide(self, approval: Approval | str, *, allowed: bool) -> None:
+        approval = await self.get(approval) if isinstance(approval, str) else approval
+        store = self._link.store
+        if approval.kind == "checkpoint":
+            meant = [c for c in approval.choices or () if c.lower() in (_YES if allowed else _NO)]
+            # Without choices, a flow that does not look at the answer would go on after a "no".
+            if not meant and (approval.choices or not allowed):
+                wanted = " or ".join(approval.choices or ["a value"])
+                raise UsageError(
+                    f"{approval.id} is a checkpoint; give {wanted} with `acpq approvals answer`, "
+                    "or end its run with `acpq runs cancel`"
+                )
+            return await self._resume(approval, meant[0] if meant else True)
+        ours = Verdict(allowed, who())
+        verdict = await presence.give_verdict(store, approval.id, ours)
+        job = approval.id.rpartition("p")[0].replace("-", ".")
+        if (claim := await read_claim(store, job)) and claim.value.worker:
+            await signals.nudge(store, claim.value.worker, Nudge(job=job))
+        if verdict.allowed != allowed:
+            how = "allowed" if verdict.allowed else "denied"
+            raise NotFoundError(f"{approval.id} was already {how} by {verdict.by}")
+        return None
+
+    async def _resume(self, approval: Approval, value: object) -> None:
+        link, run, ours = self._link, approval.run_id, new_id()
+        answer = await link.store.objects.put_json(run, to_json(value, "the answer", OUTPUT_BYTES))
+        await link.command(
+            run_journal(run), Resume(approval.id, approval.branch, answer, ours, who())
+        )
+        # The flow's own code judges the answer, on a worker, and the events tell how.
+        is_given = False
+        async with open_events(link.store, run) as log:
+            while (events := await log.next(follow=is_given)) is not None or is_given:
+                if events is None:
+                    link.notice("the answer is stored, and waits for a worker to check it")
+                for event in events or ():
+                    is_given |= event.data.get("answer") == ours
+                    if not is_given or event.branch != approval.branch:
+                        continue
+                    if event.type == "answer_refused":
+                        raise UsageError(event.data["error"])
+                    if event.type == "step_finished" and event.data["outcome"] != "lost":
+                        return
+        raise _not_waiting(approval.id)
+
+
+async def pending_approvals(link: Link, run: str, kind: str | None = None) -> list[Approval]:
+    approvals = []
+    for question in await presence.read_questions(link.store, run):
+        if kind in (None, question.kind) and await _is_open(link, question):
+            approval = Approval(
+                id=question.id,
+                kind=question.kind,
+                run_id=question.id.partition("-")[0],
+                node=question.node,
+                branch=question.branch,
+                summary=await link.store.objects.get_value(question.summary),
+                choices=question.choices,
+                asked_at=moment(question.asked),
+                deadline=optional_moment(question.deadline),
+            )
+            approvals.append(approval)
+    return sorted(approvals, key=lambda approval: approval.asked_at)
+
+
+async def _is_open(link: Link, question: Question) -> bool:
+    store = link.store
+    if question.job is None:
+        found = await link.head(question.id.partition("-")[0])
+        return found is not None and found[0].status not in FINAL
+    claim = await read_claim(store, question.job)
+    if (
+        not claim
+        or not isinstance(claim.value, Held)
+        or await presence.read_verdict(store, question.id)
+    ):
+        return False
+    return await seconds_to_takeover(store, claim.value, claim.time) > 0
+
+
+def _not_waiting(approval: str) -> NotFoundError:
+    return NotFoundError(f"nothing waits under {approval!r}; see `acpq approvals list`")

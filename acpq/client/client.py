@@ -1,0 +1,195 @@
+"""The client: starts runs, and finds them again."""
+
+import logging
+import os
+from collections.abc import Callable, Collection
+from contextlib import AsyncExitStack, aclosing
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, Unpack
+
+import anyio.to_thread
+
+from acpq import local
+from acpq.acp.content import Prompt
+from acpq.bus import index, presence
+from acpq.bus.connection import Address
+from acpq.bus.store import open_store
+from acpq.client import starting
+from acpq.client.approvals import Approvals
+from acpq.client.handle import RunHandle
+from acpq.client.history import no_such_run
+from acpq.client.link import Link
+from acpq.client.options import RunOptions
+from acpq.client.reports import summarize
+from acpq.client.sessions import Sessions
+from acpq.client.views import RunSummary, WorkerView, moment
+from acpq.cluster import configured_address
+from acpq.errors import UsageError
+from acpq.home import Home
+from acpq.ids import LENGTH, could_start_id
+from acpq.timing import Timing
+from acpq.wire.outcomes import Status
+
+if TYPE_CHECKING:
+    from acpq.flows.flow import Flow
+
+_LEAST_PATIENCE_SECONDS = 15.0
+
+log = logging.getLogger("acpq")
+
+
+class Client:
+    """A connection to a cluster, for use as `async with Client() as client`.
+
+    Without `url` or `ACPQ_URL` it is the local cluster under `home`, which is started if need be.
+    `on_notice` is told what a person should know, such as why a run waits.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        home: str | os.PathLike[str] | None = None,
+        on_notice: Callable[[str], None] = log.warning,
+    ) -> None:
+        self._address = Address.parse(url) if url else configured_address()
+        self._home = Home(Path(home)) if home else Home.current()
+        self._on_notice = on_notice
+        self._stack = AsyncExitStack()
+        self._open_link: Link | None = None
+
+    async def __aenter__(self) -> Self:
+        patience = max(2 * Timing.from_environment().lease, _LEAST_PATIENCE_SECONDS)
+        async with AsyncExitStack() as stack:
+            address, secret = self._address, None
+            if address is None:
+                attached = local.attach(self._home)
+                endpoint = await anyio.to_thread.run_sync(stack.enter_context, attached)
+                assert endpoint is not None
+                address, secret = Address((endpoint.url,), endpoint.token), endpoint.token
+            store = await stack.enter_async_context(open_store(address, "acpq client", patience))
+            self._open_link = Link(store, self._home, secret, self._on_notice)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._open_link = None
+        await self._stack.aclose()
+
+    @property
+    def _link(self) -> Link:
+        if self._open_link is None:
+            raise UsageError("the client is not open; use `async with acpq.Client() as client`")
+        return self._open_link
+
+    @property
+    def sessions(self) -> Sessions:
+        return Sessions(self._link)
+
+    @property
+    def approvals(self) -> Approvals:
+        return Approvals(self._link)
+
+    async def exec(self, prompt: Prompt, **options: Unpack[RunOptions]) -> RunHandle:
+        """One prompt in a throwaway session. It returns once the run is accepted."""
+        return await starting.start_prompt(self._link, prompt, options)
+
+    async def session(
+        self, prompt: Prompt, *, name: str | None = None, **options: Unpack[RunOptions]
+    ) -> RunHandle:
+        """A turn in the saved session of this agent, directory and name, created if need be."""
+        session, _ = await self.sessions.ensure(name, **options)
+        return await session.prompt(prompt, **options)
+
+    async def submit(
+        self,
+        flow: "Flow | str | os.PathLike[str]",
+        input: object = None,  # noqa: A002
+        **options: Unpack[RunOptions],
+    ) -> RunHandle:
+        """Run a flow, given as its file or as an object that is defined at the top of one."""
+        return await starting.start_flow(self._link, flow, {} if input is None else input, options)
+
+    async def retry(
+        self,
+        run_id: str,
+        *,
+        from_node: str | None = None,
+        flow: "Flow | str | os.PathLike[str] | None" = None,
+        **options: Unpack[RunOptions],
+    ) -> RunHandle:
+        """Start a run that goes on from where this one failed, and keeps what it had finished.
+
+        It has that run's options, but for those given here.
+        """
+        run = await self.run(run_id)
+        return await starting.start_retry(self._link, run.run_id, from_node, flow, options)
+
+    async def run(self, run_id: str) -> RunHandle:
+        """The run with this id, or with the only id that starts so."""
+        if not could_start_id(run_id):
+            raise no_such_run(run_id)
+        found = [run_id]
+        if len(run_id) < LENGTH:
+            found = await index.starting_with(self._link.store, run_id, most=2)
+        if len(found) > 1:
+            raise UsageError(f"several runs start with {run_id}; give more of the id")
+        handle = RunHandle(self._link, found[0] if found else run_id)
+        await handle.summary()
+        return handle
+
+    async def runs(
+        self,
+        *,
+        limit: int | None = 50,
+        status: Collection[Status] = (),
+        kind: Collection[str] = ("exec", "prompt", "flow"),
+        name: str | None = None,
+        agent: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        session_id: str | None = None,
+        since: datetime | None = None,
+    ) -> list[RunSummary]:
+        """The newest runs that pass all the filters. `name` is looked for within a run's name."""
+        link, under = self._link, cwd and os.path.realpath(cwd)  # noqa: ASYNC240
+        found: list[RunSummary] = []
+        async with aclosing(index.newest_first(link.store)) as runs:
+            async for run in runs:
+                if len(found) == limit:
+                    break
+                if (last := await link.head(run)) is None or (head := last[0]).cleaned:
+                    continue
+                if since and head.created < since.timestamp():
+                    break
+                if (
+                    head.kind in (kind or [head.kind])
+                    and (name or "").casefold() in head.name.casefold()
+                    and agent in (None, head.agent)
+                    and session_id in (None, head.session)
+                    and (not under or Path(head.cwd).is_relative_to(under))
+                ):
+                    summary = await summarize(link, run, *last)
+                    if not status or summary.status in status:
+                        found.append(summary)
+        return found
+
+    async def workers(self) -> list[WorkerView]:
+        """Every worker that the cluster has heard from, those that are gone included."""
+        reports = await presence.read_workers(self._link.store)
+        now = await self._link.store.now()
+        return [
+            WorkerView(
+                id=(worker := report.value).id,
+                name=worker.name,
+                state=worker.state if presence.is_alive(report, now) else "gone",
+                slots=worker.slots,
+                busy=worker.busy if presence.is_alive(report, now) else 0,
+                places=[f"{place.kind}:{place.name}" for place in worker.places],
+                version=worker.version,
+                pid=worker.pid,
+                started_at=moment(worker.started),
+                last_seen=moment(report.time),
+            )
+            for report in sorted(reports, key=lambda report: report.value.id)
+        ]

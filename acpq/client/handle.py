@@ -1,0 +1,132 @@
+"""A handle on one run."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from acpq.bus import presence
+from acpq.bus.events import open_events
+from acpq.client.history import no_such_run
+from acpq.client.link import Link, who
+from acpq.client.reports import report, summarize
+from acpq.client.views import Run, RunSummary
+from acpq.errors import StoreFullError
+from acpq.wire.events import Event
+from acpq.wire.jobs import place_queue, worker_queue
+from acpq.wire.messages import Cancel, run_journal
+
+
+class RunHandle:
+    """Dropping a handle, or the client, leaves the run going."""
+
+    def __init__(self, link: Link, run_id: str, *, is_new: bool = False) -> None:
+        self.run_id = run_id
+        self.is_new = is_new  # False if its key had started it before
+        self._link = link
+
+    def __repr__(self) -> str:
+        return f"<run {self.run_id}>"
+
+    async def events(self, after: int = 0, *, follow: bool = True) -> AsyncGenerator[Event]:
+        """Each event once and in order, from the cursor `after` to the end of the run."""
+        async with aclosing(self.batches(after, follow=follow)) as batches:
+            async for batch in batches:
+                for event in batch:
+                    yield event
+
+    async def batches(self, after: int = 0, *, follow: bool = True) -> AsyncGenerator[list[Event]]:
+        """The same events, in lists of those that arrived together."""
+        waiting = _Waiting(self._link)
+        async with open_events(self._link.store, self.run_id) as log:
+            while (events := await log.next(follow=follow)) is not None or follow:
+                if events is None:
+                    await self.summary()  # It may have been cleaned meanwhile.
+                    await waiting.explain()
+                    continue
+                waiting.see(events)
+                if unseen := [event for event in events if event.cursor > after]:
+                    yield unseen
+                if events and events[-1].type == "run_finished":
+                    return
+
+    async def wait(self) -> RunSummary:
+        """Wait for the run's final state."""
+        if not (summary := await self.summary()).is_final:
+            async for _ in self.batches():
+                pass
+            summary = await self.summary()
+        return summary
+
+    async def result(self) -> Run:
+        """Wait for the run's final state, good or bad: look at `ok`, or call `check()`."""
+        await self.wait()
+        return await self.show()
+
+    async def cancel(self, reason: str | None = None) -> bool:
+        """Have the run stop, which `wait` sees through. False if it had ended."""
+        cancel = Cancel(reason or f"the run was cancelled by {who()}")
+        return (await self._link.command(run_journal(self.run_id), cancel)).changed
+
+    async def summary(self) -> RunSummary:
+        found = await self._link.head(self.run_id)
+        if found is None or found[0].cleaned or not found[0].kind:
+            raise no_such_run(self.run_id, is_cleaned=found is not None and found[0].cleaned)
+        return await summarize(self._link, self.run_id, *found)
+
+    async def show(self, *, steps: bool = True) -> Run:
+        """The run as it is now."""
+        return await report(self._link, self.run_id, with_steps=steps)
+
+
+class _Waiting:
+    """Says why a run that has gone quiet is waiting, if it is for want of a worker."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._queues: dict[str | None, str] = {}  # by branch
+        self._running: set[str | None] = set()
+        self._is_in_line = False
+
+    def see(self, events: list[Event]) -> None:
+        for event in events:
+            if event.type == "step_queued":
+                self._queues[event.branch], self._is_in_line = event.data["queue"], False
+            elif event.type == "step_started":
+                self._queues.pop(event.branch, None)
+                self._running.add(event.branch)
+            elif event.type in ("step_finished", "step_paused", "answer_refused"):
+                self._queues.pop(event.branch, None)
+                self._running.discard(event.branch)
+            elif event.type == "run_accepted":
+                self._is_in_line = "session" in event.data
+
+    async def explain(self) -> None:
+        link = self._link
+        try:
+            now = await link.store.now()
+        except StoreFullError as error:
+            return link.notice(f"waiting: {error}")
+        if self._is_in_line:
+            link.notice("waiting for the session's earlier turns")
+        if self._running or not self._queues:
+            return None
+        queue = next(iter(self._queues.values()))
+        workers = [
+            report.value
+            for report in await presence.read_workers(link.store)
+            if presence.is_alive(report, now) and report.value.state == "serving"
+            if queue == worker_queue(report.value.id)
+            or any(
+                queue == place_queue(p, bulk=b) for p in report.value.places for b in (True, False)
+            )
+        ]
+        if not workers and not queue.startswith(worker_queue("")):
+            advice = "see `acpq doctor`" if link.local_secret else "start `acpq worker` there"
+            link.notice(f"waiting: no worker serves {_describe(queue, link)}; {advice}")
+        elif workers and all(worker.busy >= worker.slots for worker in workers):
+            link.notice("waiting for a free slot; see `acpq workers`")
+        return None
+
+
+def _describe(queue: str, link: Link) -> str:
+    kind, _, name = queue.rpartition("-")[0].partition("-")
+    return "this host" if name == link.home.host_id else f"the {kind} {name}"

@@ -1,0 +1,76 @@
+"""A run's journal, read back."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from acpq.bus.layout import JOURNAL
+from acpq.bus.store import Store
+from acpq.errors import NotFoundError
+from acpq.wire.graph import Node
+from acpq.wire.messages import run_journal
+from acpq.wire.runs import Accepted, Finished, Moved, Opened, Position, Record, RunHead, Spec
+from acpq.wire.values import Value
+
+
+class _Entry(Struct):
+    time: float
+    head: RunHead
+    records: list[Record] = []
+
+
+class History(NamedTuple):
+    spec: Spec
+    head: RunHead
+    updated: float
+    finished: list[Finished]
+    branches: dict[str, Opened]
+    positions: dict[str, Position]
+
+    def node(self, branch: str, name: str) -> Node:
+        return self.spec.program.graphs[self.branches[branch].graph].nodes[name]
+
+    def is_in_subflow(self, branch: str) -> bool:
+        opened = self.branches[branch]
+        return opened.parent is not None and (not opened.join or self.is_in_subflow(opened.parent))
+
+    def outputs(self) -> dict[str, Value]:
+        """Each node's latest output. Of parallel branches the last item's counts as latest."""
+        latest = sorted(self.finished, key=lambda f: walking_order(f.step.branch, f.step.ordinal))
+        return {
+            finished.step.node: finished.result.output
+            for finished in latest
+            if finished.final and finished.result.output is not None
+            if not self.is_in_subflow(finished.step.branch)
+        }
+
+
+def walking_order(branch: str, ordinal: int) -> tuple[int, ...]:
+    """A key by which steps sort as they would run one at a time."""
+    return (*map(int, branch.replace("/", ".").split(".") if branch else ()), ordinal)
+
+
+async def read_history(store: Store, run: str) -> History:
+    entries = [found.value for found in await store.read_all(JOURNAL, run_journal(run), _Entry)]
+    spec, finished = None, []
+    branches: dict[str, Opened] = {}
+    positions: dict[str, Position] = {}
+    for record in (record for entry in entries for record in entry.records):
+        match record:
+            case Moved():
+                positions[record.branch] = record.to
+            case Finished():
+                finished.append(record)
+            case Opened():
+                branches[record.branch] = record
+            case Accepted():
+                spec = record.spec
+    if spec is None or entries[-1].head.cleaned:
+        raise no_such_run(run, is_cleaned=bool(entries) and entries[-1].head.cleaned)
+    return History(spec, entries[-1].head, entries[-1].time, finished, branches, positions)
+
+
+def no_such_run(run: str, *, is_cleaned: bool = False) -> NotFoundError:
+    if is_cleaned:
+        return NotFoundError(f"the run {run} has ended and been cleaned; start another")
+    return NotFoundError(f"there is no run {run!r}; see `acpq runs list`")

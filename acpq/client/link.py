@@ -1,0 +1,83 @@
+"""What the parts of a client share: the way to the cluster, and the way to the user."""
+
+import getpass
+import socket
+from collections.abc import Callable
+
+import anyio
+
+from acpq import faults
+from acpq.bus import inbox
+from acpq.bus.layout import JOURNAL
+from acpq.bus.store import Store
+from acpq.durations import format_duration
+from acpq.errors import AcpqError, DeadlineError, NotFoundError
+from acpq.home import Home
+from acpq.ids import new_id
+from acpq.wire.messages import Cancel, Command, Entry, Envelope, Receipt, Submit, run_journal
+from acpq.wire.runs import RunHead, Spec
+
+_WITHDRAW_SECONDS = 2.0
+
+
+class Link:
+    def __init__(
+        self, store: Store, home: Home, local_secret: str | None, on_notice: Callable[[str], None]
+    ) -> None:
+        self.store = store
+        self.home = home
+        self.local_secret = local_secret  # None on a real cluster
+        self._on_notice = on_notice
+        self._told: set[str] = set()
+
+    def notice(self, message: str) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            self._on_notice(message)
+
+    async def command(self, journal: str, command: Command) -> Receipt:
+        advice = "see `acpq doctor`" if self.local_secret else "start one with `acpq coordinator`"
+        delay = f"no coordinator has answered yet; {advice}"
+        receipt = await inbox.command(self.store, journal, command, lambda: self.notice(delay))
+        if failure := receipt.failure:
+            raise (NotFoundError if failure.code == "no_session" else RefusedError)(failure.message)
+        return receipt
+
+    async def start(self, run: str, spec: Spec) -> bool:
+        """Return once the run is accepted. False if it had been before."""
+        faults.passed("client.stored")
+        timeout = spec.options.timeout
+        try:
+            with anyio.fail_after(timeout):
+                receipt = await self.command(run_journal(run), Submit(spec))
+        except (TimeoutError, anyio.get_cancelled_exc_class()) as error:
+            # The command may still wait in INBOX, and must not start work that nobody expects.
+            cancel = Envelope(new_id(), run_journal(run), Cancel("its submitter gave up waiting"))
+            with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
+                await inbox.post(self.store, cancel)
+            if isinstance(error, TimeoutError):
+                raise DeadlineError(
+                    f"no coordinator accepted the run within {format_duration(timeout or 0)}; "
+                    "see `acpq doctor`"
+                ) from None
+            raise
+        faults.passed("client.accepted")
+        return receipt.changed
+
+    async def head(self, run: str) -> tuple[RunHead, float] | None:
+        """A run in brief, and the time of its last entry."""
+        last = await self.store.read(JOURNAL, run_journal(run), Entry[object, RunHead])
+        return (last.value.head, last.value.time) if last else None
+
+
+class RefusedError(AcpqError):
+    """A session's queue is full."""
+
+
+def who() -> str:
+    """The person at this end, for the record of a decision."""
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = "someone"
+    return f"{user}@{socket.gethostname()}"

@@ -1,0 +1,219 @@
+"""From a caller's keywords, and the settings behind them, to a run's options."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict, get_args
+from urllib.parse import urlsplit
+
+import msgspec
+
+from acpq import limits
+from acpq.agents import canonical, split_command
+from acpq.client.link import Link
+from acpq.durations import Duration, parse_duration
+from acpq.environment import REFERENCE, SECRET_NAME, capture, save_environment
+from acpq.errors import UsageError, suggest
+from acpq.jsontext import to_json
+from acpq.settings import Settings, check_servers, convert, load_settings
+from acpq.wire.graph import Mode
+from acpq.wire.options import (
+    AuthPolicy,
+    ContextLoss,
+    McpServer,
+    Options,
+    Pair,
+    Permissions,
+    Place,
+    Policy,
+    Setup,
+    Unattended,
+)
+
+
+class RunOptions(TypedDict, total=False):
+    """What everything that starts a run takes. None stands for the setting, or the default."""
+
+    agent: str | None
+    cwd: str | os.PathLike[str] | None
+    key: str | None
+    env: Mapping[str, str] | None
+    permissions: Mode | None
+    policy: Mapping[str, Any] | None
+    non_interactive_permissions: Unattended | None
+    interactive: bool | None
+    approval_timeout: Duration | None
+    auth_policy: AuthPolicy | None
+    mode: str | None
+    model: str | None
+    config_options: Mapping[str, str] | None
+    system_prompt: str | None
+    append_system_prompt: str | None
+    allowed_tools: Sequence[str] | None
+    max_turns: int | None
+    mcp_servers: Sequence[Mapping[str, Any]] | None
+    fs: bool | None
+    terminal: bool | None
+    on_context_lost: ContextLoss | None
+    fresh: bool | None
+    verbose: bool | None
+    attempts: int | None
+    prompt_retries: int | None
+    max_steps: int | None
+    timeout: Duration | None
+    step_timeout: Duration | None
+    startup_timeout: Duration | None
+    idle_timeout: Duration | None
+    ttl: Duration | None
+    budget: float | None
+
+
+_CHOICES: dict[str, tuple[str, ...]] = {
+    "permissions": get_args(Mode),
+    "non_interactive_permissions": get_args(Unattended),
+    "auth_policy": get_args(AuthPolicy),
+    "on_context_lost": get_args(ContextLoss),
+}
+_RANGES = {
+    "attempts": (1, 1000),
+    "prompt_retries": (0, 1000),
+    "max_turns": (1, 1 << 31),
+    "max_steps": (1, limits.STEPS),
+}
+_USUAL = Options(Place("host", ""), "", "")
+
+
+def directory_of(cwd: str | os.PathLike[str] | None) -> Path:
+    try:
+        directory = Path(os.path.expanduser(cwd or ".")).resolve()
+    except OSError as error:
+        raise UsageError("the current directory is gone; change to one that exists") from error
+    if not directory.is_dir():
+        raise UsageError(f"the directory {directory} does not exist; check --cwd")
+    return directory
+
+
+def settings_for(link: Link, cwd: Path) -> Settings:
+    loaded = load_settings(link.home, cwd)
+    for notice in loaded.notices:
+        link.notice(notice)
+    return loaded.settings
+
+
+def agent_of(agent: str | None, settings: Settings) -> str:
+    name = canonical(settings.default_agent if agent is None else agent, settings.agents)
+    if name not in settings.agents:
+        split_command(name)
+    return name
+
+
+def resolve_options(link: Link, keywords: RunOptions, *, is_flow: bool = False) -> Options:
+    given: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
+    _check(given)
+    cwd = directory_of(given.get("cwd"))
+    settings = settings_for(link, cwd)
+
+    def seconds(name: str, default: float) -> float:
+        return parse_duration(given.get(name, default), _flag(name))
+
+    servers = settings.mcp_servers
+    if "mcp_servers" in given:
+        servers = convert(given["mcp_servers"], tuple[McpServer, ...], "the list of MCP servers")
+        check_servers(servers, "the list")
+    environment = None
+    if link.local_secret:
+        captured = capture(given.get("env"), servers)
+        environment = save_environment(link.home, captured, link.local_secret)
+    else:
+        _refuse_secrets(servers, given.get("env"))
+    policy = convert(given["policy"], Policy, "the policy") if "policy" in given else None
+    options = Options(
+        place=Place("host", link.home.host_id),
+        cwd=str(cwd),
+        agent=agent_of(given.get("agent"), settings),
+        environment=environment,
+        permissions=Permissions(
+            given.get("permissions", settings.default_permissions),
+            policy,
+            given.get("non_interactive_permissions", settings.non_interactive_permissions),
+            given.get("interactive", False),
+            seconds("approval_timeout", settings.approval_timeout),
+        ),
+        setup=_setup(given),
+        mcp_servers=() if environment else servers,
+        auth_policy=given.get("auth_policy", settings.auth_policy),
+        on_context_lost=given.get("on_context_lost", _USUAL.on_context_lost),
+        fs=given.get("fs"),
+        terminal=given.get("terminal"),
+        fresh=given.get("fresh", False),
+        verbose=given.get("verbose", False),
+        attempts=given.get("attempts", _USUAL.attempts),
+        prompt_retries=given.get("prompt_retries", 0),
+        max_steps=given.get("max_steps", _USUAL.max_steps),
+        queue_depth=settings.queue_max_depth,
+        timeout=seconds("timeout", settings.timeout or 0) or None,
+        step_timeout=seconds("step_timeout", _USUAL.step_timeout if is_flow else 0),
+        startup_timeout=seconds("startup_timeout", settings.startup_timeout),
+        idle_timeout=seconds("idle_timeout", settings.idle_timeout),
+        ttl=seconds("ttl", settings.ttl),
+        budget=given.get("budget"),
+    )
+    # What the coordinator could not read would never be answered.
+    encoded = to_json(options, "an option", limits.MIB)
+    return convert(msgspec.json.decode(encoded), Options, "an option")
+
+
+def _setup(given: dict[str, Any]) -> Setup:
+    if "system_prompt" in given and "append_system_prompt" in given:
+        raise UsageError("--system-prompt and --append-system-prompt exclude each other; keep one")
+    return Setup(
+        given.get("mode"),
+        given.get("model"),
+        tuple(Pair(name, value) for name, value in given.get("config_options", {}).items()),
+        given.get("system_prompt"),
+        given.get("append_system_prompt"),
+        tuple(given["allowed_tools"]) if "allowed_tools" in given else None,
+        given.get("max_turns"),
+    )
+
+
+def _check(given: dict[str, Any]) -> None:
+    for name, value in given.items():
+        if name not in RunOptions.__optional_keys__:
+            known = RunOptions.__optional_keys__
+            raise UsageError(f"there is no option {name!r}; {suggest(name, known)}")
+        if name in _CHOICES and value not in _CHOICES[name]:
+            advice = suggest(str(value), _CHOICES[name])
+            raise UsageError(f"{_flag(name)} cannot be {value!r}; {advice}")
+        least, most = _RANGES.get(name, (0, 0))
+        if most and not (isinstance(value, int) and least <= value <= most):
+            raise UsageError(f"{_flag(name)} cannot be {value!r}; give {least} to {most:,}")
+    budget = given.get("budget", 1)
+    if not isinstance(budget, int | float) or not 0 < budget < math.inf:
+        raise UsageError(f"--budget cannot be {budget!r}; give US dollars, more than 0")
+    if given.get("key") == "":
+        raise UsageError("--key is empty; give a key, or leave the flag out")
+
+
+def _refuse_secrets(servers: tuple[McpServer, ...], env: object) -> None:
+    if env is not None:
+        raise UsageError("on a real cluster workers use their own environment; leave out env=")
+    for server in servers:
+        inline = [
+            pair.name
+            for pair in (*server.env, *server.headers)
+            if SECRET_NAME.search(pair.name) and not REFERENCE.search(pair.value)
+        ]
+        url = urlsplit(server.url or "")
+        if url.username or SECRET_NAME.search(url.query):
+            inline.append("its url")
+        if inline:
+            raise UsageError(
+                f"the MCP server {server.name!r} has a secret in {inline[0]}, which would be "
+                "stored in the broker; write ${NAME} in env or headers, and set NAME on the worker"
+            )
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

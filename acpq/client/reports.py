@@ -1,0 +1,148 @@
+"""Putting together what is known of a run."""
+
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from acpq.acp.content import prompt_text
+from acpq.bus.claims import read_claim
+from acpq.bus.store import Store
+from acpq.client.approvals import pending_approvals
+from acpq.client.history import History, read_history
+from acpq.client.link import Link
+from acpq.client.views import Run, RunSummary, StepAttempt, moment, optional_moment
+from acpq.wire.jobs import Held
+from acpq.wire.outcomes import FINAL, Failure, Status
+from acpq.wire.runs import Asking, Done, Finished, Forked, Position, RunHead, Working
+
+# Beyond this many unfinished steps, whether each has been claimed is not looked up.
+_CLAIMS_READ = 600
+
+
+async def summarize(link: Link, run: str, head: RunHead, updated: float) -> RunSummary:
+    return RunSummary(
+        run_id=run,
+        status=await _status(link, run, head),
+        kind=head.kind,
+        name=head.name,
+        agent=head.agent,
+        cwd=head.cwd,
+        created_at=moment(head.created),
+        ended_at=moment(updated) if head.status in FINAL else None,
+        step_count=head.steps,
+        usage=head.usage,
+        error=describe_failure(head.failure) if head.failure else None,
+        failure=head.failure,
+        session_id=head.session,
+        retry_of=head.retry_of,
+    )
+
+
+def describe_failure(failure: Failure) -> str:
+    where = f"{failure.node} (branch {failure.branch})" if failure.branch else failure.node
+    return f"{where}: {failure.message}" if where else failure.message
+
+
+async def _status(link: Link, run: str, head: RunHead) -> Status:
+    """The journal hears of a job only when it ends, and never of a permission request."""
+    if head.status not in ("queued", "running"):
+        return head.status
+    if head.status == "queued" and not await read_claim(link.store, f"{run}.1"):
+        return "queued"
+    asked = await pending_approvals(link, run, kind="permission")
+    return "waiting" if asked else "running"
+
+
+async def report(link: Link, run: str, *, with_steps: bool = True) -> Run:
+    store = link.store
+    history = await read_history(store, run)
+    summary = await summarize(link, run, history.head, history.updated)
+    steps = await _steps(store, history) if with_steps else []
+    return Run(
+        **asdict(summary),
+        input=await store.objects.get_value(history.spec.input),
+        outputs={n: await store.objects.get_value(v) for n, v in history.outputs().items()},
+        steps=steps,
+        approvals=[] if summary.is_final else await pending_approvals(link, run),
+    )
+
+
+async def _steps(store: Store, history: History) -> list[StepAttempt]:
+    steps: list[StepAttempt] = []
+    # A checkpoint or a subflow is one attempt, though two jobs begin and finish it.
+    begun: dict[tuple[str, int], StepAttempt] = {}
+    for finished in history.finished:
+        attempt, key = await _attempt(store, history, finished), finished.step
+        if finished.halfway:
+            begun[key.branch, key.ordinal] = attempt
+        elif finished.result.outcome != "moved" and not _is_refused_answer(finished):
+            first = begun.pop((key.branch, key.ordinal), None) if finished.final else None
+            steps.append(_joined(first, attempt) if first else attempt)
+    unfinished = [
+        (branch, at)
+        for branch, at in history.positions.items()
+        if not isinstance(at, Done | Forked)
+    ]
+    for number, (branch, at) in enumerate(unfinished):
+        attempt = await _under_way(store, history, branch, at, number < _CLAIMS_READ)
+        first = begun.get((branch, at.step.ordinal))
+        steps.append(_joined(first, attempt) if first else attempt)
+    return steps
+
+
+def _is_refused_answer(finished: Finished) -> bool:
+    return finished.result.failure is not None and finished.result.failure.code == "answer"
+
+
+def _joined(first: StepAttempt, last: StepAttempt) -> StepAttempt:
+    asked = first.output if first.kind == "checkpoint" and isinstance(first.output, str) else None
+    log = (first.log or "") + (last.log or "")
+    return replace(last, started_at=first.started_at, prompt=asked, log=log or None)
+
+
+async def _attempt(store: Store, history: History, finished: Finished) -> StepAttempt:
+    step, result, load = finished.step, finished.result, store.objects.get_value
+    prompt: Any = await load(result.prompt)
+    return StepAttempt(
+        node=step.node,
+        kind=history.node(step.branch, step.node).kind,
+        branch=step.branch,
+        step=step.ordinal,
+        attempt=step.attempt,
+        outcome=result.outcome,
+        kept=finished.kept,
+        worker=result.worker,
+        started_at=optional_moment(result.started),
+        ended_at=optional_moment(result.ended),
+        prompt=prompt and prompt_text(prompt),
+        reply=await load(result.reply),
+        output=await load(result.output),
+        log=await load(result.log),
+        error=result.failure.message if result.failure else None,
+        detail=result.failure.detail if result.failure else None,
+        stop_reason=result.stop_reason,
+        usage=result.usage,
+        granted=result.granted,
+        refused=result.refused,
+    )
+
+
+async def _under_way(
+    store: Store, history: History, branch: str, at: Position, reads_claim: bool
+) -> StepAttempt:
+    assert not isinstance(at, Done)
+    node = history.node(branch, at.step.node)
+    attempt = StepAttempt(
+        node=node.name,
+        kind=node.kind,
+        branch=branch,
+        step=at.step.ordinal,
+        attempt=at.step.attempt,
+        outcome="waiting" if isinstance(at, Asking) else "running" if node.subflow else "queued",
+    )
+    claim = await read_claim(store, at.job) if isinstance(at, Working) and reads_claim else None
+    if claim is None:
+        return attempt
+    since = claim.value.since if isinstance(claim.value, Held) else claim.value.started
+    started = optional_moment(since)
+    return replace(attempt, outcome="running", worker=claim.value.worker, started_at=started)

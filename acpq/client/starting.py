@@ -1,0 +1,173 @@
+"""Making the spec of each kind of run, and having it accepted."""
+
+import os
+from typing import TYPE_CHECKING, Any, cast
+
+import msgspec
+from msgspec.structs import replace
+
+from acpq.acp.content import Prompt, encode_prompt, prompt_text
+from acpq.client.handle import RunHandle
+from acpq.client.history import read_history
+from acpq.client.link import Link
+from acpq.client.options import RunOptions, directory_of, resolve_options, settings_for
+from acpq.errors import AcpqError, UsageError
+from acpq.ids import derived_id, new_id
+from acpq.jsontext import to_json
+from acpq.limits import OUTPUT_BYTES
+from acpq.settings import MODES
+from acpq.text import one_line
+from acpq.wire.control import Control
+from acpq.wire.graph import Code, Program, single_step
+from acpq.wire.options import Options
+from acpq.wire.outcomes import FINAL
+from acpq.wire.runs import Spec
+from acpq.wire.sessions import SavedSession
+
+if TYPE_CHECKING:
+    from acpq.flows.flow import Flow
+
+# Where a keyword lands in a run's options, if not under its own name.
+_FIELDS = {
+    "permissions": ("permissions", "mode"),
+    "policy": ("permissions", "policy"),
+    "non_interactive_permissions": ("permissions", "unattended"),
+    "approval_timeout": ("permissions", "timeout"),
+    "config_options": ("setup", "options"),
+}
+
+
+async def start_prompt(
+    link: Link, prompt: Prompt, keywords: RunOptions, session: SavedSession | None = None
+) -> RunHandle:
+    blocks = encode_prompt(prompt)
+    options, run = _options(link, keywords, session), _run_id(keywords)
+    if session is None and settings_for(link, directory_of(options.cwd)).disable_exec:
+        raise ExecDisabledError("exec is turned off by disableExec in the settings; use a session")
+    spec = Spec(
+        kind="prompt" if session else "exec",
+        name=one_line(prompt if isinstance(prompt, str) else prompt_text(prompt), 80),
+        program=single_step("prompt"),
+        input=await link.store.objects.put_json(run, blocks),
+        options=options,
+        session=session.id if session else None,
+    )
+    return await _start(link, run, spec)
+
+
+async def run_control(
+    link: Link, control: Control, keywords: RunOptions, session: SavedSession | None = None
+) -> dict[str, Any]:
+    """Do a control step, and give its output."""
+    options = replace(_options(link, keywords, session), budget=None)
+    text, name = msgspec.json.encode(control).decode(), type(control).__name__
+    lane = session.id if session else None
+    spec = Spec("control", name, single_step("control"), text, options, lane)
+    handle = await _start(link, new_id(), spec)
+    (await handle.wait()).check()
+    return dict((await handle.show(steps=False)).outputs["control"])
+
+
+async def start_flow(
+    link: Link, flow: "Flow | str | os.PathLike[str]", flow_input: object, keywords: RunOptions
+) -> RunHandle:
+    encoded = to_json(flow_input, "the input", OUTPUT_BYTES)
+    options, run = resolve_options(link, keywords, is_flow=True), _run_id(keywords)
+    program = await _store_flow(link, run, flow, options)
+    stored_input = await link.store.objects.put_json(run, encoded)
+    name = one_line(program.graphs[program.main].name, 80)
+    return await _start(link, run, Spec("flow", name, program, stored_input, options))
+
+
+async def start_retry(
+    link: Link,
+    earlier: str,
+    from_node: str | None,
+    flow: "Flow | str | os.PathLike[str] | None",
+    keywords: RunOptions,
+) -> RunHandle:
+    from acpq.client.retry import check_fit, steps_to_keep
+
+    history = await read_history(link.store, earlier)
+    # A run has one retry, so that asking twice cannot pay twice.
+    run, spec = retry_id(earlier), history.spec
+    if (later := await link.head(run)) and later[0].kind:
+        raise UsageError(f"{earlier} was already retried as {run}; watch or retry that one")
+    if history.head.status not in FINAL:
+        raise UsageError(f"the run {earlier} has not ended; wait for it, or cancel it")
+    if flow and spec.kind != "flow":
+        raise UsageError(f"the run {earlier} is no flow; leave out --flow")
+    failed = any(f.final and f.result.outcome != "ok" for f in history.finished)
+    if history.head.status == "completed" and not from_node and not failed:
+        raise UsageError(f"the run {earlier} completed; to redo a part of it, use --from NODE")
+    options = _overridden(link, spec.options, keywords)
+    kept = steps_to_keep(history, from_node)
+    program = await _store_flow(link, run, flow, options) if flow else spec.program
+    check_fit(history, kept, program)
+    first = spec.first_run or earlier
+    again = replace(spec, program=program, options=options, kept=kept)
+    return await _start(link, run, replace(again, retry_of=earlier, first_run=first))
+
+
+def retry_id(run: str) -> str:
+    return derived_id("retry", run)
+
+
+class ExecDisabledError(AcpqError):
+    """The settings turn `exec` off."""
+
+
+async def _store_flow(
+    link: Link, run: str, flow: "Flow | str | os.PathLike[str]", options: Options
+) -> Program:
+    from acpq.flows.bundle import bundle_flow
+
+    program, bundle, path, variable = bundle_flow(flow)
+    for graph in program.graphs.values():
+        needed = graph.permissions or MODES[0]
+        if MODES.index(needed) > MODES.index(options.permissions.mode):
+            raise UsageError(f"the flow {graph.name} needs {needed}; grant it with --{needed}")
+    blob = await link.store.objects.put(run, bundle)
+    return replace(program, code=Code(blob, path.name, variable, str(path.parent)))
+
+
+async def _start(link: Link, run: str, spec: Spec) -> RunHandle:
+    handle = RunHandle(link, run, is_new=await link.start(run, spec))
+    if not handle.is_new:
+        await handle.summary()
+    return handle
+
+
+def _run_id(keywords: RunOptions) -> str:
+    return derived_id("key", key) if (key := keywords.get("key")) else new_id()
+
+
+def _options(link: Link, keywords: RunOptions, session: SavedSession | None) -> Options:
+    if session is None:
+        return resolve_options(link, keywords)
+    scope = session.scope
+    options = resolve_options(link, {**keywords, "agent": scope.agent, "cwd": scope.cwd})
+    return replace(options, place=scope.place)
+
+
+def _overridden(link: Link, old: Options, keywords: RunOptions) -> Options:
+    """The earlier options, with those that were given anew, and today's environment."""
+    is_here = old.place.name == link.home.host_id
+    given = {name: value for name, value in keywords.items() if value is not None}
+    if "cwd" in given or "key" in given:
+        raise UsageError("a retry goes on in the same directory and has no key; leave them out")
+    new = resolve_options(link, cast(RunOptions, {**given, "cwd": old.cwd if is_here else None}))
+    options = replace(old, permissions=replace(old.permissions, attended=new.permissions.attended))
+    if old.environment and new.environment:
+        options = replace(options, environment=new.environment)
+    for name in given.keys() - {"interactive", "env"}:
+        default = ("setup", name) if hasattr(old.setup, name) else (name,)
+        match _FIELDS.get(name, default):
+            case (part, field):
+                value = getattr(getattr(new, part), field)
+                options = replace(
+                    options, **{part: replace(getattr(options, part), **{field: value})}
+                )
+            case _:
+                options = replace(options, **{name: getattr(new, name)})
+    return options

@@ -1,0 +1,124 @@
+"""What a client shows of runs, approvals and workers. As JSON, these are the CLI's output."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from acpq.errors import AcpqError
+from acpq.wire.graph import Kind
+from acpq.wire.outcomes import FINAL, Failure, Outcome, Status, Usage, exit_code
+
+
+class View(Struct, frozen=True, kw_only=True, rename="camel"):
+    pass
+
+
+class Approval(View, frozen=True, kw_only=True):
+    """Something that waits for a person."""
+
+    id: str
+    kind: Literal["permission", "checkpoint"]
+    run_id: str
+    node: str
+    branch: str
+    summary: Any
+    choices: list[str] | None
+    asked_at: datetime
+    deadline: datetime | None
+
+
+class RunSummary(View, frozen=True, kw_only=True):
+    run_id: str
+    status: Status
+    kind: str
+    name: str
+    agent: str
+    cwd: str
+    created_at: datetime
+    ended_at: datetime | None
+    step_count: int
+    usage: Usage
+    error: str | None
+    failure: Failure | None
+    session_id: str | None
+    retry_of: str | None
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "completed"
+
+    @property
+    def is_final(self) -> bool:
+        return self.status in FINAL
+
+    @property
+    def exit_code(self) -> int:
+        return exit_code(self.status, self.failure)
+
+    def check(self) -> None:
+        """Raise RunFailedError unless the run completed."""
+        if not self.ok:
+            raise RunFailedError(self)
+
+
+class StepAttempt(View, frozen=True, kw_only=True):
+    node: str
+    kind: Kind
+    branch: str
+    step: int
+    attempt: int
+    outcome: Outcome | Literal["queued", "running", "waiting"]
+    kept: bool = False  # taken over from the run that this one retries
+    worker: str | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    prompt: str | None = None
+    reply: str | None = None
+    output: Any = None
+    log: str | None = None
+    error: str | None = None
+    detail: str | None = None
+    stop_reason: str | None = None
+    usage: Usage = Usage()
+    granted: int = 0
+    refused: int = 0
+
+
+class Run(RunSummary, frozen=True, kw_only=True):
+    input: Any
+    outputs: dict[str, Any]
+    steps: list[StepAttempt]
+    approvals: list[Approval]
+
+    @property
+    def text(self) -> str:
+        """The last reply that an agent gave."""
+        return next((step.reply for step in reversed(self.steps) if step.reply is not None), "")
+
+
+class WorkerView(View, frozen=True, kw_only=True):
+    id: str
+    name: str
+    state: Literal["serving", "draining", "gone"]
+    slots: int
+    busy: int
+    places: list[str]
+    version: str
+    pid: int
+    started_at: datetime
+    last_seen: datetime
+
+
+class RunFailedError(AcpqError):
+    def __init__(self, run: RunSummary) -> None:
+        super().__init__(run.error or f"the run {run.run_id} is {run.status}")
+        self.run = run
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(round(seconds, 3), UTC)
+
+
+def optional_moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else moment(seconds)

@@ -1,0 +1,3 @@
+from acpq_cli.main import main
+
+main()

@@ -1,0 +1,107 @@
+"""Making typer commands of the functions that `verbs` lists."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import typer
+from typer._click.exceptions import ClickException
+
+from acpq.errors import UsageError
+from acpq_cli.verbs import COMMANDS, GROUPS
+
+_HELP = """Coding agents as durable, distributed jobs.
+
+Flags go before or after the verb, and an agent's name may come first.
+
+\b
+Examples:
+  acpq demo exec "hello"
+  acpq codex --approve-all exec "fix the failing test"
+  acpq submit flow.py -a claude
+"""
+
+
+def run_command(command: str, arguments: list[str]) -> int:
+    app = _typer()
+    app.command()(_callback(command))
+    return _invoke(app, f"acpq {command}", arguments)
+
+
+def show_help(group: str) -> int:
+    return _invoke(whole_app(), "acpq", [*group.split(), "--help"])
+
+
+def whole_app() -> typer.Typer:
+    root = _typer(help=_HELP)
+    groups = {}
+    for name, (purpose, _) in GROUPS.items():
+        example = next(command for command in COMMANDS if command.startswith(f"{name} "))
+        groups[name] = _typer(help=f"{purpose}\n\nExample: acpq {example} --help")
+        root.add_typer(groups[name], name=name)
+    for command in COMMANDS:
+        group, _, name = command.rpartition(" ")
+        groups.get(group, root).command(name)(_callback(command))
+    return root
+
+
+def _typer(**settings: Any) -> typer.Typer:
+    return typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        **settings,
+    )
+
+
+def _invoke(app: typer.Typer, name: str, arguments: list[str]) -> int:
+    try:
+        code = typer.main.get_command(app).main(arguments, name, standalone_mode=False)
+    except ClickException as error:
+        cause = " ".join(error.format_message().split()).rstrip(".")
+        raise UsageError(f"{cause[0].lower()}{cause[1:]}; see `{name} --help`") from None
+    except typer.Abort:
+        raise KeyboardInterrupt from None
+    return code or 0
+
+
+def _callback(command: str) -> Callable[..., Any]:
+    """The command's function, with each parameter that is a dataclass spread out into flags."""
+    module, _, name = COMMANDS[command].partition(":")
+    function = getattr(import_module(f"acpq_cli.commands.{module}"), name)
+    own = []
+    groups: dict[str, Any] = {}
+    for parameter in inspect.signature(function).parameters.values():
+        if dataclasses.is_dataclass(parameter.annotation):
+            groups[parameter.name] = parameter.annotation
+        else:
+            own.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
+    shared = [
+        inspect.Parameter(
+            f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default, annotation=f.type
+        )
+        for group in groups.values()
+        for f in dataclasses.fields(group)
+    ]
+
+    def callback(**values: Any) -> Any:
+        for parameter, group in groups.items():
+            values[parameter] = group(
+                **{f.name: values.pop(f.name) for f in dataclasses.fields(group)}
+            )
+        if not inspect.iscoroutinefunction(function):
+            return function(**values)
+        import anyio
+
+        return anyio.run(partial(function, **values))
+
+    callback.__doc__ = function.__doc__
+    callback.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    callback.__annotations__ = {
+        parameter.name: parameter.annotation for parameter in (*own, *shared)
+    }
+    return callback

@@ -1,0 +1,71 @@
+"""Putting a run's questions to the person at the terminal."""
+
+import os
+import sys
+import termios
+from contextlib import suppress
+
+import anyio
+import msgspec
+
+from acpq.client.client import Client
+from acpq.client.views import Approval
+from acpq.errors import NotFoundError, UsageError
+from acpq_cli.render.streams import err, notice
+
+_POLL_SECONDS = 0.5
+
+
+async def ask(client: Client, approval: Approval) -> bool:
+    """Ask until it is answered, here or elsewhere. False if the terminal has no more input."""
+    is_permission = approval.kind == "permission"
+    err.line(f"[{approval.kind}] {summary_text(approval)}", "yellow")
+    while True:
+        choices = f" ({' / '.join(approval.choices)})" if approval.choices else ""
+        # What was typed before the question is no answer to it.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        err.write("Allow? [y/N] " if is_permission else f"Answer{choices}: ", "bold")
+        err.flush()
+        if (typed := await _read_line(client, approval)) is None:
+            notice("that no longer waits for an answer")
+            return True
+        err.is_mid_line = not typed.endswith("\n")
+        if not typed and not is_permission:
+            return False
+        try:
+            if is_permission:
+                await client.approvals.answer(approval, typed.strip().lower() in ("y", "yes"))
+            elif typed.strip() or not approval.choices:
+                await answer_in_words(client, approval, typed.strip())
+            else:
+                continue
+        except UsageError as refusal:
+            err.line(str(refusal), "red")
+            continue
+        except NotFoundError as late:
+            notice(str(late))
+        return True
+
+
+async def answer_in_words(client: Client, approval: Approval, words: str) -> None:
+    """Words that are JSON count as that, unless they are one of the choices."""
+    value: object = words
+    if words not in (approval.choices or ()):
+        with suppress(msgspec.DecodeError):
+            value = msgspec.json.decode(words)
+    await client.approvals.answer(approval, value)
+
+
+def summary_text(approval: Approval) -> str:
+    if isinstance(approval.summary, str):
+        return approval.summary
+    return msgspec.json.format(msgspec.json.encode(approval.summary), indent=2).decode()
+
+
+async def _read_line(client: Client, approval: Approval) -> str | None:
+    while True:
+        with anyio.move_on_after(_POLL_SECONDS):
+            await anyio.wait_readable(sys.stdin)
+            return os.read(sys.stdin.fileno(), 1 << 16).decode(errors="replace")
+        if all(other.id != approval.id for other in await client.approvals.list(approval.run_id)):
+            return None

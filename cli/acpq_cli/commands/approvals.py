@@ -1,0 +1,83 @@
+"""`approvals`: everything that waits for a person."""
+
+from typing import Annotated
+
+from typer import Argument
+
+from acpq.client.client import Client
+from acpq.client.views import Approval
+from acpq.settings import Format
+from acpq_cli.asking import answer_in_words, summary_text
+from acpq_cli.flags import Output
+from acpq_cli.render.formats import ago, chosen_format, show_json, table
+from acpq_cli.render.streams import err, notice, out
+
+ApprovalId = Annotated[str, Argument(metavar="ID", help="An approval's id, or the start of it.")]
+
+
+async def list_(output: Output) -> None:
+    """List the permission requests and checkpoints that wait, oldest first.
+
+    Example: acpq approvals list --format json
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        approvals = await client.approvals.list()
+    if chosen in ("json", "events"):
+        show_json(approvals)
+    elif chosen == "quiet":
+        for approval in approvals:
+            out.line(approval.id)
+    elif not approvals:
+        err.line("Nothing waits.", "dim")
+    else:
+        rows = [(a.id, a.kind, ago(a.asked_at), _answers(a), summary_text(a)) for a in approvals]
+        table(("ID", "KIND", "ASKED", "ANSWERS", "QUESTION"), rows)
+
+
+async def allow(approval_id: ApprovalId, output: Output) -> None:
+    """Allow a permission request.
+
+    Example: acpq approvals allow k3f9
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        await client.approvals.allow(approval := await client.approvals.get(approval_id))
+    _confirm(approval, "allowed", chosen)
+
+
+async def deny(approval_id: ApprovalId, output: Output) -> None:
+    """Deny a permission request.
+
+    Example: acpq approvals deny k3f9
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        await client.approvals.deny(approval := await client.approvals.get(approval_id))
+    _confirm(approval, "denied", chosen)
+
+
+async def answer(
+    approval_id: ApprovalId,
+    value: Annotated[str, Argument(help="A choice, JSON, or plain text.")],
+    output: Output,
+) -> None:
+    """Answer a checkpoint.
+
+    Example: acpq approvals answer k3f9 ship
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        await answer_in_words(client, approval := await client.approvals.get(approval_id), value)
+    _confirm(approval, "answered", chosen)
+
+
+def _answers(approval: Approval) -> str:
+    return "allow|deny" if approval.kind == "permission" else "|".join(approval.choices or ["any"])
+
+
+def _confirm(approval: Approval, result: str, chosen: Format) -> None:
+    if chosen in ("json", "events"):
+        show_json({"id": approval.id, "runId": approval.run_id, "result": result})
+    else:
+        out.line(approval.id if chosen == "quiet" else f"{approval.id} {result}")

@@ -1,0 +1,88 @@
+"""`agents`, `workers` and `version`: what is there."""
+
+import shlex
+import shutil
+from pathlib import Path
+from typing import Any
+
+from acpq.agents import ALIASES, agent_names, resolve
+from acpq.home import Home
+from acpq.settings import load_settings
+from acpq.version import __version__
+from acpq_cli.flags import Output
+from acpq_cli.render.formats import ago, chosen_format, show_json, table
+from acpq_cli.render.streams import err, notice, out
+
+
+def agents(output: Output) -> None:
+    """List the agents that have a name, and whether each is installed here.
+
+    Example: acpq agents --format json
+    """
+    chosen, settings = chosen_format(output), load_settings(Home.current(), Path.cwd()).settings
+    rows: list[dict[str, Any]] = []
+    for name in sorted(agent_names(settings.agents) - (ALIASES.keys() - settings.agents.keys())):
+        argv = resolve(name, settings.agents, None).argv
+        state = "installed" if shutil.which(argv[0]) else "missing"
+        if state == "installed" and argv[0] in ("npx", "uvx"):
+            state = "downloads"
+        rows.append(
+            {"name": name, "state": state, "default": name == settings.default_agent, "argv": argv}
+        )
+    if chosen in ("json", "events"):
+        show_json(rows)
+    elif chosen == "quiet":
+        for row in rows:
+            out.line(str(row["name"]))
+    else:
+        table(
+            ("NAME", "STATE", "COMMAND"),
+            (
+                (
+                    f"{r['name']}{' (default)' if r['default'] else ''}",
+                    r["state"],
+                    shlex.join(r["argv"]),
+                )
+                for r in rows
+            ),
+        )
+
+
+async def workers(output: Output) -> None:
+    """List the cluster's workers.
+
+    Example: acpq workers --format json
+    """
+    from acpq.client.client import Client
+
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        found = [
+            worker for worker in await client.workers() if output.verbose or worker.state != "gone"
+        ]
+    if chosen in ("json", "events"):
+        show_json(found)
+    elif chosen == "quiet":
+        for worker in found:
+            out.line(worker.id)
+    elif not found:
+        err.line("No workers. Start one with `acpq worker`.", "dim")
+    else:
+        rows = [
+            (w.id, w.state, f"{w.busy}/{w.slots}", w.version, ago(w.last_seen), w.name)
+            for w in found
+        ]
+        table(("ID", "STATE", "BUSY", "VERSION", "SEEN", "NAME"), rows)
+
+
+def version(output: Output) -> None:
+    """Print acpq's version.
+
+    Example: acpq version --format json
+    """
+    from acpq.wire import FORMAT
+
+    if output.format in ("json", "events"):
+        show_json({"version": __version__, "format": FORMAT})
+    else:
+        out.line(__version__ if output.format == "quiet" else f"acpq {__version__}")

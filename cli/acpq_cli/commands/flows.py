@@ -1,0 +1,41 @@
+"""`submit` and `flow`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from acpq.client.client import Client
+from acpq.client.handle import RunHandle
+from acpq_cli.flags import Output, RunFlags, Starting, text
+from acpq_cli.following import see_through
+from acpq_cli.inputs import JsonInput
+from acpq_cli.render.formats import chosen_format
+
+FlowFile = Annotated[Path, Argument(metavar="FLOW.py", help="The flow's file.")]
+Wait = Annotated[bool, Option("--wait", help="Without a terminal, stay at a checkpoint too.")]
+MaxSteps = Annotated[int | None, text("Fail after this many steps. [100000]", metavar="N")]
+
+
+async def submit(
+    flow: FlowFile,
+    given: JsonInput,
+    starting: Starting,
+    flags: RunFlags,
+    output: Output,
+    wait: Wait = False,
+    max_steps: MaxSteps = None,
+) -> int:
+    """Run a flow.
+
+    Example: acpq submit examples/briefs/flow.py -a demo --approve-all
+    """
+    chosen, flow_input = chosen_format(output, flags.cwd), given.read({})
+    attended = not starting.no_wait
+    options = flags.options(output, attended=attended, key=starting.key, max_steps=max_steps)
+
+    async def start(client: Client) -> RunHandle:
+        return await client.submit(flow, flow_input, **options)
+
+    kind = None if starting.key else "flow"
+    return await see_through(start, kind, chosen, output, no_wait=starting.no_wait, stays=wait)

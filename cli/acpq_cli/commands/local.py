@@ -1,0 +1,53 @@
+"""`up` and `down`: the local cluster."""
+
+import json
+import os
+from typing import Annotated, Literal
+
+from typer import Option
+
+from acpq import local
+from acpq.errors import UsageError
+from acpq.home import Home
+from acpq.timing import Timing
+from acpq_cli.local import start
+from acpq_cli.render.streams import notice, out
+from acpq_cli.worker_flags import WorkerFlags
+
+JsonOrText = Annotated[Literal["text", "quiet", "json"], Option("--format", help="The output.")]
+
+
+def up(worker: WorkerFlags, chosen: JsonOrText = "text") -> None:
+    """Start the local cluster. Any command does so when it needs it; this one takes flags.
+
+    Example: acpq up --slots 20
+    """
+    if os.environ.get("ACPQ_URL"):
+        raise UsageError("ACPQ_URL selects a real cluster; unset it to use the local one")
+    Timing.from_environment()
+    home, given = Home.current(), worker.given()
+    is_new = start.up(home, [json.dumps(given)] if given else [])
+    if given and not is_new and start.remembered(local.ClusterFiles(home)) != [json.dumps(given)]:
+        raise UsageError("the local cluster runs with other flags; stop it first with `acpq down`")
+    status = local.status(home)
+    if chosen == "json":
+        out.json(
+            {"started": is_new, "url": status.url, "pids": status.pids, "log": str(status.log)}
+        )
+    elif chosen == "text":
+        out.line(f"The local cluster {'is up' if is_new else 'was already up'} at {status.url}.")
+
+
+def down(chosen: JsonOrText = "text") -> None:
+    """Stop the local cluster. Unfinished runs go on when it next starts.
+
+    Example: acpq down
+    """
+    home = Home.current()
+    if local.status(home).activity == "busy":
+        notice("any steps that are running are stopped, and will be repeated from their start")
+    was_running = local.stop(home)
+    if chosen == "json":
+        out.json({"stopped": was_running})
+    elif chosen == "text":
+        out.line(f"The local cluster {'is down' if was_running else 'was not running'}.")

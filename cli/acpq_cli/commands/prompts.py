@@ -1,0 +1,54 @@
+"""`exec` and `prompt`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from acpq.client.client import Client
+from acpq.client.handle import RunHandle
+from acpq_cli.flags import Output, RunFlags, Starting, text
+from acpq_cli.following import see_through
+from acpq_cli.prompting import PromptSource
+from acpq_cli.render.formats import chosen_format
+
+Fresh = Annotated[bool, Option("--fresh", help="Take a new process, and end it afterwards.")]
+SessionName = Annotated[str | None, text("A named session.", "-s", "--session", metavar="NAME")]
+
+
+async def exec_(
+    source: PromptSource, starting: Starting, flags: RunFlags, output: Output, fresh: Fresh = False
+) -> int:
+    """Send one prompt, in a throwaway session.
+
+    Example: acpq codex --approve-all exec "fix the failing test"
+    """
+    chosen, prompt = chosen_format(output, flags.cwd), source.read(flags)
+    options = flags.options(output, attended=not starting.no_wait, key=starting.key, fresh=fresh)
+
+    async def start(client: Client) -> RunHandle:
+        return await client.exec(prompt, **options)
+
+    kind = None if starting.key else "exec"
+    return await see_through(start, kind, chosen, output, no_wait=starting.no_wait)
+
+
+async def prompt(
+    source: PromptSource,
+    starting: Starting,
+    flags: RunFlags,
+    output: Output,
+    session: SessionName = None,
+) -> int:
+    """Take a turn in a saved session. The verb may be left out.
+
+    Example: acpq codex -s docs "and now the changelog"
+    """
+    chosen, prompt = chosen_format(output, flags.cwd), source.read(flags)
+    options = flags.options(output, attended=not starting.no_wait, key=starting.key)
+
+    async def start(client: Client) -> RunHandle:
+        saved = await client.sessions.get(session, agent=options.get("agent"), cwd=flags.cwd)
+        return await saved.prompt(prompt, **options)
+
+    kind = None if starting.key else "prompt"
+    return await see_through(start, kind, chosen, output, no_wait=starting.no_wait)

@@ -1,0 +1,31 @@
+"""`coordinator` and `worker`: the roles of a real cluster."""
+
+from acpq.bus.connection import Address
+from acpq.cluster import configured_address
+from acpq.errors import UsageError
+from acpq_cli.daemon import run_roles
+from acpq_cli.worker_flags import WorkerFlags
+
+
+async def coordinator() -> None:
+    """Run a coordinator, which decides what happens next. Any number may run.
+
+    Example: ACPQ_URL=nats://127.0.0.1:4222 acpq coordinator
+    """
+    await run_roles(_address(), coordinates=True, worker_flags=None)
+
+
+async def worker(flags: WorkerFlags) -> None:
+    """Run a worker, which hosts agents and flow code.
+
+    The first SIGTERM or Ctrl-C lets its running steps finish; a second one stops them.
+
+    Example: ACPQ_URL=nats://127.0.0.1:4222 acpq worker --slots 4
+    """
+    await run_roles(_address(), coordinates=False, worker_flags=flags.given())
+
+
+def _address() -> Address:
+    if address := configured_address():
+        return address
+    raise UsageError("a role needs a broker; set ACPQ_URL, or use `acpq up` for a local cluster")

@@ -1,0 +1,132 @@
+"""Seeing a run through at the terminal: its events, its questions, Ctrl-C and the exit code."""
+
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+
+import anyio
+import msgspec
+from anyio.abc import TaskStatus
+
+from acpq.client.client import Client
+from acpq.client.handle import RunHandle
+from acpq.client.views import Approval, RunSummary
+from acpq.settings import Format
+from acpq.text import one_line
+from acpq.wire.events import Event
+from acpq_cli.flags import Output, can_ask
+from acpq_cli.main import INTERRUPTED
+from acpq_cli.render.choice import view_for
+from acpq_cli.render.errors import show_failure
+from acpq_cli.render.formats import show_json
+from acpq_cli.render.streams import err, notice, out
+from acpq_cli.render.view import View
+
+
+@dataclass
+class Follower:
+    client: Client
+    view: View
+    # With nobody to ask at a checkpoint, whether to stay or to return with `waiting`.
+    stays: bool = False
+    asks: bool = False
+
+    async def follow(self, handle: RunHandle, after: int = 0) -> RunSummary:
+        with self.view.showing():
+            async with aclosing(handle.batches(after)) as batches:
+                async for batch in batches:
+                    for event in batch:
+                        self.view.show(event)
+                    out.flush()
+                    err.flush()
+                    for event in batch:
+                        if await self._must_leave(handle, event):
+                            return await handle.summary()
+        return await handle.summary()
+
+    async def _must_leave(self, handle: RunHandle, event: Event) -> bool:
+        if event.type in ("permission_asked", "checkpoint"):
+            # When a run is replayed, most of its questions have long been answered.
+            for approval in await self.client.approvals.list(handle.run_id):
+                if approval.id == event.data["approval"]:
+                    await self._put(approval)
+        elif event.type == "run_waiting" and not self.stays:
+            return (await handle.summary()).status == "waiting"
+        return False
+
+    async def _put(self, approval: Approval) -> None:
+        from acpq_cli.asking import ask, summary_text
+
+        with self.view.paused():
+            if self.asks and await ask(self.client, approval):
+                return
+            self.asks = False
+            command = f"answer {approval.id} {'|'.join(approval.choices or ['VALUE'])}"
+            if approval.kind == "permission":
+                command = f"allow|deny {approval.id}"
+            notice(f"{one_line(summary_text(approval))} waits for `acpq approvals {command}`")
+
+
+async def see_through(
+    start: Callable[[Client], Awaitable[RunHandle]],
+    kind: str | None,
+    chosen: Format,
+    output: Output,
+    *,
+    no_wait: bool = False,
+    stays: bool = False,
+) -> int:
+    """Start a run and follow it. Ctrl-C cancels it, and a second one leaves at once."""
+    async with Client(on_notice=notice) as client:
+        # Until there is a handle, Ctrl-C withdraws the submission.
+        handle = await start(client)
+        if no_wait:
+            return await announce(handle, chosen)
+        view = view_for(kind or (await handle.summary()).kind, chosen, output.suppress_reads)
+        follower = Follower(client, view, stays, can_ask())
+        interrupts = _Interrupts(handle)
+        async with anyio.create_task_group() as tasks:
+            await tasks.start(interrupts.watch)
+            run = await follower.follow(handle)
+            tasks.cancel_scope.cancel()
+        code = await conclude(view, handle, run)
+        return INTERRUPTED if interrupts.has_come else code
+
+
+async def conclude(view: View, handle: RunHandle, run: RunSummary) -> int:
+    await view.conclude(handle, run)
+    out.flush()
+    if run.is_final and not run.ok:
+        show_failure(run)
+    return run.exit_code
+
+
+async def announce(handle: RunHandle, chosen: Format) -> int:
+    if chosen in ("json", "events"):
+        run = await handle.show()
+        # acpx's scripts look for these two.
+        queued = {"action": "prompt_queued", "requestId": run.run_id} if run.session_id else {}
+        show_json(msgspec.to_builtins(run) | queued)
+    else:
+        out.line(handle.run_id)
+        if chosen == "text":
+            err.line(f"Accepted. Follow it with: acpq runs watch {handle.run_id}", "dim")
+    return 0
+
+
+class _Interrupts:
+    def __init__(self, handle: RunHandle) -> None:
+        self.has_come = False
+        self._handle = handle
+
+    async def watch(self, *, task_status: TaskStatus[None]) -> None:
+        with anyio.open_signal_receiver(signal.SIGINT) as signals:
+            task_status.started()
+            async with anyio.create_task_group() as tasks:
+                async for _ in signals:
+                    if self.has_come:
+                        raise InterruptedError
+                    self.has_come = True
+                    notice("cancelling the run; Ctrl-C again leaves at once")
+                    tasks.start_soon(self._handle.cancel, "the run was interrupted")

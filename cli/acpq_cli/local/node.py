@@ -1,0 +1,50 @@
+"""The local cluster's coordinator and worker, in one process under the supervisor."""
+
+import json
+import sys
+from functools import partial
+
+import anyio
+
+from acpq.bus.connection import Address
+from acpq_cli.daemon import Roles, run_roles
+from acpq_cli.local import lifeline
+
+_REPORT_SECONDS = 0.25
+_INBOX_SECONDS = 5.0
+
+
+async def _keep_in_touch(roles: Roles) -> None:
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(_report_activity, roles)
+        await anyio.wait_readable(lifeline.supervisor_gone())
+        roles.stop(patience=2)
+
+
+async def _report_activity(roles: Roles) -> None:
+    reported, checked = None, 0.0
+    activity: lifeline.Activity = "busy"
+    while True:
+        await anyio.sleep(_REPORT_SECONDS)
+        if roles.worker is None or roles.coordinator is None:
+            continue
+        if roles.worker.has_worked():
+            activity, checked = "busy", 0.0
+        elif anyio.current_time() > checked + _INBOX_SECONDS:
+            has_work = await roles.coordinator.has_messages() or await roles.worker.has_jobs()
+            activity, checked = "scheduled" if has_work else "idle", anyio.current_time()
+        if activity != reported:
+            lifeline.report(reported := activity)
+
+
+def main() -> None:
+    endpoint = lifeline.endpoint()
+    flags = json.loads(sys.argv[1]) if sys.argv[1:] else {}
+    address = Address((endpoint.url,), endpoint.token)
+    anyio.run(
+        partial(run_roles, address, coordinates=True, worker_flags=flags, companion=_keep_in_touch)
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""The `acpq` command: finds the verb, runs it, and turns any error into a line and an exit code."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from acpq.errors import AcpqError
+from acpq_cli.argv import flag_value, parse
+from acpq_cli.verbs import COMMANDS
+
+INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+def main() -> None:
+    argv = sys.argv[1:]
+    try:
+        code = _run(argv)
+        sys.stdout.flush()
+    except BaseException as raised:
+        code = _report(raised, argv)
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    # Tearing down the interpreter would only add to every command's time.
+    os._exit(code)
+
+
+def _run(argv: list[str]) -> int:
+    from acpq_cli import app
+
+    line = parse(argv, lambda: _agent_names(argv))
+    if line.command in COMMANDS:
+        return app.run_command(line.command, line.arguments)
+    return app.show_help(line.command)
+
+
+def _agent_names(argv: list[str]) -> set[str]:
+    from acpq.agents import agent_names
+    from acpq.home import Home
+    from acpq.settings import load_settings
+
+    cwd = Path(flag_value(argv, "--cwd") or ".").expanduser().resolve()
+    return agent_names(load_settings(Home.current(), cwd).settings.agents)
+
+
+def _report(error: BaseException, argv: list[str]) -> int:
+    from acpq_cli.render.errors import show_error
+
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, KeyboardInterrupt | InterruptedError):
+        return INTERRUPTED
+    if isinstance(error, SystemExit):
+        return error.code if isinstance(error.code, int) else int(error.code is not None)
+    if isinstance(error, BrokenPipeError):
+        return _BROKEN_PIPE
+    if os.environ.get("ACPQ_DEBUG"):
+        import traceback
+
+        traceback.print_exception(error)
+    if isinstance(error, OSError):
+        where = f" ({error.filename})" if error.filename else ""
+        error = AcpqError(f"{error.strerror or error}{where}; mend that, and try again")
+    elif not isinstance(error, AcpqError):
+        error = AcpqError(f"a fault in acpq: {error!r}; ACPQ_DEBUG=1 shows where, for a bug report")
+    with suppress(OSError):
+        return show_error(error, flag_value(argv, "--format"))
+    return 1

@@ -1,0 +1,30 @@
+"""Which view a run gets."""
+
+from msgspec.structs import replace
+
+from acpq.settings import Format
+from acpq.wire.events import Event
+from acpq_cli.render.streams import out
+from acpq_cli.render.turns import JsonTurn, QuietTurn, ReadFilter, TextTurn
+from acpq_cli.render.view import View
+
+
+class EventLines(View):
+    def __init__(self, suppress_reads: bool) -> None:
+        self._reads = ReadFilter() if suppress_reads else None
+
+    def show(self, event: Event) -> None:
+        out.json(replace(event, data=self._reads.apply(event)) if self._reads else event)
+        super().show(event)
+
+
+def view_for(kind: str, chosen: Format, suppress_reads: bool) -> View:
+    if chosen == "events":
+        return EventLines(suppress_reads)
+    if kind in ("exec", "prompt"):
+        if chosen == "quiet":
+            return QuietTurn()
+        return JsonTurn(suppress_reads) if chosen == "json" else TextTurn(suppress_reads)
+    from acpq_cli.render.flows import JsonFlow, QuietFlow, TextFlow
+
+    return {"text": TextFlow, "quiet": QuietFlow, "json": JsonFlow}[chosen]()

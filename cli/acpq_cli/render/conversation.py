@@ -1,0 +1,109 @@
+"""An agent's updates as a conversation: its words, and what it did between them."""
+
+import textwrap
+
+import msgspec
+
+from acpq.acp.content import chunk_text
+from acpq.acp.frames import Json, as_object, as_objects, dig
+from acpq.text import one_line
+from acpq_cli.render.streams import Stream, Style
+
+SUPPRESSED = "[read output suppressed]"
+
+_OUTPUT_LINES = 8
+_OUTPUT_CHARACTERS = 2000
+_FILES = 5
+
+
+class Conversation:
+    def __init__(self, stream: Stream, *, suppress_reads: bool = False) -> None:
+        self._stream = stream
+        self._suppress_reads = suppress_reads
+        self._tools: dict[str, Json] = {}
+        self._block: object = None
+
+    def show(self, update: Json) -> None:
+        match update.get("sessionUpdate"):
+            case "agent_message_chunk":
+                kind = dig(update, "content", "type")
+                self._stream_text("message", chunk_text(update) if kind == "text" else f"[{kind}]")
+            case "agent_thought_chunk":
+                self._stream_text("thought", chunk_text(update), "[thinking] ", "dim")
+            case "tool_call" | "tool_call_update":
+                self._show_tool(update)
+            case "plan":
+                self._begin(object(), "[plan]\n", "cyan")
+                for entry in as_objects(update.get("entries")):
+                    self._indented(f"- [{entry.get('status')}] {entry.get('content')}")
+
+    def remark(self, text: str, style: Style) -> None:
+        self._begin("tools", "", "")
+        self._stream.line(text, style)
+
+    def _stream_text(self, block: str, text: str, label: str = "", style: Style = "") -> None:
+        if text:
+            self._begin(block, label, style)
+            self._stream.write(text, style)
+
+    def _begin(self, block: object, label: str, style: Style) -> None:
+        if block != self._block:
+            if self._block is not None:
+                self._stream.line()
+            self._block = block
+            self._stream.write(label, style)
+
+    def _show_tool(self, update: Json) -> None:
+        tool = self._tools.setdefault(str(update.get("toolCallId")), {})
+        was_shown, before = bool(tool), tool.get("status")
+        tool.update({key: value for key, value in update.items() if value is not None})
+        status = tool.get("status", "pending")
+        is_over = status in ("completed", "failed")
+        if was_shown and (not is_over or status == before):
+            return
+        word = "running" if status == "in_progress" else status
+        title = one_line(str(tool.get("title") or tool.get("kind") or "tool"))
+        self.remark(f"[tool] {title} ({word})", "red" if status == "failed" else "cyan")
+        paths = [_place(place) for place in as_objects(tool.get("locations"))[:_FILES]]
+        if paths and not tool.get("_has_files") and not all(path in title for path in paths):
+            self._indented(f"files: {', '.join(paths)}")
+            tool["_has_files"] = True
+        if is_over:
+            is_hidden = self._suppress_reads and tool.get("kind") == "read"
+            self._indented(SUPPRESSED if is_hidden else _shortened(_output(tool)))
+            tool.pop("content", None)
+            tool.pop("rawOutput", None)
+
+    def _indented(self, text: str) -> None:
+        if text:
+            self._stream.line(textwrap.indent(text, "  "), "dim")
+
+
+def _place(location: Json) -> str:
+    line = location.get("line")
+    return f"{location.get('path')}:{line}" if line else str(location.get("path"))
+
+
+def _output(tool: Json) -> str:
+    parts = []
+    for part in as_objects(tool.get("content")):
+        if part.get("type") == "diff":
+            old, new = (
+                len(str(part.get(key) or "").splitlines()) for key in ("oldText", "newText")
+            )
+            parts.append(f"diff {part.get('path')} ({new - old:+} lines)")
+        else:
+            parts.append(chunk_text(part))
+    if any(parts) or (raw := tool.get("rawOutput")) is None:
+        return "\n".join(filter(None, parts))
+    fields = as_object(raw)
+    text = fields.get("output") or fields.get("formatted_output") or fields.get("stdout") or raw
+    return text if isinstance(text, str) else msgspec.json.encode(text).decode()
+
+
+def _shortened(text: str) -> str:
+    lines = text[:_OUTPUT_CHARACTERS].strip("\n").splitlines()
+    shown = "\n".join(lines[:_OUTPUT_LINES])
+    return (
+        shown if len(lines) <= _OUTPUT_LINES and len(text) <= _OUTPUT_CHARACTERS else f"{shown}\n…"
+    )

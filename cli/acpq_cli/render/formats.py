@@ -1,0 +1,80 @@
+"""Choosing the output's format, and the small pieces that every listing uses."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from acpq.durations import format_duration
+from acpq.errors import UsageError
+from acpq.home import Home
+from acpq.settings import Format, load_settings
+from acpq.text import inert, one_line
+from acpq.wire.outcomes import Usage
+from acpq_cli.flags import Output
+from acpq_cli.render import errors
+from acpq_cli.render.streams import Style, err, out
+
+STATUS_STYLES: dict[str, Style] = {
+    "completed": "green",
+    "ok": "green",
+    "failed": "red",
+    "timed_out": "red",
+    "lost": "yellow",
+    "waiting": "yellow",
+    "cancelled": "dim",
+    "gone": "dim",
+}
+
+
+def chosen_format(output: Output, cwd: Path | None = None) -> Format:
+    """Settle on the format, for errors too."""
+    directory = (cwd or Path()).expanduser().resolve()
+    chosen = output.format or load_settings(Home.current(), directory).settings.format
+    errors.use_format(chosen)
+    if output.json_strict and (chosen != "json" or output.verbose):
+        raise UsageError("--json-strict needs --format json, and excludes --verbose")
+    err.is_muted = output.json_strict
+    return chosen
+
+
+def show_json(value: object) -> None:
+    out.json(value, pretty=out.is_terminal)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns. On a terminal the last one is cut to fit."""
+    import shutil
+
+    from rich.cells import cell_len, set_cell_size
+
+    lines = [header, *([inert(one_line(str(cell), 300)) for cell in row] for row in rows)]
+    widths = [max(cell_len(line[column]) for line in lines) for column in range(len(header))]
+    room = max(shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[:-1]), 20)
+    for line in lines:
+        for cell, width in zip(line[:-1], widths, strict=False):
+            style = "bold" if line is header else STATUS_STYLES.get(cell, "")
+            out.write(set_cell_size(cell, width) + "  ", style)
+        is_cut = out.is_terminal and cell_len(line[-1]) > room
+        last = set_cell_size(line[-1], room - 1) + "…" if is_cut else line[-1]
+        out.write(f"{last}\n", "bold" if line is header else "")
+
+
+def ago(moment: datetime) -> str:
+    return f"{format_duration(max(round((datetime.now(UTC) - moment).total_seconds()), 1))} ago"
+
+
+def elapsed(start: datetime | None, end: datetime | None) -> str:
+    return format_duration((end - start).total_seconds()) if start and end else ""
+
+
+def dollars(cost: float | None) -> str:
+    return "" if cost is None else f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:.2f}"
+
+
+def usage_text(usage: Usage) -> str:
+    tokens = "" if usage.total_tokens is None else f"{usage.total_tokens:,} tokens"
+    return dotted(tokens, dollars(usage.cost))
+
+
+def dotted(*parts: str | None) -> str:
+    return " · ".join(part for part in parts if part)

@@ -1,0 +1,102 @@
+"""Stored runs, for reading."""
+
+import textwrap
+
+import msgspec
+
+from acpq.client.views import Run, RunSummary, StepAttempt
+from acpq.settings import Format
+from acpq_cli.render.flows import step_label
+from acpq_cli.render.formats import (
+    STATUS_STYLES,
+    ago,
+    dollars,
+    dotted,
+    elapsed,
+    show_json,
+    table,
+    usage_text,
+)
+from acpq_cli.render.streams import Style, err, out
+
+_LINES = 12
+_CHARACTERS = 1200
+
+
+def show_runs(runs: list[RunSummary], chosen: Format) -> None:
+    if chosen in ("json", "events"):
+        show_json(runs)
+    elif chosen == "quiet":
+        for run in runs:
+            out.line(run.run_id)
+    elif not runs:
+        err.line("No runs.", "dim")
+    else:
+        header = ("ID", "STATUS", "KIND", "STARTED", "TOOK", "COST", "NAME")
+        table(header, map(_row, runs))
+
+
+def _row(run: RunSummary) -> tuple[str, ...]:
+    took, cost = elapsed(run.created_at, run.ended_at), dollars(run.usage.cost)
+    return run.run_id, run.status, run.kind, ago(run.created_at), took, cost, run.name
+
+
+def show_run(run: Run, chosen: Format, *, in_full: bool) -> None:
+    if chosen == "json":
+        return show_json(run)
+    if chosen == "quiet":
+        return out.line(run.status)
+    facts = {
+        "run": run.run_id,
+        "status": run.status,
+        run.kind: run.name,
+        "agent": run.agent,
+        "cwd": run.cwd,
+        "session": run.session_id,
+        "retry of": run.retry_of,
+        "started": f"{run.created_at.astimezone():%Y-%m-%d %H:%M:%S} ({ago(run.created_at)})",
+        "took": elapsed(run.created_at, run.ended_at),
+        "used": usage_text(run.usage),
+        "waits for": ", ".join(approval.id for approval in run.approvals),
+        "error": run.error,
+    }
+    for name, value in facts.items():
+        if value:
+            out.write(f"{name + ':':<11}", "dim")
+            out.write(f"{value}\n", STATUS_STYLES.get(value, "") if name == "status" else "")
+    for step in run.steps:
+        _show_attempt(step, in_full)
+    return None
+
+
+def _show_attempt(step: StepAttempt, in_full: bool) -> None:
+    out.write(f"\n{step_label(step.node, step.branch)} ", "bold")
+    out.write(step.outcome, STATUS_STYLES.get(step.outcome, ""))
+    attempt = f"attempt {step.attempt}" if step.attempt > 1 or step.outcome == "lost" else None
+    took = "kept" if step.kept else elapsed(step.started_at, step.ended_at)
+    out.write(f" · {dotted(step.kind, attempt, took, usage_text(step.usage))}\n", "dim")
+    is_the_reply = step.reply is not None and step.output in (step.reply, step.reply.strip())
+    has_output = step.outcome == "ok" and not is_the_reply
+    parts: list[tuple[str, str | None, Style]] = [
+        ("prompt", step.prompt, ""),
+        ("reply", step.reply, ""),
+        ("output", msgspec.json.encode(step.output).decode() if has_output else None, ""),
+        ("log", step.log, ""),
+        ("error", step.error, "red"),
+    ]
+    for label, text, style in parts:
+        if text and text.strip():
+            out.write(f"  {label + ':':<8}", "dim")
+            out.write(_hanging(text if in_full else _shortened(text)), style)
+    if step.detail:
+        out.write(" " * 10 + _hanging(step.detail), "dim")
+
+
+def _hanging(text: str) -> str:
+    return textwrap.indent(text.strip("\n"), " " * 10).removeprefix(" " * 10) + "\n"
+
+
+def _shortened(text: str) -> str:
+    shown = "\n".join(text[:_CHARACTERS].splitlines()[:_LINES])
+    left = len(text.rstrip()) - len(shown)
+    return f"{shown}\n… {left:,} more characters; --verbose shows them" if left > 0 else text

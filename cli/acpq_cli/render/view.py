@@ -1,0 +1,35 @@
+"""A view shows one run as it goes. This one shows only what a person must not miss."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from acpq.client.handle import RunHandle
+from acpq.client.views import RunSummary
+from acpq.wire.events import Event
+from acpq_cli.render.streams import err, notice
+
+
+class View:
+    def show(self, event: Event) -> None:
+        if event.type == "notice":
+            notice(event.data["message"])
+        elif event.type == "stderr":
+            err.write(event.data["text"], "dim")
+        elif event.type == "step_finished" and event.data["outcome"] == "lost":
+            notice(
+                f"attempt {event.attempt} of {event.node} was lost: {event.data['error']}. "
+                "It is repeated, and so may be what it had done"
+            )
+
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        """Around all the events."""
+        yield
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Around a question on the terminal."""
+        yield
+
+    async def conclude(self, handle: RunHandle, run: RunSummary) -> None:
+        """After the last event. The line that tells of a failure comes after this."""
