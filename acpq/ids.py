@@ -17,6 +17,11 @@ def derived_id(*meaning: str) -> str:
     return _spell(sha256("\0".join(meaning).encode(errors="backslashreplace")).digest())
 
 
+def retry_id(run: str) -> str:
+    """A run has one retry, so that asking twice cannot pay twice."""
+    return derived_id("retry", run)
+
+
 def could_start_id(text: str) -> bool:
     return 0 < len(text) <= LENGTH and not text.strip(ALPHABET)
 

@@ -1,4 +1,4 @@
-"""The clocks that decide when a silent worker counts as gone."""
+"""How long a worker may be silent, and how long a finished run is kept."""
 
 import os
 from typing import NamedTuple, Self
@@ -10,6 +10,7 @@ from acpq.errors import UsageError
 class Timing(NamedTuple):
     lease: float = 30.0
     kill_grace: float = 5.0
+    retention: float = 30 * 86400.0  # 0 is for ever
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -17,6 +18,7 @@ class Timing(NamedTuple):
         return cls(
             duration_setting("ACPQ_LEASE", usual.lease, least=1),
             duration_setting("ACPQ_KILL_GRACE", usual.kill_grace, least=0.1),
+            duration_setting("ACPQ_RETENTION", usual.retention),
         )
 
     @property
@@ -28,6 +30,10 @@ class Timing(NamedTuple):
     def takeover(self) -> float:
         """The silence after which nothing of an attempt can still be running."""
         return self.lease + self.kill_grace
+
+    @property
+    def sweep(self) -> float:
+        return min(max(self.retention / 4, 0.5), 3600)
 
 
 def duration_setting(variable: str, default: float, least: float = 0) -> float:

@@ -1,7 +1,9 @@
 """The index of runs: in the order accepted, and by the start of the id."""
 
+import math
 from collections.abc import AsyncGenerator
 
+from acpq.bus.jetstream import Stored
 from acpq.bus.layout import INDEX
 from acpq.bus.store import Store
 
@@ -26,8 +28,29 @@ async def starting_with(store: Store, prefix: str, most: int) -> list[str]:
     return runs
 
 
+async def oldest_first(store: Store, accepted_before: float = math.inf) -> AsyncGenerator[str]:
+    after = 0
+    while (stored := await store.js.first(INDEX, ">", after)) and stored.time < accepted_before:
+        after = stored.sequence
+        yield stored.key.rpartition(".")[2]
+
+
 async def newest_first(store: Store) -> AsyncGenerator[str]:
-    state = await store.js.state(INDEX)
-    for sequence in range(state["last_seq"], max(state["first_seq"], 1) - 1, -1):
-        if stored := await store.js.at(INDEX, sequence):
-            yield stored.key.rpartition(".")[2]
+    before = (await store.js.state(INDEX))["last_seq"] + 1
+    while stored := await _last_before(store, before):
+        before = stored.sequence
+        yield stored.key.rpartition(".")[2]
+
+
+async def _last_before(store: Store, end: int) -> Stored | None:
+    """The broker searches only forwards, so a gap that cleaning left is crossed by bisection."""
+    if end > 1 and (neighbour := await store.js.at(INDEX, end - 1)):
+        return neighbour
+    best, low, high = None, 0, end - 2
+    while low < high:
+        middle = (low + high) // 2
+        if (found := await store.js.first(INDEX, ">", middle)) and found.sequence < end:
+            best, low = found, found.sequence
+        else:
+            high = middle
+    return best

@@ -84,12 +84,19 @@ class Store:
                 found.append(Found(await self.decode(stored, kind), stored.sequence, stored.time))
         return found
 
-    async def remove(self, stream: Stream, pattern: str) -> None:
-        """Delete every matching message, one by one: a purge is not safe on 2.9.10."""
-        after = 0
-        while stored := await self.js.first(stream, pattern, after):
-            await self.js.delete(stream, stored.sequence)
-            after = stored.sequence
+    async def remove(self, stream: Stream, pattern: str, *, keep_last: bool = False) -> None:
+        if (stored := await self.js.first(stream, pattern)) is None:
+            return
+        # On 2.9 a purge makes consumers skip the messages of other subjects.
+        if not self.connection.server_version.startswith("2.9.") and not stream.is_queue:
+            which = {"filter": stream.subject(pattern), "keep": int(keep_last)}
+            await self.js.call(f"STREAM.PURGE.{stream.name}", which)
+            return
+        while stored:
+            following = await self.js.first(stream, pattern, stored.sequence)
+            if following or not keep_last:
+                await self.js.delete(stream, stored.sequence)
+            stored = following
 
     async def now(self) -> float:
         """The broker's time. Leases are judged by it, so that no two clocks are compared."""

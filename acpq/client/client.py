@@ -25,6 +25,7 @@ from acpq.client.reports import summarize
 from acpq.client.sessions import Sessions
 from acpq.client.views import RunSummary, WorkerView, moment
 from acpq.cluster import configured_address
+from acpq.durations import Duration, parse_duration
 from acpq.errors import UsageError
 from acpq.home import Home
 from acpq.ids import LENGTH, could_start_id
@@ -32,6 +33,7 @@ from acpq.timing import Timing
 from acpq.wire.outcomes import Status
 
 if TYPE_CHECKING:
+    from acpq.client.cleaning import Cleaning
     from acpq.flows.flow import Flow
 
 _LEAST_PATIENCE_SECONDS = 15.0
@@ -173,6 +175,16 @@ class Client:
                     if not status or summary.status in status:
                         found.append(summary)
         return found
+
+    async def clean(
+        self, *run_ids: str, older_than: Duration = 0, dry_run: bool = False
+    ) -> "Cleaning":
+        """Delete finished runs: those named, or else all. Some are spared, each for a reason."""
+        from acpq.client.cleaning import clean_runs
+
+        named = [(await self.run(run_id)).run_id for run_id in run_ids]
+        age = parse_duration(older_than, "older_than")
+        return await clean_runs(self._link, named, age, dry_run=dry_run)
 
     async def workers(self) -> list[WorkerView]:
         """Every worker that the cluster has heard from, those that are gone included."""

@@ -8,13 +8,13 @@ import anyio
 
 from acpq import faults
 from acpq.bus import inbox
-from acpq.bus.layout import JOURNAL
+from acpq.bus.cleaning import read_head
 from acpq.bus.store import Store
 from acpq.durations import format_duration
 from acpq.errors import AcpqError, DeadlineError, NotFoundError
 from acpq.home import Home
 from acpq.ids import new_id
-from acpq.wire.messages import Cancel, Command, Entry, Envelope, Receipt, Submit, run_journal
+from acpq.wire.messages import Cancel, Command, Envelope, Receipt, Submit, run_journal
 from acpq.wire.runs import RunHead, Spec
 
 _WITHDRAW_SECONDS = 2.0
@@ -65,9 +65,7 @@ class Link:
         return receipt.changed
 
     async def head(self, run: str) -> tuple[RunHead, float] | None:
-        """A run in brief, and the time of its last entry."""
-        last = await self.store.read(JOURNAL, run_journal(run), Entry[object, RunHead])
-        return (last.value.head, last.value.time) if last else None
+        return await read_head(self.store, run)
 
 
 class RefusedError(AcpqError):

@@ -7,12 +7,13 @@ import msgspec
 from msgspec.structs import replace
 
 from acpq.acp.content import Prompt, encode_prompt, prompt_text
+from acpq.bus.layout import OBJECTS
 from acpq.client.handle import RunHandle
-from acpq.client.history import read_history
+from acpq.client.history import no_such_run, read_history
 from acpq.client.link import Link
 from acpq.client.options import RunOptions, directory_of, resolve_options, settings_for
 from acpq.errors import AcpqError, UsageError
-from acpq.ids import derived_id, new_id
+from acpq.ids import derived_id, new_id, retry_id
 from acpq.jsontext import to_json
 from acpq.limits import OUTPUT_BYTES
 from acpq.settings import MODES
@@ -89,7 +90,6 @@ async def start_retry(
     from acpq.client.retry import check_fit, steps_to_keep
 
     history = await read_history(link.store, earlier)
-    # A run has one retry, so that asking twice cannot pay twice.
     run, spec = retry_id(earlier), history.spec
     if (later := await link.head(run)) and later[0].kind:
         raise UsageError(f"{earlier} was already retried as {run}; watch or retry that one")
@@ -107,10 +107,6 @@ async def start_retry(
     first = spec.first_run or earlier
     again = replace(spec, program=program, options=options, kept=kept)
     return await _start(link, run, replace(again, retry_of=earlier, first_run=first))
-
-
-def retry_id(run: str) -> str:
-    return derived_id("retry", run)
 
 
 class ExecDisabledError(AcpqError):
@@ -133,8 +129,9 @@ async def _store_flow(
 
 async def _start(link: Link, run: str, spec: Spec) -> RunHandle:
     handle = RunHandle(link, run, is_new=await link.start(run, spec))
-    if not handle.is_new:
-        await handle.summary()
+    if not handle.is_new and (found := await link.head(run)) and found[0].cleaned:
+        await link.store.remove(OBJECTS, f"{run}.>")  # What was stored for it just now.
+        raise no_such_run(run, is_cleaned=True)
     return handle
 
 

@@ -31,6 +31,10 @@ class Resume(Wire, frozen=True, tag=True):
     by: str
 
 
+class Clean(Wire, frozen=True, tag=True):
+    """Delete a run that has ended."""
+
+
 class OpenSession(Wire, frozen=True, tag=True):
     session: SavedSession
 
@@ -91,7 +95,7 @@ class Tend(Wire, frozen=True, tag=True):
     worker: str | None = None  # the only one that can take the job
 
 
-Command = Submit | Cancel | Resume | OpenSession | CloseSession | ForgetSession
+Command = Submit | Cancel | Clean | Resume | OpenSession | CloseSession | ForgetSession
 Report = Result | Spent
 Internal = Deadline | Wake | Join | Leave | Grant | Refuse | Tend
 Message = Command | Report | Internal
@@ -148,7 +152,7 @@ class Hint(Wire, frozen=True, tag=True):
 
 
 class Erase(Wire, frozen=True, tag=True):
-    """Delete the events, transcript and blobs of this journal's run or session."""
+    """Delete what this journal's run or session has stored."""
 
 
 Effect = Send | Dispatch | Acknowledge | Enlist | Ask | Withdraw | Hint | Erase

@@ -163,4 +163,5 @@ class RunHead(Wire, frozen=True):
     failure: Failure | None = None
     session: str | None = None
     retry_of: str | None = None
+    environment: str | None = None
     cleaned: bool = False

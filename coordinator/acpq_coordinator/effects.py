@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from acpq import faults
-from acpq.bus import index, presence, signals
+from acpq.bus import cleaning, index, presence, signals
 from acpq.bus.inbox import post
-from acpq.bus.layout import EVENTS, JOBS, OBJECTS, TRANSCRIPTS
+from acpq.bus.layout import EVENTS, JOBS
 from acpq.bus.store import Store
 from acpq.wire.events import Batch
 from acpq.wire.messages import (
@@ -23,6 +23,7 @@ from acpq.wire.messages import (
     Hint,
     Send,
     Withdraw,
+    run_journal,
 )
 
 
@@ -58,8 +59,8 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
                 await presence.withdraw(store, question_id)
             case Hint(worker, nudge):
                 await signals.nudge(store, worker, nudge)
+            case Erase() if journal == run_journal(name):
+                await cleaning.erase_run(store, name)
             case Erase():
-                await store.remove(EVENTS, name)
-                await store.remove(TRANSCRIPTS, name)
-                await store.remove(OBJECTS, f"{name}.>")
+                await cleaning.erase_contents(store, name)
         faults.passed("coordinator.carried")

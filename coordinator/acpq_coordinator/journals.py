@@ -36,6 +36,7 @@ class Journal:
         self._state = self._machine.empty(self._name)
         self._sequence = 0
         self._number = 0
+        self._has_ended = False
         self._recent: tuple[str, ...] = ()
         self._seen: set[str] = set()
         self._owed: Entry[Any, Any] | None = None
@@ -78,9 +79,12 @@ class Journal:
             return False
         if last is None:  # It was removed whole.
             self._state, self._sequence, self._number = machine.empty(self._name), 0, 0
+            self._seen.clear()
         elif (state := machine.restore(self._name, last.value)) is not None:
             self._take(last.value, last.sequence, state)
         else:
+            if self._has_ended:  # It was removed whole, and its key has been used again.
+                self._state, self._sequence, self._number = machine.empty(self._name), 0, 0
             unread: list[Any] = [last]
             if last.value.number != self._number + 1:
                 kind: Any = machine.entry_type
@@ -92,6 +96,7 @@ class Journal:
     def _take(self, entry: Entry[Any, Any], sequence: int, state: object) -> None:
         self._state, self._sequence, self._number = state, sequence, entry.number
         self._owed = entry
+        self._has_ended = self._machine.restore(self._name, entry) is not None
         if self._machine.stream.keeps_last:
             self._recent = (*entry.earlier, entry.message)[-_REMEMBERED_MESSAGES:]
             self._seen = set(self._recent)

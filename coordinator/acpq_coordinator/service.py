@@ -6,17 +6,18 @@ import time
 import anyio
 from anyio.abc import TaskStatus
 
+from acpq.bus.cleaning import read_head
 from acpq.bus.inbox import inbox_key, result_envelope
-from acpq.bus.layout import INBOX, JOURNAL
+from acpq.bus.layout import INBOX
 from acpq.bus.pulls import Delivery, Queue, open_queue
 from acpq.bus.store import Store
-from acpq.errors import AcpqError
+from acpq.errors import AcpqError, NotFoundError
 from acpq.timing import Timing
 from acpq.wire.jobs import Result
-from acpq.wire.messages import Entry, Envelope, Tend, run_journal
+from acpq.wire.messages import Envelope, Tend, run_journal
 from acpq.wire.outcomes import FINAL
-from acpq.wire.runs import RunHead
 from acpq_coordinator.journals import MACHINES, Journals
+from acpq_coordinator.retention import sweep_forever
 from acpq_coordinator.tending import tend
 
 CONSUMER = "coordinators"
@@ -47,6 +48,7 @@ class Coordinator:
             log.info("coordinating on %s", self._store.connection.address)
             self._inbox = inbox
             task_status.started()
+            tasks.start_soon(sweep_forever, self._store, self._journals, self._timing)
             while True:
                 if delivery := await inbox.next(_PULL_SECONDS, _PULL_BATCH):
                     await self._room.acquire()
@@ -60,6 +62,8 @@ class Coordinator:
         # Whatever goes wrong, the message stays, and the other journals go on.
         try:
             delay = await self._handle(delivery)
+        except NotFoundError:
+            delay = None  # A late repeat, whose body was cleaned with its run.
         except AcpqError as error:
             log.warning("%s", error)
             delay = min(_TROUBLE_SECONDS * delivery.deliveries, _TIMER_SECONDS)
@@ -82,6 +86,8 @@ class Coordinator:
                 return None
             return min(early, _TIMER_SECONDS)
         if isinstance(envelope.body, Tend):
+            if await self._has_ended(envelope.to):
+                return None  # Its claims may have been cleaned.
             outcome = await tend(self._store, envelope.body)
             if not isinstance(outcome, Result):
                 return outcome
@@ -92,5 +98,5 @@ class Coordinator:
     async def _has_ended(self, journal: str) -> bool:
         if not journal.startswith(run_journal("")):
             return False
-        last = await self._store.read(JOURNAL, journal, Entry[object, RunHead])
-        return last is None or last.value.head.status in FINAL
+        found = await read_head(self._store, journal.partition(".")[2])
+        return found is None or found[0].status in FINAL

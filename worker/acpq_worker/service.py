@@ -21,6 +21,7 @@ from acpq.wire.options import Place
 from acpq.wire.presence import Nudge, Presence
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.hosts.pool import HostPool
+from acpq_worker.housekeeping import keep_house
 from acpq_worker.identity import worker_id
 from acpq_worker.intake import open_intake
 from acpq_worker.jobs import Jobs
@@ -53,6 +54,7 @@ class Worker:
         self.id = identity
         self._settings = settings
         self._places = (Place("host", home.host_id),)
+        self._home = home
         self._store = store
         self._timing = timing
         self._started = time.time()
@@ -90,6 +92,7 @@ class Worker:
             self._queues = list(intake.queues.values())
             await self._announce()
             chores.start_soon(self._do_chores)
+            chores.start_soon(keep_house, self._home, self._store, self._timing)
             log.info("worker %s has %d slots", self.id, self._settings.slots)
             async with anyio.create_task_group() as jobs:
                 with self._taking:

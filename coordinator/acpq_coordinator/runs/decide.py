@@ -11,10 +11,12 @@ from acpq.wire.jobs import Answered, Result, Reused
 from acpq.wire.messages import (
     Acknowledge,
     Cancel,
+    Clean,
     Deadline,
     Enlist,
     Entry,
     Envelope,
+    Erase,
     Leave,
     Receipt,
     Refuse,
@@ -31,6 +33,7 @@ from acpq.wire.runs import (
     Accepted,
     Asking,
     Calling,
+    Cleaned,
     Delayed,
     Done,
     Ended,
@@ -71,7 +74,9 @@ class Runs:
         head: RunHead = entry.head
         if head.status not in FINAL:
             return None
-        return RunState(Run(name, ended=Ended(head.status, head.failure)), {})
+        return RunState(
+            Run(name, ended=Ended(head.status, head.failure), is_cleaned=head.cleaned), {}
+        )
 
 
 def decide(state: RunState, envelope: Envelope, now: float) -> Decision:
@@ -85,6 +90,11 @@ def decide(state: RunState, envelope: Envelope, now: float) -> Decision:
             receipt = Receipt(changed=not walk.run.ended)
             if not walk.run.ended:
                 walk.halt("cancelled", Failure("cancelled", message.reason))
+        case Clean():
+            receipt = Receipt(changed=bool(walk.run.ended) and not walk.run.is_cleaned)
+            if receipt.changed:
+                walk.record(Cleaned(walk.run.status))
+                walk.effects.append(Erase())
         case Resume():
             receipt = _on_resume(walk, message)
         case Spent():

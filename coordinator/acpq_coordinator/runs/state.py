@@ -76,6 +76,7 @@ class Run(Struct, frozen=True):
     asking: int = 0
     halted: Halted | None = None
     ended: Ended | None = None
+    is_cleaned: bool = False
 
     @property
     def status(self) -> Status:
@@ -91,7 +92,9 @@ class Run(Struct, frozen=True):
 
     def head(self) -> RunHead:
         if (spec := self.spec) is None:
-            return RunHead(self.status, kind="", name="", agent="", cwd="", created=0)
+            return RunHead(
+                self.status, kind="", name="", agent="", cwd="", created=0, cleaned=self.is_cleaned
+            )
         return RunHead(
             self.status,
             spec.kind,
@@ -104,6 +107,7 @@ class Run(Struct, frozen=True):
             self.ended.failure if self.ended else None,
             spec.session,
             spec.retry_of,
+            spec.options.environment,
         )
 
 
@@ -153,7 +157,7 @@ def apply(run: Run, branches: Branches, record: Record, now: float) -> Run:
         case Ended():
             return replace(run, ended=record)
         case Cleaned():
-            return replace(run, ended=Ended(record.status))
+            return Run(run.id, ended=Ended(record.status), is_cleaned=True)
     return run
 
 

@@ -182,6 +182,7 @@ class HostPool:
         try:
             if not (directory := self._directory(code)).exists():
                 await self._unpack(code, directory)
+            os.utime(directory)  # Its age tells when it was last used.
             argv = [around.python, "-P", "-m", "acpq_worker.hosts.main"]
             child = await self._spawner.spawn(
                 [*argv, str(directory), code.entry, code.variable],

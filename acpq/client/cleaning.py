@@ -1,0 +1,48 @@
+"""Cleaning runs before their retention is over."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import aclosing
+
+from acpq.bus import cleaning, index
+from acpq.client.link import Link
+from acpq.client.views import View
+from acpq.errors import StoreFullError
+from acpq.wire.messages import Clean, run_journal
+from acpq.wire.outcomes import FINAL
+
+
+class Cleaning(View, frozen=True, kw_only=True):
+    cleaned: list[str]
+    spared: dict[str, str]  # with the reason
+
+
+async def clean_runs(link: Link, named: Sequence[str], age: float, *, dry_run: bool) -> Cleaning:
+    store, horizon = link.store, time.time() - age
+    runs = list(named)
+    if not named:
+        async with aclosing(index.oldest_first(store, horizon if age else math.inf)) as stored:
+            runs = [run async for run in stored]
+    heads = {run: found for run in runs if (found := await link.head(run))}
+    cleaned: dict[str, None] = {}
+    spared = {}
+    # Newest first, since a retry holds on to the run before it.
+    for run, (head, updated) in sorted(heads.items(), key=lambda item: -item[1][0].created):
+        if head.cleaned or (age and updated > horizon) or not (named or head.status in FINAL):
+            continue
+        if reason := await cleaning.reason_to_spare(store, run, head, going=cleaned):
+            spared[run] = reason
+            continue
+        if not dry_run:
+            await _clean(link, run)
+        cleaned[run] = None
+    return Cleaning(cleaned=list(cleaned), spared=spared)
+
+
+async def _clean(link: Link, run: str) -> None:
+    try:
+        await link.command(run_journal(run), Clean())
+    except StoreFullError:
+        await cleaning.erase_contents(link.store, run)  # Makes room for the command.
+        await link.command(run_journal(run), Clean())

@@ -1,0 +1,127 @@
+"""Cleaning, by command and by age."""
+
+import os
+
+import pytest
+
+from acpq.bus import layout
+from acpq.bus.connection import Address
+from acpq.bus.store import open_store
+from acpq.errors import NotFoundError
+from tests.rig.cluster import local_cluster
+from tests.rig.user import User
+from tests.rig.waiting import wait_until
+
+pytestmark = pytest.mark.anyio
+
+FLOW = """
+from pathlib import Path
+from acpq import Flow
+
+flow = Flow("kept")
+
+@flow.compute
+def large(ctx):
+    with open("ran", "a") as log:
+        log.write("x")
+    return "x" * 700_000
+
+@flow.acp
+def talk(ctx):
+    return "hello"
+
+@flow.compute
+def last(ctx):
+    if ctx.input == "picky" and not Path("mended").exists():
+        raise ValueError("not yet")
+    return len(ctx.outputs["large"])
+
+flow.edge(large, talk, last)
+"""
+WAITING = """
+import os
+from acpq import Flow
+
+flow = Flow("waiting")
+
+@flow.checkpoint
+def gate(ctx):
+    return "go on?"
+
+@flow.compute
+def after(ctx):
+    return os.environ["MARK"]
+
+flow.edge(gate, after)
+"""
+
+
+@pytest.fixture
+def user(cluster):
+    cluster.coordinator(wait=False)
+    cluster.worker(wait=False)
+    return cluster.user
+
+
+async def stored_counts(user):
+    async with open_store(Address.parse(user.env["ACPQ_URL"]), "test") as store:
+        streams = set(layout.STREAMS) - {layout.STATE, layout.INBOX}
+        counts = {stream.word: (await store.js.state(stream))["messages"] for stream in streams}
+    return {word: count for word, count in counts.items() if count}
+
+
+async def test_cleaning_leaves_a_tombstone_that_holds_the_key(user):
+    flow = user.write("flow.py", FLOW)
+    async with user.client() as client:
+        run = await (await client.submit(flow, key="nightly", **user.options())).result()
+        assert run.outputs["last"] == 700_000
+        assert (await client.clean(older_than="1h")).cleaned == []
+        assert (await client.clean(dry_run=True)).cleaned == [run.run_id]
+        assert (await stored_counts(user))["objects"] > 2
+        assert user("runs", "clean").stdout == "Cleaned 1 run.\n"
+        assert await stored_counts(user) == {"journal": 1}
+        assert await client.runs() == []
+        with pytest.raises(NotFoundError, match="cleaned"):
+            await client.submit(flow, key="nightly", **user.options())
+        assert await stored_counts(user) == {"journal": 1}
+    assert "cleaned" in user("runs", "show", run.run_id, code=4).error
+    assert (user.cwd / "ran").read_text() == "x"
+
+
+async def test_what_is_still_needed_is_spared(user):
+    async with user.client() as client:
+        waiting = await client.submit(user.write("waiting.py", WAITING), **user.options())
+        failed = await client.submit(user.write("flow.py", FLOW), "picky", **user.options())
+        await failed.wait()
+        user.write("mended", "")
+        retry = await client.retry(failed.run_id)
+        await retry.wait()
+        refusal = user("runs", "clean", failed.run_id, waiting.run_id, "--format", "json", code=1)
+        assert refusal.json["spared"].keys() == {failed.run_id, waiting.run_id}
+        assert len((await retry.show()).outputs["large"]) == 700_000
+        assert (await client.clean()).cleaned == [retry.run_id, failed.run_id]
+        assert [run.run_id for run in await client.runs()] == [waiting.run_id]
+
+
+async def test_listing_crosses_the_gaps_that_cleaning_leaves(user):
+    async with user.client() as client:
+        handles = [await client.exec(f"number {n}", **user.options()) for n in range(12)]
+        for handle in handles:
+            await handle.wait()
+        kept = [handles[n].run_id for n in (9, 8, 4, 1)]
+        await client.clean(*(handle.run_id for handle in handles if handle.run_id not in kept))
+        assert [run.run_id for run in await client.runs()] == kept
+
+
+def test_old_runs_go_by_themselves_and_a_waiting_one_keeps_its_environment(tmp_path, nats_server):
+    with local_cluster(tmp_path, nats_server, ACPQ_RETENTION="2s", ACPQ_LEASE="4s") as env:
+        user = User(env, tmp_path)
+        user.write("waiting.py", WAITING)
+        waiting = user("submit", "waiting.py", "--format", "quiet", env={"MARK": "kept"}, code=6)
+        user("--agent", user.agent(), "exec", "hello")
+        environments = user.home / "environments"
+        wait_until(lambda: len(os.listdir(environments)) == 1, "the exec's environment to go")
+        wait_until(
+            lambda: user("runs", "--format", "quiet").stdout == waiting.stdout, "the exec to go"
+        )
+        assert user("runs", "resume", waiting.stdout.strip()).json["after"] == "kept"
