@@ -1,10 +1,12 @@
 """Which view a run gets."""
 
+import os
+
 from msgspec.structs import replace
 
 from acpq.settings import Format
 from acpq.wire.events import Event
-from acpq_cli.render.streams import out
+from acpq_cli.render.streams import err, out
 from acpq_cli.render.turns import JsonTurn, QuietTurn, ReadFilter, TextTurn
 from acpq_cli.render.view import View
 
@@ -25,6 +27,10 @@ def view_for(kind: str, chosen: Format, suppress_reads: bool) -> View:
         if chosen == "quiet":
             return QuietTurn()
         return JsonTurn(suppress_reads) if chosen == "json" else TextTurn(suppress_reads)
+    if chosen == "text" and err.is_terminal and os.environ.get("TERM") != "dumb":
+        from acpq_cli.render.tree import LiveFlow
+
+        return LiveFlow()
     from acpq_cli.render.flows import JsonFlow, QuietFlow, TextFlow
 
     return {"text": TextFlow, "quiet": QuietFlow, "json": JsonFlow}[chosen]()

@@ -2,30 +2,61 @@
 
 import msgspec
 
+from acpq.acp.content import chunk_text
+from acpq.acp.frames import Json, as_object
 from acpq.client.handle import RunHandle
 from acpq.client.views import RunSummary
 from acpq.durations import format_duration
+from acpq.text import one_line
 from acpq.wire.events import Event
 from acpq.wire.outcomes import Usage
 from acpq_cli.render.formats import STATUS_STYLES, dotted, elapsed, show_json, usage_text
 from acpq_cli.render.streams import err, out
 from acpq_cli.render.view import View
 
+_LONGEST_LINE = 4000
+
 
 class TextFlow(View):
-    """A line for each step as it ends, and then the outputs."""
+    """What steps log and agents say, a line for each step as it ends, and then the outputs."""
+
+    def __init__(self) -> None:
+        self._unfinished_lines: dict[str | None, str] = {}  # by branch
 
     def show(self, event: Event) -> None:
         data = event.data
         if event.type == "run_accepted":
             err.line(f"{data['name']} · run {event.run_id}", "bold")
         elif event.type == "log":
-            for line in data["text"].splitlines():
-                err.line(f"{step_label(event.node, event.branch)} | {line}", "dim")
+            self._say(event, data["text"])
+        elif event.type == "update":
+            self._show_update(event, as_object(data.get("update")))
+        elif event.type == "permission" and not data["allowed"]:
+            self._say(event, f"[permission] {data['title']}: refused by {data['by']}", apart=True)
+        elif event.type in ("turn_finished", "step_paused"):
+            self._say(event, "", apart=True)
         elif event.type == "step_finished" and data["outcome"] not in ("lost", "moved"):
+            self._say(event, "", apart=True)
             err.line(step_line(event), STATUS_STYLES.get(data["outcome"], ""))
         else:
             super().show(event)
+
+    def _show_update(self, event: Event, update: Json) -> None:
+        if update.get("sessionUpdate") == "agent_message_chunk":
+            self._say(event, chunk_text(update))
+        elif update.get("sessionUpdate") == "tool_call":
+            self._say(event, f"[tool] {one_line(str(update.get('title')))}", apart=True)
+
+    def _say(self, event: Event, text: str, *, apart: bool = False) -> None:
+        """Whole lines only, so that branches do not talk into each other's."""
+        before = self._unfinished_lines.pop(event.branch, "")
+        *lines, rest = (f"{before}\n{text}\n" if apart else before + text).split("\n")
+        if len(rest) > _LONGEST_LINE:
+            lines.append(rest)
+        elif rest:
+            self._unfinished_lines[event.branch] = rest
+        for line in filter(str.strip, lines):
+            err.line(f"  {step_label(event.node, event.branch)} │ {line}", "dim")
 
     async def conclude(self, handle: RunHandle, run: RunSummary) -> None:
         out.json((await handle.show(steps=False)).outputs, pretty=True)
@@ -57,11 +88,12 @@ def step_label(node: str | None, branch: str | None) -> str:
 def step_line(event: Event) -> str:
     data = event.data
     took = format_duration(data["seconds"]) if "seconds" in data else None
-    again = "retryIn" in data and f"{data['error']}; again in {format_duration(data['retryIn'])}"
+    again = f"again in {format_duration(data['retryIn'])}" if "retryIn" in data else None
     return dotted(
         f"{step_label(event.node, event.branch)} {data['outcome']}",
         f"attempt {event.attempt}" if event.attempt != 1 else None,
         "kept" if data.get("kept") else took,
         usage_text(msgspec.convert(data["usage"], Usage)),
-        again or None,
+        one_line(data.get("error", "")),
+        again,
     )

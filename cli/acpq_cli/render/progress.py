@@ -1,0 +1,112 @@
+"""Where a flow's run is, folded from its events. No output."""
+
+from dataclasses import dataclass, field
+
+from acpq.acp.content import chunk_text
+from acpq.acp.frames import as_object
+from acpq.wire.events import Event
+
+_ACTIVITY_CHARACTERS = 400
+
+
+@dataclass
+class Fork:
+    count: int
+    is_subflow: bool
+    done: int = 0
+    failed: int = 0
+
+
+@dataclass
+class Branch:
+    """An open branch, and the step that it is at."""
+
+    opened: float
+    item: str | None = None
+    node: str = ""
+    state: str = "queued"  # or held, running, asking, backing off
+    since: float = 0.0
+    attempt: int = 1
+    activity: str = ""
+    cost: float = 0.0  # of its finished steps, and of its closed branches
+    running_cost: float = 0.0
+    fork: Fork | None = None
+    children: dict[str, "Branch"] = field(default_factory=dict)
+    is_speaking: bool = False
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.root = Branch(0.0)
+        self.steps = 0
+        self._branches = {"": self.root}
+
+    @property
+    def cost(self) -> float:
+        return sum(branch.cost + branch.running_cost for branch in self._branches.values())
+
+    def branch(self, branch_id: str, now: float = 0.0) -> Branch:
+        if (branch := self._branches.get(branch_id)) is None:
+            branch = self._branches[branch_id] = Branch(now)
+            self.parent(branch_id, now).children[branch_id] = branch
+        return branch
+
+    def parent(self, branch_id: str, now: float = 0.0) -> Branch:
+        return self.branch(branch_id.rpartition("/")[0], now)
+
+    def see(self, event: Event) -> None:
+        self.root.opened = self.root.opened or event.time
+        if event.branch is None:
+            return
+        branch, data = self.branch(event.branch, event.time), event.data
+        match event.type:
+            case "update":
+                _follow_agent(branch, as_object(data.get("update")))
+            case "step_queued" | "step_held":
+                branch.node, branch.attempt = event.node or "", event.attempt or 1
+                branch.fork = None
+                _enter(branch, event, "queued" if event.type == "step_queued" else "held")
+                branch.activity = f"limit {data['limit']}" if "limit" in data else ""
+            case "step_started" | "permission":
+                if "item" in data and branch.item is None:  # Its time in the queue does not count.
+                    branch.item, branch.opened = data["item"].strip('"'), event.time
+                _enter(branch, event, "running")
+            case "permission_asked" | "checkpoint":
+                _enter(branch, event, "asking")
+            case "log":
+                branch.activity = data["text"].rstrip().rpartition("\n")[2][:_ACTIVITY_CHARACTERS]
+            case "spent":
+                branch.running_cost = data["cost"]
+            case "step_finished":
+                self.steps += data["final"]
+                branch.cost += 0 if data.get("kept") else data["usage"].get("cost", 0)
+                branch.running_cost, branch.node = 0.0, event.node or ""
+                if "retryIn" in data:
+                    _enter(branch, event, "backing off")
+            case "forked":
+                branch.node, branch.fork = event.node or "", Fork(data["count"], "subflow" in data)
+                _enter(branch, event, "running")
+            case "branch_finished":
+                self._close(event.branch, data["outcome"])
+
+    def _close(self, branch_id: str, outcome: str) -> None:
+        parent = self.parent(branch_id)
+        parent.cost += self._branches.pop(branch_id).cost
+        del parent.children[branch_id]
+        if parent.fork:
+            parent.fork.done += 1
+            parent.fork.failed += outcome not in ("ok", "cancelled")
+
+
+def _enter(branch: Branch, event: Event, state: str) -> None:
+    if event.type not in ("permission", "permission_asked"):
+        branch.since, branch.activity, branch.is_speaking = event.time, "", False
+    branch.state = state
+
+
+def _follow_agent(branch: Branch, update: dict[str, object]) -> None:
+    if update.get("sessionUpdate") == "agent_message_chunk":
+        said = (branch.activity if branch.is_speaking else "") + chunk_text(update)
+        branch.activity, branch.is_speaking = said[-_ACTIVITY_CHARACTERS:], True
+    elif "toolCallId" in update and update.get("title"):
+        branch.activity, branch.is_speaking = str(update["title"])[:_ACTIVITY_CHARACTERS], False
