@@ -8,7 +8,7 @@ from acpq.version import __version__
 if TYPE_CHECKING:
     from acpq.client.client import Client
     from acpq.client.handle import RunHandle
-    from acpq.client.sessions import Session
+    from acpq.client.session import Session
     from acpq.client.views import Run
     from acpq.errors import AcpqError
     from acpq.flows.context import Context, StepResult
@@ -43,7 +43,7 @@ __all__ = [
 _MODULES = {
     "client.client": ["Client"],
     "client.handle": ["RunHandle"],
-    "client.sessions": ["Session"],
+    "client.session": ["Session"],
     "client.views": ["Run"],
     "errors": ["AcpqError"],
     "flows.context": ["Context", "StepResult"],

@@ -1,61 +1,35 @@
-"""Saved sessions. Each has a lane; a scope (agent, directory, name) points at its latest one."""
+"""Finding and making sessions. A scope (agent, directory, name) points at its latest one."""
 
+import builtins
 import os
 import shlex
 import time
+from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import msgspec
 
-from acpq.acp.content import Prompt
+from acpq.agents import agent_names
 from acpq.bus.layout import SNAPSHOTS, STATE
-from acpq.client.handle import RunHandle
 from acpq.client.link import Link
 from acpq.client.options import RunOptions, agent_of, directory_of, settings_for
-from acpq.client.starting import run_control, start_prompt
-from acpq.errors import NotFoundError
-from acpq.ids import derived_id, new_id
-from acpq.wire.control import ApplySetup, NewSession
+from acpq.client.session import Session, live_sessions, read_lane, settled
+from acpq.client.starting import run_control
+from acpq.errors import AcpqError, NotFoundError, UsageError
+from acpq.ids import LENGTH, could_start_id, derived_id, new_id
+from acpq.text import well_formed
+from acpq.wire.control import ListSessions, NewSession
 from acpq.wire.lanes import Lane
-from acpq.wire.messages import CloseSession, Entry, OpenSession, lane_journal
+from acpq.wire.messages import Entry, ForgetSession, OpenSession, lane_journal
 from acpq.wire.options import Place
 from acpq.wire.sessions import Conversation, SavedSession, Scope
 
+if TYPE_CHECKING:
+    from acpq.client.session_views import SessionSummary
+
 Directory = str | os.PathLike[str] | None
-
-
-class Session:
-    """A saved session, as it was when it was looked up."""
-
-    def __init__(self, link: Link, lane: Lane) -> None:
-        assert lane.session is not None
-        self._link = link
-        self._lane = lane
-        self._saved = lane.session
-        self.id = self._saved.id
-        self.name = self._saved.scope.name
-        self.agent = self._saved.scope.agent
-        self.cwd = self._saved.scope.cwd
-        self.is_closed = self._saved.closed is not None
-
-    async def prompt(self, prompt: Prompt, **options: Unpack[RunOptions]) -> RunHandle:
-        """Queue a turn. Turns run one at a time, in the order in which this returns."""
-        return await start_prompt(self._link, prompt, options, self._saved)
-
-    async def set(self, **options: Unpack[RunOptions]) -> None:
-        """Set `mode`, `model` or `config_options`, in turn with the prompts, and remember it."""
-        await run_control(self._link, ApplySetup(), options, self._saved)
-
-    async def cancel(self) -> RunHandle | None:
-        """Cancel the running turn, if there is one. Queued turns go ahead."""
-        lane = await read_lane(self._link, self.id)
-        handle = RunHandle(self._link, lane.tickets[0].run) if lane and lane.tickets else None
-        return handle if handle and await handle.cancel() else None
-
-    async def close(self) -> list[str]:
-        """Take no more turns. Gives the running and queued ones, which are cancelled."""
-        return list((await self._link.command(lane_journal(self.id), CloseSession())).runs)
 
 
 class Sessions:
@@ -87,10 +61,15 @@ class Sessions:
         cwd: Directory = None,
         or_closed: bool = False,
     ) -> Session:
-        """Like `find`, but raises NotFoundError."""
+        """Like `find`, but raises NotFoundError. A session's id will do for its name, anywhere."""
         if session := await self.find(name, agent=agent, cwd=cwd, or_closed=or_closed):
             return session
         scope = self._scope(name, agent, cwd)
+        if name and len(name) == LENGTH and could_start_id(name):
+            saved = (await read_lane(self._link, name)).session
+            is_wanted = saved and (agent is None or saved.scope.agent == scope.agent)
+            if saved and is_wanted and (or_closed or not saved.closed):
+                return Session(self._link, saved)
         is_name = shlex.quote(scope.agent) == scope.agent and "/" not in scope.agent
         words = [scope.agent] if is_name else ["--agent", scope.agent]
         command = ["acpq", *words, "sessions", "new", *(() if name is None else ("--name", name))]
@@ -108,11 +87,14 @@ class Sessions:
         session = await self._create(scope, resume, options)
         while True:
             earlier, sequence = await self._at(scope)
+            # Closed first: if we died in between, no open session would be out of reach.
+            is_in_the_way = earlier and earlier.id != session.id and not earlier.is_closed
+            if earlier and is_in_the_way and (cancelled := await earlier.close()):
+                self._link.notice(
+                    f"closing {earlier.id} cancelled its turns {', '.join(cancelled)}"
+                )
             if await self._point(scope, session, sequence):
-                break
-        if earlier and earlier.id != session.id and (cancelled := await earlier.close()):
-            self._link.notice(f"closing {earlier.id} cancelled its turns {', '.join(cancelled)}")
-        return session
+                return session
 
     async def ensure(
         self, name: str | None = None, *, resume: str | None = None, **options: Unpack[RunOptions]
@@ -125,6 +107,110 @@ class Sessions:
         holder = await self._claim(scope, session)
         return holder, holder.id == session.id
 
+    async def list(
+        self, *, agent: str | None = None, cwd: Directory = None, everyone: bool = False
+    ) -> "builtins.list[SessionSummary]":
+        """This agent's sessions on this host, or with `everyone` all, the last used first.
+
+        `cwd` only says whose settings name the agent.
+        """
+        from acpq.client.session_views import summarize_session
+
+        scope, live = self._scope(None, agent, cwd), await live_sessions(self._link)
+        summaries = []
+        for saved, lane in await self._all(None if everyone else scope):
+            if (current := await settled(self._link, saved.id, lane)).session:
+                summaries.append(summarize_session(current, live.get(saved.id)))
+        return sorted(summaries, key=lambda summary: summary.last_used_at, reverse=True)
+
+    async def list_from_agent(
+        self, *, cursor: str | None = None, within: Directory = None, **options: Unpack[RunOptions]
+    ) -> dict[str, Any]:
+        """The agent's own answer to `session/list`. It is started for this."""
+        directory = None if within is None else os.path.realpath(within)  # noqa: ASYNC240
+        output = await run_control(self._link, ListSessions(cursor, directory), options)
+        if "list" not in output:
+            raise AcpqError("the agent cannot list its sessions; `acpq sessions` lists the saved")
+        return dict(output["list"])
+
+    async def probe(self, **options: Unpack[RunOptions]) -> dict[str, Any]:
+        """Start the agent, open a session and end both. Gives its answer to `initialize`."""
+        once: RunOptions = {**options, "fresh": True}
+        return dict((await run_control(self._link, NewSession(new_id()), once))["agent"])
+
+    async def prune(
+        self,
+        *,
+        agent: str | None = None,
+        cwd: Directory = None,
+        everyone: bool = False,
+        before: datetime | None = None,
+        dry_run: bool = False,
+    ) -> "builtins.list[SessionSummary]":
+        """Delete the closed ones among those that `list` gives, transcripts included."""
+        pruned = []
+        for session in await self.list(agent=agent, cwd=cwd, everyone=everyone):
+            if session.closed_at is None or session.running or session.queued:
+                continue
+            if before and session.closed_at.timestamp() >= before.timestamp():
+                continue
+            journal = lane_journal(session.session_id)
+            if dry_run or (await self._link.command(journal, ForgetSession())).changed:
+                pruned.append(session)
+        return pruned
+
+    async def import_(
+        self,
+        archive: Mapping[str, Any],
+        name: str | None = None,
+        *,
+        agent: str | None = None,
+        cwd: Directory = None,
+        source: str = "the archive",
+    ) -> Session:
+        """Open a session that goes on from an export, acpx's too. Errors call it `source`."""
+        from acpq.client.archives import read_archive, store_archive
+
+        content = read_archive(archive, source)
+        was, directory = content.session, content.directory if cwd is None else cwd
+        if cwd is None and not os.path.isdir(directory):  # noqa: ASYNC240
+            raise UsageError(f"the session's directory {directory} is not here; give --cwd")
+        names = agent_names(settings_for(self._link, directory_of(directory)).agents)
+        # A file from elsewhere must never choose a command to run.
+        if agent is None and was.agent not in names:
+            raise UsageError(f"{source} is of the agent {was.agent!r}; name one with -a or --agent")
+        scope = self._scope(was.name if name is None else name, agent or was.agent, directory)
+        if scope.agent != was.agent and {scope.agent, was.agent} <= names:
+            raise UsageError(f"{source} is of {was.agent}, not {scope.agent}; use -a {was.agent}")
+        if twin := await self._known(scope, was.record_id, was.acp_session_id):
+            raise UsageError(f"{source} is here already, as {twin.id}; close and prune that first")
+        holder, _ = await self._at(scope)
+        if holder is None or holder.is_closed:
+            session = await self._open(await store_archive(self._link.store, content, scope))
+            if (holder := await self._claim(scope, session)).id == session.id:
+                if was.setup.mode:
+                    self._link.notice(f"the session is in the agent's mode {was.setup.mode!r}")
+                return session
+        raise UsageError(f"the session {holder.id} is open there; close it, or give another --name")
+
+    async def _all(self, like: Scope | None) -> builtins.list[tuple[SavedSession, Lane]]:
+        found = await self._link.store.read_all(SNAPSHOTS, lane_journal("*"), Entry[None, Lane])
+        return [
+            (saved, lane)
+            for lane in (entry.value.head for entry in found)
+            if (saved := lane.session)
+            if like is None or (saved.scope.place, saved.scope.agent) == (like.place, like.agent)
+        ]
+
+    async def _known(self, like: Scope, *ids: str | None) -> SavedSession | None:
+        """The agent's session with one of these ids, ours or the agent's own; an open one first."""
+        matches = [
+            saved
+            for saved, _ in await self._all(like)
+            if {saved.id, saved.conversation.agent_session} & (set(ids) - {None})
+        ]
+        return min(matches, key=lambda saved: saved.closed is not None, default=None)
+
     async def _claim(self, scope: Scope, session: Session) -> Session:
         """Give a scope to a session, unless an open one has it; then close ours and give that."""
         while True:
@@ -136,33 +222,39 @@ class Sessions:
                 return session
 
     async def _create(self, scope: Scope, resume: str | None, options: RunOptions) -> Session:
+        from acpq.client.session_views import models_in
+
+        if resume is not None and (known := await self._known(scope, resume)):
+            resume = known.conversation.agent_session or resume
+            # Two lanes would take turns in one conversation at once.
+            if not (holder := await self._known(scope, resume) or known).closed:
+                raise UsageError(f"that is the open session {holder.id}; use it, or close it first")
         output = await run_control(self._link, NewSession(new_id(), resume), options)
         conversation = msgspec.convert(output["conversation"], Conversation)
-        return await self._open(SavedSession(scope, conversation, time.time(), time.time()))
+        now, (model, models) = time.time(), models_in(output["offer"])
+        saved = SavedSession(scope, conversation, now, now, first_model=model, models=models)
+        return await self._open(saved)
 
     async def _open(self, saved: SavedSession) -> Session:
         await self._link.command(lane_journal(saved.id), OpenSession(saved))
-        return Session(self._link, Lane(session=saved))
+        return Session(self._link, saved)
 
     async def _at(self, scope: Scope) -> tuple[Session | None, int]:
-        pointer = await self._link.store.read(STATE, _key(scope), str)
-        lane = await read_lane(self._link, pointer.value) if pointer else None
-        session = Session(self._link, lane) if lane and lane.session else None
-        return session, pointer.sequence if pointer else 0
+        if (pointer := await self._link.store.read(STATE, _key(scope), str)) is None:
+            return None, 0
+        saved = (await read_lane(self._link, pointer.value)).session
+        return Session(self._link, saved) if saved else None, pointer.sequence
 
     async def _point(self, scope: Scope, session: Session, expected: int) -> bool:
         store = self._link.store
         return await store.write(STATE, _key(scope), session.id, session.id, expected) is not None
 
     def _scope(self, name: str | None, agent: str | None, cwd: Directory) -> Scope:
-        directory = directory_of(cwd)
+        if name == "":
+            raise UsageError("the session's name is empty; give one, or leave it out")
+        directory, name = directory_of(cwd), name and well_formed(name)
         agent = agent_of(agent, settings_for(self._link, directory))
         return Scope(Place("host", self._link.home.host_id), agent, str(directory), name)
-
-
-async def read_lane(link: Link, lane: str) -> Lane | None:
-    found = await link.store.read(SNAPSHOTS, lane_journal(lane), Entry[None, Lane])
-    return found.value.head if found else None
 
 
 def _key(scope: Scope) -> str:

@@ -47,6 +47,9 @@ class SavedSession(Wire, frozen=True):
     last_used: float
     usage: Usage = NO_USAGE
     closed: float | None = None
+    # What the agent offered when the session was opened.
+    first_model: str | None = None
+    models: tuple[str, ...] = ()
 
     @property
     def id(self) -> str:

@@ -105,9 +105,13 @@ async def conclude(view: View, handle: RunHandle, run: RunSummary) -> int:
 async def announce(handle: RunHandle, chosen: Format) -> int:
     if chosen in ("json", "events"):
         run = await handle.show()
-        # acpx's scripts look for these two.
-        queued = {"action": "prompt_queued", "requestId": run.run_id} if run.session_id else {}
-        show_json(msgspec.to_builtins(run) | queued)
+        # acpx's scripts look for these.
+        queued = {
+            "action": "prompt_queued",
+            "requestId": run.run_id,
+            "acpxRecordId": run.session_id,
+        }
+        show_json(msgspec.to_builtins(run) | (queued if run.session_id else {}))
     else:
         out.line(handle.run_id)
         if chosen == "text":

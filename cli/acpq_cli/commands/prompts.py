@@ -6,10 +6,12 @@ from typer import Option
 
 from acpq.client.client import Client
 from acpq.client.handle import RunHandle
+from acpq.text import one_line
 from acpq_cli.flags import Output, RunFlags, Starting, text
 from acpq_cli.following import see_through
 from acpq_cli.prompting import PromptSource
 from acpq_cli.render.formats import chosen_format
+from acpq_cli.render.streams import err
 
 Fresh = Annotated[bool, Option("--fresh", help="Take a new process, and end it afterwards.")]
 SessionName = Annotated[str | None, text("A named session.", "-s", "--session", metavar="NAME")]
@@ -48,6 +50,9 @@ async def prompt(
 
     async def start(client: Client) -> RunHandle:
         saved = await client.sessions.get(session, agent=options.get("agent"), cwd=flags.cwd)
+        if chosen == "text":
+            title = saved.id if saved.name is None else f"{one_line(saved.name)} ({saved.id})"
+            err.line(f"[session] {title} · {saved.cwd}", "dim")
         return await saved.prompt(prompt, **options)
 
     kind = None if starting.key else "prompt"

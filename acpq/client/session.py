@@ -1,0 +1,136 @@
+"""One saved session. Its state is the state of its lane."""
+
+from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING, Any, Unpack
+
+import anyio
+from msgspec.structs import replace
+
+from acpq.acp.content import Prompt
+from acpq.bus import presence
+from acpq.bus.layout import SNAPSHOTS
+from acpq.client.handle import RunHandle
+from acpq.client.link import Link
+from acpq.client.options import RunOptions
+from acpq.client.starting import run_control, start_prompt
+from acpq.errors import NotFoundError
+from acpq.wire.control import ApplySetup
+from acpq.wire.lanes import Lane
+from acpq.wire.messages import CloseSession, Entry, lane_journal
+from acpq.wire.outcomes import FINAL
+from acpq.wire.presence import LiveSession
+from acpq.wire.sessions import SavedSession
+
+if TYPE_CHECKING:
+    from acpq.client.session_views import SessionEvent, SessionSummary, TurnView
+
+_SETTLE_SECONDS = 10.0
+_POLL_SECONDS = 0.01
+
+
+class Session:
+    """A saved session. Its attributes are as they were when it was looked up."""
+
+    def __init__(self, link: Link, saved: SavedSession) -> None:
+        self._link = link
+        self._saved = saved
+        self.id = saved.id
+        self.name = saved.scope.name
+        self.agent = saved.scope.agent
+        self.cwd = saved.scope.cwd
+        self.is_closed = saved.closed is not None
+
+    def __repr__(self) -> str:
+        return f"<session {self.id}>"
+
+    async def prompt(self, prompt: Prompt, **options: Unpack[RunOptions]) -> RunHandle:
+        """Queue a turn. Turns run one at a time, in the order in which this returns."""
+        return await start_prompt(self._link, prompt, options, self._saved)
+
+    async def set(self, **options: Unpack[RunOptions]) -> list[dict[str, Any]]:
+        """Set `mode`, `model` or `config_options`, in turn with the prompts, and remember it.
+
+        Gives the agent's config options as they then are.
+        """
+        output = await run_control(self._link, ApplySetup(), options, self._saved)
+        return list(output["offer"].get("configOptions") or ())
+
+    async def cancel(self) -> RunHandle | None:
+        """Cancel the running turn, if there is one. Queued turns go ahead."""
+        lane, _ = await self._now()
+        handle = RunHandle(self._link, lane.tickets[0].run) if lane.tickets else None
+        return handle if handle and await handle.cancel() else None
+
+    async def close(self) -> list[str]:
+        """Take no more turns. Gives the running and queued ones, which are cancelled."""
+        runs = (await self._link.command(lane_journal(self.id), CloseSession())).runs
+        heads = [(run, await self._link.head(run)) for run in runs]
+        # One that has just ended by itself may still have had its place in the lane.
+        ended = FINAL - {"cancelled"}
+        return [run for run, head in heads if head and head[0].status not in ended]
+
+    async def summary(self) -> "SessionSummary":
+        """The session as it is now, with its queue and what it has cost."""
+        from acpq.client.session_views import summarize_session
+
+        lane, _ = await self._now()
+        return summarize_session(lane, (await live_sessions(self._link)).get(self.id))
+
+    async def history(self, limit: int | None = None) -> "list[TurnView]":
+        """The latest turns that have ended, oldest first."""
+        from acpq.client.session_log import transcript
+
+        _, saved = await self._now()
+        return await transcript(self._link.store, saved.conversation.last_turn, limit)
+
+    def events(
+        self, after: str | None = None, *, follow: bool = True
+    ) -> "AsyncGenerator[SessionEvent]":
+        """Each turn's events and what the agent says between turns, until the session closes."""
+        from acpq.client.session_log import session_events
+
+        return session_events(self._link, self.id, after, follow)
+
+    async def export(self) -> dict[str, Any]:
+        """The turns that have ended and the settings, as JSON for `Sessions.import_`."""
+        from acpq.client.archives import make_archive
+        from acpq.client.session_log import transcript
+
+        lane, saved = await self._now()
+        if lane.tickets:
+            runs = ", ".join(ticket.run for ticket in lane.tickets)
+            self._link.notice(f"the archive lacks the turns that have not ended: {runs}")
+        turns = await transcript(self._link.store, saved.conversation.last_turn, None)
+        return make_archive(saved, turns)
+
+    async def _now(self) -> tuple[Lane, SavedSession]:
+        lane = await settled(self._link, self.id, await read_lane(self._link, self.id))
+        if lane.session is None:
+            raise NotFoundError(f"the session {self.id} has been pruned; start another")
+        return lane, lane.session
+
+
+async def read_lane(link: Link, name: str) -> Lane:
+    found = await link.store.read(SNAPSHOTS, lane_journal(name), Entry[None, Lane])
+    return found.value.head if found else Lane()
+
+
+async def settled(link: Link, name: str, lane: Lane) -> Lane:
+    """The lane once it knows of the turns that have ended, which their readers learn first."""
+    deadline = anyio.current_time() + _SETTLE_SECONDS
+    while True:
+        heads = [(ticket, await link.head(ticket.run)) for ticket in lane.tickets]
+        going = tuple(ticket for ticket, head in heads if head and head[0].status not in FINAL)
+        if going == lane.tickets:
+            return lane
+        if anyio.current_time() > deadline:
+            link.notice("no coordinator has recorded the session's last turn; see `acpq doctor`")
+            return replace(lane, tickets=going)
+        await anyio.sleep(_POLL_SECONDS)
+        lane = await read_lane(link, name)
+
+
+async def live_sessions(link: Link) -> dict[str, LiveSession]:
+    reports, now = await presence.read_workers(link.store), await link.store.now()
+    alive = [report.value for report in reports if presence.is_alive(report, now)]
+    return {session: live for worker in alive for session, live in worker.sessions.items()}

@@ -1,0 +1,130 @@
+"""`sessions history`, `read`, `watch`, `export` and `import`: what was said in a session."""
+
+from contextlib import aclosing
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from typer import Argument, Option
+
+from acpq.client.client import Client
+from acpq.errors import UsageError
+from acpq.home import write_private
+from acpq.jsontext import from_json
+from acpq.limits import ARCHIVE_BYTES, check_size
+from acpq.text import read_text
+from acpq_cli.flags import Output, text
+from acpq_cli.render.formats import chosen_format
+from acpq_cli.render.sessions import action, show_history, show_outcome
+from acpq_cli.render.streams import notice, out
+from acpq_cli.render.watching import watcher_for
+from acpq_cli.session_flags import Lookup, Name, Named, opened
+
+
+async def history(
+    named: Named,
+    flags: Lookup,
+    output: Output,
+    limit: Annotated[int, Option(min=1, help="The last so many messages.", metavar="N")] = 20,
+) -> None:
+    """Show a session's latest messages, one a line.
+
+    Example: acpq codex sessions history docs --limit 6
+    """
+    await _show(named, flags, output, limit, whole=False)
+
+
+async def read(
+    named: Named,
+    flags: Lookup,
+    output: Output,
+    tail: Annotated[
+        int | None, Option(min=1, help="Only the last so many messages.", metavar="N")
+    ] = None,
+) -> None:
+    """Show a session's messages in full.
+
+    Example: acpq codex sessions read docs --tail 2
+    """
+    await _show(named, flags, output, tail, whole=True)
+
+
+async def watch(
+    named: Named,
+    flags: Lookup,
+    output: Output,
+    cursor: Annotated[str | None, text("Start after this line of the JSON output.")] = None,
+    no_follow: Annotated[bool, Option("--no-follow", help="Stop after the replay.")] = False,
+) -> None:
+    """Replay a session and follow it until it is closed. Ctrl-C leaves it going.
+
+    It shows what the agent says between turns too. Example: acpq codex sessions watch -s docs
+    """
+    watcher = watcher_for(chosen_format(output, flags.cwd), output.suppress_reads)
+    agent = flags.chosen_agent()
+    async with Client(on_notice=notice) as client:
+        session = await client.sessions.get(named.name, agent=agent, cwd=flags.cwd, or_closed=True)
+        async with aclosing(session.events(cursor, follow=not no_follow)) as events:
+            async for seen in events:
+                is_edge = seen.event.type in ("run_accepted", "run_finished")
+                run = await (await client.run(seen.event.run_id)).show() if is_edge else None
+                watcher.show(seen, run)
+                out.flush()
+    out.end_line()
+
+
+async def export(
+    named: Named,
+    flags: Lookup,
+    output: Output,
+    path: Annotated[Path, text("The file to write.", "-o", "--output", metavar="FILE")],
+    force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a session to a file, from which it can go on elsewhere.
+
+    Example: acpq codex sessions export docs --output docs.json
+    """
+    chosen = chosen_format(output, flags.cwd)
+    async with opened(named.name, flags, or_closed=True) as session:
+        archive, summary = await session.export(), await session.summary()
+    _write(path, msgspec.json.format(msgspec.json.encode(archive), indent=2) + b"\n", force)
+    fields = action("session_exported", summary, output=str(path))
+    show_outcome(chosen, fields, f"exported session to {path}", str(path))
+
+
+async def import_(
+    path: Annotated[Path, Argument(metavar="FILE", help="An archive of acpq's or acpx's.")],
+    flags: Lookup,
+    output: Output,
+    name: Name = None,
+) -> None:
+    """Open a session from a file. The agent need never have seen it.
+
+    Example: acpq codex sessions import docs.json --cwd .
+    """
+    chosen, agent = chosen_format(output, flags.cwd), flags.chosen_agent()
+    archive = from_json(read_text(path, "the archive", ARCHIVE_BYTES), str(path))
+    async with Client(on_notice=notice) as client:
+        session = await client.sessions.import_(
+            archive, name, agent=agent, cwd=flags.cwd, source=str(path)
+        )
+        summary = await session.summary()
+    fields = action("session_imported", summary, record_id=session.id, cwd=session.cwd)
+    show_outcome(chosen, fields, f"imported session {session.id} at {session.cwd}", session.id)
+
+
+async def _show(named: Named, flags: Lookup, output: Output, most: int | None, whole: bool) -> None:
+    chosen = chosen_format(output, flags.cwd)
+    async with opened(named.name, flags, or_closed=True) as session:
+        turns = await session.history(most and (most + 1) // 2)
+        show_history(await session.summary(), turns, most, chosen, whole)
+
+
+def _write(path: Path, content: bytes, force: bool) -> None:
+    check_size("the archive", len(content), ARCHIVE_BYTES)
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path} is not a plain file; give the name of one")
+    if path.exists() and not force:
+        raise UsageError(f"{path} exists; give another name, or replace it with --force")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_private(path.resolve(), content)
