@@ -17,12 +17,16 @@ Point = Literal[
     "coordinator.evented",
     "coordinator.carried",
     "coordinator.settled",
+    "worker.announced",
     "worker.claimed",
     "worker.renewed",
     "worker.evented",
+    "worker.spent",
+    "worker.asked",
     "worker.transcribed",
     "worker.stored",
     "worker.reported",
+    "object.chunked",  # in whichever role stores a large value
 ]
 
 # Taken out of the environment so that agents and flow code do not inherit it.

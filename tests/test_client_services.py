@@ -4,6 +4,8 @@ import os
 import resource
 import signal
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import anyio
 import psutil
@@ -16,6 +18,8 @@ from acpq_worker.agents.terminals import Terminals
 from acpq_worker.processes import open_spawner
 
 pytestmark = pytest.mark.anyio
+
+NOBODY = 65534
 
 
 @pytest.fixture
@@ -158,11 +162,27 @@ def test_a_write_keeps_the_mode_and_is_all_or_nothing(root):
     assert {file.name: file.read_text() for file in root.iterdir()} == {"script": "new"}
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anything")
-def test_a_read_only_file_is_left_alone(root):
-    (root / "f").touch(0o444)
+@pytest.fixture
+def unprivileged_root():
+    """Root may write anything, so it acts as nobody meanwhile, in a directory of nobody's."""
+    is_root = os.geteuid() == 0
+    if is_root:
+        os.setresuid(NOBODY, NOBODY, 0)
+    try:
+        with TemporaryDirectory(dir="/tmp") as directory:
+            yield Path(directory).resolve()
+    finally:
+        if is_root:
+            os.setresuid(0, 0, 0)
+
+
+def test_a_read_only_file_is_left_alone(unprivileged_root):
+    root = unprivileged_root
+    write(root, root / "f", "old")
+    (root / "f").chmod(0o444)
     with fails(-32603):
         write(root, root / "f")
+    assert (root / "f").read_text() == "old"
 
 
 def running_in(root):

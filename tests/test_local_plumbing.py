@@ -313,7 +313,7 @@ def test_a_broker_that_cannot_start_says_why(home: Home) -> None:
 @pytest.mark.parametrize("name", ["ACPQ_NATS_SERVER", "ACPQ_IDLE_STOP"])
 def test_a_bad_setting_is_named(home: Home, monkeypatch: pytest.MonkeyPatch, name: str) -> None:
     monkeypatch.setenv(name, "no-such-thing")
-    with pytest.raises(UsageError, match=f"^{name}="):
+    with pytest.raises(UsageError, match=f"^{name}[= ]"):
         visit(home)
 
 

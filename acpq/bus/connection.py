@@ -21,6 +21,7 @@ from acpq.ids import new_id
 T = TypeVar("T")
 Handler = Callable[[Msg], None]
 
+NO_JETSTREAM = "JetStream does not answer"
 REQUEST_SECONDS = 5.0
 _CONNECT_SECONDS = 3
 _RECONNECT_SECONDS = 0.1
@@ -110,7 +111,7 @@ class Connection:
         if answer is None:
             raise UnavailableError(self._cause)
         if status_of(answer) == "503":
-            raise UnavailableError("JetStream does not answer; start nats-server with -js")
+            raise UnavailableError(NO_JETSTREAM)
         return bytes(answer.data)
 
     async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
@@ -126,6 +127,11 @@ class Connection:
             pause = min(pause * 2, 0.2)
 
     def lost(self, cause: str) -> BrokerError:
+        if cause == NO_JETSTREAM:
+            return BrokerError(
+                f"the broker at {self.address} has no JetStream; start nats-server with -js, "
+                "or if its disk is full, free some space and restart it"
+            )
         return BrokerError(
             f"lost the broker at {self.address} ({cause}); "
             "accepted work goes on when it is back: see `acpq runs list`"

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from acpq import faults
 from acpq.bus.jetstream import FORMAT_HEADER, JetStream, check_format
 from acpq.bus.layout import OBJECTS
 from acpq.errors import NotFoundError
@@ -23,6 +24,7 @@ class Objects:
         blob = Blob(owner, sha256(content).hexdigest()[:32], len(content))
         for key, start in _chunks(blob):
             await self._js.append(OBJECTS, key, content[start : start + CHUNK_BYTES], expected=0)
+            faults.passed("object.chunked")
         return blob
 
     async def get(self, blob: Blob) -> bytes:

@@ -1,5 +1,6 @@
 """Workers' reports, and the questions that wait for a person."""
 
+from acpq import faults
 from acpq.bus.layout import STATE
 from acpq.bus.store import Found, Store
 from acpq.wire.presence import Presence, Question, Verdict
@@ -7,6 +8,7 @@ from acpq.wire.presence import Presence, Question, Verdict
 
 async def announce(store: Store, presence: Presence) -> None:
     await store.write(STATE, f"worker.{presence.id}", presence, presence.id)
+    faults.passed("worker.announced")
 
 
 async def read_worker(store: Store, worker: str) -> Presence | None:

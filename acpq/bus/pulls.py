@@ -4,7 +4,7 @@ import itertools
 import time
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 import anyio
@@ -14,12 +14,15 @@ from nats.aio.msg import Msg
 from acpq.bus.connection import REQUEST_SECONDS, Connection, status_of
 from acpq.bus.jetstream import JetStream, Stored
 from acpq.bus.layout import Stream
+from acpq.errors import BrokerError
 from acpq.ids import new_id
 
 _PULL_BYTES = 8 << 20
 _READ_BATCH = 256
 _READ_SECONDS = 2.0
 _READER_IDLE_SECONDS = 30
+# Long enough for the pull of a process that is leaving to be gone.
+_HAND_BACK_SECONDS = 0.25
 
 
 class Delivery(NamedTuple):
@@ -42,6 +45,11 @@ class Delivery(NamedTuple):
         await self.connection.publish(
             self.reply, b'-NAK {"delay":%d}' % _nanos(max(seconds, 0.001))
         )
+
+    async def hand_back(self) -> None:
+        """On the way out, spare the message its wait for an acknowledgement."""
+        with anyio.move_on_after(1, shield=True), suppress(BrokerError):
+            await self.again_in(_HAND_BACK_SECONDS)
 
 
 class Puller:
@@ -145,6 +153,13 @@ class Queue:
             await self.declare()
         return delivery
 
+    async def _hand_back(self) -> None:
+        if self._puller._owed and self._js.connection.is_connected:
+            with anyio.move_on_after(1, shield=True), suppress(BrokerError):
+                await self.has_messages()  # Its answer comes behind whatever is on its way.
+        for delivery in list(self._puller._arrived):
+            await delivery.hand_back()
+
 
 @asynccontextmanager
 async def open_queue(
@@ -164,7 +179,10 @@ async def open_queue(
         operation = f"CONSUMER.DURABLE.CREATE.{stream.name}.{name}"
         queue = Queue(js, puller, operation, {"stream_name": stream.name, "config": config})
         await queue.declare()
-        yield queue
+        try:
+            yield queue
+        finally:
+            await queue._hand_back()
 
 
 class Reader:

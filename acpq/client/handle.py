@@ -40,13 +40,17 @@ class RunHandle:
             while (events := await log.next(follow=follow)) is not None or follow:
                 if events is None:
                     await self.summary()  # It may have been cleaned meanwhile.
+                    self._link.check_deadline(self.run_id)
                     await waiting.explain()
                     continue
                 waiting.see(events)
                 if unseen := [event for event in events if event.cursor > after]:
                     yield unseen
                 if events and events[-1].type == "run_finished":
+                    self._link.forget_deadline(self.run_id)
                     return
+                if follow and log.is_caught_up:
+                    self._link.check_deadline(self.run_id)
 
     async def wait(self) -> RunSummary:
         """Wait for the run's final state."""

@@ -1,6 +1,7 @@
 """What the parts of a client share: the way to the cluster, and the way to the user."""
 
 import getpass
+import math
 import socket
 from collections.abc import Callable
 
@@ -14,6 +15,7 @@ from acpq.durations import format_duration
 from acpq.errors import AcpqError, DeadlineError, NotFoundError
 from acpq.home import Home
 from acpq.ids import new_id
+from acpq.timing import Timing
 from acpq.wire.messages import Cancel, Command, Envelope, Receipt, Submit, run_journal
 from acpq.wire.runs import RunHead, Spec
 
@@ -29,6 +31,7 @@ class Link:
         self.local_secret = local_secret  # None on a real cluster
         self._on_notice = on_notice
         self._told: set[str] = set()
+        self._deadlines: dict[str, float] = {}
 
     def notice(self, message: str) -> None:
         if message not in self._told:
@@ -46,7 +49,7 @@ class Link:
     async def start(self, run: str, spec: Spec) -> bool:
         """Return once the run is accepted. False if it had been before."""
         faults.passed("client.stored")
-        timeout = spec.options.timeout
+        timeout, began = spec.options.timeout, anyio.current_time()
         try:
             with anyio.fail_after(timeout):
                 receipt = await self.command(run_journal(run), Submit(spec))
@@ -54,7 +57,9 @@ class Link:
             # The command may still wait in INBOX, and must not start work that nobody expects.
             cancel = Envelope(new_id(), run_journal(run), Cancel("its submitter gave up waiting"))
             with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
-                await inbox.post(self.store, cancel)
+                # A run that is there has its own timeout, and under a key it may be another's.
+                if not isinstance(error, TimeoutError) or await self.head(run) is None:
+                    await inbox.post(self.store, cancel)
             if isinstance(error, TimeoutError):
                 raise DeadlineError(
                     f"no coordinator accepted the run within {format_duration(timeout or 0)}; "
@@ -62,7 +67,22 @@ class Link:
                 ) from None
             raise
         faults.passed("client.accepted")
+        if timeout:
+            # A run that was there before does not have this timeout, so nothing is waited for.
+            grace = Timing.from_environment().takeover if receipt.changed else 0
+            self._deadlines[run] = began + timeout + grace
         return receipt.changed
+
+    def check_deadline(self, run: str) -> None:
+        """Stop waiting for a run that we gave a timeout, if no coordinator has ended it since."""
+        if anyio.current_time() > self._deadlines.get(run, math.inf):
+            del self._deadlines[run]
+            raise DeadlineError(
+                f"--timeout has passed and the run has not ended; see `acpq runs show {run}`"
+            )
+
+    def forget_deadline(self, run: str) -> None:
+        self._deadlines.pop(run, None)
 
     async def head(self, run: str) -> tuple[RunHead, float] | None:
         return await read_head(self.store, run)

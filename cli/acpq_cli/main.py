@@ -45,11 +45,16 @@ def _agent_names(argv: list[str]) -> set[str]:
     return agent_names(load_settings(Home.current(), cwd).settings.agents)
 
 
+def first_of(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
 def _report(error: BaseException, argv: list[str]) -> int:
     from acpq_cli.render.errors import show_error
 
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_of(error)
     if isinstance(error, KeyboardInterrupt | InterruptedError):
         return INTERRUPTED
     if isinstance(error, SystemExit):

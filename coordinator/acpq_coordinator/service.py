@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import anyio
 from anyio.abc import TaskStatus
@@ -39,10 +41,12 @@ class Coordinator:
         self._journals = Journals(store)
         self._inbox: Queue | None = None
         self._room = anyio.Semaphore(_AT_ONCE, fast_acquire=True)
+        self._in_hand: dict[str, Delivery] = {}
 
     async def serve(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         async with (
             open_queue(self._store.js, INBOX, CONSUMER, ">", self._timing.lease) as inbox,
+            self._handing_back(),
             anyio.create_task_group() as tasks,
         ):
             log.info("coordinating on %s", self._store.connection.address)
@@ -51,8 +55,17 @@ class Coordinator:
             tasks.start_soon(sweep_forever, self._store, self._journals, self._timing)
             while True:
                 if delivery := await inbox.next(_PULL_SECONDS, _PULL_BATCH):
+                    self._in_hand[delivery.reply] = delivery
                     await self._room.acquire()
                     tasks.start_soon(self._take, delivery)
+
+    @asynccontextmanager
+    async def _handing_back(self) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            for delivery in self._in_hand.values():
+                await delivery.hand_back()
 
     async def has_messages(self) -> bool:
         """Whether anything waits in INBOX, timers included."""
@@ -73,6 +86,7 @@ class Coordinator:
         finally:
             self._room.release()
         await (delivery.ack() if delay is None else delivery.again_in(delay))
+        self._in_hand.pop(delivery.reply, None)
 
     async def _handle(self, delivery: Delivery) -> float | None:
         """The seconds after which the message should come again, or None if it is done with."""

@@ -1,8 +1,10 @@
 """Waiting for facts."""
 
+import inspect
 import time
 from contextlib import suppress
 
+import anyio
 import psutil
 
 PATIENCE_SECONDS = 60
@@ -15,6 +17,19 @@ def wait_until(fact, what="the fact", seconds=PATIENCE_SECONDS):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
     return value
+
+
+async def eventually(fact, what="the fact", seconds=PATIENCE_SECONDS):
+    """`wait_until` for a test with an open client, which must go on answering the broker."""
+    deadline = time.monotonic() + seconds
+    while not (value := await found if inspect.isawaitable(found := fact()) else found):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        await anyio.sleep(0.05)
+    return value
+
+
+def is_frozen(pid):
+    return psutil.Process(pid).status() == psutil.STATUS_STOPPED
 
 
 def is_alive(pid):

@@ -74,6 +74,9 @@ class Jobs:
     async def _attempt(self, job: Job, lease: Lease, delivery: Delivery) -> Result | None:
         notes = NoteWriter(self._store, job.run, job.id, job.step)
         attempt = self.attempts[job.id] = Attempt(job, notes)
+        if lease.has_run_out:
+            # We were frozen since the claim, and another worker may have the step by now.
+            attempt.interrupt("lost", "the worker's lease ran out")
         result = None
         try:
             async with anyio.create_task_group() as tasks:
@@ -97,6 +100,8 @@ class Jobs:
 
     async def _perform(self, attempt: Attempt) -> Ending:
         job = attempt.job
+        if attempt.interruption:
+            return _interrupted(attempt)
         if job.timeout:
             attempt.scope.deadline = anyio.current_time() + job.timeout
         try:
@@ -125,6 +130,7 @@ class Jobs:
             spent = Spent(job.id, job.step.branch, attempt.cost)
             envelope = Envelope(f"spent.{job.id}.{spent.cost}", run_journal(job.run), spent)
             await when_there_is_room(partial(post, self._store, envelope))
+            faults.passed("worker.spent")
 
 
 def _interrupted(attempt: Attempt) -> Ending:

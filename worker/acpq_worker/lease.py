@@ -49,6 +49,10 @@ class Lease:
         return self._renewed + self._timing.lease
 
     @property
+    def has_run_out(self) -> bool:
+        return anyio.current_time() >= self.expiry
+
+    @property
     def must_stop(self) -> bool:
         return self._held.stop
 

@@ -7,8 +7,10 @@ from functools import partial
 import anyio
 
 from acpq.bus.connection import Address
+from acpq.errors import AcpqError
 from acpq_cli.daemon import Roles, run_roles
 from acpq_cli.local import lifeline
+from acpq_cli.main import first_of
 
 _REPORT_SECONDS = 0.25
 _INBOX_SECONDS = 5.0
@@ -47,4 +49,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except* AcpqError as errors:
+        sys.exit(str(first_of(errors)))

@@ -1,15 +1,15 @@
 """Starts the local cluster in the background."""
 
 import json
-import math
 import os
 import subprocess
 import sys
 from collections.abc import Sequence
 
-from acpq.errors import AcpqError, UsageError
+from acpq.errors import AcpqError
 from acpq.home import Home, cannot_write, write_private
 from acpq.local import ClusterFiles, write_pid, write_state
+from acpq.timing import duration_setting
 from acpq_cli.local.binary import broker_version, find_broker
 from acpq_cli.local.supervisor import Plan
 
@@ -80,11 +80,4 @@ def remembered(files: ClusterFiles) -> list[str]:
 
 
 def _idle_seconds() -> float:
-    setting = os.environ.get("ACPQ_IDLE_STOP")
-    try:
-        seconds = float(setting or _DEFAULT_IDLE_SECONDS)
-    except ValueError:
-        seconds = math.nan
-    if not seconds > 0:
-        raise UsageError(f"ACPQ_IDLE_STOP={setting!r} is not valid; give seconds, more than 0")
-    return seconds
+    return duration_setting("ACPQ_IDLE_STOP", _DEFAULT_IDLE_SECONDS, least=0.1)

@@ -4,6 +4,7 @@ import time
 
 import anyio
 
+from acpq import faults
 from acpq.bus import presence
 from acpq.bus.store import Store
 from acpq.text import one_line
@@ -86,6 +87,7 @@ class Approver:
         )
         try:
             await presence.ask(self._store, question)
+            faults.passed("worker.asked")
             attempt.notes.add("permission_asked", approval=question.id, title=one_line(deed.title))
             with anyio.move_on_after(timeout or None):
                 while (verdict := await presence.read_verdict(self._store, question.id)) is None:
