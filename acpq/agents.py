@@ -18,6 +18,8 @@ class Row(Struct, frozen=True):
     command: str = ""
     # What runs if `command` is not installed.
     download: str | None = None
+    # Its `agentInfo.name`, by which it is known behind a wrapper.
+    calls_itself: str | None = None
     # Agents that have tools of their own do worse with ours, so few are offered fs and terminals.
     needs_services: bool = False
     one_session: bool = False
@@ -25,6 +27,13 @@ class Row(Struct, frozen=True):
     drain: float = 0.1
     # Its shell commands run on after a cancel, so the process is ended then.
     outlives_cancel: bool = False
+    never_asks: bool = False
+    # A pattern for the message chunks that are its adapter's remarks, and no part of a reply.
+    remarks: str | None = None
+    # With these words it passes a model's error on as a reply.
+    error_reply: str | None = None
+    # A model's error shows only in pi's own record of the session.
+    keeps_pi_record: bool = False
     takes_unlisted_models: bool = False
     client_info: dict[str, str] | None = None
     client_meta: dict[str, Any] = {}
@@ -48,11 +57,13 @@ _SESSION_FAILURES = {"jetbrains": {"air": {"version": 1, "capabilities": ["sessi
 AGENTS: dict[str, Row] = {
     "antigravity": Row(
         "agy_acp_server.par" + (" --uid=" if sys.platform == "linux" else ""),
+        calls_itself="antigravity-acp",
         question_prefix="interaction_",
     ),
     "claude": Row(
         "claude-agent-acp",
         _NPX + "@agentclientprotocol/claude-agent-acp",
+        calls_itself="@agentclientprotocol/claude-agent-acp",
         takes_unlisted_models=True,
         # With the user's settings too, their plugins start twice.
         claude_options={"settingSources": ["project", "local"]},
@@ -60,9 +71,11 @@ AGENTS: dict[str, Row] = {
     "codex": Row(
         "codex-acp",
         _NPX + "@agentclientprotocol/codex-acp",
+        calls_itself="@agentclientprotocol/codex-acp",
         outlives_cancel=True,
-        # Otherwise a model's error arrives as reply text, followed by `end_turn`.
-        client_meta=_SESSION_FAILURES,
+        # Otherwise a model's error arrives as reply text, followed by `end_turn`. A client that
+        # asks for failures gets commands' output only if it asks for that too.
+        client_meta={**_SESSION_FAILURES, "terminal_output": True},
         gentle_rejections=("decline", "reject_permissions"),
     ),
     "copilot": Row("copilot --acp --stdio", startup_advice="update it if it lacks --acp"),
@@ -76,7 +89,12 @@ AGENTS: dict[str, Row] = {
     "droid": Row("droid exec --output-format acp"),
     # Without our fs and terminals it acts unasked, and a second session costs the first its turns.
     "fast-agent": Row(
-        "fast-agent-acp", "uvx fast-agent-mcp acp", needs_services=True, one_session=True
+        "fast-agent-acp",
+        "uvx fast-agent-mcp acp",
+        calls_itself="fast-agent-acp",
+        needs_services=True,
+        one_session=True,
+        error_reply="I hit an internal error while calling the model: ",
     ),
     "fx": Row("fx acp"),
     "gemini": Row(
@@ -96,8 +114,18 @@ AGENTS: dict[str, Row] = {
     "mux": Row("mux acp", _NPX + "mux acp"),
     "openclaw": Row("openclaw acp"),
     "opencode": Row("opencode acp", _NPX + "opencode-ai acp"),
-    # Opening a session kills the children of the others.
-    "pi": Row("pi-acp", _NPX + "pi-acp", one_session=True, startup_advice="it also needs `pi`"),
+    "pi": Row(
+        "pi-acp",
+        _NPX + "pi-acp",
+        calls_itself="pi-acp",
+        # Opening a session kills the children of the others.
+        one_session=True,
+        never_asks=True,
+        remarks=r"Retrying( \(attempt .*\))?\.\.\.|Retry finished, resuming\."
+        r"|Context nearing limit, running .*|Automatic compaction finished; .*",
+        keeps_pi_record=True,
+        startup_advice="it also needs `pi`",
+    ),
     "pool": Row("pool acp"),
     "qoder": Row("qodercli --acp", takes_limits_as_flags=True),
     "qwen": Row("qwen --acp"),
@@ -151,6 +179,14 @@ def resolve(agent: str, configured: Mapping[str, AgentEntry], path: str | None) 
         "needs_services": entry.services,
     }
     return Launch(name, argv, replace(row, **{k: v for k, v in changes.items() if v is not None}))
+
+
+def identify(row: Row, own_name: object) -> Row:
+    """The row for an agent whose command did not give it away, once it has said who it is."""
+    known = (each for each in AGENTS.values() if own_name and each.calls_itself == own_name)
+    if row.command or (found := next(known, None)) is None:
+        return row
+    return replace(found, drain=row.drain, one_session=row.one_session or found.one_session)
 
 
 def split_command(command: str) -> tuple[str, ...]:

@@ -93,14 +93,22 @@ class Peer:
         self._calls: dict[int, Call] = {}
         self._is_closed = False
 
-    async def call(self, method: str, params: Json) -> Call:
+    def prepare(self, method: str, params: Json) -> Call:
+        """A request that is still to be given to `send`."""
         number = next(self._ids)
         call = Call({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
         if self._is_closed:
             call.settled.set()
         else:
             self._calls[number] = call
+        return call
+
+    async def send(self, call: Call) -> None:
+        if not call.settled.is_set():
             await self._write(call.request)
+
+    async def call(self, method: str, params: Json) -> Call:
+        await self.send(call := self.prepare(method, params))
         return call
 
     async def request(self, method: str, params: Json) -> Json:

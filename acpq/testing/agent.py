@@ -121,7 +121,7 @@ class Agent:
         offered = self.options.capabilities
         return {
             "protocolVersion": self.options.protocol_version,
-            "agentInfo": {"name": "acpq-scripted-agent", "version": "1"},
+            "agentInfo": {"name": self.options.name, "version": "1"},
             "agentCapabilities": {
                 "loadSession": "load" in offered,
                 "promptCapabilities": dict.fromkeys(self.options.prompt_capabilities, True),
@@ -159,7 +159,8 @@ class Agent:
 
     def close(self, params: Json) -> Json:
         self.cancel(params["sessionId"])
-        self.sessions.close(self.sessions.get(params["sessionId"]))
+        session = self.sessions.get(params["sessionId"])
+        self.sessions.close(session, unlock=not self.options.keep_locks)
         return {}
 
     def list_sessions(self, params: Json) -> Json:
@@ -168,6 +169,8 @@ class Agent:
 
     def set_up(self, session: Session, params: Json) -> Json:
         session.setup = params
+        if self.options.forget_cost:
+            session.cost = 0.0
         session.options = {name: each[0] for name, each in self.choices.items()} | session.options
         settings: Json = {"configOptions": self.config_options(session)} if self.choices else {}
         if modes := self.options.modes:

@@ -47,6 +47,9 @@ def parse_options() -> argparse.Namespace:
     add("--log", metavar="FILE", help="append frames and turns as JSON lines")
     add("--state", metavar="DIR", help="keep sessions and counts here, across processes")
     switch("--lock-sessions", "refuse to open a session that another process has open")
+    switch("--keep-locks", "hold the lock of a closed session until the process ends")
+    switch("--forget-cost", "count a restored session's cost from zero")
+    add("--name", default="acpq-scripted-agent", help="the name to give in agentInfo")
 
     listed("--capabilities", "load,resume,close,list", "session methods to offer")
     listed("--prompt-capabilities", "image,audio,embeddedContext", "content to accept")

@@ -80,9 +80,9 @@ class Sessions:
             raise RpcError(NOT_FOUND, f"Resource not found: session {session_id} is not open")
         return self._open[session_id]
 
-    def close(self, session: Session) -> None:
+    def close(self, session: Session, *, unlock: bool) -> None:
         del self._open[session.id]
-        if session.id in self._locks:
+        if unlock and session.id in self._locks:
             os.close(self._locks.pop(session.id))
 
     def all(self) -> list[Session]:

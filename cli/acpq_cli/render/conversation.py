@@ -1,5 +1,6 @@
 """An agent's updates as a conversation: its words, and what it did between them."""
 
+import re
 import textwrap
 
 import msgspec
@@ -14,6 +15,7 @@ SUPPRESSED = "[read output suppressed]"
 _OUTPUT_LINES = 8
 _OUTPUT_CHARACTERS = 2000
 _FILES = 5
+_FENCED = re.compile(r"(`{3,})\w*\n(.*)\n\1\s*", re.DOTALL)
 
 
 class Conversation:
@@ -55,28 +57,46 @@ class Conversation:
 
     def _show_tool(self, update: Json) -> None:
         tool = self._tools.setdefault(str(update.get("toolCallId")), {})
-        was_shown, before = bool(tool), tool.get("status")
+        before = tool.get("status")
         tool.update({key: value for key, value in update.items() if value is not None})
+        if isinstance(printed := dig(update, "_meta", "terminal_output", "data"), str):
+            tool["_printed"] = f"{tool.get('_printed', '')}{printed}"[: _OUTPUT_CHARACTERS + 1]
         status = tool.get("status", "pending")
         is_over = status in ("completed", "failed")
-        if was_shown and (not is_over or status == before):
+        if tool.get("_is_shown") and (not is_over or status == before):
             return
+        title = _title(tool)
+        # Agents announce a call under a placeholder while the model still writes its arguments.
+        if status == "pending" and (tool.get("rawInput") == {} or " " not in title):
+            return
+        tool["_is_shown"] = True
         word = "running" if status == "in_progress" else status
-        title = one_line(str(tool.get("title") or tool.get("kind") or "tool"))
         self.remark(f"[tool] {title} ({word})", "red" if status == "failed" else "cyan")
         paths = [_place(place) for place in as_objects(tool.get("locations"))[:_FILES]]
-        if paths and not tool.get("_has_files") and not all(path in title for path in paths):
+        is_news = not all(path.lstrip("/") in title for path in paths)
+        if is_news and not tool.get("_has_files") and tool.get("kind") != "execute":
             self._indented(f"files: {', '.join(paths)}")
             tool["_has_files"] = True
         if is_over:
             is_hidden = self._suppress_reads and tool.get("kind") == "read"
             self._indented(SUPPRESSED if is_hidden else _shortened(_output(tool)))
-            tool.pop("content", None)
-            tool.pop("rawOutput", None)
+            for large in ("content", "rawOutput", "rawInput", "_meta", "_printed"):
+                tool.pop(large, None)
 
     def _indented(self, text: str) -> None:
         if text:
             self._stream.line(textwrap.indent(text, "  "), "dim")
+
+
+def _title(tool: Json) -> str:
+    """A title that only names the tool gets the command or the file."""
+    title = one_line(str(tool.get("title") or tool.get("kind") or "tool"))
+    files = [dig(place, "path") for place in as_objects(tool.get("locations"))]
+    is_command = tool.get("kind") == "execute"
+    subject = dig(tool, "rawInput", "command") if is_command else next(iter(files), None)
+    if re.fullmatch(r"\w+", title) and isinstance(subject, str) and subject != title:
+        return one_line(f"{title} {subject}")
+    return title
 
 
 def _place(location: Json) -> str:
@@ -85,7 +105,7 @@ def _place(location: Json) -> str:
 
 
 def _output(tool: Json) -> str:
-    parts = []
+    parts = [str(tool.get("_printed", ""))]
     for part in as_objects(tool.get("content")):
         if part.get("type") == "diff":
             old, new = (
@@ -93,7 +113,8 @@ def _output(tool: Json) -> str:
             )
             parts.append(f"diff {part.get('path')} ({new - old:+} lines)")
         else:
-            parts.append(chunk_text(part))
+            fenced = _FENCED.fullmatch(text := chunk_text(part))
+            parts.append(fenced[2] if fenced else text)
     if any(parts) or (raw := tool.get("rawOutput")) is None:
         return "\n".join(filter(None, parts))
     fields = as_object(raw)

@@ -1,6 +1,9 @@
 """Deciding an agent's requests during one turn, by rule or by asking a person."""
 
+import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import anyio
 
@@ -9,20 +12,23 @@ from acpq.bus import presence
 from acpq.bus.store import Store
 from acpq.text import one_line
 from acpq.wire.presence import Question, Verdict
-from acpq_worker.agents.permissions import Deed, rule_on
+from acpq_worker.agents.permissions import Deed, Ruling, rule_on
 from acpq_worker.attempt import Attempt
+from acpq_worker.notes import NoteWriter
 
 _POLL_SECONDS = 1.0
 _WITHDRAW_SECONDS = 2.0
 _PREVIEW_LINES = 16
 _PREVIEW_CHARACTERS = 2000
+_TITLE_CHARACTERS = 500
 
 
 class Approver:
     def __init__(self, store: Store, attempt: Attempt) -> None:
         self.granted = 0
         self.refused: list[str] = []
-        self.could_not_ask = False
+        self.could_not_ask: str | None = None  # about what, under `fail`
+        self.is_asking = False
         self._store = store
         self._attempt = attempt
         self._permissions = attempt.job.options.permissions
@@ -31,57 +37,83 @@ class Approver:
 
     async def permits(self, deed: Deed) -> bool:
         """Answer `session/request_permission`."""
-        verdict = await self._decide(deed)
+        verdict = await self._decide(deed, self.ruling(deed))
         self.record(deed, verdict)
         if verdict.allowed:
-            self.granted += 1
-            self._attempt.granted += 1
+            self._count_grant()
             self._approved.append(deed)
         return verdict.allowed
 
     async def permits_service(self, deed: Deed) -> bool:
         """Decide on a use of our fs or terminals. What was just approved is not asked again."""
         covering = next((earlier for earlier in self._approved if _covers(earlier, deed)), None)
-        if covering:
+        ruling = self.ruling(deed)
+        is_forbidden = ruling.action == "deny" and ruling.rule not in (None, "*")
+        if covering and not is_forbidden:
             if not covering.paths:
                 self._approved.remove(covering)
             verdict = Verdict(True, f"the approval of {one_line(covering.title, 60)!r}")
         else:
-            verdict = await self._decide(deed)
+            verdict = await self._decide(deed, ruling)
+            if verdict.allowed and ruling.action == "escalate":
+                self._count_grant()
         self.record(deed, verdict)
         return verdict.allowed
 
+    def ruling(self, deed: Deed) -> Ruling:
+        return rule_on(deed, self._permissions)
+
+    @property
+    def can_ask(self) -> bool:
+        return self._permissions.attended or self._permissions.unattended == "wait"
+
     def record(self, deed: Deed, verdict: Verdict) -> None:
-        title = one_line(deed.title)
-        self._attempt.notes.add(
-            "permission", title=title, kind=deed.kind, allowed=verdict.allowed, by=verdict.by
-        )
+        note_decision(self._attempt.notes, deed, verdict)
         if not verdict.allowed:
-            self.refused.append(title)
+            self.refused.append(one_line(deed.title))
             self._attempt.refused += 1
 
-    async def _decide(self, deed: Deed) -> Verdict:
-        ruling, permissions = rule_on(deed, self._permissions), self._permissions
+    def _count_grant(self) -> None:
+        self.granted += 1
+        self._attempt.granted += 1
+
+    async def _decide(self, deed: Deed, ruling: Ruling) -> Verdict:
         if ruling.action != "escalate":
             return Verdict(ruling.action == "approve", ruling.by)
-        if permissions.attended or permissions.unattended == "wait":
-            async with self._one_at_a_time:
-                return await self._ask(deed)
-        self.could_not_ask |= permissions.unattended == "fail"
+        if self.can_ask:
+            try:
+                async with self._one_at_a_time:
+                    with self._clocks_stopped():
+                        return await self._ask(deed)
+            except anyio.get_cancelled_exc_class():
+                note_decision(self._attempt.notes, deed, Verdict(False, "the end of the turn"))
+                raise
+        if self._permissions.unattended == "fail":
+            self.could_not_ask = self.could_not_ask or one_line(deed.title)
         return Verdict(False, f"{ruling.by}, with nobody to ask")
+
+    @contextmanager
+    def _clocks_stopped(self) -> Iterator[None]:
+        """A question has a deadline of its own, and the step's time is for the agent's work."""
+        scope = self._attempt.scope
+        left, scope.deadline = scope.deadline - anyio.current_time(), math.inf
+        self.is_asking = True
+        try:
+            yield
+        finally:
+            self.is_asking = False
+            scope.deadline = anyio.current_time() + left
 
     async def _ask(self, deed: Deed) -> Verdict:
         attempt, job, timeout = self._attempt, self._attempt.job, self._permissions.timeout
         attempt.questions += 1
-        preview = "\n".join(deed.preview[:_PREVIEW_CHARACTERS].splitlines()[:_PREVIEW_LINES])
-        lines = [f"{one_line(deed.title, 500)} ({deed.kind})", *deed.paths[:5], preview]
         question = Question(
             id=f"{job.id.replace('.', '-')}p{attempt.questions}",
             kind="permission",
             node=job.step.node,
             branch=job.step.branch,
             asked=time.time(),
-            summary=await self._store.objects.put_value(job.run, "\n".join(filter(None, lines))),
+            summary=await self._store.objects.put_value(job.run, describe(deed)),
             job=job.id,
             deadline=time.time() + timeout if timeout else None,
         )
@@ -100,6 +132,26 @@ class Approver:
         finally:
             with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
                 await presence.withdraw(self._store, question.id)
+
+
+def note_decision(notes: NoteWriter, deed: Deed, verdict: Verdict) -> None:
+    title = one_line(deed.title)
+    notes.add("permission", title=title, kind=deed.kind, allowed=verdict.allowed, by=verdict.by)
+
+
+def describe(deed: Deed) -> str:
+    """What a person is shown. Whatever is left out is owned up to."""
+    title = one_line(deed.title, _TITLE_CHARACTERS)
+    whole = deed.preview.rstrip()
+    shown = "\n".join(whole[:_PREVIEW_CHARACTERS].split("\n")[:_PREVIEW_LINES])
+    lines = [path for path in deed.paths[:5] if path not in title]
+    if len(deed.paths) > 5:
+        lines.append(f"… and {len(deed.paths) - 5} more files")
+    if shown and not title.endswith(shown):
+        lines += shown.split("\n")
+    if hidden := len(whole) - len(shown):
+        lines.append(f"… and {hidden:,} more characters")
+    return "\n  ".join([f"{title} ({deed.kind})", *lines])
 
 
 def _covers(approved: Deed, use: Deed) -> bool:

@@ -21,7 +21,7 @@ from acpq_worker.agents.launching import plan_launch, server_params
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.agents.process import AgentProcess
 from acpq_worker.agents.session import Session
-from acpq_worker.agents.settings import apply_setup, merge, session_meta
+from acpq_worker.agents.settings import apply_setup, hints_in, merge, session_meta
 from acpq_worker.agents.terminals import Terminals
 from acpq_worker.agents.turn import Turn
 from acpq_worker.attempt import Attempt, Exchange, StepError
@@ -102,6 +102,10 @@ class Dialogue:
             if not process.offers("promptCapabilities", CAPABILITIES[kind]):
                 message = f"the agent {process.name} takes no {kind} content; send text, or a link"
                 raise StepError(Failure("unsupported_content", message))
+        mode = self._options.permissions.mode
+        if process.row.never_asks and (mode != "approve-all" or self._options.permissions.policy):
+            message = f"the agent {process.name} never asks for permission, so nothing is refused"
+            attempt.notice(message, "never_asks")
         sent = [await self._recount(), *blocks] if session.lacks_history else blocks
         exchange = Exchange(blocks)
         attempt.exchanges.append(exchange)
@@ -172,6 +176,7 @@ class Dialogue:
         process = session.process
         # A new environment reaches the agent only through a new process.
         fits = process.key == self._plan.key and session.servers == self._around.mcp_servers
+        fits &= session.hints == hints_in(self._setup)
         is_current = self._conversation.last_turn in session.history and not session.is_in_use
         is_free = not process.is_retired and not process.is_private and not self._options.fresh
         if fits and is_current and is_free and not (self._alone and process.users):
@@ -183,17 +188,40 @@ class Dialogue:
 
     async def _restore(self, must_restore: bool) -> Session | None:
         """The agent's own copy of the conversation, or None if a new session will have to do."""
-        process, conversation = await self.connect(), self._conversation
-        ways = {
-            "session/resume": process.offers("sessionCapabilities", "resume"),
-            "session/load": process.offers("loadSession"),
-        }
-        has_past = conversation.turns or conversation.adopted
-        reason = "it cannot load sessions" if conversation.agent_session else "it never had it"
-        for method in [way for way, is_offered in ways.items() if is_offered and has_past]:
-            if conversation.agent_session is None:
-                break
-            session = self._new_session(process, conversation.agent_session)
+        conversation = self._conversation
+        if not conversation.turns and not conversation.adopted:
+            return None
+        outcome: Session | str = "it never had it"
+        if agent_id := conversation.agent_session:
+            outcome = await self._reopen(agent_id)
+            if isinstance(outcome, str) and await self._dislodge(agent_id):
+                outcome = await self._reopen(agent_id)
+        if isinstance(outcome, Session):
+            return outcome
+        self._loss += f" ({outcome})"
+        if must_restore or self._options.on_context_lost == "fail":
+            advice = "check the id" if must_restore else "use --on-context-lost rebuild"
+            raise StepError(Failure("context_lost", f"{self._loss}; {advice}"))
+        return None
+
+    async def _dislodge(self, agent_id: str) -> bool:
+        """Codex, for one, keeps its lock on a closed session until the process ends."""
+        if self._process is None or not _ways_to_restore(self._process):
+            return False
+        holders = self._pool.retire_holders(agent_id, but=self._process)
+        if any(process.users for process in holders):
+            message = "waiting for the other turns in the process that had this conversation"
+            self._attempt.notice(message, "session_held")
+        with anyio.move_on_after(self._options.startup_timeout or None):
+            for process in holders:
+                await process.gone.wait()
+        return bool(holders)
+
+    async def _reopen(self, agent_id: str) -> Session | str:
+        """The session, or the reason why the agent does not give it."""
+        process, reason = await self.connect(), "it cannot load sessions"
+        for method in _ways_to_restore(process):
+            session = self._new_session(process, agent_id)
             session.is_replaying = True
             try:
                 params = {"sessionId": session.agent_id, **self._session_params(process)}
@@ -215,11 +243,7 @@ class Dialogue:
             finally:
                 if session.is_replaying:
                     process.sessions.pop(session.agent_id, None)
-        self._loss += f" ({reason})"
-        if has_past and (must_restore or self._options.on_context_lost == "fail"):
-            advice = "check the id" if must_restore else "use --on-context-lost rebuild"
-            raise StepError(Failure("context_lost", f"{self._loss}; {advice}"))
-        return None
+        return reason
 
     async def _create(self) -> Session:
         process = await self.connect()
@@ -239,11 +263,12 @@ class Dialogue:
         session = Session(
             process, agent_id, self._conversation, terminals, self._around.mcp_servers
         )
-        session.early = process.adopt(session)
+        session.early, session.hints = process.adopt(session), hints_in(self._setup)
         return session
 
     def _session_params(self, process: AgentProcess) -> Json:
         for server in self._around.mcp_servers:
+            process.keep_secret((*server.env, *server.headers))
             if server.type != "stdio" and not process.offers("mcpCapabilities", server.type):
                 message = f"the agent {process.name} takes no {server.type} MCP servers"
                 raise StepError(Failure("usage", f"{message}; leave out {server.name!r}"))
@@ -274,6 +299,14 @@ class Dialogue:
             self._attempt.starting = None
             return result
         raise StepError(process.too_slow(method, timeout))
+
+
+def _ways_to_restore(process: AgentProcess) -> list[str]:
+    ways = {
+        "session/resume": process.offers("sessionCapabilities", "resume"),
+        "session/load": process.offers("loadSession"),
+    }
+    return [method for method, is_offered in ways.items() if is_offered]
 
 
 @asynccontextmanager

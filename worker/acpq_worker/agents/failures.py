@@ -9,7 +9,12 @@ from acpq.text import one_line
 from acpq.wire.outcomes import Failure, Usage
 
 _OUT_OF_QUOTA = re.compile(
-    r"\b429\b|rate.?limit|usage.?limit|quota|too many requests", re.IGNORECASE
+    r"\b429\b|rate.?limit|usage.?limit|quota|too many requests|credit balance",
+    re.IGNORECASE,
+)
+_NOT_LOGGED_IN = re.compile(
+    r"\b401\b|unauthori[sz]ed|authentication.(error|required)|(invalid|incorrect).(x-)?api.key",
+    re.IGNORECASE,
 )
 _STOP_REASONS = {
     "refusal": "refused; read its reply, and change the prompt",
@@ -26,19 +31,23 @@ def failure_of(agent: str, method: str, error: RpcError, redact: Callable[[str],
     )
     said = one_line(redact(said), 400)
     message = f"the agent {agent} answered {method} with error {error.code}: {said}"
-    if error.code in (AUTH_REQUIRED, 401):
-        return Failure("auth_required", f"{message}; log in to the agent, or export its key")
-    return Failure(_kind(f"{error.code} {said} {dig(error.data, 'errorKind')}"), message)
+    code = 401 if error.code == AUTH_REQUIRED else error.code
+    return _classified(message, f"{code} {said} {dig(error.data, 'errorKind')}")
 
 
-def failure_in(agent: str, result: Json, warning: str | None) -> Failure | None:
-    """The failure that a prompt's result admits to. `warning` is one that an update gave."""
-    if reported := as_object(dig(result, "_meta", "jetbrains", "air", "sessionFailure")):
-        words = [str(reported[key]) for key in ("title", "details") if reported.get(key)]
-        said = one_line(": ".join(words) or str(reported), 400)
-        return Failure(_kind(str(reported)), f"the agent {agent} failed: {said}")
-    if warning:
-        return Failure(_kind(warning), f"the agent {agent} failed: {one_line(warning, 400)}")
+def model_failure(agent: str, said: str) -> Failure:
+    """An error that the agent told of by other means than an error response."""
+    return _classified(f"the agent {agent} failed: {one_line(said, 400)}", said)
+
+
+def reported_trouble(holder: Json) -> str:
+    """What Codex says went wrong, in a prompt's result or in an update."""
+    report = as_object(dig(holder, "_meta", "jetbrains", "air", "sessionFailure"))
+    words = [str(report[key]) for key in ("title", "details") if report.get(key)]
+    return ": ".join(words) or str(report or "")
+
+
+def stop_failure(agent: str, result: Json) -> Failure | None:
     if (reason := result.get("stopReason")) == "end_turn":
         return None
     if reason in tuple(_STOP_REASONS):
@@ -69,5 +78,9 @@ def _details(data: Json) -> str:
     return str(data.get("details") or data.get("message") or "")
 
 
-def _kind(text: str) -> str:
-    return "quota" if _OUT_OF_QUOTA.search(text) else "agent_error"
+def _classified(message: str, evidence: str) -> Failure:
+    if _NOT_LOGGED_IN.search(evidence):
+        return Failure("auth_required", f"{message}; log in to the agent, or export its key")
+    if _OUT_OF_QUOTA.search(evidence):
+        return Failure("quota", f"{message}; wait for its limit to reset, or raise it")
+    return Failure("agent_error", message)

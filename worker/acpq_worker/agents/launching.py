@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from acpq.acp.frames import Json
 from acpq.agents import DEMO, Launch, resolve
@@ -12,6 +13,7 @@ from acpq_worker.agents.process import ProcessKey, auth_name
 from acpq_worker.surroundings import Surroundings
 
 _AUTH_PREFIXES = ("ACPQ_AUTH_", "ACPX_AUTH_")
+_CLAUDE_USER_SETTINGS = ("ACPQ_CLAUDE_INCLUDE_USER_SETTINGS", "ACPX_CLAUDE_INCLUDE_USER_SETTINGS")
 _QODER_TOOLS = ("bash", "glob", "grep", "ls", "read", "write")
 
 
@@ -28,6 +30,9 @@ def plan_launch(agent: str, cwd: str, setup: Setup, options: Options, around: Su
     argv, row = launch.argv, launch.row
     if launch.name == DEMO and DEMO not in settings.agents:
         argv += ("--state", str(around.home.directory("demo")))
+    if row.claude_options and any(variables.get(name) == "1" for name in _CLAUDE_USER_SETTINGS):
+        options_with_user = {"settingSources": ["user", *row.claude_options["settingSources"]]}
+        launch = launch._replace(row=replace(row, claude_options=options_with_user))
     if row.takes_limits_as_flags:
         argv += _limit_flags(setup)
     key = ProcessKey(

@@ -1,6 +1,7 @@
 """Who may do what: the mode, the policy, and the option that says so. No I/O."""
 
 import re
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from acpq.acp.frames import Json, as_object, as_objects
@@ -38,11 +39,13 @@ class Deed(NamedTuple):
 class Ruling(NamedTuple):
     action: Action
     by: str
+    rule: str | None = None
+    is_policy: bool = False
 
 
 def deed_of(tool_call: Json) -> Deed:
     title = str(tool_call.get("title") or "a tool")
-    kind = tool_call.get("kind") or _KINDS_BY_WORD.get(_first_word(title), "other")
+    kind = tool_call.get("kind") or _KINDS_BY_WORD.get(_first_word(title).lower(), "other")
     arguments = as_object(tool_call.get("rawInput"))
     tool = arguments.get("name") or arguments.get("tool") or arguments.get("toolName") or ""
     diffs = [part for part in as_objects(tool_call.get("content")) if part.get("type") == "diff"]
@@ -56,11 +59,8 @@ def deed_of(tool_call: Json) -> Deed:
 
 def rule_on(deed: Deed, permissions: Permissions) -> Ruling:
     if policy := permissions.policy:
-        names = {
-            "*",
-            _first_word(deed.title),
-            *(s.lower() for s in (deed.kind, deed.title, deed.tool)),
-        }
+        words = ("*", _first_word(deed.title), deed.kind, deed.title, deed.tool)
+        names = {word.strip().lower() for word in words}
         lists: list[tuple[Action, tuple[str, ...]]] = [
             ("deny", policy.auto_deny),
             ("approve", policy.auto_approve),
@@ -69,9 +69,9 @@ def rule_on(deed: Deed, permissions: Permissions) -> Ruling:
         for action, rules in lists:
             for rule in rules:
                 if rule.strip().lower() in names - {""}:
-                    return Ruling(action, f"policy rule {rule!r}")
+                    return Ruling(action, f"policy rule {rule!r}", rule, is_policy=True)
         if policy.default_action:
-            return Ruling(policy.default_action, "policy default")
+            return Ruling(policy.default_action, "policy default", is_policy=True)
     by = f"--{permissions.mode}"
     if permissions.mode == "deny-all":
         return Ruling("deny", by)
@@ -88,6 +88,26 @@ def refusal(params: Json, row: Row) -> Json:
     return _select(params, ("reject_once", "reject_always"), row.gentle_rejections) or CANCELLED
 
 
+def escalation(params: Json, tool_call: Json, ruling: Ruling) -> Json:
+    """The `_meta` of a refusal that only a person could have turned, in acpx's shape."""
+    deed = deed_of(tool_call)
+    fields = {
+        "type": "permission_escalation",
+        "sessionId": params.get("sessionId"),
+        "toolCallId": tool_call.get("toolCallId"),
+        "toolName": deed.tool or _first_word(deed.title),
+        "toolTitle": deed.title,
+        "toolKind": deed.kind,
+        "toolInput": tool_call.get("rawInput"),
+        "action": "escalate",
+        "matchedRule": ruling.rule,
+        "message": f"Permission escalation required for {deed.title}",
+        "timestamp": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+    }
+    known = {name: value for name, value in fields.items() if value is not None}
+    return {"acpx": {"permissionEscalation": known}}
+
+
 def _select(params: Json, kinds: tuple[str, ...], preferred: tuple[str, ...]) -> Json | None:
     options = [o for o in as_objects(params.get("options")) if isinstance(o.get("optionId"), str)]
     for kind in kinds:
@@ -98,4 +118,4 @@ def _select(params: Json, kinds: tuple[str, ...], preferred: tuple[str, ...]) ->
 
 
 def _first_word(title: str) -> str:
-    return re.split(r"[\s:]", title.strip().lower(), maxsplit=1)[0]
+    return re.split(r"[\s:]", title.strip(), maxsplit=1)[0]

@@ -64,7 +64,7 @@ class AgentPool:
             process = AgentProcess(key, launch, variables)
             self._processes.append(process)
             self.tasks.start_soon(self._host, process, startup_timeout)
-        process.row = launch.row
+        process.follow(launch.row)
         self.enter(process, alone=alone)
         return process
 
@@ -85,6 +85,14 @@ class AgentPool:
         deadline = anyio.current_time() + _DRAIN_GRACES * self.timing.kill_grace
         process.ending.deadline = min(process.ending.deadline, deadline)
         _end_if_drained(process)
+
+    def retire_holders(self, agent_session: str, but: AgentProcess) -> list[AgentProcess]:
+        """Have the other processes that ever had a session open end with their last turn."""
+        holders = [p for p in self._processes if p is not but and agent_session in p.has_opened]
+        for process in holders:
+            process.is_retired = True
+            _end_if_drained(process)
+        return holders
 
     def confirm(self, conversations: Iterable[Conversation]) -> None:
         for conversation in conversations:
@@ -161,7 +169,7 @@ def _end_if_drained(process: AgentProcess) -> None:
 def _has_room(process: AgentProcess, alone: bool) -> bool:
     if process.is_retired or process.is_private or _is_worn(process):
         return False
-    return not alone or not (process.users or process.sessions)
+    return not (alone or process.row.one_session) or not (process.users or process.sessions)
 
 
 def _is_worn(process: AgentProcess) -> bool:

@@ -1,8 +1,9 @@
 """An agent's process, from its start to its end, and the routing of what it says."""
 
+import json
 import re
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,22 +19,25 @@ from acpq.acp.peer import (
     FrameTooLargeError,
     Peer,
     RpcError,
+    parse_frame,
 )
-from acpq.agents import Launch
+from acpq.agents import Launch, Row, identify
 from acpq.durations import format_duration
 from acpq.environment import SECRET_NAME
 from acpq.text import one_line
 from acpq.version import __version__
-from acpq.wire.options import AuthPolicy
+from acpq.wire.options import AuthPolicy, Pair
 from acpq.wire.outcomes import Failure
+from acpq.wire.presence import Verdict
 from acpq_worker.agents.failures import failure_of
-from acpq_worker.agents.permissions import refusal
+from acpq_worker.agents.permissions import deed_of, refusal
 from acpq_worker.agents.session import Session
 from acpq_worker.attempt import LostError, StepError, describe_exit
 from acpq_worker.processes import Child, Spawner, SpawnError
 
 _STDERR_CHARACTERS = 4000
 _EARLY_UPDATES = 100
+_SHORTEST_SECRET = 8
 # How long output that was written before an exit may take to be read.
 _LAST_WORDS_SECONDS = 1.0
 
@@ -57,6 +61,7 @@ class AgentProcess:
         self.variables = variables
         self.peer = Peer(self._send, self)
         self.sessions: dict[str, Session] = {}  # by the agent's id for them
+        self.has_opened: set[str] = set()
         self.hello: Json = {}
         self.phase = "initialize"
         self.ready = anyio.Event()
@@ -73,7 +78,9 @@ class AgentProcess:
         self._cause: Failure | None = None
         self._has_exited = False
         self._early: deque[Json] = deque(maxlen=_EARLY_UPDATES)
-        self._secrets = [v for k, v in variables.items() if SECRET_NAME.search(k) and len(v) >= 8]
+        self._unheard = ""  # what it wrote to stderr while no turn ran
+        self._secrets: set[str] = set()
+        self.keep_secret(Pair(name, value) for name, value in variables.items())
 
     @property
     def pid(self) -> int:
@@ -83,9 +90,13 @@ class AgentProcess:
         # An empty object means yes.
         return dig(self.hello, "agentCapabilities", *capability) not in (None, False)
 
+    def follow(self, row: Row) -> None:
+        self.row = identify(row, dig(self.hello, "agentInfo", "name"))
+
     def adopt(self, session: Session) -> list[Json]:
         """Route a session's traffic to it. Gives the updates that came before we knew its id."""
         self.sessions[session.agent_id] = session
+        self.has_opened.add(session.agent_id)
         self.opened += 1
         early = [update for update in self._early if update.get("sessionId") == session.agent_id]
         for update in early:
@@ -134,11 +145,25 @@ class AgentProcess:
     def stderr_tail(self) -> str:
         return self.redact(self.stderr).strip()
 
+    def take_unheard(self) -> str:
+        text, self._unheard = self._unheard, ""
+        return self.redact(text)
+
+    def keep_secret(self, pairs: Iterable[Pair]) -> None:
+        for pair in pairs:
+            secret = pair.value.removeprefix("Bearer ")
+            if SECRET_NAME.search(pair.name) and len(secret) >= _SHORTEST_SECRET:
+                self._secrets |= {secret, json.dumps(secret)[1:-1]}
+
     def redact(self, text: str) -> str:
         """Agents echo keys in their errors, and those go to the broker."""
-        for secret in self._secrets:
+        for secret in sorted(self._secrets, key=len, reverse=True):
             text = text.replace(secret, "[redacted]")
         return text
+
+    def redact_json(self, value: Json) -> Json:
+        text = json.dumps(value)
+        return value if (clean := self.redact(text)) == text else parse_frame(clean.encode())
 
     def too_slow(self, method: str, timeout: float) -> Failure:
         advice = self.row.startup_advice or "run it by hand to see why, or raise --startup-timeout"
@@ -181,6 +206,7 @@ class AgentProcess:
             return
         else:
             self.hello = hello
+            self.follow(self.row)
             self.ready.set()
             return
         self.is_retired = True
@@ -240,9 +266,11 @@ class AgentProcess:
 
     def _diagnose(self, text: str) -> None:
         self.stderr = (self.stderr + text)[-_STDERR_CHARACTERS:]
-        for session in self.sessions.values():
-            if session.turn:
-                session.turn.on_diagnostics(self.redact(text))
+        turns = [session.turn for session in self.sessions.values() if session.turn]
+        for turn in turns:
+            turn.on_diagnostics(self.redact(text))
+        if not turns:
+            self._unheard = (self._unheard + text)[-_STDERR_CHARACTERS:]
 
     async def _send(self, frame: bytes) -> None:
         assert self._child is not None
@@ -269,6 +297,10 @@ class AgentProcess:
         if session and session.turn:
             return await session.turn.on_request(frame)
         if method == "session/request_permission":
+            deed = deed_of(as_object(params.get("toolCall")))
+            verdict = Verdict(False, "acpq, as it belongs to no turn under way")
+            for witness in [session] if session else self.sessions.values():
+                witness.on_stray_refusal(deed, verdict)
             return refusal(params, self.row)
         if session and method.startswith("terminal/") and method != "terminal/create":
             return await session.terminals.handle(method, params)

@@ -10,7 +10,10 @@ from acpq.acp.frames import Json, as_object, as_objects, dig
 from acpq.bus.store import Store
 from acpq.ids import new_id
 from acpq.wire.options import McpServer, Setup
+from acpq.wire.presence import Verdict
 from acpq.wire.sessions import Conversation
+from acpq_worker.agents.approver import note_decision
+from acpq_worker.agents.permissions import Deed
 from acpq_worker.agents.terminals import Terminals
 from acpq_worker.notes import NoteWriter
 
@@ -40,6 +43,8 @@ class Session:
         self.turn: Turn | None = None
         self.early: list[Json] = []  # updates that wait for the first turn
         self.setup = Setup()  # as far as it has been applied
+        self.hints = Setup()  # the part that only opening a session can give
+        self.first_model: str | None = None
         self.offer: Json = {}  # the modes, models and options, as the agent last gave them
         self.reported_cost = conversation.reported_cost
         # The points in the transcript that this session has been through. If the conversation
@@ -75,6 +80,12 @@ class Session:
             await self._notes.keep_up()
         elif len(self.early) < _EARLY_UPDATES:
             self.early.append(params)
+
+    def on_stray_refusal(self, deed: Deed, verdict: Verdict) -> None:
+        if self.turn:
+            self.turn.on_stray_refusal(deed, verdict)
+        elif self._notes:
+            note_decision(self._notes, deed, verdict)
 
     def count_cost(self, update: Json) -> float | None:
         """What an update adds. The agent gives a running total, which a restart may reset."""

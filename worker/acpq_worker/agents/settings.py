@@ -18,6 +18,8 @@ def merge(saved: Setup, wanted: Setup) -> Setup:
     changes = {name: value for name, value in structs.asdict(wanted).items() if value is not None}
     renewed = {option.name for option in wanted.options}
     changes["options"] = (*(o for o in saved.options if o.name not in renewed), *wanted.options)
+    if wanted.system_prompt is not None or wanted.append_system_prompt is not None:
+        saved = structs.replace(saved, system_prompt=None, append_system_prompt=None)
     return structs.replace(saved, **changes)
 
 
@@ -33,18 +35,32 @@ def session_meta(setup: Setup, claude_options: Json) -> Json:
     return meta
 
 
+def hints_in(setup: Setup) -> Setup:
+    return structs.replace(setup, mode=None, model=None, options=())
+
+
 async def apply_setup(session: Session, setup: Setup, request: Request) -> None:
     """Set whatever differs from what the session was last given."""
-    given = session.setup
-    if setup.mode and setup.mode != given.mode:
+    # Each change is noted at once, since the next may fail.
+    if setup.mode and setup.mode != session.setup.mode:
         await _set_mode(session, setup.mode, request)
-    if setup.model and setup.model != given.model:
-        await _set_model(session, setup.model, request)
-        given = structs.replace(given, options=())  # A model brings its own defaults.
+        session.setup = structs.replace(session.setup, mode=setup.mode)
+    if setup.model != session.setup.model:
+        session.first_model = session.first_model or _current_model(session)
+        if model := setup.model or session.first_model:
+            await _set_model(session, model, request)
+        # A model brings its own defaults.
+        session.setup = structs.replace(session.setup, model=setup.model, options=())
     for option in setup.options:
-        if option not in given.options:
+        if option not in session.setup.options:
             await _set_option(session, option, request)
-    session.setup = setup
+            session.setup = merge(session.setup, Setup(options=(option,)))
+
+
+def _current_model(session: Session) -> str | None:
+    option = _option_for(session, "model")
+    model = option.get("currentValue") if option else dig(session.offer, "models", "currentModelId")
+    return model if isinstance(model, str) else None
 
 
 async def _set_mode(session: Session, mode: str, request: Request) -> None:

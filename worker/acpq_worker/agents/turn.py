@@ -1,21 +1,22 @@
 """One prompt and all that the agent does about it. Our own record decides how it ended."""
 
-import json
 import math
+import re
 
 import anyio
+import anyio.lowlevel
 import anyio.to_thread
 from msgspec.structs import replace
 
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_object, dig
-from acpq.acp.peer import CANCELLED, INTERNAL_ERROR, Call, ClosedError, RpcError, parse_frame
+from acpq.acp.peer import CANCELLED, INTERNAL_ERROR, Call, ClosedError, RpcError
 from acpq.durations import format_duration
 from acpq.text import one_line
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
 from acpq.wire.presence import Verdict
-from acpq_worker.agents import failures, files, permissions
-from acpq_worker.agents.approver import Approver
+from acpq_worker.agents import failures, files, permissions, pi
+from acpq_worker.agents.approver import Approver, note_decision
 from acpq_worker.agents.permissions import Deed
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.agents.session import Session
@@ -24,6 +25,7 @@ from acpq_worker.attempt import Attempt, Exchange, StepError
 # Larger frames of our own are left out of the events; the result has the prompt.
 _SHOWN_PROMPT_CHARACTERS = 64_000
 _KEPT_TOOLS = 200
+_STDERR_CHARACTERS = 4000
 
 
 class Turn:
@@ -38,27 +40,28 @@ class Turn:
         self._approver = Approver(pool.store, attempt)
         self._tool_calls: dict[str, Json] = {}
         self._has_system_error = False
+        self._has_last_word = False  # the model has spoken since its last tool call or retry
+        self._question: str | None = None
+        self._stderr = ""
         self._streamed_tokens = NO_USAGE
-        self._requests: set[anyio.CancelScope] = set()
+        self._requests: dict[anyio.CancelScope, anyio.Event] = {}
         self._is_over = False
         self._last_sign = anyio.current_time()
 
     async def run(self, blocks: list[Json]) -> None:
         """Raises RpcError if the agent answers with one, and StepError for any other failure."""
-        session, call = self._session, None
+        session, peer = self._session, self._process.peer
         session.turn = self
         self._notes.add("turn_started", agent=self._process.name, sessionId=session.agent_id)
+        self.on_diagnostics(self._process.take_unheard())
+        self._take_early_updates()
+        call = peer.prepare("session/prompt", {"sessionId": session.agent_id, "prompt": blocks})
+        # Not awaited here, or an agent that does not read would escape the idle timeout.
+        self._pool.tasks.start_soon(peer.send, call)
+        size = sum(len(str(value)) for block in blocks for value in block.values())
+        if size < _SHOWN_PROMPT_CHARACTERS:
+            self._notes.add("frame", frame=call.request)
         try:
-            while session.early:
-                params = session.early.pop(0)
-                await self.on_update(params, as_object(params.get("update")))
-            params = {"sessionId": session.agent_id, "prompt": blocks}
-            call = await self._process.peer.call("session/prompt", params)
-            if (
-                sum(len(str(value)) for b in blocks for value in b.values())
-                < _SHOWN_PROMPT_CHARACTERS
-            ):
-                self._notes.add("frame", frame=call.request)
             await self._wait(call)
         finally:
             with anyio.CancelScope(shield=True):
@@ -67,13 +70,22 @@ class Turn:
             result = call.outcome()
         except ClosedError:
             raise self._process.error("during the turn") from None
-        if failure := self._failure(result):
+        if failure := self._failure(result, await self._model_error(result)):
             raise StepError(failure)
+
+    def _take_early_updates(self) -> None:
+        for params in self._session.early:
+            update = as_object(params.get("update"))
+            if update.get("sessionUpdate") == "agent_message_chunk":  # It answers no prompt.
+                self._notes.add("stray_update", **params)
+            else:
+                self._take(params, update)
+        self._session.early.clear()
 
     async def _wait(self, call: Call) -> None:
         limit = self._attempt.job.options.idle_timeout or math.inf
         while not call.settled.is_set():
-            if self._requests:  # It is we who keep the agent waiting.
+            if self._approver.is_asking:  # It is we who keep the agent waiting.
                 self._last_sign = anyio.current_time()
             elif anyio.current_time() >= self._last_sign + limit:
                 message = f"the agent {self._process.name} was silent for {format_duration(limit)}"
@@ -83,11 +95,11 @@ class Turn:
             with anyio.CancelScope(deadline=self._last_sign + limit):
                 await call.settled.wait()
 
-    async def _wind_up(self, call: Call | None) -> None:
+    async def _wind_up(self, call: Call) -> None:
         session = self._session
-        if call is None or not call.settled.is_set():
+        if not call.settled.is_set():
             await self._cancel(call)
-        if call and call.response:
+        if call.response:
             await session.wait_for_quiet()
             result = as_object(call.response.get("result"))
             tokens = failures.tokens_in(result.get("usage"))
@@ -97,22 +109,20 @@ class Turn:
                 self._attempt.stop_reason = str(reason)[:80]
         self._end_requests()
         session.turn = None
-        response = call and call.response
-        if response and (error := as_object(response.get("error"))):
-            redacted = self._process.redact(json.dumps(error))
-            response = {**response, "error": parse_frame(redacted.encode())}
+        await self._requests_ended()
+        response = call.response and self._process.redact_json(call.response)
         self._notes.add("turn_finished", response=response, usage=self._exchange.usage)
 
-    async def _cancel(self, call: Call | None) -> None:
+    async def _cancel(self, call: Call) -> None:
         process = self._process
+        await anyio.lowlevel.checkpoint()  # The prompt must be on its way first.
         with anyio.move_on_after(self._pool.timing.kill_grace):
             await process.peer.notify("session/cancel", {"sessionId": self._session.agent_id})
             self._end_requests()
             await self._session.terminals.kill_all()
-            if call:
-                await call.settled.wait()
-                process.is_retired |= process.row.outlives_cancel
-                return
+            await call.settled.wait()
+            process.is_retired |= process.row.outlives_cancel
+            return
         self._end_requests()
         self._session.is_stuck = True
         self._attempt.notice(
@@ -128,10 +138,38 @@ class Turn:
         for request in self._requests:
             request.cancel()
 
-    def _failure(self, result: Json) -> Failure | None:
+    async def _requests_ended(self) -> None:
+        """Their last events belong to this turn."""
+        for ended in list(self._requests.values()):
+            await ended.wait()
+
+    async def _model_error(self, result: Json) -> str:
+        """What some agents make of a model's error, in place of an error response."""
+        row, reply = self._process.row, self._exchange.reply
+        if trouble := failures.reported_trouble(result):
+            return trouble
+        if self._has_system_error:
+            return reply.strip()[-400:] or "a system error"
+        if row.error_reply and result.get("stopReason") == "refusal" and row.error_reply in reply:
+            return reply.rpartition(row.error_reply)[2]
+        if row.keeps_pi_record and result.get("stopReason") == "end_turn":
+            home, session = self._process.variables.get("HOME", ""), self._session.agent_id
+            started = self._exchange.started
+            recorded = await anyio.to_thread.run_sync(pi.recorded_error, home, session, started)
+            if recorded is None and not self._has_last_word:
+                return "it stopped without a closing reply, as it does when its model fails"
+            return recorded or ""
+        return ""
+
+    def _failure(self, result: Json, model_error: str) -> Failure | None:
         approver, name = self._approver, self._process.name
+        if model_error:
+            return failures.model_failure(name, self._process.redact(model_error))
+        if self._question:
+            message = f"the agent {name} asked {self._question!r}, which acpq cannot answer"
+            return Failure("permission_unavailable", f"{message}; settle it in the prompt")
         if approver.could_not_ask:
-            message = f"{approver.refused[0]!r} needs permission, and there is nobody to ask"
+            message = f"{approver.could_not_ask!r} needs permission, and there is nobody to ask"
             advice = "use --approve-all, --policy, or --non-interactive-permissions wait"
             return Failure("permission_unavailable", f"{message}; {advice}")
         if approver.refused and not approver.granted:
@@ -139,12 +177,10 @@ class Turn:
             return Failure(
                 "permission_denied", f"{message}; allow it with --approve-all or --policy"
             )
-        reply = self._exchange.reply
-        warning = (reply.strip()[-400:] or "a system error") if self._has_system_error else None
-        if failure := failures.failure_in(name, result, warning):
-            return replace(failure, message=self._process.redact(failure.message))
-        if not reply.strip() and not self._tool_calls:
-            stderr = self._process.stderr_tail
+        if failure := failures.stop_failure(name, result):
+            return failure
+        if not self._exchange.reply.strip() and not self._tool_calls:
+            stderr = self._process.redact(self._stderr).strip()
             said = stderr.rpartition("\n")[2]
             advice = f": {one_line(said)}" if said else "; check its login and its quota"
             message = (
@@ -154,26 +190,55 @@ class Turn:
         return None
 
     def on_diagnostics(self, text: str) -> None:
-        if self._attempt.job.options.verbose:
+        self._stderr = (self._stderr + text)[-_STDERR_CHARACTERS:]
+        if text and self._attempt.job.options.verbose:
             self._notes.add("stderr", text=text)
 
+    def on_stray_refusal(self, deed: Deed, verdict: Verdict) -> None:
+        note_decision(self._notes, deed, verdict)
+
     async def on_update(self, params: Json, update: Json) -> None:
+        self._take(params, update)
+        await self._notes.keep_up()
+
+    def _take(self, params: Json, update: Json) -> None:
         self._last_sign = anyio.current_time()
         match update.get("sessionUpdate"):
             case "agent_message_chunk":
-                self._exchange.chunks.append(chunk_text(update))
+                if self._is_aside(text := chunk_text(update)):
+                    return
+                self._exchange.chunks.append(text)
+                self._has_last_word |= bool(text.strip())
                 self.has_acted = True
             case "tool_call" | "tool_call_update":
                 self._track(update)
-                self.has_acted = True
+                self.has_acted, self._has_last_word = True, False
             case "agent_thought_chunk" | "plan":
                 self.has_acted = True
             case "usage_update":
                 self._count(update)
             case "session_info_update":
                 self._has_system_error |= failures.is_system_error(update)
+                if trouble := failures.reported_trouble(update):
+                    self._pass_on(trouble)
+                    params = self._process.redact_json(params)
         self._notes.add("update", **params)
-        await self._notes.keep_up()
+
+    def _is_aside(self, text: str) -> bool:
+        """Whether a chunk comes from the agent's adapter, and not from its model."""
+        remarks = self._process.row.remarks
+        if remarks is None:
+            return False
+        if text == dig(self._session.offer, "_meta", "piAcp", "startupInfo"):
+            return True
+        if is_remark := re.fullmatch(remarks, text) is not None:
+            self._has_last_word &= not text.startswith("Retrying")
+            self._pass_on(text)
+        return is_remark
+
+    def _pass_on(self, remark: str) -> None:
+        said = one_line(self._process.redact(remark), 400)
+        self._attempt.notice(f"{self._process.name}: {said}", "agent")
 
     def _track(self, update: Json) -> Json:
         """The tool call as it stands after the update, less its output."""
@@ -212,11 +277,11 @@ class Turn:
         is_cleanup = method.startswith("terminal/") and method != "terminal/create"
         if not self._is_over or is_cleanup:
             with anyio.CancelScope() as scope:
-                self._requests.add(scope)
+                self._requests[scope] = anyio.Event()
                 try:
                     return await self._answer(method, params)
                 finally:
-                    self._requests.discard(scope)
+                    self._requests.pop(scope).set()
                     self._last_sign = anyio.current_time()
         if method == "session/request_permission":
             return permissions.CANCELLED
@@ -227,19 +292,23 @@ class Turn:
             return await self._answer_permission(params)
         root = self._process.key.cwd
         if method.startswith("fs/"):
-            files.confine(root, params.get("path"))
-            path = str(params["path"])
-            if method == "fs/read_text_file":
-                await self._require(Deed(f"Read {path}", "read", paths=(path,)))
-                return await anyio.to_thread.run_sync(files.read_text_file, root, params)
-            await self._require(
-                Deed(f"Write {path}", "edit", "", (path,), str(params.get("content")))
-            )
-            return await anyio.to_thread.run_sync(files.write_text_file, root, params)
+            path, serve = str(params.get("path")), files.read_text_file
+            deed = Deed(f"Read {path}", "read", paths=(path,))
+            if method == "fs/write_text_file":
+                serve = files.write_text_file
+                deed = Deed(f"Write {path}", "edit", "", (path,), str(params.get("content")))
+            try:
+                files.confine(root, params.get("path"))
+            except RpcError as error:
+                if error.code == INTERNAL_ERROR:
+                    note_decision(self._notes, deed, Verdict(False, "the session's directory"))
+                raise
+            await self._require(deed)
+            return await anyio.to_thread.run_sync(serve, root, params)
         if method == "terminal/create":
             arguments = params["args"] if isinstance(params.get("args"), list) else []
             command = " ".join(map(str, [params.get("command"), *arguments]))
-            await self._require(Deed(f"Run {command}", "execute"))
+            await self._require(Deed(f"Run {command}", "execute", preview=command))
         return await self._session.terminals.handle(method, params)
 
     async def _require(self, deed: Deed) -> None:
@@ -252,13 +321,18 @@ class Turn:
         tool_call = self._track(as_object(params.get("toolCall")))
         deed, row = permissions.deed_of(tool_call), self._process.row
         is_question = str(tool_call.get("toolCallId")).startswith(row.question_prefix or "\0")
+        if is_question:
+            self._question = one_line(deed.title)
         if (allowing := permissions.approval(params)) is None or is_question:
             self._approver.record(deed, Verdict(False, "the lack of an option that allows it"))
             return permissions.CANCELLED if is_question else permissions.refusal(params, row)
-        if await self._approver.permits(deed):
+        approver = self._approver
+        if await approver.permits(deed):
             return allowing
-        return (
-            permissions.CANCELLED
-            if self._approver.could_not_ask
-            else permissions.refusal(params, row)
+        reply = (
+            permissions.CANCELLED if approver.could_not_ask else permissions.refusal(params, row)
         )
+        ruling = approver.ruling(deed)
+        if ruling.action == "escalate" and ruling.is_policy and not approver.can_ask:
+            return {**reply, "_meta": permissions.escalation(params, tool_call, ruling)}
+        return reply
