@@ -30,6 +30,7 @@ from acpq.wire.options import (
     Setup,
     Unattended,
 )
+from acpq.wire.trees import Origin
 
 
 class RunOptions(TypedDict, total=False):
@@ -37,6 +38,7 @@ class RunOptions(TypedDict, total=False):
 
     agent: str | None
     cwd: str | os.PathLike[str] | None
+    worktree: bool | None
     key: str | None
     env: Mapping[str, str] | None
     permissions: Mode | None
@@ -158,10 +160,17 @@ def resolve_options(link: Link, keywords: RunOptions, *, is_flow: bool = False) 
         idle_timeout=seconds("idle_timeout", settings.idle_timeout),
         ttl=seconds("ttl", settings.ttl),
         budget=given.get("budget"),
+        worktree=_origin(link, cwd, given.get("env")) if given.get("worktree") else None,
     )
     # What the coordinator could not read would never be answered.
     encoded = to_json(options, "an option", limits.MIB)
     return convert(msgspec.json.decode(encoded), Options, "an option")
+
+
+def _origin(link: Link, cwd: Path, env: Mapping[str, str] | None) -> Origin:
+    from acpq.git.origins import find_origin
+
+    return find_origin(cwd, link.home, os.environ if env is None else env)
 
 
 def _setup(given: dict[str, Any]) -> Setup:

@@ -50,7 +50,7 @@ async def start_prompt(
         name=one_line(prompt if isinstance(prompt, str) else prompt_text(prompt), 80),
         program=single_step("prompt"),
         input=await link.store.objects.put_json(run, blocks),
-        options=options,
+        options=await _with_start(link, run, options, keywords),
         session=session.id if session else None,
     )
     return await _start(link, run, spec)
@@ -77,6 +77,7 @@ async def start_flow(
     program = await _store_flow(link, run, flow, options)
     stored_input = await link.store.objects.put_json(run, encoded)
     name = one_line(program.graphs[program.main].name, 80)
+    options = await _with_start(link, run, options, keywords)
     return await _start(link, run, Spec("flow", name, program, stored_input, options))
 
 
@@ -127,6 +128,16 @@ async def _store_flow(
     return replace(program, code=Code(blob, path.name, variable, str(path.parent)))
 
 
+async def _with_start(link: Link, run: str, options: Options, keywords: RunOptions) -> Options:
+    """A worktree starts from the files as they are now, however long the run then waits."""
+    if options.worktree is None:
+        return options
+    from acpq.client.worktrees import with_start
+
+    origin = await with_start(link, run, options.worktree, keywords.get("env"))
+    return replace(options, worktree=origin)
+
+
 async def _start(link: Link, run: str, spec: Spec) -> RunHandle:
     handle = RunHandle(link, run, is_new=await link.start(run, spec))
     if not handle.is_new and (found := await link.head(run)) and found[0].cleaned:
@@ -142,6 +153,8 @@ def _run_id(keywords: RunOptions) -> str:
 def _options(link: Link, keywords: RunOptions, session: SavedSession | None) -> Options:
     if session is None:
         return resolve_options(link, keywords)
+    if keywords.get("worktree"):
+        raise UsageError("a saved session stays in its directory; use --worktree with exec")
     scope = session.scope
     options = resolve_options(link, {**keywords, "agent": scope.agent, "cwd": scope.cwd})
     return replace(options, place=scope.place)
@@ -153,6 +166,8 @@ def _overridden(link: Link, old: Options, keywords: RunOptions) -> Options:
     given = {name: value for name, value in keywords.items() if value is not None}
     if "cwd" in given or "key" in given:
         raise UsageError("a retry goes on in the same directory and has no key; leave them out")
+    if given.pop("worktree", False) and not old.worktree:
+        raise UsageError("a retry goes on in the same directory; leave out --worktree")
     new = resolve_options(link, cast(RunOptions, {**given, "cwd": old.cwd if is_here else None}))
     options = replace(old, permissions=replace(old.permissions, attended=new.permissions.attended))
     if old.environment and new.environment:

@@ -176,11 +176,12 @@ class Flow:
         join: Target = "",
         limit: int | None = None,
         on_error: OnError = "fail",
+        worktree: bool = False,
         **unknown: None,
     ) -> None:
         """Run one branch for each item at `over`, from `to` until `join`."""
-        _refuse_unknown("fan_out", unknown, ("over", "to", "join", "limit", "on_error"))
-        self._fork(node, [to], join, check_path(over, "over"), limit, on_error)
+        _refuse_unknown("fan_out", unknown, ("over", "to", "join", "limit", "on_error", "worktree"))
+        self._fork(node, [to], join, check_path(over, "over"), limit, on_error, worktree)
 
     def parallel(
         self,
@@ -190,13 +191,14 @@ class Flow:
         join: Target = "",
         limit: int | None = None,
         on_error: OnError = "fail",
+        worktree: bool = False,
         **unknown: None,
     ) -> None:
         """Run one branch from each node in `to`, until `join`."""
-        _refuse_unknown("parallel", unknown, ("to", "join", "limit", "on_error"))
+        _refuse_unknown("parallel", unknown, ("to", "join", "limit", "on_error", "worktree"))
         if not isinstance(to, list | tuple):
             raise FlowError("parallel's to= takes a list of nodes")
-        self._fork(node, to, join, None, limit, on_error)
+        self._fork(node, to, join, None, limit, on_error, worktree)
 
     def _fork(
         self,
@@ -206,13 +208,16 @@ class Flow:
         over: str | None,
         limit: int | None,
         on_error: OnError,
+        worktree: bool,
     ) -> None:
         if not to or not all(to) or not join:
             raise FlowError(f"the branches of {self._name(node)} need both to= and join=")
         _check_choice("on_error", on_error, get_args(OnError))
+        if not isinstance(worktree, bool):
+            raise FlowError(f"worktree= cannot be {worktree!r}; give True or False")
         most = None if limit is None else positive(limit, "a fork's limit=")
         starts = [self._name(start) for start in to]
-        self._connect(node, Fork(starts, self._name(join), over, most, on_error))
+        self._connect(node, Fork(starts, self._name(join), over, most, on_error, worktree))
 
     def _define(self, kind: Kind, function: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
         """A decorator works with or without parentheses."""

@@ -36,6 +36,7 @@ class Fork(Wire, frozen=True, tag=True):
     over: str | None = None
     limit: int | None = None
     on_error: OnError = "fail"
+    worktree: bool = False
 
 
 Edge = Next | Switch | Fork
@@ -63,6 +64,10 @@ class Node(Wire, frozen=True):
     session: str | None = None
     choices: list[str] | None = None
     subflow: str | None = None
+
+    @property
+    def forks_worktrees(self) -> bool:
+        return isinstance(self.edge, Fork) and self.edge.worktree
 
     @property
     def output_path(self) -> str | None:

@@ -5,6 +5,7 @@ from acpq.wire.graph import Code, Node
 from acpq.wire.options import Options, Place
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, Usage
 from acpq.wire.sessions import Conversation
+from acpq.wire.trees import Origin, Worktree
 from acpq.wire.values import Item, Value
 
 
@@ -25,6 +26,7 @@ class Summary(Wire, frozen=True):
     failure: Failure | None = None
     attempt: int = 1
     stop_reason: str | None = None
+    worktree: Worktree | None = None  # of a branch that has its own
 
 
 class Answered(Wire, frozen=True, tag=True):
@@ -67,6 +69,8 @@ class Job(Wire, frozen=True):
     branches: list[Summary] | None = None
     given: Given | None = None
     conversations: dict[str, Conversation] = {}
+    worktree: Worktree | None = None
+    shares_worktree: bool = False
 
     @property
     def run(self) -> str:
@@ -104,6 +108,8 @@ class Result(Wire, frozen=True, tag=True):
     usage: Usage = NO_USAGE
     granted: int = 0
     refused: int = 0
+    worktree: Worktree | None = None  # as the attempt left it
+    origin: Origin | None = None  # a plain directory as it left it, if worktrees start from there
     conversations: dict[str, Conversation] = {}
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 from acpq import limits
 from acpq.wire import Wire
 from acpq.wire.graph import Mode
+from acpq.wire.trees import Origin
 
 Action = Literal["approve", "deny", "escalate"]
 Unattended = Literal["deny", "fail", "wait"]
@@ -85,3 +86,4 @@ class Options(Wire, frozen=True):
     idle_timeout: float = 1800.0
     ttl: float = 300.0
     budget: float | None = None
+    worktree: Origin | None = None

@@ -165,3 +165,4 @@ class RunHead(Wire, frozen=True):
     retry_of: str | None = None
     environment: str | None = None
     cleaned: bool = False
+    has_changes: bool = False  # some step has left changes in a worktree

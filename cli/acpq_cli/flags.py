@@ -79,6 +79,9 @@ class Scope:
 class RunFlags(Scope):
     """What everything that starts a run takes."""
 
+    worktree: Annotated[
+        bool, Option("--worktree", help="Work in a git worktree; see `acpq runs diff`.")
+    ] = False
     approve_all: Annotated[bool, Option("--approve-all", help="Allow every request.")] = False
     approve_reads: Annotated[
         bool, Option("--approve-reads", help="Allow reads, and ask about the rest. [default]")

@@ -78,6 +78,7 @@ SWITCHES = frozenset(
         "--verbose",
         "--version",
         "--wait",
+        "--worktree",
         "-V",
         "-h",
         "-v",

@@ -2,7 +2,7 @@
 
 import signal
 import time
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import anyio
 
@@ -11,6 +11,9 @@ from acpq.wire.jobs import Job
 from acpq.wire.outcomes import NO_USAGE, Failure
 from acpq.wire.sessions import Conversation
 from acpq_worker.notes import NoteWriter
+
+if TYPE_CHECKING:
+    from acpq_worker.trees.stay import Stay
 
 Interruption = Literal["cancelled", "lost", "timed_out"]
 
@@ -57,6 +60,7 @@ class Attempt:
         self.log_text = ""
         self.exchanges: list[Exchange] = []
         self.conversation: tuple[str, Conversation] | None = None
+        self.stay: Stay | None = None
         self.stop_reason: str | None = None
         self.cost = 0.0
         self.cost_changed = anyio.Event()

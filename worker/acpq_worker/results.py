@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from acpq import faults
 from acpq.bus.store import Store
 from acpq.bus.transcripts import write_turn
+from acpq.errors import AcpqError, StoreFullError
 from acpq.flows.paths import case_name, follow, show
 from acpq.wire.graph import Fork
 from acpq.wire.jobs import SAVED, Job, Pick, Result
@@ -26,6 +27,20 @@ async def make_result(
 ) -> Result:
     job, objects, exchanges = attempt.job, store.objects, attempt.exchanges
     is_halfway = job.node.kind in ("checkpoint", "subflow") and job.given is None
+    worktree = origin = None
+    if stay := attempt.stay:
+        try:
+            worktree = await stay.save()
+            if outcome == "ok" and not job.worktree and not is_halfway:
+                origin = await stay.origin()
+        except StoreFullError:
+            raise
+        except AcpqError as error:
+            if outcome == "ok":
+                outcome, output, failure = "failed", None, Failure("worktree", str(error))
+            else:
+                attempt.notice(str(error), "worktree")
+        await attempt.notes.flush()
     # A single prompt is the run's input, and a plain reply is the output: each is one blob.
     return Result(
         job.id,
@@ -45,6 +60,8 @@ async def make_result(
         granted=attempt.granted,
         refused=attempt.refused,
         conversations={} if outcome == "lost" else await _transcribe(store, attempt, outcome),
+        worktree=worktree,
+        origin=origin,
     )
 
 

@@ -71,13 +71,16 @@ class Step:
             self._item = await self._means.items.get(job.item)
             label = one_line(bytes(self._item)[:400].decode(errors="ignore"), 60)
         self._attempt.notes.add("step_started", worker=self._means.agents.worker, item=label)
+        around = None
+        if job.worktree or job.node.forks_worktrees:
+            around = await self._begin_stay()
         match job.given:
             case Reused(output):
                 return await self._objects.get_json(output)
             case Returned(outputs):
                 values = {name: await self._objects.get_value(v) for name, v in outputs.items()}
                 return to_json(values, "the subflow's output", OUTPUT_BYTES)
-        around = Surroundings(self._means.home, job.options)
+        around = around or Surroundings(self._means.home, job.options)
         if isinstance(job.given, Answered):
             return await self._in_host(
                 around, "accept", await self._objects.get_json(job.given.answer)
@@ -92,6 +95,15 @@ class Step:
             case "acp" | "decision":
                 return await self._ask_agent(around)
         return await self._in_host(around, "call")
+
+    async def _begin_stay(self) -> Surroundings:
+        from acpq_worker.trees.stay import Stay
+
+        around = Surroundings(self._means.home, self._job.options)
+        self._attempt.stay = Stay(self._objects, self._attempt, around)
+        if not isinstance(self._job.given, Reused):  # Its files are those of the kept step.
+            await self._attempt.stay.begin()
+        return around
 
     async def _prompt(self, around: Surroundings) -> bytes:
         job, saved = self._job, self._job.conversations.get(SAVED)

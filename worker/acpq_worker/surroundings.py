@@ -20,7 +20,7 @@ class Surroundings:
     def __init__(self, home: Home, options: Options) -> None:
         self.home = home
         self.name = options.environment
-        self.cwd = existing_directory(options.cwd)
+        self.cwd = self._project = existing_directory(options.cwd)
         if self.name:
             environment = load_environment(home, self.name)
         else:
@@ -30,12 +30,18 @@ class Surroundings:
         self.python = environment.python
         self.mcp_servers = tuple(_fill_in(s, self.variables) for s in environment.mcp_servers)
 
+    def move(self, cwd: str, variables: dict[str, str], build: str) -> None:
+        """Go into a worktree. A process that is warm from an earlier `build` has lost its cwd."""
+        self.cwd = cwd
+        self.name = f"{self.name}@{build}"
+        self.variables = {**variables, "ACPQ_WORKTREE_BUILD": build}
+
     def variables_in(self, cwd: str) -> dict[str, str]:
         return {**self.variables, "PWD": cwd}
 
     def settings(self) -> Settings:
         user_directory = Path(self.variables["HOME"]) if "HOME" in self.variables else None
-        return load_settings(self.home, Path(self.cwd), user_directory).settings
+        return load_settings(self.home, Path(self._project), user_directory).settings
 
 
 def _fill_in(server: McpServer, variables: dict[str, str]) -> McpServer:

@@ -147,7 +147,7 @@ def _on_result(walk: Walk, result: Result) -> None:
         walk.pause(branch_id, step, result)
     elif is_ok and isinstance(step.given, Reused) and (kept := walk.kept(branch_id, step)):
         walk.closes.append(result.job)
-        reused = replace(kept.result, pick=result.pick)
+        reused = replace(kept.result, pick=result.pick, origin=result.origin)
         if isinstance(node.edge, Fork):
             # The items may be others now, so the branches' earlier work does not hold.
             walk.settle(branch_id, step, replace(reused, usage=result.usage))

@@ -21,6 +21,7 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
         conversations, worker = {SAVED: saved}, saved.worker
     # These nodes' own timeout is for their wait, not for their function.
     timeout = None if node.kind in ("checkpoint", "subflow") else node.timeout
+    owner = branch.footing.owner
     job = Job(
         id=f"{draft.run.id}.{draft.run.jobs + 1}",
         key=f"{spec.first_run or draft.run.id}:{branch_id}:{step.ordinal}",
@@ -38,6 +39,8 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
         branches=branch.gathered,
         given=step.given,
         conversations=conversations,
+        worktree=None if owner is None else draft.branch(owner).footing.worktree,
+        shares_worktree=branch.footing.is_shared,
     )
     if worker:
         queue = worker_queue(worker)

@@ -32,6 +32,7 @@ from acpq.wire.runs import (
 )
 from acpq.wire.sessions import Conversation
 from acpq.wire.values import Item, Value
+from acpq_coordinator.runs import trees
 
 ROOT = ""
 
@@ -54,6 +55,7 @@ class Branch(Struct, frozen=True):
     gathered: list[Summary] | None = None  # for the join that it is at
     conversations: dict[str, Conversation] = {}
     worker: str | None = None  # where its conversations are live
+    footing: trees.Footing = trees.Footing()
 
 
 class KeptKey(NamedTuple):
@@ -70,6 +72,7 @@ class Run(Struct, frozen=True):
     jobs: int = 0
     steps: int = 0
     has_started: bool = False
+    has_changes: bool = False
     usage: Usage = NO_USAGE
     running_cost: float = 0.0
     busy: int = 0
@@ -108,6 +111,7 @@ class Run(Struct, frozen=True):
             spec.session,
             spec.retry_of,
             spec.options.environment,
+            has_changes=self.has_changes,
         )
 
 
@@ -174,7 +178,17 @@ def _open(run: Run, branches: Branches, record: Opened) -> None:
         input=record.input or (sharer.input if sharer else run.spec.input),
         item=record.item or (sharer.item if sharer else None),
         is_fresh=parent is not None and parent.is_fresh,
+        footing=_footing(run.id, run.spec, record.branch, parent),
     )
+
+
+def _footing(run: str, spec: Spec, branch: str, parent: Branch | None) -> trees.Footing:
+    if parent is None:
+        return trees.of_root(run, spec, branch)
+    if not isinstance(parent.at, Forked):
+        return trees.of_subflow(parent.footing)
+    node = spec.program.graphs[parent.graph].nodes[parent.at.step.node]
+    return trees.of_fork(run, spec, branch, parent.footing, is_own=node.forks_worktrees)
 
 
 def _move(run: Run, branches: Branches, branch: Branch, to: Position | None) -> Run:
@@ -196,7 +210,14 @@ def _cost(position: Position | None) -> float:
 
 def _finish(run: Run, branches: Branches, record: Finished) -> Run:
     step, result = record.step, record.result
+    if result.worktree and (owner_id := find(branches, step.branch).footing.owner) is not None:
+        owner = find(branches, owner_id)
+        footing = trees.after_saving(owner.footing, result.worktree)
+        branches[owner_id] = replace(owner, footing=footing)
+        run = replace(run, has_changes=run.has_changes or result.worktree.has_changes)
     branch = find(branches, step.branch)
+    if result.worktree or result.origin:
+        branch = replace(branch, footing=trees.after_step(branch.footing, result))
     if not record.kept:
         branch = replace(branch, is_fresh=True)
         run = replace(run, usage=run.usage + result.usage)
@@ -227,9 +248,11 @@ def _gather(branches: Branches, parent: Branch) -> None:
         for child in closed:
             outputs |= child.outputs
             results |= child.results
-        gathered = [_final_summary(child) for child in closed]
+        gathered = [replace(_final_summary(c), worktree=c.footing.worktree) for c in closed]
         parent = replace(parent, outputs=outputs, results=results, gathered=gathered)
-    branches[parent.id] = replace(parent, at=None)
+    footings, is_fork = [child.footing for child in closed], isinstance(parent.at, Forked)
+    footing = trees.after_gathering(parent.footing, footings, is_fork=is_fork)
+    branches[parent.id] = replace(parent, at=None, footing=footing)
     for child in closed:
         if isinstance(branches, dict):
             del branches[child.id]

@@ -92,7 +92,9 @@ class Walk(Draft):
         node, result = self.node(branch_id, step), kept.result
         step = replace(step, attempt=kept.step.attempt)
         path = node.output_path
-        if result.output is not None and path and path != (result.pick and result.pick.path):
+        lacks_pick = path and path != (result.pick and result.pick.path)
+        lacks_origin = node.forks_worktrees and not (result.worktree or result.origin)
+        if result.output is not None and (lacks_pick or lacks_origin):
             self.launch(branch_id, replace(step, given=Reused(result.output)))
             return True
         following = routing.route(node, result, step.attempt)

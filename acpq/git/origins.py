@@ -1,0 +1,23 @@
+"""From a directory to what its worktrees start from."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from acpq.errors import UsageError
+from acpq.git.repository import Repository
+from acpq.home import Home
+from acpq.wire.trees import Checkout, Origin
+
+
+def find_origin(cwd: Path | str, home: Home, variables: Mapping[str, str]) -> Origin:
+    repository = Repository.around(cwd, variables)
+    repository.head()
+    if home.path.resolve().is_relative_to(repository.root):
+        asked = repository.run("check-ignore", "-q", str(home.path.resolve()), allowed=(0, 1))
+        if asked.returncode:
+            raise UsageError(
+                f"ACPQ_HOME is within {repository.root}, so worktrees would copy its secrets; "
+                f"put {home.path} in .gitignore"
+            )
+    subdirectory = Path(cwd).resolve().relative_to(repository.root)
+    return Origin(Checkout(home.host_id, str(repository.root)), "/".join(subdirectory.parts))

@@ -1,0 +1,165 @@
+"""Running git, untouched by the user's hooks, identity and language."""
+
+import fcntl
+import os
+import subprocess
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from acpq.errors import AcpqError, UsageError
+from acpq.text import one_line
+
+# Git sets these for a hook, and they would point every command at the hook's repository.
+REDIRECTING_VARIABLES = frozenset(
+    f"GIT_{name}"
+    for name in ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "OBJECT_DIRECTORY", "PREFIX")
+)
+
+_SECONDS = 1800
+_SETTINGS = (
+    f"core.hooksPath={os.devnull}",
+    "core.fsmonitor=false",
+    "core.splitIndex=false",
+    "core.safecrlf=false",
+    "core.quotePath=false",
+    "submodule.recurse=false",
+    "merge.directoryRenames=false",
+    "gc.auto=0",
+)
+_VARIABLES = {
+    "LC_ALL": "C",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_AUTHOR_NAME": "acpq",
+    "GIT_AUTHOR_EMAIL": "acpq@localhost",
+    "GIT_COMMITTER_NAME": "acpq",
+    "GIT_COMMITTER_EMAIL": "acpq@localhost",
+}
+
+
+class GitError(AcpqError):
+    """A git command failed."""
+
+
+@dataclass(frozen=True)
+class Repository:
+    """One checkout. Both paths are always passed, so git never finds a repository further up."""
+
+    root: Path
+    git_dir: Path
+    variables: Mapping[str, str]
+
+    @classmethod
+    def around(cls, directory: Path | str, variables: Mapping[str, str]) -> "Repository":
+        """The checkout that holds the directory."""
+        found = []
+        for question in ("--show-toplevel", "--absolute-git-dir"):
+            done = _run(["-C", os.path.abspath(directory), "rev-parse", question], variables)
+            if done.returncode and b"not a git repository" in done.stderr:
+                raise UsageError(
+                    f"{directory} is not in a git repository, which a worktree needs; "
+                    "use --cwd, or run `git init` and commit"
+                )
+            if done.returncode:
+                raise UsageError(f"git cannot work in {directory}: {_complaint(done)}; check --cwd")
+            found.append(Path(os.fsdecode(done.stdout.removesuffix(b"\n"))))
+        return cls(found[0], found[1], variables)
+
+    def run(
+        self,
+        *arguments: str,
+        stdin: bytes = b"",
+        index: Path | None = None,
+        allowed: Collection[int] = (0,),
+    ) -> "subprocess.CompletedProcess[bytes]":
+        where = ["-C", str(self.root), f"--git-dir={self.git_dir}", f"--work-tree={self.root}"]
+        done = _run([*where, *arguments], self.variables, stdin, index)
+        if done.returncode not in allowed:
+            raise GitError(
+                f"git {arguments[0]} failed in {self.root}: {_complaint(done)}; "
+                "mend that, and try again"
+            )
+        return done
+
+    def text(self, *arguments: str, index: Path | None = None) -> str:
+        return os.fsdecode(self.run(*arguments, index=index).stdout).removesuffix("\n")
+
+    def commit_at(self, name: str) -> str | None:
+        arguments = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+        return self.run(*arguments, allowed=(0, 1)).stdout.decode().strip() or None
+
+    def head(self) -> str:
+        if (head := self.commit_at("HEAD")) is None:
+            raise UsageError(f"{self.root} has no commit for a worktree to start from; make one")
+        return head
+
+    def commit(self, files: str, *parents: str) -> str:
+        flags = [word for parent in parents for word in ("-p", object_id(parent))]
+        message = ("-m", "acpq snapshot")
+        return self.text("commit-tree", "--no-gpg-sign", *message, *flags, object_id(files))
+
+    def differences(self, before: str, after: str) -> dict[str, str]:
+        """Each path that differs, with `A`, `D`, `M` or `T`."""
+        ends = object_id(before), object_id(after)
+        fields = self.text("diff-tree", "-r", "-z", "--name-status", *ends).split("\0")
+        return dict(zip(fields[1::2], fields[::2], strict=False))
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Git's own locks fail rather than wait, and nothing guards its list of worktrees."""
+        with locked(self.root / self.text("rev-parse", "--git-common-dir"), os.O_RDONLY):
+            yield
+
+
+@contextmanager
+def locked(path: Path, flags: int = os.O_RDONLY | os.O_CREAT) -> Iterator[None]:
+    descriptor = os.open(path, flags, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def object_id(text: str) -> str:
+    """Ids come from the store, and must not be able to pass for an option."""
+    if len(text) not in (40, 64) or text.strip("0123456789abcdef"):
+        raise GitError(f"{text[:80]!r} is no git object; the stored run is damaged")
+    return text
+
+
+def printable(path: str) -> str:
+    """A file's name need not be UTF-8, but JSON must."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _run(
+    arguments: list[str],
+    variables: Mapping[str, str],
+    stdin: bytes = b"",
+    index: Path | None = None,
+) -> "subprocess.CompletedProcess[bytes]":
+    env = {k: v for k, v in variables.items() if k not in REDIRECTING_VARIABLES} | _VARIABLES
+    if index:
+        env["GIT_INDEX_FILE"] = str(index)
+    argv = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
+    try:
+        # In a session of its own, Ctrl-C cannot stop it with half of the files written.
+        return subprocess.run(
+            argv,
+            input=stdin,
+            capture_output=True,
+            env=env,
+            timeout=_SECONDS,
+            start_new_session=True,
+        )
+    except FileNotFoundError:
+        raise UsageError("worktrees need git, which is not on PATH; install it") from None
+    except subprocess.TimeoutExpired:
+        raise GitError("git did not end within 30m; check the repository's filters") from None
+
+
+def _complaint(done: "subprocess.CompletedProcess[bytes]") -> str:
+    said = done.stderr.decode(errors="replace").replace("fatal: ", "").replace("error: ", "")
+    return one_line(said, 300).rstrip(".") or f"exit {done.returncode}"

@@ -1,0 +1,101 @@
+"""Storing a directory's state as a chain of incremental bundles, and getting it back."""
+
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+
+import anyio.from_thread
+import anyio.to_thread
+import msgspec
+
+from acpq.bus.objects import Objects
+from acpq.git.repository import GitError, Repository, object_id, printable
+from acpq.git.staging import staged
+from acpq.limits import MIB, TREE_BYTES
+from acpq.wire.trees import Layer, Snapshot
+from acpq.wire.values import Blob, Value
+
+T = TypeVar("T")
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    try:
+        return await anyio.to_thread.run_sync(work)
+    except OSError as error:
+        what = f" {error.filename}" if error.filename else " the worktree"
+        raise GitError(f"cannot use{what}: {error.strerror}; check it, and the disk") from error
+
+
+class Vault:
+    """The object store, as seen from `in_thread`. What it stores belongs to `owner`."""
+
+    def __init__(self, objects: Objects, owner: str) -> None:
+        self._objects = objects
+        self._owner = owner
+
+    def get(self, blob: Blob) -> bytes:
+        return anyio.from_thread.run(self._objects.get, blob)
+
+    def put(self, content: bytes) -> Blob:
+        return anyio.from_thread.run(self._objects.put, self._owner, content)
+
+    def put_paths(self, paths: list[str]) -> Value:
+        names = [printable(path) for path in paths]
+        return anyio.from_thread.run(self._objects.put_value, self._owner, names)
+
+
+def first_snapshot(repository: Repository, vault: Vault) -> Snapshot:
+    """A checkout as it is. Only what is not committed is stored."""
+    head = repository.head()
+    committed = Snapshot(head, repository.text("rev-parse", f"{head}^{{tree}}"), head, head)
+    with staged(repository) as stage:
+        return extend(repository, vault, committed, stage.files, head)
+
+
+def extend(repository: Repository, vault: Vault, last: Snapshot, files: str, head: str) -> Snapshot:
+    """The snapshot that follows `last`, which the repository must have."""
+    if (files, head) == (last.files, last.head):
+        return last
+    parents = dict.fromkeys([last.commit] if head == last.head else [last.commit, head])
+    commit = repository.commit(files, *parents)
+    layer = Layer(commit, vault.put(_bundle(repository, last.commit, commit)), last.layer)
+    stored = vault.put(msgspec.json.encode(layer))
+    return Snapshot(commit, files, head, last.base, stored, last.number + 1)
+
+
+def fetch(repository: Repository, vault: Vault, snapshot: Snapshot) -> None:
+    """Give the repository whichever layers of the snapshot it lacks. No ref changes."""
+    if repository.commit_at(object_id(snapshot.commit)):
+        return
+    if not repository.commit_at(object_id(snapshot.base)):
+        raise GitError(
+            f"{repository.root} lacks the commit {snapshot.base[:12]} that the run started from; "
+            "fetch it, or give a clone that has it with --cwd"
+        )
+    missing, blob = [], snapshot.layer
+    while blob:
+        layer = msgspec.json.decode(vault.get(blob), type=Layer)
+        if repository.commit_at(object_id(layer.commit)):
+            break
+        missing.append(layer.bundle)
+        blob = layer.below
+    with TemporaryDirectory(prefix="acpq-") as scratch:
+        path = Path(scratch, "bundle").absolute()
+        for bundle in reversed(missing):
+            path.write_bytes(vault.get(bundle))
+            repository.run("bundle", "unbundle", str(path))
+
+
+def _bundle(repository: Repository, below: str, commit: str) -> bytes:
+    """As from `git bundle create`, which would need a ref in the user's repository."""
+    wanted = f"{commit}\n^{below}\n".encode()
+    listed = repository.run("rev-list", "--objects", "--disk-usage", "--stdin", stdin=wanted)
+    if (size := int(listed.stdout)) > TREE_BYTES:
+        raise GitError(
+            f"the changes in {repository.root} take {size:,} bytes, past the limit of "
+            f"{TREE_BYTES // MIB} MiB; put the large files in .gitignore"
+        )
+    pack = repository.run("pack-objects", "-q", "--revs", "--thin", "--stdout", stdin=wanted)
+    version = "v2 git bundle" if len(commit) == 40 else "v3 git bundle\n@object-format=sha256"
+    return f"# {version}\n-{below}\n{commit} refs/acpq/snapshot\n\n".encode() + pack.stdout

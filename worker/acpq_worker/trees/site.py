@@ -1,0 +1,157 @@
+"""One worktree on disk, and the note beside it that says what it holds. It all blocks."""
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from acpq.errors import AcpqError, NewerFormatError
+from acpq.git.repository import GitError, Repository, locked, object_id
+from acpq.git.snapshots import Vault, extend, fetch, first_snapshot
+from acpq.git.staging import staged
+from acpq.home import Home, write_private
+from acpq.ids import new_id
+from acpq.wire import FORMAT
+from acpq.wire.trees import Snapshot, Worktree
+
+
+class Note(Struct, frozen=True):
+    run: str  # the last one to work here
+    worktree: Worktree  # as last stored
+    git_dir: str
+    build: str  # tells this directory from earlier ones at the same path
+    is_whole: bool = True  # False while its files are being written
+    format: int = FORMAT
+
+
+def sites_directory(home: Home) -> Path:
+    return home.directory("worktrees").resolve()
+
+
+class Site:
+    def __init__(self, home: Home, name: str, variables: Mapping[str, str]) -> None:
+        self.directory = sites_directory(home) / Path(name).name
+        self.note_path = Path(f"{self.directory}.json")
+        self.lock_path = Path(f"{self.directory}.lock")
+        self.variables = variables
+
+    @contextmanager
+    def held(self) -> Iterator[Note | None]:
+        with locked(self.lock_path):
+            yield self.read()
+
+    def read(self) -> Note | None:
+        try:
+            stored = msgspec.json.decode(self.note_path.read_bytes())
+            if stored["format"] > FORMAT:
+                raise NewerFormatError(f"{self.note_path} is from a newer acpq; upgrade acpq")
+            return msgspec.convert(stored, Note)
+        except FileNotFoundError:
+            return None
+        except (msgspec.DecodeError, LookupError, TypeError) as error:
+            raise AcpqError(f"{self.note_path} is damaged; remove it and its worktree") from error
+
+    def repository(self, note: Note) -> Repository:
+        return Repository(self.directory, Path(note.git_dir), self.variables)
+
+    def enter(
+        self, run: str, wanted: Worktree, vault: Vault, tell: Callable[[str], None], *, shared: bool
+    ) -> Note:
+        """Have the directory ready for a step. Whatever an attempt left there stays."""
+        with self.held() as note:
+            if note is None:
+                if self.directory.exists() and any(self.directory.glob("[!.]*")):
+                    raise GitError(f"{self.directory} is in the way of a worktree; move it")
+                return self._build(run, wanted, vault, tell)
+            is_retry = note.run != run
+            if wanted.origin.start is None:
+                wanted = replace(wanted, origin=note.worktree.origin)
+            # Branches that share a worktree have their files mixed, so a retry cannot part them.
+            goes_back = is_retry and not (shared and wanted.origin == note.worktree.origin)
+            goes_on = note.worktree.is_behind(wanted)
+            target = wanted if goes_back or goes_on else note.worktree
+            if not note.is_whole or not self.directory.exists():
+                return self._build(run, target, vault, tell)
+            if _latest(target) != _latest(note.worktree):
+                if not self.has_unsaved_changes(note):
+                    return self._fill(replace(note, run=run, worktree=target), vault)
+                tell(f"{self.directory} was changed after its last step, so it is used as it is")
+            return self._write(replace(note, run=run)) if is_retry else note
+
+    def save(self, vault: Vault, tell: Callable[[str], None]) -> Worktree:
+        """Store what has changed since the last time."""
+        with self.held() as note:
+            if note is None or not self.directory.exists():
+                raise GitError(f"the worktree {self.directory} was removed; retry the run")
+            repository, worktree = self.repository(note), note.worktree
+            start, last = _start(worktree), _latest(worktree)
+            head = repository.commit_at("HEAD") or last.head
+            with staged(repository) as stage:
+                if (stage.files, head) != (last.files, last.head):
+                    fetch(repository, vault, last)  # `git gc` may have dropped it.
+                    stage.keep([start.files])
+            if stage.omissions:
+                tell(f"some files stay only in {self.directory}: {'; '.join(stage.omissions[:3])}")
+            if (latest := extend(repository, vault, last, stage.files, head)) != last:
+                changed = vault.put_paths(list(repository.differences(start.files, latest.files)))
+                worktree = replace(worktree, latest=latest, changed=changed)
+                self._write(replace(note, worktree=worktree))
+            return worktree
+
+    def has_unsaved_changes(self, note: Note) -> bool:
+        repository, last = self.repository(note), _latest(note.worktree)
+        with staged(repository) as stage:
+            stage.keep([_start(note.worktree).files] if stage.files != last.files else [])
+        is_as_stored = (stage.files, repository.commit_at("HEAD")) == (last.files, last.head)
+        return bool(stage.omissions) or not is_as_stored
+
+    def _build(self, run: str, wanted: Worktree, vault: Vault, tell: Callable[[str], None]) -> Note:
+        source = Repository.around(wanted.origin.source.root, self.variables)
+        if wanted.origin.start is None:
+            start = first_snapshot(source, vault)
+            wanted = replace(wanted, origin=replace(wanted.origin, start=start))
+            if start.layer:
+                tell(f"the worktree starts with the uncommitted changes in {source.root}")
+        fetch(source, vault, _latest(wanted))
+        shutil.rmtree(self.directory, ignore_errors=True)
+        with source.alone():
+            # Forced twice, it replaces the entry of one that a crash left locked.
+            flags = ("--force", "--force", "--detach", "--no-checkout")
+            head = object_id(_latest(wanted).head)
+            source.run("worktree", "add", *flags, "--", str(self.directory), head)
+        git_dir = Repository.around(self.directory, self.variables).git_dir
+        return self._fill(Note(run, wanted, str(git_dir), new_id()), vault, is_empty=True)
+
+    def _fill(self, note: Note, vault: Vault, *, is_empty: bool = False) -> Note:
+        """Make the files and HEAD those of the latest snapshot. Ignored files stay."""
+        repository, latest = self.repository(note), _latest(note.worktree)
+        worktree = replace(note.worktree, latest=latest, directory=str(self.directory))
+        fetch(repository, vault, latest)
+        note = self._write(replace(note, worktree=worktree, is_whole=False))
+        (repository.git_dir / "index.lock").unlink(missing_ok=True)
+        if not is_empty:
+            repository.run("add", "--all")  # Git removes only the files that it knows.
+        repository.run("read-tree", "--reset", "-u", object_id(latest.files))
+        repository.run("read-tree", "--reset", object_id(latest.head))
+        branch = f"refs/heads/{worktree.git_branch}"
+        with repository.alone():
+            repository.run("update-ref", branch, latest.head)
+            repository.run("symbolic-ref", "HEAD", branch)
+        return self._write(replace(note, is_whole=True))
+
+    def _write(self, note: Note) -> Note:
+        write_private(self.note_path, msgspec.json.encode(note))
+        return note
+
+
+def _start(worktree: Worktree) -> Snapshot:
+    assert worktree.origin.start is not None
+    return worktree.origin.start
+
+
+def _latest(worktree: Worktree) -> Snapshot:
+    return worktree.latest or _start(worktree)
