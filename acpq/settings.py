@@ -55,10 +55,11 @@ class Settings(Struct, frozen=True, rename="camel"):
 
 class Loaded(NamedTuple):
     settings: Settings
-    origins: dict[str, Path]  # by key, for the keys that a file sets
+    origins: dict[str, Path]  # by key, for the keys that a file sets, and by `agents.NAME`
     user_file: Path
     project_file: Path
     notices: list[str]
+    untrusted: list[str]  # the keys of the project's file that were ignored
 
 
 class _Trust(Struct):
@@ -67,22 +68,37 @@ class _Trust(Struct):
 
 
 def load_settings(home: Home, cwd: Path, user_directory: Path | None = None) -> Loaded:
-    acpx_file = (user_directory or Path.home()) / ".acpx/config.json"
-    user_file = _first_present(home.path / "config.json", acpx_file)
-    project = project_file(cwd)
+    user_file, project = _user_file(home, user_directory), project_file(cwd)
     notices: list[str] = []
-    merged, _ = _read(user_file, notices)
-    origins = dict.fromkeys(merged, user_file)
+    own, _ = _read(user_file, notices)
     local, digest = _read(project, notices)
-    if (risky := _needing_trust(local, merged)) and _trust(home).files.get(str(project)) != digest:
+    untrusted = _needing_trust(local, own)
+    if untrusted and _trust(home).files.get(str(project)) == digest:
+        untrusted = []
+    if untrusted:
         notices.append(
-            f"ignoring {', '.join(risky)} in {project}; read it, then run `acpq config trust`"
+            f"ignoring {', '.join(untrusted)} in {project}; read it, then run `acpq config trust`"
         )
-        local = {key: value for key, value in local.items() if key not in risky}
-    for key, value in local.items():
-        merged[key] = merged.get(key, {}) | value if key in ("agents", "auth") else value
-        origins[key] = project
-    return Loaded(msgspec.convert(merged, Settings), origins, user_file, project, notices)
+        local = {key: value for key, value in local.items() if key not in untrusted}
+    merged: dict[str, Any] = {}
+    origins: dict[str, Path] = {}
+    for path, values in ((user_file, own), (project, local)):
+        for key, value in values.items():
+            merged[key] = merged.get(key, {}) | value if key in ("agents", "auth") else value
+        origins |= dict.fromkeys(
+            [*values, *(f"agents.{a}" for a in values.get("agents", ()))], path
+        )
+    settings = msgspec.convert(merged, Settings)
+    return Loaded(settings, origins, user_file, project, notices, untrusted)
+
+
+def create_user_file(home: Home) -> tuple[Path, bool]:
+    """The user's file, and whether it is new. It hides acpx's, so it starts with what that says."""
+    if (path := home.path / "config.json").exists() or path.is_symlink():
+        return path, False
+    values = msgspec.to_builtins(Settings()) | _read(_user_file(home, None), [])[0]
+    write_private(path, msgspec.json.format(msgspec.json.encode(values), indent=2) + b"\n")
+    return path, True
 
 
 def project_file(cwd: Path) -> Path:
@@ -111,6 +127,11 @@ def check_servers(servers: tuple[McpServer, ...], what: str) -> None:
             raise UsageError(f"the MCP server {server.name!r} in {what} needs a {needed}")
 
 
+def _user_file(home: Home, user_directory: Path | None) -> Path:
+    acpx_file = (user_directory or Path.home()) / ".acpx/config.json"
+    return _first_present(home.path / "config.json", acpx_file)
+
+
 def _first_present(ours: Path, theirs: Path) -> Path:
     return theirs if not ours.exists() and theirs.exists() else ours
 
@@ -121,6 +142,8 @@ def _read(path: Path, notices: list[str]) -> tuple[dict[str, Any], str]:
         return {}, ""
     text = read_text(path, "the settings file", MIB)
     values = convert(from_json(text, str(path)), dict[str, Any], str(path))
+    # Null leaves a key unset, but a project's null timeout lifts the user's.
+    values = {key: value for key, value in values.items() if value is not None or key == "timeout"}
     for key in _DURATIONS:
         if values.get(key) is not None:
             values[key] = parse_duration(values[key], f"{key} in {path}")
@@ -128,7 +151,8 @@ def _read(path: Path, notices: list[str]) -> tuple[dict[str, Any], str]:
         for name, entry in agents.items():
             if isinstance(entry, dict) and "drain" in entry:
                 entry["drain"] = parse_duration(entry["drain"], f"{name}'s drain in {path}")
-            convert(entry, AgentEntry, f"the agent {name!r} in {path}")
+            what = f"the agent {name!r} in {path}"
+            _check_agent(name.strip().lower(), convert(entry, AgentEntry, what), what)
         values["agents"] = {name.strip().lower(): entry for name, entry in agents.items()}
     check_servers(convert(values, Settings, str(path)).mcp_servers, str(path))
     known = Settings.__struct_encode_fields__
@@ -136,6 +160,18 @@ def _read(path: Path, notices: list[str]) -> tuple[dict[str, Any], str]:
         unknown = [key for key in values if key not in known and not key.startswith("$")]
         notices += [f"ignoring {key!r} in {path}; {suggest(key, known)}" for key in unknown]
     return {key: values[key] for key in known if key in values}, sha256(text.encode()).hexdigest()
+
+
+def _check_agent(name: str, entry: AgentEntry, what: str) -> None:
+    from acpq.agents import agent_names, split_command
+
+    if not entry.argv and entry.command is not None:
+        try:
+            split_command(entry.command)
+        except UsageError as error:
+            raise UsageError(f"{what}: {error}") from error
+    elif not entry.argv and name not in agent_names({}):
+        raise UsageError(f'{what} has no command; give it "argv": ["program", "argument"]')
 
 
 def _needing_trust(project: dict[str, Any], user: dict[str, Any]) -> list[str]:

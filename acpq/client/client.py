@@ -34,6 +34,7 @@ from acpq.wire.outcomes import Status
 
 if TYPE_CHECKING:
     from acpq.client.cleaning import Cleaning
+    from acpq.client.health import Health
     from acpq.flows.flow import Flow
 
 _LEAST_PATIENCE_SECONDS = 15.0
@@ -185,6 +186,12 @@ class Client:
         named = [(await self.run(run_id)).run_id for run_id in run_ids]
         age = parse_duration(older_than, "older_than")
         return await clean_runs(self._link, named, age, dry_run=dry_run)
+
+    async def health(self, seconds: float = 15.0) -> "Health":
+        """Which broker this is, and whether a coordinator answers in that time."""
+        from acpq.client.health import check_health
+
+        return await check_health(self._link, seconds)
 
     async def workers(self) -> list[WorkerView]:
         """Every worker that the cluster has heard from, those that are gone included."""

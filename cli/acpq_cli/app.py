@@ -31,6 +31,12 @@ def run_command(command: str, arguments: list[str]) -> int:
     return _invoke(app, f"acpq {command}", arguments)
 
 
+def parameters_of(command: str) -> list[Any]:
+    app = _typer()
+    app.command()(_callback(command))
+    return list(typer.main.get_command(app).params)
+
+
 def show_help(group: str) -> int:
     return _invoke(whole_app(), "acpq", [*group.split(), "--help"])
 

@@ -67,6 +67,11 @@ def has_switch(argv: list[str], *switches: str) -> bool:
     return any(word in switches for word in (argv[: argv.index("--")] if "--" in argv else argv))
 
 
+def bare_words(argv: list[str]) -> list[str]:
+    """Those that are neither a flag nor a flag's value."""
+    return [argv[position] for position in _word_positions(argv)]
+
+
 def _word_positions(argv: list[str]) -> list[int]:
     positions, is_value = [], False
     for position, word in enumerate(argv):

@@ -37,16 +37,16 @@ class Lookup(RunFlags):
 
 @dataclass
 class Named:
-    word: Annotated[
+    session_name: Annotated[
         str | None, Argument(metavar="[NAME]", help="A session's name or id.", show_default=False)
     ] = None
     flag: Name = None
 
     @property
     def name(self) -> str | None:
-        if self.word is not None and self.flag is not None:
+        if self.session_name is not None and self.flag is not None:
             raise UsageError("the session is named twice; keep one name")
-        return self.flag if self.word is None else self.word
+        return self.flag if self.session_name is None else self.session_name
 
 
 @asynccontextmanager

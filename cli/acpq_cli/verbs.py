@@ -32,6 +32,11 @@ COMMANDS = {
     "approvals allow": "approvals:allow",
     "approvals deny": "approvals:deny",
     "approvals answer": "approvals:answer",
+    "config show": "config:show",
+    "config init": "config:init",
+    "config trust": "config:trust",
+    "doctor": "doctor:doctor",
+    "completion": "completion:completion",
     "agents": "fleet:agents",
     "workers": "fleet:workers",
     "version": "fleet:version",
@@ -46,6 +51,7 @@ GROUPS: dict[str, tuple[str, str | None]] = {
     "sessions": ("Start, look at, move or end saved sessions.", "list"),
     "flow": ("Run, check or draw a flow.", None),
     "runs": ("List, follow, cancel or repair runs, from any machine.", "list"),
+    "config": ("Show or start the settings, or trust a project's.", "show"),
     "approvals": ("Answer what waits for a person.", "list"),
 }
 

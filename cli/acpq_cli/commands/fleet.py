@@ -1,17 +1,29 @@
 """`agents`, `workers` and `version`: what is there."""
 
+import re
 import shlex
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from acpq.agents import ALIASES, agent_names, resolve
+from acpq.agents import ALIASES, agent_names, canonical, resolve
 from acpq.home import Home
 from acpq.settings import load_settings
 from acpq.version import __version__
 from acpq_cli.flags import Output
 from acpq_cli.render.formats import ago, chosen_format, show_json, table
+from acpq_cli.render.secrets import masked_argv
 from acpq_cli.render.streams import err, notice, out
+
+# Commands that fetch a package and run it, alone or as `pnpm dlx` and `npm exec`.
+_DOWNLOADER = re.compile(r"(^|[\s/])(npx|uvx|bunx|pnpx|dlx|pipx run|npm exec)(\s|$)")
+
+
+def installation(argv: Sequence[str], cwd: Path) -> Literal["installed", "downloads", "missing"]:
+    if not shutil.which(cwd / argv[0] if "/" in argv[0] else argv[0]):
+        return "missing"
+    return "downloads" if _DOWNLOADER.search(" ".join(argv)) else "installed"
 
 
 def agents(output: Output) -> None:
@@ -23,12 +35,9 @@ def agents(output: Output) -> None:
     rows: list[dict[str, Any]] = []
     for name in sorted(agent_names(settings.agents) - (ALIASES.keys() - settings.agents.keys())):
         argv = resolve(name, settings.agents, None).argv
-        state = "installed" if shutil.which(argv[0]) else "missing"
-        if state == "installed" and argv[0] in ("npx", "uvx"):
-            state = "downloads"
-        rows.append(
-            {"name": name, "state": state, "default": name == settings.default_agent, "argv": argv}
-        )
+        state, shown = installation(argv, Path.cwd()), masked_argv(argv)
+        is_default = name == canonical(settings.default_agent, settings.agents)
+        rows.append({"name": name, "state": state, "default": is_default, "argv": shown})
     if chosen in ("json", "events"):
         show_json(rows)
     elif chosen == "quiet":

@@ -1,0 +1,108 @@
+"""`config`: the settings, where each comes from, and which project files are trusted."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from typer import Option
+
+from acpq import settings
+from acpq.client.options import directory_of
+from acpq.errors import UsageError
+from acpq.home import Home
+from acpq_cli.flags import Output
+from acpq_cli.render.formats import chosen_format, show_json, table
+from acpq_cli.render.secrets import masked_agent, masked_argv, masked_server
+from acpq_cli.render.streams import err, notice, out
+from acpq_cli.session_flags import Lookup
+
+
+def show(flags: Lookup, output: Output) -> None:
+    """Show the settings that hold here, and the file that each comes from. Secrets are left out.
+
+    It is a table on a terminal, and otherwise JSON. Example: acpq config show --cwd ~/project
+    """
+    chosen = chosen_format(output, flags.cwd)
+    loaded = settings.load_settings(Home.current(), directory_of(flags.cwd))
+    for message in loaded.notices:
+        notice(message)
+    values = _shown(loaded.settings)
+    rows = {key: value for key, value in values.items() if key != "agents"}
+    rows |= {f"agents.{name}": entry for name, entry in values["agents"].items()}
+    files = loaded.origins | {"authMethods": loaded.origins.get("auth")}
+    origins = {key: str(files.get(key) or "default") for key in (*values, *rows)}
+    if chosen == "text" and out.is_terminal:
+        cells = [(key, _short(origins[key]), _compact(value)) for key, value in rows.items()]
+        table(("SETTING", "FROM", "VALUE"), cells)
+        return
+    paths = {"global": loaded.user_file, "project": loaded.project_file}
+    about = {
+        "origins": origins,
+        "paths": {name: str(path) for name, path in paths.items()},
+        "loaded": {name: path.exists() for name, path in paths.items()},
+        "untrusted": loaded.untrusted,
+    }
+    out.json(values | about, pretty=chosen == "text" or out.is_terminal)
+
+
+def init(flags: Lookup, output: Output) -> None:
+    """Write your settings file, unless there is one. It starts from acpx's, if you have that.
+
+    Example: acpq config init
+    """
+    chosen = chosen_format(output, flags.cwd)
+    path, is_new = settings.create_user_file(Home.current())
+    if chosen in ("json", "events"):
+        show_json({"path": str(path), "created": is_new})
+    elif chosen == "quiet":
+        out.line(str(path))
+    else:
+        out.line(f"Created {path}" if is_new else f"Config already exists: {path}")
+
+
+def trust(
+    flags: Lookup,
+    output: Output,
+    revoke: Annotated[bool, Option("--revoke", help="End the trust.")] = False,
+) -> None:
+    """Let this directory's settings file define commands and widen permissions, until it changes.
+
+    Read the file first. Example: acpq config trust
+    """
+    chosen, home, cwd = chosen_format(output, flags.cwd), Home.current(), directory_of(flags.cwd)
+    before = settings.load_settings(home, cwd)
+    if not (path := before.project_file).exists() and not revoke:
+        raise UsageError(f"there is no {path.name} in {cwd}; run this where the file is")
+    settings.trust(home, path, revoke=revoke)
+    if chosen in ("json", "events"):
+        show_json({"path": str(path), "trusted": not revoke})
+    elif chosen == "quiet":
+        out.line(str(path))
+    else:
+        out.line(f"No longer trusting {path}" if revoke else f"Trusting {path} until it changes")
+        if before.untrusted and not revoke:
+            err.line(f"It now sets {', '.join(before.untrusted)}; see `acpq config show`.", "dim")
+
+
+def _shown(given: settings.Settings) -> dict[str, Any]:
+    values: dict[str, Any] = msgspec.to_builtins(given)
+    del values["auth"]
+    return values | {
+        "defaultAgent": " ".join(masked_argv(given.default_agent.split())),
+        "agents": {name: masked_agent(entry) for name, entry in given.agents.items()},
+        "mcpServers": [masked_server(server) for server in given.mcp_servers],
+        "authMethods": sorted(given.auth),
+    }
+
+
+def _compact(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _short(origin: str) -> str:
+    for name, directory in ((".", Path.cwd()), ("~", Path.home())):
+        if Path(origin).is_relative_to(directory):
+            return f"{name}/{Path(origin).relative_to(directory)}"
+    return origin

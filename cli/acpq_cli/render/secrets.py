@@ -1,0 +1,58 @@
+"""Settings with their secrets left out, fit to be shown and pasted into a report."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from acpq.environment import REFERENCE, SECRET_NAME
+from acpq.settings import AgentEntry
+from acpq.wire.options import McpServer, Pair
+
+HIDDEN = "***"
+
+# All of a URL but its scheme and host: some services put the key in the path.
+_URL = re.compile(r"(\w+://)(?:[^/\s]*@)?([^/?#\s]*)(\S*)")
+_NAMED = re.compile(r"([\w.-]+)(=|: ?)(?!//)")
+
+
+def masked_argv(argv: Sequence[str]) -> list[str]:
+    shown = []
+    for before, word in zip(["", *argv], argv, strict=False):
+        is_secret_flag = before.startswith("-") and "=" not in before and SECRET_NAME.search(before)
+        shown.append(HIDDEN if is_secret_flag and not word.startswith("--") else _masked(word))
+    return shown
+
+
+def masked_agent(entry: AgentEntry) -> dict[str, Any]:
+    fields: dict[str, Any] = msgspec.to_builtins(entry)
+    if entry.argv or entry.command:
+        argv = entry.argv or (*shlex.split(entry.command or ""), *entry.args)
+        fields = {"argv": masked_argv(argv)} | {
+            name: value for name, value in fields.items() if name not in ("argv", "command", "args")
+        }
+    return fields
+
+
+def masked_server(server: McpServer) -> dict[str, Any]:
+    def pairs(given: tuple[Pair, ...]) -> list[dict[str, str]]:
+        return [
+            {"name": pair.name, "value": pair.value if REFERENCE.fullmatch(pair.value) else HIDDEN}
+            for pair in given
+        ]
+
+    if server.type == "stdio":
+        command, *args = masked_argv([server.command or "", *server.args])
+        return {"name": server.name, "command": command, "args": args, "env": pairs(server.env)}
+    url, headers = _masked(server.url or ""), pairs(server.headers)
+    return {"name": server.name, "type": server.type, "url": url, "headers": headers}
+
+
+def _masked(word: str) -> str:
+    for named in _NAMED.finditer(word):
+        if SECRET_NAME.search(named[1]):
+            word = word[: named.end()] + HIDDEN
+            break
+    return _URL.sub(lambda url: url[1] + url[2] + (f"/{HIDDEN}" if url[3][1:] else url[3]), word)
