@@ -44,7 +44,9 @@ complete -c acpq -f -n __acpq_complete -a '$__acpq_lines'
 
 def completion(
     shell: Annotated[Literal["bash", "zsh", "fish"], Argument(metavar="SHELL")],
-    words: Annotated[list[str] | None, Argument(metavar="[-- WORDS]", help="For the script: a line to complete.")] = None,
+    words: Annotated[
+        list[str] | None, Argument(metavar="[-- WORDS]", help="For the script: a line to complete.")
+    ] = None,
 ) -> None:
     """Print the script that completes acpq's commands, flags, agents, sessions and runs.
 
