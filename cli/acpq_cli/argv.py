@@ -64,7 +64,9 @@ def flag_value(argv: list[str], flag: str) -> str | None:
 
 
 def has_switch(argv: list[str], *switches: str) -> bool:
-    return any(word in switches for word in (argv[: argv.index("--")] if "--" in argv else argv))
+    # A flag's value, such as a session's name, may look like a switch.
+    marked = ["" if word in switches else word for word in argv]
+    return any(argv[position] in switches for position in _word_positions(marked))
 
 
 def bare_words(argv: list[str]) -> list[str]:

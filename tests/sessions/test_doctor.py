@@ -32,7 +32,7 @@ def test_each_installed_agent_is_started_and_none_is_downloaded(user, tmp_path):
         "agent junie": "problem",
     }
     assert "no licence" in found["agent kimi"][1]
-    assert "login" in found["agent junie"][1]
+    assert "log in" in found["agent junie"][1]
     assert "agent kimi" in ran.error
     assert not (tmp_path / "downloaded").exists()
     assert (len(user.agent_events("start")), user.agent_events("turn_start")) == (2, [])
