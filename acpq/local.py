@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from acpq.errors import AcpqError, NewerFormatError, UsageError
+from acpq.errors import AcpqError, NewerFormatError, StoreFullError, UsageError
 from acpq.home import Home, cannot_write
 from acpq.version import __version__
 
@@ -35,6 +35,7 @@ _LISTEN_SECONDS = 120.0
 _LOCK_SECONDS = 900.0
 # Fixed-width fields are overwritten in place, which needs no rename and no free disk space.
 _FIELD_BYTES = 16
+_LEAST_ROOM_BYTES = 4 << 20
 
 
 class Endpoint(NamedTuple):
@@ -183,6 +184,16 @@ class ClusterFiles:
         except (OSError, ValueError, LookupError, TypeError):
             return None
 
+    def check_room(self) -> None:
+        """The broker is not started on a full disk, so this tells why it may be away."""
+        with suppress(OSError):
+            disk = os.statvfs(self.directory)
+            if disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_ROOM_BYTES:
+                raise StoreFullError(
+                    f"the disk of {self.directory} is full; "
+                    "free some space, and accepted work goes on"
+                )
+
     def wait_until_listening(self) -> Record | None:
         """The record, once the broker listens. None if no supervisor runs, or it ends first."""
         deadline = time.monotonic() + _LISTEN_SECONDS
@@ -191,6 +202,7 @@ class ClusterFiles:
                 if record := self.read_record():
                     return record
                 raise AcpqError(f"{self.record} is missing or damaged; run `acpq down` and retry")
+            self.check_room()
             if time.monotonic() > deadline:
                 raise AcpqError(f"the local broker does not come up; see {self.log}")
             time.sleep(POLL_SECONDS)

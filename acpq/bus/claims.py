@@ -1,5 +1,7 @@
 """Claims: the one subject on which all who touch an attempt compete."""
 
+import anyio
+
 from acpq.bus.layout import CLAIMS
 from acpq.bus.store import Found, Store
 from acpq.wire.jobs import Claim, Held, Result, run_of
@@ -15,7 +17,13 @@ async def write_claim(store: Store, job: str, claim: Claim, expected: int) -> in
 
 
 async def seconds_to_takeover(store: Store, held: Held, renewed: float) -> float:
-    return renewed + held.takeover - await store.now()
+    """Once this is 0 or less, replace the claim by compare-and-set."""
+    seconds, one_renewal = renewed + held.takeover - await store.now(), held.takeover / 4
+    if seconds < -one_renewal:
+        # So long overdue, the clock may have jumped, as when a laptop wakes. A holder that
+        # slept through it too is alive, and its next renewal wins the compare-and-set.
+        await anyio.sleep(one_renewal)
+    return seconds
 
 
 def lost_result(job: str, branch: str, held: Held) -> Result:

@@ -65,6 +65,7 @@ class Connection:
         self.inbox = f"_INBOX.{new_id()}"
         self.epoch = 0  # counts lost connections, which take parked pulls with them
         self.on_change: set[Callable[[], None]] = set()
+        self.diagnose: Callable[[], None] = lambda: None  # may raise the cause of an outage
         self._client = Client()
         self._numbers = itertools.count()
         self._replies: dict[str, asyncio.Future[Msg | None]] = {}
@@ -121,6 +122,7 @@ class Connection:
             try:
                 return await attempt()
             except UnavailableError as error:
+                self.diagnose()
                 if time.monotonic() > deadline:
                     raise self.lost(str(error)) from error
             await anyio.sleep(pause)

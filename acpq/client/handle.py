@@ -40,7 +40,7 @@ class RunHandle:
             while (events := await log.next(follow=follow)) is not None or follow:
                 if events is None:
                     await self.summary()  # It may have been cleaned meanwhile.
-                    self._link.check_deadline(self.run_id)
+                    await self._link.check_deadline(self.run_id)
                     await waiting.explain()
                     continue
                 waiting.see(events)
@@ -50,7 +50,7 @@ class RunHandle:
                     self._link.forget_deadline(self.run_id)
                     return
                 if follow and log.is_caught_up:
-                    self._link.check_deadline(self.run_id)
+                    await self._link.check_deadline(self.run_id)
 
     async def wait(self) -> RunSummary:
         """Wait for the run's final state."""

@@ -15,8 +15,10 @@ from acpq.durations import format_duration
 from acpq.errors import AcpqError, DeadlineError, NotFoundError
 from acpq.home import Home
 from acpq.ids import new_id
+from acpq.local import ClusterFiles
 from acpq.timing import Timing
 from acpq.wire.messages import Cancel, Command, Envelope, Receipt, Submit, run_journal
+from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead, Spec
 
 _WITHDRAW_SECONDS = 2.0
@@ -32,6 +34,8 @@ class Link:
         self._on_notice = on_notice
         self._told: set[str] = set()
         self._deadlines: dict[str, float] = {}
+        if local_secret:
+            store.connection.diagnose = lambda: ClusterFiles(home).check_room()
 
     def notice(self, message: str) -> None:
         if message not in self._told:
@@ -73,10 +77,12 @@ class Link:
             self._deadlines[run] = began + timeout + grace
         return receipt.changed
 
-    def check_deadline(self, run: str) -> None:
+    async def check_deadline(self, run: str) -> None:
         """Stop waiting for a run that we gave a timeout, if no coordinator has ended it since."""
-        if anyio.current_time() > self._deadlines.get(run, math.inf):
-            del self._deadlines[run]
+        if anyio.current_time() <= self._deadlines.get(run, math.inf):
+            return
+        self.forget_deadline(run)
+        if (last := await self.head(run)) and last[0].status not in FINAL:
             raise DeadlineError(
                 f"--timeout has passed and the run has not ended; see `acpq runs show {run}`"
             )

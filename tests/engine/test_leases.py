@@ -5,10 +5,13 @@ import signal
 import anyio
 import pytest
 
+from acpq.bus.claims import write_claim
 from acpq.bus.layout import CLAIMS, JOBS
 from acpq.home import Home
-from acpq.wire.jobs import Claim, place_queue
+from acpq.wire.jobs import Claim, Held, place_queue
+from acpq.wire.messages import Tend
 from acpq.wire.options import Place
+from acpq_coordinator.tending import tend
 from tests.engine.facts import outcomes, replay, said, store_of, turns
 from tests.rig.user import script
 from tests.rig.waiting import eventually, is_alive, is_frozen
@@ -125,3 +128,21 @@ async def test_a_broker_outage_under_half_a_lease_disturbs_nothing(cluster):
         run = await handle.result()
     assert said(events) == [f"{n} " for n in range(100)]
     assert (outcomes(run), len(turns(user))) == (["ok"], 1)
+
+
+async def test_a_jump_of_the_clock_does_not_cost_a_live_worker_its_claim(cluster, monkeypatch):
+    held = Held("holder", "worker", since=0, takeover=12)
+    async with store_of(cluster) as store, anyio.create_task_group() as tasks:
+        sequence = await write_claim(store, "run.1", held, 0)
+
+        async def renew_in_due_course():
+            await anyio.sleep(0.3)
+            await write_claim(store, "run.1", held, sequence)
+
+        async def an_hour_later():
+            monkeypatch.undo()
+            tasks.start_soon(renew_in_due_course)
+            return await store.now() + 3600
+
+        monkeypatch.setattr(store, "now", an_hour_later)
+        assert isinstance(await tend(store, Tend("run.1", "", "queue")), float)

@@ -12,6 +12,12 @@ from acpq.local import release_numbers
 # The server logs this once its store is recovered and the port is its own.
 LISTENING_LINE = "Listening for client connections on"
 
+# After one of these, the server stores nothing more until it is restarted.
+NO_ROOM_LINES = ("no space left on device", "disk quota exceeded")
+# The server's own limit is 75% of the space that is free when it starts. That may be less than
+# its store already holds, and freeing space would not raise it.
+NO_LIMIT = 1 << 50
+
 # Below the range that systems hand to outgoing connections, one of which could otherwise take
 # the port while the broker restarts.
 _PORTS = range(20000, 30000)
@@ -61,7 +67,6 @@ def configure(
         port=port, token=token, storage="\n  ".join(storage)
     )
     path = directory / "nats.conf"
-    # Leaving an unchanged file alone lets the broker restart on a full disk.
     if not path.exists() or path.read_bytes() != text.encode():
         write_private(path, text.encode())
     return [str(binary), "--config", str(path), "--store_dir", str(directory / "store")]

@@ -16,7 +16,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from acpq.errors import AcpqError
+from acpq.errors import AcpqError, StoreFullError
 from acpq.home import Home, write_private
 from acpq.local import (
     BROKER_GRACE_SECONDS,
@@ -35,6 +35,7 @@ from acpq_cli.local.part import Part
 
 _FIRST_LISTEN_SECONDS = 110.0
 _LONGEST_SLEEP_SECONDS = 5.0
+_FULL_DISK_SECONDS = 0.5
 
 
 class Plan(NamedTuple):
@@ -109,10 +110,14 @@ class Supervisor:
             except (AcpqError, OSError) as error:
                 if not self._has_listened:
                     raise
-                part.note(f"cannot be started: {error}")
-                part.back_off(has_lasted=False)
+                if isinstance(error, StoreFullError):
+                    part.start_at = time.monotonic() + _FULL_DISK_SECONDS
+                else:
+                    part.note(f"cannot be started: {error}")
+                    part.back_off(has_lasted=False)
 
     def _start_broker(self, lock: int) -> None:
+        self._files.check_room()
         previous = self._record
         if previous and broker.is_port_free(previous.port):
             port, token = previous.port, previous.token
@@ -142,6 +147,7 @@ class Supervisor:
             port=port,
             token=token,
             sync=record.syncs,
+            max_file_store=broker.NO_LIMIT,
         )
         self._broker.start(argv, os.environ, lock)
 
@@ -161,6 +167,9 @@ class Supervisor:
             self._node.read_output()
         if self._broker.output in ready:
             lines = self._broker.read_output()
+            if any(sign in line for line in lines for sign in broker.NO_ROOM_LINES):
+                self._broker.note("is stopped until its disk has room")
+                self._broker.send(signal.SIGKILL)
             if not self._is_stopping and any(broker.LISTENING_LINE in line for line in lines):
                 self._set_state("listening")
                 self._has_listened = True
