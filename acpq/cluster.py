@@ -1,11 +1,91 @@
 """Which cluster this process belongs to."""
 
 import os
+import ssl
+from pathlib import Path
 
-from acpq.bus.connection import Address
+import msgspec
+
+from acpq.bus.access import Address, Role
+from acpq.errors import UsageError
+
+FILE_FORMAT = 1
+_LARGEST_FILE = 4 << 20
+
+
+class ClusterFile(msgspec.Struct, frozen=True):
+    """One role's way into a cluster, as `acpq cluster init` writes it."""
+
+    format: int
+    role: Role
+    urls: list[str]
+    password: str
+    authority: str
+
+
+class _AnyClusterFile(msgspec.Struct):
+    format: int
 
 
 def configured_address() -> Address | None:
     """The real cluster that the environment selects. None means the local one."""
-    url = os.environ.get("ACPQ_URL")
-    return Address.parse(url) if url else None
+    url, path = os.environ.get("ACPQ_URL"), os.environ.get("ACPQ_CLUSTER")
+    if url and path:
+        raise UsageError("both ACPQ_URL and ACPQ_CLUSTER name a cluster; unset one")
+    if path:
+        return read_cluster_file(path, "ACPQ_CLUSTER")
+    return address_of(url) if url else None
+
+
+def address_of(url: str) -> Address:
+    """Any NATS server, with the files that ACPQ_CA and ACPQ_CREDS name."""
+    address = Address.parse(url)
+    if path := os.environ.get("ACPQ_CA"):
+        address = address._replace(authority=_authority(_read(path, "ACPQ_CA"), path))
+    if path := os.environ.get("ACPQ_CREDS"):
+        text = _read(path, "ACPQ_CREDS")
+        if "BEGIN NATS USER JWT" not in text or "BEGIN USER NKEY SEED" not in text:
+            raise UsageError(f"{path} is not a NATS credentials file; check ACPQ_CREDS")
+        address = address._replace(creds=os.path.abspath(os.path.expanduser(path)))
+    return address
+
+
+def read_cluster_file(path: str, setting: str) -> Address:
+    text = _read(path, setting)
+    try:
+        if (found := msgspec.json.decode(text, type=_AnyClusterFile).format) > FILE_FORMAT:
+            raise UsageError(
+                f"{path} has format {found}, and this acpq knows {FILE_FORMAT}; upgrade acpq"
+            )
+        file = msgspec.json.decode(text, type=ClusterFile)
+    except (msgspec.DecodeError, RecursionError):
+        raise UsageError(
+            f"{path} is not a cluster file; point {setting} at one that `acpq cluster init` wrote"
+        ) from None
+    return Address.parse(",".join(file.urls), path)._replace(
+        login=(file.role, file.password),
+        authority=_authority(file.authority, path),
+        role=file.role,
+        source=setting,
+    )
+
+
+def _read(path: str, setting: str) -> str:
+    try:
+        with Path(os.path.expanduser(path)).open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_LARGEST_FILE)
+    except OSError as error:
+        # The setting may hold a file's secret contents in place of its name.
+        name = path if path.isprintable() and not {"{", "@"} & set(path) else "the file"
+        raise UsageError(f"cannot read {name}: {error.strerror}; check {setting}") from None
+
+
+def _authority(text: str, path: str) -> str:
+    pem = text.encode("ascii", errors="ignore").decode()  # Bundles have names in their comments.
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+    except (ssl.SSLError, ValueError):
+        raise UsageError(
+            f"{path} holds no authority's certificate in PEM; get a fresh copy"
+        ) from None
+    return pem

@@ -4,18 +4,19 @@ import asyncio
 import itertools
 import logging
 import math
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple, TypeVar
-from urllib.parse import urlsplit
+from typing import TypeVar
 
 import anyio
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from acpq.errors import BrokerError, UsageError
+from acpq.bus.access import Address as Address
+from acpq.errors import BrokerError
 from acpq.ids import new_id
 
 T = TypeVar("T")
@@ -26,32 +27,11 @@ REQUEST_SECONDS = 5.0
 _CONNECT_SECONDS = 3
 _RECONNECT_SECONDS = 0.1
 _PING_SECONDS = 3
+_DENIAL = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"', re.IGNORECASE)
 
 log = logging.getLogger("acpq.bus")
 # nats-py logs what it also hands to the error callback.
 logging.getLogger("nats").addHandler(logging.NullHandler())
-
-
-class Address(NamedTuple):
-    urls: tuple[str, ...]
-    token: str | None = None
-
-    @classmethod
-    def parse(cls, text: str) -> "Address":
-        urls = tuple(url.strip() for url in text.split(","))
-        for url in urls:
-            try:
-                parts = urlsplit(url)
-                is_valid = parts.scheme == "nats" and parts.hostname and parts.port != 0
-            except ValueError:
-                is_valid = False
-            if not is_valid:
-                raise UsageError("ACPQ_URL is not valid; write it like nats://127.0.0.1:4222")
-        return cls(urls)
-
-    def __repr__(self) -> str:
-        """Without credentials, so that it is fit for messages and logs."""
-        return ", ".join("nats://" + urlsplit(url).netloc.rpartition("@")[2] for url in self.urls)
 
 
 class UnavailableError(Exception):
@@ -62,14 +42,16 @@ class Connection:
     def __init__(self, address: Address, patience: float) -> None:
         self.address = address
         self.patience = patience
-        self.inbox = f"_INBOX.{new_id()}"
+        self.inbox = f"{address.inboxes}.{new_id()}"
         self.epoch = 0  # counts lost connections, which take parked pulls with them
         self.on_change: set[Callable[[], None]] = set()
         self.diagnose: Callable[[], None] = lambda: None  # may raise the cause of an outage
         self._client = Client()
         self._numbers = itertools.count()
         self._replies: dict[str, asyncio.Future[Msg | None]] = {}
+        self._asked: dict[str, str] = {}  # the subject of each request that waits for its reply
         self._complaint = ""
+        self._refusal: BrokerError | None = None
 
     @property
     def is_connected(self) -> bool:
@@ -78,6 +60,10 @@ class Connection:
     @property
     def server_version(self) -> str:
         return str(self._client._server_info.get("version", ""))
+
+    @property
+    def is_clustered(self) -> bool:
+        return "cluster" in self._client._server_info
 
     def new_subject(self) -> str:
         return f"{self.inbox}.own.{next(self._numbers)}"
@@ -94,7 +80,7 @@ class Connection:
             raise BrokerError(f"the broker at {self.address} closed the connection: {self._cause}")
         if self._client.is_connected:
             with suppress(nats.errors.Error, OSError):
-                await self._client.publish(subject, body, reply, headers)
+                await self._client.publish(self.address.spell(subject), body, reply, headers)
 
     async def request(
         self, subject: str, body: bytes = b"", headers: dict[str, str] | None = None
@@ -102,13 +88,14 @@ class Connection:
         """One try. Wrap it in `persist`."""
         reply = f"{self.inbox}.reply.{next(self._numbers)}"
         future = self._replies[reply] = asyncio.get_running_loop().create_future()
+        self._asked[reply] = subject
         timer = asyncio.get_running_loop().call_later(REQUEST_SECONDS, _settle, future, None)
         try:
             await self.publish(subject, body, reply, headers)
             answer = await future if self.is_connected else None
         finally:
             timer.cancel()
-            del self._replies[reply]
+            del self._replies[reply], self._asked[reply]
         if answer is None:
             raise UnavailableError(self._cause)
         if status_of(answer) == "503":
@@ -156,7 +143,7 @@ class Connection:
         try:
             await self._client.connect(
                 list(self.address.urls),
-                token=self.address.token,
+                **self.address.connect_options(),
                 name=name,
                 connect_timeout=_CONNECT_SECONDS,
                 # With more, nats-py tries a dead port or a wrong token for minutes.
@@ -171,10 +158,8 @@ class Connection:
             )
         except (nats.errors.Error, OSError) as error:
             self._complaint = self._complaint or str(error)
-            if "authorization" in self._cause.lower():
-                raise BrokerError(
-                    f"the broker at {self.address} refused our credentials; check ACPQ_URL"
-                ) from error
+            if refusal := self._refusal or self.address.refusal(error):
+                raise refusal from error
             raise UnavailableError(self._cause) from error
         self._complaint = ""
         self._client.options.update(
@@ -190,7 +175,23 @@ class Connection:
             _settle(future, message)
 
     async def _on_error(self, error: Exception) -> None:
-        self._complaint = str(error)
+        if denial := _DENIAL.search(str(error)):
+            self._on_denial(*denial.groups())
+        else:
+            self._complaint = str(error)
+            self._refusal = self.address.refusal(error) or self._refusal
+
+    def _on_denial(self, action: str, subject: str) -> None:
+        """The broker names only the subject, which nats-py has put in lower case."""
+        is_deaf = action == "subscription" and subject.startswith(self.inbox.lower())
+        spell = self.address.spell
+        denied = [r for r, s in self._asked.items() if is_deaf or spell(s).lower() == subject]
+        for reply in denied:
+            if not (future := self._replies[reply]).done():
+                what = f"{self.address.inboxes}.>" if is_deaf else self._asked[reply]
+                future.set_exception(self.address.denial(what))
+        if not denied:
+            log.warning("%s", self.address.denial(subject))
 
     async def _on_disconnect(self) -> None:
         if not self._client.is_closed:
@@ -223,7 +224,7 @@ async def open_connection(
         except UnavailableError as error:
             problem = f"cannot reach the broker at {address} ({error})"
             if patience < math.inf:
-                raise BrokerError(f"{problem}; start it, or check ACPQ_URL") from error
+                raise BrokerError(f"{problem}; start it, or check {address.source}") from error
             if not tries:
                 log.warning("%s; waiting for it", problem)
             await anyio.sleep(0.2)

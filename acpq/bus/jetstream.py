@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from acpq.bus.connection import Connection, UnavailableError
-from acpq.bus.layout import DESCRIPTION_PREFIX, STREAMS, Stream
+from acpq.bus.layout import Stream
 from acpq.errors import BrokerError, NewerFormatError, StoreFullError
 from acpq.wire import FORMAT
 
@@ -22,7 +22,6 @@ _CONFLICT = {10071, 10164}
 _NO_MESSAGE = {10037, 10043, 10057}
 _NO_STREAM = 10059
 NO_CONSUMER = 10014
-_STREAM_EXISTS = 10058
 _FULL = {10002, 10023, 10047, 10077}
 
 
@@ -47,20 +46,6 @@ class JetStream:
     async def call(self, operation: str, arguments: dict[str, Any] | None = None) -> dict[str, Any]:
         body = b"" if arguments is None else msgspec.json.encode(arguments)
         return await self._request(f"$JS.API.{operation}", body)
-
-    async def prepare(self) -> None:
-        """Create the streams that are missing, and refuse a store of a newer format."""
-        found = (await self.call("STREAM.LIST", {"subject": "acpq.>"})).get("streams") or []
-        descriptions = {s["config"]["name"]: s["config"].get("description", "") for s in found}
-        for description in descriptions.values():
-            check_format(description.removeprefix(DESCRIPTION_PREFIX))
-        for stream in STREAMS:
-            if stream.name not in descriptions:
-                try:
-                    await self.call(f"STREAM.CREATE.{stream.name}", stream.config())
-                except ApiError as error:
-                    if error.code != _STREAM_EXISTS:
-                        raise
 
     async def append(
         self,

@@ -8,7 +8,7 @@ import msgspec
 from acpq import faults
 from acpq.bus.jetstream import FORMAT_HEADER, JetStream, check_format
 from acpq.bus.layout import OBJECTS
-from acpq.errors import NotFoundError
+from acpq.errors import AcpqError, NotFoundError
 from acpq.wire.values import Blob, Value
 
 CHUNK_BYTES = 512 << 10
@@ -21,7 +21,7 @@ class Objects:
         self._js = js
 
     async def put(self, owner: str, content: bytes) -> Blob:
-        blob = Blob(owner, sha256(content).hexdigest()[:32], len(content))
+        blob = Blob(owner, _digest(content), len(content))
         for key, start in _chunks(blob):
             await self._js.append(OBJECTS, key, content[start : start + CHUNK_BYTES], expected=0)
             faults.passed("object.chunked")
@@ -34,7 +34,11 @@ class Objects:
                 raise NotFoundError(f"a value of {blob.owner} is gone, since that was cleaned")
             check_format(chunk.headers.get(FORMAT_HEADER, ""))
             parts.append(chunk.body)
-        return b"".join(parts)
+        content = b"".join(parts)
+        # Clients may write here, for their prompts, and so could write over a step's output.
+        if _digest(content) != blob.digest:
+            raise AcpqError(f"a stored value of {blob.owner} has been altered; run that again")
+        return content
 
     async def put_json(self, owner: str, encoded: bytes) -> Value:
         return encoded.decode() if len(encoded) <= _INLINE_BYTES else await self.put(owner, encoded)
@@ -47,6 +51,10 @@ class Objects:
 
     async def get_value(self, value: Value | None) -> Any:
         return None if value is None else msgspec.json.decode(await self.get_json(value))
+
+
+def _digest(content: bytes) -> str:
+    return sha256(content).hexdigest()[:32]
 
 
 def _chunks(blob: Blob) -> list[tuple[str, int]]:

@@ -13,6 +13,7 @@ from acpq.bus.jetstream import FORMAT_HEADER, JetStream, Stored, check_format
 from acpq.bus.layout import STATE, Stream
 from acpq.bus.objects import CHUNK_BYTES, Objects
 from acpq.bus.pulls import open_reader
+from acpq.bus.streams import prepare
 from acpq.errors import AcpqError
 from acpq.wire.values import Blob
 
@@ -112,9 +113,10 @@ async def open_store(
 ) -> AsyncIterator[Store]:
     async with open_connection(address, name, patience) as connection:
         store = Store(connection)
-        # A broker without JetStream should fail a command quickly.
-        connection.patience = patience if patience == math.inf else min(patience, 3)
-        await store.js.prepare()
+        # A broker without JetStream should fail a command quickly, but an election should not.
+        if patience < math.inf and not connection.is_clustered:
+            connection.patience = min(patience, 3)
+        await prepare(store.js)
         connection.patience = patience
         yield store
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import aclosing
 
 from acpq.bus import cleaning, index
+from acpq.bus.access import DeniedError
 from acpq.client.link import Link
 from acpq.client.views import View
 from acpq.errors import StoreFullError
@@ -44,5 +45,11 @@ async def _clean(link: Link, run: str) -> None:
     try:
         await link.command(run_journal(run), Clean())
     except StoreFullError:
-        await cleaning.erase_contents(link.store, run)  # Makes room for the command.
+        try:
+            await cleaning.erase_contents(link.store, run)  # Makes room for the command.
+        except DeniedError as error:
+            raise StoreFullError(
+                "the broker is full, and a client may not delete from it; "
+                "run this again with ACPQ_CLUSTER pointing at coordinator.json"
+            ) from error
         await link.command(run_journal(run), Clean())

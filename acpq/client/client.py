@@ -24,7 +24,7 @@ from acpq.client.options import RunOptions
 from acpq.client.reports import summarize
 from acpq.client.sessions import Sessions
 from acpq.client.views import RunSummary, WorkerView, moment
-from acpq.cluster import configured_address
+from acpq.cluster import address_of, configured_address, read_cluster_file
 from acpq.durations import Duration, parse_duration
 from acpq.errors import UsageError
 from acpq.home import Home
@@ -45,7 +45,8 @@ log = logging.getLogger("acpq")
 class Client:
     """A connection to a cluster, for use as `async with Client() as client`.
 
-    Without `url` or `ACPQ_URL` it is the local cluster under `home`, which is started if need be.
+    `url` and `cluster` (a cluster file) stand in for `ACPQ_URL` and `ACPQ_CLUSTER`. With none of
+    these it is the local cluster under `home`, which is started if need be.
     `on_notice` is told what a person should know, such as why a run waits.
     """
 
@@ -53,10 +54,14 @@ class Client:
         self,
         url: str | None = None,
         *,
+        cluster: str | os.PathLike[str] | None = None,
         home: str | os.PathLike[str] | None = None,
         on_notice: Callable[[str], None] = log.warning,
     ) -> None:
-        self._address = Address.parse(url) if url else configured_address()
+        if url and cluster:
+            raise UsageError("both url= and cluster= name a cluster; keep one")
+        given = read_cluster_file(os.fspath(cluster), "cluster=") if cluster else None
+        self._address = given or (address_of(url) if url else configured_address())
         self._home = Home(Path(home)) if home else Home.current()
         self._on_notice = on_notice
         self._stack = AsyncExitStack()

@@ -1,12 +1,14 @@
 """Making the spec of each kind of run, and having it accepted."""
 
 import os
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 from msgspec.structs import replace
 
 from acpq.acp.content import Prompt, encode_prompt, prompt_text
+from acpq.bus.access import DeniedError
 from acpq.bus.layout import OBJECTS
 from acpq.client.handle import RunHandle
 from acpq.client.history import no_such_run, read_history
@@ -141,7 +143,8 @@ async def _with_start(link: Link, run: str, options: Options, keywords: RunOptio
 async def _start(link: Link, run: str, spec: Spec) -> RunHandle:
     handle = RunHandle(link, run, is_new=await link.start(run, spec))
     if not handle.is_new and (found := await link.head(run)) and found[0].cleaned:
-        await link.store.remove(OBJECTS, f"{run}.>")  # What was stored for it just now.
+        with suppress(DeniedError):
+            await link.store.remove(OBJECTS, f"{run}.>")  # What was stored for it just now.
         raise no_such_run(run, is_cleaned=True)
     return handle
 

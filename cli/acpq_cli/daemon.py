@@ -13,11 +13,17 @@ from anyio.abc import TaskStatus
 
 from acpq.bus.connection import Address
 from acpq.bus.store import open_store
+from acpq.bus.streams import is_old
 from acpq.home import Home
 from acpq.text import inert
 from acpq.timing import Timing
 from acpq_coordinator.service import Coordinator
 from acpq_worker.service import Worker, WorkerSettings, open_worker
+
+_OLD_BROKER = (
+    "nats-server %s cannot sync each write or keep replicas, so a power cut can lose accepted "
+    "work; upgrade it to 2.10 or newer"
+)
 
 log = logging.getLogger("acpq")
 
@@ -61,6 +67,8 @@ async def run_roles(
             async with AsyncExitStack() as stack:
                 name = "acpq worker" if worker_flags is not None else "acpq coordinator"
                 store = await stack.enter_async_context(open_store(address, name))
+                if is_old(store.connection) and companion is None:
+                    log.warning(_OLD_BROKER, store.connection.server_version)
                 tasks = await stack.enter_async_context(anyio.create_task_group())
                 if coordinates:
                     coordinator = Coordinator(store, timing)

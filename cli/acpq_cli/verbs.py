@@ -44,6 +44,7 @@ COMMANDS = {
     "down": "local:down",
     "coordinator": "roles:coordinator",
     "worker": "roles:worker",
+    "cluster init": "cluster:init",
 }
 
 # What each group is for, and the command that it means when none is named.
@@ -52,6 +53,7 @@ GROUPS: dict[str, tuple[str, str | None]] = {
     "flow": ("Run, check or draw a flow.", None),
     "runs": ("List, follow, cancel or repair runs, from any machine.", "list"),
     "config": ("Show or start the settings, or trust a project's.", "show"),
+    "cluster": ("Set up a secured cluster.", None),
     "approvals": ("Answer what waits for a person.", "list"),
 }
 
@@ -76,6 +78,7 @@ SWITCHES = frozenset(
         "--no-agents",
         "--no-follow",
         "--no-fs",
+        "--no-sync",
         "--no-terminal",
         "--no-wait",
         "--revoke",

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 import anyio
 from anyio.abc import TaskStatus
 
+from acpq.bus.access import is_inbox
 from acpq.bus.cleaning import read_head
 from acpq.bus.inbox import inbox_key, result_envelope
 from acpq.bus.layout import INBOX
@@ -94,6 +95,10 @@ class Coordinator:
         is_addressed = envelope.to.partition(".")[0] in MACHINES
         if inbox_key(envelope.body) != delivery.stored.key or not is_addressed:
             log.warning("dropped a message to %r that came on the wrong subject", envelope.to)
+            return None
+        if envelope.reply and not is_inbox(envelope.reply):
+            # Or a client could have us write, with our rights, where it may not.
+            log.warning("dropped a message to %r whose receipt was not for an inbox", envelope.to)
             return None
         if (early := envelope.due - time.time()) > 0:
             if delivery.deliveries > 1 and await self._has_ended(envelope.to):

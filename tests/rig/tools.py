@@ -9,6 +9,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -28,7 +29,9 @@ NPM_TOOLS = {
     "gemini": ["@google/gemini-cli@0.72.0"],
     "pi": ["pi-acp@0.0.34", "@earendil-works/pi-coding-agent@1.10.0"],
 }
-NAMES = ("node", *NPM_TOOLS, "fast-agent")
+CONDA_TOOLS = {"compose": "docker-compose=5.5.1"}
+DEBIAN_TOOLS = {"nftables": "nft", "iproute2": "ip", "systemd": "systemd-analyze"}
+NAMES = ("node", *NPM_TOOLS, *CONDA_TOOLS, *DEBIAN_TOOLS, "fast-agent")
 INSTALL_SECONDS = 900
 
 
@@ -47,6 +50,12 @@ def install(name: str) -> Path:
         return node().parent
     if name == "fast-agent":
         return _install_once(name, [FAST_AGENT], _install_fast_agent) / "venv/bin"
+    if pin := CONDA_TOOLS.get(name):
+        return _install_once(name, [pin], lambda into: _conda_install(into, pin)) / "env/bin"
+    if program := DEBIAN_TOOLS.get(name):
+        if found := shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin"):
+            return Path(found).parent
+        return _install_once(name, [name], lambda into: _debian_unpack(into, name, program))
     packages = NPM_TOOLS[name]
     # Install scripts and native modules must see the Node that will run them. The schema is data.
     first = [] if name == "schema" else [node().parent]
@@ -101,6 +110,33 @@ def _npm_install(into: Path, packages: list[str], first_on_path: list[Path]) -> 
     path = os.pathsep.join([*map(str, first_on_path), os.environ["PATH"]])
     options = ["--prefix", str(into), "--save-exact", "--no-audit", "--no-fund"]
     _run([npm, "install", *options, *packages], env=os.environ | {"PATH": path})
+
+
+def _conda_install(into: Path, pin: str) -> None:
+    micromamba = shutil.which("micromamba")
+    if micromamba is None:
+        raise ToolMissing(f"micromamba is needed to install {pin}")
+    _run([micromamba, "create", "--yes", "-p", str(into / "env"), "-c", "conda-forge", pin])
+
+
+def _debian_unpack(into: Path, package: str, program: str) -> None:
+    """Unpack a package and what the system lacks for it, and write a script that runs it."""
+    if shutil.which("apt-get") is None:
+        raise ToolMissing(f"{program} is needed; install {package}")
+    apt, root = into / "apt", into / "root"
+    for needed in ("lists/partial", "archives/partial"):
+        (apt / needed).mkdir(parents=True)
+    private = [f"-oDir::State::lists={apt}/lists", f"-oDir::Cache={apt}", "-oDebug::NoLocking=1"]
+    _run(["apt-get", *private, "update"])
+    _run(["apt-get", *private, "install", "-y", "-d", "--no-install-recommends", package])
+    for archive in apt.glob("archives/*.deb"):
+        _run(["dpkg-deb", "-x", str(archive), str(root)])
+    shutil.rmtree(apt)
+    libraries = ":".join({str(library.parent) for library in root.rglob("*.so*")})
+    binary = next(root.glob(f"**/*bin/{program}"))
+    run = shlex.join(["env", f"LD_LIBRARY_PATH={libraries}", str(binary)])
+    (into / program).write_text(f'#!/bin/sh\nexec {run} "$@"\n')
+    (into / program).chmod(0o755)
 
 
 def _install_fast_agent(into: Path) -> None:

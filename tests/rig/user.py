@@ -93,10 +93,11 @@ class User:
 
     def client(self):
         """Give its runs `**user.options()`."""
-        return Client(self.env.get("ACPQ_URL"), home=self.home)
+        url, cluster = self.env.get("ACPQ_URL"), self.env.get("ACPQ_CLUSTER")
+        return Client(url, cluster=cluster, home=self.home)
 
     def options(self, *agent_options):
-        env = {} if "ACPQ_URL" in self.env else {"env": self.env}
+        env = {} if self.env.keys() & {"ACPQ_URL", "ACPQ_CLUSTER"} else {"env": self.env}
         return {"agent": self.agent(*agent_options), "cwd": self.cwd, **env}
 
     def agent(self, *options):

@@ -13,7 +13,7 @@ from acpq.settings import Settings, load_settings
 from acpq.wire.options import McpServer, Options, Pair
 
 # The worker's own way into the cluster is not for agents and flows.
-_WITHHELD = ("ACPQ_URL", "ACPQ_CLUSTER")
+_WITHHELD = ("ACPQ_URL", "ACPQ_CLUSTER", "ACPQ_CREDS")
 
 
 class Surroundings:

@@ -22,8 +22,9 @@ def up(worker: WorkerFlags, chosen: JsonOrText = "text") -> None:
 
     Example: acpq up --slots 20
     """
-    if os.environ.get("ACPQ_URL"):
-        raise UsageError("ACPQ_URL selects a real cluster; unset it to use the local one")
+    for setting in ("ACPQ_URL", "ACPQ_CLUSTER"):
+        if os.environ.get(setting):
+            raise UsageError(f"{setting} selects a real cluster; unset it to use the local one")
     Timing.from_environment()
     home, given = Home.current(), worker.given()
     is_new = start.up(home, [json.dumps(given)] if given else [])

@@ -12,7 +12,7 @@ async def coordinator() -> None:
 
     Example: ACPQ_URL=nats://127.0.0.1:4222 acpq coordinator
     """
-    await run_roles(_address(), coordinates=True, worker_flags=None)
+    await run_roles(_address("coordinator"), coordinates=True, worker_flags=None)
 
 
 async def worker(flags: WorkerFlags) -> None:
@@ -22,10 +22,14 @@ async def worker(flags: WorkerFlags) -> None:
 
     Example: ACPQ_URL=nats://127.0.0.1:4222 acpq worker --slots 4
     """
-    await run_roles(_address(), coordinates=False, worker_flags=flags.given())
+    await run_roles(_address("worker"), coordinates=False, worker_flags=flags.given())
 
 
-def _address() -> Address:
+def _address(role: str) -> Address:
     if address := configured_address():
+        if address.role not in (None, role):
+            raise UsageError(f"ACPQ_CLUSTER names a {address.role}'s file; point it at {role}.json")
         return address
-    raise UsageError("a role needs a broker; set ACPQ_URL, or use `acpq up` for a local cluster")
+    raise UsageError(
+        "a role needs a broker; set ACPQ_CLUSTER or ACPQ_URL, or use `acpq up` for a local cluster"
+    )

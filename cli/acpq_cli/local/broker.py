@@ -60,10 +60,10 @@ def configure(
     max_file_store: int | None = None,
 ) -> list[str]:
     """Write the configuration into the directory, and return the command that runs it."""
-    storage = _shipped("sync.conf").splitlines() if sync else []
+    storage = shipped("sync.conf").splitlines() if sync else []
     if max_file_store is not None:
         storage.append(f"max_file_store: {max_file_store}")
-    text = Template(_shipped("local.conf")).substitute(
+    text = Template(shipped("local.conf")).substitute(
         port=port, token=token, storage="\n  ".join(storage)
     )
     path = directory / "nats.conf"
@@ -72,7 +72,7 @@ def configure(
     return [str(binary), "--config", str(path), "--store_dir", str(directory / "store")]
 
 
-def _shipped(name: str) -> str:
+def shipped(name: str) -> str:
     package = Path(__file__).parents[1]
     # A wheel has the files inside the package; a checkout has them at its root.
     for parent in (package, package.parent.parent):

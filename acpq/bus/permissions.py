@@ -1,0 +1,78 @@
+"""The subjects that each role may use. A coordinator may use all of them."""
+
+from typing import NamedTuple, get_args
+
+from acpq.bus.access import Role
+from acpq.bus.layout import (
+    CLAIMS,
+    EVENTS,
+    INBOX,
+    JOBS,
+    OBJECTS,
+    STATE,
+    STREAMS,
+    TRANSCRIPTS,
+    Stream,
+)
+
+ROLES: tuple[Role, ...] = get_args(Role)
+
+
+class Permissions(NamedTuple):
+    """No two of a role's patterns overlap, or the broker would pass a message on twice."""
+
+    sends: tuple[str, ...]  # each has at most one answer
+    pulls: tuple[str, ...]  # each has any number of answers
+    hears: tuple[str, ...]  # besides answers
+
+
+def _api(operation: str, *streams: Stream, rest: str = "") -> list[str]:
+    return [f"$JS.API.{operation}.{stream.name}{rest}" for stream in streams]
+
+
+# To consume a queue is to take its messages away, so queues are not among these.
+_LOGS = [stream for stream in STREAMS if not stream.is_queue]
+_READING = (
+    "$JS.API.STREAM.LIST",
+    *_api("STREAM.INFO", *STREAMS),
+    *_api("STREAM.MSG.GET", *_LOGS),
+    *_api("CONSUMER.CREATE", *_LOGS, rest=".>"),
+    *_api("CONSUMER.DELETE", *_LOGS, rest=".*"),
+    *_api("CONSUMER.INFO", INBOX, JOBS, rest=".*"),
+)
+_SHARED_WRITES = (
+    OBJECTS.subject(">"),
+    TRANSCRIPTS.subject("*"),
+    STATE.subject("clock"),
+    STATE.subject("verdict.>"),
+)
+
+PERMISSIONS = {
+    "client": Permissions(
+        sends=(
+            *_READING,
+            *_SHARED_WRITES,
+            INBOX.subject("command"),
+            STATE.subject("scope.*"),
+            "acpq.nudge.*",
+        ),
+        pulls=(*_api("CONSUMER.MSG.NEXT", *_LOGS, rest=".*"),),
+        hears=("_INBOX.client.>",),
+    ),
+    "worker": Permissions(
+        sends=(
+            *_READING,
+            *_SHARED_WRITES,
+            INBOX.subject("report"),
+            CLAIMS.subject(">"),
+            EVENTS.subject("*"),
+            STATE.subject("worker.*"),
+            STATE.subject("question.>"),
+            *_api("STREAM.MSG.DELETE", STATE),
+            *_api("CONSUMER.DURABLE.CREATE", JOBS, rest=".*"),
+            f"$JS.ACK.{JOBS.name}.>",
+        ),
+        pulls=(*_api("CONSUMER.MSG.NEXT", JOBS, *_LOGS, rest=".*"),),
+        hears=("acpq.bell.*", "acpq.nudge.*"),
+    ),
+}
