@@ -1,0 +1,193 @@
+"""A loop: what was asked for, its whole state, and the messages that change it."""
+
+from typing import Literal
+
+from acpq.wire import Wire
+from acpq.wire.outcomes import Failure, Status
+from acpq.wire.runs import Spec
+
+Overlap = Literal["skip", "queue", "replace", "allow"]
+Cause = Literal["schedule", "catch_up", "trigger", "retry"]
+# `checking` runs --if, `ready` waits for the run that it replaces, and `judging` runs --until.
+Phase = Literal["queued", "checking", "ready", "running", "judging"]
+SkipReason = Literal[
+    "overlap", "replaced", "missed", "paused", "if", "quota", "daily_budget", "ending"
+]
+EndReason = Literal[
+    "until", "max", "timeout", "budget", "once", "failures", "cancelled", "abandoned", "removed"
+]
+LoopStatus = Literal["active", "paused", "ended", "removed"]
+Action = Literal["pause", "resume", "trigger", "cancel", "remove"]
+
+
+class Schedule(Wire, frozen=True):
+    """One of `interval`, `cron` and `at` is set."""
+
+    zone: str
+    interval: float | None = None
+    cron: str | None = None
+    at: float | None = None
+    jitter: float = 0.0
+
+
+class Plan(Wire, frozen=True):
+    name: str
+    schedule: Schedule
+    spec: Spec  # its timeout and budget are those of each run
+    digest: str = ""  # the same for the same definition, whatever the submitter's environment
+    lease: float | None = None  # set if the loop lives only as long as its client
+    overlap: Overlap = "skip"
+    catch_up: int = 1
+    max_runs: int | None = None
+    timeout: float | None = None
+    budget: float | None = None
+    daily_budget: float | None = None
+    max_failures: int = 5  # 0 is no limit
+    fallback: str | None = None
+    backoff: float = 60.0
+    if_cmd: str | None = None
+    until: str | None = None
+    until_regex: str | None = None
+    until_cmd: str | None = None
+    on_failure: str | None = None
+    on_done: str | None = None
+    cmd_timeout: float = 600.0
+
+    @property
+    def has_until(self) -> bool:
+        return bool(self.until or self.until_regex or self.until_cmd)
+
+
+class Check(Wire, frozen=True):
+    """The input of a `check` step, which succeeds if any one of the three tests holds."""
+
+    flag: str
+    command: str | None = None
+    text: str | None = None
+    regex: str | None = None
+    run: str | None = None  # the run that it is about
+    variables: dict[str, str] = {}
+
+
+# The failure code of a check that was made, and said no.
+UNMET = "unmet"
+
+
+class Tick(Wire, frozen=True):
+    """A tick that is under way."""
+
+    number: int
+    due: float  # its nominal time
+    cause: Cause
+    run: str
+    phase: Phase = "queued"
+    is_fallback: bool = False
+    is_cancelled: bool = False
+    cost: float = 0.0  # reported so far
+
+
+class Passed(Wire, frozen=True, rename="camel"):
+    """A tick that is over, or a stretch of `count` skipped ones that goes on `through` a time."""
+
+    tick: int
+    due: float
+    cause: Cause
+    outcome: Status | Literal["skipped"]
+    run_id: str | None = None
+    reason: str | None = None  # why it was skipped, or the failure's code
+    message: str | None = None
+    cost: float = 0.0
+    count: int = 1
+    through: float | None = None
+
+
+class Rest(Wire, frozen=True):
+    """An agent is left alone, since it was out of quota."""
+
+    until: float = 0.0
+    wait: float = 0.0
+
+
+class Tally(Wire, frozen=True):
+    ticks: int = 0
+    runs: int = 0
+    completed: int = 0
+    failed: int = 0
+    skipped: int = 0
+    cost: float = 0.0
+
+
+class Ending(Wire, frozen=True):
+    reason: EndReason
+    message: str
+
+
+class Loop(Wire, frozen=True):
+    """Its size does not grow with its age."""
+
+    plan: Plan
+    created: float
+    began: float  # its limits count from here, and from `before`
+    before: Tally = Tally()
+    tally: Tally = Tally()
+    handed_over: int = 0  # runs that the fallback did again, which --max leaves out
+    due: float | None = None  # the next nominal time
+    retry: float | None = None  # when to make up for a tick that was out of quota
+    alarm: float | None = None  # the due time of the one timer that counts
+    ticks: tuple[Tick, ...] = ()
+    hooks: tuple[str, ...] = ()  # runs of --on-failure and --on-done that are under way
+    recent: tuple[Passed, ...] = ()
+    last_run: Passed | None = None
+    idle_since: float | None = None
+    failures: int = 0  # in a row
+    rest: Rest = Rest()
+    fallback_rest: Rest = Rest()
+    day: str = ""
+    day_cost: float = 0.0
+    paused: str | None = None  # why
+    resumed: float = 0.0
+    attended: float = 0.0  # when its client was last heard from
+    doubted: float | None = None  # when its client was first found to be silent
+    ending: Ending | None = None  # it ends once nothing is under way
+    ended: float | None = None
+    commands: tuple[str, ...] = ()  # the latest, since each may come twice
+
+    @property
+    def status(self) -> LoopStatus:
+        if self.ending and self.ending.reason == "removed":
+            return "removed"
+        return "ended" if self.ended else "paused" if self.paused else "active"
+
+
+class Define(Wire, frozen=True, tag=True):
+    """Create the loop, or update it."""
+
+    id: str
+    plan: Plan
+
+
+class Steer(Wire, frozen=True, tag=True):
+    id: str
+    action: Action
+    reason: str  # such as "paused by ann@desk"
+
+
+class Attend(Wire, frozen=True, tag=True):
+    """The loop's client is still there."""
+
+
+class Alarm(Wire, frozen=True, tag=True):
+    """Something of the loop's may be due."""
+
+
+class Progress(Wire, frozen=True, tag=True):
+    """A run tells its loop what it has cost in all, and with `status`, how it ended."""
+
+    run: str
+    cost: float = 0.0
+    status: Status | None = None
+    failure: Failure | None = None
+
+
+def loop_journal(loop: str) -> str:
+    return f"loop.{loop}"

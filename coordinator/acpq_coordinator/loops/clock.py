@@ -1,0 +1,162 @@
+"""What the passing of time does to a loop. Any message may be the one that notices it."""
+
+from itertools import chain, islice, takewhile
+
+from acpq import schedules
+from acpq.durations import format_duration
+from acpq.wire.loops import Alarm, Ending, SkipReason, loop_journal
+from acpq.wire.messages import Send
+from acpq_coordinator.loops import ticks
+from acpq_coordinator.loops.draft import Draft
+
+# A tick this late still counts as on time: a failover or a sleeping timer may take that long.
+LATE_SECONDS = 120.0
+# A long outage is worked off in decisions of this many ticks.
+_STRETCH = 500
+# Up to this many missed ticks get a record each.
+_LISTED = 10
+_LEAST_GRACE_SECONDS = 10.0
+
+
+def advance(draft: Draft) -> None:
+    if draft.loop.ended:
+        return
+    _look_for_client(draft)
+    _enforce_limits(draft)
+    ticks.work_off(draft)
+    _plan_interval(draft)
+    if _may_fire(draft):
+        _fire(draft)
+        ticks.work_off(draft)
+        _plan_interval(draft)
+    if not draft.loop.ticks and (ending := draft.reason_to_end()):
+        draft.change(ending=ending)
+        if not draft.loop.hooks:
+            draft.change(ended=draft.now, due=None, retry=None, alarm=None)
+            return draft.note("loop_ended", reason=ending.reason, message=ending.message)
+    return _set_alarm(draft)
+
+
+def first_due(draft: Draft) -> float | None:
+    """The next nominal time under a schedule that is new."""
+    schedule = draft.plan.schedule
+    if schedule.cron:
+        return next(schedules.firings(schedule, draft.now), None)
+    return schedule.at
+
+
+def _may_fire(draft: Draft) -> bool:
+    return not (draft.loop.paused or draft.loop.doubted or draft.reason_to_end())
+
+
+def _look_for_client(draft: Draft) -> None:
+    """A client that is silent may have slept along with us, so it gets one more lease."""
+    loop, lease = draft.loop, draft.plan.lease
+    if lease is None or loop.ending:
+        return
+    if loop.doubted is None and draft.now >= loop.attended + lease:
+        draft.change(doubted=draft.now)
+    elif loop.doubted and draft.now >= loop.doubted + lease:
+        draft.change(ending=Ending("abandoned", "its client is gone"))
+
+
+def _cut_off(draft: Draft) -> float | None:
+    """When the loop's timeout stops a run that has no timeout of its own."""
+    deadline = draft.deadline()
+    if not deadline or draft.plan.spec.options.timeout:
+        return None
+    return deadline + max((draft.plan.timeout or 0) / 10, _LEAST_GRACE_SECONDS)
+
+
+def _enforce_limits(draft: Draft) -> None:
+    left, cut_off = draft.left_in_all(), _cut_off(draft)
+    running = [tick for tick in draft.loop.ticks if tick.phase == "running"]
+    # A run by itself is held by the budget that it was given.
+    if len(running) > 1 and ((left is not None and left <= 0) or draft.is_spent_for_today()):
+        for tick in running:
+            ticks.cancel(draft, tick, "its loop's budget is spent")
+    if cut_off and draft.now >= cut_off:
+        for tick in draft.loop.ticks:
+            ticks.cancel(draft, tick, "its loop's --timeout has passed")
+
+
+def _plan_interval(draft: Draft) -> None:
+    loop, schedule = draft.loop, draft.plan.schedule
+    if schedule.interval is None or loop.due or loop.ticks or loop.retry:
+        return
+    if loop.idle_since is None:
+        return draft.change(due=draft.now)
+    due = max(loop.idle_since + schedule.interval, draft.available_at(), draft.now)
+    if draft.is_spent_for_today() and loop.recent[-1].reason == "daily_budget":
+        due = max(due, schedules.next_midnight(schedule, draft.now))
+    return draft.change(due=due)
+
+
+def _firing_time(draft: Draft, due: float) -> float:
+    is_first = draft.plan.schedule.interval is not None and draft.loop.idle_since is None
+    return due if is_first else schedules.jittered(draft.plan.schedule, draft.id, due)
+
+
+def _fire(draft: Draft) -> None:
+    due = draft.loop.due
+    if due and (firing := _firing_time(draft, due)) <= draft.now:
+        if draft.plan.schedule.cron:
+            _fire_cron(draft, due)
+        else:
+            draft.change(due=None)
+            if draft.plan.catch_up or draft.now - max(firing, draft.loop.resumed) <= LATE_SECONDS:
+                ticks.admit(draft, due, "schedule")
+            else:
+                draft.change(idle_since=draft.now)
+                _skip_all(draft, [due], "missed")
+    if (retry := draft.loop.retry) and retry <= draft.now:
+        ticks.admit(draft, retry, "retry")
+
+
+def _fire_cron(draft: Draft, due: float) -> None:
+    plan, now = draft.plan, draft.now
+    coming = chain([due], schedules.firings(plan.schedule, due))
+    most = _STRETCH + max(plan.catch_up, 1)
+    passed = list(islice(takewhile(lambda time: time <= now, coming), most))
+    if len(passed) == most:
+        passed, kept = passed[:_STRETCH], 0
+    else:
+        if _firing_time(draft, passed[-1]) > now:
+            passed.pop()
+        is_on_time = now - _firing_time(draft, passed[-1]) <= LATE_SECONDS
+        kept = max(plan.catch_up, is_on_time)
+    draft.change(due=next(schedules.firings(plan.schedule, passed[-1]), None))
+    paused = [time for time in passed if time <= draft.loop.resumed]
+    wanted = passed[len(paused) :]
+    missed = wanted[: max(len(wanted) - kept, 0)]
+    _skip_all(draft, paused, "paused")
+    _skip_all(draft, missed, "missed")
+    # Ticks that are made up for go one after the other, if the first of them goes at all.
+    is_taken = False
+    for time in wanted[len(missed) :]:
+        ticks.admit(draft, time, "catch_up" if is_taken else "schedule")
+        is_taken = any(tick.number == draft.loop.tally.ticks for tick in draft.loop.ticks)
+
+
+def _skip_all(draft: Draft, times: list[float], reason: SkipReason) -> None:
+    for stretch in [times] if len(times) > _LISTED else [[time] for time in times]:
+        late = f"the loop got to it {format_duration(draft.now - stretch[-1])} late"
+        ticks.skip_stretch(
+            draft, stretch, reason, "the loop was paused" if reason == "paused" else late
+        )
+
+
+def _set_alarm(draft: Draft) -> None:
+    """One timer counts. Another is set only if that one would come too late."""
+    loop, lease = draft.loop, draft.plan.lease
+    times: list[float | None] = []
+    if _may_fire(draft):
+        times += [loop.due and _firing_time(draft, loop.due), loop.retry]
+    if lease and not loop.ending:
+        times.append((loop.doubted or loop.attended) + lease)
+    times += [time for time in (draft.deadline(), _cut_off(draft)) if time and time > draft.now]
+    alarm = min(filter(None, times), default=None)
+    if alarm is None or loop.alarm is None or alarm < loop.alarm:
+        draft.change(alarm=alarm)
+        if alarm:
+            draft.effects.append(Send(loop_journal(draft.id), Alarm(), alarm))

@@ -1,0 +1,137 @@
+"""What each message means to a loop."""
+
+from typing import Any, NamedTuple
+
+from acpq.bus.layout import SNAPSHOTS
+from acpq.wire.loops import Alarm, Attend, Define, Ending, Loop, Plan, Progress, Rest, Steer
+from acpq.wire.messages import Acknowledge, Cancel, Entry, Envelope, Receipt, Send, run_journal
+from acpq.wire.outcomes import Failure
+from acpq_coordinator.decision import Decision
+from acpq_coordinator.loops import clock, ticks
+from acpq_coordinator.loops.draft import Draft
+
+_REMEMBERED_COMMANDS = 16
+_GONE = Receipt(Failure("no_loop", "the loop has been removed; see `acpq loops list`"))
+
+
+class LoopState(NamedTuple):
+    id: str
+    loop: Loop | None
+
+
+class Loops:
+    stream = SNAPSHOTS
+    entry_type: object = Entry[None, Loop]
+
+    def empty(self, name: str) -> LoopState:
+        return LoopState(name, None)
+
+    def decide(self, state: LoopState, envelope: Envelope, now: float) -> Decision:
+        return decide(state, envelope, now)
+
+    def apply(self, state: LoopState, entry: Entry[Any, Any]) -> LoopState:
+        return LoopState(state.id, entry.head)
+
+    def restore(self, name: str, entry: Entry[Any, Any]) -> LoopState:
+        return LoopState(name, entry.head)
+
+
+def decide(state: LoopState, envelope: Envelope, now: float) -> Decision:
+    message, receipt = envelope.body, Receipt()
+    if state.loop is None and not isinstance(message, Define):
+        return Decision(None, [], [Acknowledge(envelope.reply, _GONE)] if envelope.reply else [], [])
+    if isinstance(message, Define) and state.loop is None:
+        draft = Draft(state.id, Loop(message.plan, now, now, attended=now), now)
+        draft.change(due=clock.first_due(draft), commands=(message.id,))
+        draft.note("loop_created", name=message.plan.name)
+    else:
+        assert state.loop is not None
+        draft = Draft(state.id, state.loop, now)
+    match message:
+        case Define() | Steer() if message.id not in draft.loop.commands:
+            if isinstance(message, Define):
+                receipt = _on_define(draft, message.plan)
+            else:
+                receipt = _on_steer(draft, message)
+            if not receipt.failure:
+                draft.change(commands=(*draft.loop.commands, message.id)[-_REMEMBERED_COMMANDS:])
+        case Attend() if not draft.loop.ended:
+            draft.change(attended=now, doubted=None)
+        case Alarm() if envelope.due == draft.loop.alarm:
+            draft.change(alarm=None)
+        case Progress():
+            ticks.on_progress(draft, message)
+    clock.advance(draft)
+    if envelope.reply:
+        draft.effects.append(Acknowledge(envelope.reply, receipt))
+    return Decision(None if draft.loop == state.loop else draft.loop, [], draft.effects, draft.notes)
+
+
+def _on_define(draft: Draft, plan: Plan) -> Receipt:
+    was = draft.loop
+    if was.status == "removed":
+        return _GONE
+    draft.change(plan=plan, attended=draft.now, doubted=None)
+    if was.ending:
+        draft.change(
+            began=draft.now,
+            before=was.tally,
+            handed_over=0,
+            failures=0,
+            idle_since=None,
+            paused=None,
+            ending=None,
+            ended=None,
+        )
+    if was.ending or plan.schedule != was.plan.schedule:
+        draft.change(due=clock.first_due(draft), retry=None)
+    if (plan.spec.options.agent, plan.fallback) != (was.plan.spec.options.agent, was.plan.fallback):
+        draft.change(rest=Rest(), fallback_rest=Rest())
+    draft.note("loop_updated", name=plan.name, restarted=bool(was.ending) or None)
+    return Receipt()
+
+
+def _on_steer(draft: Draft, steer: Steer) -> Receipt:
+    loop = draft.loop
+    if steer.action == "cancel":
+        return _on_cancel(draft, steer.reason)
+    if loop.status == "removed":
+        return _GONE
+    if steer.action == "remove":
+        draft.change(ending=Ending("removed", steer.reason))
+        draft.note("loop_removed", message=steer.reason)
+        return Receipt(runs=tuple(tick.run for tick in loop.ticks if tick.phase == "running"))
+    if ending := draft.reason_to_end():
+        message = f"the loop is over ({ending.message}); give it again to start it afresh"
+        return Receipt(Failure("loop_ended", message))
+    if steer.action == "trigger":
+        return _on_trigger(draft)
+    if (steer.action == "pause") == bool(loop.paused):
+        return Receipt(changed=False)
+    if steer.action == "pause":
+        draft.change(paused=steer.reason)
+        draft.note("loop_paused", message=draft.loop.paused)
+    else:
+        draft.change(paused=None, resumed=draft.now, failures=0, rest=Rest(), fallback_rest=Rest())
+        draft.note("loop_resumed", message=steer.reason)
+    return Receipt()
+
+
+def _on_trigger(draft: Draft) -> Receipt:
+    ticks.admit(draft, draft.now, "trigger")
+    last = draft.loop.ticks[-1] if draft.loop.ticks else None
+    if last and last.number == draft.loop.tally.ticks:
+        return Receipt(runs=(last.run,))
+    return Receipt(changed=False)
+
+
+def _on_cancel(draft: Draft, how: str) -> Receipt:
+    loop = draft.loop
+    if loop.ended:
+        return Receipt(changed=False)
+    if not loop.ending:
+        draft.change(ending=Ending("cancelled", how))
+    for tick in loop.ticks:
+        ticks.cancel(draft, tick, f"its loop was {how}")
+    draft.effects += [Send(run_journal(run), Cancel(f"its loop was {how}")) for run in loop.hooks]
+    return Receipt()

@@ -1,0 +1,97 @@
+"""A loop's decision in the making, and what follows from its state alone."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from acpq import schedules
+from acpq.durations import format_duration
+from acpq.wire.events import Note
+from acpq.wire.loops import Ending, Loop, Passed, Plan, Tick
+from acpq.wire.messages import Effect
+
+_RECENT = 10
+
+
+class Draft:
+    def __init__(self, loop_id: str, loop: Loop, now: float) -> None:
+        self.id = loop_id
+        self.loop = loop
+        self.now = now
+        self.effects: list[Effect] = []
+        self.notes: list[Note] = []
+
+    @property
+    def plan(self) -> Plan:
+        return self.loop.plan
+
+    def change(self, **fields: Any) -> None:
+        self.loop = replace(self.loop, **fields)
+
+    def count(self, **amounts: float) -> None:
+        tally = self.loop.tally
+        added = {name: round(getattr(tally, name) + amount, 9) for name, amount in amounts.items()}
+        self.change(tally=replace(tally, **added))
+
+    def note(self, kind: str, /, **data: Any) -> None:
+        known = {name: value for name, value in data.items() if value is not None}
+        self.notes.append(Note(kind, self.now, known))
+
+    def put(self, tick: Tick) -> Tick:
+        self.change(ticks=tuple(tick if t.number == tick.number else t for t in self.loop.ticks))
+        return tick
+
+    def drop(self, tick: Tick) -> None:
+        self.change(ticks=tuple(t for t in self.loop.ticks if t.number != tick.number))
+        if not self.loop.ticks:
+            self.change(idle_since=self.now)
+
+    def record(self, kind: str, passed: Passed) -> None:
+        self.change(recent=(*self.loop.recent, passed)[-_RECENT:])
+        self.note(kind, **msgspec.to_builtins(passed))
+
+    def spend(self, amount: float) -> None:
+        today = schedules.day_of(self.plan.schedule, self.now).isoformat()
+        self.change(day=today, day_cost=round(self._spent_today() + amount, 9))
+        self.count(cost=amount)
+
+    def left_in_all(self) -> float | None:
+        spent = self.loop.tally.cost - self.loop.before.cost
+        return None if self.plan.budget is None else round(self.plan.budget - spent, 9)
+
+    def left_today(self) -> float | None:
+        budget = self.plan.daily_budget
+        return None if budget is None else round(budget - self._spent_today(), 9)
+
+    def is_spent_for_today(self) -> bool:
+        return (left := self.left_today()) is not None and left <= 0
+
+    def available_at(self) -> float:
+        """When an agent of the loop's may next be tried."""
+        loop = self.loop
+        if self.plan.fallback:
+            return min(loop.rest.until, loop.fallback_rest.until)
+        return loop.rest.until
+
+    def deadline(self) -> float | None:
+        return self.plan.timeout and self.loop.began + self.plan.timeout
+
+    def reason_to_end(self) -> Ending | None:
+        """While there is one, no run starts. A limit that is raised in time takes it away."""
+        loop, plan = self.loop, self.plan
+        if loop.ending:
+            return loop.ending
+        if plan.max_runs and loop.tally.runs - loop.before.runs - loop.handed_over >= plan.max_runs:
+            return Ending("max", f"reached --max {plan.max_runs}")
+        if (left := self.left_in_all()) is not None and left <= 0:
+            return Ending("budget", f"the --budget of ${plan.budget:g} is spent")
+        if (deadline := self.deadline()) and self.now >= deadline:
+            return Ending("timeout", f"timeout reached after {format_duration(plan.timeout or 0)}")
+        if plan.schedule.at is not None and not (loop.due or loop.retry or loop.ticks):
+            return Ending("once", "its one firing is over")
+        return None
+
+    def _spent_today(self) -> float:
+        today = schedules.day_of(self.plan.schedule, self.now).isoformat()
+        return self.loop.day_cost if self.loop.day == today else 0.0

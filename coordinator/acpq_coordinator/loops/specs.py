@@ -1,0 +1,69 @@
+"""The runs that a loop starts: each tick's own, and the checks around it."""
+
+import msgspec
+from msgspec.structs import replace
+
+from acpq.ids import derived_id
+from acpq.text import one_line
+from acpq.wire.graph import single_step
+from acpq.wire.loops import Check, Tick
+from acpq.wire.messages import Send, Submit, run_journal
+from acpq.wire.options import Options
+from acpq.wire.runs import Spec
+from acpq_coordinator.loops.draft import Draft
+
+
+def tick_run(loop: str, due: float, number: int) -> str:
+    # The number tells apart a trigger and a firing at the same instant.
+    return derived_id("tick", loop, repr(due), str(number))
+
+
+def check_run(tick: Tick, purpose: str) -> str:
+    return derived_id("check", tick.run, purpose)
+
+
+def awaited_run(tick: Tick) -> str | None:
+    if tick.phase in ("checking", "judging"):
+        return check_run(tick, tick.phase)
+    return tick.run if tick.phase == "running" else None
+
+
+def start_run(draft: Draft, tick: Tick) -> str:
+    """Gives the agent."""
+    plan = draft.plan
+    options = plan.spec.options
+    limits = (options.budget, draft.left_in_all(), draft.left_today())
+    options = replace(options, budget=min((x for x in limits if x is not None), default=None))
+    if tick.is_fallback and plan.fallback:
+        # Models and options are those of the loop's own agent.
+        setup = replace(options.setup, model=None, mode=None, options=())
+        options = replace(options, agent=plan.fallback, setup=setup)
+    spec = replace(plan.spec, options=options, loop=draft.id)
+    draft.effects.append(Send(run_journal(tick.run), Submit(spec)))
+    return options.agent
+
+
+def start_check(draft: Draft, tick: Tick, purpose: str, check: Check) -> str:
+    """Gives the run's id."""
+    plan, own = draft.plan, draft.plan.spec.options
+    ending = draft.reason_to_end() if not draft.loop.ticks else None
+    variables = {
+        "ACPQ_LOOP": plan.name,
+        "ACPQ_LOOP_TICK": str(tick.number),
+        "ACPQ_LOOP_STATUS": "ended" if ending else draft.loop.status,
+        "ACPQ_LOOP_REASON": ending.reason if ending else "",
+        "ACPQ_LOOP_RUN": check.run or "",
+    }
+    options = Options(
+        own.place,
+        own.cwd,
+        own.agent,
+        own.environment,
+        attempts=own.attempts,
+        step_timeout=plan.cmd_timeout,
+    )
+    text = msgspec.json.encode(replace(check, variables=variables)).decode()
+    name = one_line(f"{check.flag} of {plan.name}", 80)
+    spec = Spec("check", name, single_step("check"), text, options, loop=draft.id)
+    draft.effects.append(Send(run_journal(run := check_run(tick, purpose)), Submit(spec)))
+    return run

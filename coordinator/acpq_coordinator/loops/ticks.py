@@ -1,0 +1,264 @@
+"""A tick's way from being due to being over: one run, or one skip with its reason."""
+
+from msgspec.structs import replace
+
+from acpq.text import one_line
+from acpq.wire.loops import (
+    UNMET,
+    Cause,
+    Check,
+    Ending,
+    Passed,
+    Progress,
+    Rest,
+    SkipReason,
+    Tick,
+)
+from acpq.wire.messages import Cancel, Send, run_journal
+from acpq_coordinator.loops.draft import Draft
+from acpq_coordinator.loops.specs import awaited_run, start_check, start_run, tick_run
+
+# These bound the state, whatever the policies say.
+MOST_TICKS = 100
+_MOST_HOOKS = 100
+_LONGEST_BACKOFF_SECONDS = 3600.0
+
+Obstacle = tuple[SkipReason, str]
+
+
+def admit(draft: Draft, due: float, cause: Cause) -> None:
+    """Take in a tick that is due. `work_off` starts it."""
+    draft.count(ticks=1)
+    number, others = draft.loop.tally.ticks, draft.loop.ticks
+    tick = Tick(number, due, cause, tick_run(draft.id, due, number))
+    draft.change(retry=None)
+    if draft.plan.schedule.interval is not None:
+        draft.change(due=None)
+    if obstacle := _obstacle(draft, tick) or _crowding(draft, tick):
+        return skip(draft, tick, *obstacle)
+    if draft.plan.overlap == "replace" and cause != "catch_up":
+        for other in others:
+            if other.phase in ("queued", "ready"):
+                skip(draft, other, "replaced", f"tick {number} took its place")
+    return draft.change(ticks=(*draft.loop.ticks, tick))
+
+
+def skip(draft: Draft, tick: Tick, reason: SkipReason, message: str) -> None:
+    draft.drop(tick)
+    draft.count(skipped=1)
+    passed = Passed(tick.number, tick.due, tick.cause, "skipped", None, reason, message)
+    draft.record("tick_skipped", passed)
+
+
+def skip_stretch(draft: Draft, times: list[float], reason: SkipReason, message: str) -> None:
+    """Skip ticks that were never taken in, as one record."""
+    first, through = draft.loop.tally.ticks + 1, times[-1] if times[1:] else None
+    draft.count(ticks=len(times), skipped=len(times))
+    passed = Passed(first, times[0], "schedule", "skipped", None, reason, message)
+    draft.record("tick_skipped", replace(passed, count=len(times), through=through))
+
+
+def work_off(draft: Draft) -> None:
+    """Move on each tick that waits, if it can."""
+    for tick in draft.loop.ticks:
+        if tick.phase not in ("queued", "ready"):
+            continue
+        if obstacle := _obstacle(draft, tick):
+            skip(draft, tick, *obstacle)
+            continue
+        if tick.phase == "queued" and _has_its_turn(draft, tick):
+            command = draft.plan.if_cmd
+            tick = draft.put(replace(tick, phase="checking" if command else "ready"))
+            if command:
+                start_check(draft, tick, tick.phase, Check("--if", command))
+        if tick.phase == "ready":
+            _launch(draft, tick)
+
+
+def cancel(draft: Draft, tick: Tick, reason: str) -> None:
+    if (run := awaited_run(tick)) and not tick.is_cancelled:
+        draft.put(replace(tick, is_cancelled=True))
+        draft.effects.append(Send(run_journal(run), Cancel(reason)))
+
+
+def on_progress(draft: Draft, progress: Progress) -> None:
+    tick = next((t for t in draft.loop.ticks if awaited_run(t) == progress.run), None)
+    if tick is None:
+        if progress.status and progress.run in draft.loop.hooks:
+            draft.change(hooks=tuple(run for run in draft.loop.hooks if run != progress.run))
+            if progress.status not in ("completed", "cancelled"):
+                draft.note("hook_failed", runId=progress.run, message=_message(progress))
+        return
+    if tick.phase == "running" and progress.cost > tick.cost:
+        draft.spend(progress.cost - tick.cost)
+        tick = draft.put(replace(tick, cost=progress.cost))
+    if progress.status and tick.phase == "checking":
+        _on_checked(draft, tick, progress)
+    elif progress.status and tick.phase == "judging":
+        _on_judged(draft, tick, progress)
+    elif progress.status:
+        _on_finished(draft, tick, progress)
+
+
+def _obstacle(draft: Draft, tick: Tick) -> Obstacle | None:
+    if ending := draft.reason_to_end() if tick in draft.loop.ticks else draft.loop.ending:
+        return "ending", f"the loop is ending: {ending.message}"
+    if draft.is_spent_for_today():
+        return "daily_budget", f"today's --daily-budget of ${draft.plan.daily_budget:g} is spent"
+    if tick.cause == "trigger":
+        return None
+    if draft.loop.paused:
+        return "paused", "the loop was paused"
+    if draft.now < draft.available_at():
+        return "quota", "the agent is out of quota"
+    return None
+
+
+def _crowding(draft: Draft, tick: Tick) -> Obstacle | None:
+    others, overlap = draft.loop.ticks, draft.plan.overlap
+    if len(others) >= MOST_TICKS:
+        return "overlap", f"{MOST_TICKS} ticks are under way"
+    if tick.cause == "catch_up" or not others:
+        return None
+    if overlap == "skip":
+        return "overlap", "the last run is still going"
+    if overlap == "queue" and any(other.phase == "queued" for other in others[1:]):
+        return "overlap", "the last run is still going, and a tick already waits for it"
+    return None
+
+
+def _has_its_turn(draft: Draft, tick: Tick) -> bool:
+    earlier = [other for other in draft.loop.ticks if other.number < tick.number]
+    if tick.cause == "catch_up" or draft.plan.overlap in ("skip", "queue"):
+        return not earlier
+    # A run is replaced only by a tick that has passed its --if.
+    return draft.plan.overlap == "allow" or all(other.phase != "checking" for other in earlier)
+
+
+def _launch(draft: Draft, tick: Tick) -> None:
+    if draft.loop.doubted:
+        return
+    earlier = [other for other in draft.loop.ticks if other.number < tick.number]
+    if earlier and draft.plan.overlap != "allow":
+        for other in earlier:
+            if other.phase == "running" and draft.plan.overlap == "replace":
+                cancel(draft, other, f"tick {tick.number} of its loop replaced the run")
+        return
+    loop, now = draft.loop, draft.now
+    is_fallback = bool(draft.plan.fallback) and loop.fallback_rest.until <= now < loop.rest.until
+    tick = draft.put(replace(tick, phase="running", is_fallback=is_fallback))
+    agent = start_run(draft, tick)
+    draft.count(runs=1)
+    draft.note(
+        "tick_started",
+        tick=tick.number,
+        due=tick.due,
+        cause=tick.cause,
+        runId=tick.run,
+        kind=draft.plan.spec.kind,
+        fallback=agent if is_fallback else None,
+    )
+
+
+def _on_checked(draft: Draft, tick: Tick, progress: Progress) -> None:
+    if progress.status == "completed" and not tick.is_cancelled:
+        draft.put(replace(tick, phase="ready"))
+    elif tick.is_cancelled:
+        skip(draft, tick, "ending", "the loop was stopped during --if")
+    else:
+        skip(draft, tick, "if", _message(progress))
+        if _is_broken(progress):
+            _count_failure(draft, _message(progress))
+
+
+def _on_finished(draft: Draft, tick: Tick, progress: Progress) -> None:
+    assert progress.status is not None
+    plan, code = draft.plan, progress.failure and progress.failure.code
+    message = _message(progress) if progress.failure else None
+    passed = Passed(
+        tick.number, tick.due, tick.cause, progress.status, tick.run, code, message, tick.cost
+    )
+    draft.record("tick_finished", passed)
+    draft.change(last_run=passed)
+    if progress.status == "completed":
+        draft.count(completed=1)
+        draft.change(**{"fallback_rest" if tick.is_fallback else "rest": Rest()})
+        if plan.has_until and not draft.loop.ending:
+            tick = draft.put(replace(tick, phase="judging", is_cancelled=False))
+            check = Check("--until", plan.until_cmd, plan.until, plan.until_regex, tick.run)
+            start_check(draft, tick, tick.phase, check)
+            return
+        draft.drop(tick)
+        draft.change(failures=0)
+        _start_hook(draft, tick, "--on-done", plan.on_done)
+        return
+    draft.drop(tick)
+    if progress.status != "cancelled":
+        draft.count(failed=1)
+        if code == "quota":
+            _back_off(draft, tick)
+        else:
+            _count_failure(draft, message or progress.status)
+        _start_hook(draft, tick, "--on-failure", plan.on_failure)
+
+
+def _on_judged(draft: Draft, tick: Tick, progress: Progress) -> None:
+    draft.drop(tick)
+    if _is_broken(progress):
+        # A condition that cannot be tested would let the loop spend for ever.
+        draft.note("check_failed", tick=tick.number, message=_message(progress))
+        _count_failure(draft, _message(progress))
+    else:
+        draft.change(failures=0)
+    if progress.status == "completed" and not draft.loop.ending:
+        plan = draft.plan
+        tests = {"": plan.until, "-regex": plan.until_regex, "-cmd": plan.until_cmd}
+        named = [f'--until{flag} "{one_line(test, 80)}"' for flag, test in tests.items() if test]
+        draft.change(ending=Ending("until", f"matched {' or '.join(named)}"))
+    _start_hook(draft, tick, "--on-done", draft.plan.on_done)
+
+
+def _count_failure(draft: Draft, message: str) -> None:
+    draft.change(failures=(failures := draft.loop.failures + 1))
+    if not 0 < draft.plan.max_failures <= failures or draft.loop.paused or draft.reason_to_end():
+        return
+    count = f"{failures} failures in a row, the last" if failures > 1 else "a failure"
+    if draft.plan.lease:  # Its client would wait for ever.
+        draft.change(ending=Ending("failures", f"{count}: {message}"))
+    else:
+        draft.change(paused=f"{count}: {message}")
+        draft.note("loop_paused", message=draft.loop.paused)
+
+
+def _back_off(draft: Draft, tick: Tick) -> None:
+    plan, field = draft.plan, "fallback_rest" if tick.is_fallback else "rest"
+    rest: Rest = getattr(draft.loop, field)
+    wait = max(min(rest.wait * 2, _LONGEST_BACKOFF_SECONDS), plan.backoff)
+    draft.change(**{field: Rest(draft.now + wait, wait)})
+    available = draft.available_at()
+    turns = available <= draft.now and not tick.is_fallback
+    if turns:
+        draft.change(handed_over=draft.loop.handed_over + 1)
+    if turns or plan.schedule.interval is None:
+        draft.change(retry=max(available, draft.now))
+    draft.note("loop_backing_off", seconds=wait, fallback=plan.fallback if turns else None)
+
+
+def _start_hook(draft: Draft, tick: Tick, flag: str, command: str | None) -> None:
+    ending = draft.loop.ending
+    if not command or (ending and ending.reason in ("cancelled", "removed")):
+        return
+    if len(draft.loop.hooks) >= _MOST_HOOKS:
+        draft.note("hook_failed", message=f"{flag} was left out, as {_MOST_HOOKS} are under way")
+    else:
+        run = start_check(draft, tick, "hook", Check(flag, command, run=tick.run))
+        draft.change(hooks=(*draft.loop.hooks, run))
+
+
+def _is_broken(check: Progress) -> bool:
+    said_no = check.failure is not None and check.failure.code == UNMET
+    return check.status in ("failed", "timed_out") and not said_no
+
+
+def _message(progress: Progress) -> str:
+    return progress.failure.message if progress.failure else str(progress.status)
