@@ -29,6 +29,7 @@ __all__ = [
     "Flow",
     "FlowNode",
     "Limit",
+    "LoopHandle",
     "Retry",
     "Run",
     "RunHandle",

@@ -36,14 +36,14 @@ class Stream(NamedTuple):
 # `command`, `report` and `internal`, so that a broker can permit each role only its own.
 INBOX = Stream("inbox", is_queue=True)
 JOURNAL = Stream("journal")  # `run.ID`: every entry
-SNAPSHOTS = Stream("snapshots", keeps_last=True)  # `lane.ID`: the entry that holds the state
+SNAPSHOTS = Stream("snapshots", keeps_last=True)  # `lane.ID`, `loop.ID`: the entry with the state
 JOBS = Stream("jobs", is_queue=True)  # `QUEUE.RUN.SERIAL`
 CLAIMS = Stream("claims", keeps_last=True)  # `RUN.SERIAL`
-EVENTS = Stream("events")  # a run's or a session's id
+EVENTS = Stream("events")  # a run's, a session's or a loop's id
 INDEX = Stream("index")  # `A.B.C.ID`, oldest run first; A, B and C are the id's first letters
 TRANSCRIPTS = Stream("transcripts")  # a run's or a session's id
 OBJECTS = Stream("objects", keeps_last=True)  # `OWNER.DIGEST.CHUNK`
-# `worker.ID`, `question.RUN.SUFFIX`, `verdict.RUN.SUFFIX`, `scope.DIGEST`, `clock`
+# `worker.ID`, `question.RUN.SUFFIX`, `verdict.RUN.SUFFIX`, `scope.DIGEST`, `loop.DIGEST`, `clock`
 STATE = Stream("state", keeps_last=True)
 
 STREAMS = (INBOX, JOURNAL, SNAPSHOTS, JOBS, CLAIMS, EVENTS, INDEX, TRANSCRIPTS, OBJECTS, STATE)

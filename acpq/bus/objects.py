@@ -21,7 +21,7 @@ class Objects:
         self._js = js
 
     async def put(self, owner: str, content: bytes) -> Blob:
-        blob = Blob(owner, _digest(content), len(content))
+        blob = blob_of(owner, content)
         for key, start in _chunks(blob):
             await self._js.append(OBJECTS, key, content[start : start + CHUNK_BYTES], expected=0)
             faults.passed("object.chunked")
@@ -55,6 +55,10 @@ class Objects:
 
 def _digest(content: bytes) -> str:
     return sha256(content).hexdigest()[:32]
+
+
+def blob_of(owner: str, content: bytes) -> Blob:
+    return Blob(owner, _digest(content), len(content))
 
 
 def _chunks(blob: Blob) -> list[tuple[str, int]]:

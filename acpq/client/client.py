@@ -35,6 +35,9 @@ from acpq.wire.outcomes import Status
 if TYPE_CHECKING:
     from acpq.client.cleaning import Cleaning
     from acpq.client.health import Health
+    from acpq.client.loops.handle import LoopHandle
+    from acpq.client.loops.options import LoopOptions
+    from acpq.client.loops.registry import Loops
     from acpq.flows.flow import Flow
 
 _LEAST_PATIENCE_SECONDS = 15.0
@@ -82,6 +85,8 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        for chore in self._open_link.chores if self._open_link else ():
+            chore.cancel()
         self._open_link = None
         await self._stack.aclose()
 
@@ -98,6 +103,12 @@ class Client:
     @property
     def approvals(self) -> Approvals:
         return Approvals(self._link)
+
+    @property
+    def loops(self) -> "Loops":
+        from acpq.client.loops.registry import Loops
+
+        return Loops(self._link)
 
     async def exec(self, prompt: Prompt, **options: Unpack[RunOptions]) -> RunHandle:
         """One prompt in a throwaway session. It returns once the run is accepted."""
@@ -118,6 +129,13 @@ class Client:
     ) -> RunHandle:
         """Run a flow, given as its file or as an object that is defined at the top of one."""
         return await starting.start_flow(self._link, flow, {} if input is None else input, options)
+
+    async def loop(
+        self, prompt: Prompt | None = None, **options: "Unpack[LoopOptions]"
+    ) -> "LoopHandle":
+        """Run a prompt or a `flow` on a schedule: while this client is open, or with `detach`,
+        until the loop ends. The same `name` again updates that loop."""
+        return await self.loops.define(prompt, **options)
 
     async def retry(
         self,

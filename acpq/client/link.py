@@ -1,5 +1,6 @@
 """What the parts of a client share: the way to the cluster, and the way to the user."""
 
+import asyncio
 import getpass
 import math
 import socket
@@ -31,6 +32,7 @@ class Link:
         self.store = store
         self.home = home
         self.local_secret = local_secret  # None on a real cluster
+        self.chores: set[asyncio.Task[None]] = set()  # they end with the client
         self._on_notice = on_notice
         self._told: set[str] = set()
         self._deadlines: dict[str, float] = {}
@@ -47,7 +49,7 @@ class Link:
         delay = f"no coordinator has answered yet; {advice}"
         receipt = await inbox.command(self.store, journal, command, lambda: self.notice(delay))
         if failure := receipt.failure:
-            raise (NotFoundError if failure.code == "no_session" else RefusedError)(failure.message)
+            raise _REFUSALS.get(failure.code, RefusedError)(failure.message)
         return receipt
 
     async def start(self, run: str, spec: Spec) -> bool:
@@ -96,6 +98,9 @@ class Link:
 
 class RefusedError(AcpqError):
     """A session's queue is full."""
+
+
+_REFUSALS = {"no_session": NotFoundError, "no_loop": NotFoundError, "loop_ended": AcpqError}
 
 
 def who() -> str:

@@ -35,6 +35,7 @@ async def summarize(link: Link, run: str, head: RunHead, updated: float) -> RunS
         failure=head.failure,
         session_id=head.session,
         retry_of=head.retry_of,
+        loop_id=head.loop,
     )
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from acpq.acp.content import Prompt, encode_prompt, prompt_text
 from acpq.bus.access import DeniedError
 from acpq.bus.layout import OBJECTS
+from acpq.bus.objects import blob_of
 from acpq.client.handle import RunHandle
 from acpq.client.history import no_such_run, read_history
 from acpq.client.link import Link
@@ -119,6 +120,15 @@ class ExecDisabledError(AcpqError):
 async def _store_flow(
     link: Link, run: str, flow: "Flow | str | os.PathLike[str]", options: Options
 ) -> Program:
+    program, bundle = freeze_flow(run, flow, options)
+    await link.store.objects.put(run, bundle)
+    return program
+
+
+def freeze_flow(
+    owner: str, flow: "Flow | str | os.PathLike[str]", options: Options
+) -> tuple[Program, bytes]:
+    """The program, and the bundle that must be stored for it."""
     from acpq.flows.bundle import bundle_flow
 
     program, bundle, path, variable = bundle_flow(flow)
@@ -126,8 +136,8 @@ async def _store_flow(
         needed = graph.permissions or MODES[0]
         if MODES.index(needed) > MODES.index(options.permissions.mode):
             raise UsageError(f"the flow {graph.name} needs {needed}; grant it with --{needed}")
-    blob = await link.store.objects.put(run, bundle)
-    return replace(program, code=Code(blob, path.name, variable, str(path.parent)))
+    code = Code(blob_of(owner, bundle), path.name, variable, str(path.parent))
+    return replace(program, code=code), bundle
 
 
 async def _with_start(link: Link, run: str, options: Options, keywords: RunOptions) -> Options:

@@ -43,6 +43,7 @@ class RunSummary(View, frozen=True, kw_only=True):
     failure: Failure | None
     session_id: str | None
     retry_of: str | None
+    loop_id: str | None = None
 
     @property
     def ok(self) -> bool:

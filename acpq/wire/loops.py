@@ -81,6 +81,7 @@ class Tick(Wire, frozen=True):
     cause: Cause
     run: str
     phase: Phase = "queued"
+    iteration: int = 0  # its run's number among the loop's runs
     is_fallback: bool = False
     is_cancelled: bool = False
     cost: float = 0.0  # reported so far
@@ -99,6 +100,7 @@ class Passed(Wire, frozen=True, rename="camel"):
     cost: float = 0.0
     count: int = 1
     through: float | None = None
+    iteration: int | None = None
 
 
 class Rest(Wire, frozen=True):
@@ -150,7 +152,8 @@ class Loop(Wire, frozen=True):
     doubted: float | None = None  # when its client was first found to be silent
     ending: Ending | None = None  # it ends once nothing is under way
     ended: float | None = None
-    commands: tuple[str, ...] = ()  # the latest, since each may come twice
+    # The latest commands, since each may come twice, with the number of the last tick after each.
+    commands: dict[str, int] = {}
 
     @property
     def status(self) -> LoopStatus:

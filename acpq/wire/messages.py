@@ -6,6 +6,7 @@ from acpq.wire import Wire
 from acpq.wire.events import Note
 from acpq.wire.jobs import Job, Result
 from acpq.wire.lanes import Ticket
+from acpq.wire.loops import Alarm, Attend, Define, Progress, Steer
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
 from acpq.wire.presence import Nudge, Question
 from acpq.wire.runs import Grant, Spec
@@ -95,15 +96,16 @@ class Tend(Wire, frozen=True, tag=True):
     worker: str | None = None  # the only one that can take the job
 
 
-Command = Submit | Cancel | Clean | Resume | OpenSession | CloseSession | ForgetSession
+LoopCommand = Define | Steer | Attend
+Command = Submit | Cancel | Clean | Resume | OpenSession | CloseSession | ForgetSession | LoopCommand
 Report = Result | Spent
-Internal = Deadline | Wake | Join | Leave | Grant | Refuse | Tend
+Internal = Deadline | Wake | Join | Leave | Grant | Refuse | Tend | Alarm | Progress
 Message = Command | Report | Internal
 
 
 class Envelope(Wire, frozen=True):
     id: str
-    to: str  # a journal: `run.ID` or `lane.ID`
+    to: str  # a journal: `run.ID`, `lane.ID` or `loop.ID`
     body: Message
     due: float = 0.0
     reply: str | None = None  # where a client waits for the answer
@@ -114,7 +116,8 @@ class Receipt(Wire, frozen=True):
 
     failure: Failure | None = None
     changed: bool = True
-    runs: tuple[str, ...] = ()  # those that closing a session cancelled
+    runs: tuple[str, ...] = ()  # those that the command cancelled, or left going
+    ticks: tuple[int, ...] = ()  # the one that a loop's trigger made
 
 
 class Send(Wire, frozen=True, tag=True):

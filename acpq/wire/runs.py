@@ -22,7 +22,7 @@ class Finished(Wire, frozen=True, tag=True):
 
 
 class Spec(Wire, frozen=True):
-    kind: str  # exec, prompt, control or flow
+    kind: str  # exec, prompt, control, check or flow
     name: str
     program: Program
     input: Value
@@ -31,6 +31,7 @@ class Spec(Wire, frozen=True):
     retry_of: str | None = None
     first_run: str | None = None  # where a chain of retries began
     kept: tuple[Finished, ...] = ()
+    loop: str | None = None  # it is told what the run costs, and how it ends
 
 
 class Grant(Wire, frozen=True, tag=True):
@@ -166,3 +167,4 @@ class RunHead(Wire, frozen=True):
     environment: str | None = None
     cleaned: bool = False
     has_changes: bool = False  # some step has left changes in a worktree
+    loop: str | None = None

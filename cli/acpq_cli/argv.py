@@ -7,6 +7,7 @@ from acpq.errors import UsageError, suggest
 from acpq_cli.verbs import COMMANDS, GROUPS, SWITCHES, VERBS
 
 _AGENT_FLAGS = ("-a", "--agent-name", "--default-agent", "--agent")
+_SCHEDULE_FLAGS = ("--interval", "--cron", "--at")
 
 
 class Line(NamedTuple):
@@ -27,6 +28,12 @@ def parse(argv: list[str], agents: Callable[[], Collection[str]]) -> Line:
         return argv[words[0]] if words else None
 
     agent, first = [], ahead()
+    # acp-loop's lines have no verb, and their one word is the prompt, whatever it is.
+    is_loop = any(flag_value(argv, flag) is not None for flag in _SCHEDULE_FLAGS)
+    if is_loop and "loop" not in (argv[position] for position in words[:2]):
+        is_alone = len(words) == 1 and not _has_other_work(argv)
+        if is_alone or first not in VERBS and (first is None or first.lower() not in agents()):
+            return Line("loop", argv)
     if first is not None and first not in VERBS and len(first.split()) == 1:
         is_named = any(flag_value(argv, flag) is not None for flag in _AGENT_FLAGS)
         if first.lower() in agents():
@@ -48,7 +55,7 @@ def parse(argv: list[str], agents: Callable[[], Collection[str]]) -> Line:
     elif not command and has_switch(argv, "--version", "-V"):
         return Line("version", [])
     elif not command and (agent or (argv and not has_switch(argv, "--help", "-h"))):
-        command = "prompt"
+        command = "loop" if is_loop else "prompt"
     return Line(command, agent + [word for index, word in enumerate(argv) if index not in taken])
 
 
@@ -72,6 +79,10 @@ def has_switch(argv: list[str], *switches: str) -> bool:
 def bare_words(argv: list[str]) -> list[str]:
     """Those that are neither a flag nor a flag's value."""
     return [argv[position] for position in _word_positions(argv)]
+
+
+def _has_other_work(argv: list[str]) -> bool:
+    return "--" in argv or any(flag_value(argv, flag) for flag in ("-f", "--file", "--flow"))
 
 
 def _word_positions(argv: list[str]) -> list[int]:

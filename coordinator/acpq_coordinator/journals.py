@@ -16,9 +16,10 @@ from acpq.wire.messages import Entry, Envelope
 from acpq_coordinator.decision import Decision, Machine
 from acpq_coordinator.effects import carry_out, carry_out_entry
 from acpq_coordinator.lanes import Lanes
+from acpq_coordinator.loops.decide import Loops
 from acpq_coordinator.runs.decide import Runs
 
-MACHINES: dict[str, Machine[Any]] = {"run": Runs(), "lane": Lanes()}
+MACHINES: dict[str, Machine[Any]] = {"run": Runs(), "lane": Lanes(), "loop": Loops()}
 
 _CACHED_JOURNALS = 2000
 _REMEMBERED_MESSAGES = 16

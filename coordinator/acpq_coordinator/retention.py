@@ -16,6 +16,7 @@ from acpq.timing import Timing
 from acpq.wire.jobs import worker_queue
 from acpq.wire.messages import Clean, Envelope, run_journal
 from acpq_coordinator.journals import Journals
+from acpq_coordinator.loops.upkeep import clean_loops
 
 # However short the retention, a tombstone outlasts any redelivery by far.
 _TOMBSTONE_LEASES = 20
@@ -31,6 +32,7 @@ async def sweep_forever(store: Store, journals: Journals, timing: Timing) -> Non
             age = max(timing.retention, _TOMBSTONE_LEASES * timing.lease)
             await _remove_tombstones(store, time.time() - age)
             await _forget_workers(store, time.time() - age)
+            await clean_loops(store, time.time() - timing.retention)
         except AcpqError as error:
             log.warning("could not clean: %s", error)
         await anyio.sleep(max(timing.sweep - timing.lease, 0))

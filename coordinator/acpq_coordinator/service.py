@@ -20,6 +20,7 @@ from acpq.wire.jobs import Result
 from acpq.wire.messages import Envelope, Tend, run_journal
 from acpq.wire.outcomes import FINAL
 from acpq_coordinator.journals import MACHINES, Journals
+from acpq_coordinator.loops.upkeep import is_stale_alarm
 from acpq_coordinator.retention import sweep_forever
 from acpq_coordinator.tending import tend
 
@@ -102,6 +103,9 @@ class Coordinator:
             return None
         if (early := envelope.due - time.time()) > 0:
             if delivery.deliveries > 1 and await self._has_ended(envelope.to):
+                return None
+            # Seldom, so that an idle loop costs next to nothing.
+            if delivery.deliveries % 10 == 2 and await is_stale_alarm(self._store, envelope):
                 return None
             return min(early, _TIMER_SECONDS)
         if isinstance(envelope.body, Tend):

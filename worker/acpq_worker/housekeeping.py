@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from acpq.bus import cleaning, index
+from acpq.bus import cleaning, index, loops
 from acpq.bus.store import Store
 from acpq.errors import AcpqError
 from acpq.home import Home
@@ -47,7 +47,11 @@ async def _remove_environments(home: Home, store: Store, horizon: float) -> None
 
 
 async def _environments_in_use(store: Store) -> set[str | None]:
-    needed = set()
+    needed = {
+        loop.plan.spec.options.environment
+        for loop in (await loops.read_loops(store)).values()
+        if not loop.ended
+    }
     async with aclosing(index.oldest_first(store)) as runs:
         async for run in runs:
             if (found := await cleaning.read_head(store, run)) and found[0].status not in FINAL:

@@ -66,7 +66,7 @@ class Worker:
         self._queues: list[Queue] = []
         self._hosts = HostPool(home, spawner, store.objects, tasks)
         self._agents = AgentPool(identity, store, spawner, timing, tasks, self._announce)
-        means = Means(home, store, self._hosts, self._agents, Items(store))
+        means = Means(home, store, self._hosts, self._agents, Items(store), spawner)
         self._jobs = Jobs(identity, means, timing, Deadlines(spawner))
 
     @property

@@ -26,6 +26,7 @@ from acpq_worker.agents.pool import AgentPool
 from acpq_worker.attempt import Attempt, StepError
 from acpq_worker.hosts.pool import HostPool
 from acpq_worker.hosts.protocol import Ask, Request
+from acpq_worker.processes import Spawner
 from acpq_worker.surroundings import Surroundings, existing_directory
 
 _NULL = Raw(b"null")
@@ -54,6 +55,7 @@ class Means(NamedTuple):
     hosts: HostPool
     agents: AgentPool
     items: Items
+    spawner: Spawner
 
 
 class Step:
@@ -92,6 +94,10 @@ class Step:
                 control = msgspec.json.decode(await self._objects.get_json(job.input), type=Control)
                 answer = await run_control(self._means.agents, self._attempt, around, control)
                 return msgspec.json.encode(answer)
+            case "check":
+                from acpq_worker.checks import run_check
+
+                return await run_check(self._means.store, self._means.spawner, self._attempt, around)
             case "acp" | "decision":
                 return await self._ask_agent(around)
         return await self._in_host(around, "call")

@@ -27,7 +27,7 @@ from acpq_cli.render.streams import err, notice, out
 RunId = Annotated[str, Argument(metavar="ID", help="A run's id, or the start of it.")]
 NoWait = Annotated[bool, Option("--no-wait", help="Return as soon as it is accepted.")]
 
-_KINDS = ("exec", "prompt", "flow", "control")
+_KINDS = ("exec", "prompt", "flow", "control", "check")
 
 
 async def list_(

@@ -1,1 +1,1 @@
-"""The rules of a loop. They do no I/O, read no clock and look at no values."""
+"""Loops. But for `upkeep`, this is rules: no I/O, no clock, and no look at any value."""

@@ -42,7 +42,7 @@ def decide(state: LoopState, envelope: Envelope, now: float) -> Decision:
         return Decision(None, [], [Acknowledge(envelope.reply, _GONE)] if envelope.reply else [], [])
     if isinstance(message, Define) and state.loop is None:
         draft = Draft(state.id, Loop(message.plan, now, now, attended=now), now)
-        draft.change(due=clock.first_due(draft), commands=(message.id,))
+        draft.change(due=clock.first_due(draft), commands={message.id: 0})
         draft.note("loop_created", name=message.plan.name)
     else:
         assert state.loop is not None
@@ -54,7 +54,10 @@ def decide(state: LoopState, envelope: Envelope, now: float) -> Decision:
             else:
                 receipt = _on_steer(draft, message)
             if not receipt.failure:
-                draft.change(commands=(*draft.loop.commands, message.id)[-_REMEMBERED_COMMANDS:])
+                commands = [*draft.loop.commands.items(), (message.id, draft.loop.tally.ticks)]
+                draft.change(commands=dict(commands[-_REMEMBERED_COMMANDS:]))
+        case Steer(action="trigger"):
+            receipt = Receipt(ticks=(draft.loop.commands[message.id],))
         case Attend() if not draft.loop.ended:
             draft.change(attended=now, doubted=None)
         case Alarm() if envelope.due == draft.loop.alarm:
@@ -105,7 +108,8 @@ def _on_steer(draft: Draft, steer: Steer) -> Receipt:
         message = f"the loop is over ({ending.message}); give it again to start it afresh"
         return Receipt(Failure("loop_ended", message))
     if steer.action == "trigger":
-        return _on_trigger(draft)
+        ticks.admit(draft, draft.now, "trigger")
+        return Receipt(ticks=(draft.loop.tally.ticks,))
     if (steer.action == "pause") == bool(loop.paused):
         return Receipt(changed=False)
     if steer.action == "pause":
@@ -115,14 +119,6 @@ def _on_steer(draft: Draft, steer: Steer) -> Receipt:
         draft.change(paused=None, resumed=draft.now, failures=0, rest=Rest(), fallback_rest=Rest())
         draft.note("loop_resumed", message=steer.reason)
     return Receipt()
-
-
-def _on_trigger(draft: Draft) -> Receipt:
-    ticks.admit(draft, draft.now, "trigger")
-    last = draft.loop.ticks[-1] if draft.loop.ticks else None
-    if last and last.number == draft.loop.tally.ticks:
-        return Receipt(runs=(last.run,))
-    return Receipt(changed=False)
 
 
 def _on_cancel(draft: Draft, how: str) -> Receipt:

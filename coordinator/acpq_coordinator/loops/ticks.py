@@ -146,7 +146,8 @@ def _launch(draft: Draft, tick: Tick) -> None:
         return
     loop, now = draft.loop, draft.now
     is_fallback = bool(draft.plan.fallback) and loop.fallback_rest.until <= now < loop.rest.until
-    tick = draft.put(replace(tick, phase="running", is_fallback=is_fallback))
+    iteration = loop.tally.runs + 1
+    tick = draft.put(replace(tick, phase="running", iteration=iteration, is_fallback=is_fallback))
     agent = start_run(draft, tick)
     draft.count(runs=1)
     draft.note(
@@ -154,6 +155,7 @@ def _launch(draft: Draft, tick: Tick) -> None:
         tick=tick.number,
         due=tick.due,
         cause=tick.cause,
+        iteration=iteration,
         runId=tick.run,
         kind=draft.plan.spec.kind,
         fallback=agent if is_fallback else None,
@@ -175,9 +177,8 @@ def _on_finished(draft: Draft, tick: Tick, progress: Progress) -> None:
     assert progress.status is not None
     plan, code = draft.plan, progress.failure and progress.failure.code
     message = _message(progress) if progress.failure else None
-    passed = Passed(
-        tick.number, tick.due, tick.cause, progress.status, tick.run, code, message, tick.cost
-    )
+    passed = Passed(tick.number, tick.due, tick.cause, progress.status, tick.run, code, message)
+    passed = replace(passed, cost=tick.cost, iteration=tick.iteration)
     draft.record("tick_finished", passed)
     draft.change(last_run=passed)
     if progress.status == "completed":

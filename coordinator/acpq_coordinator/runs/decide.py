@@ -107,7 +107,8 @@ def decide(state: RunState, envelope: Envelope, now: float) -> Decision:
             _on_wake(walk, message.branch, envelope.due)
         case Deadline() if walk.run.spec and not walk.run.ended:
             limit = format_duration(walk.spec.options.timeout or 0)
-            reason = f"the run did not end within {limit}; raise --timeout"
+            flag = "--run-timeout" if walk.spec.loop else "--timeout"
+            reason = f"the run did not end within {limit}; raise {flag}"
             walk.halt("timed_out", Failure("timeout", reason))
     if receipt and envelope.reply:
         walk.effects.append(Acknowledge(envelope.reply, receipt))

@@ -7,6 +7,7 @@ from typing import Any
 from acpq.wire.events import Note
 from acpq.wire.graph import Node
 from acpq.wire.jobs import StepRef
+from acpq.wire.loops import Progress, loop_journal
 from acpq.wire.messages import Effect, Message, Send, run_journal
 from acpq.wire.runs import Moved, Position, Record, Spec, Step
 from acpq_coordinator.decision import Decision
@@ -23,6 +24,7 @@ class Draft:
         # One message can set off any number of moves; a queue keeps them off the stack.
         self.agenda: deque[Callable[[], None]] = deque()
         self._status = state.run.status
+        self._cost = state.run.cost
         self._records: list[Record] = []
         self._notes: list[Note] = []
 
@@ -63,8 +65,17 @@ class Draft:
         self.work_off()
         if self.run.status == "waiting" != self._status:
             self.note("run_waiting")
+        if self._records:
+            self._tell_loop()
         head = self.run.head() if self._records else None
         return Decision(head, self._records, self.effects, self._notes, tuple(self.closes))
+
+    def _tell_loop(self) -> None:
+        run = self.run
+        if run.spec and run.spec.loop and (run.ended or run.cost > self._cost):
+            ending = (run.ended.status, run.ended.failure) if run.ended else ()
+            progress = Progress(run.id, run.cost, *ending)
+            self.effects.append(Send(loop_journal(run.spec.loop), progress))
 
 
 def ref(branch_id: str, step: Step) -> StepRef:

@@ -112,6 +112,7 @@ class Run(Struct, frozen=True):
             spec.retry_of,
             spec.options.environment,
             has_changes=self.has_changes,
+            loop=spec.loop,
         )
 
 

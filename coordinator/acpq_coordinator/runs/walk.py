@@ -289,7 +289,8 @@ class Walk(Draft):
     def check_budget(self) -> None:
         budget = self.spec.options.budget
         if budget is not None and self.run.cost >= budget:
-            message = f"${self.run.cost:g} of the budget of ${budget:g} is spent; raise --budget"
+            which = "the loop's budget" if self.spec.loop else "--budget"
+            message = f"${self.run.cost:g} of the budget of ${budget:g} is spent; raise {which}"
             self.halt("failed", Failure("budget", message))
 
     def halt(self, status: Status, failure: Failure) -> None:

@@ -1,0 +1,1 @@
+"""Loops, from the side of whoever defines and manages them."""

@@ -1,0 +1,127 @@
+"""A handle on one loop."""
+
+import time
+from collections import deque
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+import msgspec
+from msgspec.structs import replace
+
+from acpq.bus import loops
+from acpq.client.handle import RunHandle
+from acpq.client.link import Link, who
+from acpq.client.loops.views import LoopView, TickView, view_of, view_of_passed
+from acpq.client.reports import summarize
+from acpq.errors import NotFoundError
+from acpq.ids import new_id
+from acpq.wire.events import Event
+from acpq.wire.loops import Action, Loop, Passed, Steer, loop_journal
+from acpq.wire.messages import Receipt
+
+
+class LoopHandle:
+    def __init__(self, link: Link, loop_id: str, *, is_new: bool = False) -> None:
+        self.loop_id = loop_id
+        self.is_new = is_new  # False if a loop had its name before
+        self._link = link
+
+    def __repr__(self) -> str:
+        return f"<loop {self.loop_id}>"
+
+    async def events(self, after: int = 0, *, follow: bool = True) -> AsyncGenerator[Event]:
+        """The loop's own events, from the cursor `after` to its end. Each run has its own."""
+        is_over = False
+        reading = loops.read_events(self._link.store, self.loop_id, after, follow=follow)
+        async with aclosing(reading) as batches:
+            async for batch in batches:
+                for event in batch:
+                    yield event
+                if follow and (not batch or batch[-1].type == "loop_ended"):
+                    # A loop that ended may have been started afresh. And its last event is
+                    # written just after its state.
+                    ended = (await self._state()).ended
+                    if ended and (batch[-1].time >= ended if batch else is_over):
+                        return
+                    is_over = bool(ended)
+
+    async def cursor(self) -> int:
+        """That of the latest event."""
+        return await loops.last_cursor(self._link.store, self.loop_id)
+
+    async def result(self) -> LoopView:
+        """Wait for the loop's end, good or bad: look at `exit_code`."""
+        cursor = await self.cursor()
+        if not (await self._state()).ended:
+            async for _ in self.events(cursor):
+                pass
+        return await self.show()
+
+    async def show(self) -> LoopView:
+        return await describe(self._link, self.loop_id, await self._state())
+
+    async def history(self, limit: int | None = None) -> list[TickView]:
+        """The latest ticks that are over, in the order in which they came to be."""
+        ticks: deque[TickView] = deque(maxlen=limit)
+        async for event in self.events(follow=False):
+            if event.type in ("tick_finished", "tick_skipped"):
+                ticks.append(view_of_passed(msgspec.convert(event.data, Passed)))
+        return list(ticks)
+
+    async def run(self, run_id: str) -> RunHandle:
+        """A run that the loop has started, once it is accepted. That may take a moment."""
+        if await self._link.head(run_id) is None:
+            async with aclosing(loops.read_events(self._link.store, run_id, 0, follow=True)) as log:
+                async for batch in log:
+                    if batch or await self._link.head(run_id):
+                        break
+        return RunHandle(self._link, run_id)
+
+    async def pause(self) -> bool:
+        """Start no run until resumed. One that is under way goes on. False if it was paused."""
+        return (await self._steer("pause", f"paused by {who()}")).changed
+
+    async def resume(self) -> bool:
+        """False if it was not paused."""
+        return (await self._steer("resume", f"resumed by {who()}")).changed
+
+    async def trigger(self) -> TickView:
+        """Have a tick now, even if the loop is paused. Gives the tick as it then is."""
+        (number,) = (await self._steer("trigger", f"triggered by {who()}")).ticks
+        loop = await self.show()
+        known = (*loop.under_way, *loop.history)
+        if all(tick.tick != number for tick in known):
+            known = tuple(await self.history())
+        return next(tick for tick in known if tick.tick == number)
+
+    async def cancel(self, reason: str | None = None) -> bool:
+        """End the loop, and cancel its runs. False if it had ended."""
+        return (await self._steer("cancel", reason or f"cancelled by {who()}")).changed
+
+    async def remove(self) -> list[str]:
+        """End the loop and free its name. Gives the runs under way, which go on."""
+        return list((await self._steer("remove", f"removed by {who()}")).runs)
+
+    async def _steer(self, action: Action, reason: str) -> Receipt:
+        return await self._link.command(loop_journal(self.loop_id), Steer(new_id(), action, reason))
+
+    async def _state(self) -> Loop:
+        if (loop := await loops.read_loop(self._link.store, self.loop_id)) is None:
+            raise no_such_loop(self.loop_id)
+        return loop
+
+
+async def describe(link: Link, loop_id: str, loop: Loop) -> LoopView:
+    view = view_of(loop_id, loop, time.time())
+    ticks = []
+    for tick in view.under_way:
+        # Only the run knows whether it waits for a worker, or for a person.
+        if tick.outcome == "running" and tick.run_id and (head := await link.head(tick.run_id)):
+            run = await summarize(link, tick.run_id, *head)
+            tick = tick if run.is_final else replace(tick, outcome=run.status)
+        ticks.append(tick)
+    return replace(view, under_way=ticks)
+
+
+def no_such_loop(name: str) -> NotFoundError:
+    return NotFoundError(f"there is no loop {name!r}; see `acpq loops list`")

@@ -1,0 +1,170 @@
+"""Defining loops and finding them. A name points at its latest loop, so an id is never reused."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Literal, Unpack
+
+import anyio
+from msgspec.structs import replace
+
+from acpq.acp.content import Prompt
+from acpq.bus import inbox, loops
+from acpq.bus.layout import STATE
+from acpq.client.link import Link
+from acpq.client.loops.handle import LoopHandle, describe, no_such_loop
+from acpq.client.loops.options import Definition, LoopOptions, check_is_ahead, prepare
+from acpq.client.loops.views import Change, LoopView
+from acpq.client.sessions import Sessions
+from acpq.errors import AcpqError, FlowError, NotFoundError, UsageError
+from acpq.ids import LENGTH, could_start_id, new_id
+from acpq.text import well_formed
+from acpq.wire.loops import Attend, Define, Loop, Steer, loop_journal
+from acpq.wire.messages import Envelope
+
+_WITHDRAW_SECONDS = 2.0
+
+
+class Loops:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def define(
+        self, prompt: Prompt | None = None, **options: Unpack[LoopOptions]
+    ) -> LoopHandle:
+        definition = prepare(self._link, prompt, options)
+        check_is_ahead(definition.plan.schedule)
+        return await self._define(await self._with_session(definition))
+
+    async def get(self, name: str) -> LoopHandle:
+        """The loop with this name, with this id, or with the only id that starts so."""
+        store = self._link.store
+        holder, _ = await loops.read_name(store, well_formed(name))
+        if holder and (loop := await loops.read_loop(store, holder)) and loop.status != "removed":
+            return LoopHandle(self._link, holder)
+        found = []
+        if could_start_id(name) and len(name) < LENGTH:
+            found = [key for key in await self._all() if key.startswith(name)]
+        elif could_start_id(name) and (loop := await loops.read_loop(store, name)):
+            found = [] if loop.status == "removed" else [name]
+        if len(found) > 1:
+            raise UsageError(f"several loops start with {name}; give more of the id")
+        if not found:
+            raise no_such_loop(name)
+        return LoopHandle(self._link, found[0])
+
+    async def apply(
+        self,
+        wanted: Mapping[str, tuple[Prompt | None, LoopOptions]],
+        *,
+        prune: bool = False,
+        dry_run: bool = False,
+    ) -> list[Change]:
+        """Make the detached loops match these. If one is not valid, none is changed."""
+        present = {
+            loop.plan.name: (key, loop)
+            for key, loop in (await self._all()).items()
+            if loop.plan.lease is None
+        }
+        changes, definitions = [], []
+        for name, (prompt, options) in wanted.items():
+            action: Literal["create", "update", "unchanged"] = "unchanged"
+            with naming(name):
+                definition = prepare(self._link, prompt, {**options, "name": name, "detach": True})
+                if name not in present or present[name][1].plan.digest != definition.plan.digest:
+                    check_is_ahead(definition.plan.schedule)
+                    definitions.append(definition)
+                    action = "update" if name in present else "create"
+            changes.append(Change(name=name, action=action))
+        extra = sorted(present.keys() - wanted.keys()) if prune else []
+        if not dry_run:
+            for definition in [await self._with_session(each) for each in definitions]:
+                await self._define(definition)
+            for name in extra:
+                with suppress(NotFoundError):
+                    await LoopHandle(self._link, present[name][0]).remove()
+        return [*changes, *(Change(name=name, action="remove") for name in extra)]
+
+    async def list(self, *, everything: bool = False) -> list[LoopView]:
+        """By name. Loops that ended along with their client are left out, unless asked for."""
+        return [
+            await describe(self._link, key, loop)
+            for key, loop in sorted((await self._all()).items(), key=lambda it: it[1].plan.name)
+            if everything or not (loop.ended and loop.plan.lease)
+        ]
+
+    async def _all(self) -> dict[str, Loop]:
+        found = await loops.read_loops(self._link.store)
+        return {key: loop for key, loop in found.items() if loop.status != "removed"}
+
+    async def _with_session(self, definition: Definition) -> Definition:
+        if definition.session is None:
+            return definition
+        sessions, spec = Sessions(self._link), definition.plan.spec
+        session, _ = await sessions.ensure(definition.session, **definition.run_options)
+        spec = replace(spec, session=session.id, options=replace(spec.options, cwd=session.cwd))
+        return definition._replace(plan=replace(definition.plan, spec=spec))
+
+    async def _define(self, definition: Definition) -> LoopHandle:
+        plan, objects = definition.plan, self._link.store.objects
+        while True:
+            key, is_new = await self._id_for(plan.name)
+            spec = replace(plan.spec, input=await objects.put_json(key, definition.input))
+            if (code := spec.program.code) and definition.bundle:
+                code = replace(code, bundle=await objects.put(key, definition.bundle))
+                spec = replace(spec, program=replace(spec.program, code=code))
+            define = Define(new_id(), replace(plan, name=plan.name or key, spec=spec))
+            try:
+                await self._link.command(loop_journal(key), define)
+                break
+            except NotFoundError:
+                continue  # It was removed just now.
+            except anyio.get_cancelled_exc_class():
+                if is_new:
+                    await self._withdraw(key)
+                raise
+        if plan.lease:
+            self._link.chores.add(chore := asyncio.create_task(self._attend(key, plan.lease)))
+            chore.add_done_callback(self._link.chores.discard)
+        return LoopHandle(self._link, key, is_new=is_new)
+
+    async def _id_for(self, name: str) -> tuple[str, bool]:
+        """The id that the name stands for, and whether no loop has it yet."""
+        store = self._link.store
+        if not name:
+            return new_id(), True
+        while True:
+            holder, sequence = await loops.read_name(store, name)
+            if holder is None and could_start_id(name):  # A loop with no name goes by its id.
+                unnamed = await loops.read_loop(store, name)
+                holder = name if unnamed and unnamed.plan.name == name else None
+            loop = await loops.read_loop(store, holder) if holder else None
+            if holder and (loop is None or loop.status != "removed"):
+                return holder, loop is None
+            await store.write(STATE, loops.name_key(name), key := new_id(), key, sequence)
+
+    async def _withdraw(self, key: str) -> None:
+        """The definition may still wait in INBOX, and must not start work that nobody expects."""
+        cancel = Steer(new_id(), "cancel", "given up by its submitter")
+        with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
+            await inbox.post(self._link.store, Envelope(new_id(), loop_journal(key), cancel))
+
+    async def _attend(self, key: str, lease: float) -> None:
+        store = self._link.store
+        while True:
+            await anyio.sleep(lease / 4)
+            with suppress(AcpqError):
+                await inbox.post(store, Envelope(new_id(), loop_journal(key), Attend()))
+                if (loop := await loops.read_loop(store, key)) is None or loop.ended:
+                    return
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Say which of several loops a mistake is in."""
+    try:
+        yield
+    except FlowError as error:
+        raise FlowError(f"in the loop {name!r}, {error}", error.frames) from None
+    except UsageError as error:
+        raise UsageError(f"in the loop {name!r}, {error}") from None

@@ -1,0 +1,169 @@
+"""What a client shows of loops. As JSON, these are the CLI's output."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+
+from acpq import schedules
+from acpq.client.views import View, moment, optional_moment
+from acpq.wire.loops import Cause, EndReason, Loop, LoopStatus, Passed, Tick
+from acpq.wire.outcomes import Status
+
+_FIRINGS = 3
+_NOT_SETTINGS = ("name", "schedule", "spec", "digest", "lease")
+
+
+class TickView(View, frozen=True, kw_only=True):
+    """One tick, or `count` skipped ones from `due_at` to `through`."""
+
+    tick: int
+    due_at: datetime
+    cause: Cause
+    outcome: Status | Literal["skipped", "checking"]
+    run_id: str | None = None
+    reason: str | None = None
+    message: str | None = None
+    cost: float = 0.0
+    count: int = 1
+    through: datetime | None = None
+    iteration: int | None = None
+
+
+class LoopView(View, frozen=True, kw_only=True):
+    loop_id: str
+    name: str
+    status: LoopStatus
+    reason: EndReason | None
+    message: str | None  # why it is paused, or has ended
+    detached: bool
+    schedule: str
+    time_zone: str
+    next_firings: list[datetime]
+    backing_off_until: datetime | None
+    kind: str
+    task: str
+    agent: str
+    cwd: str
+    session_id: str | None
+    settings: dict[str, Any]
+    created_at: datetime
+    ended_at: datetime | None
+    ticks: int
+    runs: int
+    completed: int
+    failed: int
+    skipped: int
+    failures_in_a_row: int
+    cost: float
+    cost_today: float
+    last_run: TickView | None
+    under_way: list[TickView]
+    history: list[TickView]  # the latest, oldest first
+    exit_code: int | None
+    error: str | None  # why the exit code is not 0
+
+
+class Change(View, frozen=True, kw_only=True):
+    """What applying a loops file does to one loop."""
+
+    name: str
+    action: Literal["create", "update", "unchanged", "remove"]
+
+
+def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
+    plan, tally, options = loop.plan, loop.tally, loop.plan.spec.options
+    settings = {k: v for k, v in msgspec.structs.asdict(plan).items() if k not in _NOT_SETTINGS}
+    settings |= {
+        "jitter": plan.schedule.jitter or None,
+        "run_timeout": options.timeout,
+        "run_budget": options.budget,
+    }
+    exit_code, error = _verdict(loop) if loop.ended else (None, None)
+    is_today = loop.day == schedules.day_of(plan.schedule, now).isoformat()
+    return LoopView(
+        loop_id=loop_id,
+        name=plan.name,
+        status=loop.status,
+        reason=loop.ending.reason if loop.ending else None,
+        message=loop.ending.message if loop.ending else loop.paused,
+        detached=plan.lease is None,
+        schedule=schedules.describe(plan.schedule),
+        time_zone=plan.schedule.zone,
+        next_firings=[moment(time) for time in _next_firings(loop, now)],
+        backing_off_until=moment(loop.rest.until) if loop.rest.until > now else None,
+        kind=plan.spec.kind,
+        task=plan.spec.name,
+        agent=options.agent,
+        cwd=options.cwd,
+        session_id=plan.spec.session,
+        settings={_camel(name): value for name, value in settings.items() if value is not None},
+        created_at=moment(loop.created),
+        ended_at=optional_moment(loop.ended),
+        ticks=tally.ticks,
+        runs=tally.runs,
+        completed=tally.completed,
+        failed=tally.failed,
+        skipped=tally.skipped,
+        failures_in_a_row=loop.failures,
+        cost=tally.cost,
+        cost_today=loop.day_cost if is_today else 0.0,
+        last_run=loop.last_run and view_of_passed(loop.last_run),
+        under_way=[_view_of_tick(tick) for tick in loop.ticks],
+        history=[view_of_passed(passed) for passed in loop.recent],
+        exit_code=exit_code,
+        error=error,
+    )
+
+
+def view_of_passed(passed: Passed) -> TickView:
+    fields = msgspec.structs.asdict(passed)
+    fields["due_at"], fields["through"] = moment(fields.pop("due")), optional_moment(passed.through)
+    return TickView(**fields)
+
+
+def _view_of_tick(tick: Tick) -> TickView:
+    is_checking = tick.phase in ("checking", "judging")
+    return TickView(
+        tick=tick.number,
+        due_at=moment(tick.due),
+        cause=tick.cause,
+        outcome="checking" if is_checking else "running" if tick.phase == "running" else "queued",
+        run_id=tick.run if tick.phase in ("running", "judging") else None,
+        cost=tick.cost,
+        iteration=tick.iteration or None,
+    )
+
+
+def _next_firings(loop: Loop, now: float) -> list[float]:
+    plan, schedule, due = loop.plan, loop.plan.schedule, loop.due
+    if loop.status != "active" or loop.ending:
+        return []
+    if due is None and schedule.interval is not None:
+        due = now + schedule.interval
+    times = schedules.upcoming(schedule, due, _FIRINGS) if due else []
+    times = sorted([*times, loop.retry] if loop.retry else times)[:_FIRINGS]
+    if plan.max_runs:
+        runs = loop.tally.runs - loop.before.runs - loop.handed_over
+        times = times[: max(plan.max_runs - runs, 0)]
+    return [time for time in times if not plan.timeout or time < loop.began + plan.timeout]
+
+
+def _verdict(loop: Loop) -> tuple[int, str | None]:
+    assert loop.ending is not None
+    reason, message = loop.ending.reason, loop.ending.message
+    if reason == "until":
+        return 0, None
+    if reason not in ("max", "timeout", "once"):
+        return 1, f"the loop has stopped: {message}"
+    has_succeeded = loop.tally.completed > loop.before.completed
+    if not has_succeeded and loop.tally.failed > loop.before.failed and loop.last_run:
+        return 1, f"no run of the loop succeeded; the last: {loop.last_run.message}"
+    if loop.plan.has_until:
+        return 3, f"the loop ended without its --until: {message}"
+    return (0, None) if has_succeeded else (1, f"no run of the loop succeeded: {message}")
+
+
+def _camel(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.title() for word in rest)

@@ -1,0 +1,202 @@
+"""`loops`: scheduled loops, from any machine."""
+
+from pathlib import Path
+from typing import Annotated
+
+from msgspec.structs import replace
+from typer import Argument, Option
+
+from acpq.client.client import Client
+from acpq.client.loops.handle import LoopHandle
+from acpq.errors import AcpqError, UsageError
+from acpq.settings import Format
+from acpq_cli.flags import Output, can_ask, text
+from acpq_cli.local.login import warn_of_reboot
+from acpq_cli.loop_following import LoopFollower
+from acpq_cli.render.formats import chosen_format, show_json
+from acpq_cli.render.loops import firings_text, show_loop, show_loops
+from acpq_cli.render.streams import notice, out
+
+Name = Annotated[str, Argument(metavar="NAME", help="A loop's name, or the start of its id.")]
+
+_DONE = {"create": "created", "update": "updated", "remove": "removed"}
+
+
+async def list_(
+    output: Output,
+    everything: Annotated[bool, Option("--all", help="Foreground loops that ended too.")] = False,
+) -> None:
+    """List loops, with their next firing, last outcome and cost.
+
+    Example: acpq loops list --format json
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        loops = await client.loops.list(everything=everything)
+    if chosen in ("json", "events"):
+        show_json(loops)
+    elif chosen == "quiet":
+        out.write("".join(f"{loop.name}\n" for loop in loops))
+    else:
+        show_loops(loops)
+
+
+async def show(
+    name: Name,
+    output: Output,
+    limit: Annotated[
+        int | None, Option(min=0, help="This many ticks; 0 is all. [10]", metavar="N")
+    ] = None,
+) -> None:
+    """Show a loop, and its latest runs and skips.
+
+    Example: acpq loops show nightly --limit 100
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        handle = await client.loops.get(name)
+        if chosen == "events":
+            async for event in handle.events(follow=False):
+                out.json(event)
+            return
+        loop = await handle.show()
+        if limit is not None:
+            loop = replace(loop, history=await handle.history(limit or None))
+    if chosen == "json":
+        show_json(loop)
+    elif chosen == "quiet":
+        out.line(loop.status)
+    else:
+        show_loop(loop)
+
+
+async def watch(
+    output: Output,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Needed if there are several.")] = None,
+    cursor: Annotated[int | None, text("Start after this event; 0 is all.", metavar="N")] = None,
+) -> int:
+    """Follow a loop and its runs from now on, to its end. Ctrl-C leaves it going.
+
+    Example: acpq loops watch nightly
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        handle = await client.loops.get(name or await _the_only_loop(client))
+        after = await handle.cursor() if cursor is None else max(cursor, 0)
+        if cursor is not None or not (await handle.show()).ended_at:
+            follower = LoopFollower(client, handle, chosen, output.suppress_reads, can_ask())
+            await follower.follow(after)
+        loop = await handle.show()
+    notice(f"the loop {loop.name} has ended: {loop.error or loop.message}")
+    return loop.exit_code or 0
+
+
+async def pause(name: Name, output: Output) -> None:
+    """Start no more runs until the loop is resumed. A run that is under way goes on.
+
+    Example: acpq loops pause nightly
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        handle = await client.loops.get(name)
+        await _tell(handle, chosen, "is paused" if await handle.pause() else "was already paused")
+
+
+async def resume(name: Name, output: Output) -> None:
+    """Let a paused loop go on.
+
+    Example: acpq loops resume nightly
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        handle = await client.loops.get(name)
+        what = "is resumed" if await handle.resume() else "was not paused"
+        await _tell(handle, chosen, f"{what}. {firings_text(await handle.show())}")
+
+
+async def trigger(name: Name, output: Output) -> None:
+    """Have a tick now, even if the loop is paused. --overlap, --if and the budgets hold.
+
+    Example: acpq loops trigger nightly
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        handle = await client.loops.get(name)
+        tick = await handle.trigger()
+        if tick.outcome == "skipped":
+            raise AcpqError(f"tick {tick.tick} was skipped: {tick.message}; see `acpq loops show`")
+        if tick.run_id:
+            await handle.run(tick.run_id)
+    if chosen in ("json", "events"):
+        show_json(tick)
+    elif tick.run_id:
+        out.line(tick.run_id)
+    elif chosen == "text":
+        out.line(f"Tick {tick.tick} is {tick.outcome}; see `acpq loops show`.")
+
+
+async def rm(
+    name: Name,
+    output: Output,
+    cancel: Annotated[bool, Option("--cancel", help="Cancel a run that is under way.")] = False,
+) -> None:
+    """Remove a loop. Its runs stay, and one that is under way goes on.
+
+    Example: acpq loops rm nightly
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        handle = await client.loops.get(name)
+        going = await handle.remove()
+        if cancel:
+            await handle.cancel()
+            await handle.result()
+        for run in () if cancel else going:
+            notice(f"its run {run} goes on; `acpq runs cancel {run}` stops that")
+        await _tell(handle, chosen, "is removed")
+
+
+async def apply(
+    file: Annotated[Path, Argument(metavar="FILE", help="TOML, with tables [loops.NAME].")],
+    output: Output,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would change.")] = False,
+    prune: Annotated[
+        bool, Option("--prune", help="Remove every detached loop that the file lacks.")
+    ] = False,
+) -> None:
+    """Make the cluster's loops match a file.
+
+    Example: acpq loops apply loops.toml --prune --dry-run
+    """
+    from acpq_cli.loops_file import read_loops_file
+
+    chosen, wanted = chosen_format(output), read_loops_file(file)
+    async with Client(on_notice=notice) as client:
+        changes = await client.loops.apply(wanted, prune=prune, dry_run=dry_run)
+        if chosen in ("json", "events"):
+            return show_json(changes)
+        for change in changes if chosen == "text" else ():
+            what = _DONE.get(change.action, change.action)
+            if dry_run and change.action in _DONE:
+                what = f"would be {what}"
+            elif change.action in ("create", "update"):
+                what += f". {firings_text(await (await client.loops.get(change.name)).show())}"
+            out.line(f"{change.name}: {what}")
+    if chosen == "text" and not dry_run and any(change.action == "create" for change in changes):
+        warn_of_reboot()
+    return None
+
+
+async def _the_only_loop(client: Client) -> str:
+    going = [loop for loop in await client.loops.list() if not loop.ended_at]
+    if len(going) != 1:
+        raise UsageError(f"{len(going)} loops are going; name one from `acpq loops list`")
+    return going[0].loop_id
+
+
+async def _tell(handle: LoopHandle, chosen: Format, what: str) -> None:
+    loop = await handle.show()
+    if chosen in ("json", "events"):
+        show_json(loop)
+    elif chosen == "text":
+        out.line(f"The loop {loop.name} {what}")

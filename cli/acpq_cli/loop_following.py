@@ -1,0 +1,82 @@
+"""Following a loop at the terminal: its own lines, and each run's output between them."""
+
+import time
+from contextlib import aclosing, suppress
+
+import anyio
+
+from acpq.client.client import Client
+from acpq.client.loops.handle import LoopHandle
+from acpq.errors import NotFoundError
+from acpq.settings import Format
+from acpq.wire.events import Event
+from acpq_cli.following import Follower
+from acpq_cli.render.choice import view_for
+from acpq_cli.render.loops import event_line, firings_text, stamped
+from acpq_cli.render.streams import out
+
+
+class LoopFollower:
+    def __init__(
+        self, client: Client, handle: LoopHandle, chosen: Format, suppress_reads: bool, asks: bool
+    ) -> None:
+        self._client = client
+        self._handle = handle
+        self._chosen = chosen
+        self._suppress_reads = suppress_reads
+        self._asks = asks
+        self._shown: dict[str, anyio.Event] = {}
+        self._screen = anyio.Lock()  # Runs that overlap are shown one after the other.
+        self._has_told_of_stop = False
+
+    async def follow(self, after: int = 0) -> None:
+        loop = await self._handle.show()
+        if self._chosen != "quiet" and loop.next_firings:
+            stamped(time.time(), f"loop {loop.name}, {loop.schedule}. {firings_text(loop)}")
+        async with (
+            anyio.create_task_group() as tasks,
+            aclosing(self._handle.events(after)) as events,
+        ):
+
+            def show_run(run: str, kind: str) -> None:
+                if run not in self._shown:
+                    self._shown[run] = anyio.Event()
+                    tasks.start_soon(self._show_run, run, kind)
+
+            for tick in loop.under_way if after else ():
+                if tick.run_id and tick.outcome != "checking":
+                    show_run(tick.run_id, loop.kind)
+            async for event in events:
+                if event.type == "tick_finished" and (run := event.data["runId"]) in self._shown:
+                    await self._shown[run].wait()
+                    del self._shown[run]
+                self._show(event)
+                if event.type == "tick_started":
+                    show_run(event.data["runId"], event.data["kind"])
+
+    def tell_of_stop(self, why: str, at: float | None = None) -> None:
+        if not self._has_told_of_stop and self._chosen != "quiet":
+            stamped(at or time.time(), f"stopping: {why}")
+        self._has_told_of_stop = True
+
+    def _show(self, event: Event) -> None:
+        if self._chosen == "events":
+            out.json(event)
+            out.flush()
+        if event.type == "loop_ended":
+            self.tell_of_stop(event.data["message"], event.time)
+        elif line := event_line(event):
+            text, is_trouble = line
+            if is_trouble or self._chosen != "quiet":
+                stamped(event.time, text, "yellow" if is_trouble else "dim")
+
+    async def _show_run(self, run_id: str, kind: str) -> None:
+        shown = self._shown[run_id]
+        async with self._screen:
+            with suppress(NotFoundError):  # It has been cleaned already.
+                handle = await self._handle.run(run_id)
+                view = view_for(kind, self._chosen, self._suppress_reads)
+                run = await Follower(self._client, view, True, self._asks).follow(handle)
+                await view.conclude(handle, run)
+                out.flush()
+        shown.set()

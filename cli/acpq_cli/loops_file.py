@@ -1,0 +1,87 @@
+"""A loops file: TOML with a table for each loop, whose keys are the flags of `acpq loop`."""
+
+import dataclasses
+import tomllib
+from datetime import datetime
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+
+from acpq import schedules
+from acpq.acp.content import Prompt
+from acpq.client.loops.options import LoopOptions
+from acpq.client.loops.registry import naming
+from acpq.errors import UsageError, suggest
+from acpq.limits import MIB
+from acpq.text import read_text
+from acpq_cli.flags import Output, RunFlags
+from acpq_cli.inputs import JsonInput
+from acpq_cli.loop_flags import LoopFlags
+from acpq_cli.prompting import PromptSource
+
+_TYPES: dict[str, Any] = {
+    field.name: get_args(field.type)[0]
+    for group in (RunFlags, LoopFlags, JsonInput)
+    for field in dataclasses.fields(group)
+} | {"prompt": str, "file": str, "input": Any}
+_KEYS = {"if" if name == "if_cmd" else name.replace("_", "-"): name for name in _TYPES}
+
+
+def read_loops_file(path: Path) -> dict[str, tuple[Prompt | None, LoopOptions]]:
+    try:
+        content = tomllib.loads(read_text(path, "the loops file", MIB))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}; correct it") from None
+    if stray := sorted(content.keys() - {"loops"}):
+        raise UsageError(f"{path} has {stray[0]!r}; put each loop under [loops.NAME]")
+    tables = content.get("loops")
+    # A file that lost its content must not make --prune remove every loop.
+    if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
+        raise UsageError(f"{path} needs a table [loops.NAME] for each loop, or [loops] for none")
+    wanted = {}
+    for name, table in tables.items():
+        with naming(name):
+            wanted[name] = _read_loop(dict(_entry(*pair) for pair in table.items()), path)
+    return wanted
+
+
+def _entry(key: str, value: object) -> tuple[str, Any]:
+    if (name := _KEYS.get(key.replace("_", "-"))) is None:
+        raise UsageError(f"there is no key {key!r}; {suggest(key, _KEYS)}")
+    if isinstance(value, datetime) and name == "at":
+        value = value.isoformat()
+    try:
+        return name, msgspec.convert(value, _TYPES[name], dec_hook=_path)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{key} cannot be {value!r:.80}: {error}; correct it") from None
+
+
+def _path(kind: type, value: object) -> Path:
+    if not isinstance(value, str):
+        raise TypeError("Expected a path")
+    return Path(value)
+
+
+def _read_loop(values: dict[str, Any], path: Path) -> tuple[Prompt | None, LoopOptions]:
+    def beside(name: str) -> Path:
+        return path.resolve().parent / Path(values.get(name, ".")).expanduser()
+
+    def group(kind: Any) -> Any:
+        return kind(**{f.name: values[f.name] for f in dataclasses.fields(kind) if f.name in values})
+
+    if schedules.is_time_of_day(values.get("at", "")):
+        raise UsageError("at has no date, so each apply would move it; add the date")
+    values["cwd"] = beside("cwd")
+    for name, kind in (("flow", Path), ("mcp_config", Path), ("file", str), ("input_file", str)):
+        if name in values:
+            values[name] = kind(beside(name))
+    if not values.get("policy", "{").lstrip().startswith("{"):
+        values["policy"] = str(beside("policy"))
+    if "input" in values and values.keys() & {"input_json", "input_file"}:
+        raise UsageError("the input is given twice; keep one")
+    flags, prompt = group(RunFlags), None
+    if "prompt" in values or "file" in values:
+        prompt = PromptSource([values.get("prompt", "")], values.get("file")).read(flags)
+    flow_input = group(JsonInput).read(values.get("input"))
+    return prompt, group(LoopFlags).options(flags, Output(), attended=False, input=flow_input)

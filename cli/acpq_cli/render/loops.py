@@ -1,0 +1,128 @@
+"""Loops for a person to read."""
+
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+from acpq.client.loops.options import flag_of
+from acpq.client.loops.views import LoopView, TickView
+from acpq.durations import format_duration
+from acpq.text import one_line
+from acpq.wire.events import Event
+from acpq.wire.outcomes import Failure, exit_code
+from acpq_cli.render.formats import STATUS_STYLES, ago, dollars, dotted, table
+from acpq_cli.render.streams import Style, err, out
+
+
+def stamped(at: float, text: str, style: Style = "dim") -> None:
+    stamp = datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
+    err.line(f"[{stamp.replace('+00:00', 'Z')}] {one_line(text, 1000)}", style)
+
+
+def event_line(event: Event) -> tuple[str, bool] | None:
+    """What to say, and whether it tells of trouble."""
+    data = event.data
+    match event.type:
+        case "tick_started":
+            fallback = f", on {data['fallback']}" if "fallback" in data else ""
+            return f"iteration {data['iteration']} (run {data['runId']}{fallback})", False
+        case "tick_finished":
+            code = exit_code(data["outcome"], Failure(data.get("reason", ""), ""))
+            ending = data["outcome"].replace("_", " ")
+            text = f"iteration {data['iteration']} {ending} (exit code {code})"
+            is_trouble = data["outcome"] in ("failed", "timed_out")
+            return f"{text}: {data['message']}" if "message" in data else text, is_trouble
+        case "tick_skipped":
+            many = f" ({data['count']:,} ticks)" if "count" in data else ""
+            return f"skipping: {data['message']}{many}", False
+        case "loop_backing_off" if "fallback" in data:
+            return f"out of quota: turning to {data['fallback']}", True
+        case "loop_backing_off":
+            return f"out of quota: backing off for {format_duration(data['seconds'])}", True
+        case "hook_failed" | "check_failed":
+            return data["message"], True
+        case "loop_paused":
+            return f"pausing: {data['message']}", True
+        case "loop_resumed" | "loop_removed":
+            return data["message"], False
+        case "loop_updated":
+            return "updated", False
+    return None
+
+
+def firings_text(loop: LoopView) -> str:
+    if not loop.next_firings:
+        return f"No firing is planned{f': {loop.message}' if loop.message else ''}"
+    return f"Next: {', '.join(_local(loop, firing) for firing in loop.next_firings)}"
+
+
+def show_loops(loops: list[LoopView]) -> None:
+    if not loops:
+        return err.line('There are no loops. Start one: acpq --cron @daily --detach "TEXT"', "dim")
+    header = ("NAME", "STATUS", "SCHEDULE", "NEXT", "LAST", "RUNS", "COST", "TASK")
+    table(header, map(_row, loops))
+    for loop in loops:
+        if loop.status == "paused":
+            err.line(f"{loop.name}: {one_line(loop.message or '', 300)}", "yellow")
+    return None
+
+
+def show_loop(loop: LoopView) -> None:
+    out.write(f"loop {loop.name}  ", "bold")
+    out.write(dotted(_status(loop), loop.message) + "\n", STATUS_STYLES.get(_status(loop), ""))
+    counts = {"completed": loop.completed, "failed": loop.failed, "skipped": loop.skipped}
+    today = f"{dollars(loop.cost_today)} today" if loop.cost else ""
+    facts = {
+        "id": loop.loop_id,
+        "schedule": loop.schedule,
+        "next": ", ".join(_local(loop, firing) for firing in loop.next_firings),
+        "no quota": loop.backing_off_until and f"until {_local(loop, loop.backing_off_until)}",
+        loop.kind if loop.kind == "flow" else "prompt": loop.task,
+        "agent": loop.agent,
+        "directory": loop.cwd,
+        "session": loop.session_id,
+        "settings": dotted(*(_setting(*pair) for pair in loop.settings.items())),
+        "ticks": dotted(*(f"{count:,} {what}" for what, count in counts.items())),
+        "cost": dotted(dollars(loop.cost or None), today),
+    }
+    for label, fact in facts.items():
+        if fact:
+            out.write(f"  {label:<10}", "dim")
+            out.write(f"{one_line(fact, 1000)}\n")
+    if ticks := [*loop.history, *loop.under_way]:
+        out.line()
+        table(("TICK", "DUE", "OUTCOME", "RUN", "COST", "WHY"), (_tick(loop, t) for t in ticks))
+
+
+def _row(loop: LoopView) -> tuple[object, ...]:
+    wait = (loop.next_firings[0] - datetime.now(UTC)).total_seconds() if loop.next_firings else None
+    coming = "" if wait is None else f"in {format_duration(round(wait))}" if wait >= 1 else "now"
+    last = f"{loop.last_run.outcome} {ago(loop.last_run.due_at)}" if loop.last_run else ""
+    cost = dollars(loop.cost or None)
+    return loop.name, _status(loop), loop.schedule, coming, last, loop.runs, cost, loop.task
+
+
+def _status(loop: LoopView) -> str:
+    if loop.status == "active" and loop.under_way:
+        return "waiting" if any(t.outcome == "waiting" for t in loop.under_way) else "running"
+    return "no quota" if loop.status == "active" and loop.backing_off_until else loop.status
+
+
+def _tick(loop: LoopView, tick: TickView) -> tuple[object, ...]:
+    number = f"{tick.tick}-{tick.tick + tick.count - 1}" if tick.count > 1 else tick.tick
+    why = dotted(
+        None if tick.cause == "schedule" else tick.cause.replace("_", "-"),
+        f"{tick.reason}: {tick.message}" if tick.reason else tick.message,
+    )
+    cost = dollars(tick.cost or None)
+    return number, _local(loop, tick.due_at), tick.outcome, tick.run_id or "", cost, why
+
+
+def _setting(camel: str, value: object) -> str:
+    name = "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in camel)
+    if isinstance(value, int | float) and name.endswith(("timeout", "backoff", "jitter")):
+        value = format_duration(value)
+    return f"{flag_of(name.removesuffix('_runs'))} {value}"
+
+
+def _local(loop: LoopView, moment: datetime) -> str:
+    return f"{moment.astimezone(ZoneInfo(loop.time_zone)):%Y-%m-%d %H:%M:%S %Z}"
