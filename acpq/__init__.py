@@ -8,6 +8,7 @@ from acpq.version import __version__
 if TYPE_CHECKING:
     from acpq.client.client import Client
     from acpq.client.handle import RunHandle
+    from acpq.client.loops.handle import LoopHandle
     from acpq.client.session import Session
     from acpq.client.views import Run
     from acpq.errors import AcpqError
@@ -44,6 +45,7 @@ __all__ = [
 _MODULES = {
     "client.client": ["Client"],
     "client.handle": ["RunHandle"],
+    "client.loops.handle": ["LoopHandle"],
     "client.session": ["Session"],
     "client.views": ["Run"],
     "errors": ["AcpqError"],

@@ -6,7 +6,16 @@ from acpq.wire import Wire
 from acpq.wire.values import Blob
 
 Kind = Literal[
-    "compute", "action", "acp", "shell", "decision", "checkpoint", "subflow", "prompt", "control", "check"
+    "compute",
+    "action",
+    "acp",
+    "shell",
+    "decision",
+    "checkpoint",
+    "subflow",
+    "prompt",
+    "control",
+    "check",
 ]
 Mode = Literal["deny-all", "approve-reads", "approve-all"]
 OnError = Literal["fail", "collect"]

@@ -97,7 +97,9 @@ class Tend(Wire, frozen=True, tag=True):
 
 
 LoopCommand = Define | Steer | Attend
-Command = Submit | Cancel | Clean | Resume | OpenSession | CloseSession | ForgetSession | LoopCommand
+Command = (
+    Submit | Cancel | Clean | Resume | OpenSession | CloseSession | ForgetSession | LoopCommand
+)
 Report = Result | Spent
 Internal = Deadline | Wake | Join | Leave | Grant | Refuse | Tend | Alarm | Progress
 Message = Command | Report | Internal

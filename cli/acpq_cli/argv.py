@@ -32,7 +32,7 @@ def parse(argv: list[str], agents: Callable[[], Collection[str]]) -> Line:
     is_loop = any(flag_value(argv, flag) is not None for flag in _SCHEDULE_FLAGS)
     if is_loop and "loop" not in (argv[position] for position in words[:2]):
         is_alone = len(words) == 1 and not _has_other_work(argv)
-        if is_alone or first not in VERBS and (first is None or first.lower() not in agents()):
+        if is_alone or (first not in VERBS and (first is None or first.lower() not in agents())):
             return Line("loop", argv)
     if first is not None and first not in VERBS and len(first.split()) == 1:
         is_named = any(flag_value(argv, flag) is not None for flag in _AGENT_FLAGS)

@@ -50,7 +50,9 @@ class LoopFlags:
     cmd_timeout: Annotated[str | None, duration("For each of these commands. [10m]")] = None
     max_steps: Annotated[int | None, text("For each run of a flow. [100000]", metavar="N")] = None
 
-    def options(self, flags: RunFlags, output: Output, *, attended: bool, **more: Any) -> LoopOptions:
+    def options(
+        self, flags: RunFlags, output: Output, *, attended: bool, **more: Any
+    ) -> LoopOptions:
         if self.fallback and self.fallback.replace("-", "").isalnum():
             # A misspelt name would otherwise come to light only when the quota is gone.
             replace(flags, agent=None, agent_name=self.fallback).chosen_agent()

@@ -68,7 +68,9 @@ def _read_loop(values: dict[str, Any], path: Path) -> tuple[Prompt | None, LoopO
         return path.resolve().parent / Path(values.get(name, ".")).expanduser()
 
     def group(kind: Any) -> Any:
-        return kind(**{f.name: values[f.name] for f in dataclasses.fields(kind) if f.name in values})
+        return kind(
+            **{f.name: values[f.name] for f in dataclasses.fields(kind) if f.name in values}
+        )
 
     if schedules.is_time_of_day(values.get("at", "")):
         raise UsageError("at has no date, so each apply would move it; add the date")

@@ -50,7 +50,9 @@ async def run_check(
         stdin = msgspec.json.encode(run) + b"\n"
     flag, cwd = "--until-cmd" if check.flag == "--until" else check.flag, around.cwd
     env = around.variables_in(cwd) | check.variables
-    child = await spawner.spawn(["/bin/sh", "-c", check.command], cwd=cwd, env=env, merge_stderr=True)
+    child = await spawner.spawn(
+        ["/bin/sh", "-c", check.command], cwd=cwd, env=env, merge_stderr=True
+    )
     if (code := await _see_out(child, stdin, attempt, limit)) is None:
         message = f"{flag} did not end within {format_duration(limit or 0)}; raise --cmd-timeout"
         raise StepError(Failure("timeout", message))

@@ -97,7 +97,9 @@ class Step:
             case "check":
                 from acpq_worker.checks import run_check
 
-                return await run_check(self._means.store, self._means.spawner, self._attempt, around)
+                return await run_check(
+                    self._means.store, self._means.spawner, self._attempt, around
+                )
             case "acp" | "decision":
                 return await self._ask_agent(around)
         return await self._in_host(around, "call")

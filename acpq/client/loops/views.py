@@ -108,7 +108,7 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         failures_in_a_row=loop.failures,
         cost=tally.cost,
         cost_today=loop.day_cost if is_today else 0.0,
-        last_run=loop.last_run and view_of_passed(loop.last_run),
+        last_run=view_of_passed(loop.last_run) if loop.last_run else None,
         under_way=[_view_of_tick(tick) for tick in loop.ticks],
         history=[view_of_passed(passed) for passed in loop.recent],
         exit_code=exit_code,

@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -17,7 +17,12 @@ from acpq_cli.worker_flags import WorkerFlags
 JsonOrText = Annotated[Literal["text", "quiet", "json"], Option("--format", help="The output.")]
 
 
-def up(worker: WorkerFlags, chosen: JsonOrText = "text") -> None:
+AtLogin = Annotated[
+    bool | None, Option("--at-login/--no-at-login", help="Start it at each login too, or no more.")
+]
+
+
+def up(worker: WorkerFlags, at_login: AtLogin = None, chosen: JsonOrText = "text") -> None:
     """Start the local cluster. Any command does so when it needs it; this one takes flags.
 
     Example: acpq up --slots 20
@@ -30,6 +35,8 @@ def up(worker: WorkerFlags, chosen: JsonOrText = "text") -> None:
     is_new = start.up(home, [json.dumps(given)] if given else [])
     if given and not is_new and start.remembered(local.ClusterFiles(home)) != [json.dumps(given)]:
         raise UsageError("the local cluster runs with other flags; stop it first with `acpq down`")
+    if at_login is not None:
+        _set_login(home, given, is_wanted=at_login)
     status = local.status(home)
     if chosen == "json":
         out.json(
@@ -37,6 +44,17 @@ def up(worker: WorkerFlags, chosen: JsonOrText = "text") -> None:
         )
     elif chosen == "text":
         out.line(f"The local cluster {'is up' if is_new else 'was already up'} at {status.url}.")
+
+
+def _set_login(home: Home, given: dict[str, Any], *, is_wanted: bool) -> None:
+    from acpq_cli.local import login
+
+    if is_wanted:
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
+        notice(f"{login.install(home, flags)} starts the local cluster at each login")
+    else:
+        login.uninstall(home)
+        notice("the local cluster does not start at login")
 
 
 def down(chosen: JsonOrText = "text") -> None:

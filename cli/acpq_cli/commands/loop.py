@@ -94,5 +94,7 @@ async def _see_through(follower: LoopFollower, handle: LoopHandle) -> int:
         return INTERRUPTED
     ended = await handle.show()
     if ended.error:
-        raise (DeadlineError if ended.exit_code == DeadlineError.exit_code else AcpqError)(ended.error)
+        raise (DeadlineError if ended.exit_code == DeadlineError.exit_code else AcpqError)(
+            ended.error
+        )
     return 0

@@ -72,7 +72,9 @@ async def show(
 
 async def watch(
     output: Output,
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="Needed if there are several.")] = None,
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help="Needed if there are several.")
+    ] = None,
     cursor: Annotated[int | None, text("Start after this event; 0 is all.", metavar="N")] = None,
 ) -> int:
     """Follow a loop and its runs from now on, to its end. Ctrl-C leaves it going.

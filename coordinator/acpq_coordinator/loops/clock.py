@@ -20,7 +20,7 @@ _LEAST_GRACE_SECONDS = 10.0
 
 def advance(draft: Draft) -> None:
     if draft.loop.ended:
-        return
+        return None
     _look_for_client(draft)
     _enforce_limits(draft)
     ticks.work_off(draft)
@@ -83,7 +83,7 @@ def _enforce_limits(draft: Draft) -> None:
 def _plan_interval(draft: Draft) -> None:
     loop, schedule = draft.loop, draft.plan.schedule
     if schedule.interval is None or loop.due or loop.ticks or loop.retry:
-        return
+        return None
     if loop.idle_since is None:
         return draft.change(due=draft.now)
     due = max(loop.idle_since + schedule.interval, draft.available_at(), draft.now)

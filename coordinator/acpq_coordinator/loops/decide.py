@@ -39,7 +39,9 @@ class Loops:
 def decide(state: LoopState, envelope: Envelope, now: float) -> Decision:
     message, receipt = envelope.body, Receipt()
     if state.loop is None and not isinstance(message, Define):
-        return Decision(None, [], [Acknowledge(envelope.reply, _GONE)] if envelope.reply else [], [])
+        return Decision(
+            None, [], [Acknowledge(envelope.reply, _GONE)] if envelope.reply else [], []
+        )
     if isinstance(message, Define) and state.loop is None:
         draft = Draft(state.id, Loop(message.plan, now, now, attended=now), now)
         draft.change(due=clock.first_due(draft), commands={message.id: 0})
@@ -67,7 +69,9 @@ def decide(state: LoopState, envelope: Envelope, now: float) -> Decision:
     clock.advance(draft)
     if envelope.reply:
         draft.effects.append(Acknowledge(envelope.reply, receipt))
-    return Decision(None if draft.loop == state.loop else draft.loop, [], draft.effects, draft.notes)
+    return Decision(
+        None if draft.loop == state.loop else draft.loop, [], draft.effects, draft.notes
+    )
 
 
 def _on_define(draft: Draft, plan: Plan) -> Receipt:

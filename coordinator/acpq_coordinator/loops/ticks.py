@@ -31,7 +31,8 @@ def admit(draft: Draft, due: float, cause: Cause) -> None:
     draft.count(ticks=1)
     number, others = draft.loop.tally.ticks, draft.loop.ticks
     tick = Tick(number, due, cause, tick_run(draft.id, due, number))
-    draft.change(retry=None)
+    if cause == "retry":
+        draft.change(retry=None)
     if draft.plan.schedule.interval is not None:
         draft.change(due=None)
     if obstacle := _obstacle(draft, tick) or _crowding(draft, tick):
@@ -150,6 +151,7 @@ def _launch(draft: Draft, tick: Tick) -> None:
     tick = draft.put(replace(tick, phase="running", iteration=iteration, is_fallback=is_fallback))
     agent = start_run(draft, tick)
     draft.count(runs=1)
+    draft.change(retry=None)
     draft.note(
         "tick_started",
         tick=tick.number,
@@ -175,7 +177,7 @@ def _on_checked(draft: Draft, tick: Tick, progress: Progress) -> None:
 
 def _on_finished(draft: Draft, tick: Tick, progress: Progress) -> None:
     assert progress.status is not None
-    plan, code = draft.plan, progress.failure and progress.failure.code
+    plan, code = draft.plan, progress.failure.code if progress.failure else None
     message = _message(progress) if progress.failure else None
     passed = Passed(tick.number, tick.due, tick.cause, progress.status, tick.run, code, message)
     passed = replace(passed, cost=tick.cost, iteration=tick.iteration)
