@@ -17,7 +17,7 @@ from acpq.wire.loops import UNMET, Check
 from acpq.wire.outcomes import Failure
 from acpq_worker.attempt import Attempt, LostError, StepError, describe_exit
 from acpq_worker.processes import Child, Spawner
-from acpq_worker.surroundings import Surroundings
+from acpq_worker.surroundings import Surroundings, existing_directory
 
 _REGEX_SECONDS = 30.0
 _SHOWN_CHARACTERS = 64_000
@@ -48,7 +48,8 @@ async def run_check(
     if check.run:
         run = await report(Link(store, around.home, None, lambda _: None), check.run)
         stdin = msgspec.json.encode(run) + b"\n"
-    flag, cwd = "--until-cmd" if check.flag == "--until" else check.flag, around.cwd
+    flag = "--until-cmd" if check.flag == "--until" else check.flag
+    cwd = (history and _worktree_of(history)) or around.cwd
     env = around.variables_in(cwd) | check.variables
     child = await spawner.spawn(
         ["/bin/sh", "-c", check.command], cwd=cwd, env=env, merge_stderr=True
@@ -62,6 +63,15 @@ async def run_check(
     message = f"{flag} {describe_exit(code)}{f': {said}' if said else ''}"
     # A command that the shell cannot run has not said no.
     raise StepError(Failure("command" if code in (126, 127) else UNMET, message))
+
+
+def _worktree_of(history: History) -> str | None:
+    """Where the run worked, if that was not the loop's own directory."""
+    left = (f.result.worktree for f in reversed(history.finished))
+    worktree = next((each for each in left if each and not each.item), None)
+    if worktree is None or worktree.directory is None:
+        return None
+    return existing_directory(worktree.directory, worktree.origin.subdirectory)
 
 
 async def _last_output(store: Store, history: History) -> str:

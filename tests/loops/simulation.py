@@ -1,0 +1,124 @@
+"""A loop's rules on a clock that the test moves, with runs that end when the test says."""
+
+import heapq
+import itertools
+from datetime import datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from acpq.client.loops.views import view_of
+from acpq.wire.graph import single_step
+from acpq.wire.loops import UNMET, Define, Loop, Plan, Progress, Schedule, Steer
+from acpq.wire.messages import Acknowledge, Cancel, Envelope, Send, Submit
+from acpq.wire.options import Options, Place, Setup
+from acpq.wire.outcomes import Failure
+from acpq.wire.runs import Spec
+from acpq_coordinator.loops.decide import LoopState, decide
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+START = datetime.fromisoformat("2026-06-01T00:00:30Z").timestamp()
+OPTIONS = Options(Place("host", "h"), "/", "first", setup=Setup(model="large"))
+
+
+def plan_of(interval=None, cron=None, at=None, zone="UTC", jitter=0, run=None, **policies):
+    spec = Spec("exec", "task", single_step("prompt"), "[]", replace(OPTIONS, **run or {}))
+    return Plan("name", Schedule(zone, interval, cron, at, jitter), spec, **policies)
+
+
+class Simulation:
+    def __init__(self, start=START, **plan):
+        self.now = start
+        self.state = LoopState("loop", None)
+        self.timers = []
+        self.notes = []
+        self.specs = {}  # every run that was submitted, checks included
+        self.going = []
+        self.cancelled = []
+        self._ids = itertools.count()
+        self.define(**plan)
+
+    @property
+    def loop(self):
+        return self.state.loop
+
+    @property
+    def view(self):
+        return view_of("loop", self.loop, self.now)
+
+    @property
+    def runs(self):
+        return [spec for spec in self.specs.values() if spec.kind != "check"]
+
+    @property
+    def skips(self):
+        skipped = self.noted("tick_skipped")
+        return [note["reason"] for note in skipped for _ in range(note.get("count", 1))]
+
+    def noted(self, kind):
+        return [note.data for note in self.notes if note.type == kind]
+
+    def started(self):
+        """When each run started, in seconds from the loop's creation."""
+        return [n.time - self.loop.created for n in self.notes if n.type == "tick_started"]
+
+    def define(self, **plan):
+        return self.send(Define(self._new_id(), plan_of(**plan)))
+
+    def steer(self, action):
+        return self.send(Steer(self._new_id(), action, f"{action} by a test"))
+
+    def send(self, body, due=0.0):
+        decision = decide(
+            self.state, Envelope(self._new_id(), "loop.loop", body, due, "r"), self.now
+        )
+        if decision.head is None:
+            assert not decision.notes
+        else:
+            stored = msgspec.json.decode(msgspec.json.encode(decision.head), type=Loop)
+            self.state = LoopState("loop", stored)
+        self.notes += decision.notes
+        for effect in decision.effects:
+            match effect:
+                case Send(to, Submit(spec)):
+                    run = to.removeprefix("run.")
+                    assert run not in self.specs
+                    self.specs[run] = spec
+                    self.going.append(run)
+                case Send(to, Cancel()):
+                    self.cancelled.append(to.removeprefix("run."))
+                case Send(_, alarm, due):
+                    heapq.heappush(self.timers, (due, next(self._ids), alarm))
+                case Acknowledge(_, receipt):
+                    return receipt
+        raise AssertionError("no receipt")
+
+    def wait(self, seconds, each=None):
+        """Let timers come on time. With `each`, every run ends at once, with that failure code."""
+        end = self.now + seconds
+        while True:
+            while each and self.going:
+                self.end(each)
+            if not self.timers or self.timers[0][0] > end:
+                self.now = end
+                return
+            due, _, alarm = heapq.heappop(self.timers)
+            self.now = max(self.now, due)
+            self.send(alarm, due)
+
+    def sleep(self, seconds):
+        """Nothing runs meanwhile, as in a suspend or an outage."""
+        self.now += seconds
+        self.wait(0)
+
+    def end(self, code="ok", cost=0.0, index=0):
+        run = self.going.pop(index)
+        status = {"ok": "completed", "cancelled": "cancelled"}.get(code, "failed")
+        failure = (
+            None if code == "ok" else Failure(UNMET if code == "no" else code, f"it is {code}")
+        )
+        self.send(progress := Progress(run, cost, status, failure))
+        return progress
+
+    def _new_id(self):
+        return str(next(self._ids))
