@@ -1,16 +1,14 @@
 """Making typer commands of the functions that `verbs` lists."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable
-from functools import partial
-from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer._click.exceptions import ClickException
 
 from acpq.errors import UsageError
+from acpq_cli.parameters import Argument, Command, Option, Parameter
 from acpq_cli.verbs import COMMANDS, GROUPS
 
 _HELP = """Coding agents as durable, distributed jobs.
@@ -75,39 +73,24 @@ def _invoke(app: typer.Typer, name: str, arguments: list[str]) -> int:
     return code or 0
 
 
-def _callback(command: str) -> Callable[..., Any]:
-    """The command's function, with each parameter that is a dataclass spread out into flags."""
-    module, _, name = COMMANDS[command].partition(":")
-    function = getattr(import_module(f"acpq_cli.commands.{module}"), name)
-    own = []
-    groups: dict[str, Any] = {}
-    for parameter in inspect.signature(function).parameters.values():
-        if dataclasses.is_dataclass(parameter.annotation):
-            groups[parameter.name] = parameter.annotation
-        else:
-            own.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
-    shared = [
-        inspect.Parameter(
-            f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default, annotation=f.type
-        )
-        for group in groups.values()
-        for f in dataclasses.fields(group)
-    ]
+def _callback(name: str) -> Callable[..., Any]:
+    command = Command(name)
 
     def callback(**values: Any) -> Any:
-        for parameter, group in groups.items():
-            values[parameter] = group(
-                **{f.name: values.pop(f.name) for f in dataclasses.fields(group)}
-            )
-        if not inspect.iscoroutinefunction(function):
-            return function(**values)
-        import anyio
+        return command.call(**values)
 
-        return anyio.run(partial(function, **values))
-
-    callback.__doc__ = function.__doc__
-    callback.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    callback.__annotations__ = {
-        parameter.name: parameter.annotation for parameter in (*own, *shared)
-    }
+    parameters = [_for_typer(parameter) for parameter in command.parameters]
+    callback.__doc__ = command.function.__doc__
+    callback.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    callback.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return callback
+
+
+def _for_typer(parameter: Parameter) -> inspect.Parameter:
+    name, kind, role, default = parameter
+    if isinstance(role, Option):
+        role = typer.Option(*role.names, **role.settings)
+    elif isinstance(role, Argument):
+        role = typer.Argument(**role.settings)
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, keyword, default=default, annotation=Annotated[kind, role])

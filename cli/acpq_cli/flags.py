@@ -5,8 +5,6 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
-from typer import Option
-
 from acpq.agents import agent_names
 from acpq.cluster import configured_address
 from acpq.errors import UsageError, suggest
@@ -16,6 +14,7 @@ from acpq.limits import MIB
 from acpq.settings import MODES, Format, check_servers, convert, load_settings
 from acpq.text import read_text
 from acpq.wire.options import AuthPolicy, ContextLoss, McpServer, Policy, Unattended
+from acpq_cli.parameters import Option
 
 if TYPE_CHECKING:
     from acpq.client.options import RunOptions

@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-from typer import Option
-
 from acpq.client.loops.options import LoopOptions
 from acpq.wire.loops import Overlap
 from acpq_cli.flags import Output, RunFlags, duration, text
+from acpq_cli.parameters import Option
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The `acpq` command: finds the verb, runs it, and turns any error into a line and an exit code."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -7,6 +8,8 @@ from pathlib import Path
 
 from acpq.errors import AcpqError
 from acpq_cli.argv import flag_value, parse
+from acpq_cli.parameters import Command
+from acpq_cli.shortcut import read_plain_line
 from acpq_cli.verbs import COMMANDS
 
 INTERRUPTED = 130
@@ -28,12 +31,17 @@ def main() -> None:
 
 
 def _run(argv: list[str]) -> int:
+    # Imports make many objects and no garbage, so collecting meanwhile would only cost time.
+    gc.disable()
+    line = parse(argv, lambda: _agent_names(argv))
+    command = Command(line.command) if line.command in COMMANDS else None
+    gc.freeze()
+    gc.enable()
+    if command and (values := read_plain_line(command.parameters, line.arguments)) is not None:
+        return command.call(**values) or 0
     from acpq_cli import app
 
-    line = parse(argv, lambda: _agent_names(argv))
-    if line.command in COMMANDS:
-        return app.run_command(line.command, line.arguments)
-    return app.show_help(line.command)
+    return app.run_command(line.command, line.arguments) if command else app.show_help(line.command)
 
 
 def _agent_names(argv: list[str]) -> set[str]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import msgspec
-from typer import Argument
 
 from acpq.acp.content import CAPABILITIES, Prompt, encode_prompt, text_block
 from acpq.acp.frames import as_object
@@ -15,6 +14,7 @@ from acpq.jsontext import from_json
 from acpq.limits import PROMPT_BYTES
 from acpq.text import decode_text, read_text, well_formed
 from acpq_cli.flags import Scope, text
+from acpq_cli.parameters import Argument
 
 _KINDS = ("text", "resource_link", *CAPABILITIES)
 _START_OF_BLOCKS = re.compile(rf'\[\s*\{{\s*"type"\s*:\s*"({"|".join(_KINDS)})"')

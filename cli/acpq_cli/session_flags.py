@@ -6,12 +6,11 @@ from copy import copy
 from dataclasses import dataclass, fields
 from typing import Annotated, TypeVar, get_args
 
-from typer import Argument
-
 from acpq.client.client import Client
 from acpq.client.session import Session
 from acpq.errors import UsageError
 from acpq_cli.flags import RunFlags, Scope, text
+from acpq_cli.parameters import Argument
 from acpq_cli.render.streams import notice
 
 T = TypeVar("T")

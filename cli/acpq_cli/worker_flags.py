@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from typer import Option
+from acpq_cli.parameters import Option
 
 
 @dataclass

@@ -2,11 +2,10 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
-
 from acpq.client.client import Client
 from acpq.durations import parse_duration
 from acpq_cli.flags import Output, text
+from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format, show_json
 from acpq_cli.render.streams import notice, out
 

@@ -5,12 +5,11 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
 from acpq.bus.permissions import ROLES
 from acpq.local import release_numbers
 from acpq_cli.commands.local import JsonOrText
 from acpq_cli.local.binary import broker_version, installed_broker
+from acpq_cli.parameters import Argument, Option
 from acpq_cli.provision.nodes import Node, parse_nodes
 from acpq_cli.render.streams import notice, out
 

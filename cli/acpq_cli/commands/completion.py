@@ -2,9 +2,8 @@
 
 from typing import Annotated, Literal
 
-from typer import Argument
-
 from acpq_cli.completing import candidates
+from acpq_cli.parameters import Argument
 from acpq_cli.render.streams import out
 
 # Each asks `acpq completion SHELL -- WORDS`, and completes a file's name if that gives nothing.

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-from typer import Option
 
 from acpq import settings
 from acpq.client.options import directory_of
 from acpq.errors import UsageError
 from acpq.home import Home
 from acpq_cli.flags import Output
+from acpq_cli.parameters import Option
 from acpq_cli.render.formats import chosen_format, show_json, table
 from acpq_cli.render.secrets import masked_agent, masked_argv, masked_server
 from acpq_cli.render.streams import err, notice, out

@@ -2,14 +2,13 @@
 
 from typing import Annotated
 
-from typer import Option
-
 from acpq.client.options import directory_of
 from acpq.durations import parse_duration
 from acpq.errors import AcpqError
 from acpq.text import one_line
 from acpq_cli.checkup import Checkup, Finding, Grade
 from acpq_cli.flags import Output, Scope, duration
+from acpq_cli.parameters import Option
 from acpq_cli.render.formats import chosen_format, show_json
 from acpq_cli.render.streams import Style, err, out
 

@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
 from acpq.client.client import Client
 from acpq.client.handle import RunHandle
 from acpq_cli.flags import Output, RunFlags, Starting, text
 from acpq_cli.following import see_through
 from acpq_cli.inputs import JsonInput
+from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format
 
 FlowFile = Annotated[Path, Argument(metavar="FLOW.py", help="The flow's file.")]

@@ -4,13 +4,12 @@ import json
 import os
 from typing import Annotated, Any, Literal
 
-from typer import Option
-
 from acpq import local
 from acpq.errors import UsageError
 from acpq.home import Home
 from acpq.timing import Timing
 from acpq_cli.local import start
+from acpq_cli.parameters import Option
 from acpq_cli.render.streams import notice, out
 from acpq_cli.worker_flags import WorkerFlags
 

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import anyio
 from anyio.abc import TaskStatus
-from typer import Option
 
 from acpq.client.client import Client
 from acpq.client.loops.handle import LoopHandle
@@ -18,6 +17,7 @@ from acpq_cli.local.login import warn_of_reboot
 from acpq_cli.loop_flags import LoopFlags
 from acpq_cli.loop_following import LoopFollower
 from acpq_cli.main import INTERRUPTED
+from acpq_cli.parameters import Option
 from acpq_cli.prompting import PromptSource
 from acpq_cli.render.formats import chosen_format, show_json
 from acpq_cli.render.loops import firings_text

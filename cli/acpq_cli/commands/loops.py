@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated
 
 from msgspec.structs import replace
-from typer import Argument, Option
 
 from acpq.client.client import Client
 from acpq.client.loops.handle import LoopHandle
@@ -13,6 +12,7 @@ from acpq.settings import Format
 from acpq_cli.flags import Output, can_ask, text
 from acpq_cli.local.login import warn_of_reboot
 from acpq_cli.loop_following import LoopFollower
+from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format, show_json
 from acpq_cli.render.loops import firings_text, show_loop, show_loops
 from acpq_cli.render.streams import notice, out

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import anyio
-from typer import Argument, Option
 
 from acpq.client.client import Client
 from acpq.client.handle import RunHandle
@@ -18,6 +17,7 @@ from acpq_cli.commands.flows import MaxSteps, Wait
 from acpq_cli.flags import Output, RunFlags, can_ask, duration, text
 from acpq_cli.following import Follower, conclude, see_through
 from acpq_cli.inputs import JsonInput
+from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.choice import view_for
 from acpq_cli.render.errors import show_failure
 from acpq_cli.render.formats import chosen_format, show_json

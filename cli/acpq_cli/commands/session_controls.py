@@ -2,12 +2,11 @@
 
 from typing import Annotated
 
-from typer import Argument
-
 from acpq.client.client import Client
 from acpq.client.session import Session
 from acpq.errors import NotFoundError, UsageError
 from acpq_cli.flags import Output, RunFlags, Scope
+from acpq_cli.parameters import Argument
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.sessions import action, show_outcome, show_status
 from acpq_cli.render.streams import notice

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from typer import Argument, Option
 
 from acpq.client.client import Client
 from acpq.errors import UsageError
@@ -14,6 +13,7 @@ from acpq.jsontext import from_json
 from acpq.limits import ARCHIVE_BYTES, check_size
 from acpq.text import read_text
 from acpq_cli.flags import Output, text
+from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.sessions import action, show_history, show_outcome
 from acpq_cli.render.streams import notice, out

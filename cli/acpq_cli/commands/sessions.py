@@ -4,12 +4,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from acpq.client.client import Client
 from acpq.durations import parse_duration
 from acpq.errors import UsageError
 from acpq_cli.flags import Output, RunFlags, text
+from acpq_cli.parameters import Option
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.sessions import (
     action,
