@@ -91,7 +91,7 @@ async def start_retry(
     flow: "Flow | str | os.PathLike[str] | None",
     keywords: RunOptions,
 ) -> RunHandle:
-    from acpq.client.retry import check_fit, steps_to_keep
+    from acpq.client.retry import check_fit, retried
 
     history = await read_history(link.store, earlier)
     run, spec = retry_id(earlier), history.spec
@@ -101,16 +101,12 @@ async def start_retry(
         raise UsageError(f"the run {earlier} has not ended; wait for it, or cancel it")
     if flow and spec.kind != "flow":
         raise UsageError(f"the run {earlier} is no flow; leave out --flow")
-    failed = any(f.final and f.result.outcome != "ok" for f in history.finished)
-    if history.head.status == "completed" and not from_node and not failed:
-        raise UsageError(f"the run {earlier} completed; to redo a part of it, use --from NODE")
+    again = retried(earlier, history, from_node)
     options = _overridden(link, spec.options, keywords)
-    kept = steps_to_keep(history, from_node)
     program = await _store_flow(link, run, flow, options) if flow else spec.program
-    check_fit(history, kept, program)
-    first = spec.first_run or earlier
-    again = replace(spec, program=program, options=options, kept=kept)
-    return await _start(link, run, replace(again, retry_of=earlier, first_run=first))
+    if flow:
+        check_fit(history, again.kept, program)
+    return await _start(link, run, replace(again, program=program, options=options))
 
 
 class ExecDisabledError(AcpqError):

@@ -32,6 +32,7 @@ class Spec(Wire, frozen=True):
     first_run: str | None = None  # where a chain of retries began
     kept: tuple[Finished, ...] = ()
     loop: str | None = None  # it is told what the run costs, and how it ends
+    written_off: tuple[str, ...] = ()  # failed branches that the earlier run went on without
 
 
 class Grant(Wire, frozen=True, tag=True):

@@ -187,8 +187,11 @@ def _repeat(walk: Walk, step: Step, result: Result) -> None:
 
 def _on_resume(walk: Walk, resume: Resume) -> Receipt:
     at = walk.position(resume.branch)
-    if isinstance(at, Asking) and at.step.question and at.step.question.id == resume.approval:
+    question = at.step.question if isinstance(at, Asking | Working) else None
+    if question is None or question.id != resume.approval:
+        # A coordinator that was held up may have put it up again after its answer.
         walk.effects.append(Withdraw(resume.approval))
+    elif isinstance(at, Asking):
         step = replace(at.step, given=Answered(resume.answer, resume.id))
         where = ref(resume.branch, step)
         walk.note("answer_given", where, approval=resume.approval, answer=resume.id, by=resume.by)

@@ -69,8 +69,10 @@ class Run(Struct, frozen=True):
     spec: Spec | None = None
     created: float = 0.0
     kept: dict[KeptKey, Finished] = {}
+    written_off: frozenset[str] = frozenset()
     jobs: int = 0
     steps: int = 0
+    kept_steps: int = 0
     has_started: bool = False
     has_changes: bool = False
     usage: Usage = NO_USAGE
@@ -156,7 +158,8 @@ def apply(run: Run, branches: Branches, record: Record, now: float) -> Run:
             branches[record.branch] = replace(find(branches, record.branch), is_stopping=True)
         case Accepted(spec):
             kept = {KeptKey(k.step.branch, k.step.ordinal, k.halfway): k for k in spec.kept}
-            return replace(run, spec=spec, created=now, kept=kept)
+            written_off = frozenset(spec.written_off)
+            return replace(run, spec=spec, created=now, kept=kept, written_off=written_off)
         case Halted():
             return replace(run, halted=record)
         case Ended():
@@ -219,8 +222,10 @@ def _finish(run: Run, branches: Branches, record: Finished) -> Run:
     branch = find(branches, step.branch)
     if result.worktree or result.origin:
         branch = replace(branch, footing=trees.after_step(branch.footing, result))
-    if not record.kept:
-        branch = replace(branch, is_fresh=True)
+    if record.kept:
+        run = replace(run, kept_steps=run.kept_steps + record.final)
+    else:
+        branch = replace(branch, is_fresh=branch.is_fresh or result.outcome != "cancelled")
         run = replace(run, usage=run.usage + result.usage)
     if result.conversations:
         conversations = branch.conversations | result.conversations
@@ -244,7 +249,8 @@ def _finish(run: Run, branches: Branches, record: Finished) -> Run:
 def _gather(branches: Branches, parent: Branch) -> None:
     closed = [find(branches, child) for child in children(parent)]
     parent = replace(parent, is_fresh=parent.is_fresh or any(child.is_fresh for child in closed))
-    if isinstance(parent.at, Forked):
+    # How far the siblings of a failed branch had got is chance, which no later step should see.
+    if isinstance(parent.at, Forked) and not parent.at.failure:
         outputs, results = dict(parent.outputs), dict(parent.results)
         for child in closed:
             outputs |= child.outputs

@@ -49,15 +49,28 @@ class Walk(Draft):
     def _enter(self, branch_id: str, node: str, ordinal: int) -> None:
         if node == self.branch(branch_id).join:
             return self._close(branch_id, "ok")
-        if self.run.steps >= (most := self.spec.options.max_steps):
+        if self.run.steps - self.run.kept_steps >= (most := self.spec.options.max_steps):
             message = f"the run reached its limit of {most:,} steps; look for an endless cycle"
             self.halt("failed", Failure("step_limit", message, node=node, branch=branch_id or None))
         if self.branch(branch_id).is_stopping:
             return self._close(branch_id, "cancelled")
         step = Step(node, ordinal)
-        if self.node(branch_id, step).kind == "subflow" or not self._reuse(branch_id, step):
-            self.begin(branch_id, step)
-        return None
+        kept = self.kept(branch_id, step)
+        # A subflow that succeeded is walked again, so that the retry has its steps too.
+        is_walked = kept and kept.result.outcome == "ok" and self.node(branch_id, step).subflow
+        if not is_walked and self._reuse(branch_id, step):
+            return None
+        if not kept and self._is_written_off(branch_id):
+            return self._close(branch_id, "cancelled")
+        return self.begin(branch_id, step)
+
+    def _is_written_off(self, branch_id: str) -> bool:
+        """Whether the run that this one retries went on without this branch, or one above it."""
+        if not self.run.written_off or self.branch(branch_id).is_fresh:
+            return False
+        while branch_id and branch_id not in self.run.written_off:
+            branch_id = branch_id.rpartition("/")[0]
+        return bool(branch_id)
 
     def begin(self, branch_id: str, step: Step) -> None:
         if lane_of(self, branch_id, step):
@@ -98,7 +111,8 @@ class Walk(Draft):
             self.launch(branch_id, replace(step, given=Reused(result.output)))
             return True
         following = routing.route(node, result, step.attempt)
-        if isinstance(following, routing.End) and following.outcome != "ok":
+        is_dead_end = isinstance(following, routing.End) and following.outcome != "ok"
+        if is_dead_end and not self._is_written_off(branch_id):
             return False
         self.settle(branch_id, step, result, kept=True)
         return True
@@ -130,7 +144,8 @@ class Walk(Draft):
         self.finish(Finished(ref(branch_id, step), result, delay is None, kept=kept), retryIn=delay)
         if step.grant or isinstance(at, InLane):
             leave_lane(self, branch_id, step, result)
-        if isinstance(at, Asking) and step.question:
+        # Not as soon as it is answered: repeated late, that could withdraw it when asked again.
+        if step.question:
             self.effects.append(Withdraw(step.question.id))
         if delay is not None:
             due = self.now + delay
@@ -146,6 +161,8 @@ class Walk(Draft):
                     failure = replace(failure, node=node.name, branch=branch_id or None)
                 self._close(branch_id, outcome, failure)
             case routing.Split(count, items):
+                if node.subflow:  # The subflow's branches have this ordinal in their ids.
+                    step = replace(step, ordinal=step.ordinal + 1)
                 self.move(branch_id, Forked(step, count, items))
                 self.note("forked", ref(branch_id, step), count=count)
                 self._fill(branch_id)
