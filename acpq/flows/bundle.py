@@ -33,6 +33,10 @@ class Bundled(NamedTuple):
     path: Path
     variable: str
 
+    @property
+    def files(self) -> list[str]:
+        return list(msgspec.msgpack.decode(self.bundle, type=dict[str, msgspec.Raw]))
+
 
 def bundle_flow(flow: Flow | str | os.PathLike[str]) -> Bundled:
     """Load a flow from its file, check it and freeze it."""

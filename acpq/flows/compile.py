@@ -30,7 +30,11 @@ def flows_by_key(flow: Flow) -> dict[str, Flow]:
 def compile_flow(flow: Flow) -> Program:
     flows = flows_by_key(flow)
     keys = {each: key for key, each in flows.items()}
-    return Program(flow.name, {key: _graph(each, keys) for key, each in flows.items()})
+    graphs = {key: _graph(each, keys) for key, each in flows.items()}
+    for each in flows.values():
+        for node in each.nodes.values():
+            _check_limit(node)
+    return Program(flow.name, graphs)
 
 
 def _graph(flow: Flow, keys: dict[Flow, str]) -> Graph:
@@ -67,6 +71,17 @@ def reachable(nodes: dict[str, Node], starts: Iterable[str], until: str | None =
             reached.add(name)
             ahead += targets(nodes[name].edge)
     return reached
+
+
+def _check_limit(node: FlowNode[Any]) -> None:
+    """A subflow holds its place while it runs, so its own steps could wait for it for ever."""
+    if (limit := node.data.limit) and (other := node.options.get("flow")):
+        for inner in (n.data for flow in flows_by_key(other).values() for n in flow.nodes.values()):
+            if inner.limit and inner.limit.key == limit.key:
+                raise FlowError(
+                    f"{node.name} holds the limit {limit.key!r}, which {inner.name} in its "
+                    "subflow would wait for; give one of them another key"
+                )
 
 
 def _check_signature(node: FlowNode[Any]) -> None:

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, Literal, TypedDict, TypeVar, get_type_hints
+from functools import cached_property
+from typing import Any, Generic, Literal, TypedDict, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from acpq.durations import Duration, parse_duration
-from acpq.errors import FlowError, suggest
+from acpq.errors import AcpqError, FlowError, suggest
 from acpq.flows.context import Context
+from acpq.flows.outputs import decode_as, is_convertible, returned_by
 from acpq.flows.policies import Limit, Retry, positive
 from acpq.wire.graph import Kind, Node
 
@@ -96,14 +98,20 @@ class FlowNode(Generic[T_co]):
         return msgspec.defstruct("Decision", [("route", choice), ("reason", str, "")])
 
     def decode(self, output: bytes) -> Any:
-        return msgspec.json.decode(output, type=self._output_type())
+        try:
+            return decode_as(output, self._output_type)
+        except msgspec.ValidationError as error:
+            raise AcpqError(
+                f"the output of {self.name} is not what it declares: {error}; mend its return type"
+            ) from None
 
+    @cached_property
     def _output_type(self) -> Any:
         if parse := self.options.get("parse"):
-            return _returned_by(parse)
+            return returned_by(parse)
         match self.data.kind:
             case "compute" | "action":
-                return _returned_by(self.function)
+                return returned_by(self.function)
             case "decision":
                 return Decision
             case "shell":
@@ -111,14 +119,6 @@ class FlowNode(Generic[T_co]):
 
                 return ShellResult
         return self.options.get("output") or Any
-
-
-def _returned_by(function: Callable[..., Any]) -> Any:
-    try:
-        declared = get_type_hints(function).get("return", Any)
-    except (NameError, TypeError):
-        return Any
-    return Any if declared is object else declared
 
 
 def _check_options(kind: Kind, name: str, options: Mapping[str, Any]) -> None:
@@ -132,12 +132,10 @@ def _check_options(kind: Kind, name: str, options: Mapping[str, Any]) -> None:
     if (output := options.get("output")) is not None:
         if other := next((o for o in ("parse", "choices") if options.get(o)), None):
             raise FlowError(f"{name} has both output= and {other}=; keep one")
-        try:
-            msgspec.json.schema(output)
-        except (TypeError, NameError) as error:
+        if not is_convertible(output):
             raise FlowError(
                 f"{name}'s output= cannot be {output!r}; give a Struct, a dataclass or a JSON type"
-            ) from error
+            )
 
 
 def _choices(name: str, kind: Kind, choices: object) -> list[str] | None:

@@ -20,6 +20,8 @@ COMMANDS = {
     "sessions prune": "sessions:prune",
     "submit": "flows:submit",
     "flow run": "flows:submit",
+    "flow check": "graphs:check",
+    "flow graph": "graphs:graph",
     "runs list": "runs:list_",
     "runs show": "runs:show",
     "runs wait": "runs:wait",

@@ -13,6 +13,7 @@ from acpq.flows.context import Context
 from acpq.flows.nodes import FlowNode
 from acpq.flows.paths import show
 from acpq.flows.replies import extract_json, request_for
+from acpq.flows.scripting import STAND_IN, signature
 from acpq.jsontext import to_json
 from acpq.limits import OUTPUT_BYTES
 from acpq_worker.hosts.protocol import Ask, Request
@@ -54,6 +55,11 @@ def _ask(node: FlowNode[Any], ctx: Context) -> Ask:
     elif reminder:
         blocks.append(text_block(reminder))
     agent, model, cwd = (_setting(node, name, ctx) for name in ("agent", "model", "cwd"))
+    if stand_in := os.environ.get(STAND_IN):
+        # The option does nothing but keep different agents' sessions apart.
+        agent, model = agent and f"{stand_in} --option agent={agent.encode().hex()}", None
+        blocks.append(text_block(signature(node.name)))
+        reminder = reminder and f"{reminder}\n{signature(node.name)}"
     return Ask(blocks, agent, model, cwd, bool(reminder or node.options.get("parse")), reminder)
 
 
