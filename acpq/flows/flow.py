@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, Never, Protocol, TypeVar, Unpack, get_args, overload
 
 from acpq.errors import FlowError, suggest
 from acpq.flows.context import Context
@@ -96,9 +96,11 @@ class Flow:
         return self._define("acp", function, options)
 
     def decision(
-        self, *, choices: Sequence[str] = (), **options: Unpack[AgentOptions]
+        self, *bare: Never, choices: Sequence[str] = (), **options: Unpack[AgentOptions]
     ) -> Callable[[PromptFunction], FlowNode[Decision]]:
         """The function returns a question. The output has the agent's `route` and `reason`."""
+        if bare:
+            raise FlowError("a decision needs its choices; write @flow.decision(choices=[...])")
         return partial(self._add, "decision", {"choices": choices, **options})
 
     @overload

@@ -159,5 +159,7 @@ def _in_turn(value: object) -> tuple[object, ...]:
 def _name(key: object, nodes: set[str], what: str) -> str:
     name = key.name if isinstance(key, FlowNode) else str(key)
     if name not in nodes:
-        raise UsageError(f"{what}= names {name!r}, which is no node to take them; {suggest(name, nodes)}")
+        raise UsageError(
+            f"{what}= names {name!r}, which is no node to take them; {suggest(name, nodes)}"
+        )
     return name

@@ -22,7 +22,9 @@ def check(flow: FlowFile, output: Output) -> None:
     """
     chosen, bundled = chosen_format(output), bundle_flow(flow)
     main, graphs = bundled.program.main, bundled.program.graphs
-    needs = max((g.permissions for g in graphs.values() if g.permissions), key=MODES.index, default=None)
+    needs = max(
+        (g.permissions for g in graphs.values() if g.permissions), key=MODES.index, default=None
+    )
     nodes, subflows = list(graphs[main].nodes), [key for key in graphs if key != main]
     if chosen in ("json", "events"):
         facts = {"nodes": nodes, "subflows": subflows, "files": bundled.files, "permissions": needs}
