@@ -90,7 +90,7 @@ class ScriptedCluster:
         with self._private_environment(), start_blocking_portal() as portal:
             env = {**os.environ, **(options.get("env") or {}), STAND_IN: agent}
             chosen: RunOptions = {**_DEFAULTS, **options, "agent": agent, "env": env}
-            run = portal.call(_play, flow, input, chosen, given)
+            run: Run = portal.call(_play, flow, input, chosen, given)
         if check and not run.ok:
             error = RunFailedError(run)
             if run.failure and run.failure.detail:

@@ -1,6 +1,6 @@
 """An agent mends the code until the tests pass.
 
-    acpq submit examples/fix_tests/flow.py --approve-all --input-json '{"command": ["make", "test"]}'
+    acpq submit examples/fix_tests/flow.py --approve-all --input-json '{"command": ["tox"]}'
 
 The input's `command` runs the tests (pytest). After every `rounds` fixes (3) that have not helped,
 a person decides whether to go on. The run completes only if the tests pass.

@@ -44,7 +44,8 @@ def ask(ctx): ...
 flow.edge(count, greet, ask)
 """
     )
-    replies = {"count": InTurn("several", [1, 2]), re.compile(r"greet (\w+)", re.IGNORECASE): "Hi, {1}"}
+    greeting = re.compile(r"greet (\w+)", re.IGNORECASE)
+    replies = {"count": InTurn("several", [1, 2]), greeting: "Hi, {1}"}
     run = kit.run(flow, replies=replies, answers={"ask": {"a": 1}}, cwd=tmp_path)
     assert run.outputs == {"count": [1, 2], "greet": "Hi, Ada", "ask": {"a": 1}}
     assert run.steps[1].prompt == "GREET Ada"
