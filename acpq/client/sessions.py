@@ -224,6 +224,8 @@ class Sessions:
     async def _create(self, scope: Scope, resume: str | None, options: RunOptions) -> Session:
         from acpq.client.session_views import models_in
 
+        if options.get("worktree"):
+            raise UsageError("a saved session stays in its directory; use --worktree with exec")
         if resume is not None and (known := await self._known(scope, resume)):
             resume = known.conversation.agent_session or resume
             # Two lanes would take turns in one conversation at once.

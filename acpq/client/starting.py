@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
+import anyio
 import msgspec
 from msgspec.structs import replace
 
@@ -31,6 +32,7 @@ from acpq.wire.sessions import SavedSession
 if TYPE_CHECKING:
     from acpq.flows.flow import Flow
 
+_WITHDRAW_SECONDS = 2.0
 # Where a keyword lands in a run's options, if not under its own name.
 _FIELDS = {
     "permissions": ("permissions", "mode"),
@@ -68,7 +70,13 @@ async def run_control(
     lane = session.id if session else None
     spec = Spec("control", name, single_step("control"), text, options, lane)
     handle = await _start(link, new_id(), spec)
-    (await handle.wait()).check()
+    try:
+        (await handle.wait()).check()
+    except anyio.get_cancelled_exc_class():
+        # Its caller never learns the run's id, and would not expect a setting to take hold later.
+        with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
+            await handle.cancel("the command was interrupted")
+        raise
     return dict((await handle.show(steps=False)).outputs["control"])
 
 

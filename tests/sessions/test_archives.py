@@ -39,7 +39,8 @@ async def test_a_session_goes_on_where_the_agent_never_saw_it(user, client, tmp_
     await reply(session, f"the word is heron {script('x' * 9000, {'cost': 0.5})}", options)
     export = ("--agent", options["agent"], "sessions", "export", "café", "--output", "my café.json")
     file = user.write("my café.json", "precious")
-    assert "--force" in user(*export, code=2).error
+    roundabout = (*export[:-1], "missing/../my café.json")
+    assert "--force" in user(*roundabout, code=2).error
     assert file.read_text() == "precious"
     user(*export, "--force")
     history = await session.history()

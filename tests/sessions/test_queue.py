@@ -4,6 +4,7 @@ import os
 import signal
 from contextlib import suppress
 
+import anyio
 import pytest
 
 from acpq import local
@@ -13,7 +14,7 @@ from acpq.home import Home
 from tests.rig.cluster import QUICK_LEASE
 from tests.rig.user import script
 from tests.rig.waiting import is_alive, wait_until
-from tests.sessions.helpers import HELD, hold, prompts_seen, reply
+from tests.sessions.helpers import HELD, hold, prompts_seen, reply, until
 
 pytestmark = pytest.mark.anyio
 
@@ -107,3 +108,19 @@ async def test_usage_and_history_are_complete_as_soon_as_a_turn_has_ended(user, 
         assert (summary.usage.cost, summary.usage.total_tokens) == (0.25 * count, 10 * count)
         assert (summary.turn_count, summary.running) == (count, None)
     assert [turn.usage.cost for turn in await session.history(3)] == [0.25] * 3
+
+
+async def test_an_interrupted_set_does_not_take_hold_later(user, client):
+    options = user.options()
+    session = await client.sessions.new(**options)
+    await hold(session, options)
+
+    async def is_queued():
+        return (await session.summary()).queued
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(lambda: session.set(**options, mode="auto"))
+        await until(is_queued)
+        tasks.cancel_scope.cancel()
+    user.write("go", "")
+    assert await reply(session, script({"show": "mode"}), options) == "default"

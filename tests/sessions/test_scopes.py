@@ -58,6 +58,8 @@ async def test_the_old_session_is_closed_only_once_the_new_one_works(user, clien
     old = await client.sessions.new(**options)
     with pytest.raises(RunFailedError, match="no model 'huge'"):
         await client.sessions.new(**options, model="huge")
+    with pytest.raises(UsageError, match="stays in its directory"):
+        await client.sessions.new(**options, worktree=True)
     assert (await client.sessions.get(**scope_of(options))).id == old.id
     new = await client.sessions.new(**options)
     assert (await old.summary()).closed_at

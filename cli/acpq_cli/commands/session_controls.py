@@ -3,8 +3,11 @@
 from typing import Annotated
 
 from acpq.client.client import Client
+from acpq.client.options import directory_of
 from acpq.client.session import Session
 from acpq.errors import NotFoundError, UsageError
+from acpq.home import Home
+from acpq.settings import load_settings
 from acpq_cli.flags import Output, RunFlags, Scope
 from acpq_cli.parameters import Argument
 from acpq_cli.render.formats import chosen_format
@@ -39,7 +42,9 @@ async def status(flags: Lookup, output: Output, name: Name = None) -> None:
     chosen = chosen_format(output, flags.cwd)
     async with Client(on_notice=notice) as client:
         session = await _if_any(client, name, flags)
-        show_status(await session.summary() if session else None, flags.chosen_agent(), chosen)
+        summary = await session.summary() if session else None
+    settings = load_settings(Home.current(), directory_of(flags.cwd)).settings
+    show_status(summary, flags.chosen_agent() or settings.default_agent, chosen)
 
 
 async def set_mode(

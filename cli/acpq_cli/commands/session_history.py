@@ -122,9 +122,10 @@ async def _show(named: Named, flags: Lookup, output: Output, most: int | None, w
 
 def _write(path: Path, content: bytes, force: bool) -> None:
     check_size("the archive", len(content), ARCHIVE_BYTES)
+    path = path.resolve()
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a plain file; give the name of one")
     if path.exists() and not force:
         raise UsageError(f"{path} exists; give another name, or replace it with --force")
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_private(path.resolve(), content)
+    write_private(path, content)

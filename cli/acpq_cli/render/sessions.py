@@ -98,10 +98,10 @@ def show_session(session: SessionSummary, chosen: Format) -> None:
     return _labelled((lines | _work(session)).items())
 
 
-def show_status(session: SessionSummary | None, agent: str | None, chosen: Format) -> None:
+def show_status(session: SessionSummary | None, agent: str, chosen: Format) -> None:
     if session is None:
         fields = {"action": "status_snapshot", "status": "no-session"}
-        text = f"session: -\nagent: {one_line(agent or '-')}\nstatus: no-session"
+        text = f"session: -\nagent: {one_line(agent)}\nstatus: no-session"
         return show_outcome(chosen, fields | {"summary": "no active session"}, text, "no-session")
     is_alive = bool(session.pid or session.running)
     summary = "the agent is warm" if is_alive else "the next prompt starts the agent"
