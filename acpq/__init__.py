@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from acpq.client.loops.handle import LoopHandle
     from acpq.client.session import Session
     from acpq.client.views import Run
-    from acpq.errors import AcpqError
+    from acpq.errors import AcpqError, ConflictError
     from acpq.flows.context import Context, StepResult
     from acpq.flows.flow import Flow
     from acpq.flows.nodes import Decision, FlowNode
@@ -24,6 +24,7 @@ __all__ = [
     "AcpqError",
     "Client",
     "Command",
+    "ConflictError",
     "Context",
     "Decision",
     "Event",
@@ -48,7 +49,7 @@ _MODULES = {
     "client.loops.handle": ["LoopHandle"],
     "client.session": ["Session"],
     "client.views": ["Run"],
-    "errors": ["AcpqError"],
+    "errors": ["AcpqError", "ConflictError"],
     "flows.context": ["Context", "StepResult"],
     "flows.flow": ["Flow"],
     "flows.nodes": ["Decision", "FlowNode"],

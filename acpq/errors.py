@@ -36,6 +36,18 @@ class NotFoundError(AcpqError):
     exit_code = 4
 
 
+class ConflictError(AcpqError):
+    """A worktree's changes do not merge with the files that they were to be applied to."""
+
+    def __init__(self, files: list[str]) -> None:
+        more = f" and {len(files) - 20:,} more" if len(files) > 20 else ""
+        super().__init__(
+            f"nothing was applied, for the changes conflict in {', '.join(files[:20])}{more}; "
+            "see them with `acpq runs diff`, and merge those by hand"
+        )
+        self.files = files
+
+
 class BrokerError(AcpqError):
     """The broker cannot be reached, or refused a request."""
 

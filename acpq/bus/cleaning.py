@@ -5,6 +5,7 @@ from collections.abc import Container
 from acpq.bus.index import index_key
 from acpq.bus.layout import CLAIMS, EVENTS, INDEX, JOBS, JOURNAL, OBJECTS, STATE, TRANSCRIPTS
 from acpq.bus.store import Store
+from acpq.bus.worktrees import has_unapplied_changes
 from acpq.ids import retry_id
 from acpq.wire.messages import Entry, run_journal
 from acpq.wire.outcomes import FINAL
@@ -20,7 +21,7 @@ async def read_head(store: Store, run: str) -> tuple[RunHead, float] | None:
 
 
 async def reason_to_spare(
-    store: Store, run: str, head: RunHead, going: Container[str] = ()
+    store: Store, run: str, head: RunHead, going: Container[str] = (), *, force: bool = False
 ) -> str | None:
     """`going` has the runs that are cleaned along with this one."""
     if head.status not in FINAL:
@@ -28,6 +29,8 @@ async def reason_to_spare(
     retry = None if retry_id(run) in going else await read_head(store, retry_id(run))
     if retry and not retry[0].cleaned:
         return f"its retry {retry_id(run)} uses its results"
+    if head.has_changes and not force and await has_unapplied_changes(store, run):
+        return "its worktree has changes; use `acpq runs apply`, or drop them with --force"
     return None
 
 
@@ -44,6 +47,7 @@ async def erase_run(store: Store, run: str) -> None:
     await store.remove(CLAIMS, f"{run}.*")
     await store.remove(STATE, f"question.{run}.*")
     await store.remove(STATE, f"verdict.{run}.*")
+    await store.remove(STATE, f"applied.{run}.*")
     await store.remove(JOURNAL, run_journal(run), keep_last=True)
     await erase_contents(store, run)
     await store.js.append(STATE, f"tombstone.{run}", b"", expected=0)

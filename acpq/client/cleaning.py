@@ -19,7 +19,9 @@ class Cleaning(View, frozen=True, kw_only=True):
     spared: dict[str, str]  # with the reason
 
 
-async def clean_runs(link: Link, named: Sequence[str], age: float, *, dry_run: bool) -> Cleaning:
+async def clean_runs(
+    link: Link, named: Sequence[str], age: float, *, dry_run: bool, force: bool
+) -> Cleaning:
     store, horizon = link.store, time.time() - age
     runs = list(named)
     if not named:
@@ -32,7 +34,7 @@ async def clean_runs(link: Link, named: Sequence[str], age: float, *, dry_run: b
     for run, (head, updated) in sorted(heads.items(), key=lambda item: -item[1][0].created):
         if head.cleaned or (age and updated > horizon) or not (named or head.status in FINAL):
             continue
-        if reason := await cleaning.reason_to_spare(store, run, head, going=cleaned):
+        if reason := await cleaning.reason_to_spare(store, run, head, going=cleaned, force=force):
             spared[run] = reason
             continue
         if not dry_run:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AsyncExitStack, aclosing
 from datetime import datetime
 from pathlib import Path
@@ -114,6 +114,14 @@ class Client:
         """One prompt in a throwaway session. It returns once the run is accepted."""
         return await starting.start_prompt(self._link, prompt, options)
 
+    async def compare(
+        self, agents: Sequence[str], prompt: Prompt, **options: Unpack[RunOptions]
+    ) -> list[RunHandle]:
+        """A run for each agent, in a worktree of its own and with an equal share of the budget."""
+        from acpq.client.comparing import start_comparison
+
+        return await start_comparison(self._link, agents, prompt, options)
+
     async def session(
         self, prompt: Prompt, *, name: str | None = None, **options: Unpack[RunOptions]
     ) -> RunHandle:
@@ -201,14 +209,14 @@ class Client:
         return found
 
     async def clean(
-        self, *run_ids: str, older_than: Duration = 0, dry_run: bool = False
+        self, *run_ids: str, older_than: Duration = 0, dry_run: bool = False, force: bool = False
     ) -> "Cleaning":
         """Delete finished runs: those named, or else all. Some are spared, each for a reason."""
         from acpq.client.cleaning import clean_runs
 
         named = [(await self.run(run_id)).run_id for run_id in run_ids]
         age = parse_duration(older_than, "older_than")
-        return await clean_runs(self._link, named, age, dry_run=dry_run)
+        return await clean_runs(self._link, named, age, dry_run=dry_run, force=force)
 
     async def health(self, seconds: float = 15.0) -> "Health":
         """Which broker this is, and whether a coordinator answers in that time."""

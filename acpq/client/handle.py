@@ -1,5 +1,6 @@
 """A handle on one run."""
 
+import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
@@ -8,7 +9,7 @@ from acpq.bus.events import open_events
 from acpq.client.history import no_such_run
 from acpq.client.link import Link, who
 from acpq.client.reports import report, summarize
-from acpq.client.views import Run, RunSummary
+from acpq.client.views import Applied, Diff, Run, RunSummary
 from acpq.errors import StoreFullError
 from acpq.wire.events import Event
 from acpq.wire.jobs import place_queue, worker_queue
@@ -79,6 +80,25 @@ class RunHandle:
     async def show(self, *, steps: bool = True) -> Run:
         """The run as it is now."""
         return await report(self._link, self.run_id, with_steps=steps)
+
+    async def diff(
+        self, *items: str | int, cwd: str | os.PathLike[str] | None = None
+    ) -> list[Diff]:
+        """What the finished steps changed in these items' worktrees, or else in the run's."""
+        from acpq.client import worktrees
+
+        await self.summary()
+        return await worktrees.diffs(self._link, self.run_id, items, cwd)
+
+    async def apply(self, *items: str | int, cwd: str | os.PathLike[str] | None = None) -> Applied:
+        """Merge those changes into the checkout that the run came from, or the one at `cwd`.
+
+        On a ConflictError nothing has changed.
+        """
+        from acpq.client import worktrees
+
+        await self.summary()
+        return await worktrees.apply(self._link, self.run_id, items, cwd)
 
 
 class _Waiting:

@@ -36,6 +36,7 @@ async def summarize(link: Link, run: str, head: RunHead, updated: float) -> RunS
         session_id=head.session,
         retry_of=head.retry_of,
         loop_id=head.loop,
+        has_changes=head.has_changes,
     )
 
 
@@ -59,11 +60,17 @@ async def report(link: Link, run: str, *, with_steps: bool = True) -> Run:
     history = await read_history(store, run)
     summary = await summarize(link, run, history.head, history.updated)
     steps = await _steps(store, history) if with_steps else []
+    worktrees = []
+    if any(finished.result.worktree for finished in history.finished):
+        from acpq.client.worktrees import views
+
+        worktrees = await views(link, run)
     return Run(
         **asdict(summary),
         input=await store.objects.get_value(history.spec.input),
         outputs={n: await store.objects.get_value(v) for n, v in history.outputs().items()},
         steps=steps,
+        worktrees=worktrees,
         approvals=[] if summary.is_final else await pending_approvals(link, run),
     )
 

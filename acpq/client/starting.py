@@ -46,11 +46,18 @@ _FIELDS = {
 async def start_prompt(
     link: Link, prompt: Prompt, keywords: RunOptions, session: SavedSession | None = None
 ) -> RunHandle:
+    run = _run_id(keywords)
+    return await _start(link, run, await prompt_spec(link, run, prompt, keywords, session))
+
+
+async def prompt_spec(
+    link: Link, run: str, prompt: Prompt, keywords: RunOptions, session: SavedSession | None = None
+) -> Spec:
     blocks = encode_prompt(prompt)
-    options, run = _options(link, keywords, session), _run_id(keywords)
+    options = _options(link, keywords, session)
     if session is None and settings_for(link, directory_of(options.cwd)).disable_exec:
         raise ExecDisabledError("exec is turned off by disableExec in the settings; use a session")
-    spec = Spec(
+    return Spec(
         kind="prompt" if session else "exec",
         name=one_line(prompt if isinstance(prompt, str) else prompt_text(prompt), 80),
         program=single_step("prompt"),
@@ -58,7 +65,6 @@ async def start_prompt(
         options=await _with_start(link, run, options, keywords),
         session=session.id if session else None,
     )
-    return await _start(link, run, spec)
 
 
 async def run_control(

@@ -44,6 +44,7 @@ class RunSummary(View, frozen=True, kw_only=True):
     session_id: str | None
     retry_of: str | None
     loop_id: str | None = None
+    has_changes: bool = False  # in a worktree
 
     @property
     def ok(self) -> bool:
@@ -86,11 +87,35 @@ class StepAttempt(View, frozen=True, kw_only=True):
     refused: int = 0
 
 
+class WorktreeView(View, frozen=True, kw_only=True):
+    item: str | None  # None for the run's own
+    directory: str
+    git_branch: str
+    files: list[str]  # those that differ from its start
+    has_changes: bool  # in its files, or its commits
+    applied: bool
+
+
+class Diff(WorktreeView, frozen=True, kw_only=True):
+    patch: bytes
+
+    @property
+    def text(self) -> str:
+        return self.patch.decode(errors="replace")
+
+
+class Applied(View, frozen=True, kw_only=True):
+    directory: str | None  # None if the run had nothing to apply
+    items: list[str]
+    files: list[str]  # those that this changed
+
+
 class Run(RunSummary, frozen=True, kw_only=True):
     input: Any
     outputs: dict[str, Any]
     steps: list[StepAttempt]
     approvals: list[Approval]
+    worktrees: list[WorktreeView] = []
 
     @property
     def text(self) -> str:

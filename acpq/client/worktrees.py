@@ -1,14 +1,23 @@
 """A run's worktrees, from the caller's side."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from acpq.bus.worktrees import is_applied, read_worktrees
 from acpq.client.link import Link
+from acpq.client.options import directory_of
+from acpq.client.views import Applied, Diff, WorktreeView
+from acpq.errors import UsageError
+from acpq.git.changes import apply_to, patch_of, with_items
 from acpq.git.repository import Repository
 from acpq.git.snapshots import Vault, first_snapshot, in_thread
-from acpq.wire.trees import Origin
+from acpq.text import one_line
+from acpq.wire.trees import Origin, Worktree
+
+Directory = str | os.PathLike[str] | None
 
 
 async def with_start(link: Link, run: str, origin: Origin, env: Mapping[str, str] | None) -> Origin:
@@ -18,3 +27,57 @@ async def with_start(link: Link, run: str, origin: Origin, env: Mapping[str, str
     if start.layer:
         link.notice(f"the worktree starts with the uncommitted changes in {root}")
     return replace(origin, start=start)
+
+
+async def views(link: Link, run: str) -> list[WorktreeView]:
+    return [await _view(link, worktree) for worktree in await read_worktrees(link.store, run)]
+
+
+async def diffs(link: Link, run: str, items: Sequence[str | int], cwd: Directory) -> list[Diff]:
+    found = []
+    for worktree in await _chosen(link, run, items):
+        patch = await patch_of(link.store, worktree, _checkout(link, worktree, cwd), os.environ)
+        found.append(Diff(**asdict(await _view(link, worktree)), patch=patch))
+    return found
+
+
+async def apply(link: Link, run: str, items: Sequence[str | int], cwd: Directory) -> Applied:
+    chosen = await _chosen(link, run, items)
+    if len(chosen) > 1 and not items:
+        names = one_line(", ".join(worktree.item for worktree in chosen))
+        raise UsageError(f"the items {names} each have changes; choose with --item, once or more")
+    if not chosen:
+        return Applied(directory=None, items=[], files=[])
+    root, files = await apply_to(link.store, chosen, _checkout(link, chosen[0], cwd), os.environ)
+    return Applied(directory=str(root), items=[w.item for w in chosen if w.item], files=files)
+
+
+async def _chosen(link: Link, run: str, items: Sequence[str | int]) -> list[Worktree]:
+    """Those named, else the run's own if it has changes, else the items that have."""
+    worktrees = await read_worktrees(link.store, run)
+    if not worktrees:
+        raise UsageError(f"no step of {run} has ended in a worktree; runs get one from --worktree")
+    if items:
+        return with_items(worktrees, items)
+    changed = [worktree for worktree in worktrees if worktree.has_changes]
+    if len(changed) > 1 and not changed[0].item:
+        link.notice("this is the run's own worktree; --item chooses that of a branch")
+        return changed[:1]
+    return changed
+
+
+def _checkout(link: Link, worktree: Worktree, cwd: Directory) -> Path:
+    source = worktree.origin.source
+    is_here = source.host == link.home.host_id and os.path.isdir(source.root)
+    return Path(source.root) if is_here and cwd is None else directory_of(cwd)
+
+
+async def _view(link: Link, worktree: Worktree) -> WorktreeView:
+    return WorktreeView(
+        item=worktree.item or None,
+        directory=worktree.directory or "",
+        git_branch=worktree.git_branch,
+        files=await link.store.objects.get_value(worktree.changed),
+        has_changes=worktree.has_changes,
+        applied=worktree.has_changes and await is_applied(link.store, worktree),
+    )

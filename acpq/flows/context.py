@@ -20,6 +20,15 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+class BranchWorktree(Struct, frozen=True):
+    """Where a branch worked, and the files that it changed."""
+
+    item: str
+    directory: str
+    git_branch: str
+    files: list[str]
+
+
 class StepResult(Struct, frozen=True):
     """How a step or a branch ended."""
 
@@ -29,6 +38,7 @@ class StepResult(Struct, frozen=True):
     code: str | None
     attempt: int
     stop_reason: str | None
+    worktree: BranchWorktree | None = None
 
     @property
     def ok(self) -> bool:
@@ -49,12 +59,15 @@ class Scene(Struct, frozen=True):
 
 
 class Context:
-    def __init__(self, scene: Scene, fetch: Callable[[Value], bytes]) -> None:
+    def __init__(
+        self, scene: Scene, fetch: Callable[[Value], bytes], apply: Callable[[list[str]], list[str]]
+    ) -> None:
         self.run_id = scene.run_id
         self.attempt = scene.attempt
         self.key = scene.key
         self._scene = scene
         self._fetch = fetch
+        self._apply = apply
 
     @cached_property
     def input(self) -> Any:
@@ -83,7 +96,10 @@ class Context:
         """At a join, how each branch ended, in item order."""
         if self._scene.branches is None:
             raise AcpqError("only the join of a fan_out or parallel has branches")
-        return [_result(branch, self._load(branch.output)) for branch in self._scene.branches]
+        return [
+            _result(branch, self._load(branch.output), self._worktree(branch))
+            for branch in self._scene.branches
+        ]
 
     @property
     def branches(self) -> list[Any]:
@@ -109,11 +125,26 @@ class Context:
 
         return run_command(command, check=check)
 
+    def apply(self, *items: str | int) -> list[str]:
+        """Merge these branches' worktrees into this step's checkout, and give the changed files.
+
+        On a ConflictError nothing has changed.
+        """
+        return self._apply([str(item) for item in items]) if items else []
+
+    def _worktree(self, branch: Summary) -> BranchWorktree | None:
+        if (worktree := branch.worktree) is None or worktree.directory is None:
+            return None
+        files = self._load(worktree.changed)
+        return BranchWorktree(worktree.item, worktree.directory, worktree.git_branch, files)
+
     def _load(self, value: Value | None) -> Any:
         return None if value is None else msgspec.json.decode(self._fetch(value))
 
 
-def _result(summary: Summary, output: Any) -> StepResult:
+def _result(summary: Summary, output: Any, worktree: BranchWorktree | None = None) -> StepResult:
     failure = summary.failure
     error, code = (failure.message, failure.code) if failure else (None, None)
-    return StepResult(summary.outcome, output, error, code, summary.attempt, summary.stop_reason)
+    return StepResult(
+        summary.outcome, output, error, code, summary.attempt, summary.stop_reason, worktree
+    )

@@ -85,7 +85,7 @@ async def see_through(
             return await announce(handle, chosen)
         view = view_for(kind or (await handle.summary()).kind, chosen, output.suppress_reads)
         follower = Follower(client, view, stays, can_ask())
-        interrupts = _Interrupts(handle)
+        interrupts = Interrupts(handle)
         async with anyio.create_task_group() as tasks:
             await tasks.start(interrupts.watch)
             run = await follower.follow(handle)
@@ -97,6 +97,10 @@ async def see_through(
 async def conclude(view: View, handle: RunHandle, run: RunSummary) -> int:
     await view.conclude(handle, run)
     out.flush()
+    if run.has_changes:
+        from acpq_cli.render.worktrees import show_unapplied
+
+        show_unapplied(run.run_id, (await handle.show(steps=False)).worktrees)
     if run.is_final and not run.ok:
         show_failure(run)
     return run.exit_code
@@ -119,10 +123,10 @@ async def announce(handle: RunHandle, chosen: Format) -> int:
     return 0
 
 
-class _Interrupts:
-    def __init__(self, handle: RunHandle) -> None:
+class Interrupts:
+    def __init__(self, *handles: RunHandle) -> None:
         self.has_come = False
-        self._handle = handle
+        self._handles = handles
 
     async def watch(self, *, task_status: TaskStatus[None]) -> None:
         with anyio.open_signal_receiver(signal.SIGINT) as signals:
@@ -132,5 +136,7 @@ class _Interrupts:
                     if self.has_come:
                         raise InterruptedError
                     self.has_come = True
-                    notice("cancelling the run; Ctrl-C again leaves at once")
-                    tasks.start_soon(self._handle.cancel, "the run was interrupted")
+                    runs = "runs" if len(self._handles) > 1 else "run"
+                    notice(f"cancelling the {runs}; Ctrl-C again leaves at once")
+                    for handle in self._handles:
+                        tasks.start_soon(handle.cancel, "the run was interrupted")

@@ -28,6 +28,7 @@ from acpq_worker.jobs import Jobs
 from acpq_worker.lease import Deadlines
 from acpq_worker.processes import Spawner, open_spawner
 from acpq_worker.steps import Items, Means
+from acpq_worker.tidying import tidy_forever
 
 _CHORE_SECONDS = 0.5
 _FAREWELL_SECONDS = 2.0
@@ -55,6 +56,7 @@ class Worker:
         self._settings = settings
         self._places = (Place("host", home.host_id),)
         self._home = home
+        self._home = home
         self._store = store
         self._timing = timing
         self._started = time.time()
@@ -64,7 +66,7 @@ class Worker:
         self._is_interrupted = False
         self._has_worked = False
         self._queues: list[Queue] = []
-        self._hosts = HostPool(home, spawner, store.objects, tasks)
+        self._hosts = HostPool(home, spawner, store, tasks)
         self._agents = AgentPool(identity, store, spawner, timing, tasks, self._announce)
         means = Means(home, store, self._hosts, self._agents, Items(store), spawner)
         self._jobs = Jobs(identity, means, timing, Deadlines(spawner))
@@ -92,6 +94,7 @@ class Worker:
             self._queues = list(intake.queues.values())
             await self._announce()
             chores.start_soon(self._do_chores)
+            chores.start_soon(tidy_forever, self._home, self._store)
             chores.start_soon(keep_house, self._home, self._store, self._timing)
             log.info("worker %s has %d slots", self.id, self._settings.slots)
             async with anyio.create_task_group() as jobs:

@@ -31,9 +31,8 @@ class Surroundings:
         self.mcp_servers = tuple(_fill_in(s, self.variables) for s in environment.mcp_servers)
 
     def move(self, cwd: str, variables: dict[str, str], build: str) -> None:
-        """Go into a worktree. A process that is warm from an earlier `build` has lost its cwd."""
+        """Go into a worktree. An agent that is warm from an earlier `build` has lost its cwd."""
         self.cwd = cwd
-        self.name = f"{self.name}@{build}"
         self.variables = {**variables, "ACPQ_WORKTREE_BUILD": build}
 
     def variables_in(self, cwd: str) -> dict[str, str]:

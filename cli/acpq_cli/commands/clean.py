@@ -17,6 +17,7 @@ async def clean(
         str | None, text("Only those that ended this long ago.", metavar="DAYS|DURATION")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    force: Annotated[bool, Option("--force", help="Drop changes that were not applied.")] = False,
 ) -> int:
     """Delete finished runs with their events and outputs: those named, or else all.
 
@@ -24,7 +25,7 @@ async def clean(
     """
     chosen, age = chosen_format(output), parse_duration(older_than or 0, "--older-than", "d")
     async with Client(on_notice=notice) as client:
-        done = await client.clean(*run_ids or (), older_than=age, dry_run=dry_run)
+        done = await client.clean(*run_ids or (), older_than=age, dry_run=dry_run, force=force)
     if chosen in ("json", "events"):
         show_json(done)
     elif chosen == "quiet":

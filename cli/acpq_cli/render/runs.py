@@ -18,6 +18,7 @@ from acpq_cli.render.formats import (
     usage_text,
 )
 from acpq_cli.render.streams import Style, err, out
+from acpq_cli.render.worktrees import describe
 
 _LINES = 12
 _CHARACTERS = 1200
@@ -64,6 +65,10 @@ def show_run(run: Run, chosen: Format, *, in_full: bool) -> None:
         if value:
             out.write(f"{name + ':':<11}", "dim")
             out.write(f"{value}\n", STATUS_STYLES.get(value, "") if name == "status" else "")
+    for worktree in run.worktrees:
+        out.write(f"{'worktree:':<11}", "dim")
+        where = f", in {worktree.directory}" if worktree.has_changes else ""
+        out.write(f"{describe(worktree)}{where}\n")
     for step in run.steps:
         _show_attempt(step, in_full)
     return None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from acpq.errors import FlowError
+from acpq.errors import AcpqError, ConflictError, FlowError
 from acpq.flows.compile import flows_by_key
 from acpq.flows.context import Context
 from acpq.flows.flow import Flow
@@ -17,7 +17,16 @@ from acpq.flows.loading import describe, import_flow_file, user_frames
 from acpq.wire.outcomes import Failure
 from acpq.wire.values import Blob, Value
 from acpq_worker.hosts.nodes import MisfitError, perform
-from acpq_worker.hosts.protocol import END_OF_LOG, Fetch, Raises, Request, Response, Returns
+from acpq_worker.hosts.protocol import (
+    END_OF_LOG,
+    Apply,
+    Fetch,
+    Merged,
+    Raises,
+    Request,
+    Response,
+    Returns,
+)
 
 
 class Host:
@@ -56,7 +65,11 @@ class Host:
             if not self._flows:
                 self._flows = flows_by_key(getattr(import_flow_file(self._entry), self._variable))
             node = self._flows[request.graph].nodes[request.node]
-            return Returns(msgspec.Raw(perform(node, request, Context(request.scene, self._fetch))))
+            return Returns(
+                msgspec.Raw(
+                    perform(node, request, Context(request.scene, self._fetch, self._apply))
+                )
+            )
         except MisfitError as error:
             return Raises(Failure(error.code, str(error)))
         except BaseException as error:
@@ -68,6 +81,15 @@ class Host:
     def _ask_for(self, blob: Blob) -> bytes:
         self._send(Fetch(blob))
         return self._requests.readline()
+
+    def _apply(self, items: list[str]) -> list[str]:
+        self._send(Apply(items))
+        merged = msgspec.json.decode(self._requests.readline(), type=Merged)
+        if merged.conflicts is not None:
+            raise ConflictError(merged.conflicts)
+        if merged.error:
+            raise AcpqError(merged.error)
+        return merged.files
 
     def _send(self, response: Response) -> None:
         self._responses.write(msgspec.json.encode(response) + b"\n")

@@ -3,8 +3,9 @@
 import codecs
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,13 +15,13 @@ import msgspec
 from anyio.abc import TaskGroup
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from acpq.bus.objects import Objects
+from acpq.bus.store import Store
 from acpq.home import Home, cannot_write
 from acpq.limits import FRAME_BYTES
 from acpq.wire.graph import Code
 from acpq.wire.outcomes import Failure
 from acpq_worker.attempt import Attempt, LostError, StepError, describe_exit
-from acpq_worker.hosts.protocol import END_OF_LOG, Fetch, Raises, Request, Response, Returns
+from acpq_worker.hosts.protocol import END_OF_LOG, Apply, Fetch, Raises, Request, Response, Returns
 from acpq_worker.processes import Child, Spawner
 from acpq_worker.surroundings import Surroundings
 
@@ -79,13 +80,18 @@ class Host:
             message = "Python could not start the flow's host; check that acpq is installed for it"
             raise StepError(Failure("host", message, self._unclaimed_log or None)) from None
 
-    async def call(self, request: Request, attempt: Attempt, objects: Objects) -> Returns | Raises:
+    async def call(
+        self,
+        request: Request,
+        attempt: Attempt,
+        answer: Callable[[Fetch | Apply], Awaitable[bytes]],
+    ) -> Returns | Raises:
         self._attempt, self._log_ended = attempt, anyio.Event()
         self.requests += 1
         try:
             await self.child.send(msgspec.json.encode(request) + b"\n")
-            while isinstance(response := await self._receive(), Fetch):
-                await self.child.send(await objects.get(response.blob) + b"\n")
+            while isinstance(response := await self._receive(), Fetch | Apply):
+                await self.child.send(await answer(response) + b"\n")
             await self._log_ended.wait()
         except (anyio.BrokenResourceError, anyio.IncompleteRead):
             ending = describe_exit(await self.child.wait())
@@ -106,10 +112,11 @@ class Host:
 
 
 class HostPool:
-    def __init__(self, home: Home, spawner: Spawner, objects: Objects, tasks: TaskGroup) -> None:
+    def __init__(self, home: Home, spawner: Spawner, store: Store, tasks: TaskGroup) -> None:
         self._home = home
         self._spawner = spawner
-        self._objects = objects
+        self._store = store
+        self._objects = store.objects
         self._tasks = tasks
         self._idle: list[Host] = []
         self._busy: list[Key] = []
@@ -126,7 +133,7 @@ class HostPool:
         self._busy.append(key)
         try:
             host = host or await self._start(key, code, around)
-            response = await host.call(request, attempt, self._objects)
+            response = await host.call(request, attempt, partial(self._answer, around, attempt))
         except BaseException:
             if host:
                 await host.child.stop(gently=False)
@@ -143,6 +150,13 @@ class HostPool:
         directory, failure = str(self._directory(code)), response.failure
         detail = failure.detail and failure.detail.replace(directory, code.origin)
         raise StepError(Failure(failure.code, failure.message, detail))
+
+    async def _answer(self, around: Surroundings, attempt: Attempt, asked: Fetch | Apply) -> bytes:
+        if isinstance(asked, Fetch):
+            return await self._objects.get(asked.blob)
+        from acpq_worker.trees.landing import land
+
+        return msgspec.json.encode(await land(self._store, attempt.job.run, asked.items, around))
 
     def retire_idle(self) -> None:
         horizon = anyio.current_time() - _IDLE_SECONDS

@@ -27,6 +27,18 @@ class Fetch(Struct, tag=True):
     blob: Blob
 
 
+class Apply(Struct, tag=True):
+    """The worker merges these items' worktrees into the step's checkout, and answers `Merged`."""
+
+    items: list[str]
+
+
+class Merged(Struct):
+    files: list[str] = []
+    conflicts: list[str] | None = None
+    error: str | None = None
+
+
 class Returns(Struct, tag=True):
     value: Raw
 
@@ -35,7 +47,7 @@ class Raises(Struct, tag=True):
     failure: Failure
 
 
-Response = Fetch | Returns | Raises
+Response = Fetch | Apply | Returns | Raises
 
 
 class Ask(Struct):

@@ -14,7 +14,7 @@ from acpq.git.repository import GitError, Repository, locked, object_id
 from acpq.git.snapshots import Vault, extend, fetch, first_snapshot
 from acpq.git.staging import staged
 from acpq.home import Home, write_private
-from acpq.ids import new_id
+from acpq.ids import derived_id, new_id
 from acpq.wire import FORMAT
 from acpq.wire.trees import Snapshot, Worktree
 
@@ -36,11 +36,12 @@ class Site:
     def __init__(self, home: Home, name: str, variables: Mapping[str, str]) -> None:
         self.directory = sites_directory(home) / Path(name).name
         self.note_path = Path(f"{self.directory}.json")
-        self.lock_path = Path(f"{self.directory}.lock")
+        self.lock_path = home.directory("worktrees/.locks") / derived_id(name)[:2]
         self.variables = variables
 
     @contextmanager
     def held(self) -> Iterator[Note | None]:
+        # The lock files are shared and never removed, so none can vanish under its holder.
         with locked(self.lock_path):
             yield self.read()
 
@@ -71,7 +72,7 @@ class Site:
             if wanted.origin.start is None:
                 wanted = replace(wanted, origin=note.worktree.origin)
             # Branches that share a worktree have their files mixed, so a retry cannot part them.
-            goes_back = is_retry and not (shared and wanted.origin == note.worktree.origin)
+            goes_back = (is_retry and not shared) or wanted.origin != note.worktree.origin
             goes_on = note.worktree.is_behind(wanted)
             target = wanted if goes_back or goes_on else note.worktree
             if not note.is_whole or not self.directory.exists():

@@ -1,0 +1,69 @@
+"""Bringing worktrees' changes into a checkout: all of them, or none."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from acpq.errors import ConflictError
+from acpq.git.repository import GitError, Repository, locked, object_id, printable
+from acpq.git.staging import Stage, staged
+
+_USAGE_EXIT = 129
+
+
+class Change(NamedTuple):
+    """Two git trees."""
+
+    before: str
+    after: str
+
+
+def patch(repository: Repository, change: Change) -> bytes:
+    """In the form that `git apply` takes."""
+    flags = ("-p", "--binary", "--find-renames", "--no-ext-diff", "--no-textconv", "--no-color")
+    return repository.run("diff-tree", *flags, *map(object_id, change)).stdout
+
+
+def apply(repository: Repository, changes: Sequence[Change]) -> list[str]:
+    """Merge into the files, and give those that changed. The index and HEAD stay as they are."""
+    with locked(repository.git_dir, os.O_RDONLY), staged(repository) as stage:
+        stage.keep(tree for change in changes for tree in change)
+        merged = stage.files
+        for change in changes:
+            merged = _merge(repository, merged, change)
+        differences = repository.differences(stage.files, merged)
+        if blocked := _blocked(stage, differences):
+            raise ConflictError([printable(path) for path in blocked])
+        # Git checks every file before it writes the first.
+        repository.run("read-tree", "-m", "-u", stage.files, merged, index=stage.index)
+    return [printable(path) for path in differences]
+
+
+def _merge(repository: Repository, ours: str, change: Change) -> str:
+    base = repository.commit(change.before)
+    sides = repository.commit(ours, base), repository.commit(change.after, base)
+    flags = ("--write-tree", "--name-only", "--no-messages", "-z")
+    done = repository.run("merge-tree", *flags, *sides, allowed=(0, 1, _USAGE_EXIT))
+    if done.returncode == _USAGE_EXIT:
+        raise GitError("applying changes needs git 2.38; upgrade it, or use `acpq runs diff`")
+    merged, *conflicts = os.fsdecode(done.stdout).rstrip("\0").split("\0")
+    if done.returncode:
+        for side in sides:  # A file that meets a directory is reported under another name.
+            conflicts = [path.removesuffix(f"~{side}") for path in conflicts]
+        raise ConflictError([printable(path) for path in dict.fromkeys(conflicts)])
+    return object_id(merged)
+
+
+def _blocked(stage: Stage, differences: dict[str, str]) -> list[str]:
+    """Ignored files where new ones are to go, which git would overwrite."""
+    root, blocked = stage.repository.root, []
+    for added in (Path(path) for path, status in differences.items() if status == "A"):
+        there = [Path(top, name) for top, _, names in os.walk(root / added) for name in names] or [
+            root / path for path in (added, *added.parents[:-1])
+        ]
+        for path in there:
+            name = str(path.relative_to(root))
+            if (path.is_symlink() or path.is_file()) and differences.get(name) != "D":
+                blocked.append(name)
+    return list(dict.fromkeys(blocked))

@@ -1,0 +1,106 @@
+"""`compare`."""
+
+import sys
+from typing import Annotated
+
+import anyio
+from typer import Argument, Option
+
+from acpq.agents import agent_names
+from acpq.client.client import Client
+from acpq.client.handle import RunHandle
+from acpq.cluster import configured_address
+from acpq.errors import UsageError, suggest
+from acpq.home import Home
+from acpq.settings import load_settings
+from acpq_cli.flags import Output, RunFlags, Starting, text
+from acpq_cli.following import Interrupts
+from acpq_cli.main import INTERRUPTED
+from acpq_cli.prompting import PromptSource
+from acpq_cli.render.comparison import exit_code, row_of, show_rows
+from acpq_cli.render.formats import chosen_format, elapsed, show_json
+from acpq_cli.render.streams import err, notice, out
+
+Words = Annotated[
+    list[str], Argument(metavar="AGENT... TEXT", help="Names or command lines, then the prompt.")
+]
+PromptFile = Annotated[
+    str | None,
+    text(
+        "Read the prompt from a file; - is stdin.", "-f", "--file", "--prompt-file", metavar="FILE"
+    ),
+]
+
+
+async def compare(
+    words: Words,
+    starting: Starting,
+    flags: RunFlags,
+    output: Output,
+    file: PromptFile = None,
+    as_json: Annotated[bool, Option("--json", help="Short for --format json.")] = False,
+) -> int:
+    """Give several agents the same prompt at once, each in a worktree of its own.
+
+    Each gets an equal share of --budget.
+
+    Example: acpq compare codex claude opencode --approve-all "fix the failing test"
+    """
+    output.format = "json" if as_json else output.format
+    chosen = chosen_format(output, flags.cwd)
+    agents, said = _split(words, has_file=file is not None)
+    _check_names(agents, flags)
+    prompt = PromptSource(said, file).read(flags)
+    options = flags.options(output, attended=False, key=starting.key)
+    async with Client(on_notice=notice) as client:
+        handles = await client.compare(agents, prompt, **options)
+        pairs = list(zip(agents, handles, strict=True))
+        if starting.no_wait:
+            if chosen in ("json", "events"):
+                show_json([await handle.show() for handle in handles])
+            else:
+                out.verbatim("".join(f"{handle.run_id}\n" for handle in handles))
+            return 0
+        interrupts = Interrupts(*handles)
+        async with anyio.create_task_group() as watching:
+            await watching.start(interrupts.watch)
+            async with anyio.create_task_group() as waiting:
+                for agent, handle in pairs:
+                    waiting.start_soon(_wait, agent, handle, chosen == "text")
+            watching.cancel_scope.cancel()
+        rows = [row_of(agent, await handle.show()) for agent, handle in pairs]
+    show_rows(rows, chosen)
+    return INTERRUPTED if interrupts.has_come else exit_code(rows)
+
+
+async def _wait(agent: str, handle: RunHandle, tells: bool) -> None:
+    if tells:
+        err.line(f"{agent}: acpq runs watch {handle.run_id}", "dim")
+    async for event in handle.events():
+        if event.type == "permission_asked":
+            notice(f"{agent} waits for `acpq approvals allow|deny {event.data['approval']}`")
+    if tells:
+        run = await handle.summary()
+        err.line(f"{agent}: {run.status} after {elapsed(run.created_at, run.ended_at)}", "dim")
+
+
+def _split(words: list[str], *, has_file: bool) -> tuple[list[str], list[str]]:
+    """The prompt is in a file, or all that follows `--`, or else the last word."""
+    # The parser has dropped the `--`.
+    after = len(sys.argv) - 1 - sys.argv.index("--") if "--" in sys.argv else 0
+    if (count := len(words) - (after or (0 if has_file else 1))) < 1:
+        raise UsageError('compare needs agents and a prompt; write compare codex claude "TEXT"')
+    return words[:count], words[count:]
+
+
+def _check_names(agents: list[str], flags: RunFlags) -> None:
+    if configured_address():
+        return  # Only the worker knows its names.
+    known = agent_names(load_settings(Home.current(), flags.file(".").resolve()).settings.agents)
+    for agent in agents:
+        if len(agent.split()) < 2 and "/" not in agent and agent.lower() not in known:
+            advice = suggest(agent.lower(), known)
+            advice = (
+                advice if advice.startswith("did") else "see `acpq agents`, or quote the prompt"
+            )
+            raise UsageError(f"there is no agent {agent!r}; {advice}")

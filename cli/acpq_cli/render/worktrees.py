@@ -1,0 +1,28 @@
+"""Telling where a run's changes are."""
+
+from acpq.client.views import WorktreeView
+from acpq.text import one_line
+from acpq_cli.render.streams import err
+
+_MOST_LISTED = 20
+
+
+def count_files(files: list[str]) -> str:
+    return f"{len(files):,} file{'' if len(files) == 1 else 's'}"
+
+
+def describe(worktree: WorktreeView) -> str:
+    item = f"item {worktree.item}: " if worktree.item else ""
+    state = "applied" if worktree.applied else "changed"
+    return f"{item}{count_files(worktree.files)} {state} on {worktree.git_branch}"
+
+
+def show_unapplied(run_id: str, worktrees: list[WorktreeView]) -> None:
+    waiting = [worktree for worktree in worktrees if worktree.has_changes and not worktree.applied]
+    for worktree in waiting[:_MOST_LISTED]:
+        err.line(one_line(f"{describe(worktree)} ({', '.join(worktree.files)})", 120))
+    if len(waiting) > _MOST_LISTED:
+        err.line(f"and {len(waiting) - _MOST_LISTED:,} more worktrees")
+    if waiting:
+        item = f" --item {waiting[0].item}" if waiting[0].item else ""
+        err.line(f"Review with `acpq runs diff {run_id}{item}`, then `acpq runs apply`.", "dim")

@@ -1,0 +1,40 @@
+"""Finding the worktrees that are no longer needed."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from acpq.bus.cleaning import TOMBSTONES
+from acpq.bus.layout import STATE
+from acpq.bus.store import Store
+from acpq.errors import AcpqError
+from acpq.home import Home
+
+_SECONDS = 2.0
+
+
+async def tidy_forever(home: Home, store: Store) -> None:
+    # Worktrees that stay, until their note is written again or another run is cleaned.
+    settled: set[tuple[str, int]] = set()
+    tombstone = None
+    while True:
+        await anyio.sleep(_SECONDS)
+        if not (sites := _sites(home.path / "worktrees")):
+            continue
+        from acpq_worker.trees.removal import tidy
+
+        with suppress(AcpqError):  # The broker is away.
+            last = await store.js.last(STATE, TOMBSTONES)
+            if last and last.sequence != tombstone:
+                tombstone, settled = last.sequence, set()
+            settled &= sites
+            settled |= await tidy(home, store, sites - settled)
+
+
+def _sites(directory: Path) -> set[tuple[str, int]]:
+    found = set()
+    with suppress(OSError):
+        for note in directory.glob("*.json"):
+            found.add((note.stem, note.stat().st_mtime_ns))
+    return found
