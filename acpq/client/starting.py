@@ -67,10 +67,16 @@ async def prompt_spec(
     )
 
 
+def refuse_worktree(keywords: RunOptions) -> None:
+    if keywords.get("worktree"):
+        raise UsageError("a saved session stays in its directory; use --worktree with exec")
+
+
 async def run_control(
     link: Link, control: Control, keywords: RunOptions, session: SavedSession | None = None
 ) -> dict[str, Any]:
     """Do a control step, and give its output."""
+    refuse_worktree(keywords)
     options = replace(_options(link, keywords, session), budget=None)
     text, name = msgspec.json.encode(control).decode(), type(control).__name__
     lane = session.id if session else None
@@ -176,8 +182,7 @@ def _run_id(keywords: RunOptions) -> str:
 def _options(link: Link, keywords: RunOptions, session: SavedSession | None) -> Options:
     if session is None:
         return resolve_options(link, keywords)
-    if keywords.get("worktree"):
-        raise UsageError("a saved session stays in its directory; use --worktree with exec")
+    refuse_worktree(keywords)
     scope = session.scope
     options = resolve_options(link, {**keywords, "agent": scope.agent, "cwd": scope.cwd})
     return replace(options, place=scope.place)
