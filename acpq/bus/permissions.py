@@ -44,6 +44,7 @@ _SHARED_WRITES = (
     OBJECTS.subject(">"),
     TRANSCRIPTS.subject("*"),
     STATE.subject("clock"),
+    STATE.subject("applied.>"),
     STATE.subject("verdict.>"),
 )
 
