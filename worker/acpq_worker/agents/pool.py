@@ -22,6 +22,7 @@ from acpq_worker.processes import Spawner
 _SESSIONS_PER_PROCESS = 200
 _UNCLOSED_SESSIONS_PER_PROCESS = 50
 _MOST_EMPTY_PROCESSES = 8
+_HEAD_START_SECONDS = 30.0
 # How long the other turns in a process that ignored a cancel get to finish, in kill graces.
 _DRAIN_GRACES = 12
 
@@ -150,6 +151,11 @@ class AgentPool:
             del session.process.sessions[session.agent_id]
 
     async def _host(self, process: AgentProcess, startup_timeout: float) -> None:
+        # Copies of a newly installed OpenCode crash if they create its database at once.
+        first = next(p for p in self._processes if p.key.argv == process.key.argv)
+        if first.key.cwd != process.key.cwd:
+            with anyio.move_on_after(_HEAD_START_SECONDS):
+                await first.ready.wait()
         try:
             await process.run(self.spawner, startup_timeout)
         except Exception:
