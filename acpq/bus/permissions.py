@@ -55,6 +55,7 @@ PERMISSIONS = {
             *_SHARED_WRITES,
             INBOX.subject("command"),
             STATE.subject("scope.*"),
+            STATE.subject("loop.*"),
             "acpq.nudge.*",
         ),
         pulls=(*_api("CONSUMER.MSG.NEXT", *_LOGS, rest=".*"),),

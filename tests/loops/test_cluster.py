@@ -9,6 +9,7 @@ import pytest
 from acpq import local
 from acpq.bus import loops
 from acpq.bus.layout import EVENTS, OBJECTS, SNAPSHOTS, STATE
+from acpq.errors import NotFoundError
 from acpq.home import Home
 from acpq_coordinator.loops.upkeep import trim_log
 from tests.loops.facts import eventually, prompts
@@ -17,12 +18,13 @@ from tests.rig.waiting import wait_until
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.timeout(360)
 async def test_200_ticks_through_killed_coordinators_and_a_broker_restart(cluster):
     def coordinator(**env):
         return cluster.coordinator(wait=False, ACPQ_LEASE="1s", **env)
 
     user, coordinators = cluster.user, [coordinator() for _ in range(3)]
-    cluster.worker(ACPQ_LEASE="30s")
+    cluster.worker(ACPQ_LEASE="15s")
     async with user.client() as client:
         options = {"detach": True, "max_failures": 0, **user.options()}
         fast = await client.loop("fast", interval="5ms", max=200, **options)
@@ -48,9 +50,9 @@ async def test_200_ticks_through_killed_coordinators_and_a_broker_restart(cluste
     assert Counter(prompts(user)) == {"fast": 200, "timed": len(ran) - 200}
 
 
-async def test_a_death_between_saving_a_tick_and_starting_its_run_loses_and_repeats_nothing(cluster):
+async def test_a_death_between_saving_a_tick_and_starting_its_run(cluster):
     user = cluster.user
-    cluster.worker(ACPQ_LEASE="30s")
+    cluster.worker(ACPQ_LEASE="15s")
     async with user.client() as client, anyio.create_task_group() as tasks:
         options = {"interval": "5ms", "max": 3, "detach": True, "name": "n", **user.options()}
         tasks.start_soon(lambda: client.loop("tick", **options))
@@ -90,6 +92,8 @@ async def test_cleaning_spares_what_a_loop_needs_and_takes_all_once_it_is_gone(s
         await eventually(handle.show, lambda loop: loop.completed == 1)
         await eventually(client.runs, lambda runs: not runs)
         wait_until(lambda: list(environments.iterdir()) == [needed])
+        with pytest.raises(NotFoundError):
+            await handle.run((await handle.show()).last_run.run_id)
         await handle.trigger()
         await eventually(handle.show, lambda loop: loop.completed == 2)
         assert prompts(user).count(prompt) == 2

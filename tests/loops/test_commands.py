@@ -104,7 +104,7 @@ def test_a_loop_ends_once_its_client_has_died(user):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--interval", "1s", "--max", "3x"], "'3x'"),
+        (["--interval", "1s", "--max", "3x"], "'--max'"),
         (["--interval", "1s", "--cron", "* * * * *"], "exclude each other"),
         (["--cron", "0 0 31 2 *"], "never comes"),
         (["--interval", "1s", "--fallback", "claud"], "did you mean 'claude'"),

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
+import anyio
 import msgspec
 from msgspec.structs import replace
 
@@ -18,6 +19,8 @@ from acpq.ids import new_id
 from acpq.wire.events import Event
 from acpq.wire.loops import Action, Loop, Passed, Steer, loop_journal
 from acpq.wire.messages import Receipt
+
+_FIRST_WAIT_SECONDS = 0.005
 
 
 class LoopHandle:
@@ -70,12 +73,15 @@ class LoopHandle:
 
     async def run(self, run_id: str) -> RunHandle:
         """A run that the loop has started, once it is accepted. That may take a moment."""
-        if await self._link.head(run_id) is None:
-            async with aclosing(loops.read_events(self._link.store, run_id, 0, follow=True)) as log:
-                async for batch in log:
-                    if batch or await self._link.head(run_id):
-                        break
-        return RunHandle(self._link, run_id)
+        wait = _FIRST_WAIT_SECONDS
+        while await self._link.head(run_id) is None:
+            if all(tick.run != run_id for tick in (await self._state()).ticks):
+                break
+            await anyio.sleep(wait)
+            wait = min(wait * 2, 1)
+        handle = RunHandle(self._link, run_id)
+        await handle.summary()  # It may have been cleaned long ago.
+        return handle
 
     async def pause(self) -> bool:
         """Start no run until resumed. One that is under way goes on. False if it was paused."""

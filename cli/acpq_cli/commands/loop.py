@@ -40,6 +40,8 @@ async def loop(
 ) -> int:
     """Run a prompt or a flow again and again. With --interval or --cron the verb may be left out.
 
+    Here --timeout and --budget are for the whole loop.
+
     Example: acpq --interval 5m -a claude --until DEPLOYED "check if the deploy succeeded"
     """
     chosen = chosen_format(output, flags.cwd)
@@ -66,6 +68,8 @@ async def _announce(handle: LoopHandle, chosen: Format) -> None:
         out.line(view.name)
     else:
         out.line(f"{'Created' if handle.is_new else 'Updated'} loop {view.name}: {view.schedule}")
+        if handle.is_new and view.ticks:
+            out.line("Its first tick is now.")
         out.line(firings_text(view))
         err.line("Follow it with `acpq loops watch`, and end it with `acpq loops rm`.", "dim")
     if chosen != "quiet":

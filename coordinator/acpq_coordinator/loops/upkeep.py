@@ -51,6 +51,8 @@ async def trim_log(store: Store, loop: str, last_tick: int) -> None:
 
 
 async def _erase(store: Store, key: str, loop: Loop) -> None:
+    if await loops.read_loop(store, key) != loop:
+        return  # It has been started afresh.
     # The name goes first, so that giving it again makes a new loop and does not revive this one.
     holder, sequence = await loops.read_name(store, loop.plan.name)
     if holder == key:
