@@ -16,6 +16,9 @@ def to_json(value: object, what: str, limit: int) -> bytes:
         encoded = msgspec.json.encode(plain)
     except RecursionError as error:
         raise _too_deep(what) from error
+    except UnicodeEncodeError as error:
+        near = error.object[max(error.start - 30, 0) : error.end + 10]
+        raise UsageError(f"{what} is not UTF-8 in {near!a}; correct that") from error
     except (TypeError, ValueError, OverflowError, msgspec.MsgspecError) as error:
         raise UsageError(
             f"{what} is not JSON: {error}; use dicts, lists, strings, numbers or structs"

@@ -66,7 +66,7 @@ def _invoke(app: typer.Typer, name: str, arguments: list[str]) -> int:
     try:
         code = typer.main.get_command(app).main(arguments, name, standalone_mode=False)
     except ClickException as error:
-        cause = " ".join(error.format_message().split()).rstrip(".")
+        cause = " ".join(error.format_message().split()).rstrip(".").replace("Value error, ", "")
         raise UsageError(f"{cause[0].lower()}{cause[1:]}; see `{name} --help`") from None
     except typer.Abort:
         raise KeyboardInterrupt from None

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from acpq.errors import AcpqError
+from acpq.errors import AcpqError, UsageError
 from acpq_cli.argv import flag_value, parse
 from acpq_cli.parameters import Command
 from acpq_cli.shortcut import read_plain_line
@@ -18,6 +18,7 @@ _BROKEN_PIPE = 141
 
 def main() -> None:
     argv = sys.argv[1:]
+    _reopen_closed_streams()
     try:
         code = _run(argv)
         sys.stdout.flush()
@@ -28,6 +29,13 @@ def main() -> None:
         sys.stderr.flush()
     # Tearing down the interpreter would only add to every command's time.
     os._exit(code)
+
+
+def _reopen_closed_streams() -> None:
+    # In this order each takes its own descriptor, which would otherwise go to a socket or a lock.
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
 
 
 def _run(argv: list[str]) -> int:
@@ -73,11 +81,27 @@ def _report(error: BaseException, argv: list[str]) -> int:
         import traceback
 
         traceback.print_exception(error)
+    with suppress(OSError):
+        return show_error(_explained(error), flag_value(argv, "--format"))
+    return 1
+
+
+def _explained(error: BaseException) -> AcpqError:
+    if isinstance(error, AcpqError):
+        return error
+    if isinstance(error, FileNotFoundError) and not error.filename and _is_cwd_gone():
+        return UsageError("the current directory is gone; change to one that exists")
     if isinstance(error, OSError):
         where = f" ({error.filename})" if error.filename else ""
-        error = AcpqError(f"{error.strerror or error}{where}; mend that, and try again")
-    elif not isinstance(error, AcpqError):
-        error = AcpqError(f"a fault in acpq: {error!r}; ACPQ_DEBUG=1 shows where, for a bug report")
-    with suppress(OSError):
-        return show_error(error, flag_value(argv, "--format"))
-    return 1
+        return AcpqError(f"{error.strerror or error}{where}; mend that, and try again")
+    if isinstance(error, RuntimeError) and "home directory" in str(error):  # Path.expanduser
+        return UsageError("a path starts with ~ and an unknown user; write it out in full")
+    return AcpqError(f"a fault in acpq: {error!r}; ACPQ_DEBUG=1 shows where, for a bug report")
+
+
+def _is_cwd_gone() -> bool:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return True
+    return False

@@ -7,7 +7,7 @@ import pytest
 from acpq import Client, limits
 from acpq.errors import BrokerError, UsageError
 from acpq_cli.local.broker import LISTENING_LINE, free_port
-from tests.rig.user import script
+from tests.rig.user import ACPQ, script
 from tests.rig.waiting import wait_until
 
 pytestmark = pytest.mark.anyio
@@ -30,6 +30,8 @@ FLOW = """
         (["exec", "-a", "codx", "hi"], 2, "did you mean 'codex'"),
         (["exec", "--agent", "./no-such-agent", "hi"], 1, "no-such-agent"),
         (["demo", "exec", "--cwd", "nowhere", "hi"], 2, "nowhere does not exist"),
+        (["demo", "exec", "--cwd", "~no-such-user", "hi"], 2, "unknown user"),
+        (["exec", "--agent", "caf\udce9", "hi"], 2, "not UTF-8"),
         (["submit", "flow.py", "--input-json", "{"], 2, "line 1, column 2"),
         (["demo", "exec", "-f", "/dev/zero"], 2, "limit of 32 MiB"),
     ],
@@ -39,6 +41,17 @@ def test_a_bad_line(user, line, code, cause):
     assert cause in ran.error
     assert ";" in ran.error
     assert ran.stdout == ""
+
+
+def test_a_directory_that_is_gone_and_streams_that_are_closed(user):
+    def in_shell(line):
+        argv = ["sh", "-c", line, "sh", *ACPQ, "exec", "--agent", user.agent(), "hi"]
+        return subprocess.run(argv, cwd=user.cwd, env=user.env, capture_output=True, text=True)
+
+    gone = in_shell('mkdir gone && cd gone && rmdir ../gone && "$@"')
+    assert (gone.returncode, "the current directory is gone" in gone.stderr) == (2, True)
+    assert in_shell('"$@" <&- >&- 2>&-').returncode == 0
+    assert len(user.agent_events("turn_end")) == 1
 
 
 def test_a_flow_that_does_not_import_shows_its_own_frames(user):
