@@ -19,7 +19,7 @@ from acpq.wire.jobs import Claim, Result
 from acpq.wire.messages import Entry, run_journal
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
-from tests.engine.facts import replay, store_of, turns
+from tests.engine.facts import outcomes, replay, store_of, turns
 from tests.rig.user import User, clean_environment, script
 from tests.rig.waiting import eventually, is_frozen
 
@@ -202,7 +202,9 @@ async def test_a_run_survives_sigkill_at_each_point(cluster, blows):
         assert [event.cursor for event in events] == list(range(1, len(events) + 1))
         counts = Counter(event.type for event in events)
         assert counts["run_accepted"] == counts["run_finished"] == 1
-        assert counts["step_finished"] == len(run.steps)
+        ends = [event.data["outcome"] for event in events if event.type == "step_finished"]
+        # A job that is moved from a gone worker's queue never began, so it is no attempt.
+        assert [outcome for outcome in ends if outcome != "moved"] == outcomes(run)
 
 
 def check_executions(lines, succeeded):
