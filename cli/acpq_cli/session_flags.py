@@ -23,7 +23,7 @@ def _unlisted(flags: type[T]) -> type[T]:
     for field in fields(RunFlags)[len(fields(Scope)) :]:
         kind, option = get_args(field.type)
         option = copy(option)
-        option.hidden = True
+        option.settings = option.settings | {"hidden": True}
         flags.__annotations__[field.name] = Annotated[kind, option]
     return flags
 
