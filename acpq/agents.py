@@ -27,7 +27,10 @@ class Row(Struct, frozen=True):
     drain: float = 0.1
     # Its shell commands run on after a cancel, so the process is ended then.
     outlives_cancel: bool = False
-    never_asks: bool = False
+    # From a mode in which it acts unasked, to one in which --deny-all and a policy can hold.
+    asking_modes: dict[str, str] = {}
+    # Why they may not hold all the same.
+    permission_caveat: str | None = None
     # A pattern for the message chunks that are its adapter's remarks, and no part of a reply.
     remarks: str | None = None
     # With these words it passes a model's error on as a reply.
@@ -64,6 +67,7 @@ AGENTS: dict[str, Row] = {
         "claude-agent-acp",
         _NPX + "@agentclientprotocol/claude-agent-acp",
         calls_itself="@agentclientprotocol/claude-agent-acp",
+        asking_modes=dict.fromkeys(("auto", "acceptEdits", "bypassPermissions"), "default"),
         takes_unlisted_models=True,
         # With the user's settings too, their plugins start twice.
         claude_options={"settingSources": ["project", "local"]},
@@ -72,6 +76,7 @@ AGENTS: dict[str, Row] = {
         "codex-acp",
         _NPX + "@agentclientprotocol/codex-acp",
         calls_itself="@agentclientprotocol/codex-acp",
+        asking_modes=dict.fromkeys(("agent", "workspace-write", "agent-full-access"), "read-only"),
         outlives_cancel=True,
         # Otherwise a model's error arrives as reply text, followed by `end_turn`. A client that
         # asks for failures gets commands' output only if it asks for that too.
@@ -113,14 +118,18 @@ AGENTS: dict[str, Row] = {
     "mcode": Row("mcode acp"),
     "mux": Row("mux acp", _NPX + "mux acp"),
     "openclaw": Row("openclaw acp"),
-    "opencode": Row("opencode acp", _NPX + "opencode-ai acp"),
+    "opencode": Row(
+        "opencode acp",
+        _NPX + "opencode-ai acp",
+        permission_caveat='asks only about what its own "permission" setting marks "ask"',
+    ),
     "pi": Row(
         "pi-acp",
         _NPX + "pi-acp",
         calls_itself="pi-acp",
         # Opening a session kills the children of the others.
         one_session=True,
-        never_asks=True,
+        permission_caveat="never asks for permission",
         remarks=r"Retrying( \(attempt .*\))?\.\.\.|Retry finished, resuming\."
         r"|Context nearing limit, running .*|Automatic compaction finished; .*",
         keeps_pi_record=True,

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.agents.talk import Talk
@@ -20,3 +22,15 @@ async def talk(user, schema):
         yield Talk(user, client)
     if conversations(user.agent_log):
         check_log(user.agent_log)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Four of the real agents are large downloads, and run only with ACPQ_TEST_AGENTS=all."""
+    if os.environ.get("ACPQ_TEST_AGENTS") != "all":
+        left_out = [item for item in items if item.get_closest_marker("opt_in")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if not item.get_closest_marker("opt_in")]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "opt_in: runs only with ACPQ_TEST_AGENTS=all")

@@ -51,9 +51,9 @@ async def test_an_idle_agent_ends_with_its_children_and_the_session_goes_on(talk
 
 async def test_a_process_that_cannot_close_sessions_is_recycled(talk):
     talk.agent_options = ("--capabilities", "")
-    handles = [await talk.start(PID) for _ in range(52)]
-    pids = [int((await handle.result()).text) for handle in handles]
-    assert [pids.count(pid) for pid in talk.pids()] == [50, 2]
+    handles = [await talk.start(PID) for _ in range(50)]
+    pids = {int((await handle.result()).text) for handle in handles}
+    assert [*pids, int((await talk.exec(PID)).text)] == talk.pids()
     await talk.ended(talk.pids()[0])
 
 

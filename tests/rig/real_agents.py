@@ -127,7 +127,6 @@ def pi(model_url: str, home: Path) -> Launch:
     settings = {
         "defaultProvider": "mock",
         "defaultModel": "m",
-        "quietStartup": True,
         "retry": {"maxRetries": 1, "baseDelayMs": 200},
     }
     _write(home / ".pi/agent/models.json", {"providers": {"mock": provider}})

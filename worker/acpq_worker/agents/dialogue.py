@@ -21,7 +21,7 @@ from acpq_worker.agents.launching import plan_launch, server_params
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.agents.process import AgentProcess
 from acpq_worker.agents.session import Session
-from acpq_worker.agents.settings import apply_setup, hints_in, merge, session_meta
+from acpq_worker.agents.settings import apply_setup, hints_in, made_to_ask, merge, session_meta
 from acpq_worker.agents.terminals import Terminals
 from acpq_worker.agents.turn import Turn
 from acpq_worker.attempt import Attempt, Exchange, StepError
@@ -52,6 +52,8 @@ class Dialogue:
         self._plan = plan_launch(wanted.agent, wanted.cwd, self._setup, self._options, around)
         # Killing a process for another turn's sake must not cost a turn that cannot be repeated.
         self._alone = attempt.job.attempts == 1 or self._options.fresh
+        permissions = self._options.permissions
+        self._is_strict = permissions.mode == "deny-all" or permissions.policy is not None
         self._process: AgentProcess | None = None
         self._session: Session | None = None
         self._loss = f"the agent {self._plan.launch.name} cannot restore the conversation"
@@ -89,7 +91,8 @@ class Dialogue:
                 model=None if asked.model else session.setup.model,
                 options=tuple(o for o in session.setup.options if o not in asked.options),
             )
-        await apply_setup(session, self._setup, self.request)
+        setup = made_to_ask(session, self._setup) if self._is_strict else self._setup
+        await apply_setup(session, setup, self.request)
         self._conversation = replace(self._conversation, setup=self._setup)
         if session.is_saved and not was_live:
             await self._pool.announce()
@@ -102,10 +105,9 @@ class Dialogue:
             if not process.offers("promptCapabilities", CAPABILITIES[kind]):
                 message = f"the agent {process.name} takes no {kind} content; send text, or a link"
                 raise StepError(Failure("unsupported_content", message))
-        mode = self._options.permissions.mode
-        if process.row.never_asks and (mode != "approve-all" or self._options.permissions.policy):
-            message = f"the agent {process.name} never asks for permission, so nothing is refused"
-            attempt.notice(message, "never_asks")
+        if self._is_strict and (caveat := process.row.permission_caveat):
+            message = f"the agent {process.name} {caveat}, and acpq can refuse only what is asked"
+            attempt.notice(message, "may_not_ask")
         sent = [await self._recount(), *blocks] if session.lacks_history else blocks
         exchange = Exchange(blocks)
         attempt.exchanges.append(exchange)

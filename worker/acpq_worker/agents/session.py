@@ -44,6 +44,7 @@ class Session:
         self.early: list[Json] = []  # updates that wait for the first turn
         self.setup = Setup()  # as far as it has been applied
         self.hints = Setup()  # the part that only opening a session can give
+        self.first_mode: str | None = None  # as the agent chose them
         self.first_model: str | None = None
         self.offer: Json = {}  # the modes, models and options, as the agent last gave them
         self.reported_cost = conversation.reported_cost

@@ -42,8 +42,10 @@ def hints_in(setup: Setup) -> Setup:
 async def apply_setup(session: Session, setup: Setup, request: Request) -> None:
     """Set whatever differs from what the session was last given."""
     # Each change is noted at once, since the next may fail.
-    if setup.mode and setup.mode != session.setup.mode:
-        await _set_mode(session, setup.mode, request)
+    if setup.mode != session.setup.mode:
+        session.first_mode = session.first_mode or _current_mode(session)
+        if mode := setup.mode or session.first_mode:
+            await _set_mode(session, mode, request)
         session.setup = structs.replace(session.setup, mode=setup.mode)
     if setup.model != session.setup.model:
         session.first_model = session.first_model or _current_model(session)
@@ -55,6 +57,22 @@ async def apply_setup(session: Session, setup: Setup, request: Request) -> None:
         if option not in session.setup.options:
             await _set_option(session, option, request)
             session.setup = merge(session.setup, Setup(options=(option,)))
+
+
+def made_to_ask(session: Session, setup: Setup) -> Setup:
+    """The setup, with a mode in which the agent asks, unless the user has chosen one."""
+    if setup.mode or any(option.name == "mode" for option in setup.options):
+        return setup
+    session.first_mode = session.first_mode or _current_mode(session)
+    return structs.replace(
+        setup, mode=session.process.row.asking_modes.get(str(session.first_mode))
+    )
+
+
+def _current_mode(session: Session) -> str | None:
+    option = _option_for(session, "mode")
+    mode = dig(session.offer, "modes", "currentModeId") or dig(option, "currentValue")
+    return mode if isinstance(mode, str) else None
 
 
 def _current_model(session: Session) -> str | None:
