@@ -46,6 +46,7 @@ _SHARED_WRITES = (
     STATE.subject("clock"),
     STATE.subject("applied.>"),
     STATE.subject("verdict.>"),
+    STATE.subject("memory.*"),
 )
 
 PERMISSIONS = {
@@ -56,6 +57,7 @@ PERMISSIONS = {
             INBOX.subject("command"),
             STATE.subject("scope.*"),
             STATE.subject("loop.*"),
+            STATE.subject("letter.>"),
             "acpq.nudge.*",
         ),
         pulls=(*_api("CONSUMER.MSG.NEXT", *_LOGS, rest=".*"),),

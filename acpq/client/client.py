@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from acpq.client.loops.handle import LoopHandle
     from acpq.client.loops.options import LoopOptions
     from acpq.client.loops.registry import Loops
+    from acpq.client.presets import Presets
     from acpq.flows.flow import Flow
 
 _LEAST_PATIENCE_SECONDS = 15.0
@@ -110,6 +111,12 @@ class Client:
 
         return Loops(self._link)
 
+    @property
+    def presets(self) -> "Presets":
+        from acpq.client.presets import Presets
+
+        return Presets(self._link)
+
     async def exec(self, prompt: Prompt, **options: Unpack[RunOptions]) -> RunHandle:
         """One prompt in a throwaway session. It returns once the run is accepted."""
         return await starting.start_prompt(self._link, prompt, options)
@@ -178,7 +185,7 @@ class Client:
         *,
         limit: int | None = 50,
         status: Collection[Status] = (),
-        kind: Collection[str] = ("exec", "prompt", "flow"),
+        kind: Collection[str] = ("exec", "prompt", "flow", "preset"),
         name: str | None = None,
         agent: str | None = None,
         cwd: str | os.PathLike[str] | None = None,

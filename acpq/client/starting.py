@@ -1,6 +1,7 @@
 """Making the spec of each kind of run, and having it accepted."""
 
 import os
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
@@ -102,6 +103,22 @@ async def start_flow(
     name = one_line(program.graphs[program.main].name, 80)
     options = await _with_start(link, run, options, keywords)
     return await _start(link, run, Spec("flow", name, program, stored_input, options))
+
+
+async def start_preset(
+    link: Link,
+    presets: str | Sequence[str],
+    objective: str | None,
+    settings: Mapping[str, Any] | None,
+    keywords: RunOptions,
+) -> RunHandle:
+    from acpq.client.preset_plans import plan_preset
+
+    run = _run_id(keywords)
+    spec, plan = plan_preset(link, presets, objective, settings, keywords)
+    options = await _with_start(link, run, spec.options, keywords)
+    stored_plan = await link.store.objects.put_json(run, plan)
+    return await _start(link, run, replace(spec, input=stored_plan, options=options))
 
 
 async def start_retry(

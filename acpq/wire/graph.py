@@ -21,6 +21,8 @@ Mode = Literal["deny-all", "approve-reads", "approve-all"]
 OnError = Literal["fail", "collect"]
 
 RESULT_PREFIX = "$result."
+# The key of a role loop's graph, whose steps are the worker's own, and the kind of its run.
+PRESET = "preset"
 
 
 class Next(Wire, frozen=True, tag=True):
@@ -55,6 +57,7 @@ class RetryRule(Wire, frozen=True):
     attempts: int
     backoff: float
     max_backoff: float
+    codes: tuple[str, ...] = ()  # of the failures that it is for; none means all
 
 
 class LimitRule(Wire, frozen=True):

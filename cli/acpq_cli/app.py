@@ -35,6 +35,22 @@ def parameters_of(command: str) -> list[Any]:
     return list(typer.main.get_command(app).params)
 
 
+def help_of(command: str) -> str:
+    app = _typer()
+    app.command()(_callback(command))
+    built = typer.main.get_command(app)
+    return built.get_help(built.make_context(f"acpq {command}", [], resilient_parsing=True))
+
+
+def read_line(command: str, arguments: list[str]) -> dict[str, Any]:
+    """Each parameter's value, without running the command."""
+    values: dict[str, Any] = {}
+    app = _typer()
+    app.command()(_callback(command, values.update))
+    _invoke(app, f"acpq {command}", arguments)
+    return values
+
+
 def show_help(group: str) -> int:
     return _invoke(whole_app(), "acpq", [*group.split(), "--help"])
 
@@ -73,11 +89,11 @@ def _invoke(app: typer.Typer, name: str, arguments: list[str]) -> int:
     return code or 0
 
 
-def _callback(name: str) -> Callable[..., Any]:
+def _callback(name: str, instead: Callable[..., Any] | None = None) -> Callable[..., Any]:
     command = Command(name)
 
     def callback(**values: Any) -> Any:
-        return command.call(**values)
+        return (instead or command.call)(**values)
 
     parameters = [_for_typer(parameter) for parameter in command.parameters]
     callback.__doc__ = command.function.__doc__

@@ -39,24 +39,44 @@ class Command:
         self.function: Callable[..., Any]
         self.function = getattr(import_module(f"acpq_cli.commands.{module}"), function)
         self._groups: dict[str, Any] = {}
-        declared = []
-        for each in inspect.signature(self.function).parameters.values():
+        self._for_context: list[str] = []
+        declared, signature = [], inspect.signature(self.function)
+        self.takes_context = "context" in signature.parameters
+        for each in signature.parameters.values():
+            if each.name == "context":
+                continue
             if dataclasses.is_dataclass(each.annotation):
                 self._groups[each.name] = each.annotation
             else:
                 declared.append((each.name, each.annotation, each.default))
         for group in self._groups.values():
             declared += [(f.name, f.type, f.default) for f in dataclasses.fields(group)]
+        if self.takes_context:
+            from acpq_cli.context import ContextFlags
+
+            taken = {name for name, _, _ in declared}
+            added = [f for f in dataclasses.fields(ContextFlags) if f.name not in taken]
+            declared += [(f.name, f.type, f.default) for f in added]
+            self._for_context = [f.name for f in added]
         self.parameters = [
             Parameter(name, *get_args(annotation), default)  # type: ignore[call-arg]
             for name, annotation, default in declared
         ]
 
-    def call(self, **values: Any) -> Any:
+    def arguments(self, flags: dict[str, Any]) -> dict[str, Any]:
+        """The function's own, but for its context."""
+        values = {name: value for name, value in flags.items() if name not in self._for_context}
         for name, group in self._groups.items():
             values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
+        return values
+
+    def call(self, **flags: Any) -> Any:
         if not inspect.iscoroutinefunction(self.function):
-            return self.function(**values)
+            return self.function(**self.arguments(flags))
         import anyio
 
-        return anyio.run(partial(self.function, **values))
+        if self.takes_context:
+            from acpq_cli.invoking import at_terminal
+
+            return anyio.run(at_terminal, self, flags)
+        return anyio.run(partial(self.function, **self.arguments(flags)))

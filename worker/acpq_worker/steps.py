@@ -16,6 +16,7 @@ from acpq.jsontext import to_json
 from acpq.limits import OUTPUT_BYTES
 from acpq.text import one_line
 from acpq.wire.control import Control
+from acpq.wire.graph import PRESET
 from acpq.wire.jobs import SAVED, Answered, Returned, Reused
 from acpq.wire.outcomes import Failure
 from acpq.wire.sessions import Conversation
@@ -83,6 +84,10 @@ class Step:
                 values = {name: await self._objects.get_value(v) for name, v in outputs.items()}
                 return to_json(values, "the subflow's output", OUTPUT_BYTES)
         around = around or Surroundings(self._means.home, job.options)
+        if job.code is None and job.graph == PRESET:
+            from acpq_worker.presets.steps import perform
+
+            return await perform(self._means.agents, self._attempt, around)
         if isinstance(job.given, Answered):
             return await self._in_host(
                 around, "accept", await self._objects.get_json(job.given.answer)

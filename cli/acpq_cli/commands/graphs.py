@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
-
 from acpq.flows import drawing
 from acpq.flows.bundle import bundle_flow
 from acpq.settings import MODES
 from acpq_cli.flags import Output
+from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format, dotted, show_json
 from acpq_cli.render.streams import out
 

@@ -27,7 +27,7 @@ from acpq_cli.render.streams import err, notice, out
 RunId = Annotated[str, Argument(metavar="ID", help="A run's id, or the start of it.")]
 NoWait = Annotated[bool, Option("--no-wait", help="Return as soon as it is accepted.")]
 
-_KINDS = ("exec", "prompt", "flow", "control", "check")
+_KINDS = ("exec", "prompt", "flow", "preset", "control", "check")
 
 
 async def list_(
@@ -168,7 +168,7 @@ async def resume(
         await client.approvals.answer(waiting[0], None if answer is unanswered else answer)
         return handle
 
-    return await see_through(start, "flow", chosen, output, no_wait=no_wait, stays=wait)
+    return await see_through(start, None, chosen, output, no_wait=no_wait, stays=wait)
 
 
 async def retry(
@@ -199,7 +199,9 @@ async def retry(
 async def _show_ending(handle: RunHandle, run: RunSummary, chosen: Format) -> None:
     if chosen in ("json", "events"):
         return show_json(await handle.show())
-    if run.kind != "flow":
+    if run.kind == "preset" and chosen == "text":
+        return await view_for(run.kind, chosen, False).conclude(handle, run)
+    if run.kind not in ("flow", "preset"):
         reply = (await handle.show()).text
         out.verbatim(reply if reply.endswith("\n") or not reply else f"{reply}\n")
     elif chosen == "quiet":

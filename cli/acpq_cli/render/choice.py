@@ -27,6 +27,10 @@ def view_for(kind: str, chosen: Format, suppress_reads: bool) -> View:
         if chosen == "quiet":
             return QuietTurn()
         return JsonTurn(suppress_reads) if chosen == "json" else TextTurn(suppress_reads)
+    if kind == "preset" and chosen == "text":
+        from acpq_cli.render.presets import TextPreset
+
+        return TextPreset()
     if chosen == "text" and err.is_terminal and os.environ.get("TERM") != "dumb":
         from acpq_cli.render.tree import LiveFlow
 

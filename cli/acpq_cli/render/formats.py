@@ -12,7 +12,7 @@ from acpq.text import inert, one_line
 from acpq.wire.outcomes import Usage
 from acpq_cli.flags import Output
 from acpq_cli.render import errors
-from acpq_cli.render.streams import Style, err, out
+from acpq_cli.render.streams import Stream, Style, err, out
 
 STATUS_STYLES: dict[str, Style] = {
     "completed": "green",
@@ -41,7 +41,7 @@ def show_json(value: object) -> None:
     out.json(value, pretty=out.is_terminal)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], to: Stream = out) -> None:
     """Aligned columns. On a terminal the last one is cut to fit."""
     import shutil
 
@@ -53,10 +53,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for line in lines:
         for cell, width in zip(line[:-1], widths, strict=False):
             style = "bold" if line is header else STATUS_STYLES.get(cell, "")
-            out.write(set_cell_size(cell, width) + "  ", style)
-        is_cut = out.is_terminal and cell_len(line[-1]) > room
+            to.write(set_cell_size(cell, width) + "  ", style)
+        is_cut = to.is_terminal and cell_len(line[-1]) > room
         last = set_cell_size(line[-1], room - 1) + "…" if is_cut else line[-1]
-        out.write(f"{last}\n", "bold" if line is header else "")
+        to.write(f"{last}\n", "bold" if line is header else "")
 
 
 def ago(moment: datetime) -> str:

@@ -1,0 +1,1 @@
+"""Role loops: loading presets, and the rules by which their roles take turns."""

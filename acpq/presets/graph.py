@@ -1,0 +1,70 @@
+"""A plan as a graph. Every step leads back to the one that routes, whose output is the state.
+
+loop.route ─┬─► a role, loop.hooks, loop.accept, loop.review ─► loop.route
+            ├─► loop.ask, loop.pause (checkpoints) ───────────► loop.route
+            ├─► loop.stop: fails the run, and lets a retry go on
+            └─► loop.finish
+"""
+
+from acpq.wire.graph import PRESET, Graph, Next, Node, Program, RetryRule, Switch
+from acpq.wire.presets import Plan, Preset
+
+OURS = "loop."
+ROUTE = "loop.route"
+HOOKS = "loop.hooks"
+ACCEPT = "loop.accept"
+REVIEW = "loop.review"
+ASK = "loop.ask"
+PAUSE = "loop.pause"
+STOP = "loop.stop"
+FINISH = "loop.finish"
+
+RESUME = "resume"
+PAUSE_CHOICES = [RESUME, "stop"]
+# The failures of a turn that waiting may mend.
+PASSING_FAILURES = ("quota", "transient")
+
+_BACK = Switch("$result.outcome", {}, default=ROUTE)
+
+
+def node_name(plan: Plan, preset: Preset, name: str) -> str:
+    """Of a node that each preset of a chain has for itself."""
+    return name if len(plan.presets) == 1 else f"{preset.name}/{name}"
+
+
+def compile_plan(plan: Plan) -> Program:
+    nodes = [node for preset in plan.presets for node in _nodes_of(plan, preset)]
+    if any(preset.hooks for preset in plan.presets):
+        nodes.append(Node(HOOKS, "action", _BACK, timeout=0))
+    if any(preset.acceptance for preset in plan.presets):
+        nodes.append(Node(ACCEPT, "action", _BACK, timeout=0))
+    nodes += [
+        Node(PAUSE, "checkpoint", _BACK, choices=PAUSE_CHOICES),
+        Node(STOP, "compute", Next(ROUTE), timeout=0),
+        Node(FINISH, "compute", timeout=0),
+    ]
+    onward = Switch("$.next", {node.name: node.name for node in nodes})
+    # Routing does no harm twice, so `--attempts 1` is not for it.
+    route = Node(ROUTE, "compute", onward, timeout=0, attempts=10)
+    name = ",".join(preset.name for preset in plan.presets)
+    graph = Graph(name, ROUTE, {node.name: node for node in (route, *nodes)})
+    return Program(PRESET, {PRESET: graph})
+
+
+def _nodes_of(plan: Plan, preset: Preset) -> list[Node]:
+    limits = preset.limits
+    retry = RetryRule(limits.pauses + 1, limits.first_pause, limits.longest_pause, PASSING_FAILURES)
+    turns = {role.id: role.backend for role in preset.roles}
+    if preset.review:
+        turns[REVIEW] = preset.review.backend
+    nodes = [
+        Node(
+            node_name(plan, preset, name),
+            "acp",
+            _BACK,
+            timeout=preset.backend.timeout if backend.timeout is None else backend.timeout,
+            retry=retry,
+        )
+        for name, backend in turns.items()
+    ]
+    return [*nodes, Node(node_name(plan, preset, ASK), "checkpoint", _BACK, limits.question)]

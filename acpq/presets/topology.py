@@ -1,0 +1,89 @@
+"""Who acts on an event, what they may emit, and whether a preset's routes hang together."""
+
+import re
+
+from acpq.wire.presets import Preset, Role
+
+START = "loop.start"
+GIVE_UP = "task.give_up"
+NOT_ACCEPTED = "acceptance.failed"
+# Any role may emit these, and they route nothing.
+BOOKKEEPING = frozenset(
+    {
+        "issue.discovered",
+        "issue.resolved",
+        "slice.started",
+        "slice.verified",
+        "slice.committed",
+        "context.archived",
+        "chain.spawn",
+    }
+)
+
+
+def pattern_in(key: str) -> str | None:
+    return key[1:-1] if len(key) > 2 and key[0] == key[-1] == "/" else None
+
+
+def routed_to(preset: Preset, event: str) -> list[Role]:
+    by_id = {role.id: role for role in preset.roles}
+    named = [
+        role
+        for key, roles in preset.handoff.items()
+        if key == event or ((pattern := pattern_in(key)) and re.fullmatch(pattern, event))
+        for role in roles
+    ]
+    return [by_id[role] for role in dict.fromkeys(named)]
+
+
+def suggested(preset: Preset, event: str) -> list[Role]:
+    return routed_to(preset, event) or list(preset.roles)
+
+
+def allowed(preset: Preset, event: str) -> list[str]:
+    """An empty list allows anything."""
+    return list(dict.fromkeys(topic for role in suggested(preset, event) for topic in role.emits))
+
+
+def known_events(preset: Preset) -> set[str]:
+    emitted = {topic for role in preset.roles for topic in role.emits}
+    routed = {key for key in preset.handoff if not pattern_in(key)}
+    return {START, GIVE_UP, preset.completion, *emitted, *routed, *preset.required}
+
+
+def flaws(preset: Preset) -> list[str]:
+    if not any(role.emits for role in preset.roles):
+        return []
+    events, roles = _reach(preset)
+    emitted = {topic for role in preset.roles for topic in role.emits}
+    ending = {preset.completion, preset.ask_event, GIVE_UP, *BOOKKEEPING}
+    found = [f"no event leads to the role {r.id}" for r in preset.roles if r.id not in roles]
+    found += [f"the role {role.id} emits nothing" for role in preset.roles if not role.emits]
+    found += [
+        f"{event} has no handoff, so any role may follow it"
+        for event in sorted(events - ending)
+        if len(preset.roles) > 1 and not routed_to(preset, event)
+    ]
+    found += [
+        f"no role that can be reached emits {event}, which completion needs"
+        for event in (preset.completion, *preset.required)
+        if event not in events
+    ]
+    found += [
+        f"no role emits {g.event}, which has a gate" for g in preset.gates if g.event not in emitted
+    ]
+    return found
+
+
+def _reach(preset: Preset) -> tuple[set[str], set[str]]:
+    events, roles, unvisited = {START}, set(), [START]
+    if routed_to(preset, NOT_ACCEPTED):
+        unvisited.append(NOT_ACCEPTED)
+    while unvisited:
+        for role in suggested(preset, unvisited.pop()):
+            roles.add(role.id)
+            gates = [gate for gate in preset.gates if gate.event in role.emits]
+            following = {*role.emits, *(e for g in gates for e in (g.blocked, g.failed))} - events
+            events |= following
+            unvisited += following - {preset.completion, preset.ask_event, GIVE_UP, *BOOKKEEPING}
+    return events, roles

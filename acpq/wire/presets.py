@@ -1,0 +1,235 @@
+"""A role loop as data: its presets, where it stands, and what agents and people do to it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from acpq.wire import Wire
+from acpq.wire.outcomes import Failure
+
+Phase = Literal["pre_run", "pre_iteration", "post_iteration", "post_run"]
+OnHookError = Literal["warn", "block", "suspend"]
+OnUnknown = Literal["hold", "exit", "continue"]
+EvidenceType = Literal["generic", "test", "lint", "typecheck", "coverage", "mutation"]
+Priority = Literal["high", "normal", "low"]
+MemoKind = Literal["preference", "learning", "meta"]
+
+
+class Backend(Wire, frozen=True):
+    """Who takes a turn. None leaves it to the preset, and then to the run."""
+
+    agent: str | None = None
+    model: str | None = None
+    mode: str | None = None
+    timeout: float | None = None
+
+
+class Role(Wire, frozen=True):
+    id: str
+    prompt: str = ""
+    emits: tuple[str, ...] = ()
+    backend: Backend = Backend()
+
+
+class Evidence(Wire, frozen=True):
+    key: str
+    type: EvidenceType = "generic"
+    min: float | None = None
+    max: float | None = None
+    status: str | None = None
+
+
+class Gate(Wire, frozen=True):
+    event: str
+    evidence: tuple[Evidence, ...]
+    blocked: str
+    failed: str
+
+
+class Hook(Wire, frozen=True):
+    phase: Phase
+    command: str
+    on_error: OnHookError = "warn"
+
+
+class Criterion(Wire, frozen=True):
+    text: str
+    command: str | None = None
+
+
+class Review(Wire, frozen=True):
+    every: int
+    after_first: bool
+    min_confidence: float
+    on_error: OnUnknown
+    prompt: str
+    backend: Backend
+
+
+class Limits(Wire, frozen=True):
+    """0 turns off those on time, cost and stalls."""
+
+    iterations: int
+    runtime: float
+    cost: float
+    stall: int
+    nudges: int
+    pauses: int
+    first_pause: float
+    longest_pause: float
+    question: float
+    command: float
+    memory_characters: int
+    task_characters: int
+
+
+class Preset(Wire, frozen=True):
+    name: str
+    directory: str
+    instructions: str
+    roles: tuple[Role, ...]
+    handoff: dict[str, tuple[str, ...]]
+    completion: str
+    promise: str
+    ask_event: str
+    limits: Limits
+    required: tuple[str, ...] = ()
+    must_be_last: bool = False
+    gates: tuple[Gate, ...] = ()
+    hooks: tuple[Hook, ...] = ()
+    acceptance: tuple[Criterion, ...] = ()
+    review: Review | None = None
+    backend: Backend = Backend()
+
+
+class Plan(Wire, frozen=True):
+    """A role loop's input. Several presets are a chain."""
+
+    objective: str
+    presets: tuple[Preset, ...]
+    project: str  # whose memory it shares
+
+
+class Task(Wire, frozen=True):
+    id: str
+    text: str
+    priority: Priority = "normal"
+    soft: bool = False
+    done: bool = False
+
+
+class Memo(Wire, frozen=True):
+    id: str
+    kind: MemoKind
+    text: str
+    time: float
+    key: str = ""  # a preference's category, or a meta entry's key
+
+
+class Emit(Wire, frozen=True, tag=True):
+    topic: str
+    payload: str = ""
+
+
+class AddTask(Wire, frozen=True, tag=True):
+    task: Task
+
+
+class EditTask(Wire, frozen=True, tag=True):
+    action: Literal["complete", "update", "remove"]
+    id: str
+    text: str = ""
+
+
+class Remember(Wire, frozen=True, tag=True):
+    memo: Memo
+    in_project: bool = False
+
+
+class Forget(Wire, frozen=True, tag=True):
+    id: str
+
+
+class Guide(Wire, frozen=True, tag=True):
+    text: str = ""
+    interrupts: bool = False
+
+
+# What an agent does with its tool, and what a person sends to a run.
+Act = Emit | AddTask | EditTask | Remember | Forget
+Letter = Act | Guide
+
+
+class TurnReport(Wire, frozen=True):
+    """The output of a role's step, or of a metareview."""
+
+    iteration: int
+    reply: str  # its end, if it is long
+    letters: int  # how many of the run's letters its prompt took in
+    acts: tuple[Act, ...] = ()
+    promised: bool = False
+    interrupted: bool = False
+    signature: str = ""  # of all that it said and did with the tool
+    changed_files: bool = False  # looked at only if the role repeated itself
+    cost: float = 0.0
+
+
+class Fault(Wire, frozen=True):
+    """A hook or an acceptance command that failed."""
+
+    what: str
+    output: str
+    on_error: OnHookError = "block"
+
+
+class Page(Wire, frozen=True):
+    """An iteration in the scratchpad."""
+
+    iteration: int
+    role: str
+    event: str  # the one that led to it
+    emitted: str | None
+    outcome: str
+    text: str
+
+
+# `plan` and `close` need no step: they choose the next iteration, and end a preset.
+Duty = Literal[Phase, "plan", "turn", "accept", "ask", "review", "pause", "close", "stop", "finish"]
+
+
+class State(Struct, omit_defaults=True):
+    """All that a role loop knows: the output of its routing step. Its size is bounded."""
+
+    next: str  # a node
+    origin: str  # the first of a chain of retries, which names its letters and its directory
+    run: str
+    event: Emit  # the routing event
+    doing: Duty = "plan"
+    agenda: list[Duty] = []
+    stage: int = 0
+    iteration: int = 0  # finished ones, in all stages
+    stage_start: int = 0
+    # Limits count from here. Each stage and each retry gets them afresh.
+    counted_from: int = 0
+    since: float = 0.0
+    cost: float = 0.0
+    seen: list[str] = []  # of the required events
+    claim: str | None = None  # the summary of a completion that does not hold yet
+    reason: str = ""  # what the claim rests on
+    feedback: str = ""
+    redirect: str = ""
+    question: str = ""
+    guidance: list[str] = []
+    ordered: list[Emit] = []  # by a person
+    letters: int = 0
+    invalid: int = 0
+    idle: int = 0
+    nudges: int = 0
+    reviewed: int = 0
+    signatures: dict[str, str] = {}  # by role
+    scratchpad: list[Page] = []
+    tasks: list[Task] = []
+    task_count: int = 0
+    memory: list[Memo] = []
+    results: list[str] = []  # of the stages that are complete
+    failure: Failure | None = None  # why it pauses or stops

@@ -1,0 +1,142 @@
+"""`run`, `chain` and `list`: starting role loops."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from acpq.client.handle import RunHandle
+from acpq.errors import UsageError
+from acpq.presets import sources
+from acpq.presets.backends import agent_for
+from acpq.presets.chains import named_chains, presets_in
+from acpq.presets.loading import load
+from acpq.text import read_text
+from acpq_cli.commands.flows import Wait
+from acpq_cli.context import Context
+from acpq_cli.flags import Output, RunFlags, Starting, text
+from acpq_cli.parameters import Argument, Option
+from acpq_cli.preset_flags import PresetFlags
+
+
+@dataclass
+class Launch(PresetFlags):
+    backend: Annotated[
+        str | None, text("The agent, by autoloop's name too.", "-b", "--backend", metavar="NAME")
+    ] = None
+    file: Annotated[
+        Path | None, text("Read the objective from a file.", "-f", "--file", metavar="FILE")
+    ] = None
+    no_worktree: Annotated[
+        bool, Option("--no-worktree", help="Work here, whatever the preset says.")
+    ] = False
+    wait: Wait = False
+
+
+async def run(
+    context: Context,
+    launch: Launch,
+    starting: Starting,
+    flags: RunFlags,
+    output: Output,
+    words: Annotated[list[str] | None, Argument(metavar="PRESET [OBJECTIVE]...")] = None,
+    preset: Annotated[
+        str | None,
+        text("The preset, so that all words are the objective.", "-p", "--preset", "--preset-file"),
+    ] = None,
+    chain: Annotated[str | None, text("Several presets in turn.", metavar="A,B")] = None,
+) -> RunHandle:
+    """Have a preset's roles take turns at an objective until it is met.
+
+    PRESET is a name from `acpq list`, a directory or a .toml file.
+
+    Example: acpq run autocode "add a login page" -a claude --approve-all
+    """
+    words = list(words or ())
+    if preset and chain:
+        raise UsageError("--preset and --chain exclude each other; keep one")
+    if not (preset or chain or words):
+        raise UsageError('run needs a preset; write `acpq run autocode "…"`, and see `acpq list`')
+    names = presets_in(chain, context.cwd) if chain else [preset or words.pop(0)]
+    return await _start(context, names, words, launch, starting, flags, output)
+
+
+async def run_chain(
+    context: Context,
+    chain: Annotated[str, Argument(metavar="A,B,C|NAME", help="Presets, or a chain's name.")],
+    launch: Launch,
+    starting: Starting,
+    flags: RunFlags,
+    output: Output,
+    words: Annotated[list[str] | None, Argument(metavar="[OBJECTIVE]...")] = None,
+) -> RunHandle:
+    """Run presets in turn, as one run. Each begins only if the one before it completed.
+
+    Example: acpq chain run autocode,autotest "add a login page" --approve-all
+    """
+    names = presets_in(chain, context.cwd)
+    return await _start(context, names, words or [], launch, starting, flags, output)
+
+
+async def list_chains(context: Context) -> None:
+    """List the chains that chains.toml names.
+
+    Example: acpq chain list
+    """
+    chains = named_chains(context.cwd)
+    presets = ", ".join(sources.available(context.home, context.cwd))
+    context.listing(
+        [{"name": name, "steps": steps} for name, steps in chains.items()],
+        ("CHAIN", "PRESETS"),
+        [(name, ",".join(steps)) for name, steps in chains.items()],
+        f"No chain is named here. `acpq chain run A,B OBJECTIVE` takes any of {presets}.",
+    )
+
+
+async def list_(context: Context) -> None:
+    """List the presets: this project's, yours, and the bundled ones.
+
+    Example: acpq list --format json
+    """
+    found: list[dict[str, Any]] = []
+    for name, source in sources.available(context.home, context.cwd).items():
+        entry: dict[str, Any] = {"name": name, "source": source.shelf, "path": str(source.path)}
+        try:
+            loaded = load(name, context.home, context.cwd)
+            roles = [role.id for role in loaded.preset.roles]
+            entry |= {"description": loaded.description, "roles": roles, "error": None}
+        except UsageError as error:
+            entry |= {"description": "", "roles": [], "error": str(error)}
+        found.append(entry)
+    rows = [
+        (e["name"], e["source"], f"broken: {e['error']}" if e["error"] else e["description"])
+        for e in found
+    ]
+    context.listing(found, ("PRESET", "FROM", "PURPOSE"), rows, "No presets.")
+
+
+async def _start(
+    context: Context,
+    names: list[str],
+    words: list[str],
+    launch: Launch,
+    starting: Starting,
+    flags: RunFlags,
+    output: Output,
+) -> RunHandle:
+    flags = replace(flags, cwd=context.cwd)
+    if launch.backend:
+        if flags.agent or flags.agent_name:
+            raise UsageError("both -b and another flag name the agent; keep one")
+        flags.agent = agent_for(launch.backend)
+    if launch.no_worktree and flags.worktree:
+        raise UsageError("--worktree and --no-worktree exclude each other; keep one")
+    options = flags.options(
+        output,
+        key=starting.key,
+        interactive=context.can_ask and not starting.no_wait,
+        worktree=False if launch.no_worktree else flags.worktree or None,
+    )
+    said = [read_text(flags.file(launch.file), "the objective")] if launch.file else []
+    objective = "\n\n".join(filter(None, [" ".join(words), *said]))
+    client = await context.connect()
+    return await client.presets.run(names, objective, settings=launch.settings(), **options)

@@ -1,0 +1,64 @@
+"""What a verb needs of its front end, so that a terminal and an editor can share it.
+
+A command whose function has a parameter `context` uses no stream, directory or signal of the
+process. One that starts a run returns its handle, and the front end follows it.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from acpq.home import Home
+from acpq.settings import Format
+from acpq_cli.flags import text
+from acpq_cli.parameters import Option
+from acpq_cli.render.formats import table
+from acpq_cli.render.streams import Stream
+
+if TYPE_CHECKING:
+    from acpq.client.client import Client
+
+
+@dataclass
+class Context:
+    connect: Callable[[], Awaitable["Client"]]  # called only by verbs that need the cluster
+    home: Home
+    cwd: Path
+    out: Stream
+    err: Stream
+    can_ask: bool = False  # whether the front end puts a run's questions to a person
+    format: Format = "text"
+
+    @property
+    def wants_json(self) -> bool:
+        return self.format in ("json", "events")
+
+    def show(self, value: object, words: str, quiet: Iterable[str] | None = None) -> None:
+        """A result in the chosen format. `quiet` has the lines for scripts."""
+        if self.wants_json:
+            self.out.json(value, pretty=self.out.is_terminal)
+        elif self.format == "quiet" and quiet is not None:
+            self.out.write("".join(f"{line}\n" for line in quiet))
+        else:
+            self.out.line(words.rstrip("\n"))
+
+    def listing(
+        self, value: object, header: Sequence[str], rows: Sequence[Sequence[object]], none: str
+    ) -> None:
+        """Scripts get the first column."""
+        if self.format != "text":
+            self.show(value, "", [str(row[0]) for row in rows])
+        elif rows:
+            table(header, rows, self.out)
+        else:
+            self.err.line(none, "dim")
+
+
+@dataclass
+class ContextFlags:
+    """A command with a `context` takes these, but for those that it has by itself."""
+
+    format: Annotated[Format | None, Option(help="What goes to stdout. [default: text]")] = None
+    json: Annotated[bool, Option("--json", help="Short for --format json.")] = False
+    cwd: Annotated[Path | None, text("The project's directory.", metavar="DIR")] = None

@@ -1,0 +1,96 @@
+"""Doing whichever step of a role loop the state asks for."""
+
+import time
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from acpq.bus import presets
+from acpq.bus.store import Store
+from acpq.errors import UsageError
+from acpq.limits import OUTPUT_BYTES, check_size
+from acpq.presets import graph, keeping
+from acpq.presets.routing import Ended, Router, first_state
+from acpq.wire.jobs import Answered
+from acpq.wire.outcomes import Failure
+from acpq.wire.presets import Forget, Memo, Plan, Remember, State
+from acpq_worker.agents.pool import AgentPool
+from acpq_worker.attempt import Attempt, StepError
+from acpq_worker.presets.commands import Commands
+from acpq_worker.presets.turns import RoleTurn
+from acpq_worker.surroundings import Surroundings
+
+# The loop's own endings, after which a retry goes on with its limits renewed.
+_RETRY_ADVICE = ("max_iterations", "stalled", "premature_quit", "gave_up", "review_unknown", "hook")
+
+
+async def perform(agents: AgentPool, attempt: Attempt, around: Surroundings) -> bytes:
+    job, store = attempt.job, agents.store
+    plan = msgspec.json.decode(await store.objects.get_json(job.input), type=Plan)
+    state = first_state(job.run, time.time())
+    if stored := job.outputs.get(graph.ROUTE):
+        state = msgspec.json.decode(await store.objects.get_json(stored), type=State)
+    output: object
+    if job.node.name == graph.ROUTE:
+        output = await _route(store, attempt, plan, state)
+    elif job.node.kind == "checkpoint":
+        output = await _checkpoint(store, attempt, state)
+    elif job.node.kind == "acp":
+        output = await RoleTurn(agents, attempt, around, plan, state).take()
+    elif job.node.kind == "action":
+        output = await Commands(agents.spawner, attempt, around, plan, state).run()
+    elif job.node.name == graph.STOP:
+        output = _stop(job.run, state)
+    else:
+        output = {"reason": state.reason, "iterations": state.iteration, "summary": state.claim}
+    encoded = msgspec.json.encode(output)
+    check_size("the role loop's state", len(encoded), OUTPUT_BYTES)
+    return encoded
+
+
+async def _route(store: Store, attempt: Attempt, plan: Plan, state: State) -> State:
+    job, ended = attempt.job, Ended()
+    if (last := job.results.get(state.next)) and last.outcome == "ok":
+        ended = Ended(await store.objects.get_value(job.outputs[state.next]))
+    elif last:
+        ended = Ended(failure=last.failure or Failure(last.outcome, f"the step was {last.outcome}"))
+    letters = await presets.read_letters(store, state.origin, state.letters)
+    router = Router(plan, state, job.run, time.time())
+    router.advance(ended, letters)
+    if router.for_project:
+        await presets.change_memory(store, plan.project, partial(_changed, router.for_project))
+    for kind, data in router.notes:
+        attempt.notes.add(kind, **data)
+    return state
+
+
+def _changed(changes: list[Remember | Forget], memos: list[Memo]) -> list[Memo]:
+    for change in changes:
+        with suppress(UsageError):  # It filled up during the turn.
+            memos = keeping.changed(memos, change)
+    return memos
+
+
+async def _checkpoint(store: Store, attempt: Attempt, state: State) -> str:
+    given, choices = attempt.job.given, attempt.job.node.choices
+    if not isinstance(given, Answered):
+        return f"The loop is paused: {state.failure.message}" if state.failure else state.question
+    answer = await store.objects.get_value(given.answer)
+    if choices and answer not in choices:
+        raise StepError(Failure("answer", f"the answer is one of {', '.join(choices)}"))
+    if answer is None or not str(answer).strip():
+        raise StepError(Failure("answer", "the answer is empty; give its text"))
+    return answer if isinstance(answer, str) else msgspec.json.encode(answer).decode()
+
+
+def _stop(run: str, state: State) -> str:
+    if state.run != run:
+        return f"{state.run} stopped here, and this retry goes on"
+    failure = state.failure
+    assert failure is not None
+    if failure.code in _RETRY_ADVICE or failure.message.endswith("unfinished"):
+        advice = f"see `acpq inspect scratchpad`; `acpq runs retry {run}` goes on"
+        failure = replace(failure, message=f"{failure.message}; {advice}")
+    raise StepError(failure)
