@@ -36,6 +36,7 @@ def retried(earlier: str, history: History, from_node: str | None) -> Spec:
         kept=tuple(f for f in steps if f.result.outcome == "ok" or is_passed(_place(f))),
         written_off=tuple(b for b in failed if is_passed(walking_order(b, maxsize))),
         retry_of=earlier,
+        loop=None,
         first_run=history.spec.first_run or earlier,
     )
 

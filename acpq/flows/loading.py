@@ -3,7 +3,7 @@
 import sys
 import traceback
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 
 import acpq
 from acpq.errors import AcpqError, FlowError
@@ -73,6 +73,15 @@ def user_frames(error: BaseException) -> str:
         return ""
     lines = report.stack.format() if is_ours else report.format()
     return well_formed("".join(lines)).rstrip()[-_FRAMES_CHARACTERS:]
+
+
+def user_stack(frame: FrameType | None) -> str:
+    """Where the user's code is now."""
+    frames = [each for each in traceback.extract_stack(frame) if not _is_our_frame(each.filename)]
+    # What is left of the standard library's at the top was called by us, not by the user.
+    while frames and frames[0].filename.startswith(f"{Path(traceback.__file__).parent}/"):
+        del frames[0]
+    return well_formed("".join(traceback.format_list(frames))).rstrip()[-_FRAMES_CHARACTERS:]
 
 
 def _is_our_frame(file: str) -> bool:

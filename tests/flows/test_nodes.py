@@ -175,6 +175,11 @@ async def test_a_timeout_ends_the_process_that_does_the_work(author, kind, body)
         assert (run.status, run.failure.node, run.exit_code) == ("timed_out", "slow", 3)
         if author.ran:
             break
+    if kind == "compute":
+        assert f'File "{author.user.cwd}/flow.py"' in run.failure.detail
+        assert run.failure.detail.endswith(body)
+    else:
+        assert run.failure.detail is None
     (pid,) = author.ran
     await until(lambda: not is_alive(int(pid)))
 

@@ -56,6 +56,7 @@ class Attempt:
         self.interruption: Interruption | None = None
         self.reason = ""
         self.starting: str | None = None  # what an agent that is not yet ready has to answer
+        self.stuck_at: str | None = None  # the user's frames in a function that timed out
         self.nudged = anyio.Event()
         self.log_text = ""
         self.exchanges: list[Exchange] = []

@@ -141,4 +141,5 @@ def _interrupted(attempt: Attempt) -> Ending:
         return "cancelled", None, Failure("starting", waiting) if waiting else None
     message = f"the step did not end within {format_duration(attempt.job.timeout)}"
     message += f" ({waiting})" if waiting else ""
-    return "timed_out", None, Failure("timeout", f"{message}; raise its timeout= or --step-timeout")
+    message += "; raise its timeout= or --step-timeout"
+    return "timed_out", None, Failure("timeout", message, attempt.stuck_at)

@@ -1,11 +1,13 @@
 """A flow host: `python -m acpq_worker.hosts.main BUNDLE_DIRECTORY ENTRY VARIABLE`."""
 
 import os
+import signal
 import sys
 from contextlib import suppress
 from functools import lru_cache
 from io import TextIOWrapper
 from pathlib import Path
+from types import FrameType
 
 import msgspec
 
@@ -13,12 +15,13 @@ from acpq.errors import AcpqError, ConflictError, FlowError
 from acpq.flows.compile import flows_by_key
 from acpq.flows.context import Context
 from acpq.flows.flow import Flow
-from acpq.flows.loading import describe, import_flow_file, user_frames
+from acpq.flows.loading import describe, import_flow_file, user_frames, user_stack
 from acpq.wire.outcomes import Failure
 from acpq.wire.values import Blob, Value
 from acpq_worker.hosts.nodes import MisfitError, perform
 from acpq_worker.hosts.protocol import (
     END_OF_LOG,
+    WHERE_SIGNAL,
     Apply,
     Fetch,
     Merged,
@@ -48,6 +51,7 @@ class Host:
 
     def serve(self) -> None:
         decoder, cwd = msgspec.json.Decoder(Request), os.getcwd()
+        signal.signal(WHERE_SIGNAL, self._tell_where)
         self._responses.write(b"ready\n")
         self._responses.flush()
         while line := self._requests.readline():
@@ -74,6 +78,9 @@ class Host:
             return Raises(Failure(error.code, str(error)))
         except BaseException as error:
             return Raises(_failure(error))
+
+    def _tell_where(self, _: int, frame: FrameType | None) -> None:
+        self._send(Raises(Failure("timeout", "", user_stack(frame) or None)))
 
     def _fetch(self, value: Value) -> bytes:
         return value.encode() if isinstance(value, str) else self._fetch_blob(value)

@@ -21,12 +21,22 @@ from acpq.limits import FRAME_BYTES
 from acpq.wire.graph import Code
 from acpq.wire.outcomes import Failure
 from acpq_worker.attempt import Attempt, LostError, StepError, describe_exit
-from acpq_worker.hosts.protocol import END_OF_LOG, Apply, Fetch, Raises, Request, Response, Returns
+from acpq_worker.hosts.protocol import (
+    END_OF_LOG,
+    WHERE_SIGNAL,
+    Apply,
+    Fetch,
+    Raises,
+    Request,
+    Response,
+    Returns,
+)
 from acpq_worker.processes import Child, Spawner
 from acpq_worker.surroundings import Surroundings
 
 # Starting a host takes longer than this, and most functions take less.
 _PATIENCE_SECONDS = 0.02
+_WHERE_SECONDS = 1.0
 _IDLE_SECONDS = 120.0
 _MOST_IDLE = 16
 # Users' code may leak, so a host does not serve for ever.
@@ -107,6 +117,18 @@ class Host:
             self._attempt = None
         return response
 
+    async def whereabouts(self) -> str | None:
+        """The user's frames in a function that is still running. The host is of no use after."""
+        with (
+            anyio.move_on_after(_WHERE_SECONDS, shield=True),
+            suppress(OSError, anyio.IncompleteRead, anyio.ClosedResourceError, msgspec.DecodeError),
+        ):
+            if self.child.returncode is None:
+                os.kill(self.child.pid, WHERE_SIGNAL)
+                if isinstance(response := await self._receive(), Raises):
+                    return response.failure.detail
+        return None
+
     async def _receive(self) -> Response:
         return _DECODER.decode(await self._lines.receive_until(b"\n", FRAME_BYTES))
 
@@ -135,6 +157,8 @@ class HostPool:
             host = host or await self._start(key, code, around)
             response = await host.call(request, attempt, partial(self._answer, around, attempt))
         except BaseException:
+            if host and attempt.scope.cancel_called and attempt.interruption is None:
+                attempt.stuck_at = self._as_written(await host.whereabouts(), code)
             if host:
                 await host.child.stop(gently=False)
             raise
@@ -147,8 +171,8 @@ class HostPool:
                 waiting[0]()
         if isinstance(response, Returns):
             return bytes(response.value)
-        directory, failure = str(self._directory(code)), response.failure
-        detail = failure.detail and failure.detail.replace(directory, code.origin)
+        failure = response.failure
+        detail = self._as_written(failure.detail, code)
         raise StepError(Failure(failure.code, failure.message, detail))
 
     async def _answer(self, around: Surroundings, attempt: Attempt, asked: Fetch | Apply) -> bytes:
@@ -157,6 +181,9 @@ class HostPool:
         from acpq_worker.trees.landing import land
 
         return msgspec.json.encode(await land(self._store, attempt.job.run, asked.items, around))
+
+    def _as_written(self, frames: str | None, code: Code) -> str | None:
+        return frames and frames.replace(str(self._directory(code)), code.origin)
 
     def retire_idle(self) -> None:
         horizon = anyio.current_time() - _IDLE_SECONDS

@@ -1,5 +1,6 @@
 """What a worker and a flow host say to each other, one JSON value a line."""
 
+import signal
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
@@ -10,6 +11,8 @@ from acpq.wire.values import Blob
 
 # Written to stderr after each request, so that the worker knows when it has the whole log.
 END_OF_LOG = b"\0acpq: end of log\0"
+# Asks a host whose time is up where its function is. It answers with `Raises`.
+WHERE_SIGNAL = signal.SIGUSR2
 
 
 class Request(Struct):
