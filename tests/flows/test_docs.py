@@ -12,6 +12,7 @@ from acpq.client.approvals import Approvals
 from acpq.client.loops.handle import LoopHandle
 from acpq.client.loops.registry import Loops
 from acpq.client.options import RunOptions
+from acpq.client.presets import Presets
 from acpq.client.sessions import Sessions
 
 ROOT = Path(__file__).parents[2]
@@ -52,7 +53,7 @@ async def test_every_flow_on_the_page_on_flows_completes(author):
 
 
 @pytest.mark.parametrize(
-    "kind", [Client, RunHandle, Approvals, Sessions, Session, Loops, LoopHandle]
+    "kind", [Client, RunHandle, Approvals, Sessions, Session, Loops, LoopHandle, Presets]
 )
 def test_the_client_s_page_has_each_public_member(kind):
     section = re.search(rf"(?ms)^## {kind.__name__}\n(.*?)(?=^#|\Z)", CLIENT_PAGE)[1]
