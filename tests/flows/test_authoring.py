@@ -131,7 +131,7 @@ def read_back(declared, stored):
 
     node.__annotations__ = {"ctx": "OnlyForTheTypeChecker", "return": declared}
     scene = Scene("run", 1, "key", "{}", msgspec.Raw(b"null"), {"node": stored}, {}, None)
-    return Context(scene, str.encode)[Flow("f").compute(node)]
+    return Context(scene, str.encode, list)[Flow("f").compute(node)]
 
 
 @pytest.mark.parametrize(
