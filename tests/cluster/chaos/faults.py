@@ -1,0 +1,70 @@
+"""The faults. At most one broker is down at a time, since two are needed to go on."""
+
+import random
+import signal
+import time
+from collections import Counter
+
+import anyio
+import anyio.to_thread
+
+from acpq.bus.layout import CLAIMS, EVENTS, INBOX, JOBS, JOURNAL, SNAPSHOTS
+
+BROKER_FAULTS = [("kill", "leader"), ("freeze", "leader"), ("split", "leader"), ("cut", "leader")]
+ROLE_FAULTS = [
+    (fault, role) for fault in ("kill", "freeze", "cut") for role in ("worker", "coordinator")
+]
+
+
+class Faults:
+    def __init__(self, cluster, store, roles, lease, log):
+        self.done = Counter()
+        self._brokers, self._store, self._roles = cluster.brokers, store, roles
+        self._lease, self._log = lease, log
+
+    async def deal(self, deck, seed, enough):
+        """Go through the deck in a seeded order: once, and then until `enough` is set."""
+        chance = random.Random(f"{seed} {deck}")
+        while True:
+            for fault, target in chance.sample(deck, len(deck)):
+                if enough.is_set() and all(self.done[card] for card in deck):
+                    return
+                # Some are outlasted, and some cost a lease.
+                seconds = self._lease * chance.uniform(0.3, 0.6 if fault == "kill" else 1.5)
+                if target == "leader":
+                    stream = chance.choice((INBOX, JOURNAL, JOBS, CLAIMS, EVENTS, SNAPSHOTS))
+                    victim = await self._leader_of(stream)
+                else:
+                    victim = chance.choice(self._roles[target])
+                with self._log.open("a") as log:
+                    when = time.strftime("%H:%M:%S", time.gmtime())
+                    log.write(f"{when} {fault} {victim.host.name} for {seconds:.1f}s\n")
+                await self._inflict(fault, victim, seconds)
+                self.done[fault, target] += 1
+                await anyio.sleep(self._lease * chance.uniform(0.2, 1 if target == "leader" else 0.3))
+
+    async def _inflict(self, fault, victim, seconds):
+        assert victim.process.poll() is None, f"it ended by itself:\n{victim.said()[-3000:]}"
+        if fault == "kill":
+            victim.kill()
+            await anyio.sleep(seconds)
+            victim.start()
+        elif fault == "freeze":
+            victim.process.send_signal(signal.SIGSTOP)
+            await anyio.sleep(seconds)
+            victim.process.send_signal(signal.SIGCONT)
+        else:
+            # A split broker keeps its clients, and for a while believes that it still leads.
+            peers = [b.host for b in self._brokers if b is not victim] if fault == "split" else []
+            await anyio.to_thread.run_sync(victim.host.cut_off, *peers)
+            await anyio.sleep(seconds)
+            await anyio.to_thread.run_sync(victim.host.heal)
+
+    async def _leader_of(self, stream):
+        """Its leader, once the followers have caught up after the last fault."""
+        while True:
+            group = (await self._store.js.call(f"STREAM.INFO.{stream.name}"))["cluster"]
+            followers = [peer["current"] for peer in group.get("replicas", ())]
+            if group.get("leader") and followers == [True, True]:
+                return next(b for b in self._brokers if b.host.name == group["leader"])
+            await anyio.sleep(0.2)
