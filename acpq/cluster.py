@@ -1,6 +1,7 @@
 """Which cluster this process belongs to."""
 
 import os
+import re
 import ssl
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from acpq.errors import UsageError
 
 FILE_FORMAT = 1
 _LARGEST_FILE = 4 << 20
+_JWT = re.compile(r"BEGIN NATS USER JWT-+\n[\w.-]+\n")
+_SEED = re.compile(r"BEGIN USER NKEY SEED-+\nSU[A-Z2-7]{56}\n")
 
 
 class ClusterFile(msgspec.Struct, frozen=True):
@@ -43,10 +46,7 @@ def address_of(url: str) -> Address:
     if path := os.environ.get("ACPQ_CA"):
         address = address._replace(authority=_authority(_read(path, "ACPQ_CA"), path))
     if path := os.environ.get("ACPQ_CREDS"):
-        text = _read(path, "ACPQ_CREDS")
-        if "BEGIN NATS USER JWT" not in text or "BEGIN USER NKEY SEED" not in text:
-            raise UsageError(f"{path} is not a NATS credentials file; check ACPQ_CREDS")
-        address = address._replace(creds=os.path.abspath(os.path.expanduser(path)))
+        address = address._replace(creds=_creds(_read(path, "ACPQ_CREDS"), path))
     return address
 
 
@@ -78,6 +78,12 @@ def _read(path: str, setting: str) -> str:
         # The setting may hold a file's secret contents in place of its name.
         name = path if path.isprintable() and not {"{", "@"} & set(path) else "the file"
         raise UsageError(f"cannot read {name}: {error.strerror}; check {setting}") from None
+
+
+def _creds(text: str, path: str) -> str:
+    if not (_JWT.search(text) and _SEED.search(text)):
+        raise UsageError(f"{path} is not a NATS credentials file; check ACPQ_CREDS")
+    return text
 
 
 def _authority(text: str, path: str) -> str:

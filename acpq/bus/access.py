@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import nats.errors
+from nats.aio.client import RawCredentials
 
 from acpq.errors import BrokerError, UsageError
 
@@ -38,7 +39,7 @@ class Address(NamedTuple):
     urls: tuple[str, ...]
     token: str | None = None
     login: tuple[str, str] | None = None  # a user and a password
-    creds: str | None = None  # the path of a NATS credentials file
+    creds: str | None = None  # the text of a NATS credentials file
     authority: str | None = None  # certificates in PEM, trusted in place of the system's
     role: Role | None = None  # known only from a cluster file
     source: str = "ACPQ_URL"  # the setting to check when it does not work
@@ -80,7 +81,9 @@ class Address(NamedTuple):
         return imported(subject) if self.role in ("client", "worker") else subject
 
     def connect_options(self) -> dict[str, Any]:
-        options: dict[str, Any] = {"token": self.token, "user_credentials": self.creds}
+        options: dict[str, Any] = {"token": self.token}
+        if self.creds:
+            options["user_credentials"] = RawCredentials(self.creds)
         if self.login:
             options["user"], options["password"] = self.login
         if self.authority or any(url.startswith("tls:") for url in self.urls):
