@@ -27,6 +27,7 @@ REQUEST_SECONDS = 5.0
 _CONNECT_SECONDS = 3
 _RECONNECT_SECONDS = 0.1
 _PING_SECONDS = 3
+_ELECTION_SECONDS = 9.0
 _DENIAL = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"', re.IGNORECASE)
 
 log = logging.getLogger("acpq.bus")
@@ -38,6 +39,14 @@ class UnavailableError(Exception):
     """The broker did not answer just now. Whatever was asked may or may not have happened."""
 
 
+class _Client(Client):
+    async def _attempt_reconnect(self) -> None:
+        # nats-py first closes politely, which over TLS waits 30 s for a broker that is silent.
+        if writer := getattr(self._transport, "_io_writer", None):
+            writer.transport.abort()
+        await super()._attempt_reconnect()
+
+
 class Connection:
     def __init__(self, address: Address, patience: float) -> None:
         self.address = address
@@ -46,10 +55,11 @@ class Connection:
         self.epoch = 0  # counts lost connections, which take parked pulls with them
         self.on_change: set[Callable[[], None]] = set()
         self.diagnose: Callable[[], None] = lambda: None  # may raise the cause of an outage
-        self._client = Client()
+        self._client = _Client()
         self._numbers = itertools.count()
         self._replies: dict[str, asyncio.Future[Msg | None]] = {}
         self._asked: dict[str, str] = {}  # the subject of each request that waits for its reply
+        self._changed_at = 0.0
         self._complaint = ""
         self._refusal: BrokerError | None = None
 
@@ -104,18 +114,29 @@ class Connection:
 
     async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Repeat an attempt through an outage, for as long as our patience lasts."""
-        deadline, pause = time.monotonic() + self.patience, 0.02
+        began, pause = time.monotonic(), 0.02
         while True:
             try:
                 return await attempt()
             except UnavailableError as error:
                 self.diagnose()
-                if time.monotonic() > deadline:
+                if time.monotonic() > began + self.patience:
                     raise self.lost(str(error)) from error
+                await self._move_on_if_stranded(began)
             await anyio.sleep(pause)
             pause = min(pause * 2, 0.2)
 
+    async def _move_on_if_stranded(self, failing_since: float) -> None:
+        """A broker that is cut off from the others still answers pings, and nothing else."""
+        stranded = time.monotonic() - max(failing_since, self._changed_at)
+        if self.is_clustered and self.is_connected and stranded > _ELECTION_SECONDS:
+            self._changed_at = time.monotonic()
+            self._client.options["dont_randomize"] = True  # The one that we leave comes last.
+            await self._client.force_reconnect()
+
     def lost(self, cause: str) -> BrokerError:
+        if cause == NO_JETSTREAM and self.is_clustered:
+            cause = "no leader; a majority of the brokers must be up, with JetStream"
         if cause == NO_JETSTREAM:
             return BrokerError(
                 f"the broker at {self.address} has no JetStream; start nats-server with -js, "
@@ -207,6 +228,7 @@ class Connection:
 
     def _changed(self) -> None:
         self.epoch += 1
+        self._changed_at = time.monotonic()
         for notify in list(self.on_change):
             notify()
 

@@ -18,10 +18,11 @@ from acpq.wire import FORMAT
 FORMAT_HEADER = "Acpq-Format"
 _EXPECTED_HEADER = "Nats-Expected-Last-Subject-Sequence"
 
-_CONFLICT = {10071, 10164}
+_CONFLICT = 10071
 _NO_MESSAGE = {10037, 10043, 10057}
 _NO_STREAM = 10059
-NO_CONSUMER = 10014
+# A rival write is under way, and may yet fail or not be there to read back.
+_RIVAL_UNDER_WAY = 10164
 _FULL = {10002, 10023, 10047, 10077}
 
 
@@ -47,6 +48,10 @@ class JetStream:
         body = b"" if arguments is None else msgspec.json.encode(arguments)
         return await self._request(f"$JS.API.{operation}", body)
 
+    async def call_once(self, operation: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """One try. Wrap it in `persist`."""
+        return await self._try(f"$JS.API.{operation}", msgspec.json.encode(arguments), None)
+
     async def append(
         self,
         stream: Stream,
@@ -65,7 +70,7 @@ class JetStream:
         try:
             return int((await self._request(stream.subject(key), body, headers))["seq"])
         except ApiError as error:
-            if error.code in _CONFLICT:
+            if error.code == _CONFLICT:
                 return None
             raise
 
@@ -107,15 +112,20 @@ class JetStream:
     async def _request(
         self, subject: str, body: bytes, headers: dict[str, str] | None = None
     ) -> dict[str, Any]:
-        async def attempt() -> dict[str, Any]:
-            answer: dict[str, Any] = msgspec.json.decode(
-                await self.connection.request(subject, body, headers)
-            )
-            if error := answer.get("error"):
-                raise _exception(error)
-            return answer
+        return await self.connection.persist(lambda: self._try(subject, body, headers))
 
-        return await self.connection.persist(attempt)
+    async def _try(
+        self, subject: str, body: bytes, headers: dict[str, str] | None
+    ) -> dict[str, Any]:
+        answer: dict[str, Any] = msgspec.json.decode(
+            await self.connection.request(subject, body, headers)
+        )
+        if error := answer.get("error"):
+            # One of several brokers says so while it catches up with the others.
+            if self.connection.is_clustered and error.get("err_code") == _NO_STREAM:
+                raise UnavailableError(error.get("description", ""))
+            raise _exception(error)
+        return answer
 
 
 def check_format(version: str) -> None:
@@ -133,7 +143,7 @@ def _exception(error: dict[str, Any]) -> Exception:
             f"the broker cannot store more ({description}); "
             "free some space on its disk, or run `acpq runs clean`"
         )
-    if error.get("code") == 503:
+    if error.get("code") == 503 or code == _RIVAL_UNDER_WAY:
         return UnavailableError(description)
     if code == _NO_STREAM:
         return BrokerError("the broker has lost acpq's streams; check its store directory")

@@ -19,6 +19,8 @@ from acpq.ids import new_id
 
 _PULL_BYTES = 8 << 20
 _READ_BATCH = 256
+# Several brokers must agree on a new consumer, which costs more than this many single reads.
+_READ_SINGLY = 32
 _READ_SECONDS = 2.0
 _READER_IDLE_SECONDS = 30
 # Long enough for the pull of a process that is leaving to be gone.
@@ -189,6 +191,9 @@ class Reader:
     """Gives a subject's messages once each and in order, across reconnects.
 
     It asks for more only when its caller does, so a slow caller holds up nobody.
+
+    Among several brokers its consumer lands on any one, which may lag or be cut off, so only the
+    stream's leader is believed that there is nothing more.
     """
 
     def __init__(self, js: JetStream, puller: Puller, stream: Stream, pattern: str, after: int):
@@ -196,16 +201,35 @@ class Reader:
         self._js = js
         self._puller = puller
         self._stream = stream
+        self._pattern = pattern
         self._subject = stream.subject(pattern)
+        self._singly = _READ_SINGLY if js.connection.is_clustered else 0
         self._after = after
         self._expected = 0  # the consumer's next number; 0 while we have no consumer
         self._last_pull = 0.0
 
     async def next(self, *, follow: bool) -> Stored | None:
         """The next message. Without `follow`, None at the end; with it, None now and then."""
+        if self._singly and not follow and not self._expected:
+            self._singly -= 1
+            return await self._ask_leader()
+        stored = await self._consume(follow)
+        if stored is None and self._js.connection.is_clustered:
+            return await self._ask_leader()
+        return stored
+
+    async def _ask_leader(self) -> Stored | None:
+        stored = await self._js.first(self._stream, self._pattern, self._after)
+        self.is_caught_up = stored is None
+        if stored:
+            self._after, self._expected = stored.sequence, 0
+        return stored
+
+    async def _consume(self, follow: bool) -> Stored | None:
         while True:
             if not self._expected or time.monotonic() - self._last_pull > _READER_IDLE_SECONDS / 2:
-                await self._restart()
+                # Each try has a new name, as a name stays with its broker, even a dead one.
+                await self._js.connection.persist(self._restart)
             if self.is_caught_up and not follow:
                 return None
             delivery = await self._puller.next(_READ_SECONDS if follow else 0, _READ_BATCH)
@@ -218,9 +242,11 @@ class Reader:
                 self._expected = 0
             else:
                 self._expected += 1
-                self._after = delivery.stored.sequence
                 self.is_caught_up = not delivery.pending
-                return delivery.stored
+                # A broker that lags starts at its own end, which is before ours.
+                if delivery.stored.sequence > self._after:
+                    self._after = delivery.stored.sequence
+                    return delivery.stored
 
     async def close(self) -> None:
         if self._puller.consumer:
@@ -245,7 +271,7 @@ class Reader:
             "num_replicas": 1,
             "inactive_threshold": _nanos(_READER_IDLE_SECONDS),
         }
-        created = await self._js.call(
+        created = await self._js.call_once(
             f"CONSUMER.CREATE.{self._stream.name}.{name}.{self._subject}",
             {"stream_name": self._stream.name, "config": config},
         )

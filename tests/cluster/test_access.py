@@ -62,7 +62,8 @@ async def refusal(**where):
     with pytest.raises(BrokerError) as refused:
         await connects(**where)
     assert time.monotonic() - began < 10
-    assert "\n" not in (message := str(refused.value))
+    message = str(refused.value)
+    assert "\n" not in message
     assert "s3cr" not in message
     return message
 

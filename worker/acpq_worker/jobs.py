@@ -64,7 +64,8 @@ class Jobs:
             lost = lost_result(job.id, job.step.branch, claim)
             if await write_claim(self._store, job.id, lost, found.sequence):
                 faults.passed("worker.stored")
-        return await delivery.ack()  # Its run has been cleaned.
+        # Either its run was cleaned, and the job went first, or a deposed broker answered.
+        return await delivery.again_in(self._timing.renewal)
 
     async def _report(self, result: Result, delivery: Delivery) -> None:
         await when_there_is_room(lambda: post(self._store, result_envelope(result)))

@@ -52,7 +52,9 @@ def _executions(agents):
     """For each tag, its turns: when each began, and when it was last seen at work."""
     by_tag, going = defaultdict(list), {}
     for record in agents:
-        session = record.get("session") or record.get("frame", {}).get("params", {}).get("sessionId")
+        session = record.get("session") or record.get("frame", {}).get("params", {}).get(
+            "sessionId"
+        )
         key = record["pid"], session
         if record["event"] == "turn_start":
             # A conversation that was rebuilt quotes its earlier turns first.
