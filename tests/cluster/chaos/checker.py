@@ -79,7 +79,7 @@ def _one_final_state(history, run):
     elif live[0] != "completed":
         if run["kind"] != "once" or endings[0]["data"].get("code") != "lost":
             yield f"promise 1: it ended as {endings[0]['data']}"
-    elif set(live[1].values()) != {REPLY}:
+    elif {output.strip() for output in live[1].values()} != {REPLY.strip()}:
         yield f"promise 1: it completed with {live[1]}"
     else:
         for tag in history.steps(run):
@@ -90,7 +90,10 @@ def _one_final_state(history, run):
 def _never_again(history, run):
     for tag, events in history.steps(run).items():
         turns = history.executions[tag]
-        ends = [event for event in events if event["type"] == "step_finished"]
+        # A job that moved, from a worker that is gone, had not been begun.
+        ends = [
+            e for e in events if e["type"] == "step_finished" and e["data"]["outcome"] != "moved"
+        ]
         recorded = [event["time"] for event in ends if event["data"]["outcome"] != "lost"]
         if len(turns) > (1 if run["kind"] == "once" else len(ends)):
             yield f"promise 2: {tag} ran {len(turns)} times, with {len(ends)} attempts shown"

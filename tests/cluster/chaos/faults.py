@@ -41,9 +41,9 @@ class Faults:
                     log.write(f"{when} {fault} {victim.host.name} for {seconds:.1f}s\n")
                 await self._inflict(fault, victim, seconds)
                 self.done[fault, target] += 1
-                await anyio.sleep(
-                    self._lease * chance.uniform(0.2, 1 if target == "leader" else 0.3)
-                )
+                # Unless the brokers work for a while, the other faults find nothing to disturb.
+                calm = chance.uniform(0.5, 2) if target == "leader" else chance.uniform(0.2, 0.3)
+                await anyio.sleep(self._lease * calm)
 
     async def _inflict(self, fault, victim, seconds):
         assert victim.process.poll() is None, f"it ended by itself:\n{victim.said()[-3000:]}"

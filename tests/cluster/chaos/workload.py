@@ -43,7 +43,12 @@ class Workload:
 
     async def run_loop(self, client, interval, *, task_status):
         """Have a loop tick until the last of the other runs is accepted."""
-        schedule = {"interval": interval, "overlap": "allow", "max_failures": 0, "detach": True}
+        schedule = {
+            "cron": f"*/{interval} * * * * *",
+            "overlap": "allow",
+            "max_failures": 0,
+            "detach": True,
+        }
         loop = await client.loop(flow=_RELAY, input=steps(0.2), **schedule, **self._options)
         task_status.started()
         async with anyio.create_task_group() as tasks:
@@ -52,6 +57,8 @@ class Workload:
                 if event.type == "tick_started":
                     self._write("tick", run=event.data["runId"], due=event.data["due"])
                     tasks.start_soon(self._follow_tick, loop, event.data["runId"])
+                else:
+                    self._write(event.type, run=loop.loop_id, time=event.time, data=event.data)
 
     async def read_again(self, client):
         """What a reader that comes afterwards is told."""
