@@ -100,6 +100,11 @@ async def test_every_kind_of_work_is_permitted_and_no_secret_is_stored(secured):
         await client.sessions.prune(agent=user.agent())
         await client.sessions.import_(archive, "copy", agent=user.agent(), cwd=user.cwd)
 
+        loop = await client.loop("again", interval="100ms", max=2, name="twice", **options)
+        assert (await loop.result()).exit_code == 0
+        assert [turn["prompt"] for turn in user.agent_events("turn_start")].count("again") == 2
+        await loop.remove()
+
         hanging = await client.exec(script({"hang": True}), **options)
         assert await hanging.cancel()
         assert (await hanging.wait()).status == "cancelled"
@@ -177,3 +182,19 @@ async def test_a_value_that_was_overwritten_is_not_taken_for_the_original(secure
         await store.js.append(OBJECTS, f"{blob.owner}.{blob.digest}.0", b'"a change"')
         with pytest.raises(AcpqError, match="has been altered"):
             await store.objects.get(blob)
+
+
+async def test_a_consumer_cannot_deliver_into_a_journal(secured):
+    name, key = new_id(), f"run.{new_id()}"
+    async with store_of(secured, "client") as store:
+        await store.now()
+        subject = STATE.subject("clock")
+        config = {"name": name, "filter_subject": subject, "deliver_subject": JOURNAL.subject(key)}
+        request = {"stream_name": STATE.name, "config": config | {"ack_policy": "none"}}
+        before = (await store.js.state(JOURNAL))["last_seq"]
+        await store.js.call(f"CONSUMER.CREATE.{STATE.name}.{name}.{subject}", request)
+        for _ in range(20):
+            await store.now()
+        await store.js.call(f"CONSUMER.DELETE.{STATE.name}.{name}")
+        assert await store.js.last(JOURNAL, key) is None
+        assert (await store.js.state(JOURNAL))["last_seq"] == before

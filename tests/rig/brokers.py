@@ -115,14 +115,17 @@ class Broker:
             sync=False,
             max_file_store=self.max_file_store,
         )
-        with self.log.open("wb") as log:
-            self.process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        self.process = self._launch(argv)
         deadline = time.monotonic() + _START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             if broker.LISTENING_LINE in self.log.read_text(errors="replace"):
                 return True
             time.sleep(0.005)
         return False
+
+    def _launch(self, argv: list[str]) -> subprocess.Popen[bytes]:
+        with self.log.open("wb") as log:
+            return subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import subprocess
 from contextlib import contextmanager
 
-from tests.rig.brokers import Broker
+from tests.rig.containers import chosen_broker_class
 from tests.rig.user import ACPQ, User, clean_environment
 from tests.rig.waiting import assert_no_process_left, wait_until
 
@@ -31,7 +31,7 @@ class Cluster:
 
     def __init__(self, directory, binary, **broker_options):
         self.directory = directory
-        self.broker = Broker(directory / "broker", binary, **broker_options)
+        self.broker = chosen_broker_class()(directory / "broker", binary, **broker_options)
         self.broker.start()
         env = clean_environment(directory / "home", ACPQ_URL=self.broker.url, **QUICK_LEASE)
         self.user = User(env, directory)

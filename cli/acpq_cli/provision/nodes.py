@@ -68,6 +68,11 @@ def _parse(name: str, text: str) -> Node:
             f"--broker {text!r} is not valid; write HOST or HOST:PORT, "
             f"with a port below {65536 - _ROUTE_OFFSET}"
         )
+    try:
+        if found["six"]:
+            ipaddress.IPv6Address(found["six"])
+    except ValueError:
+        raise UsageError(f"--broker {text!r} is not valid; check the IPv6 address") from None
     if (host := found["six"] or found["host"]) in ("0.0.0.0", "::"):
         raise UsageError(f"nobody can connect to {host}; give --broker the name that clients use")
     return Node(name, host, port)
