@@ -1,5 +1,6 @@
 """Each role can do its own work under the broker's permissions, and not the others'."""
 
+import subprocess
 import time
 
 import anyio
@@ -100,7 +101,8 @@ async def test_every_kind_of_work_is_permitted_and_no_secret_is_stored(secured):
         await client.sessions.prune(agent=user.agent())
         await client.sessions.import_(archive, "copy", agent=user.agent(), cwd=user.cwd)
 
-        loop = await client.loop("again", interval="100ms", max=2, name="twice", **options)
+        plan = {"interval": "100ms", "max": 2, "name": "twice", "detach": True}
+        loop = await client.loop("again", **plan, **options)
         assert (await loop.result()).exit_code == 0
         assert [turn["prompt"] for turn in user.agent_events("turn_start")].count("again") == 2
         await loop.remove()
@@ -120,6 +122,18 @@ async def test_every_kind_of_work_is_permitted_and_no_secret_is_stored(secured):
     assert flow.run_id in user("runs", "clean", "--format", "json").json["cleaned"]
     assert user("runs", "list", "--format", "json").json == []
     assert not [role for role in secured.roles if "does not permit" in role.said()]
+
+
+def test_a_worktrees_changes_come_home(secured, tmp_path):
+    user = secured.user
+    for command in (["init", "-q"], ["commit", "-q", "--allow-empty", "-m", "first"]):
+        subprocess.run(["git", *command], cwd=tmp_path, env=user.env, check=True)
+    prompt = script({"write": "new.txt", "content": "changed"}, "done")
+    flags = ["--agent", user.agent(), "--worktree", "--no-wait", "--format", "quiet"]
+    run = user(*flags, "exec", prompt, cwd=tmp_path).stdout.strip()
+    user("runs", "wait", run)
+    user("runs", "apply", run, cwd=tmp_path)
+    assert (tmp_path / "new.txt").read_text() == "changed"
 
 
 @pytest.mark.parametrize("role", FORBIDDEN)

@@ -21,6 +21,7 @@ from acpq_cli.local.binary import (
 )
 
 SUITES = {"2.9.10": "bookworm", "2.10.27": "trixie", "2.15.1": "forky"}
+OLDEST_WITH_REPLICAS = "2.10.27"
 
 _START_SECONDS = 30
 

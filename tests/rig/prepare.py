@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from acpq.errors import AcpqError
 from tests.rig import brokers, tools
 
-TOOLS = ("schema", "acpx", "opencode", "codex")
+TOOLS = ("schema", "acpx", "opencode", "codex", "compose", "nftables")
 
 
 def prepare(install, name):
@@ -22,7 +22,7 @@ def prepare(install, name):
 if __name__ == "__main__":
     with ThreadPoolExecutor(3) as pool:
         jobs = [pool.submit(prepare, tools.install, name) for name in TOOLS]
-        for version in sys.argv[1:]:
+        for version in dict.fromkeys([*sys.argv[1:], brokers.OLDEST_WITH_REPLICAS]):
             prepare(brokers.broker_binary, version)
         for job in jobs:
             job.result()
