@@ -1,5 +1,7 @@
 """One attempt at a step: what a worker is given, and what it gives back."""
 
+from typing import Any
+
 from acpq.wire import Wire
 from acpq.wire.graph import Code, Node
 from acpq.wire.options import Options, Place
@@ -108,6 +110,7 @@ class Result(Wire, frozen=True, tag=True):
     usage: Usage = NO_USAGE
     granted: int = 0
     refused: int = 0
+    start: dict[str, Any] | None = None  # its `step_started` event, if that was not written
     worktree: Worktree | None = None  # as the attempt left it
     origin: Origin | None = None  # a plain directory as it left it, if worktrees start from there
     conversations: dict[str, Conversation] = {}

@@ -10,7 +10,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple, get_args
 
-from acpq_cli.verbs import COMMANDS
+from acpq_cli.verbs import COMMANDS, DAEMON_LOOP, DAEMONS
 
 
 class Option:
@@ -38,6 +38,7 @@ class Command:
         module, _, function = COMMANDS[name].partition(":")
         self.function: Callable[..., Any]
         self.function = getattr(import_module(f"acpq_cli.commands.{module}"), function)
+        self._loop = DAEMON_LOOP if name in DAEMONS else None
         self._groups: dict[str, Any] = {}
         self._for_context: list[str] = []
         declared, signature = [], inspect.signature(self.function)
@@ -79,4 +80,6 @@ class Command:
             from acpq_cli.invoking import at_terminal
 
             return anyio.run(at_terminal, self, flags)
-        return anyio.run(partial(self.function, **self.arguments(flags)))
+        return anyio.run(
+            partial(self.function, **self.arguments(flags)), backend_options=self._loop
+        )

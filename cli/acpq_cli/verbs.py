@@ -103,6 +103,10 @@ GROUPS: dict[str, tuple[str, str | None]] = {
 
 VERBS = frozenset(command.split()[0] for command in COMMANDS)
 
+# uvloop saves a quarter of a role's CPU, but would only add to a short command's start.
+DAEMONS = frozenset({"coordinator", "worker"})
+DAEMON_LOOP = {"use_uvloop": True}
+
 # Flags that take no value. The verb cannot be told from a flag's value without knowing them.
 SWITCHES = frozenset(
     {

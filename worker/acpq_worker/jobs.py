@@ -5,6 +5,8 @@ import time
 from functools import partial
 
 import anyio
+from anyio.abc import TaskGroup
+from msgspec.structs import replace
 
 from acpq import faults
 from acpq.bus.claims import lost_result, read_claim, seconds_to_takeover, write_claim
@@ -25,6 +27,7 @@ from acpq_worker.steps import Means, Step
 
 # Without a budget to watch, a cost need not be journalled the moment that it is known.
 _COST_SECONDS = 1.0
+_QUICK_SECONDS = 0.02
 
 log = logging.getLogger("acpq.worker")
 
@@ -82,22 +85,43 @@ class Jobs:
         try:
             async with anyio.create_task_group() as tasks:
                 self._deadlines.set(job.id, lease.expiry)
-                tasks.start_soon(lease.keep, attempt, delivery, self._deadlines)
-                tasks.start_soon(notes.write_forever)
+                must_write = anyio.Event()
+                tasks.start_soon(self._accompany, attempt, lease, delivery, must_write, tasks)
                 if job.node.kind in ("prompt", "acp", "decision"):
                     tasks.start_soon(self._report_costs, attempt)
                 ending = await self._perform(attempt)
                 self._deadlines.set(job.id, None)
                 if not lease.is_fenced:
-                    await notes.flush()
+                    # A step that was over at once tells of its start in its result: a write less.
+                    start = notes.take_if_alone("step_started")
+                    if not start:
+                        must_write.set()
+                        await notes.flush()
                     result = await when_there_is_room(
                         lambda: make_result(self._store, self._worker, attempt, *ending)
                     )
+                    if start:
+                        result = replace(result, start=start.data)
                 tasks.cancel_scope.cancel()
         finally:
             self._deadlines.set(job.id, None)
             del self.attempts[job.id]
         return result
+
+    async def _accompany(
+        self,
+        attempt: Attempt,
+        lease: Lease,
+        delivery: Delivery,
+        must_write: anyio.Event,
+        tasks: TaskGroup,
+    ) -> None:
+        """Write the attempt's events and renew its lease."""
+        if attempt.job.node.kind == "compute" and not lease.must_stop:
+            with anyio.move_on_after(_QUICK_SECONDS):
+                await must_write.wait()
+        tasks.start_soon(attempt.notes.write_forever)
+        await lease.keep(attempt, delivery, self._deadlines)
 
     async def _perform(self, attempt: Attempt) -> Ending:
         job = attempt.job

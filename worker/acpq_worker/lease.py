@@ -1,5 +1,8 @@
 """Holding a job's claim: taking it, renewing it, and trading it for a result."""
 
+import asyncio
+import time
+
 import anyio
 from msgspec.structs import replace
 
@@ -13,6 +16,8 @@ from acpq_worker.attempt import Attempt
 from acpq_worker.notes import when_there_is_room
 from acpq_worker.processes import Spawner
 
+_CORRECTION_SECONDS = 0.05
+
 
 class Deadlines:
     """Tells the guardians when the first lease runs out, for they act even if we are frozen."""
@@ -20,13 +25,26 @@ class Deadlines:
     def __init__(self, spawner: Spawner) -> None:
         self._spawner = spawner
         self._deadlines: dict[str, float] = {}
+        self._told: float | None = None
+        self._is_stale = False
 
     def set(self, job: str, deadline: float | None) -> None:
         if deadline is None:
             self._deadlines.pop(job, None)
         else:
             self._deadlines[job] = deadline
-        self._spawner.hold_until(min(self._deadlines.values(), default=None))
+        if deadline is not None and (self._told is None or deadline < self._told):
+            self._tell()
+        elif not self._is_stale:
+            # What they were told is early, which is safe. Quick steps share one correction.
+            self._is_stale = True
+            asyncio.get_running_loop().call_later(_CORRECTION_SECONDS, self._tell)
+
+    def _tell(self) -> None:
+        self._told, self._is_stale = min(self._deadlines.values(), default=None), False
+        # The event loop's clock need not be the one that processes share.
+        offset = time.monotonic() - asyncio.get_running_loop().time()
+        self._spawner.hold_until(None if self._told is None else self._told + offset)
 
     def renew(self, job: str, deadline: float) -> None:
         if job in self._deadlines:

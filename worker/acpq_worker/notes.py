@@ -45,6 +45,16 @@ class NoteWriter:
         self._backlog += len(note)
         self._added.set()
 
+    def take_if_alone(self, kind: str) -> Note | None:
+        """Withdraw the first note, if it is of this kind, unwritten, and the only one."""
+        if self._batches or len(self._queued) != 1:
+            return None
+        if (note := msgspec.json.decode(self._queued[0], type=Note)).type != kind:
+            return None
+        self._queued.clear()
+        self._backlog = 0
+        return note
+
     async def keep_up(self, backlog: int = _BACKLOG_BYTES) -> None:
         """Wait until no more than this is unwritten, so that a flood slows its source."""
         while self._backlog > backlog:

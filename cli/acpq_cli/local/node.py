@@ -11,6 +11,7 @@ from acpq.errors import AcpqError
 from acpq_cli.daemon import Roles, run_roles
 from acpq_cli.local import lifeline
 from acpq_cli.main import first_of
+from acpq_cli.verbs import DAEMON_LOOP
 
 _REPORT_SECONDS = 0.25
 _INBOX_SECONDS = 5.0
@@ -44,7 +45,8 @@ def main() -> None:
     flags = json.loads(sys.argv[1]) if sys.argv[1:] else {}
     address = Address((endpoint.url,), endpoint.token)
     anyio.run(
-        partial(run_roles, address, coordinates=True, worker_flags=flags, companion=_keep_in_touch)
+        partial(run_roles, address, coordinates=True, worker_flags=flags, companion=_keep_in_touch),
+        backend_options=DAEMON_LOOP,
     )
 
 

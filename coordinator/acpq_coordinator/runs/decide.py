@@ -139,6 +139,8 @@ def _on_result(walk: Walk, result: Result) -> None:
     if not isinstance(at, Working) or at.job != result.job:
         return
     step, branch_id = at.step, result.branch
+    if result.start is not None:
+        walk.note("step_started", ref(branch_id, step), result.started, **result.start)
     if at.cost > (result.usage.cost or 0):
         result = replace(result, usage=replace(result.usage, cost=at.cost))
     is_ok, node = result.outcome == "ok", walk.node(branch_id, step)

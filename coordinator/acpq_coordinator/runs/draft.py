@@ -50,9 +50,11 @@ class Draft:
     def move(self, branch_id: str, to: Position) -> None:
         self.record(Moved(branch_id, to))
 
-    def note(self, kind: str, step: StepRef | None = None, /, **data: Any) -> None:
+    def note(
+        self, kind: str, step: StepRef | None = None, time: float | None = None, /, **data: Any
+    ) -> None:
         known = {name: value for name, value in data.items() if value is not None}
-        self._notes.append(Note(kind, self.now, known, step))
+        self._notes.append(Note(kind, time or self.now, known, step))
 
     def remind(self, message: Message, due: float = 0.0) -> None:
         self.effects.append(Send(run_journal(self.run.id), message, due))
