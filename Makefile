@@ -1,16 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The nats-server builds that the suite runs on, one after the other.
-BROKERS ?= 2.9.10 2.15.1
+PYTEST := $(BIN)/pytest -q -n 3
+OLDEST := 2.9.10
+NEWEST := 2.15.1
+# What depends most on the broker's version.
+ENGINE_TESTS := tests/engine/test_crashes.py tests/engine/test_leases.py tests/test_retention.py
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-all tools lint bench clean
 
 demo: $(BIN)/acpq
 	$(BIN)/acpq submit examples/briefs/flow.py -a demo --approve-all
 
-test: .venv/dev
-	$(BIN)/python -m tests.rig.prepare $(BROKERS)
-	for broker in $(BROKERS); do ACPQ_TEST_NATS=$$broker $(BIN)/pytest -q -n 3 || exit; done
+test: tools
+	ACPQ_TEST_NATS=$(NEWEST) $(PYTEST)
+	ACPQ_TEST_NATS=$(OLDEST) $(PYTEST) $(ENGINE_TESTS)
+
+test-all: tools
+	ACPQ_TEST_NATS=$(NEWEST) $(PYTEST)
+	ACPQ_TEST_NATS=$(OLDEST) $(PYTEST)
+
+tools: .venv/dev
+	$(BIN)/python -m tests.rig.prepare $(OLDEST) $(NEWEST)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
