@@ -14,6 +14,7 @@ from acpq.errors import StoreFullError
 from acpq.wire.events import Event
 from acpq.wire.jobs import place_queue, worker_queue
 from acpq.wire.messages import Cancel, run_journal
+from acpq.wire.trees import Strategy
 
 
 class RunHandle:
@@ -99,6 +100,14 @@ class RunHandle:
 
         await self.summary()
         return await worktrees.apply(self._link, self.run_id, items, cwd)
+
+    async def merge(
+        self, strategy: Strategy = "squash", *, cwd: str | os.PathLike[str] | None = None
+    ) -> Applied:
+        """Like `apply`, but as commits on the branch that is checked out."""
+        from acpq.client import worktrees
+
+        return await worktrees.merge(self._link, await self.summary(), strategy, cwd)
 
 
 class _Waiting:

@@ -37,6 +37,8 @@ def plan_preset(
     objective: str | None,
     settings: Mapping[str, Any] | None,
     keywords: RunOptions,
+    *,
+    is_scheduled: bool = False,
 ) -> tuple[Spec, bytes]:
     """The spec, and the input that must be stored for it."""
     names = [presets] if isinstance(presets, str) else list(presets)
@@ -55,7 +57,8 @@ def plan_preset(
     if options.permissions.mode != "approve-all":
         chain = [_without_modes(link, preset) for preset in chain]
     objective = well_formed(objective or "").strip() or _usual_objective(loaded[0], cwd)
-    plan = Plan(objective, tuple(chain), project_of(link, cwd))
+    merge = loaded[-1].merge if options.worktree else None
+    plan = Plan(objective, tuple(chain), project_of(link, cwd), merge, is_scheduled)
     encoded = to_json(plan, "the objective", OUTPUT_BYTES)
     name = one_line(f"{','.join(preset.name for preset in chain)}: {objective}", 80)
     return Spec(PRESET, name, compile_plan(plan), "", options), encoded

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from acpq.bus import presets
+from acpq.bus.layout import EVENTS
 from acpq.client.handle import RunHandle
 from acpq.client.history import read_history
 from acpq.client.link import Link
@@ -96,7 +97,8 @@ class PresetRun:
             directory = f"{worktree.directory}/{worktree.origin.subdirectory}".rstrip("/")
         letters = await presets.read_letters(store, state.origin, state.letters)
         take_letters(plan.presets[state.stage], state, letters)
-        return Standing(plan, state, directory, history.updated)
+        heard = await store.js.last(EVENTS, self.run_id)
+        return Standing(plan, state, directory, heard.time if heard else history.updated)
 
     async def show(self) -> PresetView:
         summary, standing = await self.handle.summary(), await self.standing()

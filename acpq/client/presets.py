@@ -1,8 +1,10 @@
 """Role loops: starting them, finding them, and the memory that a project's loops share."""
 
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from datetime import timedelta
 from typing import Any, Unpack
 
 from acpq.bus import index, presets
@@ -11,7 +13,7 @@ from acpq.client.handle import RunHandle
 from acpq.client.link import Link
 from acpq.client.options import RunOptions, directory_of
 from acpq.client.preset_plans import project_of
-from acpq.client.preset_runs import PresetRun
+from acpq.client.preset_runs import PresetRun, PresetView
 from acpq.errors import NotFoundError, UsageError
 from acpq.wire.graph import PRESET
 from acpq.wire.outcomes import FINAL
@@ -21,6 +23,8 @@ Directory = str | os.PathLike[str] | None
 
 # How far back the run in progress is looked for, once one that has ended is found.
 _RUNS_SEARCHED = 200
+# So that a listing costs the same however many runs are stored.
+_RUNS_LISTED = 1000
 
 
 class Presets:
@@ -63,6 +67,19 @@ class Presets:
         if latest is None:
             raise NotFoundError(f"no role loop has run in {here}; start one with `acpq run`")
         return PresetRun(self._link, RunHandle(self._link, going[0] if going else latest))
+
+    async def list(self, *, ended_within: timedelta = timedelta(0)) -> list[PresetView]:
+        """Those in progress, and those that ended at most this long ago, newest first."""
+        views, horizon, passed = [], time.time() - ended_within.total_seconds(), 0
+        async with aclosing(index.newest_first(self._link.store)) as runs:
+            async for run in runs:
+                if (passed := passed + 1) > _RUNS_LISTED:
+                    break
+                head, updated = await self._link.head(run) or (None, 0)
+                if head and head.kind == PRESET and (head.status not in FINAL or updated > horizon):
+                    with suppress(NotFoundError):  # It was cleaned meanwhile.
+                        views.append(await PresetRun(self._link, RunHandle(self._link, run)).show())
+        return views
 
     def memory(self, cwd: Directory = None) -> "ProjectMemory":
         return ProjectMemory(self._link, project_of(self._link, directory_of(cwd)))

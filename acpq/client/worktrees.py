@@ -9,13 +9,13 @@ from msgspec.structs import asdict, replace
 from acpq.bus.worktrees import is_applied, read_worktrees
 from acpq.client.link import Link
 from acpq.client.options import directory_of
-from acpq.client.views import Applied, Diff, WorktreeView
+from acpq.client.views import Applied, Diff, RunSummary, WorktreeView
 from acpq.errors import UsageError
 from acpq.git.changes import apply_to, patch_of, with_items
 from acpq.git.repository import Repository
 from acpq.git.snapshots import Vault, first_snapshot, in_thread
 from acpq.text import one_line
-from acpq.wire.trees import Origin, Worktree
+from acpq.wire.trees import Origin, Strategy, Worktree
 
 Directory = str | os.PathLike[str] | None
 
@@ -49,6 +49,20 @@ async def apply(link: Link, run: str, items: Sequence[str | int], cwd: Directory
     if not chosen:
         return Applied(directory=None, items=[], files=[])
     root, files = await apply_to(link.store, chosen, _checkout(link, chosen[0], cwd), os.environ)
+    return Applied(directory=str(root), items=[w.item for w in chosen if w.item], files=files)
+
+
+async def merge(link: Link, run: RunSummary, strategy: Strategy, cwd: Directory) -> Applied:
+    from acpq.git.committing import commit_to
+
+    if not run.is_final:
+        raise UsageError(f"the run {run.run_id} has not ended; wait for it, or cancel it")
+    if not (chosen := await _chosen(link, run.run_id, ())):
+        return Applied(directory=None, items=[], files=[])
+    if len(chosen) > 1:
+        raise UsageError("several items have changes; choose with `acpq runs apply --item`")
+    checkout = _checkout(link, chosen[0], cwd)
+    root, files = await commit_to(link.store, chosen[0], checkout, os.environ, strategy, run.name)
     return Applied(directory=str(root), items=[w.item for w in chosen if w.item], files=files)
 
 

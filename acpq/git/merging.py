@@ -31,7 +31,7 @@ def apply(repository: Repository, changes: Sequence[Change]) -> list[str]:
         stage.keep(tree for change in changes for tree in change)
         merged = stage.files
         for change in changes:
-            merged = _merge(repository, merged, change)
+            merged = merged_tree(repository, merged, change)
         differences = repository.differences(stage.files, merged)
         if blocked := _blocked(stage, differences):
             raise ConflictError([printable(path) for path in blocked])
@@ -40,7 +40,7 @@ def apply(repository: Repository, changes: Sequence[Change]) -> list[str]:
     return [printable(path) for path in differences]
 
 
-def _merge(repository: Repository, ours: str, change: Change) -> str:
+def merged_tree(repository: Repository, ours: str, change: Change) -> str:
     base = repository.commit(change.before)
     sides = repository.commit(ours, base), repository.commit(change.after, base)
     flags = ("--write-tree", "--name-only", "--no-messages", "-z")

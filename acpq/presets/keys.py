@@ -8,6 +8,7 @@ from typing import Any, get_args
 from acpq.durations import parse_duration
 from acpq.errors import UsageError, suggest
 from acpq.wire.presets import EvidenceType, OnHookError, OnUnknown, Phase
+from acpq.wire.trees import Strategy
 
 # A reader takes a value and the words that name its place, and gives it in our terms.
 Reader = Callable[[Any, str], Any]
@@ -133,6 +134,8 @@ SETTINGS: dict[str, tuple[Reader, Any]] = {
     "harness.instructions": (text, ""),
     "harness.instructions_file": (text, ""),
     "worktree.enabled": (switch, False),
+    "worktree.automerge": (switch, False),
+    "worktree.merge_strategy": (one_of(*get_args(Strategy)), "squash"),
 }
 LISTS: dict[str, tuple[Reader, Any]] = dict.fromkeys(("role", "gate", "hook"), (tables, []))
 ROLE: dict[str, tuple[Reader, Any]] = {

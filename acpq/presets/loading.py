@@ -25,6 +25,7 @@ from acpq.wire.presets import (
     Review,
     Role,
 )
+from acpq.wire.trees import Strategy
 
 _CLEAN_TREE = Criterion(
     "Everything is committed",
@@ -40,6 +41,7 @@ class Loaded(NamedTuple):
     objective: str  # for when none is given
     needs_all_tools: bool
     wants_worktree: bool
+    merge: Strategy | None
     # The files that may name commands and that came with the project, and not from the user.
     project_files: list[str]
     warnings: list[str]
@@ -63,7 +65,8 @@ def load(preset: str, home: Home, cwd: Path, settings: Mapping[str, Any] | None 
         values["description"] or _first_prose(source),
         builder.prose("event_loop.prompt"),
         values["backend.trust_all_tools"],
-        values["worktree.enabled"],
+        values["worktree.enabled"] or values["worktree.automerge"],
+        values["worktree.merge_strategy"] if values["worktree.automerge"] else None,
         sorted(theirs & origins),
         warnings + [f"the preset {source.name}: {flaw}" for flaw in topology.flaws(built)],
     )

@@ -262,7 +262,7 @@ class Router:
     def _after_failed_turn(self, ended: Ended) -> None:
         assert ended.failure is not None
         state, runtime = self.state, self._preset.limits.runtime
-        if ended.failure.code in graph.PASSING_FAILURES:
+        if ended.failure.code in graph.PASSING_FAILURES and not self._plan.is_scheduled:
             state.agenda, state.failure = ["pause", "plan"], ended.failure
         elif runtime and self._now - state.since >= runtime:
             state.agenda = ["plan"]

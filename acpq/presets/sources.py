@@ -12,6 +12,7 @@ from acpq.presets import keys
 from acpq.text import read_text
 
 BUNDLED = Path(__file__).parent / "bundled"
+USER_DEFAULTS = "presets.toml"
 DEFAULT = "default"
 COMMAND_LINE = "the command line"
 
@@ -99,7 +100,7 @@ def merge(source: Source, home: Home, cwd: Path, given: dict[str, Any]) -> Merge
     known = keys.SETTINGS | keys.LISTS
     merged = Merged({key: Setting(default, DEFAULT) for key, (_, default) in known.items()}, {}, {})
     overrides = user_override(home, source.name), repo_override(cwd, source.name)
-    for path in filter(Path.exists, [home.path / "presets.toml", *source.files, *overrides]):
+    for path in filter(Path.exists, [home.path / USER_DEFAULTS, *source.files, *overrides]):
         for key, value in keys.flattened(read_toml(path)):
             if key.startswith(_HANDOFF):
                 merged.handoff[key.removeprefix(_HANDOFF)] = Setting(value, str(path))

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from acpq.wire import Wire
 from acpq.wire.outcomes import Failure
+from acpq.wire.trees import Strategy
 
 Phase = Literal["pre_run", "pre_iteration", "post_iteration", "post_run"]
 OnHookError = Literal["warn", "block", "suspend"]
@@ -108,6 +109,8 @@ class Plan(Wire, frozen=True):
     objective: str
     presets: tuple[Preset, ...]
     project: str  # whose memory it shares
+    merge: Strategy | None = None  # of its worktree, once it is complete
+    is_scheduled: bool = False  # if so, its loop deals with a lack of quota
 
 
 class Task(Wire, frozen=True):

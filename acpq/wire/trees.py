@@ -1,7 +1,12 @@
 """Worktrees as data: any one can be rebuilt from its source and the stored bundles."""
 
+from typing import Literal
+
 from acpq.wire import Wire
 from acpq.wire.values import Blob, Value
+
+# How a worktree's changes become commits on the user's branch.
+Strategy = Literal["squash", "merge", "rebase"]
 
 
 class Checkout(Wire, frozen=True, tag=True):

@@ -51,7 +51,7 @@ class Context:
             self.show(value, "", [str(row[0]) for row in rows])
         elif rows:
             table(header, rows, self.out)
-        else:
+        elif none:
             self.err.line(none, "dim")
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast, get_args
 
-from acpq.client.options import directory_of
 from acpq.errors import UsageError
 from acpq.home import Home
 from acpq.settings import Format
@@ -41,14 +40,14 @@ async def invoke(words: Sequence[str], context: Context) -> "RunHandle | int":
         raise UsageError(f"`{line.command}` is for a terminal; run `acpq {line.command}` in one")
     flags = read_plain_line(command.parameters, line.arguments)
     flags = flags or app.read_line(line.command, line.arguments)
-    cwd = directory_of(context.cwd / _named_directory(flags))
+    cwd = _directory(context.cwd, flags)
     context = replace(context, cwd=cwd, format=_format_in(flags) or context.format)
     result: RunHandle | int | None = await command.function(context, **command.arguments(flags))
     return result or 0
 
 
 async def at_terminal(command: Command, flags: dict[str, Any]) -> int:
-    arguments, cwd = command.arguments(flags), directory_of(flags["cwd"])
+    arguments, cwd = command.arguments(flags), _directory(Path(), flags)
     output = replace(arguments.get("output") or Output(), format=_format_in(flags))
     chosen = chosen_format(output, cwd)
     async with AsyncExitStack() as stack:
@@ -75,8 +74,12 @@ async def at_terminal(command: Command, flags: dict[str, Any]) -> int:
         return await see_through(start, None, chosen, output, no_wait=no_wait, stays=stays)
 
 
-def _named_directory(flags: dict[str, Any]) -> Path:
-    return Path(flags["cwd"] or "").expanduser()
+def _directory(here: Path, flags: dict[str, Any]) -> Path:
+    """It need not exist: it may only filter the runs of another machine."""
+    try:
+        return (here / Path(flags["cwd"] or "").expanduser()).resolve()
+    except OSError as error:
+        raise UsageError("the current directory is gone; change to one that exists") from error
 
 
 def _format_in(flags: dict[str, Any]) -> Format | None:

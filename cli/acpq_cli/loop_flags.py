@@ -8,16 +8,20 @@ from acpq.client.loops.options import LoopOptions
 from acpq.wire.loops import Overlap
 from acpq_cli.flags import Output, RunFlags, duration, text
 from acpq_cli.parameters import Option
+from acpq_cli.preset_flags import PresetFlags
 
 
 @dataclass
-class LoopFlags:
+class LoopFlags(PresetFlags):
     interval: Annotated[str | None, duration("Run at once, then this long after each run.")] = None
     cron: Annotated[str | None, text("Five fields, or six with seconds.", metavar="EXPR")] = None
     at: Annotated[str | None, text("Once: 09:30 or 2031-03-01T09:30.", metavar="TIME")] = None
     tz: Annotated[str | None, text("The time zone. [this host's]", metavar="ZONE")] = None
     jitter: Annotated[str | None, duration("Delay each tick by up to this.")] = None
     flow: Annotated[Path | None, text("Run this in place of a prompt.", metavar="FLOW.py")] = None
+    preset: Annotated[
+        str | None, text("Run this, with the prompt as its objective.", metavar="PRESET")
+    ] = None
     session: Annotated[
         str | None, text("Keep the conversation.", "-s", "--session", metavar="NAME")
     ] = None
@@ -56,4 +60,6 @@ class LoopFlags:
             # A misspelt name would otherwise come to light only when the quota is gone.
             replace(flags, agent=None, agent_name=self.fallback).chosen_agent()
 
-        return cast(LoopOptions, {**flags.options(output, attended=attended), **vars(self), **more})
+        own = {name: value for name, value in vars(self).items() if not hasattr(PresetFlags, name)}
+        own["settings"] = self.settings() or None
+        return cast(LoopOptions, {**flags.options(output, attended=attended), **own, **more})

@@ -25,7 +25,8 @@ _TYPES: dict[str, Any] = {
     for group in (RunFlags, LoopFlags, JsonInput)
     for field in dataclasses.fields(group)
 } | {"prompt": str, "file": str, "input": Any}
-_KEYS = {"if" if name == "if_cmd" else name.replace("_", "-"): name for name in _TYPES}
+_RENAMED = {"if_cmd": "if", "assignments": "set"}
+_KEYS = {_RENAMED.get(name, name.replace("_", "-")): name for name in _TYPES}
 
 
 def read_loops_file(path: Path) -> dict[str, tuple[Prompt | None, LoopOptions]]:

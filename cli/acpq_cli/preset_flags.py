@@ -17,6 +17,8 @@ class PresetFlags:
     ] = None
 
     def settings(self) -> dict[str, Any]:
+        if self.iterations is None and not self.assignments:
+            return {}
         from acpq.presets.sources import parse_assignment
 
         settings = dict(map(parse_assignment, self.assignments or ()))

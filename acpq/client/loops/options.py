@@ -4,6 +4,7 @@ import math
 import os
 import re
 import time
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, cast, get_args
 
@@ -41,6 +42,8 @@ class LoopOptions(RunOptions, total=False):
     jitter: Duration | None
     flow: "Flow | str | os.PathLike[str] | None"
     input: object
+    preset: str | Sequence[str] | None  # the prompt is then its objective
+    settings: Mapping[str, Any] | None
     session: str | None
     detach: bool | None
     name: str | None
@@ -86,7 +89,14 @@ def prepare(link: Link, prompt: Prompt | None, keywords: LoopOptions) -> Definit
     own |= {"timeout": given.get("run_timeout"), "budget": given.get("run_budget")}
     options = resolve_options(link, cast(RunOptions, own), is_flow=prompt is None)
     settings, bundle = settings_for(link, directory_of(options.cwd)), None
-    if prompt is None:
+    if "preset" in given:
+        from acpq.client.preset_plans import plan_preset
+
+        objective = prompt if prompt is None or isinstance(prompt, str) else prompt_text(prompt)
+        wanted = given["preset"], objective, given.get("settings"), cast(RunOptions, own)
+        spec, encoded = plan_preset(link, *wanted, is_scheduled=True)
+        options = spec.options
+    elif prompt is None:
         encoded = to_json(given.get("input", {}), "the input", OUTPUT_BYTES)
         program, bundle = freeze_flow("", given["flow"], options)
         spec = Spec("flow", one_line(program.graphs[program.main].name, 80), program, "", options)
@@ -154,7 +164,11 @@ def flag_of(name: str) -> str:
 def _check(prompt: Prompt | None, given: dict[str, Any]) -> None:
     for name, value in given.items():
         _check_value(name, value)
-    if prompt is None and "flow" not in given:
+    if "preset" in given and "flow" in given:
+        raise UsageError("--preset and --flow exclude each other; keep one")
+    if given.get("settings") and "preset" not in given:
+        raise UsageError("only a preset has settings and iterations; add --preset, or use --max")
+    if prompt is None and not given.keys() & {"flow", "preset"}:
         raise UsageError("the loop has nothing to run; give a prompt, or --flow")
     if prompt is not None and "flow" in given:
         raise UsageError("a prompt and --flow exclude each other; keep one")
@@ -164,7 +178,7 @@ def _check(prompt: Prompt | None, given: dict[str, Any]) -> None:
         raise UsageError("only a loop that belongs to the cluster has a name; add --detach")
     if "key" in given:
         raise UsageError("a loop has no key; the same --name gives the same loop")
-    for name in ("flow", "fallback", "worktree"):
+    for name in ("flow", "preset", "fallback", "worktree"):
         if "session" in given and given.get(name):
             raise UsageError(f"-s and {flag_of(name)} exclude each other; keep one")
     try:

@@ -9,31 +9,42 @@ from acpq import settings
 from acpq.client.options import directory_of
 from acpq.errors import UsageError
 from acpq.home import Home
-from acpq_cli.flags import Output
+from acpq_cli.context import Context
+from acpq_cli.flags import Output, text
 from acpq_cli.parameters import Option
 from acpq_cli.render.formats import chosen_format, show_json, table
 from acpq_cli.render.secrets import masked_agent, masked_argv, masked_server
-from acpq_cli.render.streams import err, notice, out
+from acpq_cli.render.streams import err, out
 from acpq_cli.session_flags import Lookup
 
 
-def show(flags: Lookup, output: Output) -> None:
+async def show(
+    context: Context,
+    flags: Lookup,
+    output: Output,
+    preset: Annotated[str | None, text("Show this preset's settings.", metavar="PRESET")] = None,
+) -> None:
     """Show the settings that hold here, and the file that each comes from. Secrets are left out.
 
     It is a table on a terminal, and otherwise JSON. Example: acpq config show --cwd ~/project
     """
-    chosen = chosen_format(output, flags.cwd)
-    loaded = settings.load_settings(Home.current(), directory_of(flags.cwd))
+    if preset is not None:
+        from acpq_cli.commands.preset_config import show_preset
+
+        show_preset(context, preset)
+        return
+    chosen = context.format
+    loaded = settings.load_settings(context.home, directory_of(context.cwd))
     for message in loaded.notices:
-        notice(message)
+        context.err.line(f"note: {message}", "yellow")
     values = _shown(loaded.settings)
     rows = {key: value for key, value in values.items() if key != "agents"}
     rows |= {f"agents.{name}": entry for name, entry in values["agents"].items()}
     files = loaded.origins | {"authMethods": loaded.origins.get("auth")}
     origins = {key: str(files.get(key) or "default") for key in (*values, *rows)}
-    if chosen == "text" and out.is_terminal:
+    if chosen == "text" and context.out.is_terminal:
         cells = [(key, _short(origins[key]), _compact(value)) for key, value in rows.items()]
-        table(("SETTING", "FROM", "VALUE"), cells)
+        table(("SETTING", "FROM", "VALUE"), cells, context.out)
         return
     paths = {"global": loaded.user_file, "project": loaded.project_file}
     about = {
@@ -42,7 +53,7 @@ def show(flags: Lookup, output: Output) -> None:
         "loaded": {name: path.exists() for name, path in paths.items()},
         "untrusted": loaded.untrusted,
     }
-    out.json(values | about, pretty=chosen == "text" or out.is_terminal)
+    context.out.json(values | about, pretty=chosen == "text" or context.out.is_terminal)
 
 
 def init(flags: Lookup, output: Output) -> None:

@@ -38,7 +38,7 @@ async def loop(
     name: Name = None,
     quiet: Quiet = False,
 ) -> int:
-    """Run a prompt or a flow again and again. With --interval or --cron the verb may be left out.
+    """Run a prompt, flow or preset again and again. With a schedule, the verb may be left out.
 
     Here --timeout and --budget are for the whole loop.
 
@@ -47,7 +47,7 @@ async def loop(
     chosen = chosen_format(output, flags.cwd)
     chosen = "quiet" if quiet and chosen == "text" else chosen
     schedule_of(vars(own))  # Before a prompt is waited for, or a cluster started.
-    has_prompt = own.flow is None or source.words or source.file
+    has_prompt = not (own.flow or own.preset) or source.words or source.file
     prompt = source.read(flags) if has_prompt else None
     more = {"input": given.read(None), "detach": detach, "name": name}
     options = own.options(flags, output, attended=not detach, **more)

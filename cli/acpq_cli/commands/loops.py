@@ -1,5 +1,6 @@
 """`loops`: scheduled loops, from any machine."""
 
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -7,14 +8,17 @@ from msgspec.structs import replace
 
 from acpq.client.client import Client
 from acpq.client.loops.handle import LoopHandle
-from acpq.errors import AcpqError, UsageError
+from acpq.client.preset_runs import PresetRun
+from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.settings import Format
+from acpq_cli.context import Context
 from acpq_cli.flags import Output, can_ask, text
 from acpq_cli.local.login import warn_of_reboot
 from acpq_cli.loop_following import LoopFollower
 from acpq_cli.parameters import Argument, Option
-from acpq_cli.render.formats import chosen_format, show_json
+from acpq_cli.render.formats import chosen_format, show_json, table
 from acpq_cli.render.loops import firings_text, show_loop, show_loops
+from acpq_cli.render.preset_runs import HEADER, row_of, show_preset_run
 from acpq_cli.render.streams import notice, out
 
 Name = Annotated[str, Argument(metavar="NAME", help="A loop's name, or the start of its id.")]
@@ -23,51 +27,56 @@ _DONE = {"create": "created", "update": "updated", "remove": "removed"}
 
 
 async def list_(
+    context: Context,
     output: Output,
-    everything: Annotated[bool, Option("--all", help="Foreground loops that ended too.")] = False,
+    everything: Annotated[
+        bool, Option("--all", help="Foreground loops, and the role loops here, that ended too.")
+    ] = False,
 ) -> None:
-    """List loops, with their next firing, last outcome and cost.
+    """List scheduled loops, with their next firing, last outcome and cost, then role loops.
 
     Example: acpq loops list --format json
     """
-    chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
-        loops = await client.loops.list(everything=everything)
-    if chosen in ("json", "events"):
-        show_json(loops)
-    elif chosen == "quiet":
-        out.write("".join(f"{loop.name}\n" for loop in loops))
-    else:
-        show_loops(loops)
+    client = await context.connect()
+    loops = await client.loops.list(everything=everything)
+    runs = await client.presets.list(ended_within=timedelta.max if everything else timedelta(0))
+    runs = [run for run in runs if not run.is_final or context.cwd.is_relative_to(run.cwd)]
+    if context.format != "text":
+        names = [loop.name for loop in loops] + [run.run_id for run in runs]
+        return context.show([*loops, *runs], "", names)
+    if loops or not runs:
+        show_loops(context, loops)
+    if runs:
+        context.out.write("\n" if loops else "")
+        table(HEADER, map(row_of, runs), context.out)
+    return None
 
 
 async def show(
+    context: Context,
     name: Name,
     output: Output,
     limit: Annotated[
         int | None, Option(min=0, help="This many ticks; 0 is all. [10]", metavar="N")
     ] = None,
 ) -> None:
-    """Show a loop, and its latest runs and skips.
+    """Show a loop, with its latest runs and skips, or a role loop.
 
     Example: acpq loops show nightly --limit 100
     """
-    chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
+    client = await context.connect()
+    try:
         handle = await client.loops.get(name)
-        if chosen == "events":
-            async for event in handle.events(follow=False):
-                out.json(event)
-            return
-        loop = await handle.show()
-        if limit is not None:
-            loop = replace(loop, history=await handle.history(limit or None))
-    if chosen == "json":
-        show_json(loop)
-    elif chosen == "quiet":
-        out.line(loop.status)
-    else:
-        show_loop(loop)
+    except NotFoundError as missing:
+        return await show_preset_run(context, await _role_loop(client, name, missing))
+    if context.format == "events":
+        async for event in handle.events(follow=False):
+            context.out.json(event)
+        return None
+    loop = await handle.show()
+    if limit is not None:
+        loop = replace(loop, history=await handle.history(limit or None))
+    return show_loop(context, loop) if context.format == "text" else context.show(loop, loop.status)
 
 
 async def watch(
@@ -83,7 +92,13 @@ async def watch(
     """
     chosen = chosen_format(output)
     async with Client(on_notice=notice) as client:
-        handle = await client.loops.get(name or await _the_only_loop(client))
+        try:
+            handle = await client.loops.get(name or await _the_only_loop(client))
+        except NotFoundError as missing:
+            from acpq_cli.commands import runs
+
+            run = await _role_loop(client, name or "", missing)
+            return await runs.watch(run.run_id, output, max(cursor or 0, 0))
         after = await handle.cursor() if cursor is None else max(cursor, 0)
         if cursor is not None or not (await handle.show()).ended_at:
             follower = LoopFollower(client, handle, chosen, output.suppress_reads, can_ask())
@@ -187,6 +202,13 @@ async def apply(
     if chosen == "text" and not dry_run and any(change.action == "create" for change in changes):
         warn_of_reboot()
     return None
+
+
+async def _role_loop(client: Client, name: str, missing: NotFoundError) -> PresetRun:
+    try:
+        return await client.presets.get(await client.run(name))
+    except (NotFoundError, UsageError):
+        raise missing from None
 
 
 async def _the_only_loop(client: Client) -> str:

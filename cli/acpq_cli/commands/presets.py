@@ -11,6 +11,7 @@ from acpq.presets.backends import agent_for
 from acpq.presets.chains import named_chains, presets_in
 from acpq.presets.loading import load
 from acpq.text import read_text
+from acpq.wire.trees import Strategy
 from acpq_cli.commands.flows import Wait
 from acpq_cli.context import Context
 from acpq_cli.flags import Output, RunFlags, Starting, text
@@ -29,7 +30,15 @@ class Launch(PresetFlags):
     no_worktree: Annotated[
         bool, Option("--no-worktree", help="Work here, whatever the preset says.")
     ] = False
+    automerge: Annotated[
+        bool, Option("--automerge", help="Work in a worktree, and merge it on completion.")
+    ] = False
+    merge_strategy: Annotated[Strategy | None, Option(help="For --automerge. [squash]")] = None
     wait: Wait = False
+
+    def settings(self) -> dict[str, Any]:
+        merging = {"automerge": self.automerge, "merge_strategy": self.merge_strategy}
+        return super().settings() | {f"worktree.{k}": v for k, v in merging.items() if v}
 
 
 async def run(
@@ -128,8 +137,8 @@ async def _start(
         if flags.agent or flags.agent_name:
             raise UsageError("both -b and another flag name the agent; keep one")
         flags.agent = agent_for(launch.backend)
-    if launch.no_worktree and flags.worktree:
-        raise UsageError("--worktree and --no-worktree exclude each other; keep one")
+    if launch.no_worktree and (flags.worktree or launch.automerge):
+        raise UsageError("--no-worktree excludes --worktree and --automerge; keep one")
     options = flags.options(
         output,
         key=starting.key,

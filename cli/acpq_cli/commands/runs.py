@@ -14,6 +14,7 @@ from acpq.errors import DeadlineError, NotFoundError, UsageError, suggest
 from acpq.settings import Format
 from acpq.wire.outcomes import Status
 from acpq_cli.commands.flows import MaxSteps, Wait
+from acpq_cli.context import Context
 from acpq_cli.flags import Output, RunFlags, can_ask, duration, text
 from acpq_cli.following import Follower, conclude, see_through
 from acpq_cli.inputs import JsonInput
@@ -31,6 +32,7 @@ _KINDS = ("exec", "prompt", "flow", "preset", "control", "check")
 
 
 async def list_(
+    context: Context,
     output: Output,
     status: Annotated[list[str] | None, text("Only this; repeatable.", metavar="STATUS")] = None,
     kind: Annotated[
@@ -49,22 +51,21 @@ async def list_(
 
     Example: acpq runs list --status failed --since 12h
     """
-    chosen = chosen_format(output)
     age = timedelta(seconds=parse_duration(since, "--since")) if since else None
     filters: dict[str, Any] = {"status": _choices(status, get_args(Status), "--status")}
     if kind:
         filters["kind"] = _choices(kind, _KINDS, "--kind")
-    async with Client(on_notice=notice) as client:
-        runs = await client.runs(
-            limit=limit or None,
-            name=name,
-            agent=agent,
-            cwd=cwd,
-            session_id=session_id,
-            since=None if age is None else datetime.now(UTC) - age,
-            **filters,
-        )
-    show_runs(runs, chosen)
+    client = await context.connect()
+    runs = await client.runs(
+        limit=limit or None,
+        name=name,
+        agent=agent,
+        cwd=cwd and context.cwd,
+        session_id=session_id,
+        since=None if age is None else datetime.now(UTC) - age,
+        **filters,
+    )
+    show_runs(context, runs)
 
 
 async def show(run_id: RunId, output: Output) -> None:

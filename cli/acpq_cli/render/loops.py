@@ -9,8 +9,9 @@ from acpq.durations import format_duration
 from acpq.text import one_line
 from acpq.wire.events import Event
 from acpq.wire.outcomes import Failure, exit_code
+from acpq_cli.context import Context
 from acpq_cli.render.formats import STATUS_STYLES, ago, dollars, dotted, table
-from acpq_cli.render.streams import Style, err, out
+from acpq_cli.render.streams import Style, err
 
 
 def stamped(at: float, text: str, style: Style = "dim") -> None:
@@ -55,20 +56,24 @@ def firings_text(loop: LoopView) -> str:
     return f"Next: {', '.join(_local(loop, firing) for firing in loop.next_firings)}"
 
 
-def show_loops(loops: list[LoopView]) -> None:
+def show_loops(context: Context, loops: list[LoopView]) -> None:
     if not loops:
-        return err.line('There are no loops. Start one: acpq --cron @daily --detach "TEXT"', "dim")
+        return context.err.line(
+            'There are no loops. Start one: acpq --cron @daily --detach "TEXT"', "dim"
+        )
     header = ("NAME", "STATUS", "SCHEDULE", "NEXT", "LAST", "RUNS", "COST", "TASK")
-    table(header, map(_row, loops))
+    table(header, map(_row, loops), context.out)
     for loop in loops:
         if loop.status == "paused":
-            err.line(f"{loop.name}: {one_line(loop.message or '', 300)}", "yellow")
+            context.err.line(f"{loop.name}: {one_line(loop.message or '', 300)}", "yellow")
     return None
 
 
-def show_loop(loop: LoopView) -> None:
-    out.write(f"loop {loop.name}  ", "bold")
-    out.write(dotted(_status(loop), loop.message) + "\n", STATUS_STYLES.get(_status(loop), ""))
+def show_loop(context: Context, loop: LoopView) -> None:
+    context.out.write(f"loop {loop.name}  ", "bold")
+    context.out.write(
+        dotted(_status(loop), loop.message) + "\n", STATUS_STYLES.get(_status(loop), "")
+    )
     counts = {"completed": loop.completed, "failed": loop.failed, "skipped": loop.skipped}
     today = f"{dollars(loop.cost_today)} today" if loop.cost else ""
     facts = {
@@ -76,7 +81,7 @@ def show_loop(loop: LoopView) -> None:
         "schedule": loop.schedule,
         "next": ", ".join(_local(loop, firing) for firing in loop.next_firings),
         "no quota": loop.backing_off_until and f"until {_local(loop, loop.backing_off_until)}",
-        loop.kind if loop.kind == "flow" else "prompt": loop.task,
+        loop.kind if loop.kind in ("flow", "preset") else "prompt": loop.task,
         "agent": loop.agent,
         "directory": loop.cwd,
         "session": loop.session_id,
@@ -86,11 +91,15 @@ def show_loop(loop: LoopView) -> None:
     }
     for label, fact in facts.items():
         if fact:
-            out.write(f"  {label:<10}", "dim")
-            out.write(f"{one_line(fact, 1000)}\n")
+            context.out.write(f"  {label:<10}", "dim")
+            context.out.write(f"{one_line(fact, 1000)}\n")
     if ticks := [*loop.history, *loop.under_way]:
-        out.line()
-        table(("TICK", "DUE", "OUTCOME", "RUN", "COST", "WHY"), (_tick(loop, t) for t in ticks))
+        context.out.line()
+        table(
+            ("TICK", "DUE", "OUTCOME", "RUN", "COST", "WHY"),
+            (_tick(loop, t) for t in ticks),
+            context.out,
+        )
 
 
 def _row(loop: LoopView) -> tuple[object, ...]:

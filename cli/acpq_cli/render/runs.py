@@ -6,6 +6,7 @@ import msgspec
 
 from acpq.client.views import Run, RunSummary, StepAttempt
 from acpq.settings import Format
+from acpq_cli.context import Context
 from acpq_cli.render.flows import step_label
 from acpq_cli.render.formats import (
     STATUS_STYLES,
@@ -14,27 +15,18 @@ from acpq_cli.render.formats import (
     dotted,
     elapsed,
     show_json,
-    table,
     usage_text,
 )
-from acpq_cli.render.streams import Style, err, out
+from acpq_cli.render.streams import Style, out
 from acpq_cli.render.worktrees import describe
 
 _LINES = 12
 _CHARACTERS = 1200
 
 
-def show_runs(runs: list[RunSummary], chosen: Format) -> None:
-    if chosen in ("json", "events"):
-        show_json(runs)
-    elif chosen == "quiet":
-        for run in runs:
-            out.line(run.run_id)
-    elif not runs:
-        err.line("No runs.", "dim")
-    else:
-        header = ("ID", "STATUS", "KIND", "STARTED", "TOOK", "COST", "NAME")
-        table(header, map(_row, runs))
+def show_runs(context: Context, runs: list[RunSummary]) -> None:
+    header = ("ID", "STATUS", "KIND", "STARTED", "TOOK", "COST", "NAME")
+    context.listing(runs, header, [_row(run) for run in runs], "No runs.")
 
 
 def _row(run: RunSummary) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -10,9 +11,11 @@ from msgspec.structs import replace
 from acpq.bus import presets
 from acpq.bus.store import Store
 from acpq.errors import UsageError
+from acpq.git.committing import commit_to
 from acpq.limits import OUTPUT_BYTES, check_size
 from acpq.presets import graph, keeping
 from acpq.presets.routing import Ended, Router, first_state
+from acpq.text import one_line
 from acpq.wire.jobs import Answered
 from acpq.wire.outcomes import Failure
 from acpq.wire.presets import Forget, Memo, Plan, Remember, State
@@ -44,6 +47,7 @@ async def perform(agents: AgentPool, attempt: Attempt, around: Surroundings) -> 
     elif job.node.name == graph.STOP:
         output = _stop(job.run, state)
     else:
+        await _merge(store, attempt, around, plan)
         output = {"reason": state.reason, "iterations": state.iteration, "summary": state.claim}
     encoded = msgspec.json.encode(output)
     check_size("the role loop's state", len(encoded), OUTPUT_BYTES)
@@ -83,6 +87,14 @@ async def _checkpoint(store: Store, attempt: Attempt, state: State) -> str:
     if answer is None or not str(answer).strip():
         raise StepError(Failure("answer", "the answer is empty; give its text"))
     return answer if isinstance(answer, str) else msgspec.json.encode(answer).decode()
+
+
+async def _merge(store: Store, attempt: Attempt, around: Surroundings, plan: Plan) -> None:
+    worktree = attempt.job.worktree
+    if plan.merge and worktree and worktree.has_changes:
+        checkout, message = Path(worktree.origin.source.root), one_line(plan.objective, 72)
+        _, files = await commit_to(store, worktree, checkout, around.variables, plan.merge, message)
+        attempt.notice(f"merged into {checkout}: {one_line(', '.join(files))}", "merged")
 
 
 def _stop(run: str, state: State) -> str:

@@ -1,0 +1,134 @@
+"""`worktree`: the runs that work apart from your files."""
+
+from typing import Annotated
+
+import msgspec
+
+from acpq.client.views import Run, WorktreeView
+from acpq.errors import UsageError
+from acpq.wire.trees import Strategy
+from acpq_cli.commands.steering import RunId
+from acpq_cli.context import Context
+from acpq_cli.parameters import Argument, Option
+from acpq_cli.render.formats import ago
+from acpq_cli.render.worktrees import count_files
+
+_RUNS_SEARCHED = 500
+
+
+async def list_(context: Context) -> None:
+    """List the worktrees of this directory's runs that are in use or hold changes.
+
+    Example: acpq worktree list
+    """
+    found = [(run, worktree) for run in await _runs_here(context) for worktree in run.worktrees]
+    rows = [
+        (
+            run.run_id,
+            _state(run, tree),
+            tree.git_branch,
+            len(tree.files),
+            ago(run.created_at),
+            run.name,
+        )
+        for run, tree in found
+    ]
+    header = ("RUN", "STATUS", "BRANCH", "FILES", "CREATED", "NAME")
+    context.listing([_facts(*pair) for pair in found], header, rows, "No worktrees.")
+
+
+async def show(context: Context, run_id: RunId) -> None:
+    """Show where a run's worktrees are, and what has changed in them.
+
+    Example: acpq worktree show k3f9
+    """
+    run = await (await (await context.connect()).run(run_id)).show(steps=False)
+    if not run.worktrees:
+        raise UsageError(f"no step of {run.run_id} has ended in a worktree; --worktree gives one")
+    lines = [
+        line
+        for tree in run.worktrees
+        for line in (
+            f"{tree.git_branch}: {_state(run, tree)}, {count_files(tree.files)} changed",
+            f"in {tree.directory}",
+            *(f"  {path}" for path in tree.files),
+        )
+    ]
+    facts = [_facts(run, tree) for tree in run.worktrees]
+    context.show(facts, "\n".join(lines), [tree.directory for tree in run.worktrees])
+
+
+async def diff(
+    context: Context,
+    run_id: RunId,
+    patch: Annotated[bool, Option("--patch", help="Show the changes themselves.")] = False,
+) -> None:
+    """List the files that a run has changed in its worktree.
+
+    Example: acpq worktree diff k3f9 --patch
+    """
+    diffs = await (await (await context.connect()).run(run_id)).diff()
+    files, text = [path for each in diffs for path in each.files], "".join(d.text for d in diffs)
+    facts = {"files": files} | ({"patch": text} if patch else {})
+    context.show(facts, (text if patch else "\n".join(files)) or "No file has changed.", files)
+
+
+async def merge(
+    context: Context,
+    run_id: RunId,
+    strategy: Annotated[
+        Strategy, Option(help="One commit, a merge, or its own commits.")
+    ] = "squash",
+) -> None:
+    """Commit a run's changes on the branch that you have checked out. A conflict changes nothing.
+
+    Example: acpq worktree merge k3f9 --strategy rebase
+    """
+    merged = await (await (await context.connect()).run(run_id)).merge(strategy)
+    said = f"Merged {count_files(merged.files)} into {merged.directory}."
+    context.show(merged, said if merged.files else "There is nothing to merge.", merged.files)
+
+
+async def clean(
+    context: Context,
+    run_id: Annotated[str | None, Argument(metavar="[ID]", help="Only this run.")] = None,
+    everything: Annotated[bool, Option("--all", help="Not only the merged ones.")] = False,
+    force: Annotated[bool, Option("--force", help="Drop changes that were not merged.")] = False,
+) -> int:
+    """Delete finished runs whose worktrees are merged, along with the worktrees and branches.
+
+    Example: acpq worktree clean --all --force
+    """
+    ids = [run_id] if run_id else []
+    for run in () if run_id else await _runs_here(context):
+        states = {_state(run, tree) for tree in run.worktrees if tree.has_changes}
+        ids += [run.run_id] if states and (everything or states == {"merged"}) else []
+    if not ids:
+        context.show({"cleaned": [], "spared": {}}, "There is nothing to clean.", [])
+        return 0
+    done = await (await context.connect()).clean(*ids, force=force)
+    lines = [f"cleaned {run}" for run in done.cleaned]
+    lines += [f"kept {run}: {reason}" for run, reason in done.spared.items()]
+    context.show(done, "\n".join(lines), done.cleaned)
+    return int(bool(run_id and done.spared))
+
+
+async def _runs_here(context: Context) -> list[Run]:
+    client = await context.connect()
+    runs = await client.runs(limit=_RUNS_SEARCHED, cwd=context.cwd)
+    # A retry goes on in the worktree of the run before it.
+    retried = {run.retry_of for run in runs}
+    return [
+        await (await client.run(run.run_id)).show(steps=False)
+        for run in runs
+        if (run.has_changes or not run.is_final) and run.run_id not in retried
+    ]
+
+
+def _state(run: Run, worktree: WorktreeView) -> str:
+    return "merged" if worktree.applied else run.status
+
+
+def _facts(run: Run, worktree: WorktreeView) -> dict[str, object]:
+    own = {"runId": run.run_id, "status": _state(run, worktree), "createdAt": run.created_at}
+    return {**own, **msgspec.to_builtins(worktree)}
