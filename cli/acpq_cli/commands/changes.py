@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from typer import Argument, Option
 
 from acpq.client.client import Client
 from acpq.client.views import Diff
 from acpq.errors import ConflictError
 from acpq_cli.flags import Output, text
+from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format, show_json
 from acpq_cli.render.streams import Style, err, notice, out
 from acpq_cli.render.worktrees import count_files

@@ -4,7 +4,6 @@ import sys
 from typing import Annotated
 
 import anyio
-from typer import Argument, Option
 
 from acpq.agents import agent_names
 from acpq.client.client import Client
@@ -16,6 +15,7 @@ from acpq.settings import load_settings
 from acpq_cli.flags import Output, RunFlags, Starting, text
 from acpq_cli.following import Interrupts
 from acpq_cli.main import INTERRUPTED
+from acpq_cli.parameters import Argument, Option
 from acpq_cli.prompting import PromptSource
 from acpq_cli.render.comparison import exit_code, row_of, show_rows
 from acpq_cli.render.formats import chosen_format, elapsed, show_json
