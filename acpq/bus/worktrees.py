@@ -45,6 +45,13 @@ def _key(worktree: Worktree) -> str:
     return f"applied.{worktree.first_run}.{worktree.latest.commit}"
 
 
-def _item_order(item: str) -> list[tuple[int, int]]:
-    parts = [part.rpartition(".") for part in item.split("-") if part]
-    return [(int(fork or 1), int(index)) for fork, _, index in parts]
+def _item_order(item: str) -> list[tuple[str, int, int]]:
+    """A part is a branch's `INDEX` or `FORK.INDEX`, or a node's `NAME` or `NAME.VISIT`."""
+    order = []
+    for part in filter(None, item.split("-")):
+        first, _, last = part.partition(".")
+        if first.isdecimal():
+            order.append(("", int(first) if last else 1, int(last or first)))
+        else:
+            order.append((first, int(last or 1), 0))
+    return order

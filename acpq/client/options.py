@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict, get_args
+from typing import Any, get_args
 from urllib.parse import urlsplit
 
 import msgspec
@@ -12,6 +12,8 @@ import msgspec
 from acpq import limits
 from acpq.agents import canonical, split_command
 from acpq.client.link import Link
+from acpq.client.places import Where, locate
+from acpq.client.places import directory_of as directory_of
 from acpq.durations import Duration, parse_duration
 from acpq.environment import REFERENCE, SECRET_NAME, capture, save_environment
 from acpq.errors import UsageError, suggest
@@ -33,11 +35,10 @@ from acpq.wire.options import (
 from acpq.wire.trees import Origin
 
 
-class RunOptions(TypedDict, total=False):
+class RunOptions(Where, total=False):
     """What everything that starts a run takes. None stands for the setting, or the default."""
 
     agent: str | None
-    cwd: str | os.PathLike[str] | None
     worktree: bool | None
     key: str | None
     env: Mapping[str, str] | None
@@ -86,21 +87,16 @@ _RANGES = {
 _USUAL = Options(Place("host", ""), "", "")
 
 
-def directory_of(cwd: str | os.PathLike[str] | None) -> Path:
-    try:
-        directory = Path(os.path.expanduser(cwd or ".")).resolve()
-    except OSError as error:
-        raise UsageError("the current directory is gone; change to one that exists") from error
-    if not directory.is_dir():
-        raise UsageError(f"the directory {directory} does not exist; check --cwd")
-    return directory
-
-
 def settings_for(link: Link, cwd: Path) -> Settings:
     loaded = load_settings(link.home, cwd)
     for notice in loaded.notices:
         link.notice(notice)
     return loaded.settings
+
+
+def settings_of_run(link: Link, options: Options) -> Settings:
+    is_here = options.place == Place("host", link.home.host_id)
+    return settings_for(link, directory_of(options.cwd if is_here else None))
 
 
 def agent_of(agent: str | None, settings: Settings) -> str:
@@ -113,8 +109,10 @@ def agent_of(agent: str | None, settings: Settings) -> str:
 def resolve_options(link: Link, keywords: RunOptions, *, is_flow: bool = False) -> Options:
     given: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
     _check(given)
-    cwd = directory_of(given.get("cwd"))
-    settings = settings_for(link, cwd)
+    location = locate(link.home, given)
+    settings, origin = settings_for(link, location.here), location.remote
+    if origin is None and (given.get("worktree") or given.get("ship")):
+        origin = _origin(link, location.here, given.get("env"))
 
     def seconds(name: str, default: float) -> float:
         return parse_duration(given.get(name, default), _flag(name))
@@ -131,8 +129,8 @@ def resolve_options(link: Link, keywords: RunOptions, *, is_flow: bool = False) 
         _refuse_secrets(servers, given.get("env"))
     policy = convert(given["policy"], Policy, "the policy") if "policy" in given else None
     options = Options(
-        place=Place("host", link.home.host_id),
-        cwd=str(cwd),
+        place=location.place,
+        cwd=location.cwd,
         agent=agent_of(given.get("agent"), settings),
         environment=environment,
         permissions=Permissions(
@@ -160,7 +158,7 @@ def resolve_options(link: Link, keywords: RunOptions, *, is_flow: bool = False) 
         idle_timeout=seconds("idle_timeout", settings.idle_timeout),
         ttl=seconds("ttl", settings.ttl),
         budget=given.get("budget"),
-        worktree=_origin(link, cwd, given.get("env")) if given.get("worktree") else None,
+        worktree=origin,
     )
     # What the coordinator could not read would never be answered.
     encoded = to_json(options, "an option", limits.MIB)

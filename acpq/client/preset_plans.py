@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from acpq.agents import agent_names, canonical
 from acpq.client.link import Link
-from acpq.client.options import RunOptions, directory_of, resolve_options
+from acpq.client.options import RunOptions, resolve_options
+from acpq.client.places import locate
 from acpq.errors import AcpqError, UsageError
 from acpq.git.repository import Repository
 from acpq.ids import derived_id
@@ -44,7 +45,7 @@ def plan_preset(
     names = [presets] if isinstance(presets, str) else list(presets)
     if not 0 < len(names) <= LONGEST_CHAIN:
         raise UsageError(f"a chain has 1 to {LONGEST_CHAIN} presets; write them like a,b,c")
-    cwd = directory_of(keywords.get("cwd"))
+    cwd = locate(link.home, keywords).here
     loaded = [load(name, link.home, cwd, settings) for name in names]
     if len({each.source.path for each in loaded}) > len({each.source.name for each in loaded}):
         raise UsageError("two presets of the chain have the same name; rename one")
@@ -57,7 +58,7 @@ def plan_preset(
     if options.permissions.mode != "approve-all":
         chain = [_without_modes(link, preset) for preset in chain]
     objective = well_formed(objective or "").strip() or _usual_objective(loaded[0], cwd)
-    merge = loaded[-1].merge if options.worktree else None
+    merge = loaded[-1].merge if options.worktree and options.place.kind == "host" else None
     plan = Plan(objective, tuple(chain), project_of(link, cwd), merge, is_scheduled)
     encoded = to_json(plan, "the objective", OUTPUT_BYTES)
     name = one_line(f"{','.join(preset.name for preset in chain)}: {objective}", 80)

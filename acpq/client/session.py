@@ -12,11 +12,12 @@ from acpq.bus.layout import SNAPSHOTS
 from acpq.client.handle import RunHandle
 from acpq.client.link import Link
 from acpq.client.options import RunOptions
-from acpq.client.starting import run_control, start_prompt
+from acpq.client.starting import in_session, run_control, start_prompt
 from acpq.errors import NotFoundError
 from acpq.wire.control import ApplySetup
 from acpq.wire.lanes import Lane
 from acpq.wire.messages import CloseSession, Entry, lane_journal
+from acpq.wire.options import Options
 from acpq.wire.outcomes import FINAL
 from acpq.wire.presence import LiveSession
 from acpq.wire.sessions import SavedSession
@@ -42,6 +43,10 @@ class Session:
 
     def __repr__(self) -> str:
         return f"<session {self.id}>"
+
+    def placed(self, options: Options) -> Options:
+        """These options, with the session's place and directory."""
+        return in_session(options, self._saved)
 
     async def prompt(self, prompt: Prompt, **options: Unpack[RunOptions]) -> RunHandle:
         """Queue a turn. Turns run one at a time, in the order in which this returns."""

@@ -13,17 +13,18 @@ import msgspec
 
 from acpq.agents import agent_names
 from acpq.bus.layout import SNAPSHOTS, STATE
+from acpq.bus.worktrees import read_worktrees
 from acpq.client.link import Link
 from acpq.client.options import RunOptions, agent_of, directory_of, settings_for
+from acpq.client.places import Where, locate, where_in
 from acpq.client.session import Session, live_sessions, read_lane, settled
-from acpq.client.starting import run_control
+from acpq.client.starting import finish_control, run_control
 from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.ids import LENGTH, could_start_id, derived_id, new_id
 from acpq.text import well_formed
 from acpq.wire.control import ListSessions, NewSession
 from acpq.wire.lanes import Lane
 from acpq.wire.messages import Entry, ForgetSession, OpenSession, lane_journal
-from acpq.wire.options import Place
 from acpq.wire.sessions import Conversation, SavedSession, Scope
 
 if TYPE_CHECKING:
@@ -41,12 +42,13 @@ class Sessions:
         name: str | None = None,
         *,
         agent: str | None = None,
-        cwd: Directory = None,
         or_closed: bool = False,
+        **where: Unpack[Where],
     ) -> Session | None:
         """The nearest open session, from the directory up to its repository's root."""
-        scope, closed = self._scope(name, agent, cwd), None
-        for directory in _up_to_the_root(Path(scope.cwd)):
+        scope, closed = self._scope(name, agent, where), None
+        is_here = scope.place.kind == "host"
+        for directory in _up_to_the_root(Path(scope.cwd)) if is_here else [scope.cwd]:
             session, _ = await self._at(msgspec.structs.replace(scope, cwd=str(directory)))
             if session and not session.is_closed:
                 return session
@@ -58,13 +60,13 @@ class Sessions:
         name: str | None = None,
         *,
         agent: str | None = None,
-        cwd: Directory = None,
         or_closed: bool = False,
+        **where: Unpack[Where],
     ) -> Session:
         """Like `find`, but raises NotFoundError. A session's id will do for its name, anywhere."""
-        if session := await self.find(name, agent=agent, cwd=cwd, or_closed=or_closed):
+        if session := await self.find(name, agent=agent, or_closed=or_closed, **where):
             return session
-        scope = self._scope(name, agent, cwd)
+        scope = self._scope(name, agent, where)
         if name and len(name) == LENGTH and could_start_id(name):
             saved = (await read_lane(self._link, name)).session
             is_wanted = saved and (agent is None or saved.scope.agent == scope.agent)
@@ -72,9 +74,12 @@ class Sessions:
                 return Session(self._link, saved)
         is_name = shlex.quote(scope.agent) == scope.agent and "/" not in scope.agent
         words = [scope.agent] if is_name else ["--agent", scope.agent]
+        words += [f"--{k}={v}" for k, v in where.items() if v and k not in ("cwd", "ship")]
+        words += ["--ship"] if where.get("ship") else []
+        there = scope.cwd or f"the {scope.place.kind} {scope.place.name}"
         command = ["acpq", *words, "sessions", "new", *(() if name is None else ("--name", name))]
         which = "no session" if name is None else f"no session named {name!r}"
-        raise NotFoundError(f"there is {which} in {scope.cwd}; start one: {shlex.join(command)}")
+        raise NotFoundError(f"there is {which} in {there}; start one: {shlex.join(command)}")
 
     async def new(
         self, name: str | None = None, *, resume: str | None = None, **options: Unpack[RunOptions]
@@ -83,7 +88,7 @@ class Sessions:
 
         `resume` is the id of a session that the agent has, to go on with.
         """
-        scope = self._scope(name, options.get("agent"), options.get("cwd"))
+        scope = self._scope(name, options.get("agent"), where_in(options))
         session = await self._create(scope, resume, options)
         while True:
             earlier, sequence = await self._at(scope)
@@ -100,23 +105,23 @@ class Sessions:
         self, name: str | None = None, *, resume: str | None = None, **options: Unpack[RunOptions]
     ) -> tuple[Session, bool]:
         """The nearest open session or else a new one, and whether it is new."""
-        if found := await self.find(name, agent=options.get("agent"), cwd=options.get("cwd")):
+        if found := await self.find(name, agent=options.get("agent"), **where_in(options)):
             return found, False
-        scope = self._scope(name, options.get("agent"), options.get("cwd"))
+        scope = self._scope(name, options.get("agent"), where_in(options))
         session = await self._create(scope, resume, options)
         holder = await self._claim(scope, session)
         return holder, holder.id == session.id
 
     async def list(
-        self, *, agent: str | None = None, cwd: Directory = None, everyone: bool = False
+        self, *, agent: str | None = None, everyone: bool = False, **where: Unpack[Where]
     ) -> "builtins.list[SessionSummary]":
-        """This agent's sessions on this host, or with `everyone` all, the last used first.
+        """This agent's sessions in this place, or with `everyone` all, the last used first.
 
         `cwd` only says whose settings name the agent.
         """
         from acpq.client.session_views import summarize_session
 
-        scope, live = self._scope(None, agent, cwd), await live_sessions(self._link)
+        scope, live = self._scope(None, agent, where), await live_sessions(self._link)
         summaries = []
         for saved, lane in await self._all(None if everyone else scope):
             if (current := await settled(self._link, saved.id, lane)).session:
@@ -142,14 +147,14 @@ class Sessions:
         self,
         *,
         agent: str | None = None,
-        cwd: Directory = None,
         everyone: bool = False,
         before: datetime | None = None,
         dry_run: bool = False,
+        **where: Unpack[Where],
     ) -> "builtins.list[SessionSummary]":
         """Delete the closed ones among those that `list` gives, transcripts included."""
         pruned = []
-        for session in await self.list(agent=agent, cwd=cwd, everyone=everyone):
+        for session in await self.list(agent=agent, everyone=everyone, **where):
             if session.closed_at is None or session.running or session.queued:
                 continue
             if before and session.closed_at.timestamp() >= before.timestamp():
@@ -179,7 +184,9 @@ class Sessions:
         # A file from elsewhere must never choose a command to run.
         if agent is None and was.agent not in names:
             raise UsageError(f"{source} is of the agent {was.agent!r}; name one with -a or --agent")
-        scope = self._scope(was.name if name is None else name, agent or was.agent, directory)
+        scope = self._scope(
+            was.name if name is None else name, agent or was.agent, {"cwd": directory}
+        )
         if scope.agent != was.agent and {scope.agent, was.agent} <= names:
             raise UsageError(f"{source} is of {was.agent}, not {scope.agent}; use -a {was.agent}")
         if twin := await self._known(scope, was.record_id, was.acp_session_id):
@@ -231,8 +238,13 @@ class Sessions:
             # Two lanes would take turns in one conversation at once.
             if not (holder := await self._known(scope, resume) or known).closed:
                 raise UsageError(f"that is the open session {holder.id}; use it, or close it first")
-        output = await run_control(self._link, NewSession(new_id(), resume), options)
+        control = NewSession(session_id := new_id(), resume)
+        handle = await finish_control(self._link, control, options, owner=session_id)
+        output = (await handle.show(steps=False)).outputs["control"]
         conversation = msgspec.convert(output["conversation"], Conversation)
+        if options.get("repo") or options.get("ship"):
+            (worktree,) = await read_worktrees(self._link.store, handle.run_id)
+            conversation = msgspec.structs.replace(conversation, worktree=worktree)
         now, (model, models) = time.time(), models_in(output["offer"])
         saved = SavedSession(scope, conversation, now, now, first_model=model, models=models)
         return await self._open(saved)
@@ -251,12 +263,13 @@ class Sessions:
         store = self._link.store
         return await store.write(STATE, _key(scope), session.id, session.id, expected) is not None
 
-    def _scope(self, name: str | None, agent: str | None, cwd: Directory) -> Scope:
+    def _scope(self, name: str | None, agent: str | None, where: Where) -> Scope:
         if name == "":
             raise UsageError("the session's name is empty; give one, or leave it out")
-        directory, name = directory_of(cwd), name and well_formed(name)
-        agent = agent_of(agent, settings_for(self._link, directory))
-        return Scope(Place("host", self._link.home.host_id), agent, str(directory), name)
+        home, name = self._link.home, name and well_formed(name)
+        place, cwd, here, _ = locate(home, where)
+        agent = agent_of(agent, settings_for(self._link, here))
+        return Scope(place, agent, f"{home.host_id}:{cwd}" if where.get("ship") else cwd, name)
 
 
 def _key(scope: Scope) -> str:

@@ -16,7 +16,8 @@ from acpq.bus.objects import blob_of
 from acpq.client.handle import RunHandle
 from acpq.client.history import no_such_run, read_history
 from acpq.client.link import Link
-from acpq.client.options import RunOptions, directory_of, resolve_options, settings_for
+from acpq.client.options import RunOptions, resolve_options, settings_of_run
+from acpq.client.places import where_in
 from acpq.errors import AcpqError, UsageError
 from acpq.ids import derived_id, new_id, retry_id
 from acpq.jsontext import to_json
@@ -56,14 +57,14 @@ async def prompt_spec(
 ) -> Spec:
     blocks = encode_prompt(prompt)
     options = _options(link, keywords, session)
-    if session is None and settings_for(link, directory_of(options.cwd)).disable_exec:
+    if session is None and settings_of_run(link, options).disable_exec:
         raise ExecDisabledError("exec is turned off by disableExec in the settings; use a session")
     return Spec(
         kind="prompt" if session else "exec",
         name=one_line(prompt if isinstance(prompt, str) else prompt_text(prompt), 80),
         program=single_step("prompt"),
         input=await link.store.objects.put_json(run, blocks),
-        options=await _with_start(link, run, options, keywords),
+        options=await with_start(link, run, options, keywords),
         session=session.id if session else None,
     )
 
@@ -77,12 +78,27 @@ async def run_control(
     link: Link, control: Control, keywords: RunOptions, session: SavedSession | None = None
 ) -> dict[str, Any]:
     """Do a control step, and give its output."""
+    handle = await finish_control(link, control, keywords, session)
+    return dict((await handle.show(steps=False)).outputs["control"])
+
+
+async def finish_control(
+    link: Link,
+    control: Control,
+    keywords: RunOptions,
+    session: SavedSession | None = None,
+    owner: str | None = None,
+) -> RunHandle:
+    """`owner` is the session that it opens."""
     refuse_worktree(keywords)
-    options = replace(_options(link, keywords, session), budget=None)
+    run, options = new_id(), replace(_options(link, keywords, session), budget=None)
+    if owner and options.place.kind == "pool":
+        options = replace(options, owner=owner)
+    options = await with_start(link, owner or run, options, keywords)
     text, name = msgspec.json.encode(control).decode(), type(control).__name__
     lane = session.id if session else None
     spec = Spec("control", name, single_step("control"), text, options, lane)
-    handle = await _start(link, new_id(), spec)
+    handle = await _start(link, run, spec)
     try:
         (await handle.wait()).check()
     except anyio.get_cancelled_exc_class():
@@ -90,7 +106,7 @@ async def run_control(
         with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
             await handle.cancel("the command was interrupted")
         raise
-    return dict((await handle.show(steps=False)).outputs["control"])
+    return handle
 
 
 async def start_flow(
@@ -101,7 +117,7 @@ async def start_flow(
     program = await _store_flow(link, run, flow, options)
     stored_input = await link.store.objects.put_json(run, encoded)
     name = one_line(program.graphs[program.main].name, 80)
-    options = await _with_start(link, run, options, keywords)
+    options = await with_start(link, run, options, keywords)
     return await _start(link, run, Spec("flow", name, program, stored_input, options))
 
 
@@ -116,7 +132,7 @@ async def start_preset(
 
     run = _run_id(keywords)
     spec, plan = plan_preset(link, presets, objective, settings, keywords)
-    options = await _with_start(link, run, spec.options, keywords)
+    options = await with_start(link, run, spec.options, keywords)
     stored_plan = await link.store.objects.put_json(run, plan)
     return await _start(link, run, replace(spec, input=stored_plan, options=options))
 
@@ -173,13 +189,14 @@ def freeze_flow(
     return replace(program, code=code), bundle
 
 
-async def _with_start(link: Link, run: str, options: Options, keywords: RunOptions) -> Options:
+async def with_start(link: Link, run: str, options: Options, keywords: RunOptions) -> Options:
     """A worktree starts from the files as they are now, however long the run then waits."""
-    if options.worktree is None:
+    if options.worktree is None or options.worktree.travels:
         return options
-    from acpq.client.worktrees import with_start
+    from acpq.client.worktrees import frozen
 
-    origin = await with_start(link, run, options.worktree, keywords.get("env"))
+    is_shipped = options.place.kind == "pool"
+    origin = await frozen(link, run, options.worktree, keywords.get("env"), is_shipped=is_shipped)
     return replace(options, worktree=origin)
 
 
@@ -201,8 +218,19 @@ def _options(link: Link, keywords: RunOptions, session: SavedSession | None) -> 
         return resolve_options(link, keywords)
     refuse_worktree(keywords)
     scope = session.scope
-    options = resolve_options(link, {**keywords, "agent": scope.agent, "cwd": scope.cwd})
-    return replace(options, place=scope.place)
+    here = where_in({"cwd": scope.cwd if scope.place.name == link.home.host_id else None})
+    return in_session(resolve_options(link, {**keywords, **here, "agent": scope.agent}), session)
+
+
+def in_session(options: Options, session: SavedSession) -> Options:
+    scope, worktree = session.scope, session.conversation.worktree
+    return replace(
+        options,
+        place=scope.place,
+        cwd=scope.cwd,
+        worktree=worktree.origin if worktree else None,
+        owner=session.id if scope.place.kind == "pool" else None,
+    )
 
 
 def _overridden(link: Link, old: Options, keywords: RunOptions) -> Options:
@@ -213,6 +241,9 @@ def _overridden(link: Link, old: Options, keywords: RunOptions) -> Options:
         raise UsageError("a retry goes on in the same directory and has no key; leave them out")
     if given.pop("worktree", False) and not old.worktree:
         raise UsageError("a retry goes on in the same directory; leave out --worktree")
+    for name in ("pool", "workspace", "repo", "ship"):
+        if given.pop(name, None):
+            raise UsageError(f"a retry goes on in the same place; leave out --{name}")
     new = resolve_options(link, cast(RunOptions, {**given, "cwd": old.cwd if is_here else None}))
     options = replace(old, permissions=replace(old.permissions, attended=new.permissions.attended))
     if old.environment and new.environment:

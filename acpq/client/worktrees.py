@@ -12,21 +12,32 @@ from acpq.client.options import directory_of
 from acpq.client.views import Applied, Diff, RunSummary, WorktreeView
 from acpq.errors import UsageError
 from acpq.git.changes import apply_to, patch_of, with_items
+from acpq.git.origins import root_of
 from acpq.git.repository import Repository
+from acpq.git.shipping import ship
 from acpq.git.snapshots import Vault, first_snapshot, in_thread
 from acpq.text import one_line
-from acpq.wire.trees import Origin, Strategy, Worktree
+from acpq.wire.trees import Origin, Remote, Strategy, Worktree
 
 Directory = str | os.PathLike[str] | None
 
 
-async def with_start(link: Link, run: str, origin: Origin, env: Mapping[str, str] | None) -> Origin:
-    root, vault = origin.source.root, Vault(link.store.objects, run)
-    variables = os.environ if env is None else env
-    start = await in_thread(lambda: first_snapshot(Repository.around(root, variables), vault))
-    if start.layer:
+async def frozen(
+    link: Link, owner: str, origin: Origin, env: Mapping[str, str] | None, *, is_shipped: bool
+) -> Origin:
+    root, vault = root_of(origin), Vault(link.store.objects, owner)
+
+    def freeze() -> Origin:
+        repository = Repository.around(root, os.environ if env is None else env)
+        if not is_shipped:
+            return replace(origin, start=first_snapshot(repository, vault))
+        source, start = ship(repository, link.home.host_id, vault)
+        return replace(origin, source=source, start=start)
+
+    made = await in_thread(freeze)
+    if made.start and made.start.layer:
         link.notice(f"the worktree starts with the uncommitted changes in {root}")
-    return replace(origin, start=start)
+    return made
 
 
 async def views(link: Link, run: str) -> list[WorktreeView]:
@@ -36,7 +47,8 @@ async def views(link: Link, run: str) -> list[WorktreeView]:
 async def diffs(link: Link, run: str, items: Sequence[str | int], cwd: Directory) -> list[Diff]:
     found = []
     for worktree in await _chosen(link, run, items):
-        patch = await patch_of(link.store, worktree, _checkout(link, worktree, cwd), os.environ)
+        checkout = _checkout(link, worktree, cwd)
+        patch = await patch_of(link.store, link.home, worktree, checkout, os.environ)
         found.append(Diff(**asdict(await _view(link, worktree)), patch=patch))
     return found
 
@@ -48,7 +60,8 @@ async def apply(link: Link, run: str, items: Sequence[str | int], cwd: Directory
         raise UsageError(f"the items {names} each have changes; choose with --item, once or more")
     if not chosen:
         return Applied(directory=None, items=[], files=[])
-    root, files = await apply_to(link.store, chosen, _checkout(link, chosen[0], cwd), os.environ)
+    checkout = _checkout(link, chosen[0], cwd)
+    root, files = await apply_to(link.store, link.home, chosen, checkout, os.environ)
     return Applied(directory=str(root), items=[w.item for w in chosen if w.item], files=files)
 
 
@@ -70,7 +83,8 @@ async def _chosen(link: Link, run: str, items: Sequence[str | int]) -> list[Work
     """Those named, else the run's own if it has changes, else the items that have."""
     worktrees = await read_worktrees(link.store, run)
     if not worktrees:
-        raise UsageError(f"no step of {run} has ended in a worktree; runs get one from --worktree")
+        advice = "runs get one from --worktree, --repo or --ship"
+        raise UsageError(f"no step of {run} has ended in a worktree; {advice}")
     if items:
         return with_items(worktrees, items)
     changed = [worktree for worktree in worktrees if worktree.has_changes]
@@ -82,6 +96,8 @@ async def _chosen(link: Link, run: str, items: Sequence[str | int]) -> list[Work
 
 def _checkout(link: Link, worktree: Worktree, cwd: Directory) -> Path:
     source = worktree.origin.source
+    if isinstance(source, Remote):
+        return directory_of(cwd)
     is_here = source.host == link.home.host_id and os.path.isdir(source.root)
     return Path(source.root) if is_here and cwd is None else directory_of(cwd)
 

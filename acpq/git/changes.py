@@ -7,8 +7,10 @@ from acpq.bus.store import Store
 from acpq.bus.worktrees import mark_applied
 from acpq.errors import NotFoundError, UsageError
 from acpq.git import merging
-from acpq.git.repository import Repository
+from acpq.git.clones import provided
+from acpq.git.repository import Repository, object_id
 from acpq.git.snapshots import Vault, fetch, in_thread
+from acpq.home import Home
 from acpq.text import one_line
 from acpq.wire.trees import Worktree
 
@@ -24,17 +26,29 @@ def with_items(worktrees: Sequence[Worktree], items: Sequence[str | int]) -> lis
 
 
 async def patch_of(
-    store: Store, worktree: Worktree, directory: Path, variables: Mapping[str, str]
+    store: Store, home: Home, worktree: Worktree, directory: Path, variables: Mapping[str, str]
 ) -> bytes:
     def work() -> bytes:
-        repository = Repository.around(directory, variables)
-        return merging.patch(repository, _fetched(store, repository, worktree))
+        try:
+            repository = Repository.around(directory, variables)
+        except UsageError:
+            if not worktree.origin.travels:
+                raise
+        else:
+            if not _needs_clone(repository, worktree):
+                return merging.patch(repository, _fetched(store, repository, worktree))
+        with provided(home, worktree.origin, _vault(store, worktree), variables) as (clone, _):
+            return merging.patch(clone, _fetched(store, clone, worktree))
 
     return await in_thread(work)
 
 
 async def apply_to(
-    store: Store, worktrees: Sequence[Worktree], directory: Path, variables: Mapping[str, str]
+    store: Store,
+    home: Home,
+    worktrees: Sequence[Worktree],
+    directory: Path,
+    variables: Mapping[str, str],
 ) -> tuple[Path, list[str]]:
     """The checkout that holds the directory, and the files that changed in it."""
 
@@ -42,7 +56,7 @@ async def apply_to(
         repository = Repository.around(directory, variables)
         if any(worktree.directory == str(repository.root) for worktree in worktrees):
             raise UsageError(f"{repository.root} is that very worktree; apply it somewhere else")
-        changes = [_fetched(store, repository, worktree) for worktree in worktrees]
+        changes = [_brought(store, home, repository, worktree) for worktree in worktrees]
         return repository.root, merging.apply(repository, changes)
 
     done = await in_thread(work)
@@ -51,9 +65,39 @@ async def apply_to(
     return done
 
 
+def _vault(store: Store, worktree: Worktree) -> Vault:
+    return Vault(store.objects, worktree.first_run)
+
+
+def _needs_clone(repository: Repository, worktree: Worktree) -> bool:
+    assert worktree.latest is not None
+    return worktree.origin.travels and not repository.commit_at(object_id(worktree.latest.base))
+
+
+def _brought(
+    store: Store, home: Home, repository: Repository, worktree: Worktree
+) -> merging.Change:
+    """A checkout that is behind gets the two trees from a clone, and none of their commits."""
+    if not _needs_clone(repository, worktree):
+        return _fetched(store, repository, worktree)
+    vault = _vault(store, worktree)
+    with provided(home, worktree.origin, vault, repository.variables) as (clone, start):
+        history = clone.run("rev-list", object_id(start.base), "--").stdout
+        if b" commit " not in repository.run("cat-file", "--batch-check", stdin=history).stdout:
+            raise UsageError(
+                f"{repository.root} has no commit in common with the run's repository; "
+                "give a clone of that with --cwd"
+            )
+        change = _fetched(store, clone, worktree)
+        trees = "".join(f"{object_id(tree)}\n" for tree in change).encode()
+        pack = clone.run("pack-objects", "-q", "--revs", "--stdout", stdin=trees).stdout
+    repository.run("unpack-objects", "-q", stdin=pack)
+    return change
+
+
 def _fetched(store: Store, repository: Repository, worktree: Worktree) -> merging.Change:
     start, latest = worktree.origin.start, worktree.latest
     assert start is not None
     assert latest is not None
-    fetch(repository, Vault(store.objects, worktree.first_run), latest)
+    fetch(repository, _vault(store, worktree), latest)
     return merging.Change(start.files, latest.files)

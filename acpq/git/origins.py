@@ -6,7 +6,12 @@ from pathlib import Path
 from acpq.errors import UsageError
 from acpq.git.repository import Repository
 from acpq.home import Home
-from acpq.wire.trees import Checkout, Origin
+from acpq.wire.trees import Checkout, Origin, Remote
+
+
+def root_of(origin: Origin) -> str:
+    assert not isinstance(origin.source, Remote)
+    return origin.source.root
 
 
 def find_origin(cwd: Path | str, home: Home, variables: Mapping[str, str]) -> Origin:

@@ -2,13 +2,17 @@
 
 import fcntl
 import os
+import signal
 import subprocess
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import anyio.from_thread
+
 from acpq.errors import AcpqError, UsageError
+from acpq.places import without_credentials
 from acpq.text import one_line
 
 # Git sets these for a hook, and they would point every command at the hook's repository.
@@ -18,6 +22,7 @@ REDIRECTING_VARIABLES = frozenset(
 )
 
 _SECONDS = 1800
+_CANCEL_SECONDS = 0.2
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
     "core.fsmonitor=false",
@@ -27,6 +32,9 @@ _SETTINGS = (
     "submodule.recurse=false",
     "merge.directoryRenames=false",
     "gc.auto=0",
+    "protocol.ext.allow=never",
+    "http.lowSpeedLimit=1",
+    "http.lowSpeedTime=120",
 )
 _VARIABLES = {
     "LC_ALL": "C",
@@ -55,14 +63,14 @@ class Repository:
         """The checkout that holds the directory."""
         found = []
         for question in ("--show-toplevel", "--absolute-git-dir"):
-            done = _run(["-C", os.path.abspath(directory), "rev-parse", question], variables)
+            done = run_git(["-C", os.path.abspath(directory), "rev-parse", question], variables)
             if done.returncode and b"not a git repository" in done.stderr:
                 raise UsageError(
                     f"{directory} is not in a git repository, which a worktree needs; "
                     "use --cwd, or run `git init` and commit"
                 )
             if done.returncode:
-                raise UsageError(f"git cannot work in {directory}: {_complaint(done)}; check --cwd")
+                raise UsageError(f"git cannot work in {directory}: {complaint(done)}; check --cwd")
             found.append(Path(os.fsdecode(done.stdout.removesuffix(b"\n"))))
         return cls(found[0], found[1], variables)
 
@@ -74,10 +82,10 @@ class Repository:
         allowed: Collection[int] = (0,),
     ) -> "subprocess.CompletedProcess[bytes]":
         where = ["-C", str(self.root), f"--git-dir={self.git_dir}", f"--work-tree={self.root}"]
-        done = _run([*where, *arguments], self.variables, stdin, index)
+        done = run_git([*where, *arguments], self.variables, stdin, index)
         if done.returncode not in allowed:
             raise GitError(
-                f"git {arguments[0]} failed in {self.root}: {_complaint(done)}; "
+                f"git {arguments[0]} failed in {self.root}: {complaint(done)}; "
                 "mend that, and try again"
             )
         return done
@@ -134,17 +142,21 @@ def printable(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def _run(
+def run_git(
     arguments: list[str],
     variables: Mapping[str, str],
     stdin: bytes = b"",
     index: Path | None = None,
+    *,
+    is_remote: bool = False,
 ) -> "subprocess.CompletedProcess[bytes]":
     env = {k: v for k, v in variables.items() if k not in REDIRECTING_VARIABLES} | _VARIABLES
     if index:
         env["GIT_INDEX_FILE"] = str(index)
     argv = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
     try:
+        if is_remote:
+            return _run_until_cancelled(argv, env)
         # In a session of its own, Ctrl-C cannot stop it with half of the files written.
         return subprocess.run(
             argv,
@@ -160,6 +172,26 @@ def _run(
         raise GitError("git did not end within 30m; check the repository's filters") from None
 
 
-def _complaint(done: "subprocess.CompletedProcess[bytes]") -> str:
+def _run_until_cancelled(
+    argv: list[str], env: dict[str, str]
+) -> "subprocess.CompletedProcess[bytes]":
+    """A server may never answer, and must not hold up a cancel or a timeout."""
+    quiet, pipe = subprocess.DEVNULL, subprocess.PIPE
+    with subprocess.Popen(
+        argv, stdin=quiet, stdout=quiet, stderr=pipe, env=env, start_new_session=True
+    ) as git:
+        try:
+            for _ in range(int(_SECONDS / _CANCEL_SECONDS)):
+                with suppress(subprocess.TimeoutExpired):
+                    said = git.communicate(timeout=_CANCEL_SECONDS)[1]
+                    return subprocess.CompletedProcess(argv, git.returncode, b"", said)
+                anyio.from_thread.check_cancelled()
+            raise subprocess.TimeoutExpired(argv, _SECONDS)
+        finally:
+            if git.returncode is None:
+                os.killpg(git.pid, signal.SIGTERM)
+
+
+def complaint(done: "subprocess.CompletedProcess[bytes]") -> str:
     said = done.stderr.decode(errors="replace").replace("fatal: ", "").replace("error: ", "")
-    return one_line(said, 300).rstrip(".") or f"exit {done.returncode}"
+    return one_line(without_credentials(said), 300).rstrip(".") or f"exit {done.returncode}"

@@ -39,6 +39,15 @@ class Switch(Wire, frozen=True, tag=True):
         return self.on.startswith(RESULT_PREFIX)
 
 
+class Spot(Wire, frozen=True):
+    """The place that a node, or each branch of a fork, has for itself."""
+
+    pool: str | None = None
+    workspace: str | None = None
+    repo: str | None = None
+    is_computed: bool = False  # a function has yet to give it
+
+
 class Fork(Wire, frozen=True, tag=True):
     """One branch for each item at `over`, or without it, one for each node in `to`."""
 
@@ -48,6 +57,7 @@ class Fork(Wire, frozen=True, tag=True):
     limit: int | None = None
     on_error: OnError = "fail"
     worktree: bool = False
+    spot: Spot | None = None
 
 
 Edge = Next | Switch | Fork
@@ -76,6 +86,8 @@ class Node(Wire, frozen=True):
     session: str | None = None
     choices: list[str] | None = None
     subflow: str | None = None
+    spot: Spot | None = None
+    agent: str | None = None  # None is the run's own, and "" one that a function gives
 
     @property
     def forks_worktrees(self) -> bool:

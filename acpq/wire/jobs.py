@@ -1,9 +1,10 @@
 """One attempt at a step: what a worker is given, and what it gives back."""
 
-from typing import Any
+from typing import Any, Literal
 
+from acpq.ids import derived_id
 from acpq.wire import Wire
-from acpq.wire.graph import Code, Node
+from acpq.wire.graph import Code, Node, Spot
 from acpq.wire.options import Options, Place
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, Usage
 from acpq.wire.sessions import Conversation
@@ -54,6 +55,28 @@ class Reused(Wire, frozen=True, tag=True):
 Given = Answered | Returned | Reused
 
 
+class Seat(Wire, frozen=True):
+    """One of a run's directories, away from the submitter's host."""
+
+    branch: str  # the one that it belongs to
+    key: str = ""  # "" for that branch's own, and else for a node's
+    item: str = ""
+    spot: Spot | None = None  # without it, the run's place
+
+
+# What a job does in place of its step: work out the spot of its node or of its branch, or
+# offer its worker for a directory that several branches are to share.
+Errand = Literal["locate_node", "locate_branch", "volunteer"]
+
+
+class Detour(Wire, frozen=True):
+    """Why a worker sent a job on."""
+
+    errand: Errand | None = None
+    spot: Spot | None = None
+    agent: str | None = None  # which it lacks
+
+
 class Job(Wire, frozen=True):
     id: str  # the run's id, a dot and a serial number
     key: str  # the same for all attempts at the step
@@ -73,6 +96,11 @@ class Job(Wire, frozen=True):
     conversations: dict[str, Conversation] = {}
     worktree: Worktree | None = None
     shares_worktree: bool = False
+    seat: Seat | None = None
+    errand: Errand | None = None
+    agent: str | None = None  # the one that it, or the next step in its directory, needs
+    called_for: str | None = None  # the agent that whoever pulls from its queue has
+    left_behind: str | None = None  # the worker whose files it cannot take along
 
     @property
     def run(self) -> str:
@@ -113,6 +141,8 @@ class Result(Wire, frozen=True, tag=True):
     start: dict[str, Any] | None = None  # its `step_started` event, if that was not written
     worktree: Worktree | None = None  # as the attempt left it
     origin: Origin | None = None  # a plain directory as it left it, if worktrees start from there
+    seat: Seat | None = None
+    detour: Detour | None = None
     conversations: dict[str, Conversation] = {}
 
 
@@ -138,5 +168,17 @@ def place_queue(place: Place, *, bulk: bool) -> str:
     return f"{place.kind}-{place.name}-{'bulk' if bulk else 'main'}"
 
 
-def worker_queue(worker: str) -> str:
-    return f"worker-{worker}"
+def worker_queue(worker: str, *, bulk: bool = False) -> str:
+    return f"worker-{worker}{'-bulk' if bulk else ''}"
+
+
+class Call(Wire, frozen=True):
+    """A queue for those workers of a place that have an agent. They open it when they hear this."""
+
+    place: Place
+    agent: str
+    bulk: bool
+
+    @property
+    def queue(self) -> str:
+        return f"{place_queue(self.place, bulk=self.bulk)}-{derived_id(self.agent)}"

@@ -64,7 +64,7 @@ class Place(Wire, frozen=True):
 
 class Options(Wire, frozen=True):
     place: Place
-    cwd: str
+    cwd: str  # in a workspace it is relative, and in a pool only for people to read
     agent: str  # a name or a command line, which the worker resolves
     environment: str | None = None  # names a private file on this host
     permissions: Permissions = Permissions()
@@ -87,3 +87,4 @@ class Options(Wire, frozen=True):
     ttl: float = 300.0
     budget: float | None = None
     worktree: Origin | None = None
+    owner: str | None = None  # the session whose scratch directory or worktree it works in

@@ -3,6 +3,7 @@
 from acpq.wire import Wire
 from acpq.wire.options import Place, Setup
 from acpq.wire.outcomes import NO_USAGE, Outcome, Usage
+from acpq.wire.trees import Worktree
 from acpq.wire.values import Value
 
 
@@ -17,6 +18,7 @@ class Conversation(Wire, frozen=True):
     turns: int = 0
     adopted: bool = False  # it has a past that our transcript lacks
     reported_cost: float = 0.0  # the agent's own running total
+    worktree: Worktree | None = None  # of a saved session with `--repo` or `--ship`
 
 
 class Turn(Wire, frozen=True):

@@ -16,8 +16,28 @@ class Checkout(Wire, frozen=True, tag=True):
     root: str
 
 
-# Where a worktree's history comes from. It is tagged, so that it can become a union.
-Source = Checkout
+class Remote(Wire, frozen=True, tag=True):
+    """A repository that each worker fetches for itself."""
+
+    url: str
+    ref: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.url}#{self.ref}" if self.ref else self.url
+
+
+class Shipped(Wire, frozen=True, tag=True):
+    """A checkout whose commits are in the store."""
+
+    host: str
+    root: str
+    history: Blob  # a git pack
+    origin: str | None = None  # the URL of that remote
+    shallow: tuple[str, ...] = ()  # commits whose parents are not in it
+
+
+# Where a worktree's history comes from.
+Source = Checkout | Remote | Shipped
 
 
 class Layer(Wire, frozen=True):
@@ -46,6 +66,10 @@ class Origin(Wire, frozen=True):
     subdirectory: str = ""  # where steps run
     start: Snapshot | None = None  # without it, the source as the first step finds it
 
+    @property
+    def travels(self) -> bool:
+        return not isinstance(self.source, Checkout)
+
 
 class Worktree(Wire, frozen=True):
     """A retry goes on in the worktrees of the run before, so they are named for the first run."""
@@ -57,6 +81,7 @@ class Worktree(Wire, frozen=True):
     latest: Snapshot | None = None
     directory: str | None = None
     changed: Value = "[]"  # the paths in which `latest` differs from the start
+    host: str | None = None  # where `directory` is
 
     @property
     def name(self) -> str:

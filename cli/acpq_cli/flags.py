@@ -18,6 +18,7 @@ from acpq_cli.parameters import Option
 
 if TYPE_CHECKING:
     from acpq.client.options import RunOptions
+    from acpq.client.places import Where
 
 
 def text(meaning: str, *names: str, metavar: str = "TEXT") -> Any:
@@ -56,13 +57,26 @@ class Scope:
     ] = None
     agent: Annotated[str | None, text("An agent by its command line.", metavar="COMMAND")] = None
     cwd: Annotated[Path | None, text("The directory to work in.", metavar="DIR")] = None
+    pool: Annotated[str | None, text("Work on a worker of this pool.", metavar="NAME")] = None
+    workspace: Annotated[
+        str | None, text("Work in the directory that workers offer so.", metavar="NAME")
+    ] = None
+    repo: Annotated[str | None, text("Work in a clone, in a pool.", metavar="URL[#REF]")] = None
+    ship: Annotated[
+        bool, Option("--ship", help="Work in a copy of this repository as it is, in a pool.")
+    ] = False
+
+    def where(self) -> "Where":
+        from acpq.client.places import where_in
+
+        return where_in(vars(self))
 
     def chosen_agent(self) -> str | None:
         if self.agent_name is not None and self.agent is not None:
             raise UsageError("both -a and --agent name the agent; keep one")
         if self.agent_name is not None and not configured_address():
             # On a real cluster only the worker knows its names.
-            cwd = (self.cwd or Path()).expanduser().resolve()
+            cwd = self.file(".").expanduser().resolve()
             known = agent_names(load_settings(Home.current(), cwd).settings.agents)
             if (name := self.agent_name.strip().lower()) not in known:
                 advice = suggest(name, known)
@@ -71,7 +85,8 @@ class Scope:
         return self.agent if self.agent_name is None else self.agent_name
 
     def file(self, path: Path | str) -> Path:
-        return (self.cwd or Path()) / Path(path).expanduser()
+        is_here = self.workspace is None and self.repo is None
+        return ((is_here and self.cwd) or Path()) / Path(path).expanduser()
 
 
 @dataclass

@@ -54,4 +54,4 @@ async def opened(
 ) -> AsyncIterator[Session]:
     agent = scope.chosen_agent()
     async with Client(on_notice=notice) as client:
-        yield await client.sessions.get(name, agent=agent, cwd=scope.cwd, or_closed=or_closed)
+        yield await client.sessions.get(name, agent=agent, **scope.where(), or_closed=or_closed)

@@ -155,6 +155,7 @@ SWITCHES = frozenset(
         "--quiet",
         "--revoke",
         "--soft",
+        "--ship",
         "--suppress-reads",
         "--terminal",
         "--user",

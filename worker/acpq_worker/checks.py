@@ -16,8 +16,9 @@ from acpq.text import one_line
 from acpq.wire.loops import UNMET, Check
 from acpq.wire.outcomes import Failure
 from acpq_worker.attempt import Attempt, LostError, StepError, describe_exit
+from acpq_worker.directories import existing_directory
 from acpq_worker.processes import Child, Spawner
-from acpq_worker.surroundings import Surroundings, existing_directory
+from acpq_worker.surroundings import Surroundings
 
 _REGEX_SECONDS = 30.0
 _SHOWN_CHARACTERS = 64_000

@@ -41,6 +41,9 @@ async def make_result(
             else:
                 attempt.notice(str(error), "worktree")
         await attempt.notes.flush()
+    conversations = {} if outcome == "lost" else await _transcribe(store, attempt, outcome)
+    if worktree and SAVED in conversations:
+        conversations[SAVED] = replace(conversations[SAVED], worktree=worktree)
     # A single prompt is the run's input, and a plain reply is the output: each is one blob.
     return Result(
         job.id,
@@ -59,7 +62,7 @@ async def make_result(
         usage=sum((exchange.usage for exchange in exchanges), NO_USAGE),
         granted=attempt.granted,
         refused=attempt.refused,
-        conversations={} if outcome == "lost" else await _transcribe(store, attempt, outcome),
+        conversations=conversations,
         worktree=worktree,
         origin=origin,
     )

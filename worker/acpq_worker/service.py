@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Literal, NamedTuple
 
@@ -15,6 +15,7 @@ from acpq.bus.pulls import Delivery, Queue
 from acpq.bus.store import Store
 from acpq.errors import AcpqError, StoreFullError
 from acpq.home import Home
+from acpq.places import DEFAULT_POOL
 from acpq.timing import Timing
 from acpq.version import __version__
 from acpq.wire.options import Place
@@ -39,6 +40,8 @@ log = logging.getLogger("acpq.worker")
 class WorkerSettings(NamedTuple):
     name: str
     slots: int = 8
+    pool: Sequence[str] = (DEFAULT_POOL,)
+    workspace: Sequence[str] = ()  # NAME=DIR
 
 
 class Worker:
@@ -54,8 +57,12 @@ class Worker:
     ) -> None:
         self.id = identity
         self._settings = settings
-        self._places = (Place("host", home.host_id),)
-        self._home = home
+        workspaces = dict(each.split("=", 1) for each in settings.workspace)
+        self._places = (
+            Place("host", home.host_id),
+            *(Place("pool", name) for name in dict.fromkeys(settings.pool)),
+            *(Place("workspace", name) for name in workspaces),
+        )
         self._home = home
         self._store = store
         self._timing = timing
@@ -68,7 +75,7 @@ class Worker:
         self._queues: list[Queue] = []
         self._hosts = HostPool(home, spawner, store, tasks)
         self._agents = AgentPool(identity, store, spawner, timing, tasks, self._announce)
-        means = Means(home, store, self._hosts, self._agents, Items(store), spawner)
+        means = Means(home, store, self._hosts, self._agents, Items(store), spawner, workspaces)
         self._jobs = Jobs(identity, means, timing, Deadlines(spawner))
 
     @property

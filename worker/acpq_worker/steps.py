@@ -1,6 +1,7 @@
 """Doing a job's step, by its node's kind."""
 
 from collections import OrderedDict
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -25,10 +26,11 @@ from acpq_worker.agents.control import run_control
 from acpq_worker.agents.dialogue import Wanted, open_dialogue
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.attempt import Attempt, StepError
+from acpq_worker.directories import directory_for, existing_directory, within
 from acpq_worker.hosts.pool import HostPool
 from acpq_worker.hosts.protocol import Ask, Request
 from acpq_worker.processes import Spawner
-from acpq_worker.surroundings import Surroundings, existing_directory
+from acpq_worker.surroundings import Surroundings
 
 _NULL = Raw(b"null")
 _CACHED_LISTS = 8
@@ -57,6 +59,7 @@ class Means(NamedTuple):
     agents: AgentPool
     items: Items
     spawner: Spawner
+    workspaces: Mapping[str, str]
 
 
 class Step:
@@ -83,7 +86,7 @@ class Step:
             case Returned(outputs):
                 values = {name: await self._objects.get_value(v) for name, v in outputs.items()}
                 return to_json(values, "the subflow's output", OUTPUT_BYTES)
-        around = around or Surroundings(self._means.home, job.options)
+        around = around or self._surroundings()
         if job.code is None and job.graph == PRESET:
             from acpq_worker.presets.steps import perform
 
@@ -109,10 +112,16 @@ class Step:
                 return await self._ask_agent(around)
         return await self._in_host(around, "call")
 
+    def _surroundings(self) -> Surroundings:
+        job, means = self._job, self._means
+        return Surroundings(
+            means.home, job.options, directory_for(job, means.home, means.workspaces)
+        )
+
     async def _begin_stay(self) -> Surroundings:
         from acpq_worker.trees.stay import Stay
 
-        around = Surroundings(self._means.home, self._job.options)
+        around = self._surroundings()
         self._attempt.stay = Stay(self._objects, self._attempt, around)
         if not isinstance(self._job.given, Reused):  # Its files are those of the kept step.
             await self._attempt.stay.begin()
@@ -137,7 +146,11 @@ class Step:
         ask = msgspec.json.decode(await self._in_host(around, "call"), type=Ask)
         agent = ask.agent or job.options.agent
         cwd = existing_directory(around.cwd, ask.cwd or "")
-        key = derived_id(agent, cwd, job.node.session) if job.node.session else None
+        if (place := job.options.place).kind == "workspace":
+            within(self._means.workspaces[place.name], cwd)
+        # A seat's path differs between workers, and its conversations must go along with it.
+        where = f"{job.seat.item}:{cwd.removeprefix(around.cwd)}" if job.seat else cwd
+        key = derived_id(agent, where, job.node.session) if job.node.session else None
         setup = job.options.setup
         if agent != job.options.agent:  # Models and options are those of the run's own agent.
             setup = replace(setup, model=None, mode=None, options=())

@@ -17,10 +17,10 @@ _WITHHELD = ("ACPQ_URL", "ACPQ_CLUSTER", "ACPQ_CREDS")
 
 
 class Surroundings:
-    def __init__(self, home: Home, options: Options) -> None:
+    def __init__(self, home: Home, options: Options, cwd: str) -> None:
         self.home = home
         self.name = options.environment
-        self.cwd = self._project = existing_directory(options.cwd)
+        self.cwd = self._project = cwd
         if self.name:
             environment = load_environment(home, self.name)
         else:
@@ -53,10 +53,3 @@ def _fill_in(server: McpServer, variables: dict[str, str]) -> McpServer:
         return tuple(Pair(pair.name, REFERENCE.sub(value_of, pair.value)) for pair in pairs)
 
     return replace(server, env=filled(server.env), headers=filled(server.headers))
-
-
-def existing_directory(*parts: str) -> str:
-    path = os.path.normpath(os.path.join(*parts))
-    if not os.path.isdir(path):
-        raise UsageError(f"the directory {path} does not exist on this worker; create it")
-    return path

@@ -15,7 +15,7 @@ from acpq import schedules
 from acpq.acp.content import Prompt, encode_prompt, prompt_text
 from acpq.bus.objects import blob_of
 from acpq.client.link import Link
-from acpq.client.options import RunOptions, agent_of, directory_of, resolve_options, settings_for
+from acpq.client.options import RunOptions, agent_of, resolve_options, settings_of_run
 from acpq.client.starting import ExecDisabledError, freeze_flow
 from acpq.durations import Duration, parse_duration
 from acpq.errors import UsageError, suggest
@@ -88,7 +88,7 @@ def prepare(link: Link, prompt: Prompt | None, keywords: LoopOptions) -> Definit
     own = {name: value for name, value in given.items() if name in RunOptions.__optional_keys__}
     own |= {"timeout": given.get("run_timeout"), "budget": given.get("run_budget")}
     options = resolve_options(link, cast(RunOptions, own), is_flow=prompt is None)
-    settings, bundle = settings_for(link, directory_of(options.cwd)), None
+    settings, bundle = settings_of_run(link, options), None
     if "preset" in given:
         from acpq.client.preset_plans import plan_preset
 

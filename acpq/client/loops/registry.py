@@ -16,6 +16,7 @@ from acpq.client.loops.handle import LoopHandle, describe, no_such_loop
 from acpq.client.loops.options import Definition, LoopOptions, check_is_ahead, prepare
 from acpq.client.loops.views import Change, LoopView
 from acpq.client.sessions import Sessions
+from acpq.client.starting import with_start
 from acpq.errors import AcpqError, FlowError, NotFoundError, UsageError
 from acpq.ids import LENGTH, could_start_id, new_id
 from acpq.text import well_formed
@@ -102,7 +103,7 @@ class Loops:
             return definition
         sessions, spec = Sessions(self._link), definition.plan.spec
         session, _ = await sessions.ensure(definition.session, **definition.run_options)
-        spec = replace(spec, session=session.id, options=replace(spec.options, cwd=session.cwd))
+        spec = replace(spec, session=session.id, options=session.placed(spec.options))
         return definition._replace(plan=replace(definition.plan, spec=spec))
 
     async def _define(self, definition: Definition) -> LoopHandle:
@@ -110,6 +111,9 @@ class Loops:
         while True:
             key, is_new = await self._id_for(plan.name)
             spec = replace(plan.spec, input=await objects.put_json(key, definition.input))
+            if spec.options.place.kind == "pool":  # Workers cannot come for the files later.
+                shipped = await with_start(self._link, key, spec.options, definition.run_options)
+                spec = replace(spec, options=shipped)
             if (code := spec.program.code) and definition.bundle:
                 code = replace(code, bundle=await objects.put(key, definition.bundle))
                 spec = replace(spec, program=replace(spec.program, code=code))

@@ -49,7 +49,11 @@ def _set_login(home: Home, given: dict[str, Any], *, is_wanted: bool) -> None:
     from acpq_cli.local import login
 
     if is_wanted:
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
+        flags = [
+            f"--{name.replace('_', '-')}={each}"
+            for name, value in given.items()
+            for each in (value if isinstance(value, list) else [value])
+        ]
         notice(f"{login.install(home, flags)} starts the local cluster at each login")
     else:
         login.uninstall(home)

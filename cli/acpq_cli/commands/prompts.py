@@ -48,7 +48,7 @@ async def prompt(
     options = flags.options(output, attended=not starting.no_wait, key=starting.key)
 
     async def start(client: Client) -> RunHandle:
-        saved = await client.sessions.get(session, agent=options.get("agent"), cwd=flags.cwd)
+        saved = await client.sessions.get(session, agent=options.get("agent"), **flags.where())
         if chosen == "text":
             title = saved.id if saved.name is None else f"{one_line(saved.name)} ({saved.id})"
             err.line(f"[session] {title} · {saved.cwd}", "dim")

@@ -43,7 +43,7 @@ async def status(flags: Lookup, output: Output, name: Name = None) -> None:
     async with Client(on_notice=notice) as client:
         session = await _if_any(client, name, flags)
         summary = await session.summary() if session else None
-    settings = load_settings(Home.current(), directory_of(flags.cwd)).settings
+    settings = load_settings(Home.current(), directory_of(flags.file("."))).settings
     show_status(summary, flags.chosen_agent() or settings.default_agent, chosen)
 
 
@@ -96,7 +96,7 @@ async def set_(
 
 async def _if_any(client: Client, name: str | None, scope: Scope) -> Session | None:
     try:
-        return await client.sessions.get(name, agent=scope.chosen_agent(), cwd=scope.cwd)
+        return await client.sessions.get(name, agent=scope.chosen_agent(), **scope.where())
     except NotFoundError:
         return None
 

@@ -63,7 +63,9 @@ async def watch(
     watcher = watcher_for(chosen_format(output, flags.cwd), output.suppress_reads)
     agent = flags.chosen_agent()
     async with Client(on_notice=notice) as client:
-        session = await client.sessions.get(named.name, agent=agent, cwd=flags.cwd, or_closed=True)
+        session = await client.sessions.get(
+            named.name, agent=agent, **flags.where(), or_closed=True
+        )
         async with aclosing(session.events(cursor, follow=not no_follow)) as events:
             async for seen in events:
                 is_edge = seen.event.type in ("run_accepted", "run_finished")

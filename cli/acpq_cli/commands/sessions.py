@@ -53,7 +53,7 @@ async def list_(
             answer = await client.sessions.list_from_agent(cursor=cursor, within=within, **options)
             show_agents_sessions(answer, chosen)
             return
-        sessions = await client.sessions.list(agent=agent, cwd=flags.cwd, everyone=everyone)
+        sessions = await client.sessions.list(agent=agent, **flags.where(), everyone=everyone)
         show_sessions(sessions, chosen)
         if chosen == "text" and not sessions and await client.sessions.list(everyone=True):
             err.line("Other agents have some; see `acpq sessions list --all`.", "dim")
@@ -66,7 +66,7 @@ async def new(flags: RunFlags, output: Output, name: Name = None, resume: Resume
     """
     chosen, options = chosen_format(output, flags.cwd), flags.options(output)
     async with Client(on_notice=notice) as client:
-        earlier = await client.sessions.find(name, agent=options.get("agent"), cwd=flags.cwd)
+        earlier = await client.sessions.find(name, agent=options.get("agent"), **flags.where())
         session = await (await client.sessions.new(name, resume=resume, **options)).summary()
     replaced = earlier.id if earlier and earlier.cwd == session.cwd else None
     fields = action("session_ensured", session, created=True, replacedSessionId=replaced)
@@ -129,7 +129,7 @@ async def prune(
     limit = _closed_before(before, older_than)
     async with Client(on_notice=notice) as client:
         sessions = await client.sessions.prune(
-            agent=agent, cwd=flags.cwd, everyone=everyone, before=limit, dry_run=dry_run
+            agent=agent, **flags.where(), everyone=everyone, before=limit, dry_run=dry_run
         )
     pruned = [session.session_id for session in sessions]
     name = "sessions_prune_dry_run" if dry_run else "sessions_pruned"

@@ -22,7 +22,7 @@ class Footing(Struct, frozen=True):
 def of_root(run: str, spec: Spec, branch: str) -> Footing:
     if (origin := spec.options.worktree) is None:
         return Footing()
-    first = spec.first_run or run
+    first = spec.options.owner or spec.first_run or run
     return Footing(owner=branch, worktree=Worktree(first, "", f"acpq/{first}", origin))
 
 

@@ -12,6 +12,7 @@ from acpq.bus import presets
 from acpq.bus.store import Store
 from acpq.errors import UsageError
 from acpq.git.committing import commit_to
+from acpq.git.origins import root_of
 from acpq.limits import OUTPUT_BYTES, check_size
 from acpq.presets import graph, keeping
 from acpq.presets.routing import Ended, Router, first_state
@@ -92,7 +93,7 @@ async def _checkpoint(store: Store, attempt: Attempt, state: State) -> str:
 async def _merge(store: Store, attempt: Attempt, around: Surroundings, plan: Plan) -> None:
     worktree = attempt.job.worktree
     if plan.merge and worktree and worktree.has_changes:
-        checkout, message = Path(worktree.origin.source.root), one_line(plan.objective, 72)
+        checkout, message = Path(root_of(worktree.origin)), one_line(plan.objective, 72)
         _, files = await commit_to(store, worktree, checkout, around.variables, plan.merge, message)
         attempt.notice(f"merged into {checkout}: {one_line(', '.join(files))}", "merged")
 

@@ -13,7 +13,7 @@ from acpq_worker.surroundings import Surroundings
 async def land(store: Store, run: str, items: list[str], around: Surroundings) -> Merged:
     try:
         chosen = with_items(await read_worktrees(store, run), items)
-        _, files = await apply_to(store, chosen, Path(around.cwd), around.variables)
+        _, files = await apply_to(store, around.home, chosen, Path(around.cwd), around.variables)
     except ConflictError as error:
         return Merged(conflicts=error.files)
     except BrokerError:

@@ -10,6 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from acpq.errors import AcpqError, NewerFormatError
+from acpq.git.clones import provided
+from acpq.git.origins import root_of
 from acpq.git.repository import GitError, Repository, locked, object_id
 from acpq.git.snapshots import Vault, extend, fetch, first_snapshot
 from acpq.git.staging import staged
@@ -26,6 +28,7 @@ class Note(Struct, frozen=True):
     build: str  # tells this directory from earlier ones at the same path
     is_whole: bool = True  # False while its files are being written
     format: int = FORMAT
+    arrival: str | None = None  # the host and the snapshot with which it last came here
 
 
 def sites_directory(home: Home) -> Path:
@@ -38,6 +41,7 @@ class Site:
         self.note_path = Path(f"{self.directory}.json")
         self.lock_path = home.directory("worktrees/.locks") / derived_id(name)[:2]
         self.variables = variables
+        self._home = home
 
     @contextmanager
     def held(self) -> Iterator[Note | None]:
@@ -69,6 +73,11 @@ class Site:
                     raise GitError(f"{self.directory} is in the way of a worktree; move it")
                 return self._build(run, wanted, vault, tell)
             is_retry = note.run != run
+            if wanted.origin.travels and wanted.host not in (None, self._home.host_id):
+                # It has been elsewhere, so what is here is stale, unless a sibling has brought it.
+                if is_retry or not shared or note.arrival != _arrival(wanted):
+                    return self._build(run, wanted, vault, tell)
+                wanted = note.worktree
             if wanted.origin.start is None:
                 wanted = replace(wanted, origin=note.worktree.origin)
             # Branches that share a worktree have their files mixed, so a retry cannot part them.
@@ -111,12 +120,25 @@ class Site:
         return bool(stage.omissions) or not is_as_stored
 
     def _build(self, run: str, wanted: Worktree, vault: Vault, tell: Callable[[str], None]) -> Note:
-        source = Repository.around(wanted.origin.source.root, self.variables)
+        if wanted.origin.travels:
+            with provided(self._home, wanted.origin, vault, self.variables) as (clone, start):
+                wanted = replace(wanted, origin=replace(wanted.origin, start=start))
+                if wanted.host not in (None, self._home.host_id):
+                    tell("the work goes on from another host; files that git ignores stay there")
+                git_dir = self._add(clone, wanted, vault)
+            note = Note(run, wanted, git_dir, new_id(), arrival=_arrival(wanted))
+            return self._fill(note, vault, is_empty=True)
+        source = Repository.around(root_of(wanted.origin), self.variables)
         if wanted.origin.start is None:
             start = first_snapshot(source, vault)
             wanted = replace(wanted, origin=replace(wanted.origin, start=start))
             if start.layer:
                 tell(f"the worktree starts with the uncommitted changes in {source.root}")
+        git_dir = self._add(source, wanted, vault)
+        return self._fill(Note(run, wanted, git_dir, new_id()), vault, is_empty=True)
+
+    def _add(self, source: Repository, wanted: Worktree, vault: Vault) -> str:
+        """Register an empty worktree, and give its git directory."""
         fetch(source, vault, _latest(wanted))
         shutil.rmtree(self.directory, ignore_errors=True)
         with source.alone():
@@ -124,13 +146,14 @@ class Site:
             flags = ("--force", "--force", "--detach", "--no-checkout")
             head = object_id(_latest(wanted).head)
             source.run("worktree", "add", *flags, "--", str(self.directory), head)
-        git_dir = Repository.around(self.directory, self.variables).git_dir
-        return self._fill(Note(run, wanted, str(git_dir), new_id()), vault, is_empty=True)
+        return str(Repository.around(self.directory, self.variables).git_dir)
 
     def _fill(self, note: Note, vault: Vault, *, is_empty: bool = False) -> Note:
         """Make the files and HEAD those of the latest snapshot. Ignored files stay."""
         repository, latest = self.repository(note), _latest(note.worktree)
-        worktree = replace(note.worktree, latest=latest, directory=str(self.directory))
+        worktree = replace(
+            note.worktree, latest=latest, directory=str(self.directory), host=self._home.host_id
+        )
         fetch(repository, vault, latest)
         note = self._write(replace(note, worktree=worktree, is_whole=False))
         (repository.git_dir / "index.lock").unlink(missing_ok=True)
@@ -147,6 +170,10 @@ class Site:
     def _write(self, note: Note) -> Note:
         write_private(self.note_path, msgspec.json.encode(note))
         return note
+
+
+def _arrival(worktree: Worktree) -> str:
+    return f"{worktree.host} {_latest(worktree).commit}"
 
 
 def _start(worktree: Worktree) -> Snapshot:

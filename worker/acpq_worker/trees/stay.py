@@ -6,11 +6,12 @@ import anyio.from_thread
 from msgspec.structs import replace
 
 from acpq.bus.objects import Objects
-from acpq.git.origins import find_origin
+from acpq.git.origins import find_origin, root_of
 from acpq.git.repository import REDIRECTING_VARIABLES, Repository
 from acpq.git.snapshots import Vault, first_snapshot, in_thread
 from acpq.wire.trees import Origin, Worktree
 from acpq_worker.attempt import Attempt
+from acpq_worker.directories import within
 from acpq_worker.surroundings import Surroundings
 from acpq_worker.trees.site import Site
 
@@ -20,22 +21,24 @@ class Stay:
         self._attempt = attempt
         self._job = attempt.job
         self._around = around
-        self._vault = Vault(objects, attempt.job.run)
+        self._vault = Vault(objects, attempt.job.options.owner or attempt.job.run)
         self._site: Site | None = None
 
-    async def begin(self) -> None:
-        """Move the surroundings into the job's worktree."""
+    async def begin(self, origin: Origin | None = None) -> None:
+        """Move the surroundings into the job's worktree, which may be given another start."""
         job, around = self._job, self._around
         if (wanted := job.worktree) is None:
             if job.node.kind in ("acp", "decision"):  # Fail before the turn is paid for.
                 await in_thread(lambda: find_origin(around.cwd, around.home, around.variables))
             return
+        wanted = replace(wanted, origin=origin or wanted.origin)
         site = Site(around.home, wanted.name, around.variables)
 
         def enter() -> tuple[Path, str]:
             note = site.enter(job.run, wanted, self._vault, self._tell, shared=job.shares_worktree)
             self._site = site
             cwd = site.directory / wanted.origin.subdirectory
+            within(str(site.directory), str(cwd))
             cwd.mkdir(parents=True, exist_ok=True)  # Git keeps no empty or ignored directory.
             return cwd, note.build
 
@@ -54,7 +57,7 @@ class Stay:
 
         def look() -> Origin:
             origin = find_origin(around.cwd, around.home, around.variables)
-            repository = Repository.around(origin.source.root, around.variables)
+            repository = Repository.around(root_of(origin), around.variables)
             if (start := first_snapshot(repository, self._vault)).layer:
                 self._tell(f"the worktrees start with the uncommitted changes in {repository.root}")
             return replace(origin, start=start)

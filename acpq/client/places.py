@@ -1,0 +1,83 @@
+"""From a caller's keywords to the place and the directory of a run."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypedDict
+
+from acpq.errors import UsageError
+from acpq.home import Home
+from acpq.places import DEFAULT_POOL, check_name, inner_path, parse_remote
+from acpq.wire.options import Place
+from acpq.wire.trees import Origin
+
+
+class Where(TypedDict, total=False):
+    """With `workspace` or `repo`, `cwd` is a directory within that."""
+
+    cwd: str | os.PathLike[str] | None
+    pool: str | None
+    workspace: str | None
+    repo: str | None
+    ship: bool | None
+
+
+class Location(NamedTuple):
+    place: Place
+    cwd: str  # as in `Options`
+    here: Path  # the caller's own directory, whose settings count
+    remote: Origin | None = None
+
+
+_EXCLUSIVE = (
+    ("workspace", "pool"),
+    ("workspace", "repo"),
+    ("workspace", "ship"),
+    ("workspace", "worktree"),
+    ("repo", "ship"),
+)
+
+
+def directory_of(cwd: str | os.PathLike[str] | None) -> Path:
+    try:
+        directory = Path(os.path.expanduser(cwd or ".")).resolve()
+    except OSError as error:
+        raise UsageError("the current directory is gone; change to one that exists") from error
+    if not directory.is_dir():
+        raise UsageError(f"the directory {directory} does not exist; check --cwd")
+    return directory
+
+
+def where_in(keywords: Mapping[str, Any]) -> Where:
+    return Where(
+        cwd=keywords.get("cwd"),
+        pool=keywords.get("pool"),
+        workspace=keywords.get("workspace"),
+        repo=keywords.get("repo"),
+        ship=keywords.get("ship"),
+    )
+
+
+def locate(home: Home, keywords: Mapping[str, Any]) -> Location:
+    given = {name: value for name, value in keywords.items() if value not in (None, False)}
+    for one, other in _EXCLUSIVE:
+        if one in given and other in given:
+            raise UsageError(f"--{one} and --{other} exclude each other; keep one")
+    cwd = given.get("cwd")
+    if "workspace" in given:
+        place = Place("workspace", check_name(given["workspace"], "--workspace"))
+        return Location(place, inner_path(cwd, "the workspace"), directory_of(None))
+    if not given.keys() & {"pool", "repo", "ship"}:
+        return Location(Place("host", home.host_id), str(here := directory_of(cwd)), here)
+    place = Place("pool", check_name(given.get("pool", DEFAULT_POOL), "--pool"))
+    if "ship" in given:
+        return Location(place, str(here := directory_of(cwd)), here)
+    if "repo" in given:
+        origin = Origin(remote := parse_remote(given["repo"], "--repo"), inner_path(cwd, "--repo"))
+        label = f"{remote} {origin.subdirectory}".rstrip()
+        return Location(place, label, directory_of(None), origin)
+    if unfit := given.keys() & {"cwd", "worktree"}:
+        raise UsageError(
+            f"--pool alone gives an empty directory; add --ship, or leave out --{min(unfit)}"
+        )
+    return Location(place, "", directory_of(None))

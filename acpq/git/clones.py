@@ -1,0 +1,122 @@
+"""The bare clones in a home, from which the worktrees of `--repo` and `--ship` are made."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from acpq.git.repository import GitError, Repository, complaint, locked, object_id, run_git
+from acpq.git.shipping import refuse_incomplete
+from acpq.git.snapshots import Vault
+from acpq.home import Home
+from acpq.ids import derived_id
+from acpq.places import parse_remote
+from acpq.wire.trees import Checkout, Origin, Remote, Shipped, Snapshot
+
+_BRANCHES = "+refs/heads/*:refs/remotes/origin/*"
+_WANTED = "refs/acpq/wanted"
+_COMMIT = re.compile("[0-9a-f]{7,64}")
+
+
+def clones_directory(home: Home) -> Path:
+    return home.directory("clones").resolve()
+
+
+@contextmanager
+def held(clone: Path) -> Iterator[None]:
+    # The lock files are never removed, so none can vanish under its holder.
+    (locks := clone.parent / ".locks").mkdir(exist_ok=True)
+    with locked(locks / clone.name[:2]):
+        yield
+
+
+@contextmanager
+def provided(
+    home: Home, origin: Origin, vault: Vault, variables: Mapping[str, str]
+) -> Iterator[tuple[Repository, Snapshot]]:
+    """A clone that has the origin's first commit, and the start. It stays until the block ends."""
+    source, start = origin.source, origin.start
+    assert not isinstance(source, Checkout)
+    name = derived_id(source.url if isinstance(source, Remote) else source.history.digest)
+    path = clones_directory(home) / name
+    clone = Repository(path, path, variables)
+    with held(path):
+        if is_new := not path.exists():
+            _create(clone, source, origin, vault)
+        os.utime(path)
+        try:
+            if isinstance(source, Remote) and not (start and _has(clone, start.base)):
+                start = _fetch(clone, source, start)
+        except BaseException:
+            if is_new:
+                shutil.rmtree(path, ignore_errors=True)
+            raise
+        assert start is not None
+        if isinstance(source, Shipped) and source.origin:
+            clone.run("config", "--", "remote.origin.url", source.origin)
+            clone.run("config", "remote.origin.fetch", _BRANCHES)
+        yield clone, start
+
+
+def _create(clone: Repository, source: Remote | Shipped, origin: Origin, vault: Vault) -> None:
+    """Half a clone must never stand under a clone's name."""
+    path = clone.root.with_name(f".{clone.root.name}")
+    shutil.rmtree(path, ignore_errors=True)
+    is_sha256 = origin.start is not None and len(origin.start.base) == 64
+    flags = ("-q", "--bare", "--template=", f"--object-format={'sha256' if is_sha256 else 'sha1'}")
+    try:
+        if (done := run_git(["init", *flags, str(path)], clone.variables)).returncode:
+            raise GitError(f"cannot make a clone in {path}: {complaint(done)}; check the disk")
+        new = Repository(path, path, clone.variables)
+        if isinstance(source, Remote):
+            url = parse_remote(str(source), "the stored repository").url
+            new.run("config", "--", "remote.origin.url", url)
+            new.run("config", "remote.origin.fetch", _BRANCHES)
+        else:
+            assert origin.start is not None
+            if source.shallow:
+                (path / "shallow").write_text("".join(f"{object_id(c)}\n" for c in source.shallow))
+            new.run("index-pack", "--stdin", stdin=vault.get(source.history))
+            new.run("update-ref", _WANTED, object_id(origin.start.base))
+        path.rename(clone.root)
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _fetch(clone: Repository, remote: Remote, start: Snapshot | None) -> Snapshot:
+    wanted = object_id(start.base) if start else remote.ref or "HEAD"
+    everything = (_BRANCHES, "+refs/tags/*:refs/tags/*")
+    commit = None
+    if _COMMIT.fullmatch(wanted):  # Not every server gives a commit that is asked for by its id.
+        _fetch_refs(clone, remote, wanted, *everything)
+        commit = clone.commit_at(wanted)
+    if commit is None:
+        _fetch_refs(clone, remote, wanted, *everything, f"+{wanted}:{_WANTED}")
+        commit = clone.commit_at(_WANTED)
+    if commit is None:
+        raise GitError(f"{wanted!r} is no commit in {remote.url}; check what follows the #")
+    if start:
+        return start
+    refuse_incomplete(clone, commit, remote.url)
+    return Snapshot(commit, clone.text("rev-parse", f"{commit}^{{tree}}"), commit, commit)
+
+
+def _fetch_refs(clone: Repository, remote: Remote, wanted: str, *refspecs: str) -> None:
+    flags = ("--quiet", "--prune", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
+    arguments = [f"--git-dir={clone.git_dir}", "fetch", *flags, "--", "origin", *refspecs]
+    # Pruning would take it for a branch of theirs that is gone.
+    clone.run("update-ref", "-d", _WANTED)
+    done = run_git(arguments, clone.variables, is_remote=True)
+    if b"couldn't find remote ref" in done.stderr or b"not our ref" in done.stderr:
+        raise GitError(f"{remote.url} has no {wanted!r}; give a branch, tag or commit after #")
+    if done.returncode:
+        raise GitError(
+            f"cannot fetch {remote.url}: {complaint(done)}; "
+            "check the URL, and this host's access to it and its disk"
+        )
+
+
+def _has(clone: Repository, commit: str) -> bool:
+    return clone.commit_at(object_id(commit)) is not None

@@ -1,0 +1,74 @@
+"""Packing a checkout for other hosts, and refusing one that would not arrive whole."""
+
+import os
+from contextlib import suppress
+
+from acpq.errors import UsageError
+from acpq.git.repository import Repository, printable
+from acpq.git.snapshots import Vault, first_snapshot
+from acpq.limits import MIB, TREE_BYTES
+from acpq.places import without_credentials
+from acpq.wire.trees import Shipped, Snapshot
+
+# A longer history stays at home, and the workers get a shallow clone.
+HISTORY_BYTES = 64 * MIB
+
+
+def ship(repository: Repository, host: str, vault: Vault) -> tuple[Shipped, Snapshot]:
+    _check_size(repository)
+    head = repository.head()
+    refuse_incomplete(repository, head, str(repository.root))
+    start = first_snapshot(repository, vault)
+    refuse_incomplete(repository, start.files, str(repository.root))
+    walk, shallow = [start.base], _shallow_commits(repository)
+    if _stored_bytes(repository, walk) > HISTORY_BYTES:
+        walk, shallow = ["--max-count=1", start.base], (start.base,)
+        _refuse_past_limit(repository, _stored_bytes(repository, walk))
+    listed = repository.run("rev-list", "--objects", *walk, "--").stdout
+    history = vault.put(repository.run("pack-objects", "-q", "--stdout", stdin=listed).stdout)
+    asked = repository.run("config", "--get", "remote.origin.url", allowed=(0, 1))
+    url = without_credentials(os.fsdecode(asked.stdout).strip()) or None
+    if url and ":" not in url.partition("/")[0]:
+        url = os.path.normpath(repository.root / url)
+    return Shipped(host, str(repository.root), history, url, shallow), start
+
+
+def refuse_incomplete(repository: Repository, tree: str, name: str) -> None:
+    """An agent would find an empty directory for a submodule, and a pointer for an LFS file."""
+    advice = "check it out on the workers, and use --workspace"
+    for entry in repository.text("ls-tree", "-r", "-z", tree).split("\0"):
+        mode, _, path = entry.partition("\t")
+        if mode.startswith("160000 "):
+            what = f"a submodule or nested repository, {printable(path)}"
+            raise UsageError(f"{name} has {what}, which cannot travel; {advice}")
+        if path.rpartition("/")[2] == ".gitattributes":
+            lines = repository.text("cat-file", "blob", mode.split()[2]).splitlines()
+            if any("filter=lfs" in line.split() and line[0] != "#" for line in lines):
+                raise UsageError(f"{name} uses Git LFS, whose files cannot travel; {advice}")
+
+
+def _check_size(repository: Repository) -> None:
+    """Before git has read, and stored, any of it."""
+    size = 0
+    paths = repository.text("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    for path in filter(None, paths.split("\0")):
+        with suppress(OSError):
+            size += (repository.root / path).lstat().st_size
+    _refuse_past_limit(repository, size)
+
+
+def _refuse_past_limit(repository: Repository, size: int) -> None:
+    if size > TREE_BYTES:
+        raise UsageError(
+            f"{repository.root} has {size:,} bytes to ship, past the limit of "
+            f"{TREE_BYTES // MIB} MiB; put the large files in .gitignore, or use --repo"
+        )
+
+
+def _stored_bytes(repository: Repository, walk: list[str]) -> int:
+    return int(repository.text("rev-list", "--objects", "--disk-usage", *walk, "--"))
+
+
+def _shallow_commits(repository: Repository) -> tuple[str, ...]:
+    path = repository.root / repository.text("rev-parse", "--git-path", "shallow")
+    return tuple(path.read_text().split()) if path.exists() else ()

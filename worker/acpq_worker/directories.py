@@ -1,0 +1,42 @@
+"""The directory that a job's place stands for on this worker."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from acpq.errors import AcpqError, UsageError
+from acpq.home import Home
+from acpq.wire.jobs import Job
+
+
+def directory_for(job: Job, home: Home, workspaces: Mapping[str, str]) -> str:
+    """For a worktree that travels, only where to stand until that is made."""
+    options = job.options
+    if options.place.kind == "host":
+        return existing_directory(options.cwd)
+    if options.place.kind == "workspace":
+        root = workspaces[options.place.name]
+        return within(root, existing_directory(root, options.cwd))
+    scratch = home.directory("scratch").resolve()
+    if job.worktree:
+        return str(scratch)
+    owner, item = options.owner or job.key.partition(":")[0], job.seat and job.seat.item
+    scratch /= Path(f"{owner}-{item}" if item else owner).name
+    try:
+        scratch.mkdir(exist_ok=True)
+    except OSError as error:
+        raise AcpqError(f"cannot make {scratch}: {error.strerror}; check the disk") from error
+    return str(scratch)
+
+
+def within(root: str, path: str) -> str:
+    if not Path(path).resolve().is_relative_to(Path(root).resolve()):
+        raise UsageError(f"the path {path} leaves the workspace {root}; give one within it")
+    return path
+
+
+def existing_directory(*parts: str) -> str:
+    path = os.path.normpath(os.path.join(*parts))
+    if not os.path.isdir(path):
+        raise UsageError(f"the directory {path} does not exist on this worker; create it")
+    return path
