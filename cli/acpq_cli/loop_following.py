@@ -32,7 +32,8 @@ class LoopFollower:
     async def follow(self, after: int = 0) -> None:
         loop = await self._handle.show()
         if self._chosen != "quiet" and loop.next_firings:
-            stamped(time.time(), f"loop {loop.name}, {loop.schedule}. {firings_text(loop)}")
+            at = time.time() if after else loop.created_at.timestamp()
+            stamped(at, f"loop {loop.name}, {loop.schedule}. {firings_text(loop)}")
         async with (
             anyio.create_task_group() as tasks,
             aclosing(self._handle.events(after)) as events,

@@ -82,6 +82,13 @@ def test_a_timeout_cuts_the_wait_short_and_an_unmet_until_exits_3(user):
     assert kinds.index("tick_started") < kinds.index("run_finished") < kinds.index("tick_finished")
 
 
+def test_a_flow_with_its_input(user):
+    flow = "import acpq\nflow = acpq.Flow('f')\n@flow.compute\ndef echo(ctx): return ctx.input"
+    user.write("f.py", flow)
+    flags = ["--flow", "f.py", "--input-json", '"é"', "--until", "é", "--format", "json"]
+    assert user("loop", "--interval", "1h", *flags).json["outputs"] == {"echo": "é"}
+
+
 @pytest.mark.parametrize("prompt", ["waiting", script({"hang": True})])
 def test_ctrl_c_stops_at_once(user, prompt):
     process = user.start("--interval", "1h", "--agent", user.agent(), prompt)
