@@ -62,7 +62,7 @@ async def _idle_share(user, loops, seconds):
     async with user.client() as client:
         for number in range(loops):
             await client.loop("tick", cron="0 0 29 2 *", name=f"loop {number}", **_options(user))
-            await anyio.sleep(seconds / 3 / loops)  # Real loops' timers do not wake together.
+            await anyio.sleep(seconds / 3 / loops)  # Real loops are not all made at one time.
     return bare, await share()
 
 

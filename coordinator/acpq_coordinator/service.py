@@ -31,6 +31,8 @@ _PULL_BATCH = 64
 _PULL_SECONDS = 5.0
 # A timer comes back at least this often, to follow a clock that jumps and to leave with its run.
 _TIMER_SECONDS = 60.0
+# All come back together, which costs the broker far less, and at a moment when no cron fires.
+_TIMER_PHASE_SECONDS = 37.25
 _TROUBLE_SECONDS = 2.0
 
 log = logging.getLogger("acpq.coordinator")
@@ -105,9 +107,12 @@ class Coordinator:
             if delivery.deliveries > 1 and await self._has_ended(envelope.to):
                 return None
             # Seldom, so that an idle loop costs next to nothing.
-            if delivery.deliveries % 10 == 2 and await is_stale_alarm(self._store, envelope):
-                return None
-            return min(early, _TIMER_SECONDS)
+            is_looked_at = (delivery.deliveries + delivery.stored.sequence) % 10 == 0
+            if is_looked_at and early > _TIMER_SECONDS:
+                if await is_stale_alarm(self._store, envelope):
+                    return None
+                early = envelope.due - time.time()
+            return min(early, (_TIMER_PHASE_SECONDS - time.time()) % _TIMER_SECONDS)
         if isinstance(envelope.body, Tend):
             if await self._has_ended(envelope.to):
                 return None  # Its claims may have been cleaned.
