@@ -79,11 +79,11 @@ async def test_cleaning_leaves_a_tombstone_that_holds_the_key(user):
         assert (await client.clean(dry_run=True)).cleaned == [run.run_id]
         assert (await stored_counts(user))["objects"] > 2
         assert user("runs", "clean").stdout == "Cleaned 1 run.\n"
-        assert await stored_counts(user) == {"journal": 1}
+        assert await stored_counts(user) == {"journal": 1, "endings": 1}
         assert await client.runs() == []
         with pytest.raises(NotFoundError, match="cleaned"):
             await client.submit(flow, key="nightly", **user.options())
-        assert await stored_counts(user) == {"journal": 1}
+        assert await stored_counts(user) == {"journal": 1, "endings": 1}
     assert "cleaned" in user("runs", "show", run.run_id, code=4).error
     assert (user.cwd / "ran").read_text() == "x"
 

@@ -41,9 +41,22 @@ JOBS = Stream("jobs", is_queue=True)  # `QUEUE.RUN.SERIAL`
 CLAIMS = Stream("claims", keeps_last=True)  # `RUN.SERIAL`
 EVENTS = Stream("events")  # a run's, a session's or a loop's id
 INDEX = Stream("index")  # `A.B.C.ID`, oldest run first; A, B and C are the id's first letters
+ENDINGS = Stream("endings")  # a run's id, once; `totals` in STATE sums them
 TRANSCRIPTS = Stream("transcripts")  # a run's or a session's id
 OBJECTS = Stream("objects", keeps_last=True)  # `OWNER.DIGEST.CHUNK`
 # `worker.ID`, `question.RUN.SUFFIX`, `verdict.RUN.SUFFIX`, `scope.DIGEST`, `loop.DIGEST`, `clock`
 STATE = Stream("state", keeps_last=True)
 
-STREAMS = (INBOX, JOURNAL, SNAPSHOTS, JOBS, CLAIMS, EVENTS, INDEX, TRANSCRIPTS, OBJECTS, STATE)
+STREAMS = (
+    INBOX,
+    JOURNAL,
+    SNAPSHOTS,
+    JOBS,
+    CLAIMS,
+    EVENTS,
+    INDEX,
+    ENDINGS,
+    TRANSCRIPTS,
+    OBJECTS,
+    STATE,
+)

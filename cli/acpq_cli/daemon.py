@@ -3,7 +3,6 @@
 import logging
 import signal
 import socket
-import time
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from typing import Any
@@ -15,8 +14,8 @@ from acpq.bus.connection import Address
 from acpq.bus.store import open_store
 from acpq.bus.streams import is_old
 from acpq.home import Home
-from acpq.text import inert
 from acpq.timing import Timing
+from acpq_cli.monitoring.logs import set_up_logging
 from acpq_coordinator.service import Coordinator
 from acpq_worker.service import Worker, WorkerSettings, open_worker
 
@@ -55,28 +54,46 @@ async def run_roles(
     coordinates: bool,
     worker_flags: dict[str, Any] | None,
     companion: Callable[[Roles], Coroutine[Any, Any, None]] | None = None,
+    metrics_address: tuple[str, int] | None = None,
+    log_format: str = "text",
 ) -> None:
     """`companion` runs beside the roles. With one, the first signal already stops the steps."""
-    _set_up_logging()
+    set_up_logging(log_format)
     timing, roles = Timing.from_environment(), Roles(drains=companion is None)
     async with anyio.create_task_group() as helpers:
         await helpers.start(_obey_signals, roles, 2 * timing.kill_grace + 2)
         if companion:
             helpers.start_soon(companion, roles)
+        monitor = None
+        if metrics_address:
+            from acpq_cli.monitoring.monitor import Monitor
+            from acpq_cli.monitoring.server import Server
+
+            disk = Home.current().path if companion else None
+            works = worker_flags is not None
+            monitor = Monitor(roles, coordinates=coordinates, works=works, store_disk=disk)
+            if companion:
+                helpers.start_soon(monitor.serve_when_free, metrics_address)
+            else:
+                helpers.start_soon(monitor.serve, Server(metrics_address))
         with roles.ending:
             async with AsyncExitStack() as stack:
                 name = "acpq worker" if worker_flags is not None else "acpq coordinator"
                 store = await stack.enter_async_context(open_store(address, name))
+                if monitor:
+                    monitor.watch(store)
                 if is_old(store.connection) and companion is None:
                     log.warning(_OLD_BROKER, store.connection.server_version)
                 tasks = await stack.enter_async_context(anyio.create_task_group())
                 if coordinates:
-                    coordinator = Coordinator(store, timing)
+                    metrics = monitor and monitor.coordinator
+                    coordinator = Coordinator(store, timing, metrics.observe if metrics else None)
                     await tasks.start(coordinator.serve)
                     roles.coordinator = coordinator
                 if worker_flags is not None:
                     settings = WorkerSettings(**{"name": socket.gethostname(), **worker_flags})
-                    async with open_worker(settings, Home.current(), store, timing) as roles.worker:
+                    home, meter = Home.current(), monitor.worker if monitor else None
+                    async with open_worker(settings, home, store, timing, meter) as roles.worker:
                         await roles.worker.serve()
                     tasks.cancel_scope.cancel()
         helpers.cancel_scope.cancel()
@@ -87,17 +104,3 @@ async def _obey_signals(roles: Roles, patience: float, *, task_status: TaskStatu
         task_status.started()
         async for _ in signals:
             roles.stop(patience)
-
-
-class _Formatter(logging.Formatter):
-    converter = staticmethod(time.gmtime)
-
-    def format(self, record: logging.LogRecord) -> str:
-        return inert(super().format(record))
-
-
-def _set_up_logging() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter("%(asctime)s %(name)s: %(message)s", "%Y-%m-%dT%H:%M:%SZ"))
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)

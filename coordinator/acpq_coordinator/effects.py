@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from acpq import faults
-from acpq.bus import cleaning, index, presence, signals
+from acpq.bus import cleaning, index, presence, signals, totals
 from acpq.bus.inbox import post
 from acpq.bus.layout import EVENTS, JOBS
 from acpq.bus.store import Store
@@ -25,6 +25,7 @@ from acpq.wire.messages import (
     Withdraw,
     run_journal,
 )
+from acpq_coordinator.chronicle import is_ending
 
 
 async def carry_out_entry(store: Store, journal: str, entry: Entry[Any, Any]) -> None:
@@ -33,6 +34,9 @@ async def carry_out_entry(store: Store, journal: str, entry: Entry[Any, Any]) ->
     early = [effect for effect in entry.effects if isinstance(effect, Enlist | Ask | Withdraw)]
     late = [effect for effect in entry.effects if not isinstance(effect, Enlist | Ask | Withdraw)]
     await carry_out(store, journal, cause, early)
+    if is_ending(entry):
+        await totals.record_ending(store, name, entry.head)
+        faults.passed("coordinator.carried")
     if entry.notes or entry.closes:
         batch = Batch(journal, entry.number, entry.notes, closes=entry.closes)
         await store.write(EVENTS, name, batch, name)

@@ -13,6 +13,7 @@ import anyio
 from acpq import faults
 from acpq.bus.store import Store
 from acpq.wire.messages import Entry, Envelope
+from acpq_coordinator.chronicle import Observer
 from acpq_coordinator.decision import Decision, Machine
 from acpq_coordinator.effects import carry_out, carry_out_entry
 from acpq_coordinator.lanes import Lanes
@@ -28,11 +29,12 @@ _REMEMBERED_MESSAGES = 16
 class Journal:
     """What we know of one journal. It starts out as empty; a conflict corrects that."""
 
-    def __init__(self, store: Store, key: str) -> None:
+    def __init__(self, store: Store, key: str, observer: Observer | None = None) -> None:
         kind, _, self._name = key.partition(".")
         self.lock = anyio.Lock(fast_acquire=True)
         self._store = store
         self._key = key
+        self._observer = observer
         self._machine = MACHINES[kind]
         self._state = self._machine.empty(self._name)
         self._sequence = 0
@@ -71,6 +73,8 @@ class Journal:
         else:
             faults.passed("coordinator.journalled")
             self._take(entry, sequence, self._machine.apply(self._state, entry))
+            if self._observer:
+                self._observer(self._name, entry)
 
     async def _catch_up(self) -> bool:
         """Read what others have appended. False if there was nothing."""
@@ -106,14 +110,16 @@ class Journal:
 
 
 class Journals:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, observer: Observer | None = None) -> None:
+        """The observer is told of each entry that is appended here."""
         self._store = store
+        self._observer = observer
         self._cache: OrderedDict[str, Journal] = OrderedDict()
 
     async def handle(self, envelope: Envelope) -> None:
         """Return once the message is journalled and all its effects are carried out."""
         if (journal := self._cache.get(envelope.to)) is None:
-            journal = self._cache[envelope.to] = Journal(self._store, envelope.to)
+            journal = self._cache[envelope.to] = Journal(self._store, envelope.to, self._observer)
             if len(self._cache) > _CACHED_JOURNALS:
                 # Even one in use may go: to its successor it is just another coordinator.
                 self._cache.popitem(last=False)

@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 
 import anyio
 
-from acpq.bus import cleaning, index, presence
+from acpq.bus import cleaning, index, presence, totals
 from acpq.bus.jetstream import ApiError
 from acpq.bus.layout import JOBS, JOURNAL, STATE
 from acpq.bus.store import Store
@@ -55,6 +55,7 @@ async def _clean_runs(store: Store, journals: Journals, horizon: float) -> None:
 async def _remove_tombstones(store: Store, horizon: float) -> None:
     while (mark := await store.js.first(STATE, cleaning.TOMBSTONES)) and mark.time < horizon:
         run = mark.key.partition(".")[2]
+        await totals.forget_ending(store, run, mark.time)
         # By sequence, for once it is gone the key may start a new run on the same subject.
         last = await store.js.last(JOURNAL, run_journal(run))
         if last and last.time <= mark.time:

@@ -19,6 +19,7 @@ from acpq.timing import Timing
 from acpq.wire.jobs import Result
 from acpq.wire.messages import Envelope, Tend, run_journal
 from acpq.wire.outcomes import FINAL
+from acpq_coordinator.chronicle import Chronicle, Observer
 from acpq_coordinator.journals import MACHINES, Journals
 from acpq_coordinator.loops.upkeep import is_stale_alarm
 from acpq_coordinator.retention import sweep_forever
@@ -39,10 +40,11 @@ log = logging.getLogger("acpq.coordinator")
 
 
 class Coordinator:
-    def __init__(self, store: Store, timing: Timing) -> None:
+    def __init__(self, store: Store, timing: Timing, observer: Observer | None = None) -> None:
         self._store = store
         self._timing = timing
-        self._journals = Journals(store)
+        self._chronicle = Chronicle(store, observer)
+        self._journals = Journals(store, self._chronicle.note)
         self._inbox: Queue | None = None
         self._room = anyio.Semaphore(_AT_ONCE, fast_acquire=True)
         self._in_hand: dict[str, Delivery] = {}
@@ -57,6 +59,7 @@ class Coordinator:
             self._inbox = inbox
             task_status.started()
             tasks.start_soon(sweep_forever, self._store, self._journals, self._timing)
+            tasks.start_soon(self._chronicle.keep_totals)
             while True:
                 if delivery := await inbox.next(_PULL_SECONDS, _PULL_BATCH):
                     self._in_hand[delivery.reply] = delivery

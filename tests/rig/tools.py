@@ -17,6 +17,8 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from acpq_cli.local.binary import DEBIAN_KEYRING, unpacked_package
+
 NODE_MAJOR = 22
 NODE = "node@22.22.3"
 FAST_AGENT = "fast-agent-acp==0.10.48"
@@ -31,7 +33,7 @@ NPM_TOOLS = {
 }
 CONDA_TOOLS = {"compose": "docker-compose=5.5.1"}
 DEBIAN_TOOLS = {"nftables": "nft", "iproute2": "ip", "systemd": "systemd-analyze"}
-NAMES = ("node", *NPM_TOOLS, *CONDA_TOOLS, *DEBIAN_TOOLS, "fast-agent")
+NAMES = ("node", "prometheus", *NPM_TOOLS, *CONDA_TOOLS, *DEBIAN_TOOLS, "fast-agent")
 INSTALL_SECONDS = 900
 
 
@@ -50,6 +52,8 @@ def install(name: str) -> Path:
         return node().parent
     if name == "fast-agent":
         return _install_once(name, [FAST_AGENT], _install_fast_agent) / "venv/bin"
+    if name == "prometheus":
+        return _install_once(name, [name], _unpack_prometheus)
     if pin := CONDA_TOOLS.get(name):
         return _install_once(name, [pin], lambda into: _conda_install(into, pin)) / "env/bin"
     if program := DEBIAN_TOOLS.get(name):
@@ -137,6 +141,17 @@ def _debian_unpack(into: Path, package: str, program: str) -> None:
     run = shlex.join(["env", f"LD_LIBRARY_PATH={libraries}", str(binary)])
     (into / program).write_text(f'#!/bin/sh\nexec {run} "$@"\n')
     (into / program).chmod(0o755)
+
+
+def _unpack_prometheus(into: Path) -> None:
+    """Only the two programs, since the package depends on much that its web pages alone need."""
+    if shutil.which("apt-get") is None:
+        raise ToolMissing("apt is needed to unpack prometheus")
+    # Debian 13 gave promtool a package of its own.
+    for program in ("prometheus", "promtool"):
+        if not (into / program).exists():
+            with unpacked_package(program, None, DEBIAN_KEYRING) as root:
+                shutil.copytree(root / "usr/bin", into, dirs_exist_ok=True)
 
 
 def _install_fast_agent(into: Path) -> None:

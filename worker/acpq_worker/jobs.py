@@ -21,6 +21,7 @@ from acpq.wire.messages import Envelope, Spent, run_journal
 from acpq.wire.outcomes import Failure, Outcome
 from acpq_worker.attempt import Attempt, LostError, StepError
 from acpq_worker.lease import Deadlines, Lease
+from acpq_worker.meter import Meter
 from acpq_worker.notes import NoteWriter, when_there_is_room
 from acpq_worker.results import make_result
 from acpq_worker.steps import Means, Step
@@ -35,13 +36,16 @@ Ending = tuple[Outcome, bytes | None, Failure | None]
 
 
 class Jobs:
-    def __init__(self, worker: str, means: Means, timing: Timing, deadlines: Deadlines) -> None:
+    def __init__(
+        self, worker: str, means: Means, timing: Timing, deadlines: Deadlines, meter: Meter
+    ) -> None:
         self.attempts: dict[str, Attempt] = {}
         self._worker = worker
         self._means = means
         self._store = means.store
         self._timing = timing
         self._deadlines = deadlines
+        self._meter = meter
 
     async def take(self, delivery: Delivery) -> None:
         job = await self._store.decode(delivery.stored, Job)
@@ -50,12 +54,21 @@ class Jobs:
         if not await lease.take():
             return await self._follow_up(job, delivery)
         faults.passed("worker.claimed")
-        result = await self._attempt(job, lease, delivery)
-        if result and await lease.settle(result):
+        attempt, result = Attempt(job, NoteWriter(self._store, job.run, job.id, job.step)), None
+        self._meter.attempt_began(attempt, delivery.stored.time)
+        try:
+            if (made := await self._attempt(attempt, lease, delivery)) and await lease.settle(made):
+                result = made
+        finally:
+            self._meter.attempt_ended(attempt, result.outcome if result else "lost")
+        if result:
+            # A quick step that went well is not worth the time that its line would take.
+            if attempt.exchanges or result.outcome != "ok":
+                _log_ending(attempt, result)
             faults.passed("worker.stored")
             self._means.agents.confirm(result.conversations.values())
             return await self._report(result, delivery)
-        return log.warning("job %s was taken over, so its outcome here is dropped", job.id)
+        return log.warning("a job was taken over, so its outcome is dropped", extra=_ids(job))
 
     async def _follow_up(self, job: Job, delivery: Delivery) -> None:
         """Deal with a job that has been claimed before."""
@@ -75,9 +88,9 @@ class Jobs:
         faults.passed("worker.reported")
         await delivery.ack()
 
-    async def _attempt(self, job: Job, lease: Lease, delivery: Delivery) -> Result | None:
-        notes = NoteWriter(self._store, job.run, job.id, job.step)
-        attempt = self.attempts[job.id] = Attempt(job, notes)
+    async def _attempt(self, attempt: Attempt, lease: Lease, delivery: Delivery) -> Result | None:
+        job, notes = attempt.job, attempt.notes
+        self.attempts[job.id] = attempt
         if lease.has_run_out:
             # We were frozen since the claim, and another worker may have the step by now.
             attempt.interrupt("lost", "the worker's lease ran out")
@@ -140,7 +153,7 @@ class Jobs:
         except AcpqError as error:
             return "failed", None, Failure("setup", str(error))
         except Exception as error:
-            log.exception("job %s met a fault in acpq", job.id)
+            log.exception("a job met a fault in acpq", extra=_ids(job))
             message = f"acpq failed ({error!r}); the worker's log has the details for a bug report"
             return "failed", None, Failure("internal", message)
         return _interrupted(attempt)
@@ -156,6 +169,17 @@ class Jobs:
             envelope = Envelope(f"spent.{job.id}.{spent.cost}", run_journal(job.run), spent)
             await when_there_is_room(partial(post, self._store, envelope))
             faults.passed("worker.spent")
+
+
+def _ids(job: Job) -> dict[str, object]:
+    return {"run": job.run, "job": job.id, "node": job.step.node}
+
+
+def _log_ending(attempt: Attempt, result: Result) -> None:
+    # A failure's message may quote a prompt or a file, so only its code is logged.
+    facts = {"outcome": result.outcome, "code": result.failure and result.failure.code}
+    seconds = round(time.time() - attempt.started, 3)
+    log.info("a job ended", extra={**_ids(attempt.job), **facts, "seconds": seconds})
 
 
 def _interrupted(attempt: Attempt) -> Ending:

@@ -18,6 +18,7 @@ from acpq.home import Home
 from acpq.places import DEFAULT_POOL
 from acpq.timing import Timing
 from acpq.version import __version__
+from acpq.wire.jobs import run_of
 from acpq.wire.options import Place
 from acpq.wire.presence import Nudge, Presence
 from acpq_worker.agents.pool import AgentPool
@@ -27,6 +28,7 @@ from acpq_worker.identity import worker_id
 from acpq_worker.intake import open_intake
 from acpq_worker.jobs import Jobs
 from acpq_worker.lease import Deadlines
+from acpq_worker.meter import Meter
 from acpq_worker.processes import Spawner, open_spawner
 from acpq_worker.steps import Items, Means
 from acpq_worker.tidying import tidy_forever
@@ -54,6 +56,7 @@ class Worker:
         timing: Timing,
         spawner: Spawner,
         tasks: TaskGroup,
+        meter: Meter,
     ) -> None:
         self.id = identity
         self._settings = settings
@@ -74,13 +77,25 @@ class Worker:
         self._has_worked = False
         self._queues: list[Queue] = []
         self._hosts = HostPool(home, spawner, store, tasks)
-        self._agents = AgentPool(identity, store, spawner, timing, tasks, self._announce)
+        self._agents = AgentPool(identity, store, spawner, timing, tasks, self._announce, meter)
         means = Means(home, store, self._hosts, self._agents, Items(store), spawner, workspaces)
-        self._jobs = Jobs(identity, means, timing, Deadlines(spawner))
+        self._jobs = Jobs(identity, means, timing, Deadlines(spawner), meter)
 
     @property
     def attempts(self) -> int:
         return len(self._jobs.attempts)
+
+    @property
+    def is_taking(self) -> bool:
+        return self._state == "serving" and bool(self._queues)
+
+    @property
+    def free_slots(self) -> int:
+        return self._settings.slots - self.attempts if self.is_taking else 0
+
+    @property
+    def agent_processes(self) -> int:
+        return self._agents.size
 
     def has_worked(self) -> bool:
         """Whether any job has been here since the last call."""
@@ -139,9 +154,9 @@ class Worker:
         try:
             await self._jobs.take(delivery)
         except AcpqError as error:
-            log.warning("job %s: %s", delivery.stored.key, error)
+            log.warning("%s", error, extra=_ids(delivery))
         except Exception:
-            log.exception("could not handle job %s", delivery.stored.key)
+            log.exception("could not handle a job", extra=_ids(delivery))
         finally:
             self._has_worked = True
             self._slots.release()
@@ -185,13 +200,20 @@ class Worker:
             await presence.announce(self._store, self._presence())
 
 
+def _ids(delivery: Delivery) -> dict[str, str]:
+    job = delivery.stored.key.partition(".")[2]
+    return {"run": run_of(job), "job": job}
+
+
 @asynccontextmanager
 async def open_worker(
-    settings: WorkerSettings, home: Home, store: Store, timing: Timing
+    settings: WorkerSettings, home: Home, store: Store, timing: Timing, meter: Meter | None = None
 ) -> AsyncIterator[Worker]:
     """Leaving the block ends every process that the worker started."""
     with worker_id(home) as identity:
         async with anyio.create_task_group() as tasks:
             async with open_spawner(timing.kill_grace) as spawner:
-                yield Worker(identity, settings, home, store, timing, spawner, tasks)
+                yield Worker(
+                    identity, settings, home, store, timing, spawner, tasks, meter or Meter()
+                )
             tasks.cancel_scope.cancel()

@@ -9,6 +9,7 @@ from acpq.errors import UsageError
 from acpq.home import Home
 from acpq.timing import Timing
 from acpq_cli.local import start
+from acpq_cli.monitoring.flags import MetricsFlags
 from acpq_cli.parameters import Option
 from acpq_cli.render.streams import notice, out
 from acpq_cli.worker_flags import WorkerFlags
@@ -21,7 +22,12 @@ AtLogin = Annotated[
 ]
 
 
-def up(worker: WorkerFlags, at_login: AtLogin = None, chosen: JsonOrText = "text") -> None:
+def up(
+    worker: WorkerFlags,
+    metrics: MetricsFlags,
+    at_login: AtLogin = None,
+    chosen: JsonOrText = "text",
+) -> None:
     """Start the local cluster. Any command does so when it needs it; this one takes flags.
 
     Example: acpq up --slots 20
@@ -30,7 +36,11 @@ def up(worker: WorkerFlags, at_login: AtLogin = None, chosen: JsonOrText = "text
         if os.environ.get(setting):
             raise UsageError(f"{setting} selects a real cluster; unset it to use the local one")
     Timing.from_environment()
-    home, given = Home.current(), worker.given()
+    home, given = Home.current(), worker.given() | metrics.given()
+    if metrics.address and not local.status(home).pids:
+        from acpq_cli.monitoring.server import Server
+
+        Server(metrics.address).server_close()  # The node has no way to say that it is taken.
     is_new = start.up(home, [json.dumps(given)] if given else [])
     if given and not is_new and start.remembered(local.ClusterFiles(home)) != [json.dumps(given)]:
         raise UsageError("the local cluster runs with other flags; stop it first with `acpq down`")

@@ -4,25 +4,38 @@ from acpq.bus.connection import Address
 from acpq.cluster import configured_address
 from acpq.errors import UsageError
 from acpq_cli.daemon import run_roles
+from acpq_cli.monitoring.flags import LogFormat, MetricsFlags
 from acpq_cli.worker_flags import WorkerFlags
 
 
-async def coordinator() -> None:
+async def coordinator(metrics: MetricsFlags, log_format: LogFormat = "text") -> None:
     """Run a coordinator, which decides what happens next. Any number may run.
 
     Example: ACPQ_URL=nats://127.0.0.1:4222 acpq coordinator
     """
-    await run_roles(_address("coordinator"), coordinates=True, worker_flags=None)
+    await run_roles(
+        _address("coordinator"),
+        coordinates=True,
+        worker_flags=None,
+        metrics_address=metrics.address,
+        log_format=log_format,
+    )
 
 
-async def worker(flags: WorkerFlags) -> None:
+async def worker(flags: WorkerFlags, metrics: MetricsFlags, log_format: LogFormat = "text") -> None:
     """Run a worker, which hosts agents and flow code.
 
     The first SIGTERM or Ctrl-C lets its running steps finish; a second one stops them.
 
     Example: ACPQ_URL=nats://127.0.0.1:4222 acpq worker --slots 4
     """
-    await run_roles(_address("worker"), coordinates=False, worker_flags=flags.given())
+    await run_roles(
+        _address("worker"),
+        coordinates=False,
+        worker_flags=flags.given(),
+        metrics_address=metrics.address,
+        log_format=log_format,
+    )
 
 
 def _address(role: str) -> Address:

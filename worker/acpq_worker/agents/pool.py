@@ -16,6 +16,7 @@ from acpq.wire.presence import LiveSession
 from acpq.wire.sessions import Conversation
 from acpq_worker.agents.process import AgentProcess, ProcessKey
 from acpq_worker.agents.session import Session
+from acpq_worker.meter import Meter
 from acpq_worker.processes import Spawner
 
 # Sessions leave memory behind, the more so where they cannot be closed.
@@ -38,6 +39,7 @@ class AgentPool:
         timing: Timing,
         tasks: TaskGroup,
         announce: Callable[[], Awaitable[None]],
+        meter: Meter,
     ) -> None:
         self.worker = worker
         self.store = store
@@ -47,6 +49,11 @@ class AgentPool:
         self.announce = announce
         self.sessions: dict[str, Session] = {}  # by conversation
         self._processes: list[AgentProcess] = []
+        self._meter = meter
+
+    @property
+    def size(self) -> int:
+        return len(self._processes)
 
     def acquire(
         self,
@@ -156,6 +163,7 @@ class AgentPool:
         if first.key.cwd != process.key.cwd:
             with anyio.move_on_after(_HEAD_START_SECONDS):
                 await first.ready.wait()
+        self.tasks.start_soon(self._time_start, process, anyio.current_time())
         try:
             await process.run(self.spawner, startup_timeout)
         except Exception:
@@ -164,6 +172,11 @@ class AgentPool:
         for session in list(process.sessions.values()):
             self._forget(session)
             await session.end()
+
+    async def _time_start(self, process: AgentProcess, began: float) -> None:
+        await process.ready.wait()
+        if process.hello:
+            self._meter.agent_started(anyio.current_time() - began)
 
 
 def _end_if_drained(process: AgentProcess) -> None:

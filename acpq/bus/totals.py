@@ -1,0 +1,56 @@
+"""Counting each run once.
+
+A run's ending can be appended only once, as it has a subject to itself. The totals name the last
+ending that they include, and move on by compare-and-set, so anyone may count and die at any time.
+"""
+
+from collections import Counter
+
+from acpq.bus.layout import ENDINGS, STATE
+from acpq.bus.store import Found, Store
+from acpq.wire.runs import RunHead
+from acpq.wire.totals import RunEnding, Totals
+
+_KEY = "totals"
+
+
+async def record_ending(store: Store, run: str, head: RunHead) -> None:
+    await store.write(ENDINGS, run, RunEnding(head.status, head.kind), run, expected=0)
+
+
+async def forget_ending(store: Store, run: str, until: float) -> None:
+    """Call it only when the run's journal can no longer record the ending again."""
+    # A later one is that of a new run under the same key.
+    if (stored := await store.js.last(ENDINGS, run)) and stored.time <= until:
+        await advance(store, stored.sequence)
+        await store.js.delete(ENDINGS, stored.sequence)
+
+
+async def read_totals(store: Store) -> Totals:
+    """The totals as of now. This writes nothing, so it works on a store that is full."""
+    stored = await _read(store)
+    return await _counted(store, stored.value, await _last_ending(store))
+
+
+async def advance(store: Store, through: int | None = None) -> None:
+    """Return once the stored totals include that ending, or all that there are now."""
+    through = through or await _last_ending(store)
+    while (stored := await _read(store)).value.through < through:
+        totals = await _counted(store, stored.value, through)
+        await store.write(STATE, _KEY, totals, _KEY, stored.sequence)
+
+
+async def _read(store: Store) -> Found[Totals]:
+    return await store.read(STATE, _KEY, Totals) or Found(Totals(), 0, 0)
+
+
+async def _last_ending(store: Store) -> int:
+    return int((await store.js.state(ENDINGS))["last_seq"])
+
+
+async def _counted(store: Store, totals: Totals, through: int) -> Totals:
+    runs = Counter(totals.runs)
+    for sequence in range(totals.through + 1, through + 1):
+        if stored := await store.js.at(ENDINGS, sequence):
+            runs[(await store.decode(stored, RunEnding)).status] += 1
+    return Totals(max(through, totals.through), dict(runs))

@@ -1,0 +1,1 @@
+"""What daemons show of themselves: metrics, health and logs."""
