@@ -47,18 +47,23 @@ class Follower:
 
     async def _must_leave(self, handle: RunHandle, event: Event) -> bool:
         if event.type in ("permission_asked", "checkpoint"):
-            # When a run is replayed, most of its questions have long been answered.
-            for approval in await self.client.approvals.list(handle.run_id):
-                if approval.id == event.data["approval"]:
-                    await self._put(approval)
+            await self.raise_question(event)
         elif event.type == "run_waiting" and not self.stays:
             return (await handle.summary()).status == "waiting"
         return False
 
-    async def _put(self, approval: Approval) -> None:
+    async def raise_question(self, event: Event, asker: str | None = None) -> None:
+        # When a run is replayed, most of its questions have long been answered.
+        for approval in await self.client.approvals.list(event.run_id):
+            if approval.id == event.data["approval"]:
+                await self._put(approval, asker)
+
+    async def _put(self, approval: Approval, asker: str | None) -> None:
         from acpq_cli.asking import ask, summary_text
 
         with self.view.paused():
+            if asker:
+                err.line(f"{asker} asks, in the run {approval.run_id}:", "bold")
             if self.asks and await ask(self.client, approval):
                 return
             self.asks = False

@@ -3,9 +3,10 @@
 import json
 import signal
 
+import pexpect
 import pytest
 
-from tests.rig.user import script
+from tests.rig.user import ACPQ, script
 from tests.rig.waiting import wait_until
 
 
@@ -42,6 +43,20 @@ def test_the_worst_outcome_is_the_exit_code(user, repo):
     assert "out of luck" in table.stderr
     quiet = user("compare", denied, "--format", "quiet", "-f", "-", stdin="fix it", code=5)
     assert quiet.stdout == f"{denied}\tpermission_denied\n"
+
+
+def test_each_agent_s_question_reaches_the_terminal(user, repo):
+    edit = {"permission": "edit"}
+    argv = [*ACPQ[1:], "compare", playing(user, "x", edit), playing(user, "y", edit), "fix it"]
+    with pexpect.spawn(ACPQ[0], argv, cwd=repo, env=user.env, encoding="utf-8", timeout=60) as tty:
+        for _ in range(2):
+            tty.expect(r"([xy])\.json'? asks")
+            answer = "y" if tty.match[1] == "y" else "n"
+            tty.expect_exact("Allow? [y/N] ")
+            tty.sendline(answer)
+        tty.expect(r"(?s)STATUS.*permission_denied.*ok ")
+        tty.expect(pexpect.EOF)
+    assert tty.exitstatus == 5
 
 
 def test_the_timeout_and_ctrl_c_end_them_all(user, repo):

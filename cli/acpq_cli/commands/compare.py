@@ -12,14 +12,15 @@ from acpq.cluster import configured_address
 from acpq.errors import UsageError, suggest
 from acpq.home import Home
 from acpq.settings import load_settings
-from acpq_cli.flags import Output, RunFlags, Starting, text
-from acpq_cli.following import Interrupts
+from acpq_cli.flags import Output, RunFlags, Starting, can_ask, text
+from acpq_cli.following import Follower, Interrupts
 from acpq_cli.main import INTERRUPTED
 from acpq_cli.parameters import Argument, Option
 from acpq_cli.prompting import PromptSource
 from acpq_cli.render.comparison import exit_code, row_of, show_rows
 from acpq_cli.render.formats import chosen_format, elapsed, show_json
 from acpq_cli.render.streams import err, notice, out
+from acpq_cli.render.view import View
 
 Words = Annotated[
     list[str], Argument(metavar="AGENT... TEXT", help="Names or command lines, then the prompt.")
@@ -51,7 +52,7 @@ async def compare(
     agents, said = _split(words, has_file=file is not None)
     _check_names(agents, flags)
     prompt = PromptSource(said, file).read(flags)
-    options = flags.options(output, attended=False, key=starting.key)
+    options = flags.options(output, attended=not starting.no_wait, key=starting.key)
     async with Client(on_notice=notice) as client:
         handles = await client.compare(agents, prompt, **options)
         pairs = list(zip(agents, handles, strict=True))
@@ -62,26 +63,35 @@ async def compare(
                 out.verbatim("".join(f"{handle.run_id}\n" for handle in handles))
             return 0
         interrupts = Interrupts(*handles)
+        follower, screen = Follower(client, View(), asks=can_ask()), anyio.Lock()
         async with anyio.create_task_group() as watching:
             await watching.start(interrupts.watch)
             async with anyio.create_task_group() as waiting:
                 for agent, handle in pairs:
-                    waiting.start_soon(_wait, agent, handle, chosen == "text")
+                    waiting.start_soon(_wait, agent, handle, follower, screen, chosen == "text")
             watching.cancel_scope.cancel()
         rows = [row_of(agent, await handle.show()) for agent, handle in pairs]
     show_rows(rows, chosen)
     return INTERRUPTED if interrupts.has_come else exit_code(rows)
 
 
-async def _wait(agent: str, handle: RunHandle, tells: bool) -> None:
+async def _wait(
+    agent: str, handle: RunHandle, follower: Follower, screen: anyio.Lock, tells: bool
+) -> None:
+    """Whoever holds the screen may be waiting for an answer."""
     if tells:
         err.line(f"{agent}: acpq runs watch {handle.run_id}", "dim")
     async for event in handle.events():
         if event.type == "permission_asked":
-            notice(f"{agent} waits for `acpq approvals allow|deny {event.data['approval']}`")
+            async with screen:
+                await follower.raise_question(event, agent)
+        elif event.type == "notice" or event.data.get("outcome") == "lost":
+            async with screen:
+                follower.view.show(event)
     if tells:
         run = await handle.summary()
-        err.line(f"{agent}: {run.status} after {elapsed(run.created_at, run.ended_at)}", "dim")
+        async with screen:
+            err.line(f"{agent}: {run.status} after {elapsed(run.created_at, run.ended_at)}", "dim")
 
 
 def _split(words: list[str], *, has_file: bool) -> tuple[list[str], list[str]]:
