@@ -22,6 +22,11 @@ def retry_id(run: str) -> str:
     return derived_id("retry", run)
 
 
+def check_id(run: str, purpose: str) -> str:
+    """Of a condition or hook that goes with a loop's run."""
+    return derived_id("check", run, purpose)
+
+
 def could_start_id(text: str) -> bool:
     return 0 < len(text) <= LENGTH and not text.strip(ALPHABET)
 

@@ -10,7 +10,8 @@ import pytest
 from acpq.errors import NotFoundError, UsageError
 from tests.loops.facts import agent_has_started, eventually, prompts
 from tests.rig.user import script
-from tests.rig.waiting import is_alive
+from tests.rig.waiting import is_alive, wait_until
+from tests.worktrees.repos import in_worktree, make_repository
 
 pytestmark = pytest.mark.anyio
 
@@ -188,6 +189,24 @@ async def test_each_run_has_its_own_worktree_and_is_judged_there(client, user):
     places = {Path(turn["cwd"]) for turn in user.agent_events("turn_start")}
     assert len(places - {user.cwd}) == 3
     assert not (user.cwd / "second").exists()
+
+
+async def test_a_worktree_without_changes_stays_for_the_loop_s_commands(client, user, tmp_path):
+    make_repository(user.cwd)
+    check = f"touch {tmp_path}/N; until test -e {tmp_path}/N.go; do sleep 0.1; done; test -e a.txt"
+    commands = {name: check.replace("/N", f"/{name}") for name in ("until_cmd", "on_done")}
+    options = {"interval": 1, "max": 1, "detach": True, "worktree": True, **user.options()}
+    handle = await client.loop("hi", **commands, **options)
+    for name in commands:
+        wait_until((tmp_path / name).exists)
+        # Once a later worktree is gone, the worker has looked at this one too.
+        later = await (await in_worktree(user, client, "true")).show()
+        wait_until(lambda later=later: not Path(later.worktrees[0].directory).exists())
+        place = Path(user.agent_events("turn_start")[0]["cwd"])
+        assert (place / "a.txt").exists()
+        (tmp_path / f"{name}.go").touch()
+    assert (await handle.result()).reason == "until"
+    wait_until(lambda: not place.exists())
 
 
 async def test_a_question_that_nobody_answers_shows_and_is_denied_in_time(client, user):

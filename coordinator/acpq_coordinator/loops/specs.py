@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from acpq.ids import derived_id
+from acpq.ids import check_id, derived_id
 from acpq.text import one_line
 from acpq.wire.graph import single_step
 from acpq.wire.loops import Check, Tick
@@ -19,7 +19,7 @@ def tick_run(loop: str, due: float, number: int) -> str:
 
 
 def check_run(tick: Tick, purpose: str) -> str:
-    return derived_id("check", tick.run, purpose)
+    return check_id(tick.run, purpose)
 
 
 def awaited_run(tick: Tick) -> str | None:

@@ -8,11 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from acpq.bus.cleaning import read_head
+from acpq.bus.loops import read_loop
 from acpq.bus.store import Store
 from acpq.errors import AcpqError, BrokerError
 from acpq.git.repository import Repository, object_id
 from acpq.git.snapshots import in_thread
 from acpq.home import Home
+from acpq.ids import check_id
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
 from acpq_worker.trees.site import Note, Site
@@ -34,6 +36,8 @@ async def tidy(home: Home, store: Store, sites: Iterable[tuple[str, int]]) -> se
                 heads[note.run] = found[0] if found else None
             if (head := heads[note.run]) and head.status not in FINAL:
                 continue
+            if head and head.loop and await _is_being_checked(store, head.loop, note.run):
+                continue
             is_cleaned = head is not None and head.cleaned
             if is_cleaned or not note.worktree.has_changes:
                 await in_thread(partial(_remove, site, note, is_cleaned=is_cleaned))
@@ -43,6 +47,13 @@ async def tidy(home: Home, store: Store, sites: Iterable[tuple[str, int]]) -> se
             log.warning("could not remove the worktree %s: %s", site.directory, error)
         settled.add(key)
     return settled
+
+
+async def _is_being_checked(store: Store, loop_id: str, run: str) -> bool:
+    """A loop's conditions and hooks work in the worktree after its run has ended."""
+    if (loop := await read_loop(store, loop_id)) is None:
+        return False
+    return any(tick.run == run for tick in loop.ticks) or check_id(run, "hook") in loop.hooks
 
 
 def _remove(site: Site, seen: Note, *, is_cleaned: bool) -> None:
