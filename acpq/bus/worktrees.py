@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from acpq.bus.layout import JOURNAL, STATE
 from acpq.bus.store import Store
+from acpq.ids import retry_id
 from acpq.wire.messages import run_journal
 from acpq.wire.runs import Finished, Record
 from acpq.wire.trees import Worktree
@@ -26,6 +27,21 @@ async def read_worktrees(store: Store, run: str) -> list[Worktree]:
 
 async def mark_applied(store: Store, worktree: Worktree) -> None:
     await store.js.append(STATE, _key(worktree), b"", expected=0)
+    for earlier in await _earlier_states(store, worktree):
+        await store.js.append(STATE, _superseded_key(earlier), b"", expected=0)
+
+
+async def _earlier_states(store: Store, worktree: Worktree) -> list[Worktree]:
+    """The same worktree, as the runs before a retry left it."""
+    run, states = worktree.first_run, list[Worktree]()
+    while await store.js.last(JOURNAL, run_journal(retry_id(run))):
+        for state in await read_worktrees(store, run):
+            if state.item == worktree.item and state.has_changes:
+                if _key(state) == _key(worktree):
+                    return states
+                states.append(state)
+        run = retry_id(run)
+    return states
 
 
 async def is_applied(store: Store, worktree: Worktree) -> bool:
@@ -34,7 +50,8 @@ async def is_applied(store: Store, worktree: Worktree) -> bool:
 
 async def has_unapplied_changes(store: Store, run: str) -> bool:
     for worktree in await read_worktrees(store, run):
-        if worktree.has_changes and not await is_applied(store, worktree):
+        is_settled = not worktree.has_changes or await is_applied(store, worktree)
+        if not is_settled and not await store.js.last(STATE, _superseded_key(worktree)):
             return True
     return False
 
@@ -43,6 +60,10 @@ def _key(worktree: Worktree) -> str:
     # The first run of a chain of retries is the last to be cleaned.
     assert worktree.latest is not None
     return f"applied.{worktree.first_run}.{worktree.latest.commit}"
+
+
+def _superseded_key(worktree: Worktree) -> str:
+    return f"{_key(worktree)}-superseded"
 
 
 def _item_order(item: str) -> list[tuple[str, int, int]]:

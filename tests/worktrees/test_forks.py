@@ -78,6 +78,24 @@ CHAIN = """
     flow.edge(first, second)
 """
 
+SLOW = """
+    import time
+    from pathlib import Path
+    from acpq import Flow
+    inner, flow = Flow("inner"), Flow("outer")
+    @inner.compute
+    def write(ctx):
+        Path("inner.txt").write_text("whole")
+    @flow.subflow(inner)
+    def call(ctx):
+        return {}
+    @flow.compute(timeout=SECONDS)
+    def stall(ctx):
+        Path("half.txt").write_text(Path("inner.txt").read_text())
+        time.sleep(600)
+    flow.edge(call, stall)
+"""
+
 
 def fan(user, own=True):
     return user.write("../fan.py", FAN.replace("OWN", str(own)))
@@ -151,6 +169,33 @@ async def test_a_retry_goes_on_from_the_kept_steps(user, repo, client, tmp_path,
     run.check()
     assert run.outputs["second"] == ["a.txt", "b.txt", *seen]
     assert {"first.txt", "second.txt"} <= set((await again.apply()).files)
+
+
+async def test_applying_a_retry_frees_the_runs_before_it_and_no_later_one(user, repo, client):
+    prompt = script({"shell": "mktemp try.XXXXXX"}, {"error": -32603})
+    chain = [await client.exec(prompt, worktree=True, **user.options())]
+    for _ in range(2):
+        await chain[-1].wait()
+        chain.append(await client.retry(chain[-1].run_id, env=user.env))
+    await chain[-1].wait()
+    first, second, third = (handle.run_id for handle in chain)
+    assert "may be unfinished" in user("runs", "apply", second).stderr
+    assert not (await chain[0].show()).worktrees[0].applied
+    assert (await client.clean(first, second, third)).cleaned == []
+    await client.clean(third, force=True)
+    assert (await client.clean(first, second)).cleaned == [second, first]
+
+
+async def test_a_subflow_s_changes_and_those_of_a_timed_out_step_are_stored(user, repo, client):
+    for seconds in ("2", "30"):  # On a busy machine the time can run out before the step writes.
+        flow = user.write("../slow.py", SLOW.replace("SECONDS", seconds))
+        handle = await client.submit(flow, worktree=True, **user.options())
+        run = await handle.result()
+        assert run.status == "timed_out"
+        if Path(run.worktrees[0].directory, "half.txt").exists():
+            break
+    assert not (repo / "inner.txt").exists()
+    assert (await handle.apply()).files == ["half.txt", "inner.txt"]
 
 
 async def test_a_fork_outside_a_repository_fails_and_can_be_retried(user, client):

@@ -59,8 +59,10 @@ async def apply(run_id: RunId, output: Output, item: Items = None, cwd: Checkout
     chosen = chosen_format(output)
     async with Client(on_notice=notice) as client:
         handle = await client.run(run_id)
-        if not (await handle.summary()).is_final:
+        if not (run := await handle.summary()).is_final:
             notice("the run has not ended, so this applies its finished steps only")
+        elif not run.ok:
+            notice(f"the run did not complete ({run.status}), so its changes may be unfinished")
         try:
             applied = await handle.apply(*item or (), cwd=cwd)
         except ConflictError as error:
