@@ -49,6 +49,7 @@ async def erase_run(store: Store, run: str) -> None:
     await store.remove(STATE, f"verdict.{run}.*")
     await store.remove(STATE, f"applied.{run}.*")
     await store.remove(STATE, f"letter.{run}.*")
+    await store.remove(STATE, f"preset.{run}")
     await store.remove(JOURNAL, run_journal(run), keep_last=True)
     await erase_contents(store, run)
     await store.js.append(STATE, f"tombstone.{run}", b"", expected=0)

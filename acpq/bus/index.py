@@ -4,7 +4,7 @@ import math
 from collections.abc import AsyncGenerator
 
 from acpq.bus.jetstream import Stored
-from acpq.bus.layout import INDEX
+from acpq.bus.layout import INDEX, STATE
 from acpq.bus.store import Store
 
 _LETTERS = 3
@@ -14,8 +14,15 @@ def index_key(run: str) -> str:
     return ".".join([*run[:_LETTERS], run])
 
 
-async def enlist(store: Store, run: str) -> None:
+async def enlist(store: Store, run: str, *, is_preset: bool = False) -> None:
     await store.js.append(INDEX, index_key(run), b"", expected=0)
+    if is_preset:
+        await store.write(STATE, f"preset.{run}", run, run, expected=0)
+
+
+async def role_loops(store: Store) -> list[str]:
+    """Newest first."""
+    return [found.value for found in reversed(await store.read_all(STATE, "preset.*", str))]
 
 
 async def starting_with(store: Store, prefix: str, most: int) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from acpq.agents import agent_names, canonical
+from acpq.agents import canonical
 from acpq.client.link import Link
 from acpq.client.options import RunOptions, resolve_options
 from acpq.client.places import locate
@@ -116,12 +116,7 @@ def _check_permissions(loaded: Loaded, permissions: Permissions) -> None:
             f"the roles of {preset.name} edit files and run commands, and nobody can be asked; "
             "grant that with --approve-all"
         )
-    has_commands = (
-        preset.hooks
-        or any(criterion.command for criterion in preset.acceptance)
-        or {backend.agent for backend in _backends(preset)} - {None, *agent_names({})}
-    )
-    if has_commands and loaded.project_files:
+    if loaded.project_files:
         raise UsageError(
             f"{loaded.project_files[0]} names commands that would run unasked; read it, then "
             "grant that with --approve-all"

@@ -3,8 +3,9 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, Unpack
 
 from acpq.bus import index, presets
@@ -18,13 +19,9 @@ from acpq.errors import NotFoundError, UsageError
 from acpq.wire.graph import PRESET
 from acpq.wire.outcomes import FINAL
 from acpq.wire.presets import Memo
+from acpq.wire.runs import RunHead
 
 Directory = str | os.PathLike[str] | None
-
-# How far back the run in progress is looked for, once one that has ended is found.
-_RUNS_SEARCHED = 200
-# So that a listing costs the same however many runs are stored.
-_RUNS_LISTED = 1000
 
 
 class Presets:
@@ -51,34 +48,31 @@ class Presets:
 
     async def current(self, cwd: Directory = None) -> PresetRun:
         """The role loop in progress in or around this directory, or else the latest."""
-        here, going, latest, passed = directory_of(cwd), [], None, 0
-        async with aclosing(index.newest_first(self._link.store)) as runs:
-            async for run in runs:
-                if (passed := passed + bool(latest)) > _RUNS_SEARCHED:
-                    break
-                found = await self._link.head(run)
-                if found and (head := found[0]).kind == PRESET and here.is_relative_to(head.cwd):
-                    latest = latest or run
-                    going += [run] if head.status not in FINAL else []
+        here = directory_of(cwd)
+        runs = [(run, head) for run, head, _ in await self._all() if here.is_relative_to(head.cwd)]
+        going = [run for run, head in runs if head.status not in FINAL]
         if len(going) > 1:
-            raise UsageError(
-                f"{', '.join(going[:5])} are all in progress here; name one with --run"
-            )
-        if latest is None:
+            raise UsageError(f"{', '.join(going[:5])} are in progress here; name one with --run")
+        if not runs:
             raise NotFoundError(f"no role loop has run in {here}; start one with `acpq run`")
-        return PresetRun(self._link, RunHandle(self._link, going[0] if going else latest))
+        return PresetRun(self._link, RunHandle(self._link, going[0] if going else runs[0][0]))
 
-    async def list(self, *, ended_within: timedelta = timedelta(0)) -> list[PresetView]:
-        """Those in progress, and those that ended at most this long ago, newest first."""
-        views, horizon, passed = [], time.time() - ended_within.total_seconds(), 0
-        async with aclosing(index.newest_first(self._link.store)) as runs:
-            async for run in runs:
-                if (passed := passed + 1) > _RUNS_LISTED:
-                    break
-                head, updated = await self._link.head(run) or (None, 0)
-                if head and head.kind == PRESET and (head.status not in FINAL or updated > horizon):
-                    with suppress(NotFoundError):  # It was cleaned meanwhile.
-                        views.append(await PresetRun(self._link, RunHandle(self._link, run)).show())
+    async def _all(self) -> list[tuple[str, RunHead, float]]:
+        heads = {
+            run: await self._link.head(run) for run in await index.role_loops(self._link.store)
+        }
+        return [(run, *found) for run, found in heads.items() if found and not found[0].cleaned]
+
+    async def list(
+        self, *, ended_within: timedelta = timedelta(0), ended_in: Directory = None
+    ) -> list[PresetView]:
+        """Those in progress, and those that ended that recently and there. Newest first."""
+        views, horizon = [], time.time() - ended_within.total_seconds()
+        for run, head, updated in await self._all():
+            is_there = ended_in is None or Path(ended_in).is_relative_to(head.cwd)
+            if head.status not in FINAL or (ended_within and updated > horizon and is_there):
+                with suppress(NotFoundError):  # It was cleaned meanwhile.
+                    views.append(await PresetRun(self._link, RunHandle(self._link, run)).show())
         return views
 
     def memory(self, cwd: Directory = None) -> "ProjectMemory":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from acpq.errors import NotFoundError, UsageError
@@ -11,6 +12,7 @@ from acpq.wire.presets import EditTask, Forget, Memo, MemoKind, Remember, State,
 
 MOST_TASKS = 500
 MOST_MEMOS = 500
+_MEMORY_BYTES = 400_000  # A project's must fit in one message.
 _LONGEST_TEXT = 2000
 
 
@@ -75,8 +77,8 @@ def changed(memos: Sequence[Memo], change: Remember | Forget) -> list[Memo]:
         for memo in memos
         if memo.id != new.id and not (new.kind == memo.kind == "meta" and new.key == memo.key)
     ]
-    if len(kept) >= MOST_MEMOS:
-        raise UsageError(f"memory holds at most {MOST_MEMOS} entries; remove or prune some")
+    if len(kept) >= MOST_MEMOS or len(msgspec.json.encode([*kept, new])) > _MEMORY_BYTES:
+        raise UsageError("memory is full; remove or prune some entries")
     return [*kept, new]
 
 

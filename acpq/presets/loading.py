@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
+from acpq.agents import agent_names
 from acpq.errors import UsageError, suggest
 from acpq.home import Home
 from acpq.limits import MIB
@@ -31,7 +32,7 @@ _CLEAN_TREE = Criterion(
     "Everything is committed",
     'changes=$(git status --porcelain) && echo "$changes" && test -z "$changes"',
 )
-_COMMAND_KEYS = re.compile(r"hook|acceptance\.(verify|criteria)|role|.*\.(command|provider|args)")
+_SHELL_KEYS = ("hook", "acceptance.verify", "acceptance.criteria")
 
 
 class Loaded(NamedTuple):
@@ -42,7 +43,7 @@ class Loaded(NamedTuple):
     needs_all_tools: bool
     wants_worktree: bool
     merge: Strategy | None
-    # The files that may name commands and that came with the project, and not from the user.
+    # The files that name commands and that came with the project, and not from the user.
     project_files: list[str]
     warnings: list[str]
 
@@ -54,7 +55,7 @@ def load(preset: str, home: Home, cwd: Path, settings: Mapping[str, Any] | None 
     built, values = builder.build(), builder.values
     theirs = {str(sources.repo_override(cwd, source.name))}
     theirs |= set(map(str, source.files)) if source.shelf == "project" else set()
-    origins = {s.origin for key, s in merged.settings.items() if _COMMAND_KEYS.match(key)}
+    origins = {merged.settings[key].origin for key in _keys_with_commands(built, values)}
     warnings = [
         f"{path}: acpq does not act on {', '.join(dict.fromkeys(ignored))}"
         for path, ignored in merged.ignored.items()
@@ -70,6 +71,16 @@ def load(preset: str, home: Home, cwd: Path, settings: Mapping[str, Any] | None 
         sorted(theirs & origins),
         warnings + [f"the preset {source.name}: {flaw}" for flaw in topology.flaws(built)],
     )
+
+
+def _keys_with_commands(preset: Preset, values: dict[str, Any]) -> list[str]:
+    named = {None, *agent_names({})}
+    found = [key for key in values if key.startswith(_SHELL_KEYS)]
+    found += ["role"] if {role.backend.agent for role in preset.roles} - named else []
+    for table, owner in (("backend", preset), ("review", preset.review)):
+        if owner and owner.backend.agent not in named:
+            found += [f"{table}.{key}" for key in ("provider", "command", "args")]
+    return [key for key in found if values[key]]
 
 
 def _first_prose(source: Source) -> str:

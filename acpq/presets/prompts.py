@@ -7,7 +7,7 @@ from pathlib import Path
 
 from acpq.presets import gates, texts
 from acpq.presets.desk import TOOL
-from acpq.presets.topology import GIVE_UP, allowed, suggested
+from acpq.presets.topology import GIVE_UP, allowed, may_promise, suggested
 from acpq.wire.presets import Memo, Plan, Preset, State
 
 _PLACEHOLDER = re.compile(r"\{\{(STATE_DIR|TOOL_PATH|PRESET_DIR)\}\}")
@@ -114,7 +114,7 @@ def _ending(preset: Preset, state: State, directory: Path) -> str:
     ]
     after = f" after {', '.join(preset.required)}," if preset.required else ""
     lines.append(f"The loop completes on {preset.completion},{after} with no task left open.")
-    if preset.promise and (preset.completion in choices or not choices):
+    if may_promise(preset, state.event.topic):
         lines.append(
             f"If all is done and the tool will not run, end your reply with {preset.promise}. "
             "Never write that word otherwise."

@@ -10,7 +10,7 @@ from acpq.durations import format_duration
 from acpq.presets import graph
 from acpq.presets.keeping import blocking
 from acpq.presets.ledger import Ledger
-from acpq.presets.topology import GIVE_UP, NOT_ACCEPTED, START, routed_to, suggested
+from acpq.presets.topology import GIVE_UP, NOT_ACCEPTED, START, may_promise, routed_to, suggested
 from acpq.presets.verdicts import UNKNOWN, Verdict, verdict_in
 from acpq.text import one_line
 from acpq.wire.outcomes import Failure
@@ -196,14 +196,15 @@ class Router:
         elif not (ledger.emitted or ledger.question or report.interrupted):
             state.feedback = "The last turn emitted no event, so its role goes again."
         claim, reason = ledger.claim, "completion_event"
-        if report.promised and not (ledger.emitted or ledger.invalid or report.interrupted):
+        is_quiet = not (ledger.emitted or ledger.invalid or report.interrupted)
+        if report.promised and is_quiet and may_promise(self._preset, before):
             claim, reason = Emit(self._preset.completion, report.reply), "completion_promise"
         state.agenda = ["plan"]
+        if ledger.question or state.ordered:  # A person is to be heard before anything completes.
+            claim = state.claim = None
         outcome = self._follow(ledger.emitted, ledger.topics, claim, reason)
         if ledger.question and not state.failure:
-            # Whatever else the turn claimed, the answer is to be heard first.
             state.question, state.agenda, outcome = ledger.question, ["ask", "plan"], "ask:waiting"
-            state.claim = None
         elif outcome == "continue" and (ledger.invalid or report.interrupted):
             outcome = "interrupted" if report.interrupted else "rejected:event.invalid"
         state.agenda.insert(0, "post_iteration")
@@ -238,7 +239,8 @@ class Router:
             return self._claim_completion()
         if claim:
             state.feedback = f"The loop cannot complete yet: {self._lacking()}."
-        state.event = event or state.event
+        if event and (claim or event.topic != preset.completion):
+            state.event = event
         return "continue:routed_event" if event else "continue"
 
     def _claim_completion(self) -> str:

@@ -106,6 +106,8 @@ def merge(source: Source, home: Home, cwd: Path, given: dict[str, Any]) -> Merge
                 merged.handoff[key.removeprefix(_HANDOFF)] = Setting(value, str(path))
             elif key in known:
                 merged.settings[key] = Setting(value, str(path))
+            elif (table := key.partition(".")[0]) in keys.LISTS:
+                raise UsageError(f"{path} has [{table}], which is one of a list; write [[{table}]]")
             else:
                 keys.refuse_typo(key, [*known, _HANDOFF + key.partition(".")[2]], str(path))
                 merged.ignored.setdefault(str(path), []).append(key)

@@ -45,6 +45,13 @@ def allowed(preset: Preset, event: str) -> list[str]:
     return list(dict.fromkeys(topic for role in suggested(preset, event) for topic in role.emits))
 
 
+def may_promise(preset: Preset, event: str) -> bool:
+    """The promise stands in for the completion event, so it is for the roles that may emit that."""
+    is_emitted = any(preset.completion in role.emits for role in preset.roles)
+    choices = allowed(preset, event)
+    return bool(preset.promise) and (not is_emitted or not choices or preset.completion in choices)
+
+
 def known_events(preset: Preset) -> set[str]:
     emitted = {topic for role in preset.roles for topic in role.emits}
     routed = {key for key in preset.handoff if not pattern_in(key)}

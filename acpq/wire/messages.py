@@ -142,6 +142,8 @@ class Acknowledge(Wire, frozen=True, tag=True):
 class Enlist(Wire, frozen=True, tag=True):
     """Put the run in the index."""
 
+    is_preset: bool = False  # role loops have an index of their own too
+
 
 class Ask(Wire, frozen=True, tag=True):
     question: Question

@@ -55,8 +55,8 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
                 await post(store, Envelope(f"{cause}.{number}", to, body, due, reply))
             case Acknowledge(reply, receipt):
                 await store.connection.publish(reply, msgspec.json.encode(receipt))
-            case Enlist():
-                await index.enlist(store, name)
+            case Enlist(is_preset):
+                await index.enlist(store, name, is_preset=is_preset)
             case Ask(question):
                 await presence.ask(store, question)
             case Withdraw(question_id):

@@ -93,6 +93,7 @@ def prepare(link: Link, prompt: Prompt | None, keywords: LoopOptions) -> Definit
         from acpq.client.preset_plans import plan_preset
 
         objective = prompt if prompt is None or isinstance(prompt, str) else prompt_text(prompt)
+        own["worktree"] = own.get("worktree") or None  # The preset may ask for one.
         wanted = given["preset"], objective, given.get("settings"), cast(RunOptions, own)
         spec, encoded = plan_preset(link, *wanted, is_scheduled=True)
         options = spec.options

@@ -39,8 +39,8 @@ async def list_(
     """
     client = await context.connect()
     loops = await client.loops.list(everything=everything)
-    runs = await client.presets.list(ended_within=timedelta.max if everything else timedelta(0))
-    runs = [run for run in runs if not run.is_final or context.cwd.is_relative_to(run.cwd)]
+    age = timedelta.max if everything else timedelta(0)
+    runs = await client.presets.list(ended_within=age, ended_in=context.cwd)
     if context.format != "text":
         names = [loop.name for loop in loops] + [run.run_id for run in runs]
         return context.show([*loops, *runs], "", names)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from acpq.bus.layout import JOURNAL
 from acpq.durations import format_duration
-from acpq.wire.graph import Fork
+from acpq.wire.graph import PRESET, Fork
 from acpq.wire.jobs import Answered, Result, Reused
 from acpq.wire.messages import (
     Acknowledge,
@@ -119,7 +119,7 @@ def _on_submit(walk: Walk, spec: Spec, reply: str | None) -> Receipt | None:
     is_new = walk.run.spec is None and not walk.run.ended
     if is_new:
         walk.record(Accepted(spec))
-        walk.effects.append(Enlist())
+        walk.effects.append(Enlist(spec.kind == PRESET))
         walk.note("run_accepted", kind=spec.kind, name=spec.name, session=spec.session)
         if spec.options.timeout:
             walk.remind(Deadline(), walk.now + spec.options.timeout)
