@@ -12,6 +12,7 @@ from acpq.wire.presets import Memo, Plan, Preset, State
 
 _PLACEHOLDER = re.compile(r"\{\{(STATE_DIR|TOOL_PATH|PRESET_DIR)\}\}")
 
+_PROMISE = "If all is done and the tool will not run, reply with {}. Never write it otherwise."
 _REVIEW = """\
 You review a loop of agents; you do not do its work. Judge from the record below and from the files
 whether it is getting closer to the objective. Leave the product's code alone. You may tidy the
@@ -35,6 +36,13 @@ def expand(text: str, preset: Preset, directory: Path, *, for_shell: bool = Fals
         return shlex.quote(value) if for_shell or found[1] == "TOOL_PATH" else value
 
     return _PLACEHOLDER.sub(path, text)
+
+
+def has_promise(preset: Preset, reply: str) -> bool:
+    """Quoting the instruction is not following it."""
+    return bool(preset.promise) and preset.promise in reply.replace(
+        _PROMISE.format(preset.promise), ""
+    )
 
 
 def last_iteration(preset: Preset, state: State) -> int:
@@ -115,10 +123,7 @@ def _ending(preset: Preset, state: State, directory: Path) -> str:
     after = f" after {', '.join(preset.required)}," if preset.required else ""
     lines.append(f"The loop completes on {preset.completion},{after} with no task left open.")
     if may_promise(preset, state.event.topic):
-        lines.append(
-            f"If all is done and the tool will not run, end your reply with {preset.promise}. "
-            "Never write that word otherwise."
-        )
+        lines.append(_PROMISE.format(preset.promise))
     return "\n".join(
         [
             *lines,

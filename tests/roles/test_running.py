@@ -285,3 +285,27 @@ async def test_a_preset_never_widens_permissions(user, client):
     asking = options | {"permissions": None, "interactive": True}
     assert (await finish(client, asking, backend__agent="auto")).ok
     assert user.agent_events("turn_end")[0]["reply"].startswith("default")
+
+
+async def test_an_agent_that_only_echoes_its_prompt_stalls_and_promises_nothing(user, client):
+    options = user.options() | {"permissions": "approve-all"}
+    run = await (await client.presets.run("autofix", "x", **options)).wait()
+    assert "LOOP_COMPLETE" in user.agent_events("turn_end")[0]["reply"]
+    assert (run.failure.code, len(prompts(user))) == ("stalled", 3)
+
+
+async def test_a_retry_keeps_the_worktree_and_reads_what_was_sent_meanwhile(user, client):
+    commit_all(user)
+    notes = {"shell": 'echo hot > tea; echo noted > "$(dirname {1})/notes"'}
+    reading = {"shell": 'cat tea "$(dirname {1})/notes"'}
+    options = cast(user, maker=[[notes, READY]], judge=[emit("task.give_up"), [reading, DONE]])
+    run = await finish(client, options | {"worktree": True})
+    assert run.failure.code == "gave_up"
+    await (await client.presets.current(user.cwd)).guide("try again")
+    again = await client.retry(run.run_id, env=user.env)
+    assert (await again.wait()).ok
+    assert "try again" in prompts(user)[2]
+    assert "hot\nnoted" in user.agent_events("turn_end")[2]["reply"]
+    iterations = await (await client.presets.get(again)).iterations()
+    assert [each.emitted for each in iterations] == ["work.ready", "task.give_up", "task.complete"]
+    assert not (user.cwd / "tea").exists()

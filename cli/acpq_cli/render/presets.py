@@ -64,8 +64,16 @@ def progress_line(event: Event) -> tuple[str, Style] | None:
 
 
 class TextPreset(TextFlow):
+    def __init__(self) -> None:
+        super().__init__()
+        self._tasks: object = None
+
     def show(self, event: Event) -> None:
         data = event.data
+        if event.type == "tasks_changed":  # Once as it happens, and again when it is recorded.
+            if data["tasks"] == self._tasks:
+                return
+            self._tasks = data["tasks"]
         if line := progress_line(event):
             self._say(event, "", apart=True)
             err.line(*line)

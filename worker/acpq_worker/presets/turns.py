@@ -74,14 +74,16 @@ class RoleTurn:
             desk.keep("prompt", iteration, prompt)
             desk.keep("output", iteration, reply)
         emitted = [act for act in self._acts if isinstance(act, Emit)]
-        signature = derived_id(reply.strip(), msgspec.json.encode([emitted, state.tasks]).decode())
+        # An agent that cannot run its tool apologises in new words each time.
+        said = reply.strip() if emitted or not self._role.emits else ""
+        signature = derived_id(said, msgspec.json.encode([emitted, state.tasks]).decode())
         is_repeat = self._preset.limits.stall and state.signatures.get(self._role.id) == signature
         return TurnReport(
             iteration,
             reply if len(reply) <= _REPLY_CHARACTERS else f"…{reply[-_REPLY_CHARACTERS:]}",
             state.letters,
             tuple(self._acts),
-            promised=bool(self._preset.promise) and self._preset.promise in reply,
+            promised=prompts.has_promise(self._preset, reply),
             interrupted=is_interrupted,
             signature=signature,
             changed_files=bool(is_repeat) and await has_changed_since(self._around, began),
