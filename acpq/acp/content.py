@@ -27,11 +27,18 @@ def encode_prompt(prompt: object) -> bytes:
         raise UsageError(
             f"a prompt is a string or a list of content blocks, not {type(prompt).__name__}"
         )
-    for number, block in enumerate(blocks, 1):
-        _check_block(number, as_object(block))
+    check_blocks(blocks)
     if not any(block["type"] != "text" or block["text"].strip() for block in blocks):
         raise UsageError("the prompt is empty; give some text")
     return to_json(blocks, "the prompt", PROMPT_BYTES)
+
+
+def check_blocks(blocks: object) -> list[Json]:
+    if not isinstance(blocks, list):
+        raise UsageError("the prompt is no list; give a list of content blocks")
+    for number, block in enumerate(blocks, 1):
+        _check_block(number, as_object(block))
+    return blocks
 
 
 def text_block(text: str) -> Json:

@@ -39,11 +39,12 @@ class Approvals:
             raise UsageError(f"{len(found)} approvals start with {approval_id} ({ids}); name one")
         return found[0]
 
-    async def allow(self, approval: Approval | str) -> None:
-        await self._decide(approval, allowed=True)
+    async def allow(self, approval: Approval | str, *, option: str | None = None) -> None:
+        """`option` is the id of one that the agent offered, such as its "always"."""
+        await self._decide(approval, allowed=True, option=option)
 
-    async def deny(self, approval: Approval | str) -> None:
-        await self._decide(approval, allowed=False)
+    async def deny(self, approval: Approval | str, *, option: str | None = None) -> None:
+        await self._decide(approval, allowed=False, option=option)
 
     async def answer(self, approval: Approval | str, value: object) -> None:
         """Return once the answer is taken. One that does not fit raises, and the run waits on."""
@@ -55,7 +56,9 @@ class Approvals:
         else:
             raise UsageError(f"{approval.id} asks for permission; answer allow or deny")
 
-    async def _decide(self, approval: Approval | str, *, allowed: bool) -> None:
+    async def _decide(
+        self, approval: Approval | str, *, allowed: bool, option: str | None = None
+    ) -> None:
         approval = await self.get(approval) if isinstance(approval, str) else approval
         store = self._link.store
         if approval.kind == "checkpoint":
@@ -68,7 +71,7 @@ class Approvals:
                     "or end its run with `acpq runs cancel`"
                 )
             return await self._resume(approval, meant[0] if meant else True)
-        ours = Verdict(allowed, who())
+        ours = Verdict(allowed, who(), option)
         verdict = await presence.give_verdict(store, approval.id, ours)
         job = approval.id.rpartition("p")[0].replace("-", ".")
         if (claim := await read_claim(store, job)) and claim.value.worker:

@@ -7,6 +7,7 @@ import anyio
 from msgspec.structs import replace
 
 from acpq.acp.content import Prompt
+from acpq.acp.frames import as_object, as_objects
 from acpq.bus import presence
 from acpq.bus.layout import SNAPSHOTS
 from acpq.client.handle import RunHandle
@@ -15,6 +16,7 @@ from acpq.client.options import RunOptions
 from acpq.client.starting import in_session, run_control, start_prompt
 from acpq.errors import NotFoundError
 from acpq.wire.control import ApplySetup
+from acpq.wire.events import Event
 from acpq.wire.lanes import Lane
 from acpq.wire.messages import CloseSession, Entry, lane_journal
 from acpq.wire.options import Options
@@ -23,7 +25,7 @@ from acpq.wire.presence import LiveSession
 from acpq.wire.sessions import SavedSession
 
 if TYPE_CHECKING:
-    from acpq.client.session_views import SessionEvent, SessionSummary, TurnView
+    from acpq.client.session_views import Offer, SessionEvent, SessionSummary, TurnView
 
 _SETTLE_SECONDS = 10.0
 _POLL_SECONDS = 0.01
@@ -60,6 +62,20 @@ class Session:
         output = await run_control(self._link, ApplySetup(), options, self._saved)
         return list(output["offer"].get("configOptions") or ())
 
+    async def describe(self, **options: Unpack[RunOptions]) -> "Offer":
+        """Ask the agent, in turn with the prompts. It is started if need be."""
+        from acpq.client.session_views import Offer
+
+        output = await run_control(self._link, ApplySetup(), options, self._saved)
+        modes = as_object(output["offer"].get("modes"))
+        mode = output["conversation"].get("setup", {}).get("mode")
+        return Offer(
+            agent=output["agent"],
+            modes=modes | {"currentModeId": mode} if modes and mode else modes or None,
+            config_options=as_objects(output["offer"].get("configOptions")),
+            updates=as_objects(output.get("updates")),
+        )
+
     async def cancel(self) -> RunHandle | None:
         """Cancel the running turn, if there is one. Queued turns go ahead."""
         lane, _ = await self._now()
@@ -95,6 +111,12 @@ class Session:
         from acpq.client.session_log import session_events
 
         return session_events(self._link, self.id, after, follow)
+
+    def asides(self, after: int = 0, *, follow: bool = True) -> AsyncGenerator[Event]:
+        """Only the updates that the agent sends between turns."""
+        from acpq.client.session_log import asides
+
+        return asides(self._link.store, self.id, after, follow)
 
     async def export(self) -> dict[str, Any]:
         """The turns that have ended and the settings, as JSON for `Sessions.import_`."""

@@ -54,6 +54,13 @@ async def session_events(
                         yield SessionEvent(f"{session}.{event.cursor}.{each.cursor}", each, True)
 
 
+async def asides(store: Store, session: str, after: int, follow: bool) -> AsyncGenerator[Event]:
+    async with aclosing(_own_events(store, session, after, follow)) as events:
+        async for event in events:
+            if event.type == "stray_update" and event.cursor > after:
+                yield event
+
+
 async def _own_events(
     store: Store, session: str, least: int, follow: bool
 ) -> AsyncGenerator[Event]:

@@ -45,6 +45,15 @@ class TurnView(View, frozen=True, kw_only=True):
     usage: Usage
 
 
+class Offer(View, frozen=True, kw_only=True):
+    """What a session's agent offers, in the protocol's own shapes."""
+
+    agent: dict[str, Any]  # its answer to `initialize`
+    modes: dict[str, Any] | None
+    config_options: list[dict[str, Any]]
+    updates: list[dict[str, Any]]  # those that no turn has shown yet, such as its commands
+
+
 class SessionEvent(NamedTuple):
     """An event of one of the session's turns, or with `is_of_turn` false, of the session itself."""
 

@@ -45,6 +45,7 @@ class Verdict(Wire, frozen=True):
 
     allowed: bool
     by: str
+    option: str | None = None  # which of the agent's, if the person saw them
 
 
 class Nudge(Wire, frozen=True):

@@ -82,11 +82,11 @@ def _report(error: BaseException, argv: list[str]) -> int:
 
         traceback.print_exception(error)
     with suppress(OSError):
-        return show_error(_explained(error), flag_value(argv, "--format"))
+        return show_error(explained(error), flag_value(argv, "--format"))
     return 1
 
 
-def _explained(error: BaseException) -> AcpqError:
+def explained(error: BaseException) -> AcpqError:
     if isinstance(error, AcpqError):
         return error
     if isinstance(error, FileNotFoundError) and not error.filename and _is_cwd_gone():

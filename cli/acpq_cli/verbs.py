@@ -84,6 +84,7 @@ COMMANDS = {
     "config path": "preset_config:path",
     "config init": "config:init",
     "config trust": "config:trust",
+    "acp": "acp:acp",
     "doctor": "doctor:doctor",
     "completion": "completion:completion",
     "agents": "fleet:agents",

@@ -35,14 +35,14 @@ class Approver:
         self._approved: list[Deed] = []
         self._one_at_a_time = anyio.Lock()
 
-    async def permits(self, deed: Deed) -> bool:
+    async def judge(self, deed: Deed) -> Verdict:
         """Answer `session/request_permission`."""
         verdict = await self._decide(deed, self.ruling(deed))
         self.record(deed, verdict)
         if verdict.allowed:
             self._count_grant()
             self._approved.append(deed)
-        return verdict.allowed
+        return verdict
 
     async def permits_service(self, deed: Deed) -> bool:
         """Decide on a use of our fs or terminals. What was just approved is not asked again."""
@@ -120,7 +120,8 @@ class Approver:
         try:
             await presence.ask(self._store, question)
             faults.passed("worker.asked")
-            attempt.notes.add("permission_asked", approval=question.id, title=one_line(deed.title))
+            about = {"title": one_line(deed.title), "toolCallId": deed.call_id}
+            attempt.notes.add("permission_asked", approval=question.id, **about)
             with anyio.move_on_after(timeout or None):
                 while (verdict := await presence.read_verdict(self._store, question.id)) is None:
                     with anyio.move_on_after(_POLL_SECONDS):

@@ -32,5 +32,6 @@ async def run_control(
         return {
             "agent": session.process.hello,
             "offer": session.offer,
+            "updates": [params.get("update") for params in session.early],
             "conversation": dialogue.conversation,
         }

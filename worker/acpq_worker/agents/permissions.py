@@ -7,6 +7,7 @@ from typing import NamedTuple
 from acpq.acp.frames import Json, as_object, as_objects
 from acpq.agents import Row
 from acpq.wire.options import Action, Permissions
+from acpq.wire.presence import Verdict
 
 CANCELLED: Json = {"outcome": {"outcome": "cancelled"}}
 
@@ -34,6 +35,7 @@ class Deed(NamedTuple):
     tool: str = ""
     paths: tuple[str, ...] = ()
     preview: str = ""
+    call_id: str | None = None
 
 
 class Ruling(NamedTuple):
@@ -54,7 +56,8 @@ def deed_of(tool_call: Json) -> Deed:
     command = arguments.get("command") or ""
     command = " ".join(map(str, command)) if isinstance(command, list) else command
     preview = diffs[0].get("newText") if diffs else command or arguments.get("content")
-    return Deed(title, str(kind), str(tool), paths, str(preview or ""))
+    call_id = str(tool_call.get("toolCallId"))
+    return Deed(title, str(kind), str(tool), paths, str(preview or ""), call_id)
 
 
 def rule_on(deed: Deed, permissions: Permissions) -> Ruling:
@@ -82,6 +85,13 @@ def rule_on(deed: Deed, permissions: Permissions) -> Ruling:
 def approval(params: Json) -> Json | None:
     """None if no option allows."""
     return _select(params, ("allow_once", "allow_always"), ())
+
+
+def chosen(params: Json, verdict: Verdict) -> Json | None:
+    """The option that a person picked, if it was offered and means what they decided."""
+    options = [o for o in as_objects(params.get("options")) if o.get("optionId") == verdict.option]
+    word = "allow" if verdict.allowed else "reject"
+    return _select({"options": options}, (f"{word}_once", f"{word}_always"), ())
 
 
 def refusal(params: Json, row: Row) -> Json:

@@ -327,7 +327,10 @@ class Turn:
             self._approver.record(deed, Verdict(False, "the lack of an option that allows it"))
             return permissions.CANCELLED if is_question else permissions.refusal(params, row)
         approver = self._approver
-        if await approver.permits(deed):
+        verdict = await approver.judge(deed)
+        if picked := permissions.chosen(params, verdict):
+            return picked
+        if verdict.allowed:
             return allowing
         reply = (
             permissions.CANCELLED if approver.could_not_ask else permissions.refusal(params, row)

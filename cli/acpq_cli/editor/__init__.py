@@ -1,0 +1,1 @@
+"""The ACP server: acpq as an editor's agent."""
