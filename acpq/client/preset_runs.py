@@ -20,7 +20,7 @@ from acpq.presets.prompts import last_iteration
 from acpq.presets.routing import first_state, take_letters
 from acpq.presets.topology import known_events, routed_to, suggested
 from acpq.text import well_formed
-from acpq.wire.outcomes import Usage
+from acpq.wire.outcomes import FINAL, Usage
 from acpq.wire.presets import (
     AddTask,
     EditTask,
@@ -97,7 +97,7 @@ class PresetRun:
             directory = f"{worktree.directory}/{worktree.origin.subdirectory}".rstrip("/")
         letters = await presets.read_letters(store, state.origin, state.letters)
         take_letters(plan.presets[state.stage], state, letters)
-        heard = await store.js.last(EVENTS, self.run_id)
+        heard = None if history.head.status in FINAL else await store.js.last(EVENTS, self.run_id)
         return Standing(plan, state, directory, heard.time if heard else history.updated)
 
     async def show(self) -> PresetView:

@@ -154,6 +154,7 @@ SWITCHES = frozenset(
         "--project",
         "--prune",
         "--quiet",
+        "--repo",
         "--revoke",
         "--soft",
         "--ship",
