@@ -118,6 +118,9 @@ class Coordinator:
             return min(early, (_TIMER_PHASE_SECONDS - time.time()) % _TIMER_SECONDS)
         if isinstance(envelope.body, Tend):
             if await self._has_ended(envelope.to):
+                if delivery.deliveries > 1:
+                    # Its own result may have ended the run, with that entry's effects still owed.
+                    await self._journals.handle(envelope)
                 return None  # Its claims may have been cleaned.
             outcome = await tend(self._store, envelope.body)
             if not isinstance(outcome, Result):
