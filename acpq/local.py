@@ -163,6 +163,8 @@ class ClusterFiles:
         self.record = directory / "cluster.json"
         self.worker_args = directory / "worker-args.json"
         self.log = directory / "cluster.log"
+        # The last words of a node that keeps crashing. One that gets going removes it.
+        self.node_failure = directory / "node-failure"
         # Its state is "starting", "listening" or "stopping".
         self.supervisor = LockFile(directory / "supervisor.lock")
         self.broker = LockFile(directory / "store.lock")
@@ -194,6 +196,17 @@ class ClusterFiles:
                     "free some space, and accepted work goes on"
                 )
 
+    def node_trouble(self) -> str | None:
+        """Why the coordinator and the worker are away, if they crash at every start."""
+        try:
+            cause = self.node_failure.read_text(encoding="utf-8", errors="replace")
+        except OSError:
+            return None
+        return (
+            f"the local coordinator and worker crash at every start ({cause}); "
+            "see `acpq logs`, mend that, then run `acpq down`"
+        )
+
     def wait_until_listening(self) -> Record | None:
         """The record, once the broker listens. None if no supervisor runs, or it ends first."""
         deadline = time.monotonic() + _LISTEN_SECONDS
@@ -213,6 +226,7 @@ class ClusterFiles:
         self.supervisor.end_owner(_STOP_SECONDS)
         self.node.end_owner(NODE_GRACE_SECONDS)
         self.broker.end_owner(BROKER_GRACE_SECONDS)
+        self.node_failure.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-# Three brokers, two coordinators and any number of workers. See docs/deployment.md.
+# Three brokers, two coordinators, any number of workers, Prometheus and Grafana. See docs/deployment.md.
 name: acpq
 
 x-broker: &broker
@@ -35,14 +35,14 @@ services:
 
   coordinator:
     <<: *role
-    command: [coordinator]
+    command: [coordinator, --metrics-port, "9464", --metrics-host, 0.0.0.0, --log-format, json]
     secrets: [{source: coordinator, target: cluster}]
     deploy: {replicas: 2}
     restart: unless-stopped
 
   worker:
     <<: *role
-    command: [worker, --slots, "4"]
+    command: [worker, --slots, "4", --metrics-port, "9464", --metrics-host, 0.0.0.0, --log-format, json]
     secrets: [{source: worker, target: cluster}]
     env_file: [{path: agents.env, required: false}]
     deploy: {replicas: 2}
@@ -58,6 +58,27 @@ services:
     secrets: [{source: client, target: cluster}]
     profiles: [client]
 
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    volumes: ["./prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    ports: ["127.0.0.1:9090:9090"]
+    restart: unless-stopped
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    # Anyone who reaches it may look, and there is no account that could change anything.
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_AUTH_BASIC_ENABLED: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/fleet.json
+    volumes:
+      - ./grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./grafana/dashboards:/etc/grafana/dashboards:ro
+    ports: ["127.0.0.1:3000:3000"]
+    depends_on: [prometheus]
+    restart: unless-stopped
+
 secrets:
   client: {file: ./cluster/client.json}
   coordinator: {file: ./cluster/coordinator.json}
@@ -67,3 +88,4 @@ volumes:
   broker-1:
   broker-2:
   broker-3:
+  prometheus:

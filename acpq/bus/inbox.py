@@ -13,6 +13,7 @@ from acpq.ids import new_id
 from acpq.wire.jobs import Result, run_of
 from acpq.wire.messages import Command, Envelope, Message, Receipt, Report, run_journal
 
+_CHECK_SECONDS = 0.5
 _FIRST_WAIT_SECONDS = 3.0
 _LONGEST_WAIT_SECONDS = 60.0
 
@@ -31,11 +32,17 @@ def result_envelope(result: Result) -> Envelope:
     return Envelope(f"result.{result.job}", run_journal(run_of(result.job)), result)
 
 
-async def command(store: Store, to: str, body: Command, on_delay: Callable[[], None]) -> Receipt:
+async def command(
+    store: Store,
+    to: str,
+    body: Command,
+    on_delay: Callable[[], None],
+    check: Callable[[], None] = lambda: None,
+) -> Receipt:
     """Post a command and wait until it is journalled.
 
     A receipt can be lost, so the command is posted again now and then. Every command is
-    decided the same way twice.
+    decided the same way twice. `check` is called during the wait, and may end it by raising.
     """
     reply = store.connection.new_subject()
     send, receive = anyio.create_memory_object_stream[bytes](math.inf)
@@ -46,7 +53,10 @@ async def command(store: Store, to: str, body: Command, on_delay: Callable[[], N
                 await post(store, Envelope(new_id(), to, body, reply=reply))
                 faults.passed("client.posted")
                 with anyio.move_on_after(wait):
-                    return msgspec.json.decode(await receive.receive(), type=Receipt)
+                    while True:
+                        with anyio.move_on_after(_CHECK_SECONDS):
+                            return msgspec.json.decode(await receive.receive(), type=Receipt)
+                        check()
                 if wait == _FIRST_WAIT_SECONDS:
                     on_delay()
                 wait = min(wait * 2, _LONGEST_WAIT_SECONDS)

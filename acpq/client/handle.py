@@ -43,6 +43,8 @@ class RunHandle:
                 if events is None:
                     await self.summary()  # It may have been cleaned meanwhile.
                     await self._link.check_deadline(self.run_id)
+                    if trouble := self._link.node_trouble():
+                        self._link.notice(f"waiting: {trouble}")
                     await waiting.explain()
                     continue
                 waiting.see(events)

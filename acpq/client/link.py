@@ -36,8 +36,9 @@ class Link:
         self._on_notice = on_notice
         self._told: set[str] = set()
         self._deadlines: dict[str, float] = {}
-        if local_secret:
-            store.connection.diagnose = lambda: ClusterFiles(home).check_room()
+        self._local_files = ClusterFiles(home) if local_secret else None
+        if self._local_files:
+            store.connection.diagnose = self._local_files.check_room
 
     def notice(self, message: str) -> None:
         if message not in self._told:
@@ -47,24 +48,38 @@ class Link:
     async def command(self, journal: str, command: Command) -> Receipt:
         advice = "see `acpq doctor`" if self.local_secret else "start one with `acpq coordinator`"
         delay = f"no coordinator has answered yet; {advice}"
-        receipt = await inbox.command(self.store, journal, command, lambda: self.notice(delay))
+        self._check_node()
+        # A run is withdrawn. Any other command stays in INBOX.
+        fate = "" if isinstance(command, Submit) else "; the command is kept until they start"
+        receipt = await inbox.command(
+            self.store, journal, command, lambda: self.notice(delay), lambda: self._check_node(fate)
+        )
         if failure := receipt.failure:
             raise _REFUSALS.get(failure.code, RefusedError)(failure.message)
         return receipt
 
+    def node_trouble(self) -> str | None:
+        return self._local_files.node_trouble() if self._local_files else None
+
+    def _check_node(self, fate: str = "") -> None:
+        if trouble := self.node_trouble():
+            raise NodeFailedError(trouble + fate)
+
     async def start(self, run: str, spec: Spec) -> bool:
         """Return once the run is accepted. False if it had been before."""
         faults.passed("client.stored")
+        self._check_node()
         timeout, began = spec.options.timeout, anyio.current_time()
         try:
             with anyio.fail_after(timeout):
                 receipt = await self.command(run_journal(run), Submit(spec))
-        except (TimeoutError, anyio.get_cancelled_exc_class()) as error:
+        except (TimeoutError, NodeFailedError, anyio.get_cancelled_exc_class()) as error:
             # The command may still wait in INBOX, and must not start work that nobody expects.
             cancel = Envelope(new_id(), run_journal(run), Cancel("its submitter gave up waiting"))
             with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
                 # A run that is there has its own timeout, and under a key it may be another's.
-                if not isinstance(error, TimeoutError) or await self.head(run) is None:
+                is_interrupted = not isinstance(error, TimeoutError | NodeFailedError)
+                if is_interrupted or await self.head(run) is None:
                     await inbox.post(self.store, cancel)
             if isinstance(error, TimeoutError):
                 raise DeadlineError(
@@ -94,6 +109,10 @@ class Link:
 
     async def head(self, run: str) -> tuple[RunHead, float] | None:
         return await read_head(self.store, run)
+
+
+class NodeFailedError(AcpqError):
+    """The local coordinator and worker crash at every start."""
 
 
 class RefusedError(AcpqError):

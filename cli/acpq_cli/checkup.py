@@ -125,7 +125,7 @@ class Checkup:
         if health.is_local:
             status = local.status(home)
             self._syncing(bool(status.syncs), health.broker_version)
-            advice = dict.fromkeys(advice, f"see {status.log}, then run `acpq down` and `acpq up`")
+            advice = dict.fromkeys(advice, "see `acpq logs`, then run `acpq down` and `acpq up`")
         if health.has_coordinator:
             self._found("coordinator", "ok", "it answers")
         else:

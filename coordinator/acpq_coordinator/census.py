@@ -1,5 +1,6 @@
 """The cluster as it is now, read from the broker. Nothing here reads stored runs."""
 
+import re
 import time
 from collections import Counter
 from contextlib import suppress
@@ -15,6 +16,8 @@ from acpq.wire.jobs import Held, place_queue, worker_queue
 from acpq.wire.presence import Presence
 
 _NO_CONSUMER = 10014
+# A place has a queue for single steps and one for branches, and those again for each agent.
+_QUEUE_SUFFIX = re.compile(r"-(main|bulk)(-[a-z2-7]{12})?$")
 
 
 class Backlog(NamedTuple):
@@ -22,10 +25,14 @@ class Backlog(NamedTuple):
     unserved: int = 0  # of those, the ones that no worker is there to take
     oldest: float = 0.0  # seconds
 
+    def plus(self, other: "Backlog") -> "Backlog":
+        oldest = max(self.oldest, other.oldest)
+        return Backlog(self.waiting + other.waiting, self.unserved + other.unserved, oldest)
+
 
 class Census(NamedTuple):
     runs: dict[str, int]
-    queues: dict[str, Backlog]  # those that have jobs or a worker
+    queues: dict[str, Backlog]  # by place, such as `pool-gpu`, if it has jobs or a worker
     workers: Counter[str]
     approvals: Counter[str]
     stored_bytes: dict[str, int]
@@ -58,25 +65,26 @@ async def _now(store: Store) -> float:
 
 
 async def _backlogs(store: Store, workers: list[Presence], now: float) -> dict[str, Backlog]:
-    attended = {queue for worker in workers for queue in _queues_of(worker)}
-    served = {queue for w in workers if w.state == "serving" for queue in _queues_of(w)}
+    attended = {place for worker in workers for place in _places_of(worker)}
+    served = {place for w in workers if w.state == "serving" for place in _places_of(w)}
     backlogs = dict.fromkeys(attended, Backlog())
     for queue, waiting in (await _stored_jobs(store)).items():
-        after = 0
+        place, after = _QUEUE_SUFFIX.sub("", queue), 0
         if consumer := await _consumer(store, queue):
             waiting, after = consumer["num_pending"], consumer["delivered"]["stream_seq"]
-            if queue not in attended:  # What its workers had in hand waits too.
+            if place not in attended:  # What its workers had in hand waits too.
                 waiting += consumer["num_ack_pending"]
                 after = consumer["ack_floor"]["stream_seq"]
         if waiting and (oldest := await store.js.first(JOBS, f"{queue}.>", after)):
-            unserved = 0 if queue in served else waiting
-            backlogs[queue] = Backlog(waiting, unserved, max(now - oldest.time, 0))
+            unserved = 0 if consumer and place in served else waiting
+            backlog = Backlog(waiting, unserved, max(now - oldest.time, 0))
+            backlogs[place] = backlogs.get(place, Backlog()).plus(backlog)
     return backlogs
 
 
-def _queues_of(worker: Presence) -> list[str]:
-    shared = [place_queue(place, bulk=bulk) for place in worker.places for bulk in (False, True)]
-    return [worker_queue(worker.id), *shared]
+def _places_of(worker: Presence) -> list[str]:
+    queues = [worker_queue(worker.id), *(place_queue(p, bulk=False) for p in worker.places)]
+    return [_QUEUE_SUFFIX.sub("", queue) for queue in queues]
 
 
 async def _stored_jobs(store: Store) -> Counter[str]:

@@ -95,15 +95,10 @@ def by_label(queues: Mapping[str, Backlog]) -> dict[str, Backlog]:
     most = len(summed) + MOST_NAMED_QUEUES
     # Made-up names must not crowd out the queues that have workers.
     for queue, backlog in sorted(queues.items(), key=lambda pair: (pair[1].unserved > 0, pair[0])):
-        label = _SUMMED_QUEUES.get(queue.partition("-")[0]) or queue.rpartition("-")[0]
+        label = _SUMMED_QUEUES.get(queue.partition("-")[0]) or queue
         if label not in summed and len(summed) >= most:
             label = "other"
-        was = summed.get(label, Backlog())
-        summed[label] = Backlog(
-            was.waiting + backlog.waiting,
-            was.unserved + backlog.unserved,
-            max(was.oldest, backlog.oldest),
-        )
+        summed[label] = summed.get(label, Backlog()).plus(backlog)
     return summed
 
 

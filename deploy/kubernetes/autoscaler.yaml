@@ -1,4 +1,5 @@
 # It needs an adapter, such as prometheus-adapter, that serves the gauge as an external metric.
+# Every coordinator reports the whole queue, so the adapter must take the `max`, not the sum.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
@@ -11,7 +12,9 @@ spec:
   metrics:
     - type: External
       external:
-        metric: {name: acpq_queue_depth}
+        metric:
+          name: acpq_queue_depth
+          selector: {matchLabels: {queue: pool-default}}
         # A worker for as many jobs as it has slots.
         target: {type: AverageValue, averageValue: "4"}
   behavior:

@@ -10,6 +10,7 @@ spec:
   template:
     metadata:
       labels: {app.kubernetes.io/name: acpq-coordinator}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9464"}
     spec:
       automountServiceAccountToken: false
       securityContext:
@@ -20,13 +21,15 @@ spec:
       containers:
         - name: coordinator
           image: acpq
-          args: [coordinator]
+          args: [coordinator, --metrics-port, "9464", --metrics-host, 0.0.0.0, --log-format, json]
           env:
             - {name: ACPQ_CLUSTER, value: /etc/acpq/coordinator.json}
+          ports:
+            - {name: metrics, containerPort: 9464}
+          # No liveness probe: /healthz fails while the broker is away, which no restart mends.
           readinessProbe:
-            exec: {command: [acpq, workers, --format, quiet]}
-            periodSeconds: 30
-            timeoutSeconds: 20
+            httpGet: {path: /readyz, port: metrics}
+            timeoutSeconds: 5
           resources:
             requests: {cpu: 250m, memory: 256Mi}
           securityContext:

@@ -9,6 +9,7 @@ spec:
   template:
     metadata:
       labels: {app.kubernetes.io/name: acpq-worker}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9464"}
     spec:
       # SIGTERM lets running steps finish, and a step's default timeout is 15 minutes.
       terminationGracePeriodSeconds: 960
@@ -21,15 +22,17 @@ spec:
       containers:
         - name: worker
           image: acpq
-          args: [worker, --slots, "4"]
+          args: [worker, --slots, "4", --metrics-port, "9464", --metrics-host, 0.0.0.0, --log-format, json]
           env:
             - {name: ACPQ_CLUSTER, value: /etc/acpq/worker.json}
           envFrom:
             - secretRef: {name: agents, optional: true}
+          ports:
+            - {name: metrics, containerPort: 9464}
+          # No liveness probe: /healthz fails while the broker is away, which no restart mends.
           readinessProbe:
-            exec: {command: [acpq, workers, --format, quiet]}
-            periodSeconds: 30
-            timeoutSeconds: 20
+            httpGet: {path: /readyz, port: metrics}
+            timeoutSeconds: 5
           resources:
             requests: {cpu: "2", memory: 4Gi}
           securityContext:

@@ -48,7 +48,7 @@ def entrypoint():
     return command
 
 
-def compose(directory):
+def compose_model(directory):
     program = tools.install("compose") / "docker-compose"
     where = ["-f", DEPLOY / "compose.yaml", "--project-directory", directory / "deploy"]
     config = subprocess.run(
@@ -58,8 +58,14 @@ def compose(directory):
         text=True,
     )
     assert (config.returncode, config.stderr) == (0, "")
-    model = json.loads(config.stdout)
+    return json.loads(config.stdout)
+
+
+def compose(directory):
+    model = compose_model(directory)
     for name, service in model["services"].items():
+        if name in ("prometheus", "grafana"):
+            continue  # Their images are not ours, and tests/metrics checks their files.
         paths = {v["target"]: directory / v["source"] for v in service.get("volumes", ())}
         for secret in service.get("secrets", ()):
             target = Path("/run/secrets", secret["target"])

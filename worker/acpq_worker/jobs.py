@@ -63,7 +63,7 @@ class Jobs:
             self._meter.attempt_ended(attempt, result.outcome if result else "lost")
         if result:
             # A quick step that went well is not worth the time that its line would take.
-            if attempt.exchanges or result.outcome != "ok":
+            if attempt.exchanges or result.outcome not in ("ok", "moved"):
                 _log_ending(attempt, result)
             faults.passed("worker.stored")
             self._means.agents.confirm(result.conversations.values())

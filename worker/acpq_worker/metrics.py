@@ -14,7 +14,6 @@ from acpq_worker.service import Worker
 
 _JOB_SECONDS = (0.005, 0.025, 0.1, 0.5, 2, 10, 30, 60, 120, 300, 900, 1800, 3600, 14400)
 _STARTUP_SECONDS = (0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 60, 120)
-_OUTCOMES = [outcome for outcome in get_args(Outcome) if outcome != "moved"]
 
 
 class WorkerMetrics(Meter):
@@ -33,7 +32,7 @@ class WorkerMetrics(Meter):
         decisions = counter("acpq_permission_decisions", "Answers to agents' requests.", "decision")
         # Every series starts at zero, or `increase` would miss its first count.
         kinds = get_args(Kind)
-        self._jobs = {(k, o): jobs.labels(k, o) for k in kinds for o in _OUTCOMES}
+        self._jobs = {(k, o): jobs.labels(k, o) for k in kinds for o in get_args(Outcome)}
         self._durations = {kind: durations.labels(kind) for kind in kinds}
         self._waits = histogram(
             "acpq_job_wait_seconds", "From a job's queueing to its claim.", _JOB_SECONDS

@@ -45,6 +45,11 @@ def report(state: Activity) -> None:
         write_state(_inherited()[1], state)
 
 
+def report_recovery() -> None:
+    with suppress(OSError):
+        ClusterFiles(Home.current()).node_failure.unlink()
+
+
 @cache
 def _inherited() -> tuple[int, int]:
     if VARIABLE not in os.environ:

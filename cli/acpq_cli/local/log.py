@@ -8,9 +8,15 @@ from pathlib import Path
 MAX_BYTES = 2 * 1024 * 1024
 
 
+def stamp(seconds: float) -> str:
+    return (
+        f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{int(seconds % 1 * 1000):03}Z"
+    )
+
+
 def append(path: Path, source: str, lines: list[str]) -> None:
-    stamp = time.strftime("%Y-%m-%d %H:%M:%S")
-    text = "".join(f"{stamp} {source}: {_printable(line)}\n" for line in lines)
+    now = stamp(time.time())
+    text = "".join(f"{now} {source}: {_printable(line)}\n" for line in lines)
     # A full disk costs log lines, not the cluster.
     with suppress(OSError):
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:

@@ -2,12 +2,14 @@
 
 import json
 import sys
+import traceback
 from functools import partial
 
 import anyio
 
 from acpq.bus.connection import Address
 from acpq.errors import AcpqError
+from acpq.text import one_line
 from acpq_cli.daemon import Roles, run_roles
 from acpq_cli.local import lifeline
 from acpq_cli.main import first_of
@@ -32,6 +34,8 @@ async def _report_activity(roles: Roles, is_watched: bool) -> None:
         await anyio.sleep(_REPORT_SECONDS)
         if roles.worker is None or roles.coordinator is None:
             continue
+        if reported is None:
+            lifeline.report_recovery()
         if roles.worker.has_worked():
             activity, checked = "busy", 0.0
         elif anyio.current_time() > checked + _INBOX_SECONDS:
@@ -65,5 +69,9 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except* AcpqError as errors:
-        sys.exit(str(first_of(errors)))
+    except Exception as raised:
+        # The last line is the cause that clients are told of.
+        if not isinstance(error := first_of(raised), AcpqError):
+            traceback.print_exception(error)
+            sys.exit(one_line(f"{type(error).__name__}: {error}", 400))
+        sys.exit(str(error))

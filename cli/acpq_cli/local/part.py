@@ -11,6 +11,7 @@ from acpq.local import LockFile, write_pid, write_state
 from acpq_cli.local import log
 
 _STEADY_SECONDS = 5.0
+_START_SECONDS = 30.0
 _FIRST_DELAY_SECONDS = 0.1
 _LONGEST_DELAY_SECONDS = 10.0
 _READ_BYTES = 65536
@@ -23,6 +24,7 @@ class Part:
         self.process: subprocess.Popen[bytes] | None = None
         self.start_at = 0.0
         self.last_line = ""
+        self.crashes = 0  # in a row, each soon after its start
         self.output, self._output_writer = os.pipe()
         os.set_blocking(self.output, False)
         self._log_path = log_path
@@ -60,7 +62,12 @@ class Part:
         self.process = None
         self.read_output(is_final=True)
         self.note(f"was killed by signal {-code}" if code < 0 else f"ended with status {code}")
-        self.back_off(has_lasted=time.monotonic() - self._started_at >= _STEADY_SECONDS)
+        lifetime = time.monotonic() - self._started_at
+        self.back_off(has_lasted=lifetime >= _STEADY_SECONDS)
+        is_crash = code not in (0, -signal.SIGTERM, -signal.SIGKILL) and lifetime < _START_SECONDS
+        self.crashes = self.crashes + 1 if is_crash else 0
+        if code < 0 and is_crash:
+            self.last_line = f"killed by signal {-code}"
         return True
 
     def back_off(self, *, has_lasted: bool) -> None:

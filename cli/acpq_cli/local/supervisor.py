@@ -36,6 +36,8 @@ from acpq_cli.local.part import Part
 _FIRST_LISTEN_SECONDS = 110.0
 _LONGEST_SLEEP_SECONDS = 5.0
 _FULL_DISK_SECONDS = 0.5
+_CRASHES_TO_REPORT = 3
+_CAUSE_CHARACTERS = 400
 
 
 class Plan(NamedTuple):
@@ -84,7 +86,10 @@ class Supervisor:
             if not self._has_listened and "address already in use" not in self._broker.last_line:
                 cause = self._broker.last_line.rpartition("[FTL] ")[2] or "it gave no reason"
                 raise AcpqError(f"nats-server did not start ({cause}); see {self._files.log}")
-        self._node.has_just_ended()
+        if self._node.has_just_ended() and self._node.crashes >= _CRASHES_TO_REPORT:
+            cause = self._node.last_line.strip(" |")[:_CAUSE_CHARACTERS] or "it gave no reason"
+            with suppress(AcpqError, OSError):
+                write_private(self._files.node_failure, cause.encode())
         if not self._has_listened and time.monotonic() - self._started_at > _FIRST_LISTEN_SECONDS:
             raise AcpqError(f"nats-server did not start in time; see {self._files.log}")
         self._start_due_parts()

@@ -2,10 +2,10 @@
 
 import json
 import logging
-from datetime import UTC, datetime
 from typing import Any
 
 from acpq.text import inert
+from acpq_cli.local.log import stamp
 
 # What a call to a logger may add with `extra=`.
 FIELDS = ("run", "job", "loop", "node", "status", "outcome", "code", "seconds")
@@ -18,11 +18,6 @@ def set_up_logging(log_format: str) -> None:
     logging.getLogger("acpq").setLevel(logging.INFO)
     # nats-py logs what it also hands to our error callback.
     logging.getLogger("nats").propagate = False
-
-
-def stamp(seconds: float) -> str:
-    moment = datetime.fromtimestamp(seconds, UTC)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def as_text(entry: dict[str, Any]) -> str:
