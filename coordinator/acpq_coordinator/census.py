@@ -51,7 +51,7 @@ async def take_census(store: Store) -> Census:
         runs=(await totals.read_totals(store)).runs,
         queues=await _backlogs(store, workers, now),
         workers=Counter(worker.state for worker in workers),
-        approvals=await _approvals(store),
+        approvals=await _approvals(store, {worker.id for worker in workers}),
         stored_bytes=stored,
         # An account is charged for every replica.
         limit_bytes=limit / replicas if limit > 0 else None,
@@ -108,11 +108,12 @@ async def _consumer(store: Store, queue: str) -> dict[str, Any] | None:
         return None
 
 
-async def _approvals(store: Store) -> Counter[str]:
+async def _approvals(store: Store, workers: set[str]) -> Counter[str]:
     pending: Counter[str] = Counter()
     for question in await presence.read_questions(store):
         # A worker that died has left its questions behind.
         claim = await read_claim(store, question.job) if question.job else None
-        if question.job is None or (claim and isinstance(claim.value, Held)):
+        is_held = claim and isinstance(claim.value, Held) and claim.value.worker in workers
+        if question.job is None or is_held:
             pending[question.kind] += 1
     return pending

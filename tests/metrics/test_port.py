@@ -82,6 +82,7 @@ async def test_queues_follow_a_workers_coming_and_dying(cluster):
         await queue_shows(1, 1)
         worker.kill()
         await queue_shows(2, 2)
+        await eventually(lambda: shows(port, {"acpq_approvals_pending permission": 0}))
         await runs[1].cancel()
         await queue_shows(1, 1)
         cluster.worker("--pool", "gpu")
