@@ -58,7 +58,9 @@ def plan_preset(
     if options.permissions.mode != "approve-all":
         chain = [_without_modes(link, preset) for preset in chain]
     objective = well_formed(objective or "").strip() or _usual_objective(loaded[0], cwd)
-    merge = loaded[-1].merge if options.worktree and options.place.kind == "host" else None
+    merge = loaded[-1].merge if options.worktree else None
+    if loaded[-1].merge and options.place.kind != "host":
+        raise UsageError("--automerge needs a worktree on this host; use `acpq runs apply` later")
     plan = Plan(objective, tuple(chain), project_of(link, cwd), merge, is_scheduled)
     encoded = to_json(plan, "the objective", OUTPUT_BYTES)
     name = one_line(f"{','.join(preset.name for preset in chain)}: {objective}", 80)

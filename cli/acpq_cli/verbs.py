@@ -156,7 +156,6 @@ SWITCHES = frozenset(
         "--project",
         "--prune",
         "--quiet",
-        "--repo",
         "--revoke",
         "--soft",
         "--ship",

@@ -86,6 +86,7 @@ def test_the_switches_are_those_of_the_commands():
     switches = {
         flag for _, p in options if p.is_flag or p.count for flag in p.opts + p.secondary_opts
     }
+    switches.remove("--repo")  # It is one under `config` only, and otherwise takes a URL.
     assert switches | {"-h", "--help", "-V", "--version"} == SWITCHES
 
 

@@ -240,3 +240,14 @@ async def test_run_gives_a_front_end_the_handle_and_works_in_its_directory(user,
     assert "## Objective\nmake thé\n" in prompts(user)[0]
     assert handle.run_id in await say("runs", "--cwd", ".")
     assert await say("runs", "clean", handle.run_id) == "Cleaned 1 run.\n"
+
+
+@pytest.mark.parametrize("place", ["--pool", "--repo"])
+async def test_a_role_loop_runs_in_a_pool(user, say, place):
+    commit_all(user)
+    agent = cast(user, maker=[READY], judge=[DONE])["agent"]
+    where = (place, "default" if place == "--pool" else user.cwd.as_uri())
+    line = ("run", user.cwd / "presets/pair.toml", "x", "--agent", agent, "--approve-all", *where)
+    run = await (await say(*line)).wait()
+    assert run.ok, run.error
+    assert str(user.cwd) not in {turn["cwd"] for turn in user.agent_events("turn_start")}

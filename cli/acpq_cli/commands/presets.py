@@ -132,7 +132,9 @@ async def _start(
     flags: RunFlags,
     output: Output,
 ) -> RunHandle:
-    flags = replace(flags, cwd=context.cwd)
+    # Elsewhere, --cwd is a directory within the worker's.
+    is_elsewhere = flags.workspace or flags.repo or (flags.pool and not flags.ship)
+    flags = replace(flags, cwd=flags.cwd if is_elsewhere else context.cwd)
     if launch.backend:
         if flags.agent or flags.agent_name:
             raise UsageError("both -b and another flag name the agent; keep one")
