@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager
 import msgspec
 
 from acpq.bus.store import Store
+from acpq.wire.jobs import Call
 from acpq.wire.presence import Nudge
 
 
@@ -17,6 +18,16 @@ def on_ring(
     store: Store, queue: str, handle: Callable[[str], None]
 ) -> AbstractAsyncContextManager[None]:
     return store.connection.subscribed(f"acpq.bell.{queue}", lambda _: handle(queue))
+
+
+async def call(store: Store, wanted: Call) -> None:
+    await store.connection.publish("acpq.bell.calls", msgspec.json.encode(wanted))
+
+
+def on_call(store: Store, handle: Callable[[Call], None]) -> AbstractAsyncContextManager[None]:
+    return store.connection.subscribed(
+        "acpq.bell.calls", lambda message: handle(msgspec.json.decode(message.data, type=Call))
+    )
 
 
 async def nudge(store: Store, worker: str, hint: Nudge) -> None:

@@ -231,6 +231,12 @@ class Client:
 
         return await check_health(self._link, seconds)
 
+    async def drain(self, *workers: str, wait: bool = False) -> list[str]:
+        """Have workers, by id or name, finish their steps and exit. Gives their ids."""
+        from acpq.client.draining import drain
+
+        return await drain(self._link, workers, wait=wait)
+
     async def workers(self) -> list[WorkerView]:
         """Every worker that the cluster has heard from, those that are gone included."""
         reports = await presence.read_workers(self._link.store)
@@ -243,6 +249,7 @@ class Client:
                 slots=worker.slots,
                 busy=worker.busy if presence.is_alive(report, now) else 0,
                 places=[f"{place.kind}:{place.name}" for place in worker.places],
+                agents=list(worker.agents),
                 version=worker.version,
                 pid=worker.pid,
                 started_at=moment(worker.started),

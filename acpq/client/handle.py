@@ -4,15 +4,13 @@ import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from acpq.bus import presence
 from acpq.bus.events import open_events
 from acpq.client.history import no_such_run
 from acpq.client.link import Link, who
 from acpq.client.reports import report, summarize
 from acpq.client.views import Applied, Diff, Run, RunSummary
-from acpq.errors import StoreFullError
+from acpq.client.waiting import Waiting
 from acpq.wire.events import Event
-from acpq.wire.jobs import place_queue, worker_queue
 from acpq.wire.messages import Cancel, run_journal
 from acpq.wire.trees import Strategy
 
@@ -37,7 +35,7 @@ class RunHandle:
 
     async def batches(self, after: int = 0, *, follow: bool = True) -> AsyncGenerator[list[Event]]:
         """The same events, in lists of those that arrived together."""
-        waiting = _Waiting(self._link)
+        waiting = Waiting(self._link)
         async with open_events(self._link.store, self.run_id) as log:
             while (events := await log.next(follow=follow)) is not None or follow:
                 if events is None:
@@ -110,58 +108,3 @@ class RunHandle:
         from acpq.client import worktrees
 
         return await worktrees.merge(self._link, await self.summary(), strategy, cwd)
-
-
-class _Waiting:
-    """Says why a run that has gone quiet is waiting, if it is for want of a worker."""
-
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._queues: dict[str | None, str] = {}  # by branch
-        self._running: set[str | None] = set()
-        self._is_in_line = False
-
-    def see(self, events: list[Event]) -> None:
-        for event in events:
-            if event.type == "step_queued":
-                self._queues[event.branch], self._is_in_line = event.data["queue"], False
-            elif event.type == "step_started":
-                self._queues.pop(event.branch, None)
-                self._running.add(event.branch)
-            elif event.type in ("step_finished", "step_paused", "answer_refused"):
-                self._queues.pop(event.branch, None)
-                self._running.discard(event.branch)
-            elif event.type == "run_accepted":
-                self._is_in_line = "session" in event.data
-
-    async def explain(self) -> None:
-        link = self._link
-        try:
-            now = await link.store.now()
-        except StoreFullError as error:
-            return link.notice(f"waiting: {error}")
-        if self._is_in_line:
-            link.notice("waiting for the session's earlier turns")
-        if self._running or not self._queues:
-            return None
-        queue = next(iter(self._queues.values()))
-        workers = [
-            report.value
-            for report in await presence.read_workers(link.store)
-            if presence.is_alive(report, now) and report.value.state == "serving"
-            if queue == worker_queue(report.value.id)
-            or any(
-                queue == place_queue(p, bulk=b) for p in report.value.places for b in (True, False)
-            )
-        ]
-        if not workers and not queue.startswith(worker_queue("")):
-            advice = "see `acpq doctor`" if link.local_secret else "start `acpq worker` there"
-            link.notice(f"waiting: no worker serves {_describe(queue, link)}; {advice}")
-        elif workers and all(worker.busy >= worker.slots for worker in workers):
-            link.notice("waiting for a free slot; see `acpq workers`")
-        return None
-
-
-def _describe(queue: str, link: Link) -> str:
-    kind, _, name = queue.rpartition("-")[0].partition("-")
-    return "this host" if name == link.home.host_id else f"the {kind} {name}"

@@ -11,9 +11,10 @@ from acpq.client.approvals import pending_approvals
 from acpq.client.history import History, read_history
 from acpq.client.link import Link
 from acpq.client.views import Run, RunSummary, StepAttempt, moment, optional_moment
+from acpq.client.waiting import reasons
 from acpq.wire.jobs import Held
 from acpq.wire.outcomes import FINAL, Failure, Status
-from acpq.wire.runs import Asking, Done, Finished, Forked, Position, RunHead, Working
+from acpq.wire.runs import Asking, Done, Finished, Forked, InLane, Position, RunHead, Working
 
 # Beyond this many unfinished steps, whether each has been claimed is not looked up.
 _CLAIMS_READ = 600
@@ -71,8 +72,27 @@ async def report(link: Link, run: str, *, with_steps: bool = True) -> Run:
         outputs={n: await store.objects.get_value(v) for n, v in history.outputs().items()},
         steps=steps,
         worktrees=worktrees,
+        waiting=[] if summary.is_final else await _waiting(link, history),
         approvals=[] if summary.is_final else await pending_approvals(link, run),
     )
+
+
+async def _waiting(link: Link, history: History) -> list[str]:
+    queued: dict[str, str | None] = {}
+    lanes = set()
+    for branch, at in list(history.positions.items())[-_CLAIMS_READ:]:
+        if isinstance(at, InLane):
+            limit = history.node(branch, at.step.node).limit
+            lanes.add(
+                f"for the limit {limit.key!r}" if limit else "for the session's earlier turns"
+            )
+        elif (
+            isinstance(at, Working)
+            and at.queue not in queued
+            and not await read_claim(link.store, at.job)
+        ):
+            queued[at.queue] = at.step.agent
+    return [*sorted(lanes), *(await reasons(link, queued.items()) if queued else ())]
 
 
 async def _steps(store: Store, history: History) -> list[StepAttempt]:

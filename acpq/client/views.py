@@ -116,6 +116,7 @@ class Run(RunSummary, frozen=True, kw_only=True):
     steps: list[StepAttempt]
     approvals: list[Approval]
     worktrees: list[WorktreeView] = []
+    waiting: list[str] = []  # why steps that are queued have not started
 
     @property
     def text(self) -> str:
@@ -130,6 +131,7 @@ class WorkerView(View, frozen=True, kw_only=True):
     slots: int
     busy: int
     places: list[str]
+    agents: list[str]
     version: str
     pid: int
     started_at: datetime

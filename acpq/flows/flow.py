@@ -11,6 +11,7 @@ from acpq.flows.context import Context
 from acpq.flows.nodes import AgentOptions, Decision, FlowNode, NodeOptions
 from acpq.flows.paths import case_name, check_path
 from acpq.flows.policies import positive
+from acpq.flows.spots import NAMES, SpotOptions, spot_of
 from acpq.wire.graph import Edge, Fork, Kind, Mode, Next, OnError, Switch
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ T = TypeVar("T")
 Function = Callable[[Context], T | Awaitable[T]]
 PromptFunction = Function[str | list[dict[str, Any]]]
 Target = FlowNode[Any] | str
+
+_FORK_OPTIONS = ("to", "join", "limit", "on_error", "worktree", *NAMES)
 
 
 class Decorator(Protocol):
@@ -57,6 +60,7 @@ class Flow:
         self.permissions = permissions
         self.nodes: dict[str, FlowNode[Any]] = {}
         self.edges: dict[str, Edge] = {}
+        self.fork_spots: dict[str, SpotOptions] = {}
         self.source: str | None = sys._getframe(1).f_globals.get("__file__")
 
     @overload
@@ -179,11 +183,11 @@ class Flow:
         limit: int | None = None,
         on_error: OnError = "fail",
         worktree: bool = False,
-        **unknown: None,
+        **spot: Unpack[SpotOptions],
     ) -> None:
         """Run one branch for each item at `over`, from `to` until `join`."""
-        _refuse_unknown("fan_out", unknown, ("over", "to", "join", "limit", "on_error", "worktree"))
-        self._fork(node, [to], join, check_path(over, "over"), limit, on_error, worktree)
+        _refuse_unknown("fan_out", spot, ("over", *_FORK_OPTIONS))
+        self._fork(node, [to], join, check_path(over, "over"), limit, on_error, worktree, spot)
 
     def parallel(
         self,
@@ -194,13 +198,13 @@ class Flow:
         limit: int | None = None,
         on_error: OnError = "fail",
         worktree: bool = False,
-        **unknown: None,
+        **spot: Unpack[SpotOptions],
     ) -> None:
         """Run one branch from each node in `to`, until `join`."""
-        _refuse_unknown("parallel", unknown, ("to", "join", "limit", "on_error", "worktree"))
+        _refuse_unknown("parallel", spot, _FORK_OPTIONS)
         if not isinstance(to, list | tuple):
             raise FlowError("parallel's to= takes a list of nodes")
-        self._fork(node, to, join, None, limit, on_error, worktree)
+        self._fork(node, to, join, None, limit, on_error, worktree, spot)
 
     def _fork(
         self,
@@ -211,6 +215,7 @@ class Flow:
         limit: int | None,
         on_error: OnError,
         worktree: bool,
+        options: SpotOptions,
     ) -> None:
         if not to or not all(to) or not join:
             raise FlowError(f"the branches of {self._name(node)} need both to= and join=")
@@ -219,7 +224,11 @@ class Flow:
             raise FlowError(f"worktree= cannot be {worktree!r}; give True or False")
         most = None if limit is None else positive(limit, "a fork's limit=")
         starts = [self._name(start) for start in to]
-        self._connect(node, Fork(starts, self._name(join), over, most, on_error, worktree))
+        name = self._name(node)
+        if (spot := spot_of(options, f"the fork of {name}")) and worktree:
+            raise FlowError(f"the branches of {name} have a place each; leave out worktree=")
+        self._connect(node, Fork(starts, self._name(join), over, most, on_error, worktree, spot))
+        self.fork_spots[name] = options
 
     def _define(self, kind: Kind, function: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
         """A decorator works with or without parentheses."""
@@ -253,8 +262,8 @@ class Flow:
         return target.name
 
 
-def _refuse_unknown(what: str, unknown: Mapping[str, None], known: Sequence[str]) -> None:
-    for option in unknown:
+def _refuse_unknown(what: str, given: Mapping[str, object], known: Sequence[str]) -> None:
+    for option in (name for name in given if name not in known):
         raise FlowError(f"{what} has no option {option!r}; {suggest(option, known)}")
 
 

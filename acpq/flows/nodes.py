@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, Literal, TypedDict, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +13,7 @@ from acpq.errors import AcpqError, FlowError, suggest
 from acpq.flows.context import Context
 from acpq.flows.outputs import decode_as, is_convertible, returned_by
 from acpq.flows.policies import Limit, Retry, positive
+from acpq.flows.spots import SpotOptions, spot_of
 from acpq.wire.graph import Kind, Node
 
 T_co = TypeVar("T_co", covariant=True)
@@ -20,7 +21,7 @@ T_co = TypeVar("T_co", covariant=True)
 Directory = str | os.PathLike[str]
 
 
-class NodeOptions(TypedDict, total=False):
+class NodeOptions(SpotOptions, total=False):
     timeout: Duration | None
     attempts: int | None
     retry: Retry | None
@@ -82,6 +83,8 @@ class FlowNode(Generic[T_co]):
             limit=limit.rule if (limit := options.get("limit")) else None,
             session=options.get("session", "main") if kind in ("acp", "decision") else None,
             choices=_choices(self.name, kind, options.get("choices")),
+            spot=spot_of(options, self.name),
+            agent="" if callable(agent := options.get("agent")) else agent,
         )
 
     def __repr__(self) -> str:

@@ -64,9 +64,14 @@ class Seat(Wire, frozen=True):
     spot: Spot | None = None  # without it, the run's place
 
 
-# What a job does in place of its step: work out the spot of its node or of its branch, or
-# offer its worker for a directory that several branches are to share.
-Errand = Literal["locate_node", "locate_branch", "volunteer"]
+class Errand(Wire, frozen=True):
+    """What a job does in place of its step: work out the spot of a node or of a fork's branch,
+    or offer its worker for a directory that several branches are to share."""
+
+    kind: Literal["locate_node", "locate_branch", "volunteer"]
+    branch: str = ""
+    graph: str = ""
+    node: str = ""  # the one that has the functions, or whose fork has
 
 
 class Detour(Wire, frozen=True):
@@ -95,7 +100,7 @@ class Job(Wire, frozen=True):
     given: Given | None = None
     conversations: dict[str, Conversation] = {}
     worktree: Worktree | None = None
-    shares_worktree: bool = False
+    shares_worktree: bool = False  # or any other directory
     seat: Seat | None = None
     errand: Errand | None = None
     agent: str | None = None  # the one that it, or the next step in its directory, needs
@@ -170,6 +175,11 @@ def place_queue(place: Place, *, bulk: bool) -> str:
 
 def worker_queue(worker: str, *, bulk: bool = False) -> str:
     return f"worker-{worker}{'-bulk' if bulk else ''}"
+
+
+def worker_of(queue: str) -> str | None:
+    is_own = queue.startswith("worker-")
+    return queue.removeprefix("worker-").removesuffix("-bulk") if is_own else None
 
 
 class Call(Wire, frozen=True):

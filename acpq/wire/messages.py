@@ -4,7 +4,7 @@ from typing import Generic, TypeVar
 
 from acpq.wire import Wire
 from acpq.wire.events import Note
-from acpq.wire.jobs import Job, Result
+from acpq.wire.jobs import Call, Job, Result
 from acpq.wire.lanes import Ticket
 from acpq.wire.loops import Alarm, Attend, Define, Progress, Steer
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
@@ -94,6 +94,8 @@ class Tend(Wire, frozen=True, tag=True):
     queue: str
     stop: bool = False
     worker: str | None = None  # the only one that can take the job
+    outwaits_drain: bool = False  # steps that the worker is finishing share the job's directory
+    call: Call | None = None  # to repeat until a worker takes the job
 
 
 LoopCommand = Define | Steer | Attend

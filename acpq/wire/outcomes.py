@@ -4,7 +4,7 @@ from typing import Literal
 
 from acpq.wire import Wire
 
-# `lost`: the worker went away during the attempt. `moved`: it went away before starting it.
+# `lost`: the worker went away during the attempt. `moved`: the step, not begun, goes elsewhere.
 Outcome = Literal["ok", "failed", "timed_out", "cancelled", "lost", "moved"]
 Status = Literal["queued", "running", "waiting", "completed", "failed", "timed_out", "cancelled"]
 

@@ -26,6 +26,7 @@ class Presence(Wire, frozen=True):
     started: float
     state: Literal["serving", "draining", "gone"] = "serving"
     sessions: dict[str, LiveSession] = {}
+    agents: tuple[str, ...] = ()  # those with a name that it can start
 
 
 class Question(Wire, frozen=True):
@@ -53,3 +54,4 @@ class Nudge(Wire, frozen=True):
 
     job: str | None = None  # its claim has changed, or its question has an answer
     release: tuple[str, ...] = ()  # conversations that have ended
+    drain: bool = False  # not found by polling, so its sender repeats it

@@ -1,8 +1,8 @@
 """A run's journal: what was asked for, and the records of what became of it."""
 
 from acpq.wire import Wire
-from acpq.wire.graph import Program
-from acpq.wire.jobs import Given, Result, StepRef
+from acpq.wire.graph import Program, Spot
+from acpq.wire.jobs import Given, Result, Seat, StepRef
 from acpq.wire.options import Options
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, Status, Usage
 from acpq.wire.presence import Question
@@ -57,6 +57,8 @@ class Step(Wire, frozen=True):
     given: Given | None = None
     question: Question | None = None
     due: float | None = None  # when its back-off, or its wait for an answer or a subflow, ends
+    spot: Spot | None = None  # what its node's functions gave
+    agent: str | None = None  # one that a worker lacked
 
 
 class Delayed(Wire, frozen=True, tag=True):
@@ -72,6 +74,7 @@ class Working(Wire, frozen=True, tag=True):
     job: str
     queue: str
     cost: float = 0.0  # reported so far
+    seat: Seat | None = None
 
 
 class Asking(Wire, frozen=True, tag=True):

@@ -12,6 +12,7 @@ from acpq.wire.messages import Tend
 from acpq.wire.presence import Nudge
 
 _WATCH_SECONDS = 2.0
+_CALL_SECONDS = 3.0
 _STOPPING_SECONDS = 1.0
 
 
@@ -23,7 +24,10 @@ async def tend(store: Store, chore: Tend) -> Result | float:
         if found is None:
             if chore.stop:
                 claim = Result(chore.job, chore.branch, "cancelled")
-            elif chore.worker and await _is_serving(store, chore.worker):
+            elif chore.call:
+                await signals.call(store, chore.call)
+                return _CALL_SECONDS
+            elif await _may_yet_take(store, chore):
                 return _WATCH_SECONDS
             else:
                 claim = Result(chore.job, chore.branch, "moved")
@@ -45,6 +49,6 @@ async def tend(store: Store, chore: Tend) -> Result | float:
             faults.passed("coordinator.settled")
 
 
-async def _is_serving(store: Store, worker: str) -> bool:
-    report = await presence.read_worker(store, worker)
-    return report is not None and report.state == "serving"
+async def _may_yet_take(store: Store, chore: Tend) -> bool:
+    report = await presence.read_worker(store, chore.worker) if chore.worker else None
+    return report is not None and (report.state == "serving" or chore.outwaits_drain)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import anyio
 
 from acpq.acp.frames import Json
-from acpq.wire.jobs import Job
+from acpq.wire.jobs import Detour, Job
 from acpq.wire.outcomes import NO_USAGE, Failure
 from acpq.wire.sessions import Conversation
 from acpq_worker.notes import NoteWriter
@@ -28,6 +28,13 @@ class StepError(Exception):
 
 class LostError(Exception):
     """The attempt was cut short through no fault of its own, and is to be repeated."""
+
+
+class MovedError(Exception):
+    """The step has not begun, and its job is to be placed anew."""
+
+    def __init__(self, detour: Detour | None = None) -> None:
+        self.detour = detour
 
 
 class Exchange:
@@ -62,6 +69,7 @@ class Attempt:
         self.exchanges: list[Exchange] = []
         self.conversation: tuple[str, Conversation] | None = None
         self.stay: Stay | None = None
+        self.detour: Detour | None = None
         self.stop_reason: str | None = None
         self.cost = 0.0
         self.cost_changed = anyio.Event()

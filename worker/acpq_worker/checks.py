@@ -6,15 +6,19 @@ from contextlib import suppress
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 
 from acpq.bus.store import Store
+from acpq.bus.worktrees import read_worktrees
 from acpq.client.history import History, read_history
 from acpq.client.link import Link
 from acpq.client.reports import report
 from acpq.durations import format_duration
 from acpq.text import one_line
+from acpq.wire.jobs import Job
 from acpq.wire.loops import UNMET, Check
 from acpq.wire.outcomes import Failure
+from acpq.wire.trees import Origin
 from acpq_worker.attempt import Attempt, LostError, StepError, describe_exit
 from acpq_worker.directories import existing_directory
 from acpq_worker.processes import Child, Spawner
@@ -66,11 +70,19 @@ async def run_check(
     raise StepError(Failure("command" if code in (126, 127) else UNMET, message))
 
 
+async def files_to_check(store: Store, job: Job) -> Origin | None:
+    """The checked run's files as it left them, which may have been on another host."""
+    check = msgspec.json.decode(await store.objects.get_json(job.input), type=Check)
+    worktrees = await read_worktrees(store, check.run) if check.run else []
+    own = next((each for each in worktrees if not each.item), None)
+    return replace(own.origin, start=own.latest) if own else None
+
+
 def _worktree_of(history: History) -> str | None:
     """Where the run worked, if that was not the loop's own directory."""
     left = (f.result.worktree for f in reversed(history.finished))
     worktree = next((each for each in left if each and not each.item), None)
-    if worktree is None or worktree.directory is None:
+    if worktree is None or worktree.directory is None or worktree.origin.travels:
         return None
     return existing_directory(worktree.directory, worktree.origin.subdirectory)
 

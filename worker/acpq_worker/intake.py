@@ -9,7 +9,7 @@ from acpq.bus import signals
 from acpq.bus.layout import JOBS
 from acpq.bus.pulls import Delivery, Queue, open_queue
 from acpq.bus.store import Store
-from acpq.wire.jobs import place_queue, worker_queue
+from acpq.wire.jobs import Call, place_queue, worker_queue
 from acpq.wire.options import Place
 
 # A redelivery rings no bell.
@@ -17,12 +17,28 @@ _POLL_SECONDS = 1.0
 
 
 class Intake:
-    def __init__(self, ranks: list[list[str]]) -> None:
+    def __init__(self, store: Store, lease: float, stack: AsyncExitStack) -> None:
         self.queues: dict[str, Queue] = {}
-        self._ranks = ranks
+        self._store = store
+        self._lease = lease
+        self._stack = stack
+        # A run that has begun goes first, but any single run goes before a fork's branches.
+        self._ranks: list[list[str]] = [[], [], [], []]
+        self._called: dict[str, Call] = {}
         self._rung: set[str] = set()
         self._bell = anyio.Event()
         self._next_poll = 0.0
+
+    async def open(self, name: str, *, own: bool = False, bulk: bool) -> None:
+        if name not in self.queues:
+            await self._stack.enter_async_context(signals.on_ring(self._store, name, self.ring))
+            queue = open_queue(self._store.js, JOBS, name, f"{name}.>", self._lease)
+            self.queues[name] = await self._stack.enter_async_context(queue)
+            self._ranks[2 * bulk + (not own)].append(name)
+
+    def answer(self, call: Call) -> None:
+        self._called[call.queue] = call
+        self.ring(call.queue)
 
     def ring(self, queue: str) -> None:
         self._rung.add(queue)
@@ -39,6 +55,9 @@ class Intake:
             self._next_poll = anyio.current_time() + _POLL_SECONDS
 
     async def pull(self) -> Delivery | None:
+        while self._called:
+            name, call = self._called.popitem()
+            await self.open(name, bulk=call.bulk)
         for rank in self._ranks:
             for name in [name for name in rank if name in self._rung]:
                 self._rung.discard(name)
@@ -56,15 +75,10 @@ class Intake:
 async def open_intake(
     store: Store, worker: str, places: Sequence[Place], lease: float
 ) -> AsyncIterator[Intake]:
-    ranks = [
-        [worker_queue(worker)],
-        [place_queue(place, bulk=False) for place in places],
-        [place_queue(place, bulk=True) for place in places],
-    ]
-    intake = Intake(ranks)
     async with AsyncExitStack() as stack:
-        for name in [name for rank in ranks for name in rank]:
-            await stack.enter_async_context(signals.on_ring(store, name, intake.ring))
-            queue = open_queue(store.js, JOBS, name, f"{name}.>", lease)
-            intake.queues[name] = await stack.enter_async_context(queue)
+        intake = Intake(store, lease, stack)
+        for bulk in (False, True):
+            await intake.open(worker_queue(worker, bulk=bulk), own=True, bulk=bulk)
+            for place in places:
+                await intake.open(place_queue(place, bulk=bulk), bulk=bulk)
         yield intake

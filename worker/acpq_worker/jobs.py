@@ -19,7 +19,7 @@ from acpq.timing import Timing
 from acpq.wire.jobs import Held, Job, Result
 from acpq.wire.messages import Envelope, Spent, run_journal
 from acpq.wire.outcomes import Failure, Outcome
-from acpq_worker.attempt import Attempt, LostError, StepError
+from acpq_worker.attempt import Attempt, LostError, MovedError, StepError
 from acpq_worker.lease import Deadlines, Lease
 from acpq_worker.meter import Meter
 from acpq_worker.notes import NoteWriter, when_there_is_room
@@ -148,6 +148,9 @@ class Jobs:
         except StepError as error:
             is_late = error.failure.code in ("timeout", "startup_timeout", "idle_timeout")
             return "timed_out" if is_late else "failed", None, error.failure
+        except MovedError as moved:
+            attempt.detour = moved.detour
+            return "moved", None, None
         except (LostError, BrokerError) as error:
             attempt.interrupt("lost", str(error))
         except AcpqError as error:

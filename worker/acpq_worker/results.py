@@ -63,7 +63,10 @@ async def make_result(
         granted=attempt.granted,
         refused=attempt.refused,
         conversations=conversations,
-        worktree=worktree,
+        # What a loop's check changes is no work to keep the run for.
+        worktree=None if job.node.kind == "check" else worktree,
+        seat=job.seat,
+        detour=attempt.detour,
         origin=origin,
     )
 

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Literal, NamedTuple
 
 import anyio
@@ -18,14 +19,15 @@ from acpq.home import Home
 from acpq.places import DEFAULT_POOL
 from acpq.timing import Timing
 from acpq.version import __version__
-from acpq.wire.jobs import run_of
+from acpq.wire.jobs import Call, run_of
 from acpq.wire.options import Place
 from acpq.wire.presence import Nudge, Presence
+from acpq_worker.abilities import has_agent, named_agents
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.hosts.pool import HostPool
 from acpq_worker.housekeeping import keep_house
 from acpq_worker.identity import worker_id
-from acpq_worker.intake import open_intake
+from acpq_worker.intake import Intake, open_intake
 from acpq_worker.jobs import Jobs
 from acpq_worker.lease import Deadlines
 from acpq_worker.meter import Meter
@@ -34,6 +36,7 @@ from acpq_worker.steps import Items, Means
 from acpq_worker.tidying import tidy_forever
 
 _CHORE_SECONDS = 0.5
+_AGENTS_SECONDS = 60.0
 _FAREWELL_SECONDS = 2.0
 
 log = logging.getLogger("acpq.worker")
@@ -66,6 +69,8 @@ class Worker:
             *(Place("pool", name) for name in dict.fromkeys(settings.pool)),
             *(Place("workspace", name) for name in workspaces),
         )
+        self._workspaces = workspaces
+        self._named_agents = named_agents(home)
         self._home = home
         self._store = store
         self._timing = timing
@@ -78,7 +83,9 @@ class Worker:
         self._queues: list[Queue] = []
         self._hosts = HostPool(home, spawner, store, tasks)
         self._agents = AgentPool(identity, store, spawner, timing, tasks, self._announce, meter)
-        means = Means(home, store, self._hosts, self._agents, Items(store), spawner, workspaces)
+        means = Means(
+            home, store, self._hosts, self._agents, Items(store), spawner, workspaces, self._places
+        )
         self._jobs = Jobs(identity, means, timing, Deadlines(spawner), meter)
 
     @property
@@ -111,11 +118,13 @@ class Worker:
         async with (
             signals.on_nudge(self._store, self.id, self._on_nudge),
             open_intake(self._store, self.id, self._places, self._timing.lease) as intake,
+            signals.on_call(self._store, partial(self._on_call, intake)),
             anyio.create_task_group() as chores,
         ):
             self._queues = list(intake.queues.values())
             await self._announce()
             chores.start_soon(self._do_chores)
+            chores.start_soon(self._look_for_agents)
             chores.start_soon(tidy_forever, self._home, self._store)
             chores.start_soon(keep_house, self._home, self._store, self._timing)
             log.info("worker %s has %d slots", self.id, self._settings.slots)
@@ -161,7 +170,17 @@ class Worker:
             self._has_worked = True
             self._slots.release()
 
+    def _on_call(self, intake: Intake, call: Call) -> None:
+        if call.place in self._places and call.queue not in intake.queues:
+            is_workspace = call.place.kind == "workspace"
+            directory = self._workspaces[call.place.name] if is_workspace else None
+            if has_agent(call.agent, self._home, directory):
+                intake.answer(call)
+
     def _on_nudge(self, nudge: Nudge) -> None:
+        if nudge.drain and self._state == "serving":
+            log.info("draining: finishing %d running steps", self.attempts)
+            self.drain()
         if nudge.job and (attempt := self._jobs.attempts.get(nudge.job)):
             attempt.nudge()
         for conversation in nudge.release:
@@ -180,6 +199,11 @@ class Worker:
                 with anyio.move_on_after(self._timing.renewal):
                     await self._announce()
 
+    async def _look_for_agents(self) -> None:
+        while True:
+            await anyio.sleep(_AGENTS_SECONDS)
+            self._named_agents = named_agents(self._home)
+
     def _presence(self) -> Presence:
         return Presence(
             id=self.id,
@@ -193,6 +217,7 @@ class Worker:
             started=self._started,
             state=self._state,
             sessions=self._agents.live_saved_sessions(),
+            agents=self._named_agents,
         )
 
     async def _announce(self) -> None:

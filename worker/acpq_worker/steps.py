@@ -1,8 +1,8 @@
 """Doing a job's step, by its node's kind."""
 
 from collections import OrderedDict
-from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, NoReturn
 
 import msgspec
 from msgspec import Raw
@@ -17,18 +17,20 @@ from acpq.jsontext import to_json
 from acpq.limits import OUTPUT_BYTES
 from acpq.text import one_line
 from acpq.wire.control import Control
-from acpq.wire.graph import PRESET
-from acpq.wire.jobs import SAVED, Answered, Returned, Reused
+from acpq.wire.graph import PRESET, Spot
+from acpq.wire.jobs import SAVED, Answered, Detour, Errand, Returned, Reused
+from acpq.wire.options import Place
 from acpq.wire.outcomes import Failure
 from acpq.wire.sessions import Conversation
 from acpq.wire.values import Item, Value
+from acpq_worker.abilities import has_agent
 from acpq_worker.agents.control import run_control
 from acpq_worker.agents.dialogue import Wanted, open_dialogue
 from acpq_worker.agents.pool import AgentPool
-from acpq_worker.attempt import Attempt, StepError
+from acpq_worker.attempt import Attempt, MovedError, StepError
 from acpq_worker.directories import directory_for, existing_directory, within
 from acpq_worker.hosts.pool import HostPool
-from acpq_worker.hosts.protocol import Ask, Request
+from acpq_worker.hosts.protocol import Action, Ask, Request
 from acpq_worker.processes import Spawner
 from acpq_worker.surroundings import Surroundings
 
@@ -60,6 +62,7 @@ class Means(NamedTuple):
     items: Items
     spawner: Spawner
     workspaces: Mapping[str, str]
+    places: Sequence[Place]
 
 
 class Step:
@@ -76,7 +79,14 @@ class Step:
         if job.item:
             self._item = await self._means.items.get(job.item)
             label = one_line(bytes(self._item)[:400].decode(errors="ignore"), 60)
+        if job.seat:
+            await self._check_placing()
+        if job.errand:
+            await self._locate(job.errand)
         self._attempt.notes.add("step_started", worker=self._means.agents.worker, item=label)
+        if job.left_behind and not job.left_behind.startswith(self._means.home.host_id):
+            message = f"the files of earlier steps stay on the worker {job.left_behind}"
+            self._attempt.notice(f"{message}; only --repo and --ship take them along", "moved")
         around = None
         if job.worktree or job.node.forks_worktrees:
             around = await self._begin_stay()
@@ -112,6 +122,32 @@ class Step:
                 return await self._ask_agent(around)
         return await self._in_host(around, "call")
 
+    async def _check_placing(self) -> None:
+        job = self._job
+        if job.options.place not in self._means.places:  # It was started anew, with other flags.
+            raise MovedError
+        if job.agent:
+            self._check_agent(job.agent)
+        if job.errand and job.errand.kind == "volunteer":
+            raise MovedError(Detour(job.errand))
+
+    def _check_agent(self, agent: str) -> None:
+        """Send the job on for want of its agent. If it cannot go, starting that will fail."""
+        job, place = self._job, self._job.options.place
+        is_bound = place.kind == "host" or (job.shares_worktree and not job.errand)
+        if is_bound or job.options.environment or agent == job.called_for:
+            return
+        directory = self._means.workspaces[place.name] if place.kind == "workspace" else None
+        if not has_agent(agent, self._means.home, directory):
+            raise MovedError(Detour(agent=agent))
+
+    async def _locate(self, errand: Errand) -> NoReturn:
+        assert errand.kind != "volunteer"
+        around = await self._begin_stay() if self._job.worktree else self._surroundings()
+        self._attempt.stay = None  # The worktree may be another branch's.
+        found = await self._in_host(around, errand.kind)
+        raise MovedError(Detour(errand, msgspec.json.decode(found, type=Spot)))
+
     def _surroundings(self) -> Surroundings:
         job, means = self._job, self._means
         return Surroundings(
@@ -123,7 +159,11 @@ class Step:
 
         around = self._surroundings()
         self._attempt.stay = Stay(self._objects, self._attempt, around)
-        if not isinstance(self._job.given, Reused):  # Its files are those of the kept step.
+        if self._job.node.kind == "check":
+            from acpq_worker.checks import files_to_check
+
+            await self._attempt.stay.begin(await files_to_check(self._means.store, self._job))
+        elif not isinstance(self._job.given, Reused):  # Its files are those of the kept step.
             await self._attempt.stay.begin()
         return around
 
@@ -145,6 +185,7 @@ class Step:
         job = self._job
         ask = msgspec.json.decode(await self._in_host(around, "call"), type=Ask)
         agent = ask.agent or job.options.agent
+        self._check_agent(agent)
         cwd = existing_directory(around.cwd, ask.cwd or "")
         if (place := job.options.place).kind == "workspace":
             within(self._means.workspaces[place.name], cwd)
@@ -184,7 +225,7 @@ class Step:
     async def _in_host(
         self,
         around: Surroundings,
-        action: Literal["call", "parse", "accept"],
+        action: Action,
         argument: bytes = b"null",
     ) -> bytes:
         job = self._job
@@ -199,5 +240,8 @@ class Step:
             job.results,
             job.branches,
         )
-        request = Request(action, job.graph, job.node.name, scene, Raw(argument))
+        graph, node = (
+            (job.errand.graph, job.errand.node) if job.errand else (job.graph, job.node.name)
+        )
+        request = Request(action, graph, node, scene, Raw(argument))
         return await self._means.hosts.call(job.code, around, request, self._attempt)

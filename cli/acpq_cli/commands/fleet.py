@@ -5,13 +5,14 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from acpq.agents import ALIASES, agent_names, canonical, resolve
 from acpq.home import Home
 from acpq.settings import load_settings
 from acpq.version import __version__
 from acpq_cli.flags import Output
+from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import ago, chosen_format, show_json, table
 from acpq_cli.render.secrets import masked_argv
 from acpq_cli.render.streams import err, notice, out
@@ -58,7 +59,7 @@ def agents(output: Output) -> None:
 
 
 async def workers(output: Output) -> None:
-    """List the cluster's workers.
+    """List the cluster's workers, with their load, places and agents.
 
     Example: acpq workers --format json
     """
@@ -78,10 +79,42 @@ async def workers(output: Output) -> None:
         err.line("No workers. Start one with `acpq worker`.", "dim")
     else:
         rows = [
-            (w.id, w.state, f"{w.busy}/{w.slots}", w.version, ago(w.last_seen), w.name)
+            (
+                w.id,
+                w.state,
+                f"{w.busy}/{w.slots}",
+                w.version,
+                ago(w.last_seen),
+                w.name,
+                ",".join(p for p in w.places if not p.startswith("host:")),
+                ",".join(w.agents),
+            )
             for w in found
         ]
-        table(("ID", "STATE", "BUSY", "VERSION", "SEEN", "NAME"), rows)
+        table(("ID", "STATE", "BUSY", "VERSION", "SEEN", "NAME", "SERVES", "AGENTS"), rows)
+
+
+async def drain(
+    names: Annotated[list[str], Argument(metavar="WORKER...", help="Ids or names.")],
+    output: Output,
+    wait: Annotated[bool, Option("--wait", help="Return when they have exited.")] = False,
+) -> None:
+    """Have workers finish their running steps, take no more, and exit.
+
+    Example: acpq workers drain build-3 --wait
+    """
+    from acpq.client.client import Client
+
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        drained = await client.drain(*names, wait=wait)
+    if chosen in ("json", "events"):
+        return show_json(drained)
+    for worker in drained:
+        out.line(
+            worker if chosen == "quiet" else f"{worker} {'is gone' if wait else 'is draining'}"
+        )
+    return None
 
 
 def version(output: Output) -> None:

@@ -51,6 +51,7 @@ def show_run(run: Run, chosen: Format, *, in_full: bool) -> None:
         "took": elapsed(run.created_at, run.ended_at),
         "used": usage_text(run.usage),
         "waits for": ", ".join(approval.id for approval in run.approvals),
+        "waiting": "; ".join(run.waiting),
         "error": run.error,
     }
     for name, value in facts.items():

@@ -61,6 +61,7 @@ def start_check(draft: Draft, tick: Tick, purpose: str, check: Check) -> str:
         own.environment,
         attempts=own.attempts,
         step_timeout=plan.cmd_timeout,
+        worktree=own.worktree if own.place.kind == "pool" and check.command else None,
     )
     text = msgspec.json.encode(replace(check, variables=variables)).decode()
     name = one_line(f"{check.flag} of {plan.name}", 80)

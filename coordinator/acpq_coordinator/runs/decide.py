@@ -172,6 +172,10 @@ def _on_result(walk: Walk, result: Result) -> None:
 def _repeat(walk: Walk, step: Step, result: Result) -> None:
     if step.grant and (saved := step.grant.conversation):
         step = replace(step, grant=replace(step.grant, conversation=replace(saved, worker=None)))
+    if detour := result.detour:
+        is_located = detour.errand and detour.errand.kind == "locate_node"
+        spot = detour.spot if is_located else step.spot
+        step = replace(step, spot=spot, agent=detour.agent or step.agent)
     attempts = walk.node(result.branch, step).attempts or walk.spec.options.attempts
     is_lost = result.outcome == "lost"
     step = replace(step, lost=step.lost + is_lost)

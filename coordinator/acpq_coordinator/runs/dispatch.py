@@ -1,12 +1,13 @@
 """Turning a step into a job, and taking it in and out of its lane."""
 
-from acpq.wire.jobs import SAVED, Job, Result, Summary, place_queue, worker_queue
+from acpq.wire.jobs import SAVED, Call, Job, Result, Summary, place_queue, worker_queue
 from acpq.wire.lanes import Ticket, limit_lane
 from acpq.wire.messages import Dispatch, Join, Leave, Send, Tend, lane_journal
 from acpq.wire.outcomes import NO_USAGE
 from acpq.wire.runs import Step, Working
 from acpq.wire.values import Value
 from acpq_coordinator.runs.draft import Draft, ref
+from acpq_coordinator.runs.placing import agent_ahead, place_step
 from acpq_coordinator.runs.state import ROOT, Branch
 
 # Most jobs for one worker are over by then, and need no watching.
@@ -17,40 +18,58 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
     spec, branch, node = draft.spec, draft.branch(branch_id), draft.node(branch_id, step)
     outputs, results = _visible(draft, branch)
     conversations, worker = (branch.conversations, branch.worker) if node.session else ({}, None)
+    berth, options, is_away, is_shared, errand = place_step(draft, branch, step)
+    worktree, agent, call = berth.worktree, None, None
     if step.grant and (saved := step.grant.conversation):
         conversations, worker = {SAVED: saved}, saved.worker
+        worktree = worktree if worktree and worktree.latest else saved.worktree
+    if is_away:
+        worker = berth.worker or (worker if spec.session else None)
+        graph = spec.program.graphs[branch.graph]
+        if errand is None or errand.kind == "volunteer":
+            agent = step.agent or agent_ahead(graph, step, options.agent, looks_on=not worker)
+        if agent and step.agent and not worker:
+            call = Call(options.place, agent, bulk=branch_id != ROOT)
     # These nodes' own timeout is for their wait, not for their function.
     timeout = None if node.kind in ("checkpoint", "subflow") else node.timeout
-    owner = branch.footing.owner
     job = Job(
         id=f"{draft.run.id}.{draft.run.jobs + 1}",
         key=f"{spec.first_run or draft.run.id}:{branch_id}:{step.ordinal}",
         step=ref(branch_id, step),
         node=node,
         graph=branch.graph,
-        options=spec.options,
+        options=options,
         input=branch.input,
         timeout=spec.options.step_timeout if timeout is None else timeout,
         attempts=node.attempts or spec.options.attempts,
         code=spec.program.code,
-        item=branch.item,
+        item=draft.branch(errand.branch).item if errand else branch.item,
         outputs=outputs,
         results=results,
         branches=branch.gathered,
         given=step.given,
         conversations=conversations,
-        worktree=None if owner is None else draft.branch(owner).footing.worktree,
-        shares_worktree=branch.footing.is_shared,
+        worktree=worktree,
+        shares_worktree=is_shared,
+        seat=berth.seat if is_away else None,
+        errand=errand,
+        agent=agent,
+        called_for=call.agent if call else None,
+        left_behind=None if worktree else berth.left_behind,
     )
     if worker:
-        queue = worker_queue(worker)
-        watch = Tend(job.id, branch_id, queue, worker=worker)
+        queue = worker_queue(worker, bulk=is_away and branch_id != ROOT)
+        watch = Tend(job.id, branch_id, queue, worker=worker, outwaits_drain=is_away and is_shared)
         draft.remind(watch, draft.now + _FIRST_WATCH_SECONDS)
+    elif call:
+        queue = call.queue
     else:
-        queue = place_queue(spec.options.place, bulk=branch_id != ROOT)
-    draft.move(branch_id, Working(step, job.id, queue))
+        queue = place_queue(options.place, bulk=branch_id != ROOT)
+    draft.move(branch_id, Working(step, job.id, queue, seat=job.seat))
     draft.effects.append(Dispatch(queue, job))
-    draft.note("step_queued", job.step, kind=node.kind, queue=queue)
+    if call:
+        draft.remind(Tend(job.id, branch_id, queue, call=call))
+    draft.note("step_queued", job.step, kind=node.kind, queue=queue, needs=job.called_for)
 
 
 def _visible(draft: Draft, branch: Branch) -> tuple[dict[str, Value], dict[str, Summary]]:

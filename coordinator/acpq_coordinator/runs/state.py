@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from acpq.wire.jobs import Summary
+from acpq.wire.graph import Fork
+from acpq.wire.jobs import Result, Seat, Summary, worker_of
 from acpq.wire.outcomes import NO_USAGE, Status, Usage
 from acpq.wire.runs import (
     Accepted,
@@ -189,10 +190,12 @@ def _open(run: Run, branches: Branches, record: Opened) -> None:
 def _footing(run: str, spec: Spec, branch: str, parent: Branch | None) -> trees.Footing:
     if parent is None:
         return trees.of_root(run, spec, branch)
-    if not isinstance(parent.at, Forked):
-        return trees.of_subflow(parent.footing)
+    assert isinstance(parent.at, Forked | Calling)
     node = spec.program.graphs[parent.graph].nodes[parent.at.step.node]
-    return trees.of_fork(run, spec, branch, parent.footing, is_own=node.forks_worktrees)
+    if isinstance(parent.at, Calling):
+        return trees.of_subflow(parent.footing, has_spot=node.spot is not None)
+    assert isinstance(node.edge, Fork)
+    return trees.of_fork(run, spec, branch, parent.footing, node.edge)
 
 
 def _move(run: Run, branches: Branches, branch: Branch, to: Position | None) -> Run:
@@ -214,13 +217,11 @@ def _cost(position: Position | None) -> float:
 
 def _finish(run: Run, branches: Branches, record: Finished) -> Run:
     step, result = record.step, record.result
-    if result.worktree and (owner_id := find(branches, step.branch).footing.owner) is not None:
-        owner = find(branches, owner_id)
-        footing = trees.after_saving(owner.footing, result.worktree)
-        branches[owner_id] = replace(owner, footing=footing)
+    _use_seat(branches, find(branches, step.branch), result)
+    if result.worktree:
         run = replace(run, has_changes=run.has_changes or result.worktree.has_changes)
     branch = find(branches, step.branch)
-    if result.worktree or result.origin:
+    if result.worktree or result.origin or result.seat or branch.footing.last:
         branch = replace(branch, footing=trees.after_step(branch.footing, result))
     if record.kept:
         run = replace(run, kept_steps=run.kept_steps + record.final)
@@ -229,7 +230,8 @@ def _finish(run: Run, branches: Branches, record: Finished) -> Run:
         run = replace(run, usage=run.usage + result.usage)
     if result.conversations:
         conversations = branch.conversations | result.conversations
-        branch = replace(branch, conversations=conversations, worker=result.worker)
+        worker = branch.worker if result.seat else result.worker
+        branch = replace(branch, conversations=conversations, worker=worker)
     if result.outcome in ("lost", "moved"):
         branch = replace(branch, worker=None)
     if record.final:
@@ -244,6 +246,22 @@ def _finish(run: Run, branches: Branches, record: Finished) -> Run:
             branch = replace(branch, outputs=branch.outputs | {step.node: result.output})
     run = replace(run, has_started=True, steps=run.steps + record.final)
     return _move(run, branches, branch, None)
+
+
+def _use_seat(branches: Branches, branch: Branch, result: Result) -> None:
+    at = branch.at if isinstance(branch.at, Working) else None
+    seat = result.seat or (at and at.seat)
+    if seat or result.worktree:
+        seat = seat or Seat(branch.footing.owner, branch.footing.key)
+        owner, pinned_to = find(branches, seat.branch), worker_of(at.queue) if at else None
+        footing = trees.after_use(owner.footing, seat, result, pinned_to)
+        branches[owner.id] = replace(owner, footing=footing)
+    detour = result.detour
+    if detour and detour.spot and detour.errand and detour.errand.kind == "locate_branch":
+        owner = find(branches, detour.errand.branch)
+        branches[owner.id] = replace(
+            owner, footing=trees.after_locating(owner.footing, detour.spot)
+        )
 
 
 def _gather(branches: Branches, parent: Branch) -> None:

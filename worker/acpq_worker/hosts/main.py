@@ -18,7 +18,7 @@ from acpq.flows.flow import Flow
 from acpq.flows.loading import describe, import_flow_file, user_frames, user_stack
 from acpq.wire.outcomes import Failure
 from acpq.wire.values import Blob, Value
-from acpq_worker.hosts.nodes import MisfitError, perform
+from acpq_worker.hosts.nodes import MisfitError, locate, perform
 from acpq_worker.hosts.protocol import (
     END_OF_LOG,
     WHERE_SIGNAL,
@@ -68,12 +68,10 @@ class Host:
             os.chdir(cwd)
             if not self._flows:
                 self._flows = flows_by_key(getattr(import_flow_file(self._entry), self._variable))
-            node = self._flows[request.graph].nodes[request.node]
-            return Returns(
-                msgspec.Raw(
-                    perform(node, request, Context(request.scene, self._fetch, self._apply))
-                )
-            )
+            flow, ctx = self._flows[request.graph], Context(request.scene, self._fetch, self._apply)
+            if request.action in ("locate_node", "locate_branch"):
+                return Returns(msgspec.Raw(locate(flow, request, ctx)))
+            return Returns(msgspec.Raw(perform(flow.nodes[request.node], request, ctx)))
         except MisfitError as error:
             return Raises(Failure(error.code, str(error)))
         except BaseException as error:

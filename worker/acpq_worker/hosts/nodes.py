@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +10,15 @@ import msgspec
 
 from acpq.errors import AcpqError
 from acpq.flows.context import Context
+from acpq.flows.flow import Flow
 from acpq.flows.nodes import FlowNode
 from acpq.flows.paths import show
 from acpq.flows.replies import extract_json, request_for
 from acpq.flows.scripting import STAND_IN, signature
+from acpq.flows.spots import NAMES, spot_of
 from acpq.jsontext import to_json
 from acpq.limits import OUTPUT_BYTES
+from acpq.wire.graph import Spot
 from acpq_worker.hosts.protocol import Ask, Request
 
 if TYPE_CHECKING:
@@ -43,6 +46,18 @@ def perform(node: FlowNode[Any], request: Request, ctx: Context) -> bytes:
     else:
         output = _finish(node.function(ctx))
     return to_json(output, "the output", OUTPUT_BYTES)
+
+
+def locate(flow: Flow, request: Request, ctx: Context) -> bytes:
+    """The spot that the functions of a node, or of its fork, give."""
+    name, is_fork = request.node, request.action == "locate_branch"
+    options: Mapping[str, Any] = flow.fork_spots[name] if is_fork else flow.nodes[name].options
+    given = {key: options[key] for key in NAMES if key in options}
+    values = {key: _finish(each(ctx)) if callable(each) else each for key, each in given.items()}
+    spot = spot_of(values, f"the fork of {name}" if is_fork else name) or Spot()
+    if spot.is_computed or (is_fork and spot == Spot()):
+        raise AcpqError(f"{min(given)}= gave no place; it must give a string")
+    return msgspec.json.encode(spot)
 
 
 def _ask(node: FlowNode[Any], ctx: Context) -> Ask:

@@ -15,9 +15,12 @@ END_OF_LOG = b"\0acpq: end of log\0"
 WHERE_SIGNAL = signal.SIGUSR2
 
 
+Action = Literal["call", "parse", "accept", "locate_node", "locate_branch"]
+
+
 class Request(Struct):
     # `call` runs the node's function, `parse` reads an agent's reply, `accept` a person's answer.
-    action: Literal["call", "parse", "accept"]
+    action: Action
     graph: str
     node: str
     scene: Scene

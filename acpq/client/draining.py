@@ -1,0 +1,38 @@
+"""Taking workers out of service."""
+
+from collections.abc import Sequence
+
+import anyio
+
+from acpq.bus import presence, signals
+from acpq.client.link import Link
+from acpq.errors import NotFoundError, UsageError, suggest
+from acpq.wire.presence import Nudge
+
+_POLL_SECONDS = 0.25
+
+
+async def drain(link: Link, names: Sequence[str], *, wait: bool) -> list[str]:
+    if link.local_secret:
+        raise UsageError("the local cluster would start its worker again; use `acpq down`")
+    store = link.store
+    reports, now = await presence.read_workers(store), await store.now()
+    alive = [report.value for report in reports if presence.is_alive(report, now)]
+    known = {word for worker in alive for word in (worker.id, worker.name)}
+    for name in names:
+        if name not in known:
+            advice = suggest(name, known) if known else "see `acpq workers`"
+            raise NotFoundError(f"no worker {name!r} is running; {advice}")
+    chosen = left = [worker for worker in alive if {worker.id, worker.name} & set(names)]
+    while left:
+        for worker in left:
+            await signals.nudge(store, worker.id, Nudge(drain=True))
+        await anyio.sleep(_POLL_SECONDS)
+        # One that its service manager has started again has the same id, and is left alone.
+        left = [
+            report
+            for worker in left
+            if (report := await presence.read_worker(store, worker.id))
+            if report.started == worker.started and (wait or report.state == "serving")
+        ]
+    return [worker.id for worker in chosen]
