@@ -24,6 +24,7 @@ from acpq.wire.options import Place
 from acpq.wire.presence import Nudge, Presence
 from acpq_worker.abilities import has_agent, named_agents
 from acpq_worker.agents.pool import AgentPool
+from acpq_worker.clearing import clear_forever, clone_limit
 from acpq_worker.hosts.pool import HostPool
 from acpq_worker.housekeeping import keep_house
 from acpq_worker.identity import worker_id
@@ -70,6 +71,7 @@ class Worker:
             *(Place("workspace", name) for name in workspaces),
         )
         self._workspaces = workspaces
+        self._clone_limit = clone_limit()
         self._named_agents = named_agents(home)
         self._home = home
         self._store = store
@@ -126,6 +128,7 @@ class Worker:
             chores.start_soon(self._do_chores)
             chores.start_soon(self._look_for_agents)
             chores.start_soon(tidy_forever, self._home, self._store)
+            chores.start_soon(clear_forever, self._home, self._store, self._clone_limit)
             chores.start_soon(keep_house, self._home, self._store, self._timing)
             log.info("worker %s has %d slots", self.id, self._settings.slots)
             async with anyio.create_task_group() as jobs:

@@ -11,6 +11,9 @@ from acpq_cli.local.broker import shipped
 # The broker remembers where a pull's answers go for this long. No pull of ours waits half of it.
 _PULL_MEMORY = "20s"
 
+# What comes into an account as a request is not passed on to a third, so these go directly.
+_NUDGES = "acpq.nudge.*"
+
 _ACCOUNT = Template("""\
   ${account} {
     users: [{
@@ -22,6 +25,7 @@ _ACCOUNT = Template("""\
       }
     }]
     imports: ${imports}
+    exports: ${exports}
   }""")
 
 
@@ -35,13 +39,17 @@ def roles_conf() -> str:
             exports[kind, subject] = {kind: subject}
             if subject in may.pulls:
                 exports[kind, subject].update(response_type="stream", threshold=_PULL_MEMORY)
+        imports = [_import(*use) for use in uses]
+        if _NUDGES in may.hears:
+            imports.append({"stream": {"account": "CLIENT", "subject": _NUDGES}})
         accounts.append(
             _ACCOUNT.substitute(
                 account=role.upper(),
                 role=role,
                 publish=_list(map(imported, (*may.sends, *may.pulls)), 8),
                 subscribe=_list(sorted({f"_INBOX.{role}.>", *may.hears}), 8),
-                imports=_list((_import(*use) for use in uses), 4),
+                imports=_list(imports, 4),
+                exports=_list([{"stream": _NUDGES}] if _NUDGES in may.sends else [], 4),
             )
         )
     return Template(shipped("roles.conf")).substitute(

@@ -40,7 +40,7 @@ async def tidy(home: Home, store: Store, sites: Iterable[tuple[str, int]]) -> se
                 continue
             is_cleaned = head is not None and head.cleaned
             if is_cleaned or not note.worktree.has_changes:
-                await in_thread(partial(_remove, site, note, is_cleaned=is_cleaned))
+                await in_thread(partial(remove, site, note, is_cleaned=is_cleaned))
         except BrokerError:
             raise
         except AcpqError as error:
@@ -56,7 +56,7 @@ async def _is_being_checked(store: Store, loop_id: str, run: str) -> bool:
     return any(tick.run == run for tick in loop.ticks) or check_id(run, "hook") in loop.hooks
 
 
-def _remove(site: Site, seen: Note, *, is_cleaned: bool) -> None:
+def remove(site: Site, seen: Note, *, is_cleaned: bool) -> None:
     with site.held() as note:
         if note != seen:
             return

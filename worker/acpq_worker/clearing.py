@@ -1,0 +1,60 @@
+"""Clearing away what runs in pools leave: scratch directories and cached clones."""
+
+import logging
+import os
+import shutil
+import time
+from functools import partial
+
+import anyio
+import anyio.to_thread
+
+from acpq.bus.cleaning import read_head
+from acpq.bus.layout import SNAPSHOTS
+from acpq.bus.store import Store
+from acpq.errors import AcpqError, UsageError
+from acpq.home import Home
+from acpq.wire.lanes import Lane
+from acpq.wire.messages import Entry, lane_journal
+
+_SECONDS = 300.0
+# A session's directory is made before the session is saved.
+_UNOWNED_SECONDS = 86400.0
+
+log = logging.getLogger("acpq.worker")
+
+
+def clone_limit() -> int:
+    """In bytes."""
+    given = os.environ.get("ACPQ_CLONES_GIB") or "10"
+    if not (given.isascii() and given.isdecimal() and len(given) < 10):
+        raise UsageError(f"ACPQ_CLONES_GIB cannot be {given!r}; give a whole number")
+    return int(given) << 30
+
+
+async def clear_forever(home: Home, store: Store, limit: int) -> None:
+    while True:
+        await anyio.sleep(_SECONDS)
+        try:
+            await clear(home, store, limit)
+        except (AcpqError, OSError) as error:
+            log.warning("could not clear %s: %s", home.path, error)
+
+
+async def clear(home: Home, store: Store, limit: int) -> None:
+    for scratch in list((home.path / "scratch").glob("*")):
+        owner = scratch.name.partition("-")[0]
+        if run := await read_head(store, owner):
+            is_over = run[0].cleaned
+        elif (lane := await store.read(SNAPSHOTS, lane_journal(owner), Entry[None, Lane])) and (
+            session := lane.value.head.session
+        ):
+            is_over = session.closed is not None and not lane.value.head.tickets
+        else:
+            is_over = scratch.stat().st_mtime < time.time() - _UNOWNED_SECONDS
+        if is_over:
+            await anyio.to_thread.run_sync(partial(shutil.rmtree, scratch, ignore_errors=True))
+    if (home.path / "clones").exists():
+        from acpq_worker.trees.trimming import trim
+
+        await trim(home, store, limit)
