@@ -38,6 +38,7 @@ from acpq_worker.tidying import tidy_forever
 
 _CHORE_SECONDS = 0.5
 _AGENTS_SECONDS = 60.0
+_DECLINED_SECONDS = 2.0
 _FAREWELL_SECONDS = 2.0
 
 log = logging.getLogger("acpq.worker")
@@ -71,6 +72,7 @@ class Worker:
             *(Place("workspace", name) for name in workspaces),
         )
         self._workspaces = workspaces
+        self._declined: dict[str, float] = {}
         self._clone_limit = clone_limit()
         self._named_agents = named_agents(home)
         self._home = home
@@ -174,11 +176,15 @@ class Worker:
             self._slots.release()
 
     def _on_call(self, intake: Intake, call: Call) -> None:
-        if call.place in self._places and call.queue not in intake.queues:
+        # Each job that waits repeats its call, and one look serves for them all.
+        is_news = time.monotonic() > self._declined.get(call.queue, 0) + _DECLINED_SECONDS
+        if is_news and call.place in self._places and call.queue not in intake.queues:
             is_workspace = call.place.kind == "workspace"
             directory = self._workspaces[call.place.name] if is_workspace else None
             if has_agent(call.agent, self._home, directory):
                 intake.answer(call)
+            else:
+                self._declined[call.queue] = time.monotonic()
 
     def _on_nudge(self, nudge: Nudge) -> None:
         if nudge.drain and self._state == "serving":

@@ -1,0 +1,98 @@
+"""Many workers: how their rate adds up, what idle ones cost, and how soon one is replaced."""
+
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import anyio
+import psutil
+
+from benchmarks.harness import BROKER, Figure
+from tests.rig.brokers import broker_binary
+from tests.rig.secured import SecuredCluster
+from tests.rig.user import script
+from tests.rig.waiting import eventually
+
+SLOTS = 2
+
+
+@contextmanager
+def fleet(count, lease=30):
+    with tempfile.TemporaryDirectory(prefix="acpq-bench-") as name:
+        directory, timing = Path(name), {"ACPQ_LEASE": f"{lease}s", "ACPQ_KILL_GRACE": "5s"}
+        with SecuredCluster(directory, broker_binary(BROKER), **timing) as cluster:
+            cluster.coordinator().ready()
+            flags = ("--slots", SLOTS, "--workspace", f"w={cluster.user.cwd}")
+            # One by one, so that no start times out on a small machine.
+            workers = [
+                cluster.worker(*flags, ACPQ_HOME=str(directory / f"home-{n}")).ready()
+                for n in range(count)
+            ]
+            yield cluster, workers
+
+
+def turns_a_second(workers, rounds):
+    async def rate(user):
+        options, prompt = {"agent": user.agent(), "workspace": "w"}, script({"sleep": 1}, "done")
+        async with user.client() as client:
+
+            async def play(count):
+                handles = [await client.exec(prompt, **options) for _ in range(count)]
+                for handle in handles:
+                    (await handle.wait()).check()
+
+            await play(3 * SLOTS * workers)  # Every worker starts its agent.
+            started = time.perf_counter()
+            await play(count := rounds * SLOTS * workers)
+            return count / (time.perf_counter() - started)
+
+    with fleet(workers) as (cluster, _):
+        return anyio.run(rate, cluster.user)
+
+
+def idle_share(workers, seconds):
+    with fleet(workers) as (cluster, _):
+        return psutil.Process(cluster.brokers[0].process.pid).cpu_percent(seconds)
+
+
+def seconds_to_run_again(lease):
+    async def wait(user, first, second):
+        async with user.client() as client:
+            await client.exec(script({"hang": True}), agent=user.agent(), workspace="w")
+            await eventually(lambda: user.agent_events("turn_start"))
+            second().ready()
+            first.kill()
+            died = time.perf_counter()
+            await eventually(lambda: len(user.agent_events("turn_start")) == 2, seconds=lease + 60)
+            return time.perf_counter() - died
+
+    with fleet(1, lease) as (cluster, (first,)):
+        user = cluster.user
+        return anyio.run(wait, user, first, lambda: cluster.worker("--workspace", f"w={user.cwd}"))
+
+
+def measure(quick: bool = False) -> list[Figure]:
+    many, idle, rounds, lease = (2, 2, 2, 5) if quick else (16, 50, 30, 30)
+    one, all_of_them = turns_a_second(1, rounds), turns_a_second(many, rounds)
+    return [
+        Figure(
+            f"One-second turns on {many} workers, against {many} times one worker's rate",
+            100 * all_of_them / (many * one),
+            "%",
+            (">=", 90),
+            f"{all_of_them:.1f} and {one:.2f} turns a second",
+        ),
+        Figure(
+            f"The broker with {idle} idle workers",
+            idle_share(idle, lease),
+            "% of a core",
+            ("<", 10),
+        ),
+        Figure(
+            f"From a worker's death until its step runs again, with a lease of {lease} s",
+            seconds_to_run_again(lease),
+            "s",
+            ("<=", lease + 10),
+        ),
+    ]
