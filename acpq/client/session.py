@@ -25,6 +25,7 @@ from acpq.wire.presence import LiveSession
 from acpq.wire.sessions import SavedSession
 
 if TYPE_CHECKING:
+    from acpq.client.reshipping import Mirror
     from acpq.client.session_views import Offer, SessionEvent, SessionSummary, TurnView
 
 _SETTLE_SECONDS = 10.0
@@ -46,13 +47,35 @@ class Session:
     def __repr__(self) -> str:
         return f"<session {self.id}>"
 
+    async def settled(self) -> "Session":
+        """The session once it knows of every turn that has ended."""
+        return Session(self._link, (await self._now())[1])
+
     def placed(self, options: Options) -> Options:
         """These options, with the session's place and directory."""
         return in_session(options, self._saved)
 
-    async def prompt(self, prompt: Prompt, **options: Unpack[RunOptions]) -> RunHandle:
-        """Queue a turn. Turns run one at a time, in the order in which this returns."""
-        return await start_prompt(self._link, prompt, options, self._saved)
+    async def prompt(
+        self, prompt: Prompt, *, reship: bool = False, **options: Unpack[RunOptions]
+    ) -> RunHandle:
+        """Queue a turn. Turns run one at a time, in the order in which this returns.
+
+        With `reship`, a shipped session first gets what has changed in its checkout.
+        """
+        newer = None
+        if reship:
+            lane, self._saved = await self._now()
+            if lane.tickets:
+                self._link.notice("this turn does not see your latest edits, for another is ahead")
+            else:
+                newer = await self.mirror().reshipped(options.get("env"))
+        return await start_prompt(self._link, prompt, options, self._saved, newer)
+
+    def mirror(self) -> "Mirror":
+        """A shipped session's two directories, and the changes between them."""
+        from acpq.client.reshipping import Mirror
+
+        return Mirror(self._link, self._saved)
 
     async def set(self, **options: Unpack[RunOptions]) -> list[dict[str, Any]]:
         """Set `mode`, `model` or `config_options`, in turn with the prompts, and remember it.

@@ -30,6 +30,7 @@ from acpq.wire.options import Options
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import Spec
 from acpq.wire.sessions import SavedSession
+from acpq.wire.trees import Reshipped
 
 if TYPE_CHECKING:
     from acpq.flows.flow import Flow
@@ -46,10 +47,16 @@ _FIELDS = {
 
 
 async def start_prompt(
-    link: Link, prompt: Prompt, keywords: RunOptions, session: SavedSession | None = None
+    link: Link,
+    prompt: Prompt,
+    keywords: RunOptions,
+    session: SavedSession | None = None,
+    reshipped: Reshipped | None = None,
 ) -> RunHandle:
-    run = _run_id(keywords)
-    return await _start(link, run, await prompt_spec(link, run, prompt, keywords, session))
+    spec = await prompt_spec(link, run := _run_id(keywords), prompt, keywords, session)
+    return await _start(
+        link, run, replace(spec, options=replace(spec.options, reshipped=reshipped))
+    )
 
 
 async def prompt_spec(

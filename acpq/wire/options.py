@@ -5,7 +5,7 @@ from typing import Literal
 from acpq import limits
 from acpq.wire import Wire
 from acpq.wire.graph import Mode
-from acpq.wire.trees import Origin
+from acpq.wire.trees import Origin, Reshipped
 
 Action = Literal["approve", "deny", "escalate"]
 Unattended = Literal["deny", "fail", "wait"]
@@ -87,4 +87,5 @@ class Options(Wire, frozen=True):
     ttl: float = 300.0
     budget: float | None = None
     worktree: Origin | None = None
+    reshipped: Reshipped | None = None
     owner: str | None = None  # the session whose scratch directory or worktree it works in

@@ -96,3 +96,10 @@ class Worktree(Wire, frozen=True):
         if self.latest is None or other.latest is None:
             return other.latest is not None
         return self.latest.number < other.latest.number
+
+
+class Reshipped(Wire, frozen=True):
+    """A session's worktree on a newer start. It counts only if no other turn came between."""
+
+    replaces: str  # the commit of the snapshot that it was made from
+    worktree: Worktree

@@ -17,6 +17,7 @@ from acpq_cli.editor.grammar import (
     split_words,
     unwrap,
 )
+from acpq_cli.editor.paths import map_paths
 from acpq_cli.flags import RunFlags
 
 TAGS = st.sampled_from(["user_message", "user", "MESSAGE", "Query", "prompt"])
@@ -104,3 +105,12 @@ def test_a_commands_own_flags_win_over_the_servers():
     rest = ["--config-option=a=1", "--config-option=b=2", "--no-fs"]
     assert default_words(flags, ["--", "-b"]) == ["--agent-name=demo", "--approve-all", *rest]
     assert default_words(flags, ["-b", "pi", "--deny-all"]) == rest
+
+
+def test_paths_are_mapped_whole_and_never_in_a_files_content():
+    note = {"uri": "file:///my%20app/a", "text": "/my app/a"}
+    texts = ["see /my app.", "/my app/a", "/my apple", "/my app.old", "/x/my app", note]
+    assert map_paths(texts, "/my app", "/w é") == [
+        *("see /w é.", "/w é/a", "/my apple", "/my app.old", "/x/my app"),
+        {"uri": "file:///w%20%C3%A9/a", "text": "/my app/a"},
+    ]

@@ -1,5 +1,7 @@
 """A run's events as session updates, and its end as the end of a turn."""
 
+from collections.abc import Callable
+
 from acpq.acp.frames import Json, as_object, as_objects, dig
 from acpq.acp.peer import INTERNAL_ERROR, RpcError
 from acpq.client.handle import RunHandle
@@ -20,8 +22,9 @@ _TOLD_BY_AGENT = ("refusal", "max_tokens", "max_turn_requests")
 class TurnView:
     """One agent's turn, as that agent sent it."""
 
-    def __init__(self, chat: Chat) -> None:
+    def __init__(self, chat: Chat, for_editor: Callable[[Json], Json] = lambda same: same) -> None:
         self.chat = chat
+        self._for_editor = for_editor
         self._response: Json = {}
         self._was_refused_here = False
         self._open_calls: dict[str, str | None] = {}  # each one's branch
@@ -58,11 +61,13 @@ class TurnView:
                 self._open_calls[str(update["toolCallId"])] = event.branch
             elif status:
                 self._open_calls.pop(str(update["toolCallId"]), None)
+        else:
+            update = self._for_editor(update)
         self.chat.update(update)
 
     def tool_call(self, event: Event, call: Json) -> Json:
         """As the editor is to know it."""
-        content = as_objects(call.get("content"))
+        content = as_objects((call := self._for_editor(call)).get("content"))
         if any(part.get("type") == "terminal" for part in content):
             # The terminal is the worker's, and an editor fails on an id that it did not give.
             return {**call, "content": [part for part in content if part.get("type") != "terminal"]}

@@ -90,6 +90,9 @@ class Site:
                 if not self.has_unsaved_changes(note):
                     return self._fill(replace(note, run=run, worktree=target), vault)
                 tell(f"{self.directory} was changed after its last step, so it is used as it is")
+            elif target.origin != note.worktree.origin:  # The same files, from a newer start.
+                moved = replace(note.worktree, origin=target.origin, changed=target.changed)
+                return self._write(replace(note, run=run, worktree=moved))
             return self._write(replace(note, run=run)) if is_retry else note
 
     def save(self, vault: Vault, tell: Callable[[str], None]) -> Worktree:

@@ -31,6 +31,9 @@ class Stay:
             if job.node.kind in ("acp", "decision"):  # Fail before the turn is paid for.
                 await in_thread(lambda: find_origin(around.cwd, around.home, around.variables))
             return
+        newer = job.options.reshipped
+        if newer and wanted.latest and wanted.latest.commit == newer.replaces:
+            wanted = newer.worktree
         wanted = replace(wanted, origin=origin or wanted.origin)
         site = Site(around.home, wanted.name, around.variables)
 
