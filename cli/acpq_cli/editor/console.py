@@ -114,9 +114,8 @@ class ConsoleSession(Session):
     async def _carry_out(self, errand: Errand, words: list[str], attached: str) -> Json:
         console = self._console
         if words[0] == "dashboard":
-            return self._reply(
-                await control_dashboard(words[1:], console.project or self._record.cwd)
-            )
+            project = console.project or self._record.cwd
+            return await control_dashboard(errand, words, console.home, project)
         dispatcher = Dispatcher(errand, console.home, self._record, console.flags)
         try:
             result = await dispatcher.carry_out(words, attached)
