@@ -69,6 +69,8 @@ def test_a_run_outlasts_the_editor_and_is_found_again(user):
         session = editor.load(session.id)
         assert session.updates("user_message_chunk")[0]["content"]["text"] == "/run pair make tea"
         assert session.text.count("brewing") == 1
+        assert exit_code(session.ask("go on")) == 2
+        assert f"{run} is still going" in session.text
         for line, said in {
             "loops": run,
             "guide 'use green tea'": "queued guidance",

@@ -138,6 +138,8 @@ def test_a_checkpoint_is_a_form_where_the_editor_has_those(user):
         turn = session.begin("""/submit flow.py --input-json '{"what": "v2"}'""")
         form = editor.request("elicitation/create")
         assert form["params"]["requestedSchema"]["properties"]["answer"]["enum"] == ["ship", "hold"]
+        editor.send(id=form["id"], result={"action": "accept", "content": {"answer": "perhaps"}})
+        form = editor.request("elicitation/create")
         editor.send(id=form["id"], result={"action": "accept", "content": {"answer": "hold"}})
         assert "held back" in editor.response(turn)["error"]["message"]
         assert session.run_status == "failed"

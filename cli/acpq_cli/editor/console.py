@@ -21,6 +21,11 @@ from acpq_cli.editor.narration import narrator_for
 from acpq_cli.editor.records import Line, Record, forget_old_records, list_records
 from acpq_cli.flags import RunFlags
 
+_STILL_GOING = (
+    "Nothing was started, for {} is still going. Follow it with `/watch`, steer it with `/guide`, "
+    f"or start another run with `/run {grammar.DEFAULT_PRESET}`."
+)
+
 
 class Console:
     def __init__(self, editor: Editor, flags: RunFlags, project: Path | None) -> None:
@@ -101,15 +106,23 @@ class ConsoleSession(Session):
             case grammar.Unclear(message):
                 return self._reply(message, UsageError.exit_code)
             case grammar.Objective(text):
+                # "Go on" in a session that was loaded must not pay for the same work twice.
+                if going := [e.subject for e in self.errands if e.subject and not e.is_over]:
+                    return self._reply(_STILL_GOING.format(going[-1]), UsageError.exit_code)
                 words, is_bare = ["run", grammar.DEFAULT_PRESET, "--", text], False
             case grammar.Invocation(words, is_bare):
                 pass
         try:
-            return await self._carry_out(errand, words, grammar.attachments(blocks))
+            response = await self._carry_out(errand, words, grammar.attachments(blocks))
         except (UsageError, NotFoundError) as error:
             if not is_bare or errand.subject:
                 raise
             return self._reply(grammar.both_readings(str(error)), error.exit_code)
+        if is_bare and words[0] == "guide":
+            self.chat.say(
+                f"If that was an objective, send it after `/run {grammar.DEFAULT_PRESET}`."
+            )
+        return response
 
     async def _carry_out(self, errand: Errand, words: list[str], attached: str) -> Json:
         console = self._console

@@ -35,6 +35,7 @@ class Questions:
         self._tasks = tasks
         self._requests: dict[tuple[str | None, str], Json] = {}  # by branch and tool call
         self._new: dict[str, Event] = {}
+        self._being_checked: set[str] = set()  # A refused answer leaves its question open.
         self._in_chat = anyio.Lock()  # A message can answer only one.
 
     def see(self, event: Event) -> None:
@@ -68,7 +69,7 @@ class Questions:
         while True:
             await anyio.sleep(_POLL_SECONDS)
             waiting = await self._client.approvals.list(self._run_id)
-            if all(other.id != approval.id for other in waiting):
+            if approval.id not in {*(other.id for other in waiting), *self._being_checked}:
                 return scope.cancel()
 
     async def _ask_permission(self, approval: Approval, event: Event) -> None:
@@ -108,11 +109,14 @@ class Questions:
                 or (answer := dig(reply, "content", "answer")) is None
             ):
                 return self._errand.cancelled.is_set()
+            self._being_checked.add(approval.id)
             try:
                 await answer_in_words(self._client, approval, str(answer))
                 return True
             except UsageError as refusal:
                 self._chat.warn(str(refusal))
+            finally:
+                self._being_checked.discard(approval.id)
 
     async def _ask_in_chat(self, approval: Approval) -> None:
         """A permission dialog would do for choices, but some clients answer those by themselves."""
