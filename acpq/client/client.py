@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from contextlib import AsyncExitStack, aclosing
 from datetime import datetime
 from pathlib import Path
@@ -96,6 +96,11 @@ class Client:
         if self._open_link is None:
             raise UsageError("the client is not open; use `async with acpq.Client() as client`")
         return self._open_link
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether the broker is there just now. The client reconnects by itself."""
+        return self._open_link is not None and self._open_link.store.connection.is_connected
 
     @property
     def sessions(self) -> Sessions:
@@ -214,6 +219,14 @@ class Client:
                     if not status or summary.status in status:
                         found.append(summary)
         return found
+
+    async def each_run(self) -> AsyncGenerator[RunSummary]:
+        """Every stored run of every kind, newest first, read as it is asked for."""
+        link = self._link
+        async with aclosing(index.newest_first(link.store)) as runs:
+            async for run in runs:
+                if (last := await link.head(run)) and not last[0].cleaned:
+                    yield await summarize(link, run, *last)
 
     async def clean(
         self, *run_ids: str, older_than: Duration = 0, dry_run: bool = False, force: bool = False

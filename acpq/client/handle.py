@@ -3,9 +3,10 @@
 import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import TYPE_CHECKING
 
 from acpq.bus.events import open_events
-from acpq.client.history import no_such_run
+from acpq.client.history import no_such_run, read_spec
 from acpq.client.link import Link, who
 from acpq.client.reports import report, summarize
 from acpq.client.views import Applied, Diff, Run, RunSummary
@@ -13,6 +14,9 @@ from acpq.client.waiting import Waiting
 from acpq.wire.events import Event
 from acpq.wire.messages import Cancel, run_journal
 from acpq.wire.trees import Strategy
+
+if TYPE_CHECKING:
+    from acpq.client.graphs import GraphView
 
 
 class RunHandle:
@@ -81,6 +85,12 @@ class RunHandle:
     async def show(self, *, steps: bool = True) -> Run:
         """The run as it is now."""
         return await report(self._link, self.run_id, with_steps=steps)
+
+    async def graphs(self) -> "list[GraphView]":
+        """The run's graph, then those of its subflows."""
+        from acpq.client.graphs import views_of
+
+        return views_of((await read_spec(self._link.store, self.run_id)).program)
 
     async def diff(
         self, *items: str | int, cwd: str | os.PathLike[str] | None = None

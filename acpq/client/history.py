@@ -70,6 +70,17 @@ async def read_history(store: Store, run: str) -> History:
     return History(spec, entries[-1].head, entries[-1].time, finished, branches, positions)
 
 
+async def read_spec(store: Store, run: str) -> Spec:
+    """Without reading the rest of the journal."""
+    after = 0
+    while stored := await store.js.first(JOURNAL, run_journal(run), after):
+        after = stored.sequence
+        for record in (await store.decode(stored, _Entry)).records:
+            if isinstance(record, Accepted):
+                return record.spec
+    raise no_such_run(run, is_cleaned=after > 0)
+
+
 def no_such_run(run: str, *, is_cleaned: bool = False) -> NotFoundError:
     if is_cleaned:
         return NotFoundError(f"the run {run} has ended and been cleaned; start another")

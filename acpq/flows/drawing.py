@@ -75,14 +75,14 @@ def _arrows(program: Program, ids: dict[tuple[str, str], str]) -> Iterator[_Arro
     yield _Arrow("begin", ids[program.main, program.graphs[program.main].start])
     for key, graph in program.graphs.items():
         for name, node in graph.nodes.items():
-            for arrow in _leaving(graph, node):
+            for arrow in arrows_from(graph, node):
                 yield arrow._replace(source=ids[key, arrow.source], target=ids[key, arrow.target])
             if node.subflow:
                 start = ids[node.subflow, program.graphs[node.subflow].start]
                 yield _Arrow(ids[key, name], start, "runs", is_dashed=True)
 
 
-def _leaving(graph: Graph, node: Node) -> Iterator[_Arrow]:
+def arrows_from(graph: Graph, node: Node) -> Iterator[_Arrow]:
     match node.edge:
         case Next(to):
             yield _Arrow(node.name, to)

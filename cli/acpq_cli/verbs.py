@@ -85,6 +85,7 @@ COMMANDS = {
     "config init": "config:init",
     "config trust": "config:trust",
     "acp": "acp:acp",
+    "dashboard": "dashboard:dashboard",
     "doctor": "doctor:doctor",
     "completion": "completion:completion",
     "agents": "fleet:agents",

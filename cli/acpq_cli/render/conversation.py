@@ -65,7 +65,7 @@ class Conversation:
         is_over = status in ("completed", "failed")
         if tool.get("_is_shown") and (not is_over or status == before):
             return
-        title = _title(tool)
+        title = tool_title(tool)
         # Agents announce a call under a placeholder while the model still writes its arguments.
         if status == "pending" and (tool.get("rawInput") == {} or " " not in title):
             return
@@ -79,7 +79,7 @@ class Conversation:
             tool["_has_files"] = True
         if is_over:
             is_hidden = self._suppress_reads and tool.get("kind") == "read"
-            self._indented(SUPPRESSED if is_hidden else _shortened(_output(tool)))
+            self._indented(SUPPRESSED if is_hidden else _shortened(tool_output(tool)))
             for large in ("content", "rawOutput", "rawInput", "_meta", "_printed"):
                 tool.pop(large, None)
 
@@ -88,7 +88,7 @@ class Conversation:
             self._stream.line(textwrap.indent(text, "  "), "dim")
 
 
-def _title(tool: Json) -> str:
+def tool_title(tool: Json) -> str:
     """A title that only names the tool gets the command or the file."""
     title = one_line(str(tool.get("title") or tool.get("kind") or "tool"))
     files = [dig(place, "path") for place in as_objects(tool.get("locations"))]
@@ -104,7 +104,7 @@ def _place(location: Json) -> str:
     return f"{location.get('path')}:{line}" if line else str(location.get("path"))
 
 
-def _output(tool: Json) -> str:
+def tool_output(tool: Json) -> str:
     parts = [str(tool.get("_printed", ""))]
     for part in as_objects(tool.get("content")):
         if part.get("type") == "diff":

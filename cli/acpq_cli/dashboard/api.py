@@ -1,0 +1,261 @@
+"""What the page reads and does."""
+
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import anyio
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Route
+
+from acpq.agents import ALIASES, agent_names, canonical
+from acpq.client.handle import RunHandle
+from acpq.client.options import RunOptions
+from acpq.errors import NotFoundError, UsageError
+from acpq.home import Home
+from acpq.limits import MIB
+from acpq.presets.sources import available
+from acpq.settings import load_settings
+from acpq.wire.graph import Mode
+from acpq_cli.asking import answer_in_words
+from acpq_cli.dashboard.fleet import Fleet
+from acpq_cli.dashboard.uplink import AWAY, Uplink
+from acpq_cli.dashboard.watches import Watches
+
+T = TypeVar("T")
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
+BODY_BYTES = MIB
+_PATCH_BYTES = MIB // 2
+_TICK_SECONDS = 0.1
+_PULSE_SECONDS = 5.0
+
+
+class Body(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Start(Body):
+    prompt: str
+    preset: str | None = None
+    agent: str | None = None
+    cwd: str | None = None
+    permissions: Mode | None = None
+    worktree: bool | None = None
+    budget: float | None = None
+    key: str | None = None  # so that a form that is sent twice is paid for once
+
+
+class Answer(Body):
+    verdict: Literal["allow", "deny"] | None = None
+    value: str | None = None
+
+
+class Guidance(Body):
+    text: str
+    interrupt: bool = False
+
+
+class Search(Body):
+    words: str = ""
+    status: str = ""
+    limit: Count = 50
+
+
+class Page(Body):
+    since: Count = 0
+    before: Count | None = None
+
+
+class Api:
+    def __init__(self, uplink: Uplink, fleet: Fleet, watches: Watches, home: Home, cwd: Path):
+        self.is_closing = False
+        self._uplink = uplink
+        self._fleet = fleet
+        self._watches = watches
+        self._home = home
+        self._cwd = cwd
+
+    def routes(self) -> list[Route]:
+        handlers = {
+            "GET /api/choices": self._choices,
+            "GET /api/waiting": self._waiting,
+            "GET /api/runs": self._search,
+            "POST /api/runs": self._start,
+            "GET /api/runs/{run}": self._show,
+            "GET /api/runs/{run}/steps/{step:int}": self._transcript,
+            "GET /api/runs/{run}/diff": self._diff,
+            "POST /api/runs/{run}/cancel": self._cancel,
+            "POST /api/runs/{run}/retry": self._retry,
+            "POST /api/runs/{run}/guide": self._guide,
+            "POST /api/approvals/{approval}": self._answer,
+            "GET /api/loops/{loop}/history": self._history,
+            "POST /api/loops/{loop}/{action}": self._steer,
+        }
+        return [Route("/api/live", self._live)] + [
+            Route(line.split()[1], self._as_endpoint(handler), methods=line.split()[:1])
+            for line, handler in handlers.items()
+        ]
+
+    def _as_endpoint(
+        self, handler: Callable[[Request], Awaitable[object]]
+    ) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            response = json_response(await handler(request))
+            if request.method == "POST":
+                self._fleet.refresh()
+            return response
+
+        return endpoint
+
+    async def _live(self, request: Request) -> Response:
+        news = self._news(request.query_params.get("run"))
+        return StreamingResponse(news, media_type="text/event-stream")
+
+    async def _news(self, run_id: str | None) -> AsyncIterator[bytes]:
+        """Each topic whenever it differs from what this page was told last."""
+        told: dict[str, bytes] = {}
+        cursor, encode = 0, msgspec.json.encode
+        while not self.is_closing:
+            self._fleet.want()
+            problem = self._fleet.problem if self._uplink.is_connected else AWAY
+            # The pulse lets the page tell a quiet connection from a dead one.
+            pulse = {"problem": problem, "pulse": time.monotonic() // _PULSE_SECONDS}
+            topics = {"link": encode(pulse), "fleet": self._fleet.json}
+            if run_id and (watch := self._watches.want(run_id)).facts:
+                if watch.story.cursor > cursor:
+                    topics["steps"] = encode(watch.story.changed(cursor))
+                    cursor = watch.story.cursor
+                topics["run"] = encode(watch.facts)
+            elif run_id and watch.missing:
+                self._fleet.forget(run_id)
+                topics["run"] = encode({"missing": watch.missing})
+            for topic, data in topics.items():
+                if data and data != told.get(topic):
+                    told[topic] = data
+                    yield b"event: %s\ndata: %s\n\n" % (topic.encode(), data)
+            await anyio.sleep(_TICK_SECONDS)
+
+    async def _choices(self, request: Request) -> object:
+        settings = load_settings(self._home, self._cwd).settings
+        return {
+            "cwd": str(self._cwd),
+            "agent": canonical(settings.default_agent, settings.agents),
+            "agents": sorted(agent_names(settings.agents) - ALIASES.keys() | {*settings.agents}),
+            "presets": sorted(available(self._home, self._cwd)),
+        }
+
+    async def _waiting(self, request: Request) -> object:
+        return len(await self._uplink.client.approvals.list())
+
+    async def _search(self, request: Request) -> object:
+        search = _read_query(request, Search)
+        return self._fleet.search(search.words, search.status.split(), search.limit)
+
+    async def _start(self, request: Request) -> object:
+        start, client = await read_body(request, Start), self._uplink.client
+        if not start.prompt.strip():
+            raise UsageError("the prompt is empty; say what to do")
+        if "\0" in f"{start.cwd}{start.agent}{start.preset}":
+            raise UsageError("a name holds a NUL character; take it out")
+        options = RunOptions(
+            agent=start.agent,
+            cwd=start.cwd if (start.cwd or "").startswith("~") else self._cwd / (start.cwd or ""),
+            permissions=start.permissions,
+            worktree=start.worktree,
+            budget=start.budget,
+            key=start.key,
+            interactive=True,
+        )
+        if start.preset:
+            handle = await client.presets.run(start.preset, start.prompt, **options)
+        else:
+            handle = await client.exec(start.prompt, **options)
+        return {"runId": handle.run_id}
+
+    async def _show(self, request: Request) -> object:
+        return await (await self._run(request)).show(steps=False)
+
+    async def _transcript(self, request: Request) -> object:
+        page, index = _read_query(request, Page), request.path_params["step"]
+        story = self._watches.want(request.path_params["run"]).story
+        if index >= len(story.steps):
+            raise NotFoundError(f"the run has no step {index}, or it is not read yet; reload")
+        transcript = story.transcripts[index]
+        return {"version": transcript.version, "blocks": transcript.page(page.since, page.before)}
+
+    async def _diff(self, request: Request) -> object:
+        diffs = await (await self._run(request)).diff(*request.query_params.getlist("item"))
+        patch = b"".join(diff.patch for diff in diffs)
+        shown = patch[:_PATCH_BYTES].decode(errors="replace")
+        return {"patch": shown, "isCut": len(patch) > _PATCH_BYTES}
+
+    async def _cancel(self, request: Request) -> object:
+        return {"changed": await (await self._run(request)).cancel()}
+
+    async def _retry(self, request: Request) -> object:
+        retry = await self._uplink.client.retry(request.path_params["run"], interactive=True)
+        return {"runId": retry.run_id}
+
+    async def _guide(self, request: Request) -> object:
+        guidance = await read_body(request, Guidance)
+        loop = await self._uplink.client.presets.get(await self._run(request))
+        await loop.guide(guidance.text, interrupt=guidance.interrupt)
+        return {}
+
+    async def _answer(self, request: Request) -> object:
+        answer, client = await read_body(request, Answer), self._uplink.client
+        if (answer.verdict is None) == (answer.value is None):
+            raise UsageError("an answer is a verdict or a value; give one of them")
+        approval = await client.approvals.get(request.path_params["approval"])
+        if answer.value is not None:
+            await answer_in_words(client, approval, answer.value)
+        elif answer.verdict == "allow":
+            await client.approvals.allow(approval)
+        else:
+            await client.approvals.deny(approval)
+        return {}
+
+    async def _history(self, request: Request) -> object:
+        loop = await self._uplink.client.loops.get(request.path_params["loop"])
+        return await loop.history(_read_query(request, Search).limit)
+
+    async def _steer(self, request: Request) -> object:
+        loop = await self._uplink.client.loops.get(request.path_params["loop"])
+        match request.path_params["action"]:
+            case "pause":
+                return {"changed": await loop.pause()}
+            case "resume":
+                return {"changed": await loop.resume()}
+            case "trigger":
+                return await loop.trigger()
+        raise NotFoundError("a loop has no such action; choose from pause, resume, trigger")
+
+    async def _run(self, request: Request) -> RunHandle:
+        return await self._uplink.client.run(request.path_params["run"])
+
+
+def json_response(value: Any, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
+
+
+async def read_body(request: Request, kind: type[T]) -> T:
+    body = bytearray()
+    async for chunk in request.stream():
+        if len(body := body + chunk) > BODY_BYTES:
+            raise HTTPException(413, "the request is over 1 MiB; send less, or use the command")
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UsageError(f"the request is malformed ({error}); mend it") from None
+
+
+def _read_query(request: Request, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(dict(request.query_params), kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"the query is malformed ({error}); mend it") from None

@@ -1,0 +1,48 @@
+// What waits for a person, with the means to answer.
+
+import { h } from "./dom.js";
+import { button, card, dotted, runLink } from "./parts.js";
+import { post } from "./server.js";
+import { act } from "./state.js";
+import { ago, asText, until } from "./words.js";
+
+/** With `names`, each links to its run. */
+export function approvalsCard(approvals, names) {
+  if (!approvals.length) return null;
+  const view = card("Needs you", approvals.length, approvals.map((each) => approvalView(each, names)));
+  view.props.class += " attention";
+  return view;
+}
+
+function approvalView(approval, names) {
+  const { id, runId, kind, node, branch, askedAt, deadline } = approval;
+  const facts = dotted(kind === "permission" ? "Asks permission" : "Checkpoint", node,
+    branch && `branch ${branch}`, ago(askedAt), deadline && `expires ${until(deadline)}`);
+  return h("article.approval", { key: id },
+    h("div.what",
+      names && h("a", { href: runLink(runId) }, names[runId] ?? runId),
+      h("small", facts),
+      h("pre", { tabindex: 0 }, asText(approval.summary))),
+    answers(approval));
+}
+
+function answers({ id, kind, choices }) {
+  const give = (body, words) =>
+    act(id, () => post(`approvals/${encodeURIComponent(id)}`, body).then(() => words));
+  if (kind === "permission") {
+    return h("div.buttons",
+      button("Allow", () => give({ verdict: "allow" }, "Allowed"), { busy: id, look: "primary" }),
+      button("Deny", () => give({ verdict: "deny" }, "Denied"), { busy: id }));
+  }
+  if (choices) {
+    const one = (value) => button(value, () => give({ value }, `Answered ${value}`), { busy: id });
+    return h("div.buttons", choices.map(one));
+  }
+  const onsubmit = (event) => {
+    event.preventDefault();
+    give({ value: event.target.elements.value.value }, "Answered");
+  };
+  return h("form.buttons", { onsubmit },
+    h("input", { name: "value", required: true, "aria-label": "Your answer", placeholder: "Text or JSON" }),
+    h("button.primary", "Answer"));
+}

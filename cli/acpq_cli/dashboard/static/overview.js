@@ -1,0 +1,73 @@
+// The first view: what needs a person, what runs, what failed and what it cost.
+
+import { approvalsCard } from "./approvals.js";
+import { RANGES, barsOf, costPlot, total } from "./cost.js";
+import { h } from "./dom.js";
+import { loopRows } from "./loops.js";
+import { button, card, choice, dotted, empty, runRows } from "./parts.js";
+import { openStartForm } from "./start.js";
+import { redraw, state } from "./state.js";
+import { count, money, seconds } from "./words.js";
+
+const SHOWN = 6;
+let range = Object.keys(RANGES)[0];
+
+export const overviewPage = () => ({ title: "Overview", view });
+
+function view() {
+  const { fleet } = state;
+  if (!fleet.total && !fleet.loops.length && !fleet.approvals.length) return welcome();
+  const bars = barsOf(fleet.buckets, range);
+  const failed = fleet.failed.filter((run) => seconds(run.endedAt) >= bars[0].start);
+  const loops = fleet.loops.filter((loop) => !loop.endedAt);
+  const choose = (name) => {
+    range = name;
+    redraw();
+  };
+  return [
+    h("div.heading", h("h1", "Overview"), choice("Period", Object.keys(RANGES), range, choose)),
+    !fleet.isCounted && h("p.notice", "Older runs are still being read, so these totals may grow."),
+    !fleet.workers.some((worker) => worker.state === "serving") &&
+      h("p.notice", "No worker is serving, so nothing can run."),
+    tiles(fleet, bars),
+    approvalsCard(fleet.approvals, fleet.names),
+    h("div.pair",
+      h("div.stack",
+        list("Under way", "active", fleet.active, "Nothing is running."),
+        list("Failed, not retried", "failed", failed, `No failure is left from the last ${range}.`),
+        loops.length > 0 && card("Loops", h("a", { href: "#/loops" }, "See all"), loopRows(loops))),
+      h("div.stack",
+        card("Cost", bars.length === 24 ? "By hour" : "By day", costPlot(bars)),
+        list("Finished", "all", fleet.finished, "No run has finished yet."))),
+  ];
+}
+
+function tiles({ approvals, counts, workers }, bars) {
+  const tile = (label, value, note, tone, href) =>
+    h(href ? "a.tile" : "div.tile", { class: tone, href, key: label },
+      h("span", label), h("strong", value), h("small", note));
+  const serving = workers.filter((worker) => worker.state !== "gone");
+  const slots = `${total(serving, "busy")} of ${count(total(serving, "slots"), "slot")} busy`;
+  const [failed, running] = [total(bars, "failed"), counts.running ?? 0];
+  return h("div.tiles",
+    tile("Needs you", approvals.length, approvals.length ? "waiting for an answer" : "nothing waits",
+      approvals.length > 0 && "ask"),
+    tile("Running", running, dotted(counts.queued && `${counts.queued} queued`, slots),
+      running > 0 && "live", "#/runs?active"),
+    tile("Failed", failed, `${total(bars, "completed").toLocaleString()} completed`,
+      failed > 0 && "bad", "#/runs?failed"),
+    tile("Cost", money(total(bars, "cost")), `in the last ${range}`));
+}
+
+function list(title, filter, runs, none) {
+  const more = runs.length > SHOWN && h("a", { href: `#/runs?${filter}` }, "See all");
+  return card(title, more, runs.length ? runRows(runs.slice(0, SHOWN)) : empty(none));
+}
+
+function welcome() {
+  return h("section.welcome",
+    h("h1", "No runs yet"),
+    h("p", "Whatever you start, here or at a terminal, shows up on this page as it happens."),
+    h("pre", 'acpq demo exec "hello"'),
+    button("Start a run", openStartForm, { look: "primary" }));
+}

@@ -1,0 +1,86 @@
+// The pieces that several views share.
+
+import { h } from "./dom.js";
+import { showDialog, state } from "./state.js";
+import { agentName, ago, count, lastPart, money, now, seconds, sentence, span } from "./words.js";
+
+// Each tone has a sign too, so that nothing hangs on colour alone.
+const SIGNS = { good: "✓", bad: "✕", live: "●", ask: "!", idle: "○" };
+const TONES = {
+  good: ["ok", "completed", "active", "serving"],
+  bad: ["failed", "timed_out", "lost"],
+  live: ["running", "checking", "in_progress"],
+  ask: ["waiting", "paused", "draining"],
+};
+
+export const toneOf = (status) => Object.keys(TONES).find((t) => TONES[t].includes(status)) ?? "idle";
+export const statusWord = (status) => sentence(status.replace("_", " "));
+export const runLink = (id) => `#/runs/${encodeURIComponent(id)}`;
+export const empty = (...words) => h("p.empty", words);
+export const loading = () => h("p.empty.loading", { role: "status" }, "Loading…");
+export const dotted = (...facts) => facts.filter(Boolean).join(" · ");
+
+export function sign(status) {
+  const [tone, word] = [toneOf(status), statusWord(status)];
+  return h("span.sign", { class: tone, role: "img", "aria-label": word, title: word }, SIGNS[tone]);
+}
+
+export const badge = (status) => h("span.badge", { class: toneOf(status) }, statusWord(status));
+
+export function card(title, aside, ...body) {
+  const head = h("header", h("h2", title), h("div.aside", aside));
+  return h("section.card", { key: title, "aria-label": title }, head, body);
+}
+
+/** It stays focusable while its action is under way. */
+export function button(label, onclick, { busy, look } = {}) {
+  const isBusy = state.busy.has(busy);
+  const props = { key: label, type: "button", class: look, onclick };
+  return h("button", { ...props, "aria-disabled": isBusy && "true" }, label);
+}
+
+export function choice(label, options, chosen, choose) {
+  const one = (name) =>
+    h("button", { "aria-pressed": String(name === chosen), onclick: () => choose(name) }, name);
+  return h("div.choice", { role: "group", "aria-label": label }, options.map(one));
+}
+
+export function confirm(title, words, label, proceed) {
+  const yes = () => {
+    showDialog(null);
+    proceed();
+  };
+  const no = button("Go back", () => showDialog(null));
+  const buttons = h("div.buttons.end", no, button(label, yes, { look: "primary" }));
+  showDialog(() => [h("h2", title), h("p", words), buttons]);
+}
+
+export const lengthOf = (run) => span((seconds(run.endedAt) ?? now()) - seconds(run.createdAt));
+
+export function runRows(runs) {
+  const row = (run) => {
+    const steps = run.stepCount > 1 && count(run.stepCount, "step");
+    const isPlain = ["completed", "failed", "running"].includes(run.status);
+    const facts = dotted(!isPlain && statusWord(run.status), run.runId, agentName(run.agent),
+      lastPart(run.cwd), steps, run.hasChanges && "has changes");
+    return h("a.row", { key: run.runId, href: runLink(run.runId) },
+      sign(run.status),
+      h("span.what",
+        h("strong", run.name || run.kind),
+        toneOf(run.status) === "bad" && h("span.error", run.error),
+        h("small", facts)),
+      h("span.when",
+        h("span", run.endedAt ? ago(run.endedAt) : lengthOf(run)),
+        h("small", run.usage.cost ? money(run.usage.cost) : null)));
+  };
+  return h("div.rows", runs.map(row));
+}
+
+export function patchView(patch) {
+  const kindOf = (line) => {
+    if (/^(diff |index |--- (a\/|\/dev)|\+\+\+ (b\/|\/dev)|new file|deleted file)/.test(line)) return "file";
+    return { "+": "added", "-": "removed", "@": "hunk" }[line[0]];
+  };
+  const lines = patch.trimEnd().split("\n").map((line) => h("span", { class: kindOf(line) }, `${line}\n`));
+  return h("pre.patch", { tabindex: 0 }, h("code", lines));
+}

@@ -1,0 +1,158 @@
+// One run: its graph, timeline, transcripts and results, and what can be done to it.
+
+import { approvalsCard } from "./approvals.js";
+import { h } from "./dom.js";
+import { graphView } from "./graph.js";
+import { badge, button, card, confirm, dotted, empty, lengthOf, loading, runLink, toneOf } from "./parts.js";
+import { results } from "./results.js";
+import { post } from "./server.js";
+import { act, redraw } from "./state.js";
+import { inWalkingOrder, stepName, timeline } from "./timeline.js";
+import { transcript } from "./transcript.js";
+import { agentName, clock, count, money, now, seconds, sentence } from "./words.js";
+
+const SPEAKERS = ["acp", "prompt", "decision"];
+const CARD_EDGES = 34;
+
+export function runPage(runId) {
+  const [steps, timelineView, resultsView] = [[], timeline(), results(runId)];
+  let facts = null;
+  let ordered = [];
+  let visits = new Map();
+  let pinned = null; // the index of the step that the reader chose
+  let shown = null;
+
+  function hear(topic, data) {
+    if (topic === "run") facts = data;
+    if (topic !== "steps") return;
+    for (const step of data) steps[step.index] = step;
+    ordered = inWalkingOrder(steps);
+    visits = visitsOf(steps);
+  }
+
+  function choose(step) {
+    pinned = step.index;
+    redraw();
+  }
+
+  /** Unless the reader has chosen: a step for as long as it runs, and then the next of interest. */
+  function chosenStep() {
+    if (pinned !== null) return steps[pinned];
+    const graphOf = (step) => facts.graphs.find((graph) => graph.key === step.graph) ?? facts.graphs[0];
+    const speaks = (step) => SPEAKERS.includes(graphOf(step).nodes[step.node]);
+    if (steps[shown?.index]?.state === "running") return steps[shown.index];
+    const isBad = toneOf(facts.run.status) === "bad";
+    return (
+      (isBad && steps.findLast((step) => toneOf(step.state) === "bad")) ||
+      steps.find((step) => step.state === "running" && speaks(step)) ||
+      steps.find((step) => step.state === "waiting") ||
+      steps.findLast((step) => step.started && speaks(step)) ||
+      steps.at(-1)
+    );
+  }
+
+  function graphCard(chosen) {
+    const room = document.querySelector(".heading")?.clientWidth ?? innerWidth - 64;
+    return card("Graph", null, facts.graphs.map((graph, number) => {
+      const key = number ? graph.key : "";
+      const visited = visits.get(key) ?? new Map();
+      // A role loop has many steps of its own that it seldom takes.
+      const isDrawn = ([name]) => visited.has(name) || name === graph.start || !/(^|\/)loop\./.test(name);
+      const nodes = Object.fromEntries(Object.entries(graph.nodes).filter(isDrawn));
+      const node = chosen?.graph === key && chosen.node;
+      return [number > 0 && h("h3.subflow", `Subflow ${graph.name}`),
+        graphView({ ...graph, nodes }, visited, room - CARD_EDGES, node, choose)];
+    }));
+  }
+
+  function view() {
+    if (!facts) return loading();
+    if (facts.missing) {
+      return h("section.welcome", h("h1", "Cannot show this run"), h("p", sentence(facts.missing)),
+        h("a", { href: "#/runs" }, "See all runs"));
+    }
+    const [{ run }, chosen] = [facts, chosenStep()];
+    if (chosen && shown?.index !== chosen.index) shown = transcript(runId, chosen.index);
+    const hasGraph = ["flow", "preset"].includes(run.kind);
+    const hasTimeline = hasGraph || steps.length > 1;
+    const about = chosen && dotted(stepName(chosen), chosen.worker, chosen.cost && money(chosen.cost));
+    return [
+      heading(facts),
+      approvalsCard(facts.approvals),
+      run.kind === "preset" && !run.endedAt && guidance(run),
+      hasGraph && graphCard(chosen),
+      h("div", { key: "steps", class: hasTimeline ? "pair lopsided" : "stack" },
+        hasTimeline && card("Timeline", count(steps.length, "step"),
+          timelineView(ordered, seconds(run.createdAt), seconds(run.endedAt) ?? now(), chosen, choose)),
+        card("Transcript", about, chosen ? shown.view(chosen) : empty("No step has begun."))),
+      resultsView(run, facts.files),
+    ];
+  }
+
+  return {
+    get title() {
+      return facts?.run?.name ?? "Run";
+    },
+    query: { run: runId },
+    needsFleet: false,
+    hear,
+    view,
+    settle: () => shown?.settle(),
+  };
+}
+
+/** By graph, then node, then branch: the latest attempt. */
+function visitsOf(steps) {
+  const inside = (map, key) => map.get(key) ?? map.set(key, new Map()).get(key);
+  const graphs = new Map();
+  for (const step of steps) inside(inside(graphs, step.graph), step.node).set(step.branch, step);
+  return graphs;
+}
+
+function heading({ run, retriedAs }) {
+  const { runId, usage } = run;
+  const cancel = () => confirm("Cancel this run?",
+    "Its agents are stopped. A retry keeps the steps that have finished.", "Cancel the run",
+    () => act(runId, async () => ((await post(`runs/${runId}/cancel`)).changed ? "Cancelling" : "It had ended")));
+  const retry = () => confirm("Retry this run?",
+    "A new run keeps the steps that finished. The others run again, and are paid for again.", "Retry the run",
+    () => act(runId, async () => {
+      location.hash = runLink((await post(`runs/${runId}/retry`)).runId);
+      return "Retrying";
+    }));
+  const fact = (name, value, title) => h("div", h("dt", name), h("dd", { title }, value));
+  return [
+    h("div.heading", h("h1", run.name), badge(run.status),
+      h("div.buttons",
+        !run.endedAt && button("Cancel", cancel, { busy: runId }),
+        run.endedAt && run.status !== "completed" && !retriedAs && button("Retry", retry, { busy: runId, look: "primary" }))),
+    h("dl.facts",
+      fact("Run", h("code", runId)),
+      fact("Agent", agentName(run.agent), run.agent),
+      fact("Started", clock(run.createdAt)),
+      fact("Time", lengthOf(run)),
+      fact("Cost", typeof usage.cost === "number" ? money(usage.cost) : "Not reported"),
+      usage.totalTokens > 0 && fact("Tokens", usage.totalTokens.toLocaleString()),
+      fact("Directory", run.cwd),
+      run.retryOf && fact("Retry of", h("a", { href: runLink(run.retryOf) }, run.retryOf)),
+      retriedAs && fact("Retried as", h("a", { href: runLink(retriedAs) }, retriedAs))),
+    run.error && h("div.notice", { key: "error", class: toneOf(run.status) },
+      h("pre", run.error), run.failure.detail && h("pre.detail", run.failure.detail)),
+  ];
+}
+
+function guidance({ runId }) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    const { text, interrupt } = event.target.elements;
+    act(`guide ${runId}`, async () => {
+      await post(`runs/${runId}/guide`, { text: text.value, interrupt: interrupt.checked });
+      text.value = "";
+      return "The next turn has your guidance";
+    });
+  };
+  return h("form.buttons.guidance", { onsubmit },
+    h("input", { name: "text", required: true, "aria-label": "Guidance", placeholder: "Guidance for the next turn" }),
+    h("label.check", h("input", { type: "checkbox", name: "interrupt" }), "End this turn first"),
+    h("button", "Guide"));
+}

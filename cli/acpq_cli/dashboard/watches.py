@@ -1,0 +1,99 @@
+"""Following the runs that pages show. Pages on one run share one reader."""
+
+import logging
+import time
+from contextlib import aclosing
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from acpq.client.client import Client
+from acpq.client.handle import RunHandle
+from acpq.errors import AcpqError, NotFoundError, UsageError
+from acpq.ids import retry_id
+from acpq_cli.dashboard.story import Story
+from acpq_cli.dashboard.uplink import Uplink
+
+_KEPT_SECONDS = 60.0
+_LOOK_SECONDS = 0.5
+
+log = logging.getLogger("acpq.dashboard")
+
+
+class Watch:
+    def __init__(self, run_id: str) -> None:
+        self.run_id = run_id
+        self.story = Story()
+        self.facts: dict[str, Any] = {}  # empty until the events so far are read
+        self.missing: str | None = None  # why the run cannot be shown
+        self.wanted = time.monotonic()
+
+    async def follow(self, client: Client) -> None:
+        handle = await client.run(self.run_id)
+        graphs = await handle.graphs()
+        await self._read(handle, False)
+        async with anyio.create_task_group() as tasks:
+            if not self.story.is_over:
+                tasks.start_soon(self._read, handle, True)
+            while True:
+                run = await handle.summary()
+                self.facts = {
+                    "run": run,
+                    "graphs": graphs,
+                    "approvals": [] if run.is_final else await client.approvals.list(run.run_id),
+                    "retriedAs": await _retry_of(client, run.run_id) if run.is_final else None,
+                    "files": self.story.files,
+                }
+                await anyio.sleep(_LOOK_SECONDS * (4 if run.is_final else 1))
+
+    async def _read(self, handle: RunHandle, follow: bool) -> None:
+        async with aclosing(handle.batches(self.story.cursor, follow=follow)) as batches:
+            async for batch in batches:
+                for event in batch:
+                    self.story.see(event)
+
+
+class Watches:
+    def __init__(self, uplink: Uplink, tasks: TaskGroup) -> None:
+        self._uplink = uplink
+        self._tasks = tasks
+        self._watches: dict[str, Watch] = {}
+
+    def want(self, run_id: str) -> Watch:
+        """Called for as long as somebody looks."""
+        if (watch := self._watches.get(run_id)) is None:
+            watch = self._watches[run_id] = Watch(run_id)
+            self._tasks.start_soon(self._keep, watch)
+        watch.wanted = time.monotonic()
+        return watch
+
+    async def _keep(self, watch: Watch) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._follow, watch)
+            while (left := watch.wanted + _KEPT_SECONDS - time.monotonic()) > 0:  # noqa: ASYNC110
+                await anyio.sleep(left)
+            del self._watches[watch.run_id]
+            tasks.cancel_scope.cancel()
+
+    async def _follow(self, watch: Watch) -> None:
+        while True:
+            try:
+                await watch.follow(self._uplink.client)
+            except* (NotFoundError, UsageError) as errors:
+                # A loop names its run just before it is accepted, so this may pass.
+                watch.facts, watch.missing = {}, str(errors.exceptions[0])
+            except* AcpqError as errors:
+                log.info("cannot follow %r just now: %s", watch.run_id, errors.exceptions[0])
+            except* Exception as errors:
+                log.exception("cannot show %r", watch.run_id)
+                fault = f"a fault in acpq: {errors.exceptions[0]!r}; use `acpq runs show`"
+                watch.facts, watch.missing = {}, fault
+            await anyio.sleep(2 * _LOOK_SECONDS)
+
+
+async def _retry_of(client: Client, run_id: str) -> str | None:
+    try:
+        return (await client.run(retry_id(run_id))).run_id
+    except NotFoundError:
+        return None
