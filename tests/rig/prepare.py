@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from acpq.errors import AcpqError
 from tests.rig import brokers, tools
 
-TOOLS = ("schema", "acpx", "opencode", "codex", "compose", "nftables", "prometheus")
+TOOLS = ("schema", "acpx", "opencode", "codex", "compose", "nftables", "prometheus", "chromium")
 
 
 def prepare(install, name):

@@ -33,7 +33,7 @@ NPM_TOOLS = {
 }
 CONDA_TOOLS = {"compose": "docker-compose=5.5.1"}
 DEBIAN_TOOLS = {"nftables": "nft", "iproute2": "ip", "systemd": "systemd-analyze"}
-NAMES = ("node", "prometheus", *NPM_TOOLS, *CONDA_TOOLS, *DEBIAN_TOOLS, "fast-agent")
+NAMES = ("node", "chromium", "prometheus", *NPM_TOOLS, *CONDA_TOOLS, *DEBIAN_TOOLS, "fast-agent")
 INSTALL_SECONDS = 900
 
 
@@ -50,6 +50,8 @@ def install(name: str) -> Path:
     """Make sure that a tool is there, and return the directory of its executables."""
     if name == "node":
         return node().parent
+    if name == "chromium":
+        return chromium().parent
     if name == "fast-agent":
         return _install_once(name, [FAST_AGENT], _install_fast_agent) / "venv/bin"
     if name == "prometheus":
@@ -76,6 +78,18 @@ def node() -> Path:
             return Path(found)
     home = _install_once("node", [NODE], lambda into: _npm_install(into, [NODE], []))
     return home / "node_modules/node/bin/node"
+
+
+def chromium() -> Path:
+    """The one on PATH. It cannot run from another place, so root has it installed system-wide."""
+    if not shutil.which("chromium"):
+        if os.geteuid() or not shutil.which("apt-get"):
+            raise ToolMissing("chromium is needed; install it")
+        apt = ["apt-get", "-oDPkg::Lock::Timeout=300", "-y", "--no-install-recommends"]
+        env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+        _run(["apt-get", "update"], env)
+        _run([*apt, "install", "chromium", "fonts-dejavu-core"], env)
+    return Path(shutil.which("chromium"))
 
 
 def acp_schema() -> Path:
