@@ -213,7 +213,16 @@ async def _start(link: Link, run: str, spec: Spec) -> RunHandle:
         with suppress(DeniedError):
             await link.store.remove(OBJECTS, f"{run}.>")  # What was stored for it just now.
         raise no_such_run(run, is_cleaned=True)
+    if not handle.is_new and _task((await read_history(link.store, run)).spec) != _task(spec):
+        link.notice(
+            f"the key belongs to the run {run}, which has another prompt, flow, input, agent or "
+            "directory; nothing new is started, so use another key for that"
+        )
     return handle
+
+
+def _task(spec: Spec) -> tuple[object, ...]:
+    return spec.input, spec.program, spec.options.agent, spec.options.cwd
 
 
 def _run_id(keywords: RunOptions) -> str:

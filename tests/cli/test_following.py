@@ -119,3 +119,11 @@ def holds(path, text):
         return path.is_file() and text.encode() in path.read_bytes()
     except FileNotFoundError:
         return False
+
+
+def test_a_key_that_is_used_for_something_else_is_pointed_out(user):
+    line = ("exec", "--agent", user.agent(), "--format", "quiet", "--key", user.cwd)
+    first, same, other = (user(*line, prompt) for prompt in ("one", "one", "two"))
+    assert first.stdout == same.stdout == other.stdout == "one\n"
+    assert "the key belongs" not in same.stderr
+    assert "the key belongs" in other.stderr
