@@ -1,6 +1,8 @@
 """The pages on flows: each snippet runs, and the client's page leaves nothing out."""
 
+import json
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +16,7 @@ from acpq.client.loops.registry import Loops
 from acpq.client.options import RunOptions
 from acpq.client.presets import Presets
 from acpq.client.sessions import Sessions
+from tests.worktrees.repos import make_repository
 
 ROOT = Path(__file__).parents[2]
 CLIENT_PAGE = (ROOT / "docs/client.md").read_text()
@@ -22,7 +25,7 @@ CLIENT_PAGE = (ROOT / "docs/client.md").read_text()
 def play(user, page):
     """Save the page's Python under the names in its first lines, and run its commands."""
     blocks = re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", (ROOT / "docs" / page).read_text())
-    assert {language for language, _ in blocks} == {"python", "sh"}
+    assert {language for language, _ in blocks} - {"python"} == {"sh"}
     files = [
         user.write(re.match(r"# (\w+\.py)\n", text)[1], text)
         for language, text in blocks
@@ -43,6 +46,27 @@ def play(user, page):
 @pytest.mark.parametrize("page", ["runs.md", "testing-flows.md", "client.md"])
 def test_the_snippets_run(user, page):
     play(user, page)
+
+
+def test_the_snippets_on_worktrees_run(sole_user):
+    user = sole_user
+    make_repository(user.cwd)
+    fix = [{"match": "fix", "steps": [{"append": "b.txt", "content": "fixed"}, "done"]}]
+    argv = shlex.split(user.agent("--rules", user.write("../rules.json", json.dumps(fix))))
+    agents = {name: {"argv": argv} for name in ("codex", "claude", "opencode")}
+    user.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (user.home / "config.json").write_text(json.dumps({"agents": agents}))
+    play(user, "worktrees.md")
+    assert (user.cwd / "b.txt").read_text() == "b\nfixed"
+    assert len(user.agent_events("turn_end")) == 4
+
+
+@pytest.mark.anyio
+async def test_the_readme_s_flow_completes(author):
+    (source,) = re.findall(r"(?ms)^```python\n(.*?)^```$", (ROOT / "README.md").read_text())
+    flow = author.user.write("flow.py", source)
+    run = await (await author.client.submit(flow, **author.user.options())).result()
+    assert run.outputs["report"] == "Review parser.py\n\nReview server.py"
 
 
 @pytest.mark.anyio
