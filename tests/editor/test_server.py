@@ -1,6 +1,7 @@
 """The protocol, bad input, and the commands that start no role loop."""
 
 import json
+import re
 
 import pytest
 
@@ -155,3 +156,14 @@ def test_loops_stream_their_runs_and_stop_on_cancel(user, editor):
     session.cancel()
     assert editor.response(turn)["result"]["stopReason"] == "cancelled"
     assert user.agent_events("turn_end")[-1]["result"]["stopReason"] == "cancelled"
+
+
+def test_the_dashboard_gives_its_link_and_ends_with_the_editor(user):
+    with editing(user) as editor:
+        session = editor.new()
+        assert "not running" in session.say("dashboard status")
+        assert exit_code(session.ask("dashboard looks wrong")) == 2
+        (link,) = re.findall(r"(?m)^http://127\.0\.0\.1:\S+$", session.say("dashboard -p 0"))
+        assert link in session.say("/dashboard start")
+        assert "#token" not in editor.load(session.id).text
+    assert user("dashboard", "status", "--json").json["running"] is False

@@ -13,7 +13,6 @@ from acpq_cli.context import Context
 from acpq_cli.editor.errands import END_TURN, Errand
 from acpq_cli.invoking import invoke
 from acpq_cli.render.streams import Stream
-from acpq_cli.verbs import COMMANDS
 
 
 async def control_dashboard(errand: Errand, words: list[str], home: Home, project: Path) -> Json:
@@ -35,9 +34,6 @@ async def control_dashboard(errand: Errand, words: list[str], home: Home, projec
                 if await link() == ours:
                     await said("dashboard", "stop")
 
-    if "dashboard" not in COMMANDS:
-        errand.chat.say("The dashboard is not available yet; see `/loops` and `/runs`.")
-        return END_TURN
     before = await link()
     try:
         errand.chat.say((await said(*words)).replace("\nhttp", "\n\nhttp"))
