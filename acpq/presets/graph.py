@@ -64,6 +64,7 @@ def _nodes_of(plan: Plan, preset: Preset) -> list[Node]:
             _BACK,
             timeout=preset.backend.timeout if backend.timeout is None else backend.timeout,
             retry=retry,
+            agent=backend.agent or preset.backend.agent,
         )
         for name, backend in turns.items()
     ]
