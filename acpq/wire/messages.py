@@ -95,6 +95,7 @@ class Tend(Wire, frozen=True, tag=True):
     stop: bool = False
     worker: str | None = None  # the only one that can take the job
     outwaits_drain: bool = False  # steps that the worker is finishing share the job's directory
+    every: float = 2.0  # seconds between looks, while nobody has taken the job
     call: Call | None = None  # to repeat until a worker takes the job
 
 

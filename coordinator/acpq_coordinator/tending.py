@@ -11,8 +11,6 @@ from acpq.wire.jobs import Claim, Result
 from acpq.wire.messages import Tend
 from acpq.wire.presence import Nudge
 
-_WATCH_SECONDS = 2.0
-_CALL_SECONDS = 3.0
 _STOPPING_SECONDS = 1.0
 
 
@@ -26,9 +24,9 @@ async def tend(store: Store, chore: Tend) -> Result | float:
                 claim = Result(chore.job, chore.branch, "cancelled")
             elif chore.call:
                 await signals.call(store, chore.call)
-                return _CALL_SECONDS
+                return chore.every
             elif await _may_yet_take(store, chore):
-                return _WATCH_SECONDS
+                return chore.every
             else:
                 claim = Result(chore.job, chore.branch, "moved")
         elif isinstance(held := found.value, Result):

@@ -115,7 +115,7 @@ async def test_a_shipped_run_and_a_session_outlive_their_hosts(request, tmp_path
             inside, clones = left.host.launcher("/"), str(left.home / "clones")
             await anyio.run_process([*inside, "mount", "-t", "tmpfs", "-o", "size=4k", "x", clones])
             full = await (await client.exec("hello", **where)).wait()
-            assert "No space left" in full.error
+            assert full.error.endswith("check the disk")
             await anyio.run_process([*inside, "umount", clones])
             assert (await (await client.exec("hello", **where)).wait()).ok
 

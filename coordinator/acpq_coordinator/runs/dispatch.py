@@ -4,14 +4,14 @@ from acpq.wire.jobs import SAVED, Call, Job, Result, Summary, place_queue, worke
 from acpq.wire.lanes import Ticket, limit_lane
 from acpq.wire.messages import Dispatch, Join, Leave, Send, Tend, lane_journal
 from acpq.wire.outcomes import NO_USAGE
-from acpq.wire.runs import Step, Working
+from acpq.wire.runs import Forked, Step, Working
 from acpq.wire.values import Value
 from acpq_coordinator.runs.draft import Draft, ref
 from acpq_coordinator.runs.placing import agent_ahead, place_step
 from acpq_coordinator.runs.state import ROOT, Branch
 
-# Most jobs for one worker are over by then, and need no watching.
-_FIRST_WATCH_SECONDS = 1.0
+_WATCH_SECONDS = 2.0
+_LOOKS_A_SECOND = 20
 
 
 def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
@@ -57,10 +57,18 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
         called_for=call.agent if call else None,
         left_behind=None if worktree else berth.left_behind,
     )
+    every = _watch_seconds(draft, branch)
     if worker:
         queue = worker_queue(worker, bulk=is_away and branch_id != ROOT)
-        watch = Tend(job.id, branch_id, queue, worker=worker, outwaits_drain=is_away and is_shared)
-        draft.remind(watch, draft.now + _FIRST_WATCH_SECONDS)
+        watch = Tend(
+            job.id,
+            branch_id,
+            queue,
+            worker=worker,
+            outwaits_drain=is_away and is_shared,
+            every=every,
+        )
+        draft.remind(watch, draft.now + every / 2)
     elif call:
         queue = call.queue
     else:
@@ -68,8 +76,15 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
     draft.move(branch_id, Working(step, job.id, queue, seat=job.seat))
     draft.effects.append(Dispatch(queue, job))
     if call:
-        draft.remind(Tend(job.id, branch_id, queue, call=call))
+        draft.remind(Tend(job.id, branch_id, queue, call=call, every=every))
     draft.note("step_queued", job.step, kind=node.kind, queue=queue, needs=job.called_for)
+
+
+def _watch_seconds(draft: Draft, branch: Branch) -> float:
+    """The watch over a wide fork's waiting jobs must not take up the coordinator."""
+    at = draft.position(branch.parent) if branch.parent is not None else None
+    crowd = max(draft.run.busy, at.opened - at.closed if isinstance(at, Forked) else 0)
+    return max(_WATCH_SECONDS, crowd / _LOOKS_A_SECOND)
 
 
 def _visible(draft: Draft, branch: Branch) -> tuple[dict[str, Value], dict[str, Summary]]:
