@@ -39,6 +39,14 @@ _TROUBLE_SECONDS = 2.0
 log = logging.getLogger("acpq.coordinator")
 
 
+class _Look:
+    """One reading of whether a run has ended, for all who ask meanwhile."""
+
+    def __init__(self) -> None:
+        self.done = anyio.Event()
+        self.has_ended: bool | None = None
+
+
 class Coordinator:
     def __init__(self, store: Store, timing: Timing, observer: Observer | None = None) -> None:
         self._store = store
@@ -48,6 +56,7 @@ class Coordinator:
         self._inbox: Queue | None = None
         self._room = anyio.Semaphore(_AT_ONCE, fast_acquire=True)
         self._in_hand: dict[str, Delivery] = {}
+        self._looks: dict[str, _Look] = {}
 
     async def serve(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         async with (
@@ -132,5 +141,16 @@ class Coordinator:
     async def _has_ended(self, journal: str) -> bool:
         if not journal.startswith(run_journal("")):
             return False
-        found = await read_head(self._store, journal.partition(".")[2])
-        return found is None or found[0].status in FINAL
+        # A wide fork's entry is large, and a copy for each of its jobs would flood the connection.
+        while look := self._looks.get(journal):
+            await look.done.wait()
+            if look.has_ended is not None:
+                return look.has_ended
+        look = self._looks[journal] = _Look()
+        try:
+            found = await read_head(self._store, journal.partition(".")[2])
+            look.has_ended = found is None or found[0].status in FINAL
+            return look.has_ended
+        finally:
+            del self._looks[journal]
+            look.done.set()
