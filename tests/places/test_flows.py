@@ -46,6 +46,25 @@ def back(ctx): return {}
 flow.edge(write, scratch, home, back)
 """
 
+MERGING = """
+@flow.action
+def start(ctx):
+    Path("base").write_text("base")
+    return [0, 1]
+@flow.action
+def write(ctx): Path(f"file{ctx.item}").write_text(Path("base").read_text())
+@flow.action
+def merge(ctx): return ctx.apply("0", "1")
+flow.fan_out(start, to=write, join=merge, worktree=True)
+"""
+
+
+async def test_a_shipped_run_merges_its_branches_and_brings_them_home(user, client, repo):
+    flow = user.write("flow.py", HEADER + MERGING)
+    handle = await client.submit(flow, ship=True, **user.options())
+    (await handle.wait()).check()
+    assert (await handle.apply()).files == ["base", "file0", "file1"]
+
 
 async def test_one_flow_works_through_repositories_and_its_retry_goes_on_there(
     user, client, tmp_path
