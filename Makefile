@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -n 3
+PYTEST := $(BIN)/pytest -q -n 4 --durations 15
 OLDEST := 2.9.10
 NEWEST := 2.15.1
 # What depends most on the broker's version.
