@@ -59,3 +59,4 @@ def _show(context: Context, address: control.Address | None, how: str) -> None:
         context.err.line("Other machines can reach this page, and it is not encrypted.", "dim")
     words = f"The dashboard {how}. Whoever has this link can run code as you:\n{address.url}"
     context.show({"running": True, "url": address.url}, words, [address.url])
+    context.out.flush()

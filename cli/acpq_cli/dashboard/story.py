@@ -60,8 +60,12 @@ class Story:
                 self._advance(self._step_of(event), event)
         elif event.node and event.branch is not None:
             step = self._step_of(event)
-            self._advance(step, event)
-            _transcribe(self.transcripts[step.index], event)
+            if event.type == "update":  # Nearly all are.
+                step.version = event.cursor
+                self.transcripts[step.index].see_update(as_object(event.data.get("update")))
+            else:
+                self._advance(step, event)
+                _transcribe(self.transcripts[step.index], event)
 
     def _step_of(self, event: Event) -> Step:
         branch = event.branch or ""
@@ -112,8 +116,6 @@ class Story:
 def _transcribe(transcript: Transcript, event: Event) -> None:
     data = event.data
     match event.type:
-        case "update":
-            transcript.see_update(as_object(data.get("update")))
         case "frame":
             transcript.see_frame(as_object(data.get("frame")))
         case "log" | "stderr":
@@ -137,5 +139,5 @@ def _transcribe(transcript: Transcript, event: Event) -> None:
         case "step_paused" | "step_finished":
             if "error" in data:
                 transcript.add("error", data["error"])
-            elif data.get("output") is not None and not transcript.has_said(data["output"]):
+            elif data.get("output") not in (None, "") and not transcript.has_said(data["output"]):
                 transcript.add("output", as_text(data["output"]))

@@ -17,7 +17,7 @@ _PAGE = 200
 _EDITS = ("edit", "delete", "move")
 
 
-class Block(msgspec.Struct, omit_defaults=True):
+class Block(msgspec.Struct, omit_defaults=True, gc=False):
     kind: str  # prompt, message, thought, log, tool, plan, note, output or error
     index: int
     version: int
@@ -32,14 +32,17 @@ class Transcript:
         self.version = 0
         self.files: dict[str, None] = {}  # those that its tools changed, in order
         self._blocks: list[Block] = []
-        self._tools: dict[str, tuple[Block, Json]] = {}
+        self._calls: dict[str, int] = {}  # the index of each tool call's block
+        self._tools: dict[int, Json] = {}
 
     @property
     def last_words(self) -> str:
         last = self._blocks[-1] if self._blocks else None
         if last is None or last.kind == "prompt":
             return ""
-        return (last.title or last.text[-400:].strip().rpartition("\n")[2])[:200]
+        if last.index in self._tools:
+            return tool_title(self._tools[last.index])[:200]
+        return last.text[-200:].strip().rpartition("\n")[2]
 
     def has_said(self, output: object) -> bool:
         """Whether an output only repeats the agent's reply."""
@@ -48,12 +51,14 @@ class Transcript:
     def page(self, since: int, before: int | None) -> list[Block]:
         """The latest blocks that changed after a version, or those just ahead of an index."""
         if before is not None:
-            return self._blocks[max(before - _PAGE, 0) : before]
-        return [block for block in self._blocks if block.version > since][-_PAGE:]
+            blocks = self._blocks[max(before - _PAGE, 0) : before]
+        else:
+            blocks = [block for block in self._blocks if block.version > since][-_PAGE:]
+        return [self._written_out(block) for block in blocks]
 
-    def add(self, kind: str, text: str, title: str = "", status: str = "") -> Block:
+    def add(self, kind: str, text: str) -> Block:
         self.version += 1
-        block = Block(kind, len(self._blocks), self.version, _clipped(text), title, status)
+        block = Block(kind, len(self._blocks), self.version, _clipped(text))
         self._blocks.append(block)
         return block
 
@@ -92,26 +97,38 @@ class Transcript:
             self.write("prompt", "\n".join(str(p.get("text", f"[{p.get('type')}]")) for p in parts))
 
     def _see_tool(self, update: Json) -> None:
-        name = str(update.get("toolCallId"))
-        if name not in self._tools:
-            self._tools[name] = self.add("tool", ""), {}
-        block, tool = self._tools[name]
-        tool.update({key: value for key, value in update.items() if value is not None})
-        if isinstance(printed := dig(update, "_meta", "terminal_output", "data"), str):
+        if (index := self._calls.get(name := str(update.get("toolCallId")))) is None:
+            index = self._calls[name] = self.add("tool", "").index
+            self._tools[index] = {}
+        tool = self._tools[index]
+        for key, value in update.items():
+            if value is not None:
+                tool[key] = value
+        if "_meta" in update and (printed := dig(update, "_meta", "terminal_output", "data")):
             tool["_printed"] = f"{tool.get('_printed', '')}{printed}"[: _LONGEST + 1]
-        block.title, block.status = tool_title(tool), str(tool.get("status", "pending"))
-        parts = as_objects(tool.get("content"))
-        diffs = [part for part in parts if part.get("type") == "diff"]
-        if diffs and "content" in update:
-            block.diffs = [{"path": str(d.get("path")), "patch": _patch(d)} for d in diffs]
-        words = tool_output({**tool, "content": [p for p in parts if p.get("type") != "diff"]})
-        block.text = _clipped(words) or block.text
-        if block.status == "completed":
-            places = as_objects(tool.get("locations")) if tool.get("kind") in _EDITS else []
-            self.files |= {str(each.get("path")): None for each in (*places, *block.diffs)}
-            for large in ("content", "rawOutput", "_meta", "_printed"):
-                tool.pop(large, None)
-        self._touch(block)
+        # A call's last update may replace its diffs with a word that it is done.
+        if "content" in update and (
+            diffs := [part for part in as_objects(update["content"]) if part.get("type") == "diff"]
+        ):
+            tool["_diffs"] = diffs
+        if tool.get("status") == "completed" and ("_diffs" in tool or tool.get("kind") in _EDITS):
+            places = (*as_objects(tool.get("locations")), *as_objects(tool.get("_diffs")))
+            self.files |= {str(place.get("path")): None for place in places}
+        self._touch(self._blocks[index])
+
+    def _written_out(self, block: Block) -> Block:
+        """Tool calls are put into words only when read: most of a long run's never are."""
+        if (tool := self._tools.get(block.index)) is None:
+            return block
+        parts = [part for part in as_objects(tool.get("content")) if part.get("type") != "diff"]
+        diffs = as_objects(tool.get("_diffs"))
+        return msgspec.structs.replace(
+            block,
+            title=tool_title(tool),
+            status=str(tool.get("status", "pending")),
+            text=_clipped(tool_output({**tool, "content": parts})),
+            diffs=[{"path": str(diff.get("path")), "patch": _patch(diff)} for diff in diffs],
+        )
 
     def _touch(self, block: Block) -> None:
         block.version = self.version = self.version + 1

@@ -54,7 +54,7 @@ function tiles({ approvals, counts, workers }, bars) {
       approvals.length > 0 && "ask"),
     tile("Running", running, dotted(counts.queued && `${counts.queued} queued`, slots),
       running > 0 && "live", "#/runs?active"),
-    tile("Failed", failed, `${total(bars, "completed").toLocaleString()} completed`,
+    tile("Failed", failed, `and ${total(bars, "completed").toLocaleString()} completed`,
       failed > 0 && "bad", "#/runs?failed"),
     tile("Cost", money(total(bars, "cost")), `in the last ${range}`));
 }
