@@ -36,7 +36,10 @@ async def prepare(js: JetStream) -> None:
         except ApiError as error:
             if error.code != _NO_PEERS:
                 raise
-            problem = "too few brokers are up for the replicas; start all, or set ACPQ_REPLICAS"
+            problem = (
+                "too few brokers have joined for the replicas; "
+                "start or restart them all, or set ACPQ_REPLICAS"
+            )
         if not is_daemon and time.monotonic() > deadline:
             raise BrokerError(problem)
         if is_daemon and problem != told:

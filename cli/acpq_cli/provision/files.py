@@ -74,7 +74,8 @@ def _nats_conf(node: Node, nodes: Sequence[Node], sync: bool) -> str:
     text = Template(shipped("secured.conf")).substitute(
         name=node.name, interface=node.interface, port=node.port, storage=storage
     )
-    if routes := [other.url(other.route_port) for other in nodes if other != node]:
+    if len(nodes) > 1:
+        routes = [each.url(each.route_port) for each in nodes]
         text += Template(shipped("routes.conf")).substitute(
             interface=node.interface, port=node.route_port, routes=json.dumps(routes)
         )

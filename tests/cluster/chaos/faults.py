@@ -46,7 +46,8 @@ class Faults:
                 await anyio.sleep(self._lease * calm)
 
     async def _inflict(self, fault, victim, seconds):
-        assert victim.process.poll() is None, f"it ended by itself:\n{victim.said()[-3000:]}"
+        code = victim.process.poll()
+        assert code is None, f"it ended by itself, with {code}:\n{victim.said()[-3000:]}"
         if fault == "kill":
             victim.kill()
             await anyio.sleep(seconds)
