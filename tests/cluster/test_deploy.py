@@ -107,8 +107,8 @@ def test_its_own_commands_make_a_cluster_that_works_and_drains(
         unit, worker = next(pair for pair in running if pair[0].role == "worker")
         (file,) = tmp_path.glob("**/cluster/client.json")
         prompt = script({"wait_for": str(tmp_path / "go")}, "finished")
-        argv = ["acpq", "--agent", user.agent(), "--cwd", str(user.cwd), "exec", prompt]
-        client = unit._replace(env={"ACPQ_CLUSTER": str(file)})
+        argv = ["acpq", "--agent", user.agent(), "--pool", "default", "exec", prompt]
+        client = unit._replace(env={"ACPQ_CLUSTER": str(file), "ACPQ_HOME": str(tmp_path / "own")})
         asking = service(client, argv, worker.host, "exec.log")
         wait_until(lambda: user.agent_events("turn_start") or asking.process.poll() is not None)
         worker.process.terminate()
