@@ -4,7 +4,7 @@ PYTEST := $(BIN)/pytest -q -n 4 --durations 15
 OLDEST := 2.9.10
 NEWEST := 2.15.1
 # What depends most on the broker's version.
-ENGINE_TESTS := tests/engine/test_crashes.py tests/engine/test_leases.py tests/test_retention.py
+ENGINE_TESTS := tests/engine/test_crashes.py tests/engine/test_leases.py tests/engine/test_retention.py
 
 .PHONY: demo test test-all tools lint bench clean
 

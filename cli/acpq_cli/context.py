@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from acpq.home import Home
 from acpq.settings import Format
-from acpq_cli.flags import text
+from acpq_cli.flags.common import text
 from acpq_cli.parameters import Option
 from acpq_cli.render.formats import table
 from acpq_cli.render.streams import Stream

@@ -11,7 +11,7 @@ from acpq.home import Home
 from acpq.settings import Format
 from acpq_cli import argv
 from acpq_cli.context import Context
-from acpq_cli.flags import Output, can_ask
+from acpq_cli.flags.common import Output, can_ask
 from acpq_cli.parameters import Command
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.streams import err, notice, out
@@ -63,7 +63,7 @@ async def at_terminal(command: Command, flags: dict[str, Any]) -> int:
         context = Context(connect, Home.current(), cwd, out, err, can_ask(), chosen)
         if "starting" not in arguments:
             return await command.function(context, **arguments) or 0
-        from acpq_cli.following import see_through
+        from acpq_cli.following.runs import see_through
 
         async def start(client: "Client") -> "RunHandle":
             clients.append(client)

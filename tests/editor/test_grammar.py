@@ -18,7 +18,7 @@ from acpq_cli.editor.grammar import (
     unwrap,
 )
 from acpq_cli.editor.paths import map_paths
-from acpq_cli.flags import RunFlags
+from acpq_cli.flags.common import RunFlags
 
 TAGS = st.sampled_from(["user_message", "user", "MESSAGE", "Query", "prompt"])
 PROSE = st.lists(st.text("aé'-").map(lambda rest: f"a{rest}"))

@@ -9,7 +9,7 @@ import pytest
 
 from acpq.errors import UsageError
 from acpq_cli.argv import parse
-from acpq_cli.loops_file import read_loops_file
+from acpq_cli.flags.loops_file import read_loops_file
 from tests.loops.facts import prompts
 from tests.rig.user import script
 from tests.rig.waiting import wait_until

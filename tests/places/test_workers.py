@@ -5,7 +5,7 @@ import pytest
 from acpq.bus.store import open_store
 from acpq.errors import NotFoundError
 from acpq.home import Home
-from acpq_worker.clearing import clear
+from acpq_worker.cleanup.pools import clean_pools
 from tests.places.fleet import notices, running_step
 from tests.rig.user import script
 from tests.rig.waiting import eventually
@@ -168,10 +168,10 @@ async def test_clearing_spares_what_is_in_use_and_loses_no_change(fleet, secured
             assert (await handle.wait()).ok
         await eventually(lambda: len(user.agent_events("turn_start")) == 4)
         await client.clean(cleaned.run_id)
-        await clear(Home(home), store, 1 << 30)
+        await clean_pools(Home(home), store, 1 << 30)
         assert [path.name for path in (home / "scratch").iterdir()] == [kept.run_id]
         assert len(list(home.glob("clones/[!.]*"))) == 2
-        await clear(Home(home), store, 0)
+        await clean_pools(Home(home), store, 0)
         assert len(list(home.glob("clones/[!.]*"))) == 1
         assert [path.stem for path in home.glob("worktrees/*.json")] == [busy.run_id]
         assert (await ended.apply(cwd=repo)).files == ["new.txt"]

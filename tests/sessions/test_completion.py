@@ -10,7 +10,7 @@ import time
 import pytest
 
 from acpq_cli.app import parameters_of
-from acpq_cli.completing import candidates
+from acpq_cli.commands.completion import candidates
 from acpq_cli.verbs import COMMANDS, SWITCHES
 from tests.rig.shells import shell
 from tests.rig.tools import ToolMissing

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from acpq.errors import UsageError
-from acpq_cli.flags import Output, RunFlags, Scope
-from acpq_cli.prompting import PromptSource
+from acpq_cli.flags.common import Output, RunFlags, Scope
+from acpq_cli.flags.prompts import PromptSource
 from tests.rig.user import script
 
 IMAGE = {"type": "image", "data": "aGVsbG8=", "mimeType": "image/png"}

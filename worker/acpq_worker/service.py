@@ -24,9 +24,10 @@ from acpq.wire.options import Place
 from acpq.wire.presence import Nudge, Presence
 from acpq_worker.abilities import has_agent, named_agents
 from acpq_worker.agents.pool import AgentPool
-from acpq_worker.clearing import clear_forever, clone_limit
+from acpq_worker.cleanup.pools import clean_pools_forever, clone_limit
+from acpq_worker.cleanup.submissions import clean_submissions_forever
+from acpq_worker.cleanup.worktrees import clean_worktrees_forever
 from acpq_worker.hosts.pool import HostPool
-from acpq_worker.housekeeping import keep_house
 from acpq_worker.identity import worker_id
 from acpq_worker.intake import Intake, open_intake
 from acpq_worker.jobs import Jobs
@@ -34,7 +35,6 @@ from acpq_worker.lease import Deadlines
 from acpq_worker.meter import Meter
 from acpq_worker.processes import Spawner, open_spawner
 from acpq_worker.steps import Items, Means
-from acpq_worker.tidying import tidy_forever
 
 _CHORE_SECONDS = 0.5
 _AGENTS_SECONDS = 60.0
@@ -129,9 +129,9 @@ class Worker:
             await self._announce()
             chores.start_soon(self._do_chores)
             chores.start_soon(self._look_for_agents)
-            chores.start_soon(tidy_forever, self._home, self._store)
-            chores.start_soon(clear_forever, self._home, self._store, self._clone_limit)
-            chores.start_soon(keep_house, self._home, self._store, self._timing)
+            chores.start_soon(clean_worktrees_forever, self._home, self._store)
+            chores.start_soon(clean_pools_forever, self._home, self._store, self._clone_limit)
+            chores.start_soon(clean_submissions_forever, self._home, self._store, self._timing)
             log.info("worker %s has %d slots", self.id, self._settings.slots)
             async with anyio.create_task_group() as jobs:
                 with self._taking:

@@ -8,7 +8,7 @@ from typing import Annotated
 from acpq.errors import UsageError
 from acpq_cli.editor.chat import Editor
 from acpq_cli.editor.server import Service, serve
-from acpq_cli.flags import RunFlags, text
+from acpq_cli.flags.common import RunFlags, text
 from acpq_cli.parameters import Option
 
 _CONSOLE = {"promptCapabilities": {"embeddedContext": True}}

@@ -5,8 +5,8 @@ from typing import Annotated
 from acpq.client.client import Client
 from acpq.client.views import Approval
 from acpq.settings import Format
-from acpq_cli.asking import answer_in_words, summary_text
-from acpq_cli.flags import Output
+from acpq_cli.flags.common import Output
+from acpq_cli.following.asking import answer_in_words, summary_text
 from acpq_cli.parameters import Argument
 from acpq_cli.render.formats import ago, chosen_format, show_json, table
 from acpq_cli.render.streams import err, notice, out

@@ -8,7 +8,7 @@ import msgspec
 from acpq.client.client import Client
 from acpq.client.views import Diff
 from acpq.errors import ConflictError
-from acpq_cli.flags import Output, text
+from acpq_cli.flags.common import Output, text
 from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format, show_json
 from acpq_cli.render.streams import Style, err, notice, out

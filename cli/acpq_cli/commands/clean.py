@@ -4,7 +4,7 @@ from typing import Annotated
 
 from acpq.durations import parse_duration
 from acpq_cli.context import Context
-from acpq_cli.flags import Output, text
+from acpq_cli.flags.common import Output, text
 from acpq_cli.parameters import Argument, Option
 
 

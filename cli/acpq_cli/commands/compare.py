@@ -12,11 +12,11 @@ from acpq.cluster import configured_address
 from acpq.errors import UsageError, suggest
 from acpq.home import Home
 from acpq.settings import load_settings
-from acpq_cli.flags import Output, RunFlags, Starting, can_ask, text
-from acpq_cli.following import Follower, Interrupts
+from acpq_cli.flags.common import Output, RunFlags, Starting, can_ask, text
+from acpq_cli.flags.prompts import PromptSource
+from acpq_cli.following.runs import Follower, Interrupts
 from acpq_cli.main import INTERRUPTED
 from acpq_cli.parameters import Argument, Option
-from acpq_cli.prompting import PromptSource
 from acpq_cli.render.comparison import exit_code, row_of, show_rows
 from acpq_cli.render.formats import chosen_format, elapsed, show_json
 from acpq_cli.render.streams import err, notice, out

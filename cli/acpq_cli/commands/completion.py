@@ -1,11 +1,26 @@
 """`completion`. typer's own would not know that flags and an agent may come before the verb."""
 
-from typing import Annotated, Literal
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from acpq_cli.completing import candidates
+from acpq import local
+from acpq.agents import agent_names
+from acpq.cluster import configured_address
+from acpq.errors import AcpqError
+from acpq.home import Home
+from acpq.settings import load_settings
+from acpq.text import one_line
+from acpq_cli.app import parameters_of
+from acpq_cli.argv import bare_words, flag_value
 from acpq_cli.parameters import Argument
 from acpq_cli.render.streams import out
+from acpq_cli.verbs import COMMANDS, GROUPS, VERBS
 
+Candidates = dict[str, str]  # a word, and what it means
+
+_CLUSTER_SECONDS = 2.0
+_RUNS = 30
 # Each asks `acpq completion SHELL -- WORDS`, and completes a file's name if that gives nothing.
 _SCRIPTS = {
     "bash": r"""_acpq() {
@@ -62,3 +77,92 @@ def completion(
         words = [word for word in words if word != "="] + ([""] if words[-1] == "=" else [])
     for word, meaning in candidates(words[:-1], words[-1]).items():
         out.line(f"{word}\t{meaning}" if meaning else word)
+
+
+def candidates(before: list[str], start: str) -> Candidates:
+    """The words that begin with `start`. There are none where a file or free text belongs."""
+    if "--" in before:
+        return {}
+    if start.startswith("--") and "=" in start:
+        flag, _, value = start.partition("=")
+        return {f"{flag}={w}": why for w, why in candidates([*before, flag], value).items()}
+    found = _Line(before).next_words(is_flag=start.startswith("-"))
+    return {w: why for w, why in sorted(found.items()) if w.startswith(start) and w.isprintable()}
+
+
+class _Line:
+    def __init__(self, before: list[str]) -> None:
+        self._before = before
+        self._cwd = Path(flag_value(before, "--cwd") or ".").expanduser().resolve()
+        self._agents = agent_names({})
+        with suppress(AcpqError):
+            self._agents = agent_names(load_settings(Home.current(), self._cwd).settings.agents)
+        words = bare_words(before)
+        self._agent = flag_value(before, "-a") or flag_value(before, "--agent")
+        if words and words[0] not in VERBS and words[0].lower() in self._agents:
+            self._agent = words.pop(0)
+        self._words = words
+        length = 2 if words and words[0] in GROUPS else 1
+        self._named, self._arguments = " ".join(words[:length]), words[length:]
+
+    def next_words(self, *, is_flag: bool) -> Candidates:
+        last = self._before[-1] if self._before else ""
+        # If a word after it would not count as one of the line's, the flag takes a value.
+        if last.startswith("-") and bare_words([last, "value"]) != ["value"]:
+            return self._values(next((p for p in self._parameters() if last in p.opts), None))
+        if is_flag:
+            flags = {
+                name: one_line(parameter.help or "")
+                for parameter in self._parameters()
+                if parameter.param_type_name == "option" and not parameter.hidden
+                for name in (*parameter.opts, *parameter.secondary_opts)
+            }
+            return flags | {"--help": ""} | ({} if self._words else {"--version": ""})
+        if not self._words:
+            verbs = {verb: GROUPS[verb][0] if verb in GROUPS else "" for verb in VERBS}
+            return verbs if self._agent else dict.fromkeys(self._agents, "agent") | verbs
+        if self._named in GROUPS:
+            group = f"{self._named} "
+            return {each.removeprefix(group): "" for each in COMMANDS if each.startswith(group)}
+        arguments = [p for p in self._parameters() if p.param_type_name == "argument"]
+        return self._values(next(iter(arguments[len(self._arguments) :]), None))
+
+    def _parameters(self) -> list[Any]:
+        command = self._named
+        if command in GROUPS:
+            command = f"{command} {GROUPS[command][1]}"
+        return parameters_of(command if command in COMMANDS else "prompt")
+
+    def _values(self, parameter: Any) -> Candidates:
+        if parameter is None:
+            return {}
+        if choices := parameter.shell_complete(None, ""):
+            return {choice.value: "" for choice in choices if choice.type == "plain"}
+        if {"--agent-name", "--agent"} & set(parameter.opts):
+            return dict.fromkeys(self._agents, "agent")
+        is_session = "--session" in parameter.opts or parameter.name == "session_name"
+        if (is_session or parameter.name == "run_id") and _is_cluster_up():
+            import anyio
+
+            with suppress(AcpqError):
+                return anyio.run(self._ask_cluster, is_session)
+        return {}
+
+    async def _ask_cluster(self, for_sessions: bool) -> Candidates:
+        import anyio
+
+        from acpq.client.client import Client
+
+        with anyio.move_on_after(_CLUSTER_SECONDS):
+            async with Client(on_notice=lambda _: None) as client:
+                if not for_sessions:
+                    runs = await client.runs(limit=_RUNS)
+                    return {run.run_id: one_line(f"{run.status}: {run.name}") for run in runs}
+                sessions = await client.sessions.list(agent=self._agent, cwd=self._cwd)
+                return {s.name: "" for s in sessions if s.name and self._cwd.is_relative_to(s.cwd)}
+        return {}
+
+
+def _is_cluster_up() -> bool:
+    """A key press should start nothing."""
+    return configured_address() is not None or local.status(Home.current()).running

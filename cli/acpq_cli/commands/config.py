@@ -10,12 +10,12 @@ from acpq.client.options import directory_of
 from acpq.errors import UsageError
 from acpq.home import Home
 from acpq_cli.context import Context
-from acpq_cli.flags import Output, text
+from acpq_cli.flags.common import Output, text
+from acpq_cli.flags.sessions import Lookup
 from acpq_cli.parameters import Option
 from acpq_cli.render.formats import chosen_format, show_json, table
 from acpq_cli.render.secrets import masked_agent, masked_argv, masked_server
 from acpq_cli.render.streams import err, out
-from acpq_cli.session_flags import Lookup
 
 
 async def show(

@@ -1,17 +1,42 @@
-"""`doctor`."""
+"""`doctor`. Every check gives findings, and none raises."""
 
-from typing import Annotated
+import os
+import shutil
+import stat
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
 
+import anyio
+from msgspec import Struct
+
+from acpq import local
+from acpq.acp.frames import dig
+from acpq.agents import ALIASES, DEMO, agent_names, canonical, resolve
+from acpq.client.client import Client
 from acpq.client.options import directory_of
+from acpq.client.views import RunFailedError, WorkerView
+from acpq.cluster import configured_address
 from acpq.durations import parse_duration
 from acpq.errors import AcpqError
+from acpq.home import Home
+from acpq.limits import MIB
+from acpq.settings import Settings, load_settings
 from acpq.text import one_line
-from acpq_cli.checkup import Checkup, Finding, Grade
-from acpq_cli.flags import Output, Scope, duration
+from acpq.version import __version__
+from acpq_cli.commands.fleet import installation
+from acpq_cli.flags.common import Output, Scope, duration
+from acpq_cli.local.binary import broker_version, installed_broker
+from acpq_cli.local.broker import should_sync
 from acpq_cli.parameters import Option
 from acpq_cli.render.formats import chosen_format, show_json
 from acpq_cli.render.streams import Style, err, out
 
+Grade = Literal["ok", "warning", "problem", "skipped"]
+
+_LEAST_FREE_BYTES = 500 * MIB
+_AGENTS_AT_ONCE = 3
+_POLL_SECONDS = 0.1
 _STYLES: dict[Grade, Style] = {
     "ok": "green",
     "warning": "yellow",
@@ -51,3 +76,180 @@ async def doctor(
     if problems:
         err.line(f"acpq: not working: {', '.join(problems)}; the findings say what to do", "red")
     return 1 if problems else 0
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    status: Grade
+    message: str  # for a warning or a problem: the cause, then what to do
+
+
+class Checkup:
+    def __init__(self, cwd: Path, patience: float, tell: Callable[[Finding], None]) -> None:
+        self.findings: list[Finding] = []
+        self._cwd = cwd
+        self._patience = patience
+        self._tell = tell
+
+    async def run(self, only_agent: str | None, *, with_agents: bool) -> None:
+        if (home := self._home()) is None:
+            return None
+        settings = self._settings(home)
+        try:
+            is_local = configured_address() is None
+            if is_local and not self._binary():
+                return self._found("cluster", "skipped", "it cannot start without nats-server")
+            # The findings say all that a notice would.
+            async with Client(on_notice=lambda _: None) as client:
+                is_served = await self._cluster(client, home)
+                if settings and with_agents and is_served:
+                    await self._agents(client, settings, only_agent)
+                elif with_agents:
+                    self._found(
+                        "agents", "skipped", "they need settings, and a worker on this host"
+                    )
+        except AcpqError as error:
+            self._found("cluster", "problem", str(error))
+        return None
+
+    def _found(self, check: str, status: Grade, message: str) -> None:
+        self.findings.append(Finding(check, status, message))
+        self._tell(self.findings[-1])
+
+    def _home(self) -> Home | None:
+        try:
+            home = Home.current()
+            described = f"{home.path}, host {home.host_id}"
+        except AcpqError as error:
+            self._found("home", "problem", str(error))
+            return None
+        path, free = home.path, shutil.disk_usage(home.path).free
+        if not os.access(path, os.W_OK):
+            self._found("home", "problem", f"{path} is read-only; set ACPQ_HOME to one that is not")
+            return None
+        if stat.S_IMODE(path.stat().st_mode) & 0o077:
+            self._found("home", "warning", f"others can look into {path}; run `chmod 700` on it")
+        elif free < _LEAST_FREE_BYTES:
+            advice = "free some, or run `acpq runs clean`"
+            self._found("home", "warning", f"{path} has only {free // MIB} MiB of space; {advice}")
+        else:
+            self._found("home", "ok", described)
+        return home
+
+    def _settings(self, home: Home) -> Settings | None:
+        try:
+            loaded = load_settings(home, self._cwd)
+        except AcpqError as error:
+            self._found("settings", "problem", str(error))
+            return None
+        for message in loaded.notices:
+            self._found("settings", "warning", message)
+        if not loaded.notices:
+            files = [str(path) for path in (loaded.user_file, loaded.project_file) if path.exists()]
+            self._found("settings", "ok", ", ".join(files) or "the defaults")
+        return loaded.settings
+
+    def _binary(self) -> bool:
+        try:
+            if binary := installed_broker():
+                self._found("nats-server", "ok", f"{broker_version(binary)} at {binary}")
+            else:
+                self._found("nats-server", "skipped", "not installed; the cluster's start gets it")
+        except AcpqError as error:
+            self._found("nats-server", "problem", str(error))
+            return False
+        return True
+
+    async def _cluster(self, client: Client, home: Home) -> bool:
+        """Whether it can run something on this host."""
+        health = await client.health(self._patience)
+        kind = "local" if health.is_local else "shared"
+        self._found(
+            "cluster", "ok", f"{kind}, {health.address}, nats-server {health.broker_version}"
+        )
+        advice = {role: f"start one with `acpq {role}`" for role in ("coordinator", "worker")}
+        if health.is_local:
+            status = local.status(home)
+            self._syncing(bool(status.syncs), health.broker_version)
+            advice = dict.fromkeys(advice, "see `acpq logs`, then run `acpq down` and `acpq up`")
+        if health.has_coordinator:
+            self._found("coordinator", "ok", "it answers")
+        else:
+            self._found("coordinator", "problem", f"none answers; {advice['coordinator']}")
+        workers = await self._workers(client, waits=health.is_local)
+        is_served = any(f"host:{home.host_id}" in worker.places for worker in workers)
+        if not workers:
+            self._found("workers", "problem", f"there are none; {advice['worker']}")
+        elif other := next((w for w in workers if w.version != __version__), None):
+            mend = "run `acpq down` once it is idle" if health.is_local else "upgrade the older"
+            versions = f"{other.name} has acpq {other.version}, and this is {__version__}"
+            self._found("workers", "warning", f"{versions}; {mend}")
+        elif not is_served:
+            self._found("workers", "warning", "none is on this host; start `acpq worker` here")
+        else:
+            busy, slots = sum(w.busy for w in workers), sum(w.slots for w in workers)
+            self._found("workers", "ok", f"{len(workers)}, with {busy} of {slots} slots busy")
+        return health.has_coordinator and is_served
+
+    def _syncing(self, syncs: bool, version: str) -> None:
+        if syncs:
+            return self._found("syncing", "ok", "each write reaches the disk before it is accepted")
+        if local.release_numbers(version) < (2, 10):
+            mend = "install nats-server 2.10 or newer, then run `acpq down`"
+        elif should_sync(version):
+            mend = "it was started with ACPQ_SYNC=0, so run `acpq down`"
+        else:
+            mend = "unset ACPQ_SYNC, then run `acpq down`"
+        return self._found("syncing", "warning", f"a power cut can lose the latest work; {mend}")
+
+    async def _workers(self, client: Client, *, waits: bool) -> list[WorkerView]:
+        """A local worker may be starting just now."""
+        deadline = anyio.current_time() + (self._patience if waits else 0)
+        while True:
+            serving = [worker for worker in await client.workers() if worker.state == "serving"]
+            if serving or anyio.current_time() >= deadline:
+                return serving
+            await anyio.sleep(_POLL_SECONDS)
+
+    async def _agents(self, client: Client, settings: Settings, only: str | None) -> None:
+        known = agent_names(settings.agents) - (ALIASES.keys() - settings.agents.keys())
+        chosen = canonical(only or settings.default_agent, settings.agents)
+        turns = anyio.Semaphore(_AGENTS_AT_ONCE)
+        async with anyio.create_task_group() as tasks:
+            for name in [chosen] if only else sorted({chosen, *known}):
+                launch = resolve(name, settings.agents, None)
+                check, state = f"agent {launch.name}", installation(launch.argv, self._cwd)
+                if state == "installed":
+                    tasks.start_soon(self._probe, client, name, check, turns)
+                elif name != chosen and name not in settings.agents:
+                    continue
+                elif state == "downloads":
+                    cause = "not checked, since it would be downloaded"
+                    self._found(check, "skipped", f"{cause}; install it, or just use it")
+                else:
+                    is_asked_for = only or name in settings.agents
+                    mend = "correct its command" if is_asked_for else "set another defaultAgent"
+                    message = f"{launch.argv[0]} is not installed; install it, or {mend}"
+                    self._found(check, "problem" if is_asked_for else "warning", message)
+
+    async def _probe(self, client: Client, name: str, check: str, turns: anyio.Semaphore) -> None:
+        try:
+            async with turns:
+                hello = await client.sessions.probe(
+                    agent=name,
+                    cwd=self._cwd,
+                    startup_timeout=4 * self._patience,
+                    timeout=12 * self._patience,
+                )
+        except RunFailedError as error:
+            detail = (error.run.failure and error.run.failure.detail) or ""
+            said = detail.strip().rpartition("\n")[2]
+            message = f"{error} ({said})" if said not in str(error) else str(error)
+            if error.run.status == "timed_out":
+                message += "; if no slot was free, see `acpq workers`"
+            self._found(check, "problem", message)
+        except AcpqError as error:
+            self._found(check, "problem", str(error))
+        else:
+            version = dig(hello, "agentInfo", "version") if name != DEMO else None
+            self._found(check, "ok", f"{version or 'it'} starts, and opens a session")

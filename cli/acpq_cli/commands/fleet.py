@@ -11,7 +11,7 @@ from acpq.agents import ALIASES, agent_names, canonical, resolve
 from acpq.home import Home
 from acpq.settings import load_settings
 from acpq.version import __version__
-from acpq_cli.flags import Output
+from acpq_cli.flags.common import Output
 from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import ago, chosen_format, show_json, table
 from acpq_cli.render.secrets import masked_argv

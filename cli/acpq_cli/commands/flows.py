@@ -5,9 +5,9 @@ from typing import Annotated
 
 from acpq.client.client import Client
 from acpq.client.handle import RunHandle
-from acpq_cli.flags import Output, RunFlags, Starting, text
-from acpq_cli.following import see_through
-from acpq_cli.inputs import JsonInput
+from acpq_cli.flags.common import Output, RunFlags, Starting, text
+from acpq_cli.flags.inputs import JsonInput
+from acpq_cli.following.runs import see_through
 from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from acpq.flows import drawing
 from acpq.flows.bundle import bundle_flow
 from acpq.settings import MODES
-from acpq_cli.flags import Output
+from acpq_cli.flags.common import Output
 from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format, dotted, show_json
 from acpq_cli.render.streams import out

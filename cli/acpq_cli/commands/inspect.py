@@ -23,7 +23,7 @@ from acpq.wire.presets import Page
 from acpq_cli.commands import memory, steering
 from acpq_cli.commands.steering import WhichRun, chosen_run
 from acpq_cli.context import Context
-from acpq_cli.flags import text
+from acpq_cli.flags.common import text
 from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import usage_text
 from acpq_cli.render.presets import JOURNALLED

@@ -8,11 +8,11 @@ from acpq import local
 from acpq.errors import UsageError
 from acpq.home import Home
 from acpq.timing import Timing
+from acpq_cli.flags.monitoring import MetricsFlags
+from acpq_cli.flags.workers import WorkerFlags
 from acpq_cli.local import start
-from acpq_cli.monitoring.flags import MetricsFlags
 from acpq_cli.parameters import Option
 from acpq_cli.render.streams import notice, out
-from acpq_cli.worker_flags import WorkerFlags
 
 JsonOrText = Annotated[Literal["text", "quiet", "json"], Option("--format", help="The output.")]
 

@@ -11,14 +11,14 @@ from acpq.client.loops.handle import LoopHandle
 from acpq.client.loops.options import schedule_of
 from acpq.errors import AcpqError, DeadlineError
 from acpq.settings import Format
-from acpq_cli.flags import Output, RunFlags, can_ask, text
-from acpq_cli.inputs import JsonInput
+from acpq_cli.flags.common import Output, RunFlags, can_ask, text
+from acpq_cli.flags.inputs import JsonInput
+from acpq_cli.flags.loops import LoopFlags
+from acpq_cli.flags.prompts import PromptSource
+from acpq_cli.following.loops import LoopFollower
 from acpq_cli.local.login import warn_of_reboot
-from acpq_cli.loop_flags import LoopFlags
-from acpq_cli.loop_following import LoopFollower
 from acpq_cli.main import INTERRUPTED
 from acpq_cli.parameters import Option
-from acpq_cli.prompting import PromptSource
 from acpq_cli.render.formats import chosen_format, show_json
 from acpq_cli.render.loops import firings_text
 from acpq_cli.render.streams import err, notice, out

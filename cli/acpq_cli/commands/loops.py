@@ -12,9 +12,9 @@ from acpq.client.preset_runs import PresetRun
 from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.settings import Format
 from acpq_cli.context import Context
-from acpq_cli.flags import Output, can_ask, text
+from acpq_cli.flags.common import Output, can_ask, text
+from acpq_cli.following.loops import LoopFollower
 from acpq_cli.local.login import warn_of_reboot
-from acpq_cli.loop_following import LoopFollower
 from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format, show_json, table
 from acpq_cli.render.loops import firings_text, show_loop, show_loops
@@ -185,7 +185,7 @@ async def apply(
 
     Example: acpq loops apply loops.toml --prune --dry-run
     """
-    from acpq_cli.loops_file import read_loops_file
+    from acpq_cli.flags.loops_file import read_loops_file
 
     chosen, wanted = chosen_format(output), read_loops_file(file)
     async with Client(on_notice=notice) as client:

@@ -16,7 +16,7 @@ from acpq.presets import keeping, keys, texts
 from acpq.wire.presets import Forget, Memo, MemoKind, Remember
 from acpq_cli.commands.steering import Reason, WhichRun, Words, chosen_run
 from acpq_cli.context import Context
-from acpq_cli.flags import text
+from acpq_cli.flags.common import text
 from acpq_cli.parameters import Argument, Option
 
 MemoId = Annotated[str, Argument(metavar="ID", help="From `acpq memory list`.")]

@@ -9,7 +9,7 @@ from acpq.presets import keys, sources
 from acpq.presets.loading import load
 from acpq.settings import load_settings
 from acpq_cli.context import Context
-from acpq_cli.flags import text
+from acpq_cli.flags.common import text
 from acpq_cli.parameters import Argument, Option
 
 Preset = Annotated[str, text("The preset, by name or path.", "--preset", metavar="PRESET")]

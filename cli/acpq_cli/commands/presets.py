@@ -14,9 +14,9 @@ from acpq.text import read_text
 from acpq.wire.trees import Strategy
 from acpq_cli.commands.flows import Wait
 from acpq_cli.context import Context
-from acpq_cli.flags import Output, RunFlags, Starting, text
+from acpq_cli.flags.common import Output, RunFlags, Starting, text
+from acpq_cli.flags.presets import PresetFlags
 from acpq_cli.parameters import Argument, Option
-from acpq_cli.preset_flags import PresetFlags
 
 
 @dataclass

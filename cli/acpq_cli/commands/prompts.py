@@ -5,10 +5,10 @@ from typing import Annotated
 from acpq.client.client import Client
 from acpq.client.handle import RunHandle
 from acpq.text import one_line
-from acpq_cli.flags import Output, RunFlags, Starting, text
-from acpq_cli.following import see_through
+from acpq_cli.flags.common import Output, RunFlags, Starting, text
+from acpq_cli.flags.prompts import PromptSource
+from acpq_cli.following.runs import see_through
 from acpq_cli.parameters import Option
-from acpq_cli.prompting import PromptSource
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.streams import err
 

@@ -4,8 +4,8 @@ from acpq.bus.connection import Address
 from acpq.cluster import configured_address
 from acpq.errors import UsageError
 from acpq_cli.daemon import run_roles
-from acpq_cli.monitoring.flags import LogFormat, MetricsFlags
-from acpq_cli.worker_flags import WorkerFlags
+from acpq_cli.flags.monitoring import LogFormat, MetricsFlags
+from acpq_cli.flags.workers import WorkerFlags
 
 
 async def coordinator(metrics: MetricsFlags, log_format: LogFormat = "text") -> None:

@@ -15,9 +15,9 @@ from acpq.settings import Format
 from acpq.wire.outcomes import Status
 from acpq_cli.commands.flows import MaxSteps, Wait
 from acpq_cli.context import Context
-from acpq_cli.flags import Output, RunFlags, can_ask, duration, text
-from acpq_cli.following import Follower, conclude, see_through
-from acpq_cli.inputs import JsonInput
+from acpq_cli.flags.common import Output, RunFlags, can_ask, duration, text
+from acpq_cli.flags.inputs import JsonInput
+from acpq_cli.following.runs import Follower, conclude, see_through
 from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.choice import view_for
 from acpq_cli.render.errors import show_failure

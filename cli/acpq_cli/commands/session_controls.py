@@ -8,12 +8,12 @@ from acpq.client.session import Session
 from acpq.errors import NotFoundError, UsageError
 from acpq.home import Home
 from acpq.settings import load_settings
-from acpq_cli.flags import Output, RunFlags, Scope
+from acpq_cli.flags.common import Output, RunFlags, Scope
+from acpq_cli.flags.sessions import Lookup, Name, opened
 from acpq_cli.parameters import Argument
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.sessions import action, show_outcome, show_status
 from acpq_cli.render.streams import notice
-from acpq_cli.session_flags import Lookup, Name, opened
 
 
 async def cancel(flags: Lookup, output: Output, name: Name = None) -> None:

@@ -12,13 +12,13 @@ from acpq.home import write_private
 from acpq.jsontext import from_json
 from acpq.limits import ARCHIVE_BYTES, check_size
 from acpq.text import read_text
-from acpq_cli.flags import Output, text
+from acpq_cli.flags.common import Output, text
+from acpq_cli.flags.sessions import Lookup, Name, Named, opened
 from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.sessions import action, show_history, show_outcome
 from acpq_cli.render.streams import notice, out
 from acpq_cli.render.watching import watcher_for
-from acpq_cli.session_flags import Lookup, Name, Named, opened
 
 
 async def history(

@@ -7,7 +7,8 @@ from typing import Annotated
 from acpq.client.client import Client
 from acpq.durations import parse_duration
 from acpq.errors import UsageError
-from acpq_cli.flags import Output, RunFlags, text
+from acpq_cli.flags.common import Output, RunFlags, text
+from acpq_cli.flags.sessions import Lookup, Name, Named, opened
 from acpq_cli.parameters import Option
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.sessions import (
@@ -18,7 +19,6 @@ from acpq_cli.render.sessions import (
     show_sessions,
 )
 from acpq_cli.render.streams import err, notice
-from acpq_cli.session_flags import Lookup, Name, Named, opened
 
 Resume = Annotated[
     str | None, text("Go on with a session that the agent has.", "--resume-session", metavar="ID")

@@ -7,7 +7,7 @@ from acpq.errors import NotFoundError, UsageError
 from acpq.presets.texts import tasks_text
 from acpq.wire.presets import EditTask, Priority
 from acpq_cli.context import Context
-from acpq_cli.flags import text
+from acpq_cli.flags.common import text
 from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.preset_runs import show_preset_run
 

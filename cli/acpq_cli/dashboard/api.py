@@ -21,10 +21,10 @@ from acpq.limits import MIB
 from acpq.presets.sources import available
 from acpq.settings import load_settings
 from acpq.wire.graph import Mode
-from acpq_cli.asking import answer_in_words
 from acpq_cli.dashboard.fleet import Fleet
 from acpq_cli.dashboard.uplink import AWAY, Uplink
 from acpq_cli.dashboard.watches import Watches
+from acpq_cli.following.asking import answer_in_words
 
 T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0)]

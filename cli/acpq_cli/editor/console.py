@@ -9,7 +9,6 @@ from acpq.acp.peer import RpcError
 from acpq.client.views import Approval
 from acpq.errors import AcpqError, BrokerError, NotFoundError, UsageError
 from acpq.home import Home
-from acpq_cli.asking import answer_in_words
 from acpq_cli.editor import grammar, menu
 from acpq_cli.editor.chat import Chat, Editor, fenced
 from acpq_cli.editor.children import Said
@@ -19,7 +18,8 @@ from acpq_cli.editor.errands import END_TURN, Errand, Session
 from acpq_cli.editor.following import follow_loop, follow_run
 from acpq_cli.editor.narration import narrator_for
 from acpq_cli.editor.records import Line, Record, forget_old_records, list_records
-from acpq_cli.flags import RunFlags
+from acpq_cli.flags.common import RunFlags
+from acpq_cli.following.asking import answer_in_words
 
 _STILL_GOING = (
     "Nothing was started, for {} is still going. Follow it with `/watch`, steer it with `/guide`, "

@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import get_args
 
-from acpq_cli.flags import RunFlags
+from acpq_cli.flags.common import RunFlags
 from acpq_cli.parameters import Option
 
 # A command that gives one of a group takes none of it from the server.

@@ -21,7 +21,7 @@ from acpq_cli.editor.defaults import default_words
 from acpq_cli.editor.errands import Errand
 from acpq_cli.editor.following import follow_loop
 from acpq_cli.editor.records import Record
-from acpq_cli.flags import RunFlags
+from acpq_cli.flags.common import RunFlags
 from acpq_cli.invoking import invoke
 from acpq_cli.parameters import Command
 from acpq_cli.render.streams import Stream

@@ -17,7 +17,7 @@ from acpq_cli.editor.chat import Chat, Editor
 from acpq_cli.editor.errands import Session
 from acpq_cli.editor.proxy_session import ProxySession
 from acpq_cli.editor.shipping import ShippedSession
-from acpq_cli.flags import Output, RunFlags
+from acpq_cli.flags.common import Output, RunFlags
 from acpq_cli.render.streams import notice
 
 _NAME = "editor-"

@@ -12,9 +12,9 @@ from acpq.client.client import Client
 from acpq.client.views import Approval
 from acpq.errors import NotFoundError, UsageError
 from acpq.wire.events import Event
-from acpq_cli.asking import answer_in_words, summary_text
 from acpq_cli.editor.errands import Errand
 from acpq_cli.editor.views import TurnView
+from acpq_cli.following.asking import answer_in_words, summary_text
 
 _POLL_SECONDS = 1.0
 _OPTIONS = [

@@ -11,9 +11,9 @@ from acpq.bus.connection import Address
 from acpq.errors import AcpqError
 from acpq.text import one_line
 from acpq_cli.daemon import Roles, run_roles
+from acpq_cli.flags.monitoring import MetricsFlags
 from acpq_cli.local import lifeline
 from acpq_cli.main import first_of
-from acpq_cli.monitoring.flags import MetricsFlags
 from acpq_cli.verbs import DAEMON_LOOP
 
 _REPORT_SECONDS = 0.25

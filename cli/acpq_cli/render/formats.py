@@ -10,7 +10,7 @@ from acpq.home import Home
 from acpq.settings import Format, load_settings
 from acpq.text import inert, one_line
 from acpq.wire.outcomes import Usage
-from acpq_cli.flags import Output
+from acpq_cli.flags.common import Output
 from acpq_cli.render import errors
 from acpq_cli.render.streams import Stream, Style, err, out
 

@@ -15,10 +15,10 @@ from acpq.client.loops.registry import naming
 from acpq.errors import UsageError, suggest
 from acpq.limits import MIB
 from acpq.text import read_text
-from acpq_cli.flags import Output, RunFlags
-from acpq_cli.inputs import JsonInput
-from acpq_cli.loop_flags import LoopFlags
-from acpq_cli.prompting import PromptSource
+from acpq_cli.flags.common import Output, RunFlags
+from acpq_cli.flags.inputs import JsonInput
+from acpq_cli.flags.loops import LoopFlags
+from acpq_cli.flags.prompts import PromptSource
 
 _TYPES: dict[str, Any] = {
     field.name: get_args(field.type)[0]

@@ -10,7 +10,7 @@ from acpq.client.loops.handle import LoopHandle
 from acpq.errors import NotFoundError
 from acpq.settings import Format
 from acpq.wire.events import Event
-from acpq_cli.following import Follower
+from acpq_cli.following.runs import Follower
 from acpq_cli.render.choice import view_for
 from acpq_cli.render.loops import event_line, firings_text, stamped
 from acpq_cli.render.streams import out

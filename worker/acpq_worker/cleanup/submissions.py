@@ -1,4 +1,4 @@
-"""Removing from the worker's home what no run needs any more."""
+"""Removing what came with runs that are long over: their environments and flow bundles."""
 
 import logging
 import shutil
@@ -22,7 +22,7 @@ _LEAST_BUNDLE_SECONDS = 7 * 86400.0
 log = logging.getLogger("acpq.worker")
 
 
-async def keep_house(home: Home, store: Store, timing: Timing) -> None:
+async def clean_submissions_forever(home: Home, store: Store, timing: Timing) -> None:
     while timing.retention:
         await anyio.sleep(min(timing.sweep, timing.lease))
         try:

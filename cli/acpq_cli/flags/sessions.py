@@ -9,7 +9,7 @@ from typing import Annotated, TypeVar, get_args
 from acpq.client.client import Client
 from acpq.client.session import Session
 from acpq.errors import UsageError
-from acpq_cli.flags import RunFlags, Scope, text
+from acpq_cli.flags.common import RunFlags, Scope, text
 from acpq_cli.parameters import Argument
 from acpq_cli.render.streams import notice
 

@@ -14,7 +14,7 @@ from acpq.home import Home
 _SECONDS = 2.0
 
 
-async def tidy_forever(home: Home, store: Store) -> None:
+async def clean_worktrees_forever(home: Home, store: Store) -> None:
     # Worktrees that stay, until their note is written again or another run is cleaned.
     settled: set[tuple[str, int]] = set()
     tombstone = None

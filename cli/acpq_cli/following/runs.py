@@ -15,7 +15,7 @@ from acpq.client.views import Approval, RunSummary
 from acpq.settings import Format
 from acpq.text import one_line
 from acpq.wire.events import Event
-from acpq_cli.flags import Output, can_ask
+from acpq_cli.flags.common import Output, can_ask
 from acpq_cli.main import INTERRUPTED
 from acpq_cli.render.choice import view_for
 from acpq_cli.render.errors import show_failure
@@ -59,7 +59,7 @@ class Follower:
                 await self._put(approval, asker)
 
     async def _put(self, approval: Approval, asker: str | None) -> None:
-        from acpq_cli.asking import ask, summary_text
+        from acpq_cli.following.asking import ask, summary_text
 
         with self.view.paused():
             if asker:

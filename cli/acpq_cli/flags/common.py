@@ -1,4 +1,4 @@
-"""Flags that several commands share. A command takes a group by having a parameter of its type."""
+"""The flags that most commands share: the output, the agent and its place, and a run's options."""
 
 import sys
 from dataclasses import dataclass, fields

@@ -9,7 +9,7 @@ from acpq.errors import UsageError
 from acpq.jsontext import from_json
 from acpq.limits import OUTPUT_BYTES
 from acpq.text import decode_text, read_text
-from acpq_cli.flags import text
+from acpq_cli.flags.common import text
 
 
 @dataclass

@@ -13,7 +13,7 @@ from acpq.errors import UsageError
 from acpq.jsontext import from_json
 from acpq.limits import PROMPT_BYTES
 from acpq.text import decode_text, read_text, well_formed
-from acpq_cli.flags import Scope, text
+from acpq_cli.flags.common import Scope, text
 from acpq_cli.parameters import Argument
 
 _KINDS = ("text", "resource_link", *CAPABILITIES)

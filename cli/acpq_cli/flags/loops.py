@@ -6,9 +6,9 @@ from typing import Annotated, Any, cast
 
 from acpq.client.loops.options import LoopOptions
 from acpq.wire.loops import Overlap
-from acpq_cli.flags import Output, RunFlags, duration, text
+from acpq_cli.flags.common import Output, RunFlags, duration, text
+from acpq_cli.flags.presets import PresetFlags
 from acpq_cli.parameters import Option
-from acpq_cli.preset_flags import PresetFlags
 
 
 @dataclass

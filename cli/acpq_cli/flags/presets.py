@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from acpq_cli.flags import text
+from acpq_cli.flags.common import text
 
 
 @dataclass

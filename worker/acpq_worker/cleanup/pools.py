@@ -1,4 +1,4 @@
-"""Clearing away what runs in pools leave: scratch directories and cached clones."""
+"""Removing what runs in pools leave: scratch directories and cached clones."""
 
 import logging
 import os
@@ -32,16 +32,16 @@ def clone_limit() -> int:
     return int(given) << 30
 
 
-async def clear_forever(home: Home, store: Store, limit: int) -> None:
+async def clean_pools_forever(home: Home, store: Store, limit: int) -> None:
     while True:
         await anyio.sleep(_SECONDS)
         try:
-            await clear(home, store, limit)
+            await clean_pools(home, store, limit)
         except (AcpqError, OSError) as error:
             log.warning("could not clear %s: %s", home.path, error)
 
 
-async def clear(home: Home, store: Store, limit: int) -> None:
+async def clean_pools(home: Home, store: Store, limit: int) -> None:
     for scratch in list((home.path / "scratch").glob("*")):
         owner = scratch.name.partition("-")[0]
         if run := await read_head(store, owner):

@@ -1,0 +1,1 @@
+"""Removing from the worker's home what no run needs any more."""
