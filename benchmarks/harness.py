@@ -17,6 +17,7 @@ from tests.rig.cluster import local_cluster
 from tests.rig.user import User
 
 BROKER = "2.15.1"
+UNSYNCED, SYNCED, ACPX, RATIO = "acpq, unsynced", "acpq, synced", "acpx, unsynced", "Ratio"
 
 _COMPARISONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
 
@@ -27,6 +28,8 @@ class Figure(NamedTuple):
     unit: str
     target: tuple[str, float] | None = None  # such as ("<=", 0.5)
     note: str = ""
+    side: str = "Result"  # its column: whose figure it is, and whether each write was synced
+    samples: tuple[float, ...] = ()
 
     @property
     def is_met(self):
@@ -46,6 +49,16 @@ def bench_user(*up_flags, sync=False, start=True, **settings):
             yield user
 
 
+@contextmanager
+def both_users(*up_flags, **options):
+    """By side, a user of a cluster that does not sync, and one of a cluster that does."""
+    with (
+        bench_user(*up_flags, **options) as unsynced,
+        bench_user(*up_flags, sync=True, **options) as synced,
+    ):
+        yield {UNSYNCED: unsynced, SYNCED: synced}
+
+
 def instant_agent(user):
     """The command line of an agent that echoes the prompt at once, and logs nothing."""
     return user.agent().replace(f"--log {user.agent_log} ", "")
@@ -53,8 +66,7 @@ def instant_agent(user):
 
 def acpx(user, *arguments, cwd=None):
     """Run acpx as this user, and give its stdout."""
-    env = {name: value for name, value in user.env.items() if not name.startswith("ACPQ_")}
-    env["PATH"] = f"{tools.node().parent}:{env['PATH']}"
+    env = user.env | {"PATH": f"{tools.node().parent}:{user.env['PATH']}"}
     argv = [*tools.acpx(), *map(str, arguments)]
     done = subprocess.run(
         argv, cwd=cwd or user.cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
@@ -75,9 +87,24 @@ def in_turn(rounds, *actions):
     return [list(column) for column in zip(*times, strict=True)]
 
 
-def median_figure(what, samples, unit="s", target=None):
-    spread = f"{min(samples):.3g} to {max(samples):.3g} in {len(samples)} runs"
-    return Figure(what, statistics.median(samples), unit, target, spread)
+def take_turns(rounds, measures):
+    """`in_turn` for actions that measure themselves. Gives the samples under each one's key."""
+    samples = {side: [] for side in measures}
+    for _ in range(rounds):
+        for side, measure in measures.items():
+            samples[side].append(measure())
+    return samples
+
+
+def median_figure(what, samples, unit="s", target=None, **fields):
+    return Figure(what, statistics.median(samples), unit, target, samples=tuple(samples), **fields)
+
+
+def compared(what, samples, unit, target, ours=UNSYNCED, theirs=ACPX):
+    """Each side's median, and the ratio of ours to theirs."""
+    ratio = statistics.median(samples[ours]) / statistics.median(samples[theirs])
+    medians = [median_figure(what, values, unit, side=side) for side, values in samples.items()]
+    return [*medians, Figure(what, ratio, "x", target, side=RATIO)]
 
 
 def percentile(samples, share):

@@ -5,8 +5,8 @@ from contextlib import aclosing
 
 import anyio
 
+from benchmarks.features.loops import detached
 from benchmarks.harness import Figure, bench_user
-from benchmarks.loops import detached
 
 FLOW = """
 from acpq import Flow

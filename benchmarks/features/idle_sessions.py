@@ -1,42 +1,16 @@
-"""A prompt in a warm session beside acpx, and the memory that idle sessions take."""
-
-from statistics import median
+"""The memory that idle sessions take."""
 
 import anyio
 import psutil
 
-from benchmarks.harness import Figure, acpx, bench_user, in_turn, instant_agent, median_figure
+from benchmarks.harness import Figure, bench_user, instant_agent
 from tests.rig.waiting import processes_of
 
 MB = 1e6
 
 
 def measure(quick=False):
-    return [*warm_prompt(2 if quick else 15), *idle_sessions(5 if quick else 100)]
-
-
-def warm_prompt(rounds):
-    with bench_user() as user:
-        flags = ("--agent", instant_agent(user), "--format", "quiet")
-        tools = (user, lambda *arguments: acpx(user, *arguments))
-        try:
-            for run in tools:
-                run(*flags, "sessions", "new")
-                run(*flags, "warm up")
-            prompts = [lambda run=run: run(*flags, "say this") for run in tools]
-            ours, theirs = in_turn(rounds, *prompts)
-        finally:
-            acpx(user, *flags, "sessions", "close")
-    return [
-        median_figure("A prompt in a warm session, acpq", ours),
-        median_figure("A prompt in a warm session, acpx", theirs),
-        Figure(
-            "A prompt in a warm session, of acpx's", median(ours) / median(theirs), "x", ("<=", 0.5)
-        ),
-    ]
-
-
-def idle_sessions(count):
+    count = 5 if quick else 100
     with bench_user() as user:
         options = user.options() | {"agent": instant_agent(user), "ttl": 0}
 

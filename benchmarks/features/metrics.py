@@ -8,8 +8,8 @@ from statistics import median
 
 import anyio
 
-from benchmarks.basics import OUR_FLOW, our_steps
-from benchmarks.harness import Figure, bench_user, in_turn, instant_agent, median_figure, seconds
+from benchmarks import flows
+from benchmarks.harness import Figure, bench_user, instant_agent, median_figure, seconds, take_turns
 from tests.metrics.scraping import free_port, get, is_ready, shows
 from tests.rig.waiting import wait_until
 
@@ -56,15 +56,12 @@ async def submit(user, count, options, waits):
 
 
 def cost_figures(watched, plain, port, steps, rounds):
-    users = (watched, plain)
-    for user in users:
-        user.write("count.py", OUR_FLOW)
-        our_steps(user, 1)
+    rates = {
+        user: partial(flows.step_rate, flows.submit(user, flows.COMPUTE_FLOW), steps)
+        for user in (watched, plain)
+    }
     with being_scraped(port):
-        starts = in_turn(3, *(partial(our_steps, user, 1) for user in users))
-        wholes = in_turn(rounds, *(partial(our_steps, user, steps + 1) for user in users))
-    start = median([*starts[0], *starts[1]])
-    with_them, without = ([steps / (whole - start) for whole in times] for times in wholes)
+        with_them, without = take_turns(rounds, rates).values()
     cost = 100 * (1 - median(with_them) / median(without))
     return [
         median_figure("Compute steps with no metrics port", without, "/s"),

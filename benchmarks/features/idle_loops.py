@@ -2,8 +2,8 @@
 
 import anyio
 
+from benchmarks.features.loops import detached
 from benchmarks.harness import Figure, bench_user, cluster_processes
-from benchmarks.loops import detached
 
 
 def measure(quick=False):

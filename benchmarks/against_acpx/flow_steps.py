@@ -1,0 +1,58 @@
+"""Steps a second in a flow that goes round one node: a function, or a turn of an instant agent."""
+
+import json
+from functools import partial
+
+from benchmarks.flows import AGENT_FLOW, COMPUTE_FLOW, step_rate, submit
+from benchmarks.harness import ACPX, UNSYNCED, acpx, both_users, compared, instant_agent, take_turns
+
+THEIR_FLOW = """
+import { acp, compute, defineFlow } from "acpx/flows";
+
+function counted({ input, outputs }) {
+  const last = outputs.step ?? { n: 0, began: Date.now() / 1000 };
+  return { n: last.n + 1, began: last.began, more: last.n + 1 < input.steps };
+}
+
+function checked(reply, context) {
+  if (reply !== "hello") throw new Error(reply);
+  return counted(context);
+}
+
+export default defineFlow({
+  name: "count",
+  startAt: "step",
+  nodes: { step: STEP, end: compute({ run: ({ outputs }) => outputs.step }) },
+  edges: [{ from: "step", switch: { on: "$.more", cases: { true: "step", false: "end" } } }],
+});
+"""
+THEIR_COMPUTE_FLOW = THEIR_FLOW.replace("STEP", "compute({ run: counted })")
+THEIR_AGENT_FLOW = THEIR_FLOW.replace("STEP", 'acp({ prompt: () => "hello", parse: checked })')
+
+
+def measure(quick=False):
+    computes, turns, rounds = (20, 2, 1) if quick else (1000, 20, 3)
+    with both_users() as users:
+        computing = _rates(users, COMPUTE_FLOW, THEIR_COMPUTE_FLOW, computes, rounds)
+        prompting = _rates(users, AGENT_FLOW, THEIR_AGENT_FLOW, turns, rounds)
+    return [
+        *compared(f"Compute steps, {computes:,} in a row", computing, "/s", (">=", 6)),
+        *compared(f"Agent steps, {turns} in a row", prompting, "/s", (">=", 15)),
+    ]
+
+
+def _rates(users, our_flow, their_flow, steps, rounds):
+    agent = ("--agent", instant_agent(users[UNSYNCED]))
+    runs = {side: submit(user, our_flow, *agent) for side, user in users.items()}
+    runs[ACPX] = _flow_run(users[UNSYNCED], their_flow, *agent)
+    return take_turns(rounds, {side: partial(step_rate, run, steps) for side, run in runs.items()})
+
+
+def _flow_run(user, flow, *flags):
+    path = user.write("count.flow.ts", flow)
+
+    def run(given):
+        said = acpx(user, *flags, "--format", "json", "flow", "run", path, "--input-json", given)
+        return json.loads(said)["outputs"]["end"]
+
+    return run

@@ -1,0 +1,34 @@
+"""A reply of very many chunks, as a whole command."""
+
+from functools import partial
+
+from benchmarks.harness import (
+    ACPX,
+    UNSYNCED,
+    acpx,
+    both_users,
+    compared,
+    instant_agent,
+    seconds,
+    take_turns,
+)
+from tests.rig.user import script
+
+
+def measure(quick=False):
+    chunks, rounds = (100, 1) if quick else (100_000, 5)
+    with both_users() as users:
+        commands = {side: lambda *a, u=user: u(*a).stdout for side, user in users.items()}
+        commands[ACPX] = partial(acpx, users[UNSYNCED])
+        flags = ("--agent", instant_agent(users[UNSYNCED]), "--format", "quiet", "exec")
+
+        def reply(command, count):
+            prompt, said = script({"say": "{n} ", "repeat": count}), []
+            took = seconds(lambda: said.append(command(*flags, prompt)))
+            assert said[0].split() == [str(n) for n in range(count)]
+            return took
+
+        take_turns(1, {side: partial(reply, each, 1) for side, each in commands.items()})
+        replies = {side: partial(reply, each, chunks) for side, each in commands.items()}
+        times = take_turns(rounds, replies)
+    return compared(f"A reply of {chunks:,} chunks", times, "s", ("<=", 0.6))

@@ -1,0 +1,1 @@
+"""What each feature costs. The broker does not sync, unless a note says so."""

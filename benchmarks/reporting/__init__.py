@@ -1,0 +1,1 @@
+"""What becomes of the figures: files, tables, the chart and the page."""

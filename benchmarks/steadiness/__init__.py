@@ -1,0 +1,1 @@
+"""Long and heavy runs, which start only when they are named."""
