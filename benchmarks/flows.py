@@ -43,13 +43,10 @@ def step(ctx):
 
 
 def step_rate(run, steps):
-    """Steps a second, from within the first step until the command `run(input)` has ended.
-
-    The first step is not counted, and the flow's `end` makes up for it.
-    """
-    end = run(json.dumps({"steps": steps}))
+    """Steps a second, from the end of one more step before them until `run(input)` has ended."""
+    end = run(json.dumps({"steps": steps + 1}))
     took = time.time() - end["began"]
-    assert end["n"] == steps, end
+    assert end["n"] == steps + 1, end
     return steps / took
 
 

@@ -31,9 +31,21 @@ NPM_TOOLS = {
     "gemini": ["@google/gemini-cli@0.72.0"],
     "pi": ["pi-acp@0.0.34", "@earendil-works/pi-coding-agent@1.10.0"],
 }
-CONDA_TOOLS = {"compose": "docker-compose=5.5.1"}
+CONDA_TOOLS = {"compose": "docker-compose=5.5.1", "temporal": "temporalio-cli=1.7.0"}
+PYTHON_TOOLS = {
+    "engines": [
+        "temporalio==1.38.0",
+        "dbos==3.9.0",
+        "langgraph==1.3.6",
+        "langgraph-checkpoint-sqlite==3.1.2",
+    ],
+    "matplotlib": ["matplotlib==3.11.2"],
+}
 DEBIAN_TOOLS = {"nftables": "nft", "iproute2": "ip", "systemd": "systemd-analyze"}
-NAMES = ("node", "chromium", "prometheus", *NPM_TOOLS, *CONDA_TOOLS, *DEBIAN_TOOLS, "fast-agent")
+NAMES = (
+    *("node", "chromium", "prometheus", "fast-agent"),
+    *(NPM_TOOLS | CONDA_TOOLS | PYTHON_TOOLS | DEBIAN_TOOLS),
+)
 INSTALL_SECONDS = 900
 
 
@@ -58,6 +70,8 @@ def install(name: str) -> Path:
         return _install_once(name, [name], _unpack_prometheus)
     if pin := CONDA_TOOLS.get(name):
         return _install_once(name, [pin], lambda into: _conda_install(into, pin)) / "env/bin"
+    if pins := PYTHON_TOOLS.get(name):
+        return _install_once(name, pins, lambda into: _pip_install(into, pins)) / "venv/bin"
     if program := DEBIAN_TOOLS.get(name):
         if found := shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin"):
             return Path(found).parent
@@ -169,8 +183,12 @@ def _unpack_prometheus(into: Path) -> None:
 
 
 def _install_fast_agent(into: Path) -> None:
-    _run([_python_3_12(into), "-m", "venv", str(into / "venv")])
-    _run([str(into / "venv/bin/python"), "-m", "pip", "install", "--quiet", FAST_AGENT])
+    _pip_install(into, [FAST_AGENT], _python_3_12(into))
+
+
+def _pip_install(into: Path, pins: list[str], python: str = sys.executable) -> None:
+    _run([python, "-m", "venv", str(into / "venv")])
+    _run([str(into / "venv/bin/python"), "-m", "pip", "install", "--quiet", *pins])
 
 
 def _python_3_12(scratch: Path) -> str:
