@@ -8,6 +8,7 @@ import traceback
 from benchmarks import catalog
 from benchmarks.reporting import page, results
 from benchmarks.reporting.tables import table
+from tests.rig.tools import ToolMissing
 
 
 def main():
@@ -46,6 +47,8 @@ def run(name, quick):
     started = time.monotonic()
     try:
         figures = catalog.measure(name, quick)
+    except ToolMissing as missing:
+        return [str(missing)]
     except Exception:
         traceback.print_exc()
         return ["it broke"]

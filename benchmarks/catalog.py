@@ -4,7 +4,8 @@ import pkgutil
 from importlib import import_module
 from pathlib import Path
 
-SPEED = ("against_acpx", "against_engines", "at_scale")
+AGAINST_PEERS = ("against_acpx", "against_engines")
+SPEED = (*AGAINST_PEERS, "at_scale")
 USUAL = (*SPEED, "features")
 GROUPS = (*USUAL, "steadiness")
 # A module whose name starts with an underscore only serves its neighbours.

@@ -81,14 +81,8 @@ def seconds(action):
     return time.perf_counter() - started
 
 
-def in_turn(rounds, *actions):
-    """Each action's times. They take turns, so that a change in the machine's load hits all."""
-    times = [[seconds(action) for action in actions] for _ in range(rounds)]
-    return [list(column) for column in zip(*times, strict=True)]
-
-
 def take_turns(rounds, measures):
-    """`in_turn` for actions that measure themselves. Gives the samples under each one's key."""
+    """The samples of each measure. They take turns, so that a change in load hits them all."""
     samples = {side: [] for side in measures}
     for _ in range(rounds):
         for side, measure in measures.items():
@@ -101,14 +95,21 @@ def median_figure(what, samples, unit="s", target=None, **fields):
 
 
 def compared(what, samples, unit, target, ours=UNSYNCED, theirs=ACPX):
-    """Each side's median, and the ratio of ours to theirs."""
-    ratio = statistics.median(samples[ours]) / statistics.median(samples[theirs])
-    medians = [median_figure(what, values, unit, side=side) for side, values in samples.items()]
-    return [*medians, Figure(what, ratio, "x", target, side=RATIO)]
+    """Each side's median, and the ratio of ours to theirs. Those to other peers are its note."""
+    medians = {side: median_figure(what, each, unit, side=side) for side, each in samples.items()}
+    peers = [side for side in medians if side not in (UNSYNCED, SYNCED)]
+    ratios = {side: medians[ours].value / medians[side].value for side in peers}
+    ratio = ratios.pop(theirs)
+    note = ", ".join(f"{each:.2f}x {side.partition(',')[0]}" for side, each in ratios.items())
+    return [*medians.values(), Figure(what, ratio, "x", target, note, RATIO)]
 
 
 def percentile(samples, share):
     return sorted(samples)[min(int(len(samples) * share), len(samples) - 1)]
+
+
+def cpu_seconds(processes):
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
 def cluster_processes(user):

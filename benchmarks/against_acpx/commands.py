@@ -22,7 +22,7 @@ def measure(quick=False):
         flags = ("--agent", instant_agent(user), "--format", "quiet")
         commands = {side: partial(_acpq, each, *flags) for side, each in users.items()}
         commands[ACPX] = partial(acpx, user, *flags)
-        rounds = 1 if quick else 9
+        rounds = 1 if quick else 7
         figures = compared("`exec`", _warm_times(commands, rounds, "exec"), "s", ("<=", 1 / 3))
         for command in commands.values():
             command("sessions", "new")

@@ -31,21 +31,28 @@ THEIR_AGENT_FLOW = THEIR_FLOW.replace("STEP", 'acp({ prompt: () => "hello", pars
 
 
 def measure(quick=False):
-    computes, turns, rounds = (20, 2, 1) if quick else (1000, 20, 3)
+    # A turn takes acpx seconds, and its rate falls as a flow grows, so it is given fewer.
+    computes, turns, their_turns, rounds = (20, 2, 1, 1) if quick else (1000, 100, 5, 3)
     with both_users() as users:
-        computing = _rates(users, COMPUTE_FLOW, THEIR_COMPUTE_FLOW, computes, rounds)
-        prompting = _rates(users, AGENT_FLOW, THEIR_AGENT_FLOW, turns, rounds)
+        computing = _rates(users, (COMPUTE_FLOW, computes), (THEIR_COMPUTE_FLOW, computes), rounds)
+        prompting = _rates(users, (AGENT_FLOW, turns), (THEIR_AGENT_FLOW, their_turns), rounds)
     return [
         *compared(f"Compute steps, {computes:,} in a row", computing, "/s", (">=", 6)),
-        *compared(f"Agent steps, {turns} in a row", prompting, "/s", (">=", 15)),
+        *compared(
+            f"Agent steps, {turns} in a row (acpx: {their_turns})", prompting, "/s", (">=", 15)
+        ),
     ]
 
 
-def _rates(users, our_flow, their_flow, steps, rounds):
+def _rates(users, ours, theirs, rounds):
+    """`ours` and `theirs` are each a flow and its number of steps."""
     agent = ("--agent", instant_agent(users[UNSYNCED]))
-    runs = {side: submit(user, our_flow, *agent) for side, user in users.items()}
-    runs[ACPX] = _flow_run(users[UNSYNCED], their_flow, *agent)
-    return take_turns(rounds, {side: partial(step_rate, run, steps) for side, run in runs.items()})
+    rates = {
+        side: partial(step_rate, submit(user, ours[0], *agent), ours[1])
+        for side, user in users.items()
+    }
+    rates[ACPX] = partial(step_rate, _flow_run(users[UNSYNCED], theirs[0], *agent), theirs[1])
+    return take_turns(rounds, rates)
 
 
 def _flow_run(user, flow, *flags):

@@ -16,7 +16,7 @@ from tests.rig.user import script
 
 
 def measure(quick=False):
-    chunks, rounds = (100, 1) if quick else (100_000, 5)
+    chunks, rounds = (100, 1) if quick else (100_000, 3)
     with both_users() as users:
         commands = {side: lambda *a, u=user: u(*a).stdout for side, user in users.items()}
         commands[ACPX] = partial(acpx, users[UNSYNCED])

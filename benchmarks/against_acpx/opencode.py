@@ -26,7 +26,7 @@ from tests.rig.namespace import isolated
 def measure(quick=False):
     # Where the agent runs there is only loopback, so nothing can be fetched there.
     tools.install("opencode"), tools.install("acpx"), broker_binary(BROKER)
-    inner = isolated([sys.executable, "-m", __name__, 1 if quick else 5])
+    inner = isolated([sys.executable, "-m", __name__, 1 if quick else 3])
     times = json.loads(subprocess.run(inner, stdout=subprocess.PIPE, check=True).stdout)
     return compared("A second `exec` on OpenCode", times, "s", ("<=", 1 / 4))
 

@@ -16,6 +16,9 @@ from tests.rig import tools
 from tests.rig.namespace import isolated
 
 TEMPORAL, DBOS, LANGGRAPH = "Temporal, synced", "DBOS, synced", "LangGraph, synced"
+# As it comes, Temporal looks for new tasks 20 times a second, which holds one flow to 10 steps.
+TUNED = "Tuned Temporal, synced"
+_TUNING = ("history.transferProcessorMaxPollRPS=10000", "system.enableActivityEagerExecution=true")
 _ROOT = Path(__file__).parents[2]
 _NO_TELEMETRY = {"TEMPORAL_VERSION_CHECK_DISABLED": "1", "LANGSMITH_TRACING": "false"}
 
@@ -26,6 +29,7 @@ def measure(quick=False):
     with both_users() as users:
         sides = {side: partial(anyio.run, our_rates, user, shapes) for side, user in users.items()}
         sides[TEMPORAL] = partial(_their_rates, "temporal", shapes, server)
+        sides[TUNED] = partial(_their_rates, "temporal", shapes, server, *_TUNING)
         sides[DBOS] = partial(_their_rates, "dbos", shapes)
         sides[LANGGRAPH] = partial(_their_rates, "langgraph", shapes)
         samples = take_turns(rounds, sides)

@@ -5,20 +5,20 @@ from contextlib import suppress
 
 import psutil
 
-from benchmarks.harness import UNSYNCED, Figure, both_users, instant_agent
+from benchmarks.harness import UNSYNCED, Figure, both_users, cpu_seconds, instant_agent
 from tests.rig.waiting import processes_of, wait_until
 
 
 def measure(quick=False):
-    seconds = 1 if quick else 30
+    seconds = 1 if quick else 20
     with both_users() as users:
         clusters = {side: _used_once(user) for side, user in users.items()}
-        before = {side: _cpu_seconds(processes) for side, processes in clusters.items()}
+        before = {side: cpu_seconds(processes) for side, processes in clusters.items()}
         time.sleep(seconds)
         for side, processes in clusters.items():
             is_judged = side == UNSYNCED
             memory = sum(process.memory_info().rss for process in processes) / 1e6
-            share = 100 * (_cpu_seconds(processes) - before[side]) / seconds
+            share = 100 * (cpu_seconds(processes) - before[side]) / seconds
             what = "The idle local cluster, resident memory"
             yield Figure(what, memory, "MB", ("<", 150) if is_judged else None, side=side)
             what = f"The idle local cluster, share of a core over {seconds} s"
@@ -37,7 +37,3 @@ def _used_once(user):
 def _is_agent(process):
     with suppress(psutil.NoSuchProcess):
         return "acpq.testing.agent" in process.cmdline()
-
-
-def _cpu_seconds(processes):
-    return sum(sum(process.cpu_times()[:2]) for process in processes)

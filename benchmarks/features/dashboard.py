@@ -3,10 +3,9 @@
 import anyio
 
 from benchmarks.harness import Figure, bench_user, instant_agent, median_figure, seconds
+from benchmarks.stock import stock
 from tests.dashboard.site import dashboard, open_browser
 from tests.rig.user import script
-
-AT_ONCE = 8
 
 
 def measure(quick=False):
@@ -25,17 +24,9 @@ def measure(quick=False):
 
 
 async def store(user, runs, events):
+    await stock(user, runs)
     options = user.options() | {"agent": instant_agent(user)}
-    numbers = iter(range(runs))
-
-    async def prompt():
-        for number in numbers:
-            (await (await client.exec(f"run {number}", **options)).wait()).check()
-
     async with user.client() as client:
-        async with anyio.create_task_group() as tasks:
-            for _ in range(AT_ONCE):
-                tasks.start_soon(prompt)
         # A tool call is two events.
         handle = await client.exec(script({"tool": "call {n}.", "repeat": events // 2}), **options)
         (await handle.wait()).check()

@@ -8,11 +8,14 @@ import anyio
 
 from benchmarks.harness import Figure, bench_user, instant_agent, percentile
 
+TRIED = 50
+DAY_SECONDS = 86_400
+
 
 def measure(quick: bool = False) -> list[Figure]:
     loops = 20 if quick else 1000
     with bench_user() as user:
-        spread = anyio.run(_delays, user, loops, 2 if quick else 120)
+        spread = anyio.run(_delays, user, loops, 2 if quick else 40)
         together = anyio.run(_delays, user, loops, 0)
     return [
         Figure(
@@ -32,16 +35,23 @@ def detached(user):
 
 async def _delays(user, loops, over):
     """From each tick's time to its run's acceptance, with the ticks spread over some seconds."""
-    start = int(time.time() + 3 + loops * 0.04)
-    times = [start + number * over // loops for number in range(loops)]
+
+    async def define(number, due):
+        cron = f"{datetime.fromtimestamp(due, UTC):%S %M %H %d %m} *"
+        options = {"cron": cron, "tz": "UTC", "name": f"loop {number}", **detached(user)}
+        return await client.loop("tick", **options)
+
     async with user.client() as client:
-        handles = []
-        for number, due in enumerate(times):
-            cron = f"{datetime.fromtimestamp(due, UTC):%S %M %H %d %m} *"
-            options = {"cron": cron, "tz": "UTC", "name": f"loop {number}", **detached(user)}
-            handles.append(await client.loop("tick", **options))
+        # Defining them must end before the first tick, so see how long that takes here and now.
+        began = time.time()
+        for number in range(TRIED):
+            await define(number, began - DAY_SECONDS)
+        start = int(time.time() + 3 + 2 * loops * (time.time() - began) / TRIED)
+        times = [start + number * over // loops for number in range(loops)]
+        handles = [await define(number, due) for number, due in enumerate(times)]
         assert time.time() < start, "defining the loops took until after their first tick"
-        await anyio.sleep(times[-1] + min(loops * 0.015, 15) + 1 - time.time())
+        # Asking any sooner would slow the ticks.
+        await anyio.sleep(times[-1] + (0 if over else min(loops * 0.015, 15)) + 1 - time.time())
         delays = []
         for handle, due in zip(handles, times, strict=True):
             while not (last := (await handle.show()).last_run) or last.due_at.timestamp() != due:

@@ -9,7 +9,8 @@ from statistics import median
 import anyio
 
 from benchmarks import flows
-from benchmarks.harness import Figure, bench_user, instant_agent, median_figure, seconds, take_turns
+from benchmarks.harness import Figure, bench_user, median_figure, seconds, take_turns
+from benchmarks.stock import stock
 from tests.metrics.scraping import free_port, get, is_ready, shows
 from tests.rig.waiting import wait_until
 
@@ -23,7 +24,9 @@ def measure(quick=False):
     with bench_user("--metrics-port", port) as watched, bench_user() as plain:
         wait_until(lambda: is_ready(port))
         cost = cost_figures(watched, plain, port, 20 if quick else 2000, 1 if quick else 9)
-        return [*scrape_figures(watched, port, 5 if quick else 10_000, 2 if quick else 15), *cost]
+    with bench_user("--metrics-port", port) as user:
+        wait_until(lambda: is_ready(port))
+        return [*scrape_figures(user, port, 5 if quick else 10_000, 2 if quick else 7), *cost]
 
 
 def scrape_figures(user, port, runs, rounds):
@@ -34,20 +37,17 @@ def scrape_figures(user, port, runs, rounds):
             times.append(1000 * seconds(lambda: get(port, "/metrics")))
         return median_figure(f"A scrape, {what}", times, "ms", ("<", 100))
 
-    figures = [scrapes("a few stored runs")]
-    anyio.run(submit, user, runs, {**user.options(), "agent": instant_agent(user)}, True)
-    figures.append(scrapes(f"{runs:,} stored runs"))
-    anyio.run(submit, user, runs // 5, {"agent": "demo", "pool": "nobody"}, False)
+    anyio.run(stock, user, runs)
+    stored = scrapes(f"{runs:,} stored runs")
+    anyio.run(submit_to_nobody, user, runs // 5)
     wait_until(lambda: shows(port, {"acpq_queue_depth pool-nobody": runs // 5}))
-    return [*figures, scrapes(f"also {runs // 5:,} waiting jobs")]
+    return [stored, scrapes(f"also {runs // 5:,} waiting jobs")]
 
 
-async def submit(user, count, options, waits):
+async def submit_to_nobody(user, count):
     async def take_from(numbers):
         for _ in numbers:
-            handle = await client.exec("hello", **options)
-            if waits:
-                await handle.result()
+            await client.exec("hello", agent="demo", pool="nobody")
 
     async with user.client() as client, anyio.create_task_group() as tasks:
         numbers = iter(range(count))

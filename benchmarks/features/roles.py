@@ -12,10 +12,11 @@ _WINDOW = 10
 def measure(quick=False):
     with bench_user(sync=True) as user:
         added = added_milliseconds(user, 6 if quick else 101)
-    early, late, target = added[:_WINDOW], added[-_WINDOW:], ("<", 200)
+    early, late = added[:_WINDOW], added[-_WINDOW:]
+    what, fields = "Added to a role's turn", {"target": ("<", 200), "note": "synced"}
     return [
-        median_figure("Added to its agent's time, iterations 1 to 10", early, "ms", target),
-        median_figure("Added to its agent's time, iterations 91 to 100", late, "ms", target),
+        median_figure(f"{what}, iterations 1 to 10", early, "ms", **fields),
+        median_figure(f"{what}, iterations 91 to 100", late, "ms", **fields),
         Figure("Late iterations to early ones", median(late) / median(early), "x", ("<=", 1.2)),
     ]
 

@@ -23,13 +23,14 @@ def fleet(count, lease=30):
         directory, timing = Path(name), {"ACPQ_LEASE": f"{lease}s", "ACPQ_KILL_GRACE": "5s"}
         with SecuredCluster(directory, broker_binary(BROKER), **timing) as cluster:
             cluster.coordinator().ready()
-            flags = ("--slots", SLOTS, "--workspace", f"w={cluster.user.cwd}")
-            # One by one, so that no start times out on a small machine.
-            workers = [
-                cluster.worker(*flags, ACPQ_HOME=str(directory / f"home-{n}")).ready()
-                for n in range(count)
-            ]
-            yield cluster, workers
+            yield cluster, add_workers(cluster, range(count))
+
+
+def add_workers(cluster, numbers):
+    """One by one, so that no start times out on a small machine."""
+    flags = ("--slots", SLOTS, "--workspace", f"w={cluster.user.cwd}")
+    homes = [cluster.user.home.with_name(f"worker-home-{number}") for number in numbers]
+    return [cluster.worker(*flags, ACPQ_HOME=str(home)).ready() for home in homes]
 
 
 def turns_a_second(workers, rounds):
@@ -51,30 +52,28 @@ def turns_a_second(workers, rounds):
         return anyio.run(rate, cluster.user)
 
 
-def idle_share(workers, seconds):
-    with fleet(workers) as (cluster, _):
-        return psutil.Process(cluster.brokers[0].process.pid).cpu_percent(seconds)
+def takeover(idle, lease):
+    """The seconds until a dead worker's step runs again, and the broker's load meanwhile."""
 
-
-def seconds_to_run_again(lease):
-    async def wait(user, first, second):
+    async def wait(cluster, first):
+        user, broker = cluster.user, psutil.Process(cluster.brokers[0].process.pid)
         async with user.client() as client:
             await client.exec(script({"hang": True}), agent=user.agent(), workspace="w")
-            await eventually(lambda: user.agent_events("turn_start"))
-            second().ready()
-            first.kill()
-            died = time.perf_counter()
-            await eventually(lambda: len(user.agent_events("turn_start")) == 2, seconds=lease + 60)
-            return time.perf_counter() - died
+        await eventually(lambda: user.agent_events("turn_start"))
+        add_workers(cluster, range(1, idle + 1))
+        first.kill()
+        died, _ = time.perf_counter(), broker.cpu_percent()
+        await eventually(lambda: len(user.agent_events("turn_start")) == 2, seconds=lease + 60)
+        return time.perf_counter() - died, broker.cpu_percent()
 
     with fleet(1, lease) as (cluster, (first,)):
-        user = cluster.user
-        return anyio.run(wait, user, first, lambda: cluster.worker("--workspace", f"w={user.cwd}"))
+        return anyio.run(wait, cluster, first)
 
 
 def measure(quick: bool = False) -> list[Figure]:
-    many, idle, rounds, lease = (2, 2, 2, 5) if quick else (16, 50, 30, 30)
+    many, idle, rounds, lease = (2, 2, 2, 5) if quick else (16, 50, 15, 30)
     one, all_of_them = turns_a_second(1, rounds), turns_a_second(many, rounds)
+    waited, share = takeover(idle, lease)
     return [
         Figure(
             f"One-second turns on {many} workers, against {many} times one worker's rate",
@@ -83,15 +82,10 @@ def measure(quick: bool = False) -> list[Figure]:
             (">=", 90),
             f"{all_of_them:.1f} and {one:.2f} turns a second",
         ),
-        Figure(
-            f"The broker with {idle} idle workers",
-            idle_share(idle, lease),
-            "% of a core",
-            ("<", 10),
-        ),
+        Figure(f"The broker with {idle} idle workers", share, "% of a core", ("<", 10)),
         Figure(
             f"From a worker's death until its step runs again, with a lease of {lease} s",
-            seconds_to_run_again(lease),
+            waited,
             "s",
             ("<=", lease + 10),
         ),

@@ -1,4 +1,4 @@
-"""Writes the kept figures into docs/benchmarks.md.
+"""Writes the kept figures into docs/benchmarks.md, and draws the chart beside it.
 
 The page marks the place of each table with `<!-- figures: NAME... -->` and `<!-- end -->`.
 """
@@ -8,21 +8,35 @@ from pathlib import Path
 
 from benchmarks import catalog
 from benchmarks.reporting import results
+from benchmarks.reporting.chart import chart
 from benchmarks.reporting.tables import table
 
-PAGE = Path(__file__).parents[2] / "docs/benchmarks.md"
+DOCS = Path(__file__).parents[2] / "docs"
 _PLACE = re.compile(r"(<!-- figures: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def publish():
-    PAGE.write_text(_PLACE.sub(_filled, PAGE.read_text()))
+    page = DOCS / "benchmarks.md"
+    page.write_text(_PLACE.sub(_filled, page.read_text()))
+    if kept := _kept(catalog.AGAINST_PEERS, "the chart"):
+        (DOCS / "speed.svg").write_text(chart(_figures(kept), f"{kept[0].machine}."))
 
 
 def _filled(place):
-    kept = {name: results.latest(name) for name in catalog.expand(place[2].split())}
-    if missing := [name for name, result in kept.items() if result is None]:
-        print(f"Left a table as it was, for want of figures from: {' '.join(missing)}")
+    if not (kept := _kept(place[2].split(), "a table")):
         return place[0]
-    figures = [figure for result in kept.values() for figure in result.figures]
-    origins = dict.fromkeys(f"{result.day} on {result.machine}" for result in kept.values())
-    return f"{place[1]}{table(figures)}\n\nMeasured {'; '.join(origins)}.\n{place[3]}"
+    origins = dict.fromkeys(f"{result.day} on {result.machine}" for result in kept)
+    return f"{place[1]}{table(_figures(kept))}\n\nMeasured {'; '.join(origins)}.\n{place[3]}"
+
+
+def _kept(names, purpose):
+    """The results of them all, or none."""
+    kept = {name: results.latest(name) for name in catalog.expand(names)}
+    if missing := [name for name, result in kept.items() if result is None]:
+        print(f"Left {purpose} as it was, for want of figures from: {' '.join(missing)}")
+        return []
+    return list(kept.values())
+
+
+def _figures(kept):
+    return [figure for result in kept for figure in result.figures]

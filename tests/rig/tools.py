@@ -39,7 +39,6 @@ PYTHON_TOOLS = {
         "langgraph==1.3.6",
         "langgraph-checkpoint-sqlite==3.1.2",
     ],
-    "matplotlib": ["matplotlib==3.11.2"],
 }
 DEBIAN_TOOLS = {"nftables": "nft", "iproute2": "ip", "systemd": "systemd-analyze"}
 NAMES = (

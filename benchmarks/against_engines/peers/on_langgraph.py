@@ -20,7 +20,9 @@ def build(saver):
     graph = StateGraph(State)
     graph.add_node("step", lambda state: {"n": add_one(state["n"])})
     graph.add_edge(START, "step")
-    graph.add_conditional_edges("step", lambda state: "step" if state["n"] < state["steps"] else END)
+    graph.add_conditional_edges(
+        "step", lambda state: "step" if state["n"] < state["steps"] else END
+    )
     return graph.compile(checkpointer=saver)
 
 

@@ -29,7 +29,9 @@ class Count:
     async def run(self, steps: int) -> int:
         n = 0
         while n < steps:
-            n = await workflow.execute_activity(step, n, start_to_close_timeout=timedelta(minutes=1))
+            n = await workflow.execute_activity(
+                step, n, start_to_close_timeout=timedelta(minutes=1)
+            )
         return n
 
 
