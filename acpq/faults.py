@@ -19,6 +19,8 @@ Point = Literal[
     "coordinator.settled",
     "worker.announced",
     "worker.claimed",
+    "worker.passed",
+    "worker.onward",
     "worker.renewed",
     "worker.evented",
     "worker.spent",

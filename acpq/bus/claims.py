@@ -28,4 +28,12 @@ async def seconds_to_takeover(store: Store, held: Held, renewed: float) -> float
 
 def lost_result(job: str, branch: str, held: Held) -> Result:
     failure = Failure("lost", f"the worker {held.worker} stopped renewing its lease")
-    return Result(job, branch, "lost", failure=failure, worker=held.worker, started=held.since)
+    return Result(
+        job,
+        branch,
+        "lost",
+        failure=failure,
+        worker=held.worker,
+        started=held.since,
+        passed=held.passed,
+    )

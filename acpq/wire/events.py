@@ -15,6 +15,11 @@ class Note(Wire, frozen=True):
     step: StepRef | None = None
 
 
+def note(kind: str, time: float, step: StepRef | None = None, /, **data: Any) -> Note:
+    known = {name: value for name, value in data.items() if value is not None}
+    return Note(kind, time, known, step)
+
+
 class Batch(Wire, frozen=True):
     """Readers drop a batch that repeats a number, or whose writer an earlier batch closed."""
 

@@ -106,6 +106,7 @@ class Job(Wire, frozen=True):
     agent: str | None = None  # the one that it, or the next step in its directory, needs
     called_for: str | None = None  # the agent that whoever pulls from its queue has
     left_behind: str | None = None  # the worker whose files it cannot take along
+    ahead: dict[str, Node] = {}  # those that it may go on to, in a stretch
 
     @property
     def run(self) -> str:
@@ -149,6 +150,15 @@ class Result(Wire, frozen=True, tag=True):
     seat: Seat | None = None
     detour: Detour | None = None
     conversations: dict[str, Conversation] = {}
+    passed: "tuple[Passed, ...]" = ()  # the job's steps before the one that this is the result of
+
+
+class Passed(Wire, frozen=True):
+    """A step that succeeded, and from which its job went straight on."""
+
+    step: StepRef
+    result: Result
+    next: StepRef
 
 
 class Held(Wire, frozen=True, tag=True):
@@ -159,6 +169,7 @@ class Held(Wire, frozen=True, tag=True):
     since: float
     takeover: float  # the holder's lease and kill grace
     stop: bool = False
+    passed: tuple[Passed, ...] = ()
 
 
 Claim = Held | Result

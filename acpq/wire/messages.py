@@ -3,8 +3,8 @@
 from typing import Generic, TypeVar
 
 from acpq.wire import Wire
-from acpq.wire.events import Note
-from acpq.wire.jobs import Call, Job, Result
+from acpq.wire.events import Batch, Note
+from acpq.wire.jobs import Call, Job, Passed, Result
 from acpq.wire.lanes import Ticket
 from acpq.wire.loops import Alarm, Attend, Define, Progress, Steer
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
@@ -56,6 +56,14 @@ class Spent(Wire, frozen=True, tag=True):
     cost: float
 
 
+class Onward(Wire, frozen=True, tag=True):
+    """A job has passed these steps, and is staying a while at the next."""
+
+    job: str
+    branch: str
+    passed: tuple[Passed, ...]
+
+
 class Deadline(Wire, frozen=True, tag=True):
     """The run's timeout has passed."""
 
@@ -103,7 +111,7 @@ LoopCommand = Define | Steer | Attend
 Command = (
     Submit | Cancel | Clean | Resume | OpenSession | CloseSession | ForgetSession | LoopCommand
 )
-Report = Result | Spent
+Report = Result | Spent | Onward
 Internal = Deadline | Wake | Join | Leave | Grant | Refuse | Tend | Alarm | Progress
 Message = Command | Report | Internal
 
@@ -152,6 +160,12 @@ class Ask(Wire, frozen=True, tag=True):
     question: Question
 
 
+class Tell(Wire, frozen=True, tag=True):
+    """Write a job's events for it, ahead of the entry's own."""
+
+    batch: Batch
+
+
 class Withdraw(Wire, frozen=True, tag=True):
     question: str
 
@@ -165,7 +179,7 @@ class Erase(Wire, frozen=True, tag=True):
     """Delete what this journal's run or session has stored."""
 
 
-Effect = Send | Dispatch | Acknowledge | Enlist | Ask | Withdraw | Hint | Erase
+Effect = Send | Dispatch | Acknowledge | Enlist | Ask | Tell | Withdraw | Hint | Erase
 
 RecordT = TypeVar("RecordT")
 HeadT = TypeVar("HeadT")

@@ -1,6 +1,11 @@
 """A run's journal: what was asked for, and the records of what became of it."""
 
+from typing import Any
+
+from msgspec import Raw
+
 from acpq.wire import Wire
+from acpq.wire.events import Note, note
 from acpq.wire.graph import Program, Spot
 from acpq.wire.jobs import Given, Result, Seat, StepRef
 from acpq.wire.options import Options
@@ -19,6 +24,23 @@ class Finished(Wire, frozen=True, tag=True):
     final: bool = False
     halfway: bool = False  # a checkpoint has its summary, or a subflow its input
     kept: bool = False  # taken over from the run that this one retries, and not paid for again
+
+    def note(self, time: float, **data: Any) -> Note:
+        result, failure = self.result, self.result.failure
+        return note(
+            "step_paused" if self.halfway else "step_finished",
+            time,
+            self.step,
+            outcome=result.outcome,
+            final=self.final,
+            kept=self.kept or None,
+            seconds=result.started and result.ended and round(result.ended - result.started, 6),
+            usage=result.usage,
+            output=Raw(result.output) if isinstance(result.output, str) else None,
+            code=failure and failure.code,
+            error=failure and failure.message,
+            **data,
+        )
 
 
 class Spec(Wire, frozen=True):

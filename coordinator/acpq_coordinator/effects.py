@@ -22,17 +22,20 @@ from acpq.wire.messages import (
     Erase,
     Hint,
     Send,
+    Tell,
     Withdraw,
     run_journal,
 )
 from acpq_coordinator.chronicle import is_ending
 
+# What an event tells of must be there for whoever reads the event and then looks.
+_EARLY = (Enlist, Ask, Withdraw, Tell)
+
 
 async def carry_out_entry(store: Store, journal: str, entry: Entry[Any, Any]) -> None:
     cause, name = f"{journal}.{entry.number}", journal.partition(".")[2]
-    # What an event tells of must be there for whoever reads the event and then looks.
-    early = [effect for effect in entry.effects if isinstance(effect, Enlist | Ask | Withdraw)]
-    late = [effect for effect in entry.effects if not isinstance(effect, Enlist | Ask | Withdraw)]
+    early = [effect for effect in entry.effects if isinstance(effect, _EARLY)]
+    late = [effect for effect in entry.effects if not isinstance(effect, _EARLY)]
     await carry_out(store, journal, cause, early)
     if is_ending(entry):
         await totals.record_ending(store, name, entry.head)
@@ -59,6 +62,8 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
                 await index.enlist(store, name, is_preset=is_preset)
             case Ask(question):
                 await presence.ask(store, question)
+            case Tell(batch):
+                await store.write(EVENTS, name, batch, name)
             case Withdraw(question_id):
                 await presence.withdraw(store, question_id)
             case Hint(worker, nudge):

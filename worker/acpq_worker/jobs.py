@@ -8,16 +8,17 @@ import anyio
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
-from acpq import faults
+from acpq import faults, stretch
 from acpq.bus.claims import lost_result, read_claim, seconds_to_takeover, write_claim
 from acpq.bus.inbox import post, result_envelope
+from acpq.bus.layout import EVENTS
 from acpq.bus.pulls import Delivery
 from acpq.durations import format_duration
 from acpq.errors import AcpqError, BrokerError
 from acpq.ids import new_id
 from acpq.timing import Timing
-from acpq.wire.jobs import Held, Job, Result
-from acpq.wire.messages import Envelope, Spent, run_journal
+from acpq.wire.jobs import Held, Job, Passed, Result
+from acpq.wire.messages import Envelope, Onward, Spent, run_journal
 from acpq.wire.outcomes import Failure, Outcome
 from acpq_worker.attempt import Attempt, LostError, MovedError, StepError
 from acpq_worker.lease import Deadlines, Lease
@@ -28,7 +29,9 @@ from acpq_worker.steps import Means, Step
 
 # Without a budget to watch, a cost need not be journalled the moment that it is known.
 _COST_SECONDS = 1.0
-_QUICK_SECONDS = 0.02
+# Nobody is told of a compute step until it has run for this long. A stretch takes no new step
+# after the same time, so what has been told of one is all that it will pass.
+_QUICK_SECONDS = 0.1
 
 log = logging.getLogger("acpq.worker")
 
@@ -40,6 +43,7 @@ class Jobs:
         self, worker: str, means: Means, timing: Timing, deadlines: Deadlines, meter: Meter
     ) -> None:
         self.attempts: dict[str, Attempt] = {}
+        self.is_taking = True
         self._worker = worker
         self._means = means
         self._store = means.store
@@ -54,21 +58,34 @@ class Jobs:
         if not await lease.take():
             return await self._follow_up(job, delivery)
         faults.passed("worker.claimed")
-        attempt, result = Attempt(job, NoteWriter(self._store, job.run, job.id, job.step)), None
-        self._meter.attempt_began(attempt, delivery.stored.time)
-        try:
-            if (made := await self._attempt(attempt, lease, delivery)) and await lease.settle(made):
-                result = made
-        finally:
-            self._meter.attempt_ended(attempt, result.outcome if result else "lost")
-        if result:
-            # A quick step that went well is not worth the time that its line would take.
-            if attempt.exchanges or result.outcome not in ("ok", "moved"):
-                _log_ending(attempt, result)
-            faults.passed("worker.stored")
-            self._means.agents.confirm(result.conversations.values())
-            return await self._report(result, delivery)
-        return log.warning("a job was taken over, so its outcome is dropped", extra=_ids(job))
+        queued, horizon = delivery.stored.time, anyio.current_time() + _QUICK_SECONDS
+        while True:
+            attempt = Attempt(job, NoteWriter(self._store, job.run, job.id, job.step))
+            self._meter.attempt_began(attempt, queued)
+            result = following = None
+            try:
+                if made := await self._attempt(attempt, lease, delivery):
+                    # Only a step that was over before it wrote an event has its start here.
+                    if made.start is not None and self.is_taking and anyio.current_time() < horizon:
+                        following = stretch.go_on(job, made, lease.passed)
+                    result = await _store_result(lease, job, made, following)
+            finally:
+                self._meter.attempt_ended(attempt, result.outcome if result else "lost")
+            if result is None or following is None:
+                return await self._conclude(attempt, result, delivery)
+            faults.passed("worker.passed")
+            job, queued = following, time.time()
+
+    async def _conclude(self, attempt: Attempt, result: Result | None, delivery: Delivery) -> None:
+        if result is None:
+            ids = _ids(attempt.job)
+            return log.warning("a job was taken over, so its outcome is dropped", extra=ids)
+        # A quick step that went well is not worth the time that its line would take.
+        if attempt.exchanges or result.outcome not in ("ok", "moved"):
+            _log_ending(attempt, result)
+        faults.passed("worker.stored")
+        self._means.agents.confirm(result.conversations.values())
+        return await self._report(result, delivery)
 
     async def _follow_up(self, job: Job, delivery: Delivery) -> None:
         """Deal with a job that has been claimed before."""
@@ -94,6 +111,8 @@ class Jobs:
         if lease.has_run_out:
             # We were frozen since the claim, and another worker may have the step by now.
             attempt.interrupt("lost", "the worker's lease ran out")
+        elif lease.must_stop:
+            attempt.interrupt("cancelled")
         result = None
         try:
             async with anyio.create_task_group() as tasks:
@@ -133,8 +152,21 @@ class Jobs:
         if attempt.job.node.kind == "compute" and not lease.must_stop:
             with anyio.move_on_after(_QUICK_SECONDS):
                 await must_write.wait()
-        tasks.start_soon(attempt.notes.write_forever)
+        tasks.start_soon(self._write_events, attempt, lease.passed, delivery)
         await lease.keep(attempt, delivery, self._deadlines)
+
+    async def _write_events(
+        self, attempt: Attempt, passed: tuple[Passed, ...], delivery: Delivery
+    ) -> None:
+        job = attempt.job
+        if passed:
+            onward = Onward(job.id, job.step.branch, passed)
+            envelope = Envelope(f"onward.{job.id}", run_journal(job.run), onward)
+            await when_there_is_room(partial(post, self._store, envelope))
+            faults.passed("worker.onward")
+            batch = stretch.events_of(job.id, delivery.stored.key.partition(".")[0], passed)
+            await when_there_is_room(partial(self._store.write, EVENTS, job.run, batch, job.run))
+        await attempt.notes.write_forever()
 
     async def _perform(self, attempt: Attempt) -> Ending:
         job = attempt.job
@@ -172,6 +204,15 @@ class Jobs:
             envelope = Envelope(f"spent.{job.id}.{spent.cost}", run_journal(job.run), spent)
             await when_there_is_room(partial(post, self._store, envelope))
             faults.passed("worker.spent")
+
+
+async def _store_result(
+    lease: Lease, job: Job, result: Result, following: Job | None
+) -> Result | None:
+    if following:
+        return result if await lease.pass_on(Passed(job.step, result, following.step)) else None
+    result = replace(result, passed=lease.passed)
+    return result if await lease.settle(result) else None
 
 
 def _ids(job: Job) -> dict[str, object]:

@@ -11,7 +11,7 @@ from acpq.bus.claims import read_claim, write_claim
 from acpq.bus.pulls import Delivery
 from acpq.bus.store import Store
 from acpq.timing import Timing
-from acpq.wire.jobs import Held, Result
+from acpq.wire.jobs import Held, Passed, Result
 from acpq_worker.attempt import Attempt
 from acpq_worker.notes import when_there_is_room
 from acpq_worker.processes import Spawner
@@ -74,9 +74,23 @@ class Lease:
     def must_stop(self) -> bool:
         return self._held.stop
 
+    @property
+    def passed(self) -> tuple[Passed, ...]:
+        return self._held.passed
+
     async def take(self) -> bool:
         """False if the job is or was another's."""
         await self._renew()
+        return await self._freshen()
+
+    async def pass_on(self, passed: Passed) -> bool:
+        """Store a step's result and claim the next step, in one write. False if taken over."""
+        self._held = replace(self._held, since=time.time(), passed=(*self.passed, passed))
+        while not self.is_fenced and not await self._renew():
+            pass
+        return await self._freshen()
+
+    async def _freshen(self) -> bool:
         while not self.is_fenced and anyio.current_time() > self._renewed + self._timing.renewal:
             await self._renew()
         return not self.is_fenced

@@ -14,7 +14,7 @@ from acpq.bus.layout import EVENTS
 from acpq.bus.objects import CHUNK_BYTES
 from acpq.bus.store import Store
 from acpq.errors import StoreFullError
-from acpq.wire.events import Batch, Note
+from acpq.wire.events import Batch, Note, note
 from acpq.wire.jobs import StepRef
 
 T = TypeVar("T")
@@ -39,21 +39,20 @@ class NoteWriter:
         self._written = anyio.Event()
 
     def add(self, kind: str, /, **data: Any) -> None:
-        known = {name: value for name, value in data.items() if value is not None}
-        note = msgspec.json.encode(Note(kind, time.time(), known))
-        self._queued.append(note)
-        self._backlog += len(note)
+        encoded = msgspec.json.encode(note(kind, time.time(), **data))
+        self._queued.append(encoded)
+        self._backlog += len(encoded)
         self._added.set()
 
     def take_if_alone(self, kind: str) -> Note | None:
         """Withdraw the first note, if it is of this kind, unwritten, and the only one."""
         if self._batches or len(self._queued) != 1:
             return None
-        if (note := msgspec.json.decode(self._queued[0], type=Note)).type != kind:
+        if (first := msgspec.json.decode(self._queued[0], type=Note)).type != kind:
             return None
         self._queued.clear()
         self._backlog = 0
-        return note
+        return first
 
     async def keep_up(self, backlog: int = _BACKLOG_BYTES) -> None:
         """Wait until no more than this is unwritten, so that a flood slows its source."""

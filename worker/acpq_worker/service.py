@@ -155,6 +155,7 @@ class Worker:
         """Finish the running steps, and take no more."""
         self._state = "draining"
         self._taking.cancel()
+        self._jobs.is_taking = False
 
     def interrupt(self) -> None:
         """Stop the running steps too. They count as lost, and are repeated."""

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from acpq import stretch
 from acpq.bus.layout import JOURNAL
 from acpq.durations import format_duration
 from acpq.wire.graph import PRESET, Fork
@@ -18,12 +19,14 @@ from acpq.wire.messages import (
     Envelope,
     Erase,
     Leave,
+    Onward,
     Receipt,
     Refuse,
     Resume,
     Send,
     Spent,
     Submit,
+    Tell,
     Wake,
     Withdraw,
     lane_journal,
@@ -83,7 +86,10 @@ def decide(state: RunState, envelope: Envelope, now: float) -> Decision:
     walk, receipt = Walk(state, now), None
     match message := envelope.body:
         case Result():
-            _on_result(walk, message)
+            _on_passed(walk, message)
+            _on_result(walk, replace(message, passed=()))
+        case Onward():
+            _on_passed(walk, message)
         case Submit():
             receipt = _on_submit(walk, message.spec, envelope.reply)
         case Cancel():
@@ -132,6 +138,19 @@ def _on_submit(walk: Walk, spec: Spec, reply: str | None) -> Receipt | None:
         join_lane(walk, ROOT, at.step, reply)
         return None
     return Receipt(changed=is_new)
+
+
+def _on_passed(walk: Walk, report: Result | Onward) -> None:
+    """These steps have run, so they count even if the branch has been told to stop meanwhile."""
+    at = walk.position(report.branch)
+    if not report.passed or not isinstance(at, Working) or at.job != report.job:
+        return
+    if report.passed[0].step.ordinal == at.step.ordinal:  # Else the job's other report came first.
+        for passed in report.passed:
+            walk.record(Finished(passed.step, passed.result, final=True))
+        last = report.passed[-1].next
+        walk.move(report.branch, replace(at, step=Step(last.node, last.ordinal)))
+        walk.effects.append(Tell(stretch.events_of(at.job, at.queue, report.passed)))
 
 
 def _on_result(walk: Walk, result: Result) -> None:

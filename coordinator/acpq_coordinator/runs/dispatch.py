@@ -1,5 +1,7 @@
 """Turning a step into a job, and taking it in and out of its lane."""
 
+from acpq import stretch
+from acpq.wire.graph import PRESET
 from acpq.wire.jobs import SAVED, Call, Job, Result, Summary, place_queue, worker_queue
 from acpq.wire.lanes import Ticket, limit_lane
 from acpq.wire.messages import Dispatch, Join, Leave, Send, Tend, lane_journal
@@ -32,6 +34,13 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
             call = Call(options.place, agent, bulk=branch_id != ROOT)
     # These nodes' own timeout is for their wait, not for their function.
     timeout = None if node.kind in ("checkpoint", "subflow") else node.timeout
+    ahead = {}
+    if (
+        branch.graph != PRESET
+        and _has_leeway(draft)
+        and not (is_away or worktree or errand or step.given)
+    ):
+        ahead = stretch.nodes_ahead(spec.program.graphs[branch.graph], step.node, branch.join)
     job = Job(
         id=f"{draft.run.id}.{draft.run.jobs + 1}",
         key=f"{spec.first_run or draft.run.id}:{branch_id}:{step.ordinal}",
@@ -56,6 +65,7 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
         agent=agent,
         called_for=call.agent if call else None,
         left_behind=None if worktree else berth.left_behind,
+        ahead=ahead,
     )
     every = _watch_seconds(draft, branch)
     if worker:
@@ -78,6 +88,13 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
     if call:
         draft.remind(Tend(job.id, branch_id, queue, call=call, every=every))
     draft.note("step_queued", job.step, kind=node.kind, queue=queue, needs=job.called_for)
+
+
+def _has_leeway(draft: Draft) -> bool:
+    """Near the run's limit of steps, each is counted before the next begins."""
+    run = draft.run
+    left = draft.spec.options.max_steps - (run.steps - run.kept_steps)
+    return left > (stretch.MOST_STEPS + 1) * (run.busy + 1)
 
 
 def _watch_seconds(draft: Draft, branch: Branch) -> float:

@@ -4,7 +4,7 @@ from collections import ChainMap, deque
 from collections.abc import Callable
 from typing import Any
 
-from acpq.wire.events import Note
+from acpq.wire.events import Note, note
 from acpq.wire.graph import Node
 from acpq.wire.jobs import StepRef
 from acpq.wire.loops import Progress, loop_journal
@@ -20,13 +20,13 @@ class Draft:
         self.branches = ChainMap({}, state.branches)
         self.now = now
         self.effects: list[Effect] = []
+        self.notes: list[Note] = []
         self.closes: list[str] = []
         # One message can set off any number of moves; a queue keeps them off the stack.
         self.agenda: deque[Callable[[], None]] = deque()
         self._status = state.run.status
         self._cost = state.run.cost
         self._records: list[Record] = []
-        self._notes: list[Note] = []
 
     @property
     def spec(self) -> Spec:
@@ -53,8 +53,7 @@ class Draft:
     def note(
         self, kind: str, step: StepRef | None = None, time: float | None = None, /, **data: Any
     ) -> None:
-        known = {name: value for name, value in data.items() if value is not None}
-        self._notes.append(Note(kind, time or self.now, known, step))
+        self.notes.append(note(kind, time or self.now, step, **data))
 
     def remind(self, message: Message, due: float = 0.0) -> None:
         self.effects.append(Send(run_journal(self.run.id), message, due))
@@ -70,7 +69,7 @@ class Draft:
         if self._records:
             self._tell_loop()
         head = self.run.head() if self._records else None
-        return Decision(head, self._records, self.effects, self._notes, tuple(self.closes))
+        return Decision(head, self._records, self.effects, self.notes, tuple(self.closes))
 
     def _tell_loop(self) -> None:
         run = self.run

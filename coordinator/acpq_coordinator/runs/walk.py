@@ -3,10 +3,9 @@
 from functools import partial
 from typing import Any
 
-from msgspec import Raw
 from msgspec.structs import replace
 
-from acpq import limits
+from acpq import limits, routing
 from acpq.durations import format_duration
 from acpq.wire.graph import Fork
 from acpq.wire.jobs import SAVED, Result, Returned, Reused, StepRef
@@ -30,7 +29,6 @@ from acpq.wire.runs import (
     Working,
 )
 from acpq.wire.values import Item
-from acpq_coordinator.runs import routing
 from acpq_coordinator.runs.dispatch import dispatch, join_lane, lane_of, leave_lane
 from acpq_coordinator.runs.draft import Draft, ref
 from acpq_coordinator.runs.state import ROOT, KeptKey, child_id, children
@@ -122,20 +120,7 @@ class Walk(Draft):
         result = finished.result
         if result.job and not finished.kept:
             self.closes.append(result.job)
-        failure, timed = result.failure, result.started and result.ended
-        self.note(
-            "step_paused" if finished.halfway else "step_finished",
-            finished.step,
-            outcome=result.outcome,
-            final=finished.final,
-            kept=finished.kept or None,
-            seconds=round((result.ended or 0) - (result.started or 0), 6) if timed else None,
-            usage=result.usage,
-            output=Raw(result.output) if isinstance(result.output, str) else None,
-            code=failure and failure.code,
-            error=failure and failure.message,
-            **data,
-        )
+        self.notes.append(finished.note(self.now, **data))
 
     def settle(self, branch_id: str, step: Step, result: Result, *, kept: bool = False) -> None:
         """End a step, or back off for another try at it."""
