@@ -34,6 +34,7 @@ PASSES = {"worker.stored": 2, "worker.reported": 2, "worker.announced": 2, "obje
 
 FLOW = """
     import json
+    import time
     from pathlib import Path
     from acpq import Flow, Retry
 
@@ -54,14 +55,20 @@ FLOW = """
     def count(ctx):
         log(ctx)
         rounds = ctx.outputs.get("count", {"rounds": 0})["rounds"] + 1
-        return {"rounds": rounds, "next": "done" if Path("enough").exists() else "talk"}
+        return {"rounds": rounds, "next": "done" if Path("enough").exists() else "rest"}
+
+    @flow.compute
+    def rest(ctx):
+        log(ctx)
+        time.sleep(0.2)
 
     @flow.compute
     def done(ctx):
         log(ctx)
 
     flow.edge(talk, count)
-    flow.switch(count, on="$.next", cases={"talk": talk, "done": done})
+    flow.switch(count, on="$.next", cases={"rest": rest, "done": done})
+    flow.edge(rest, talk)
 """
 
 
@@ -189,9 +196,11 @@ async def test_a_run_survives_sigkill_at_each_point(cluster, blows):
 
         await relay.compare_claims()
         succeeded = [step for step in run.steps if step.outcome == "ok"]
-        assert len(succeeded) == sum(result.outcome == "ok" for result in relay.recorded.values())
+        recorded = relay.recorded.values()
+        assert len(succeeded) == sum(len(r.passed) + (r.outcome == "ok") for r in recorded)
         rounds = run.outputs["count"]["rounds"]
-        assert [step.node for step in succeeded] == ["talk", "count"] * rounds + ["done"]
+        path = ["talk", "count", "rest"] * (rounds - 1) + ["talk", "count", "done"]
+        assert [step.node for step in succeeded] == path
         check_executions((user.cwd / "executions").read_text().splitlines(), succeeded)
         prompts = [turn["prompt"].partition("\n")[0] for turn in turns(user)]
         asked = [line for line in prompts if line.startswith(run.run_id)]

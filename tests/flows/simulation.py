@@ -1,7 +1,8 @@
 """The real journal loop over a store in memory, under a scheduler that does its worst.
 
 Two coordinators take turns at every read and write, and may die there. Messages come in any
-order and more than once, timers fire at any time, and attempts are lost.
+order and more than once, timers fire at any time, and attempts are lost. Workers go on to the next
+compute step or not, and tell of that early or not.
 """
 
 import json
@@ -13,14 +14,15 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from acpq import stretch
 from acpq.bus.inbox import result_envelope
 from acpq.bus.layout import EVENTS, INBOX, JOBS, JOURNAL, SNAPSHOTS, STATE
 from acpq.bus.store import Found
 from acpq.client.history import read_history
 from acpq.flows.paths import follow
 from acpq.wire.graph import Fork
-from acpq.wire.jobs import Answered, Pick, Result, Returned
-from acpq.wire.messages import Envelope, Resume, Tend, run_journal
+from acpq.wire.jobs import Answered, Passed, Pick, Result, Returned
+from acpq.wire.messages import Envelope, Onward, Resume, Tend, run_journal
 from acpq.wire.outcomes import Failure
 from acpq_coordinator.journals import Journal
 from tests.flows.random_flows import LIMITS, Call
@@ -54,7 +56,7 @@ class MemoryStore:
         elif stream is JOBS:
             self.jobs.append(value)
         elif stream is EVENTS:
-            self.notes[key, value.number] = value.notes
+            self.notes[key, (value.writer, value.number)] = value.notes
         elif stream is STATE:
             self.questions[key] = value
         else:
@@ -104,6 +106,7 @@ class Simulation:
         self.moves = 0
         self._coordinators = [SimpleNamespace(journals={}, work=None, message=None) for _ in "ab"]
         self._running, self._results, self._keys = {}, {}, {}
+        self._passed, self._has_told = defaultdict(tuple), set()  # by job
         self._has_flaked, self._ids = set(), count()
 
     def post(self, run, body):
@@ -183,7 +186,7 @@ class Simulation:
         job = self._take(self.store.jobs)
         if job.id in self._results:
             return self._report(self._results[job.id])
-        self._running[job.id] = job
+        job = self._running.setdefault(job.id, job)
         if (limit := job.node.limit) and job.given is None:
             sharing = [j for j in self._running.values() if j.node.limit == limit]
             assert len(sharing) <= LIMITS[limit.key]
@@ -197,11 +200,12 @@ class Simulation:
             return self._report(
                 Result(job.id, job.step.branch, self.random.choice(["lost", "moved"]))
             )
+        if (passed := self._passed[job.id]) and self.random.random() < 0.2:
+            self._has_told.add(job.id)
+            return self.post(job.run, Onward(job.id, job.step.branch, passed))
         outcome, output, failure = self._perform(job)
-        result, path = (
-            Result(job.id, job.step.branch, outcome, failure=failure),
-            job.node.output_path,
-        )
+        result = Result(job.id, job.step.branch, outcome, failure=failure)
+        path = job.node.output_path
         if outcome == "ok":
             result = replace(result, output=json.dumps(output))
             if path and isinstance(job.node.edge, Fork):
@@ -209,7 +213,13 @@ class Simulation:
                 result = replace(result, pick=Pick(path, items=json.dumps(items), count=len(items)))
             elif path:
                 result = replace(result, pick=Pick(path, follow(path, output)))
-        return self._report(result)
+        following = job.id not in self._has_told and stretch.go_on(job, result, passed)
+        if not following or self.random.random() < 0.3:
+            return self._report(result)
+        timed = replace(result, start={}, started=1.0, ended=2.0)
+        self._passed[job.id] += (Passed(job.step, timed, following.step),)
+        self._running[job.id] = following
+        return None
 
     def _perform(self, job):
         behaviour, node = self.behaviour, job.node
@@ -242,7 +252,7 @@ class Simulation:
 
     def _report(self, result):
         self._running.pop(result.job, None)
-        self._results[result.job] = result
+        result = self._results[result.job] = replace(result, passed=self._passed[result.job])
         self.store.inbox.append(result_envelope(result))
 
 
