@@ -11,6 +11,7 @@ from acpq.wire.loops import Progress, loop_journal
 from acpq.wire.messages import Effect, Message, Send, run_journal
 from acpq.wire.runs import Moved, Position, Record, Spec, Step
 from acpq_coordinator.decision import Decision
+from acpq_coordinator.runs import lifecycle
 from acpq_coordinator.runs.state import Branch, RunState, apply, find
 
 
@@ -44,6 +45,7 @@ class Draft:
         return self.spec.program.graphs[self.branch(branch_id).graph].nodes[step.node]
 
     def record(self, record: Record) -> None:
+        assert lifecycle.is_allowed(self.branches, record), record
         self._records.append(record)
         self.run = apply(self.run, self.branches, record, self.now)
 

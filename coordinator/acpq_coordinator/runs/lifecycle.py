@@ -1,0 +1,55 @@
+"""Where a branch of a run may go from where it is. docs/architecture.md draws this table."""
+
+from types import NoneType
+
+from acpq.wire.runs import (
+    Asking,
+    Calling,
+    Delayed,
+    Done,
+    Finished,
+    Forked,
+    Gathered,
+    InLane,
+    Moved,
+    Record,
+    Working,
+)
+from acpq_coordinator.runs.state import Branches, find
+
+# A branch is between two steps only within a decision.
+Between = NoneType
+
+MOVES: dict[tuple[type, type], str] = {
+    (Between, Working): "a job is sent",
+    (Between, InLane): "a session or Limit",
+    (Between, Delayed): "retry",
+    (Between, Asking): "checkpoint",
+    (Between, Calling): "subflow",
+    (Between, Forked): "fan-out",
+    (Between, Done): "no step is left",
+    (Working, Between): "result, or lost",
+    (InLane, Working): "its turn",
+    (InLane, Between): "stopped",
+    (Delayed, Working): "due",
+    (Delayed, InLane): "due",
+    (Delayed, Between): "stopped",
+    (Asking, Working): "answered",
+    (Asking, Between): "stopped",
+    (Calling, Between): "returned",
+    (Forked, Between): "joined",
+}
+
+
+def is_allowed(branches: Branches, record: Record) -> bool:
+    match record:
+        case Moved(branch, to):
+            after: type = type(to)
+        case Gathered(branch):
+            after = Between
+        case Finished(step):
+            branch, after = step.branch, Between
+        case _:
+            return True
+    before = type(find(branches, branch).at)
+    return (before, after) in MOVES or before is after is not Done
