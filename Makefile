@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n 4 --durations 15
+# pip compiles what it copies, which leaves out an editable install's own source.
+COMPILE := $(BIN)/python -m compileall -q acpq cli coordinator worker
 OLDEST := 2.9.10
 NEWEST := 2.15.1
 # What depends most on the broker's version.
@@ -39,8 +41,10 @@ $(BIN)/python:
 
 $(BIN)/acpq: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e .
+	$(COMPILE)
 	touch $@
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	$(COMPILE)
 	touch $@

@@ -47,7 +47,8 @@ def from_json(text: str, what: str) -> Any:
 
 
 def may_be_too_deep(encoded: bytes) -> bool:
-    return encoded.count(b"[") + encoded.count(b"{") > JSON_DEPTH
+    has_room = len(encoded) > 2 * JSON_DEPTH
+    return has_room and encoded.count(b"[") + encoded.count(b"{") > JSON_DEPTH
 
 
 def check_shape(value: object, what: str) -> None:

@@ -1,7 +1,5 @@
 """Content blocks."""
 
-from typing import Any
-
 from acpq.acp.frames import Json, as_object, dig
 from acpq.errors import UsageError
 from acpq.jsontext import to_json
@@ -51,7 +49,7 @@ def prompt_text(blocks: list[Json]) -> str:
 
 
 def chunk_text(update: Json) -> str:
-    text: Any = dig(update, "content", "text")
+    text = as_object(update.get("content")).get("text")
     return text if isinstance(text, str) else ""
 
 

@@ -71,7 +71,7 @@ async def at_terminal(command: Command, flags: dict[str, Any]) -> int:
             return handle
 
         no_wait, stays = flags["no_wait"], flags["wait"]
-        return await see_through(start, None, chosen, output, no_wait=no_wait, stays=stays)
+        return await see_through(start, chosen, output, no_wait=no_wait, stays=stays)
 
 
 def _directory(here: Path, flags: dict[str, Any]) -> Path:

@@ -1,16 +1,16 @@
 """The `acpq` command: finds the verb, runs it, and turns any error into a line and an exit code."""
 
-import gc
 import os
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 from acpq.errors import AcpqError, UsageError
+from acpq_cli import garbage
 from acpq_cli.argv import flag_value, parse
 from acpq_cli.parameters import Command
 from acpq_cli.shortcut import read_plain_line
-from acpq_cli.verbs import COMMANDS
+from acpq_cli.verbs import COMMANDS, DAEMONS
 
 INTERRUPTED = 130
 _BROKEN_PIPE = 141
@@ -39,12 +39,11 @@ def _reopen_closed_streams() -> None:
 
 
 def _run(argv: list[str]) -> int:
-    # Imports make many objects and no garbage, so collecting meanwhile would only cost time.
-    gc.disable()
-    line = parse(argv, lambda: _agent_names(argv))
-    command = Command(line.command) if line.command in COMMANDS else None
-    gc.freeze()
-    gc.enable()
+    with garbage.importing():
+        line = parse(argv, lambda: _agent_names(argv))
+        command = Command(line.command) if line.command in COMMANDS else None
+    if line.command not in DAEMONS:
+        garbage.collect_seldom()
     if command and (values := read_plain_line(command.parameters, line.arguments)) is not None:
         return command.call(**values) or 0
     from acpq_cli import app

@@ -51,7 +51,8 @@ class Intake:
             with anyio.CancelScope(deadline=self._next_poll):
                 await self._bell.wait()
         if anyio.current_time() >= self._next_poll:
-            self._rung.update(self.queues)
+            if self._rung or await may_hold_jobs(self._store):
+                self._rung.update(self.queues)
             self._next_poll = anyio.current_time() + _POLL_SECONDS
 
     async def pull(self) -> Delivery | None:
@@ -69,6 +70,11 @@ class Intake:
                     rank.append(name)
                     return delivery
         return None
+
+
+async def may_hold_jobs(store: Store) -> bool:
+    """One request, which spares an idle cluster one for each queue."""
+    return bool((await store.js.state(JOBS))["messages"])
 
 
 @asynccontextmanager

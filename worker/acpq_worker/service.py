@@ -29,7 +29,7 @@ from acpq_worker.cleanup.submissions import clean_submissions_forever
 from acpq_worker.cleanup.worktrees import clean_worktrees_forever
 from acpq_worker.hosts.pool import HostPool
 from acpq_worker.identity import worker_id
-from acpq_worker.intake import Intake, open_intake
+from acpq_worker.intake import Intake, may_hold_jobs, open_intake
 from acpq_worker.jobs import Jobs
 from acpq_worker.lease import Deadlines
 from acpq_worker.meter import Meter
@@ -83,7 +83,7 @@ class Worker:
         self._slots = anyio.Semaphore(settings.slots, fast_acquire=True)
         self._taking = anyio.CancelScope()
         self._is_interrupted = False
-        self._has_worked = False
+        self._worked = anyio.Event()
         self._queues: list[Queue] = []
         self._hosts = HostPool(home, spawner, store, tasks)
         self._agents = AgentPool(identity, store, spawner, timing, tasks, self._announce, meter)
@@ -110,11 +110,19 @@ class Worker:
 
     def has_worked(self) -> bool:
         """Whether any job has been here since the last call."""
-        has_worked, self._has_worked = self._has_worked or bool(self.attempts), False
+        has_worked = self._worked.is_set() or bool(self.attempts)
+        self._worked = anyio.Event()
         return has_worked
+
+    async def wait_for_work(self) -> None:
+        """Return once `has_worked` would say yes."""
+        if not self.attempts:
+            await self._worked.wait()
 
     async def has_jobs(self) -> bool:
         """Whether its queues hold any, such as one that waits for a dead worker's lease."""
+        if not await may_hold_jobs(self._store):
+            return False
         return any([await queue.has_messages() for queue in self._queues])
 
     async def serve(self) -> None:
@@ -165,6 +173,7 @@ class Worker:
             attempt.interrupt("lost", f"the worker {self.id} was stopped")
 
     async def _work(self, delivery: Delivery) -> None:
+        self._worked.set()
         # Whatever goes wrong, the job comes again, and the worker carries on.
         try:
             await self._jobs.take(delivery)
@@ -173,7 +182,7 @@ class Worker:
         except Exception:
             log.exception("could not handle a job", extra=_ids(delivery))
         finally:
-            self._has_worked = True
+            self._worked.set()
             self._slots.release()
 
     def _on_call(self, intake: Intake, call: Call) -> None:

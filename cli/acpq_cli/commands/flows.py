@@ -36,5 +36,4 @@ async def submit(
     async def start(client: Client) -> RunHandle:
         return await client.submit(flow, flow_input, **options)
 
-    kind = None if starting.key else "flow"
-    return await see_through(start, kind, chosen, output, no_wait=starting.no_wait, stays=wait)
+    return await see_through(start, chosen, output, no_wait=starting.no_wait, stays=wait)

@@ -29,8 +29,7 @@ async def exec_(
     async def start(client: Client) -> RunHandle:
         return await client.exec(prompt, **options)
 
-    kind = None if starting.key else "exec"
-    return await see_through(start, kind, chosen, output, no_wait=starting.no_wait)
+    return await see_through(start, chosen, output, no_wait=starting.no_wait)
 
 
 async def prompt(
@@ -54,5 +53,4 @@ async def prompt(
             err.line(f"[session] {title} · {saved.cwd}", "dim")
         return await saved.prompt(prompt, **options)
 
-    kind = None if starting.key else "prompt"
-    return await see_through(start, kind, chosen, output, no_wait=starting.no_wait)
+    return await see_through(start, chosen, output, no_wait=starting.no_wait)

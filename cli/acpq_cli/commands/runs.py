@@ -169,7 +169,7 @@ async def resume(
         await client.approvals.answer(waiting[0], None if answer is unanswered else answer)
         return handle
 
-    return await see_through(start, None, chosen, output, no_wait=no_wait, stays=wait)
+    return await see_through(start, chosen, output, no_wait=no_wait, stays=wait)
 
 
 async def retry(
@@ -194,7 +194,7 @@ async def retry(
     async def start(client: Client) -> RunHandle:
         return await client.retry(run_id, from_node=from_node, flow=flow, **options)
 
-    return await see_through(start, None, chosen, output, no_wait=no_wait, stays=wait)
+    return await see_through(start, chosen, output, no_wait=no_wait, stays=wait)
 
 
 async def _show_ending(handle: RunHandle, run: RunSummary, chosen: Format) -> None:

@@ -75,7 +75,6 @@ class Follower:
 
 async def see_through(
     start: Callable[[Client], Awaitable[RunHandle]],
-    kind: str | None,
     chosen: Format,
     output: Output,
     *,
@@ -88,12 +87,12 @@ async def see_through(
         handle = await start(client)
         if no_wait:
             return await announce(handle, chosen)
-        view = view_for(kind or (await handle.summary()).kind, chosen, output.suppress_reads)
-        follower = Follower(client, view, stays, can_ask())
         interrupts = Interrupts(handle)
         async with anyio.create_task_group() as tasks:
             await tasks.start(interrupts.watch)
-            run = await follower.follow(handle)
+            # This also builds, while the agent works, the decoders that the run's end needs.
+            view = view_for((await handle.summary()).kind, chosen, output.suppress_reads)
+            run = await Follower(client, view, stays, can_ask()).follow(handle)
             tasks.cancel_scope.cancel()
         code = await conclude(view, handle, run)
         return INTERRUPTED if interrupts.has_come else code

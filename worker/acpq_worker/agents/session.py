@@ -1,5 +1,6 @@
 """A session that is open in an agent's process."""
 
+import asyncio
 import time
 from typing import TYPE_CHECKING
 
@@ -57,7 +58,9 @@ class Session:
         self.is_stuck = False  # it ignored a cancel
         self.is_saved = False
         self.expires = 0.0
-        self._last_update = 0.0
+        self.last_update = 0.0
+        # anyio's clock, without the look-up that would be a tenth of what a chunk costs.
+        self._now = asyncio.get_running_loop().time
         self._notes: NoteWriter | None = None
         self._writing = anyio.CancelScope()
 
@@ -68,7 +71,7 @@ class Session:
             tasks.start_soon(self._write_strays, self._notes)
 
     async def on_update(self, params: Json) -> None:
-        self._last_update = anyio.current_time()
+        self.last_update = self._now()
         update = as_object(params.get("update"))
         if update.get("sessionUpdate") == "config_option_update":
             self.offer["configOptions"] = as_objects(update.get("configOptions"))
@@ -100,11 +103,11 @@ class Session:
 
     async def wait_for_quiet(self) -> None:
         """Agents send updates after the response that should be their last word."""
-        self._last_update = anyio.current_time()
-        limit = self._last_update + max(_LONGEST_DRAIN_SECONDS, self.process.row.drain)
+        self.last_update = self._now()
+        limit = self.last_update + max(_LONGEST_DRAIN_SECONDS, self.process.row.drain)
         heard = None
-        while heard != self._last_update and anyio.current_time() < limit:
-            heard = self._last_update
+        while heard != self.last_update and self._now() < limit:
+            heard = self.last_update
             await anyio.sleep_until(heard + self.process.row.drain)
 
     async def end(self) -> None:

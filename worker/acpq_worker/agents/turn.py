@@ -198,11 +198,11 @@ class Turn:
         note_decision(self._notes, deed, verdict)
 
     async def on_update(self, params: Json, update: Json) -> None:
+        self._last_sign = self._session.last_update
         self._take(params, update)
         await self._notes.keep_up()
 
     def _take(self, params: Json, update: Json) -> None:
-        self._last_sign = anyio.current_time()
         match update.get("sessionUpdate"):
             case "agent_message_chunk":
                 if self._is_aside(text := chunk_text(update)):
