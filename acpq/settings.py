@@ -116,7 +116,7 @@ def trust(home: Home, path: Path, *, revoke: bool = False) -> None:
 def convert(value: object, kind: type[T], what: str) -> T:
     try:
         return msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise UsageError(f"{what} is not valid: {error}; correct it") from error
 
 

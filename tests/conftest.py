@@ -9,6 +9,9 @@ from tests.rig.user import User
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+if examples := os.environ.get("ACPQ_TEST_EXAMPLES"):
+    settings.register_profile("long", max_examples=int(examples), derandomize=False)
+    settings.load_profile("long")
 
 
 @pytest.hookimpl(wrapper=True)

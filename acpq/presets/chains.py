@@ -4,14 +4,15 @@ from pathlib import Path
 
 from acpq.errors import UsageError
 from acpq.presets import keys
-from acpq.presets.sources import read_toml
+from acpq.tomltext import read_toml
 
 
 def named_chains(cwd: Path) -> dict[str, list[str]]:
     if not (path := cwd / "chains.toml").exists():
         return {}
     chains = {}
-    for chain in keys.tables(read_toml(path).get("chain", []), f"chain in {path}"):
+    content = read_toml(path, "the chains file")
+    for chain in keys.tables(content.get("chain", []), f"chain in {path}"):
         name = keys.text(chain.get("name"), f"chain.name in {path}")
         steps = list(keys.words(chain.get("steps", []), f"chain.steps in {path}"))
         for step in keys.tables(chain.get("step", []), f"chain.step in {path}"):

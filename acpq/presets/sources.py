@@ -1,7 +1,6 @@
 """Finding a preset's files, and merging its settings from all the places that they come from."""
 
 import os
-import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +8,8 @@ from acpq.errors import UsageError, suggest
 from acpq.home import Home, cannot_write
 from acpq.limits import MIB
 from acpq.presets import keys
-from acpq.text import read_text
+from acpq.text import read_text, well_formed
+from acpq.tomltext import from_toml, read_toml
 
 BUNDLED = Path(__file__).parent / "bundled"
 USER_DEFAULTS = "presets.toml"
@@ -18,6 +18,7 @@ COMMAND_LINE = "the command line"
 
 _FILES = ("autoloops.toml", "topology.toml")
 _HANDOFF = "handoff."
+_FILE = "the preset file"
 
 
 class Source(NamedTuple):
@@ -101,7 +102,7 @@ def merge(source: Source, home: Home, cwd: Path, given: dict[str, Any]) -> Merge
     merged = Merged({key: Setting(default, DEFAULT) for key, (_, default) in known.items()}, {}, {})
     overrides = user_override(home, source.name), repo_override(cwd, source.name)
     for path in filter(Path.exists, [home.path / USER_DEFAULTS, *source.files, *overrides]):
-        for key, value in keys.flattened(read_toml(path)):
+        for key, value in keys.flattened(read_toml(path, _FILE)):
             if key.startswith(_HANDOFF):
                 merged.handoff[key.removeprefix(_HANDOFF)] = Setting(value, str(path))
             elif key in known:
@@ -115,13 +116,6 @@ def merge(source: Source, home: Home, cwd: Path, given: dict[str, Any]) -> Merge
         check_setting(key, value)
         merged.settings[key] = Setting(value, COMMAND_LINE)
     return merged
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path, "the preset file", MIB))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}; correct it") from None
 
 
 def check_setting(key: str, value: object) -> None:
@@ -138,11 +132,13 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
     key, equals, written = assignment.partition("=")
     if not equals:
         raise UsageError(f"a setting cannot be {assignment!r}; write KEY=VALUE")
+    if written != well_formed(written):
+        raise UsageError(f"the value of {key} is not UTF-8; correct it")
     value: Any = written
     if key in keys.SETTINGS and keys.SETTINGS[key][0] is not keys.text:
         try:
-            parsed = tomllib.loads(f"value = {written}")["value"]
-        except tomllib.TOMLDecodeError:
+            parsed = from_toml(f"value = {written}", key)["value"]
+        except UsageError:
             parsed = written
         takes_list = keys.SETTINGS[key][0] in (keys.texts, keys.words)
         value = parsed if takes_list == isinstance(parsed, list) else written
@@ -156,19 +152,21 @@ def change_override(path: Path, key: str, value: object) -> bool:
 
     document = tomlkit.document()
     if path.exists():
-        read_toml(path)
-        document = tomlkit.parse(read_text(path, "the preset file", MIB))
+        from_toml(text := read_text(path, _FILE, MIB), str(path))
+        document = tomlkit.parse(text)
     table: Any = document
     *parents, name = key.split(".")
     for parent in parents:
         table = table.get(parent, {}) if value is None else table.setdefault(parent, {})
+        if not isinstance(table, dict):
+            raise UsageError(f"{parent} in {path} is not a table; write [{parent}]")
     if value is not None:
         table[name] = value
     elif table.pop(name, None) is None:
         return False
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(tomlkit.dumps(document), encoding="utf-8")
+        path.write_bytes(tomlkit.dumps(document).encode())
     except OSError as error:
         raise cannot_write(path, error) from error
     return True

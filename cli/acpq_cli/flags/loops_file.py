@@ -1,7 +1,6 @@
 """A loops file: TOML with a table for each loop, whose keys are the flags of `acpq loop`."""
 
 import dataclasses
-import tomllib
 from datetime import datetime
 from pathlib import Path
 from typing import Any, get_args
@@ -13,8 +12,7 @@ from acpq.acp.content import Prompt
 from acpq.client.loops.options import LoopOptions
 from acpq.client.loops.registry import naming
 from acpq.errors import UsageError, suggest
-from acpq.limits import MIB
-from acpq.text import read_text
+from acpq.tomltext import read_toml
 from acpq_cli.flags.common import Output, RunFlags
 from acpq_cli.flags.inputs import JsonInput
 from acpq_cli.flags.loops import LoopFlags
@@ -30,10 +28,7 @@ _KEYS = {_RENAMED.get(name, name.replace("_", "-")): name for name in _TYPES}
 
 
 def read_loops_file(path: Path) -> dict[str, tuple[Prompt | None, LoopOptions]]:
-    try:
-        content = tomllib.loads(read_text(path, "the loops file", MIB))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}; correct it") from None
+    content = read_toml(path, "the loops file")
     if stray := sorted(content.keys() - {"loops"}):
         raise UsageError(f"{path} has {stray[0]!r}; put each loop under [loops.NAME]")
     tables = content.get("loops")

@@ -12,6 +12,7 @@ from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_object, dig
 from acpq.acp.peer import CANCELLED, INTERNAL_ERROR, Call, ClosedError, RpcError
 from acpq.durations import format_duration
+from acpq.limits import MIB, OUTPUT_BYTES
 from acpq.text import one_line
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
 from acpq.wire.presence import Verdict
@@ -46,6 +47,8 @@ class Turn:
         self._streamed_tokens = NO_USAGE
         self._requests: dict[anyio.CancelScope, anyio.Event] = {}
         self._is_over = False
+        self._reply_bytes = 0
+        self._waiting = anyio.CancelScope()
         self._last_sign = anyio.current_time()
 
     async def run(self, blocks: list[Json]) -> None:
@@ -66,6 +69,7 @@ class Turn:
         finally:
             with anyio.CancelScope(shield=True):
                 await self._wind_up(call)
+        self._check_reply_size()
         try:
             result = call.outcome()
         except ClosedError:
@@ -85,6 +89,7 @@ class Turn:
     async def _wait(self, call: Call) -> None:
         limit = self._attempt.job.options.idle_timeout or math.inf
         while not call.settled.is_set():
+            self._check_reply_size()
             if self._approver.is_asking:  # It is we who keep the agent waiting.
                 self._last_sign = anyio.current_time()
             elif anyio.current_time() >= self._last_sign + limit:
@@ -92,8 +97,16 @@ class Turn:
                 advice = "raise --idle-timeout if its tools take that long"
                 detail = self._process.stderr_tail or None
                 raise StepError(Failure("idle_timeout", f"{message}; {advice}", detail))
-            with anyio.CancelScope(deadline=self._last_sign + limit):
+            with anyio.CancelScope(deadline=self._last_sign + limit) as self._waiting:
                 await call.settled.wait()
+
+    def _check_reply_size(self) -> None:
+        if self._reply_bytes > OUTPUT_BYTES:
+            message = (
+                f"the reply of the agent {self._process.name} is past the limit of "
+                f"{OUTPUT_BYTES // MIB} MiB; have it write large data to a file"
+            )
+            raise StepError(Failure("reply_too_large", message))
 
     async def _wind_up(self, call: Call) -> None:
         session = self._session
@@ -206,6 +219,12 @@ class Turn:
         match update.get("sessionUpdate"):
             case "agent_message_chunk":
                 if self._is_aside(text := chunk_text(update)):
+                    return
+                self._reply_bytes += len(text.encode())
+                if (
+                    self._reply_bytes > OUTPUT_BYTES
+                ):  # Or one that never ends would fill our memory.
+                    self._waiting.cancel()
                     return
                 self._exchange.chunks.append(text)
                 self._has_last_word |= bool(text.strip())

@@ -1,0 +1,74 @@
+"""What one job costs a fresh cluster and its client, under a cap on time and memory."""
+
+import multiprocessing
+import re
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+import psutil
+
+from acpq.errors import AcpqError
+from benchmarks.harness import bench_user, cluster_processes
+from benchmarks.steadiness import _gauges as gauges
+from tests.steadiness.sized_jobs import SizedJobs
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: dict[str, float]  # how far the peak of each process lay above its start
+    refusal: str | None
+
+
+def cost_of(job, size, *, most_seconds=600, most_megabytes=4000):
+    """Past a cap it raises. `job` names a method of SizedJobs."""
+    # A client of its own, as memory that an earlier job has freed would hide this one's.
+    fresh = multiprocessing.get_context("spawn")
+    with bench_user() as user, ProcessPoolExecutor(1, fresh) as client:
+        return client.submit(
+            anyio.run, _cost_of, user, job, size, most_seconds, most_megabytes
+        ).result()
+
+
+async def _cost_of(user, job, size, most_seconds, most_megabytes):
+    parts = cluster_processes(user)
+    supervisor = parts.pop("supervisor")
+    parts["client"] = psutil.Process()
+
+    def everyone():
+        return [parts["client"], supervisor, *supervisor.children(recursive=True)]
+
+    async def cap_memory():
+        while (used := gauges.megabytes(*everyone())) < most_megabytes:
+            await anyio.sleep(0.5)
+        raise MemoryError(f"{job} of {size:,} took {used:,.0f} MB")
+
+    async with user.client() as client, anyio.create_task_group() as tasks:
+        jobs, refusal = SizedJobs(user, client), None
+        await jobs.reply(10)  # What the first job loads is no cost of its size.
+        tasks.start_soon(cap_memory)
+        before = {name: _reset_peak(process) for name, process in parts.items()}
+        began, cpu_before = time.monotonic(), gauges.cpu_seconds(*everyone())
+        try:
+            with anyio.fail_after(most_seconds):
+                await getattr(jobs, job)(size)
+        except AcpqError as error:
+            refusal = str(error)
+        seconds, cpu = time.monotonic() - began, gauges.cpu_seconds(*everyone()) - cpu_before
+        peaks = {name: _peak(process) - before[name] for name, process in parts.items()}
+        await jobs.reply(10)  # The cluster has come to no harm.
+        tasks.cancel_scope.cancel()
+    return Cost(seconds, cpu, peaks, refusal)
+
+
+def _reset_peak(process):
+    Path(f"/proc/{process.pid}/clear_refs").write_text("5")
+    return _peak(process)
+
+
+def _peak(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / gauges.MB

@@ -1,0 +1,64 @@
+"""10,000 prompts pile up behind busy slots, and then drain. They wait on disk, not in memory."""
+
+import time
+
+import anyio
+
+from benchmarks.harness import Figure, bench_user, cluster_processes, instant_agent
+from benchmarks.steadiness import _gauges as gauges
+from tests.rig.user import script
+from tests.roles.cast import until_event
+
+SLOTS = 8
+
+
+def measure(quick=False):
+    with bench_user("--slots", SLOTS) as user:
+        return anyio.run(figures, user, 40 if quick else 10_000)
+
+
+async def figures(user, count):
+    parts = cluster_processes(user)
+    options = user.options() | {"agent": instant_agent(user)}
+    gate = user.cwd / "gate"
+    async with user.client() as client:
+        for _ in range(SLOTS):
+            blocker = await client.exec(script("in", {"wait_for": str(gate)}), **options)
+            await until_event(blocker, "update")
+        handles, filling, draining = [], [], []
+        for number in range(count):
+            handles.append(await client.exec(f"job {number}", **options))
+            filling.append(memory(parts))
+        assert (await handles[0].summary()).status == "queued"
+        gate.touch()
+        began = time.monotonic()
+        for handle in handles:
+            with anyio.fail_after(120):
+                await handle.wait()
+            draining.append(memory(parts))
+        rate = count / (time.monotonic() - began)
+        right = [(await each.show()).text == f"job {n}" for n, each in enumerate(handles)]
+    # By then the coordinator's cache of journals is full.
+    early = filling[count // 4]
+    peak = [max(column) for column in zip(*filling, *draining, strict=True)]
+    return [
+        Figure(f"Of {count:,} queued prompts, answered wrongly", count - sum(right), "", ("<=", 0)),
+        Figure("They drain at", rate, "/s"),
+        Figure(
+            "Coordinator and worker: peak memory to that with a quarter queued",
+            peak[0] / early[0],
+            "x",
+            ("<=", 1.2),
+            f"{early[0]:.0f} MB, then {filling[-1][0]:.0f} with all queued, and {peak[0]:.0f} at most",
+        ),
+        Figure(
+            "Broker: peak memory",
+            peak[1],
+            "MB",
+            note=f"{early[1]:.0f} MB with a quarter queued, and {filling[-1][1]:.0f} with all",
+        ),
+    ]
+
+
+def memory(parts):
+    return gauges.megabytes(parts["node"]), gauges.megabytes(parts["broker"])
