@@ -27,7 +27,7 @@ class Home:
 
     @classmethod
     def current(cls) -> "Home":
-        return cls(Path(os.path.expanduser(os.environ.get("ACPQ_HOME") or "~/.acpq")))
+        return cls(expanded(os.environ.get("ACPQ_HOME") or "~/.acpq"))
 
     @cached_property
     def host_id(self) -> str:
@@ -55,6 +55,11 @@ class Home:
         except OSError as error:
             raise cannot_write(path, error) from error
         return path
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With `~` spelled out. A name such as `~draft` stays, where `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(path))
 
 
 def write_private(path: Path, data: bytes) -> None:

@@ -24,7 +24,7 @@ _NICKNAMES = {
     "@hourly": "0 * * * *",
 }
 _LONGEST_EXPRESSION = 1000
-_LAST_YEAR = 9000
+_YEARS = range(1970, 9000)
 
 
 def firings(schedule: Schedule, after: float) -> Iterator[float]:
@@ -110,7 +110,7 @@ def parse_at(at: str | datetime, zone: str, now: float) -> float:
             moment = datetime.combine(today, clock, ZoneInfo(zone))
             return (moment if moment.timestamp() > now else moment + timedelta(days=1)).timestamp()
         moment = datetime.fromisoformat(at.strip()) if isinstance(at, str) else at
-        if moment.year < _LAST_YEAR:
+        if moment.year in _YEARS:
             return moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone)).timestamp()
     except (ValueError, OverflowError):
         pass

@@ -45,7 +45,10 @@ def text_block(text: str) -> Json:
 
 def prompt_text(blocks: list[Json]) -> str:
     """The prompt for a reader, with a mark in the place of what is not text."""
-    return "\n".join(block.get("text") or f"[{block.get('type')}]" for block in blocks)
+    return "\n".join(
+        block["text"] if block.get("type") == "text" else f"[{block.get('type')}]"
+        for block in blocks
+    )
 
 
 def chunk_text(update: Json) -> str:

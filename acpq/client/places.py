@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 from acpq.errors import UsageError
-from acpq.home import Home
+from acpq.home import Home, expanded
 from acpq.places import DEFAULT_POOL, check_name, inner_path, parse_remote
 from acpq.wire.options import Place
 from acpq.wire.trees import Origin
@@ -40,7 +40,7 @@ _EXCLUSIVE = (
 
 def directory_of(cwd: str | os.PathLike[str] | None) -> Path:
     try:
-        directory = Path(os.path.expanduser(cwd or ".")).resolve()
+        directory = expanded(cwd or ".").resolve()
     except OSError as error:
         raise UsageError("the current directory is gone; change to one that exists") from error
     if not directory.is_dir():

@@ -51,10 +51,6 @@ class Session:
         """The session once it knows of every turn that has ended."""
         return Session(self._link, (await self._now())[1])
 
-    def placed(self, options: Options) -> Options:
-        """These options, with the session's place and directory."""
-        return in_session(options, self._saved)
-
     async def prompt(
         self, prompt: Prompt, *, reship: bool = False, **options: Unpack[RunOptions]
     ) -> RunHandle:
@@ -163,6 +159,11 @@ class Session:
 async def read_lane(link: Link, name: str) -> Lane:
     found = await link.store.read(SNAPSHOTS, lane_journal(name), Entry[None, Lane])
     return found.value.head if found else Lane()
+
+
+def placed_in(session: Session, options: Options) -> Options:
+    """These options, with the session's place and directory."""
+    return in_session(options, session._saved)
 
 
 async def settled(link: Link, name: str, lane: Lane) -> Lane:

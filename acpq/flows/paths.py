@@ -12,6 +12,7 @@ from acpq.wire.graph import RESULT_PREFIX
 RESULT_FIELDS = ("outcome", "code", "stop_reason", "attempt")
 
 _PATH = re.compile(r"\$(?:output)?((?:\.[^.\[\]*]+)*)")
+_INDEX = re.compile(r"[0-9]{1,18}")
 
 
 def check_path(path: object, option: str) -> str:
@@ -29,7 +30,7 @@ def follow(path: str, output: Any) -> Any:
     for key in path.split(".")[1:]:
         if isinstance(value, dict) and key in value:
             value = value[key]
-        elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+        elif isinstance(value, list) and _INDEX.fullmatch(key) and int(key) < len(value):
             value = value[int(key)]
         else:
             raise LookupError(f"the output {show(output)} has nothing at {path}")

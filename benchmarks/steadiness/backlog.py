@@ -49,7 +49,7 @@ async def figures(user, count):
             peak[0] / early[0],
             "x",
             ("<=", 1.2),
-            f"{early[0]:.0f} MB, then {filling[-1][0]:.0f} with all queued, and {peak[0]:.0f} at most",
+            f"{early[0]:.0f} MB, then {filling[-1][0]:.0f} with all, and {peak[0]:.0f} at most",
         ),
         Figure(
             "Broker: peak memory",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast, get_args
 
 from acpq.errors import UsageError
-from acpq.home import Home
+from acpq.home import Home, expanded
 from acpq.settings import Format
 from acpq_cli import argv
 from acpq_cli.context import Context
@@ -77,7 +77,7 @@ async def at_terminal(command: Command, flags: dict[str, Any]) -> int:
 def _directory(here: Path, flags: dict[str, Any]) -> Path:
     """It need not exist: it may only filter the runs of another machine."""
     try:
-        return (here / Path(flags["cwd"] or "").expanduser()).resolve()
+        return (here / expanded(flags["cwd"] or "")).resolve()
     except OSError as error:
         raise UsageError("the current directory is gone; change to one that exists") from error
 

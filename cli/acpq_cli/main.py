@@ -3,7 +3,6 @@
 import os
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 from acpq.errors import AcpqError, UsageError
 from acpq_cli import garbage
@@ -53,10 +52,10 @@ def _run(argv: list[str]) -> int:
 
 def _agent_names(argv: list[str]) -> set[str]:
     from acpq.agents import agent_names
-    from acpq.home import Home
+    from acpq.home import Home, expanded
     from acpq.settings import load_settings
 
-    cwd = Path(flag_value(argv, "--cwd") or ".").expanduser().resolve()
+    cwd = expanded(flag_value(argv, "--cwd") or ".").resolve()
     return agent_names(load_settings(Home.current(), cwd).settings.agents)
 
 

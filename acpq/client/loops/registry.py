@@ -15,6 +15,7 @@ from acpq.client.link import Link
 from acpq.client.loops.handle import LoopHandle, describe, no_such_loop
 from acpq.client.loops.options import Definition, LoopOptions, check_is_ahead, prepare
 from acpq.client.loops.views import Change, LoopView
+from acpq.client.session import placed_in
 from acpq.client.sessions import Sessions
 from acpq.client.starting import with_start
 from acpq.errors import AcpqError, FlowError, NotFoundError, UsageError
@@ -103,7 +104,7 @@ class Loops:
             return definition
         sessions, spec = Sessions(self._link), definition.plan.spec
         session, _ = await sessions.ensure(definition.session, **definition.run_options)
-        spec = replace(spec, session=session.id, options=session.placed(spec.options))
+        spec = replace(spec, session=session.id, options=placed_in(session, spec.options))
         return definition._replace(plan=replace(definition.plan, spec=spec))
 
     async def _define(self, definition: Definition) -> LoopHandle:

@@ -1,14 +1,13 @@
 """`completion`. typer's own would not know that flags and an agent may come before the verb."""
 
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from acpq import local
 from acpq.agents import agent_names
 from acpq.cluster import configured_address
 from acpq.errors import AcpqError
-from acpq.home import Home
+from acpq.home import Home, expanded
 from acpq.settings import load_settings
 from acpq.text import one_line
 from acpq_cli.app import parameters_of
@@ -93,7 +92,7 @@ def candidates(before: list[str], start: str) -> Candidates:
 class _Line:
     def __init__(self, before: list[str]) -> None:
         self._before = before
-        self._cwd = Path(flag_value(before, "--cwd") or ".").expanduser().resolve()
+        self._cwd = expanded(flag_value(before, "--cwd") or ".").resolve()
         self._agents = agent_names({})
         with suppress(AcpqError):
             self._agents = agent_names(load_settings(Home.current(), self._cwd).settings.agents)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 from acpq.agents import agent_names
 from acpq.cluster import configured_address
 from acpq.errors import UsageError, suggest
-from acpq.home import Home
+from acpq.home import Home, expanded
 from acpq.jsontext import from_json
 from acpq.limits import MIB
 from acpq.settings import MODES, Format, check_servers, convert, load_settings
@@ -76,7 +76,7 @@ class Scope:
             raise UsageError("both -a and --agent name the agent; keep one")
         if self.agent_name is not None and not configured_address():
             # On a real cluster only the worker knows its names.
-            cwd = self.file(".").expanduser().resolve()
+            cwd = expanded(self.file(".")).resolve()
             known = agent_names(load_settings(Home.current(), cwd).settings.agents)
             if (name := self.agent_name.strip().lower()) not in known:
                 advice = suggest(name, known)
@@ -86,7 +86,7 @@ class Scope:
 
     def file(self, path: Path | str) -> Path:
         is_here = self.workspace is None and self.repo is None
-        return ((is_here and self.cwd) or Path()) / Path(path).expanduser()
+        return ((is_here and self.cwd) or Path()) / expanded(path)
 
 
 @dataclass

@@ -12,6 +12,7 @@ from acpq.acp.content import Prompt
 from acpq.client.loops.options import LoopOptions
 from acpq.client.loops.registry import naming
 from acpq.errors import UsageError, suggest
+from acpq.home import expanded
 from acpq.tomltext import read_toml
 from acpq_cli.flags.common import Output, RunFlags
 from acpq_cli.flags.inputs import JsonInput
@@ -61,7 +62,7 @@ def _path(kind: type, value: object) -> Path:
 
 def _read_loop(values: dict[str, Any], path: Path) -> tuple[Prompt | None, LoopOptions]:
     def beside(name: str) -> Path:
-        return path.resolve().parent / Path(values.get(name, ".")).expanduser()
+        return path.resolve().parent / expanded(values.get(name, "."))
 
     def group(kind: Any) -> Any:
         return kind(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from acpq.durations import format_duration
 from acpq.errors import UsageError
-from acpq.home import Home
+from acpq.home import Home, expanded
 from acpq.settings import Format, load_settings
 from acpq.text import inert, one_line
 from acpq.wire.outcomes import Usage
@@ -28,7 +28,7 @@ STATUS_STYLES: dict[str, Style] = {
 
 def chosen_format(output: Output, cwd: Path | None = None) -> Format:
     """Settle on the format, for errors too."""
-    directory = (cwd or Path()).expanduser().resolve()
+    directory = expanded(cwd or ".").resolve()
     chosen = output.format or load_settings(Home.current(), directory).settings.format
     errors.use_format(chosen)
     if output.json_strict and (chosen != "json" or output.verbose):
