@@ -115,6 +115,7 @@ def trust(home: Home, path: Path, *, revoke: bool = False) -> None:
 
 def convert(value: object, kind: type[T], what: str) -> T:
     try:
+        msgspec.json.encode(value)  # Half a character could be neither shown nor sent.
         return msgspec.convert(value, kind)
     except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise UsageError(f"{what} is not valid: {error}; correct it") from error

@@ -17,6 +17,8 @@ def read_text(path: Path, what: str, limit: int = PROMPT_BYTES) -> str:
             content = file.read(limit + 1)
     except OSError as error:
         raise UsageError(f"cannot read {what} {path}: {error.strerror}; check the path") from error
+    except ValueError as error:
+        raise UsageError(f"cannot read {what} {str(path)!a}: {error}; check the path") from error
     return decode_text(content, f"{what} {path}", limit)
 
 

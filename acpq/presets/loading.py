@@ -1,5 +1,6 @@
 """From a preset's files to a checked `Preset`."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -145,7 +146,7 @@ class _Builder:
         return self._file(name or str(usual_file), f"{key}_file", self._origin(f"{key}_file"))
 
     def _file(self, name: str, key: str, origin: str) -> str:
-        if not (path := self._source.directory / name).is_file():
+        if not os.path.isfile(path := self._source.directory / name):
             root = self._source.directory
             near = [str(each.relative_to(root)) for each in path.parent.glob("*.md")]
             raise UsageError(
@@ -216,7 +217,7 @@ class _Builder:
                     )
             try:
                 re.compile(topology.pattern_in(event) or "")
-            except re.error as error:
+            except (re.error, OverflowError) as error:
                 raise UsageError(f"{what} is no regular expression: {error}; correct it") from None
         return handoff
 

@@ -6,6 +6,8 @@ from acpq import schedules
 from acpq.acp.content import prompt_text
 from acpq.errors import UsageError
 from acpq.flows.paths import follow
+from acpq.home import Home
+from acpq.presets.loading import load
 from acpq.presets.sources import change_override, parse_assignment
 from acpq.tomltext import from_toml
 from acpq_cli.flags.common import Output, RunFlags, Scope
@@ -34,6 +36,25 @@ def test_half_a_character_in_an_mcp_file_is_refused(tmp_path):
     (path := tmp_path / "mcp.json").write_text('{"mcpServers": [{"name": "a", "type": "\\ud83d"}]}')
     with pytest.raises(UsageError, match=r"mcp\.json is not valid"):
         RunFlags(mcp_config=path).options(Output())
+
+
+@pytest.mark.parametrize(
+    ("line", "refusal"),
+    [
+        (f'event_loop.prompt_file = "{"x" * 300}"', "names the missing file"),
+        ('handoff."/a{99999999999}/" = ["a"]', "is no regular expression"),
+    ],
+    ids=["long name", "repetition"],
+)
+def test_a_preset_past_the_system_s_limits_is_refused(folder, line, refusal):
+    (folder / "p.toml").write_text(f'{line}\n[[role]]\nid = "a"\nemits = ["task.complete"]')
+    with pytest.raises(UsageError, match=refusal):
+        load("p.toml", Home(folder / "home"), folder)
+
+
+def test_a_path_with_a_null_is_refused():
+    with pytest.raises(UsageError, match="null byte"):
+        PromptSource(file="\0").read(Scope())
 
 
 def test_a_link_with_a_field_named_text_is_still_a_link():

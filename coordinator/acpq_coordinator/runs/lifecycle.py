@@ -1,7 +1,5 @@
 """Where a branch of a run may go from where it is. docs/architecture.md draws this table."""
 
-from types import NoneType
-
 from acpq.wire.runs import (
     Asking,
     Calling,
@@ -18,7 +16,7 @@ from acpq.wire.runs import (
 from acpq_coordinator.runs.state import Branches, find
 
 # A branch is between two steps only within a decision.
-Between = NoneType
+Between: type = type(None)
 
 MOVES: dict[tuple[type, type], str] = {
     (Between, Working): "a job is sent",
