@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from acpq.durations import parse_duration
 from acpq.errors import NewerFormatError, UsageError, suggest
 from acpq.home import Home, write_private
-from acpq.jsontext import from_json
+from acpq.jsontext import from_json, to_json
 from acpq.limits import MIB
 from acpq.text import read_text
 from acpq.wire import FORMAT
@@ -115,7 +115,6 @@ def trust(home: Home, path: Path, *, revoke: bool = False) -> None:
 
 def convert(value: object, kind: type[T], what: str) -> T:
     try:
-        msgspec.json.encode(value)  # Half a character could be neither shown nor sent.
         return msgspec.convert(value, kind)
     except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise UsageError(f"{what} is not valid: {error}; correct it") from error
@@ -143,6 +142,7 @@ def _read(path: Path, notices: list[str]) -> tuple[dict[str, Any], str]:
         return {}, ""
     text = read_text(path, "the settings file", MIB)
     values = convert(from_json(text, str(path)), dict[str, Any], str(path))
+    to_json(values, str(path), MIB)  # Half a character could be neither shown nor sent.
     # Null leaves a key unset, but a project's null timeout lifts the user's.
     values = {key: value for key, value in values.items() if value is not None or key == "timeout"}
     for key in _DURATIONS:
