@@ -32,6 +32,8 @@ _COST_SECONDS = 1.0
 # Nobody is told of a compute step until it has run for this long. A stretch takes no new step
 # after the same time, so what has been told of one is all that it will pass.
 _QUICK_SECONDS = 0.1
+# A job that was published twice leaves its queue this soon after its step, however long the lease.
+_SECOND_LOOK_SECONDS = 5.0
 
 log = logging.getLogger("acpq.worker")
 
@@ -93,7 +95,7 @@ class Jobs:
             if isinstance(claim := found.value, Result):
                 return await self._report(claim, delivery)
             if (seconds := await seconds_to_takeover(self._store, claim, found.time)) > 0:
-                return await delivery.again_in(seconds)
+                return await delivery.again_in(min(seconds, _SECOND_LOOK_SECONDS))
             lost = lost_result(job.id, job.step.branch, claim)
             if await write_claim(self._store, job.id, lost, found.sequence):
                 faults.passed("worker.stored")
