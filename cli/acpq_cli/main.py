@@ -92,8 +92,8 @@ def explained(error: BaseException) -> AcpqError:
     if isinstance(error, OSError):
         where = f" ({error.filename})" if error.filename else ""
         return AcpqError(f"{error.strerror or error}{where}; mend that, and try again")
-    if isinstance(error, RuntimeError) and "home directory" in str(error):  # Path.expanduser
-        return UsageError("a path starts with ~ and an unknown user; write it out in full")
+    if isinstance(error, RuntimeError) and "home directory" in str(error):  # Path.home
+        return UsageError("this user has no home directory; set HOME")
     return AcpqError(f"a fault in acpq: {error!r}; ACPQ_DEBUG=1 shows where, for a bug report")
 
 

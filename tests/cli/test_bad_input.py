@@ -30,7 +30,7 @@ FLOW = """
         (["exec", "-a", "codx", "hi"], 2, "did you mean 'codex'"),
         (["exec", "--agent", "./no-such-agent", "hi"], 1, "no-such-agent"),
         (["demo", "exec", "--cwd", "nowhere", "hi"], 2, "nowhere does not exist"),
-        (["demo", "exec", "--cwd", "~no-such-user", "hi"], 2, "unknown user"),
+        (["demo", "exec", "--cwd", "~no-such-user", "hi"], 2, "~no-such-user"),
         (["exec", "--agent", "caf\udce9", "hi"], 2, "not UTF-8"),
         (["submit", "flow.py", "--input-json", "{"], 2, "line 1, column 2"),
         (["demo", "exec", "-f", "/dev/zero"], 2, "limit of 32 MiB"),
