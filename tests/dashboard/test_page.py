@@ -37,6 +37,25 @@ def release(ctx):
 
 flow.fan_out(plan, over="$", to=review, join=release)
 """
+ONE_FAILS = """
+from acpq import Flow
+
+flow = Flow("one-fails")
+
+@flow.compute
+def numbers(ctx):
+    return [0, 1, 2, 3]
+
+@flow.compute
+def divide(ctx):
+    return 1 / ctx.item
+
+@flow.compute
+def done(ctx):
+    pass
+
+flow.fan_out(numbers, over="$", to=divide, join=done, on_error="collect")
+"""
 HOSTILE = '<img src=x onerror="alert(1)"><a href="javascript:alert(1)">a</a> [b](javascript:x)'
 
 
@@ -99,6 +118,26 @@ def test_a_fan_out_is_watched_live_and_its_checkpoint_answered(page, site):
     expect_status(page, "Completed")
     page.keyboard.press("1")
     expect(page.locator(".tile", has_text="Cost")).to_contain_text("$0.75")
+
+
+def test_a_fork_counts_its_failures_and_not_its_successes(page, site):
+    user = site.user
+    user("submit", user.write("mixed.py", ONE_FAILS), "--agent", user.agent(), "--no-wait")
+    visit(page, site, "runs")
+    page.get_by_text("one-fails").click()
+    expect_status(page, "Completed")
+    expect(page.get_by_label("divide: Failed 1/4")).to_be_visible()
+
+
+def test_a_run_that_no_worker_can_take_says_why(page, site):
+    arguments = ("--pool", "far", "--no-wait", "--format", "json", "exec", "hello")
+    run = site.user("demo", *arguments).json["runId"]
+    visit(page, site, f"runs/{run}")
+    expect(page.locator(".notice")).to_contain_text("Waiting: no worker serves the pool far")
+    expect(page.locator(".facts")).not_to_contain_text("Directory")
+    site(f"/api/runs/{run}/cancel", {})
+    expect_status(page, "Cancelled")
+    expect(page.get_by_text("no worker serves")).to_have_count(0)
 
 
 def test_a_prompt_is_started_and_allowed_from_the_overview(page, site):

@@ -17,6 +17,7 @@ from acpq_cli.dashboard.uplink import Uplink
 
 _KEPT_SECONDS = 60.0
 _LOOK_SECONDS = 0.5
+_QUIET_SECONDS = 2.0
 
 log = logging.getLogger("acpq.dashboard")
 
@@ -28,6 +29,7 @@ class Watch:
         self.facts: dict[str, Any] = {}  # empty until the events so far are read
         self.missing: str | None = None  # why the run cannot be shown
         self.wanted = time.monotonic()
+        self._reasons: dict[int, list[str]] = {}  # why it waits, by the cursor that this holds at
 
     async def follow(self, client: Client) -> None:
         handle = await client.run(self.run_id)
@@ -36,6 +38,7 @@ class Watch:
         async with anyio.create_task_group() as tasks:
             if not self.story.is_over:
                 tasks.start_soon(self._read, handle, True)
+                tasks.start_soon(self._explain, handle)
             while True:
                 run = await handle.summary()
                 self.facts = {
@@ -44,8 +47,18 @@ class Watch:
                     "approvals": [] if run.is_final else await client.approvals.list(run.run_id),
                     "retriedAs": await _retry_of(client, run.run_id) if run.is_final else None,
                     "files": self.story.files,
+                    "waiting": self._reasons.get(self.story.cursor, []),
                 }
                 await anyio.sleep(_LOOK_SECONDS * (4 if run.is_final else 1))
+
+    async def _explain(self, handle: RunHandle) -> None:
+        """This reads the run's whole journal, so only a run that stands still is asked."""
+        while not self.story.is_over:
+            cursor, steps = self.story.cursor, self.story.steps
+            await anyio.sleep(_QUIET_SECONDS)
+            is_queued = not steps or any(step.state == "queued" for step in steps)
+            if is_queued and cursor == self.story.cursor:
+                self._reasons = {cursor: (await handle.show(steps=False)).waiting}
 
     async def _read(self, handle: RunHandle, follow: bool) -> None:
         async with aclosing(handle.batches(self.story.cursor, follow=follow)) as batches:

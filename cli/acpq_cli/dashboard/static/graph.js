@@ -48,9 +48,10 @@ export function graphView(graph, visits, room, chosen, choose) {
   function box([name, place]) {
     const steps = [...(visits.get(name)?.values() ?? [])];
     const step = URGENT.map((state) => steps.find((s) => s.state === state)).find(Boolean) ?? steps.at(-1);
-    const done = steps.filter((each) => each.state === "ok").length;
+    // While any goes on, the figure is progress. After that it counts those that the word is true of.
+    const counted = steps.filter((each) => each.state === (step.ended ? step.state : "ok")).length;
     const word = !step ? graph.nodes[name] : step.state === "ok" ? "Done" : statusWord(step.state);
-    const note = steps.length > 1 ? `${word} ${done}/${steps.length}` : word;
+    const note = steps.length > 1 ? `${word} ${counted}/${steps.length}` : word;
     const active = step && {
       role: "button",
       tabindex: 0,

@@ -62,7 +62,7 @@ export function runRows(runs) {
     const steps = run.stepCount > 1 && count(run.stepCount, "step");
     const isPlain = ["completed", "failed", "running"].includes(run.status);
     const facts = dotted(!isPlain && statusWord(run.status), run.runId, agentName(run.agent),
-      lastPart(run.cwd), steps, run.hasChanges && "has changes");
+      run.cwd && lastPart(run.cwd), steps, run.hasChanges && "has changes");
     return h("a.row", { key: run.runId, href: runLink(run.runId) },
       sign(run.status),
       h("span.what",

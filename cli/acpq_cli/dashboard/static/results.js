@@ -58,10 +58,11 @@ export function results(runId) {
     const stamp = `${run.status} ${run.stepCount}`;
     if ((run.hasChanges || (run.endedAt && run.kind === "flow")) && stamp !== readAt && !isResting) read(stamp);
     const trees = report?.worktrees.filter((tree) => tree.hasChanges) ?? [];
+    const which = trees.length > 1 && trees.every((tree) => tree.item) ? " --item ITEM" : "";
     const outputs = run.kind === "flow" && run.endedAt ? Object.entries(report?.outputs ?? {}) : [];
     const short = (file) => (file.startsWith(`${run.cwd}/`) ? file.slice(run.cwd.length + 1) : file);
     return [
-      trees.length > 0 && card("Changed files", h("code", `acpq runs apply ${run.runId}`), trees.map(worktree)),
+      trees.length > 0 && card("Changed files", h("code", `acpq runs apply ${run.runId}${which}`), trees.map(worktree)),
       !run.hasChanges && files.length > 0 &&
         card("Changed files", "As the agent's tools report", h("pre.value", files.map(short).join("\n"))),
       outputs.length > 0 && card("Outputs", null, outputs.map(value)),

@@ -109,7 +109,7 @@ function visitsOf(steps) {
   return graphs;
 }
 
-function heading({ run, retriedAs }) {
+function heading({ run, retriedAs, waiting }) {
   const { runId, usage } = run;
   const cancel = () => confirm("Cancel this run?",
     "Its agents are stopped. A retry keeps the steps that have finished.", "Cancel the run",
@@ -133,9 +133,10 @@ function heading({ run, retriedAs }) {
       fact("Time", lengthOf(run)),
       fact("Cost", typeof usage.cost === "number" ? money(usage.cost) : "Not reported"),
       usage.totalTokens > 0 && fact("Tokens", usage.totalTokens.toLocaleString()),
-      fact("Directory", run.cwd),
+      run.cwd && fact("Directory", run.cwd),
       run.retryOf && fact("Retry of", h("a", { href: runLink(run.retryOf) }, run.retryOf)),
       retriedAs && fact("Retried as", h("a", { href: runLink(retriedAs) }, retriedAs))),
+    waiting.map((reason) => h("p.notice", { key: reason }, `Waiting${reason.startsWith("for ") ? "" : ":"} ${reason}`)),
     run.error && h("div.notice", { key: "error", class: toneOf(run.status) },
       h("pre", run.error), run.failure.detail && h("pre.detail", run.failure.detail)),
   ];

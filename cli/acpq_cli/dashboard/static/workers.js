@@ -31,5 +31,5 @@ function workerCard(worker) {
       !isGone && h("p", h("strong", `${worker.busy} of ${count(worker.slots, "slot")} busy`)),
       !isGone && h("div.marks.slots", Array.from({ length: drawn }, slot)),
       h("p.quiet", `Serves ${worker.places.join(", ")}`),
-      h("p.quiet", dotted(`acpq ${worker.version}`, `pid ${worker.pid}`, age))));
+      h("p.quiet", dotted(worker.id, `acpq ${worker.version}`, `pid ${worker.pid}`, age))));
 }
