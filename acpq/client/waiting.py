@@ -82,7 +82,8 @@ def _reason(link: Link, alive: list[Presence], queue: str, agent: str | None) ->
 
 def _advice(link: Link, kind: str, name: str) -> str:
     if kind == "host":
-        return "see `acpq doctor`" if link.local_secret else "start `acpq worker` there"
+        elsewhere = "start `acpq worker` there, or submit with --ship, --repo or --pool"
+        return "see `acpq doctor`" if link.local_secret else elsewhere
     flag = f"--{kind} {name}{'=DIR' if kind == 'workspace' else ''}"
     return (
         f"`acpq down`, then `acpq up {flag}`"

@@ -49,6 +49,16 @@ async def reasons(handle):
     return (await handle.show()).waiting
 
 
+async def test_a_job_for_a_host_without_a_worker_is_told_of_the_other_places(fleet):
+    async with fleet.user.client() as client:
+        handle = await client.exec("hello", agent="demo")
+        assert await reasons(handle) == [
+            "no worker serves this host; start `acpq worker` there, "
+            "or submit with --ship, --repo or --pool"
+        ]
+        await handle.cancel()
+
+
 async def test_a_job_waits_for_a_worker_with_its_agent_and_says_so(fleet):
     user = fleet.user
     async with user.client() as client:
