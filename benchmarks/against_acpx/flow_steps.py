@@ -4,7 +4,16 @@ import json
 from functools import partial
 
 from benchmarks.flows import AGENT_FLOW, COMPUTE_FLOW, step_rate, submit
-from benchmarks.harness import ACPX, UNSYNCED, acpx, both_users, compared, instant_agent, take_turns
+from benchmarks.harness import (
+    ACPX,
+    UNSYNCED,
+    acpx,
+    both_users,
+    compared,
+    instant_agent,
+    median_figure,
+    take_turns,
+)
 
 THEIR_FLOW = """
 import { acp, compute, defineFlow } from "acpx/flows";
@@ -36,10 +45,17 @@ def measure(quick=False):
     with both_users() as users:
         computing = _rates(users, (COMPUTE_FLOW, computes), (THEIR_COMPUTE_FLOW, computes), rounds)
         prompting = _rates(users, (AGENT_FLOW, turns), (THEIR_AGENT_FLOW, their_turns), rounds)
+        undrained = take_turns(
+            rounds, {side: _without_drain(user, turns) for side, user in users.items()}
+        )
     return [
         *compared(f"Compute steps, {computes:,} in a row", computing, "/s", (">=", 6)),
         *compared(
             f"Agent steps, {turns} in a row (acpx: {their_turns})", prompting, "/s", (">=", 15)
+        ),
+        *(
+            median_figure("Agent steps, with `drain` set to 0", rates, "/s", side=side)
+            for side, rates in undrained.items()
         ),
     ]
 
@@ -53,6 +69,13 @@ def _rates(users, ours, theirs, rounds):
     }
     rates[ACPX] = partial(step_rate, _flow_run(users[UNSYNCED], theirs[0], *agent), theirs[1])
     return take_turns(rounds, rates)
+
+
+def _without_drain(user, turns):
+    """What a turn costs beside the wait for late chunks, which is 100 ms by default."""
+    agents = {"hasty": {"command": instant_agent(user), "drain": 0}}
+    (user.home / "config.json").write_text(json.dumps({"agents": agents}))
+    return partial(step_rate, submit(user, AGENT_FLOW, "-a", "hasty"), turns)
 
 
 def _flow_run(user, flow, *flags):
