@@ -105,14 +105,20 @@ class _Builder:
         loop = {key.removeprefix("event_loop."): value for key, value in values.items()}
         backend = self._backend(values, "backend.", self._origin("backend.args"))
         timeout = loop["max_iteration_runtime"] or backend.timeout
+        completion = values["completion"] or loop["completion_event"]
+        gates = tuple(map(self._gate, values["gate"]))
+        # The promise carries no evidence, so it would be a way around the gate.
+        is_gated = any(gate.event == completion and gate.evidence for gate in gates) and any(
+            completion in role.emits or not role.emits for role in roles
+        )
         return Preset(
             name=self._source.name,
             directory=str(self._source.directory),
             instructions=self.prose("harness.instructions", "harness.md"),
             roles=roles,
             handoff=self._handoff([role.id for role in roles]),
-            completion=values["completion"] or loop["completion_event"],
-            promise=loop["completion_promise"].strip(),
+            completion=completion,
+            promise="" if is_gated else loop["completion_promise"].strip(),
             ask_event=loop["ask_event"],
             limits=Limits(
                 iterations=loop["max_iterations"],
@@ -130,7 +136,7 @@ class _Builder:
             ),
             required=self._required(roles),
             must_be_last=loop["completion_must_be_last"],
-            gates=tuple(map(self._gate, values["gate"])),
+            gates=gates,
             hooks=self._hooks(),
             acceptance=self._acceptance(),
             review=self._review(len(roles)) if values["review.enabled"] else None,

@@ -29,6 +29,7 @@ from acpq.wire.presets import (
     Task,
     TurnReport,
 )
+from tests.roles.cast import PAIR
 
 
 def plan_of(name="autocode", **settings):
@@ -106,6 +107,15 @@ def test_a_role_that_may_not_complete_cannot_do_so_by_the_promise():
     loop = Loop(plan_of("autofix"))
     loop.turn("cause.found")
     assert loop.turn(promised=True) == "fixer"
+
+
+def test_the_promise_is_no_way_around_a_gate_on_completion(tmp_path):
+    preset = tmp_path / "gated.toml"
+    preset.write_text(PAIR + '[[gate]]\nevent = "task.complete"\nrequires = ["tests"]')
+    loop = Loop(plan_of(str(preset)))
+    loop.turn("work.ready")
+    assert loop.turn(promised=True) == "judge"
+    assert loop.turn("task.complete tests=passed") == graph.FINISH
 
 
 @pytest.mark.parametrize(("must_be_last", "following"), [(False, graph.FINISH), (True, "closer")])

@@ -176,14 +176,14 @@ class PresetView(RunView):
 
     def _header(self, data: Json) -> str:
         stage = f"step {data['stage']} of {data['stages']}" if data["stages"] > 1 else None
+        endings = " or ".join(filter(None, (data["completion"], data["promise"])))
         return "\n".join(
             [
                 dotted(f"**{data['preset']}**", stage, f"run {self._run.run_id}"),
                 "",
                 f"- Agent: {one_line(self._run.agent)}",
                 f"- Directory: {self._run.cwd}",
-                f"- Ends on {data['completion']} or {data['promise']}, "
-                f"within {data['limit']} iterations",
+                f"- Ends on {endings}, within {data['limit']} iterations",
                 f"- Objective: {one_line(data.get('objective', ''), 400)}",
             ]
         )
