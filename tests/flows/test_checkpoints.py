@@ -37,6 +37,12 @@ def test_a_checkpoint_holds_no_slot_and_lasts_across_a_restart(sole_user):
     assert executions(user) == ["approve"] * 2
 
 
+def test_without_a_terminal_the_advice_chooses_nothing_when_pasted(user):
+    said = user("submit", write_flow(user, SHIP), code=6).stderr
+    assert "the run asks: Ship it?\n" in said
+    assert " VALUE` (ship / hold)\n" in said
+
+
 def test_a_terminal_is_asked_until_the_answer_fits(user):
     argv = [*ACPQ[1:], "submit", str(write_flow(user, SHIP))]
     terminal = pexpect.spawn(ACPQ[0], argv, cwd=user.cwd, env=user.env, timeout=60)

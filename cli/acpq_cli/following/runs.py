@@ -67,10 +67,14 @@ class Follower:
             if self.asks and await ask(self.client, approval):
                 return
             self.asks = False
-            command = f"answer {approval.id} {'|'.join(approval.choices or ['VALUE'])}"
+            summary = one_line(summary_text(approval))
             if approval.kind == "permission":
-                command = f"allow|deny {approval.id}"
-            notice(f"{one_line(summary_text(approval))} waits for `acpq approvals {command}`")
+                notice(f"{summary} waits for `acpq approvals allow|deny {approval.id}`")
+                return
+            # The choices stay out of the command: pasted, `a|b` would answer with a.
+            choices = f" ({' / '.join(approval.choices)})" if approval.choices else ""
+            notice(f"the run asks: {summary}")
+            notice(f"answer with `acpq approvals answer {approval.id} VALUE`{choices}")
 
 
 async def see_through(
