@@ -85,6 +85,7 @@ def test_a_run_outlasts_the_editor_and_is_found_again(user):
             "runs clean --max-age 7": "Cleaned 0",
         }.items():
             assert said in session.say(line), line
+        assert "If that was an objective" in session.say("task add --soft a second cup")
         turn = session.begin("/watch")
         user.write("go", "")
         assert editor.response(turn)["result"]["_meta"]["acpq"]["status"] == "completed"

@@ -118,7 +118,7 @@ class ConsoleSession(Session):
             if not is_bare or errand.subject:
                 raise
             return self._reply(grammar.both_readings(str(error)), error.exit_code)
-        if is_bare and words[0] == "guide":
+        if is_bare and (words[0] == "guide" or words[:2] == ["task", "add"]):
             self.chat.say(
                 f"If that was an objective, send it after `/run {grammar.DEFAULT_PRESET}`."
             )
