@@ -13,6 +13,9 @@ from acpq.git.repository import Repository, locked, object_id, printable
 from acpq.git.snapshots import Vault, fetch, in_thread
 from acpq.wire.trees import Snapshot, Strategy, Worktree
 
+# Ending any of these can move HEAD back, and drop a commit that was made meanwhile.
+_UNDER_WAY = ("rebase-merge", "rebase-apply", "BISECT_LOG")
+
 
 async def commit_to(
     store: Store,
@@ -31,6 +34,11 @@ async def commit_to(
         repository = Repository.around(directory, variables)
         if worktree.directory == str(repository.root):
             raise UsageError(f"{repository.root} is that very worktree; merge it somewhere else")
+        if any((repository.git_dir / name).exists() for name in _UNDER_WAY):
+            raise AcpqError(
+                f"nothing was merged, for {repository.root} is in a rebase, a bisect or a git am; "
+                "end that, and merge again"
+            )
         fetch(repository, Vault(store.objects, worktree.first_run), latest)
         with locked(repository.git_dir, os.O_RDONLY):
             return repository.root, _Committer(repository).take(start, latest, strategy, message)
@@ -75,7 +83,10 @@ class _Committer:
     def _replay(self, start: Snapshot, latest: Snapshot) -> None:
         repository = self._repository
         if start.files != self._tree(start.head):
-            raise UsageError("the worktree began with uncommitted changes; use --strategy squash")
+            raise UsageError(
+                "the worktree began with uncommitted changes, so its commits cannot be rebased; "
+                "use `acpq worktree merge ID --strategy squash`"
+            )
         span = f"{object_id(start.head)}..{object_id(latest.head)}"
         before = start.files
         for commit in repository.text("rev-list", "--reverse", "--first-parent", span).split():

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import pytest
 
@@ -202,6 +203,25 @@ async def test_a_worktree_is_merged_whole_or_not_at_all(user, client, say, strat
     assert await say("worktree", "clean") == f"cleaned {run}\n"
 
 
+async def test_nothing_is_merged_into_a_rebase_that_may_be_aborted(user, say):
+    commit_all(user)
+    commit_all(user)
+    agent = cast(user, maker=[[{"write": "tea", "content": "hot"}, READY]], judge=[DONE])["agent"]
+    git(user, "-c", "sequence.editor=echo break >", "rebase", "-i", "HEAD~")
+    handle = await say("run", "pair", "x", "--agent", agent, "--approve-all", "--automerge")
+    assert "is in a rebase" in (await handle.wait()).error
+    git(user, "rebase", "--abort")
+    user("runs", "retry", handle.run_id)
+    assert git(user, "show", "HEAD:tea") == "hot"
+    assert len(prompts(user)) == 2
+
+
+@pytest.mark.parametrize("line", [("runs", "clean", "--older-than", ""), ("worktree", "clean", "")])
+async def test_an_empty_argument_does_not_mean_everything(say, line):
+    with pytest.raises(AcpqError, match="''"):
+        await say(*line)
+
+
 def test_the_command_line_runs_a_chain_in_a_worktree_and_merges_it(user):
     user.write("presets/pair.toml", PAIR + "[parallel]\nenabled = false\n")
     user.write("chains.toml", '[[chain]]\nname = "twice"\nsteps = ["pair", "pair"]')
@@ -218,6 +238,10 @@ def test_the_command_line_runs_a_chain_in_a_worktree_and_merges_it(user):
     assert git(user, "show", "HEAD:tea") == "cup\ncup\n"
     limited = user("run", "pair", "x", "-i", 1, "-b", agent, "--approve-all", code=1)
     assert "reached its limit of 1 iteration unfinished" in limited.error
+    advised = re.search(r"`acpq (inspect .*?)`", limited.error)[1].split()
+    user("run", "pair", "x", "-b", agent, "--approve-all")
+    assert "Iteration 1, maker" in (scratchpad := user(*advised).stdout)
+    assert "judge" not in scratchpad
     assert "completed" not in limited.stdout + limited.stderr.replace("(completed)", "")
 
 

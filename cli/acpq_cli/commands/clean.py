@@ -28,7 +28,8 @@ async def clean(
 
     Example: acpq runs clean --older-than 7
     """
-    age, client = parse_duration(older_than or 0, "--older-than", "d"), await context.connect()
+    age = parse_duration(0 if older_than is None else older_than, "--older-than", "d")
+    client = await context.connect()
     done = await client.clean(*run_ids or (), older_than=age, dry_run=dry_run, force=force)
     count = f"{len(done.cleaned):,} run{'' if len(done.cleaned) == 1 else 's'}"
     context.show(done, f"Would clean {count}." if dry_run else f"Cleaned {count}.", done.cleaned)

@@ -99,8 +99,8 @@ async def clean(
 
     Example: acpq worktree clean --all --force
     """
-    ids = [run_id] if run_id else []
-    for run in () if run_id else await _runs_here(context):
+    ids = [] if run_id is None else [run_id]
+    for run in () if ids else await _runs_here(context):
         states = {_state(run, tree) for tree in run.worktrees if tree.has_changes}
         ids += [run.run_id] if states and (everything or states == {"merged"}) else []
     if not ids:

@@ -104,6 +104,6 @@ def _stop(run: str, state: State) -> str:
     failure = state.failure
     assert failure is not None
     if failure.code in _RETRY_ADVICE or failure.message.endswith("unfinished"):
-        advice = f"see `acpq inspect scratchpad`; `acpq runs retry {run}` goes on"
+        advice = f"see `acpq inspect scratchpad --run {run}`; `acpq runs retry {run}` goes on"
         failure = replace(failure, message=f"{failure.message}; {advice}")
     raise StepError(failure)
