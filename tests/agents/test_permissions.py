@@ -157,6 +157,14 @@ async def test_an_approval_covers_its_own_write_and_no_other(talk):
     assert [allowed for allowed, _ in await decisions(talk)] == [True, False, False]
 
 
+@pytest.mark.parametrize("named", [{}, {"path": "a"}])
+async def test_an_approval_covers_one_command_whatever_files_it_named(talk, named):
+    asked = {"permission": "Build", "kind": "execute", "then": [], **named}
+    steps = [asked, {"terminal": "touch a"}, {"terminal": "touch b"}]
+    await talk.exec(*steps, policy={"autoApprove": ["build"]})
+    assert [path.name for path in talk.user.cwd.iterdir()] == ["a"]
+
+
 async def test_a_terminal_takes_a_command_line_under_the_same_rules(talk):
     steps = [{"terminal": "echo a && echo b"}, {"terminal": "no-such-program"}]
     steps.append({"terminal": "sleep", "args": ["300"], "kill": True})

@@ -50,7 +50,7 @@ class Approver:
         ruling = self.ruling(deed)
         is_forbidden = ruling.action == "deny" and ruling.rule not in (None, "*")
         if covering and not is_forbidden:
-            if not covering.paths:
+            if not (covering.paths and deed.paths):  # Files say nothing of what a command is.
                 self._approved.remove(covering)
             verdict = Verdict(True, f"the approval of {one_line(covering.title, 60)!r}")
         else:
