@@ -148,6 +148,8 @@ def _read(path: Path, notices: list[str]) -> tuple[dict[str, Any], str]:
     for key in _DURATIONS:
         if values.get(key) is not None:
             values[key] = parse_duration(values[key], f"{key} in {path}")
+    if isinstance(default := values.get("defaultAgent"), str) and not default.strip():
+        raise UsageError(f"defaultAgent in {path} is empty; name an agent, or leave the key out")
     if isinstance(agents := values.get("agents"), dict):
         for name, entry in agents.items():
             if isinstance(entry, dict) and "drain" in entry:
@@ -158,9 +160,16 @@ def _read(path: Path, notices: list[str]) -> tuple[dict[str, Any], str]:
     check_servers(convert(values, Settings, str(path)).mcp_servers, str(path))
     known = Settings.__struct_encode_fields__
     if "acpx" not in f"{path.parent.name}/{path.name}":
-        unknown = [key for key in values if key not in known and not key.startswith("$")]
-        notices += [f"ignoring {key!r} in {path}; {suggest(key, known)}" for key in unknown]
+        notices += _unknown_keys(values, known, f"in {path}")
+        for name, entry in values.get("agents", {}).items():
+            where = f"of the agent {name!r} in {path}"
+            notices += _unknown_keys(entry, AgentEntry.__struct_encode_fields__, where)
     return {key: values[key] for key in known if key in values}, sha256(text.encode()).hexdigest()
+
+
+def _unknown_keys(values: dict[str, Any], known: tuple[str, ...], where: str) -> list[str]:
+    unknown = [key for key in values if key not in known and not key.startswith("$")]
+    return [f"ignoring {key!r} {where}; {suggest(key, known)}" for key in unknown]
 
 
 def _check_agent(name: str, entry: AgentEntry, what: str) -> None:

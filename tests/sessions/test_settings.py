@@ -46,6 +46,12 @@ def test_the_project_wins_and_acpx_s_files_count_only_where_ours_are_absent(file
     assert "did you mean 'format'" in loaded.notices[0]
 
 
+def test_an_agent_s_unknown_key_gets_a_notice(files):
+    save(files.user, agents={"mine": {"argv": ["run"], "oneSession": True, "env": {"A": "b"}}})
+    (notice,) = files.load().notices
+    assert notice.startswith(f"ignoring 'env' of the agent 'mine' in {files.user}")
+
+
 def test_init_keeps_what_acpx_s_file_said_and_never_overwrites(files):
     save(files.acpx, agents={"mine": {"command": "run it"}}, auth={"key": "secret"})
     before = files.load().settings
@@ -100,6 +106,7 @@ def test_narrowing_needs_no_trust_and_a_windows_file_reads_like_a_clean_one(file
         (b"[]", "Expected `object`"),
         ("{}".encode("utf-16"), "not UTF-8"),
         (b'{"ttl": "soon"}', "ttl in"),
+        (b'{"defaultAgent": ""}', "defaultAgent in"),
         (b'{"defaultPermissions": "all"}', r"\$\.defaultPermissions"),
         (b'{"agents": {"a": {"argv": "run"}}}', "the agent 'a'"),
         (b'{"agents": {"a": {"arvg": ["run"]}}}', "has no command"),
