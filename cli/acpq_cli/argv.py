@@ -8,6 +8,7 @@ from acpq_cli.verbs import COMMANDS, GROUPS, SWITCHES, VERBS
 
 _AGENT_FLAGS = ("-a", "--agent-name", "--default-agent", "--agent")
 _SCHEDULE_FLAGS = ("--interval", "--cron", "--at")
+_LOOP_FLAGS = ("--max", "--until")
 
 
 class Line(NamedTuple):
@@ -55,6 +56,8 @@ def parse(argv: list[str], agents: Callable[[], Collection[str]]) -> Line:
     elif not command and has_switch(argv, "--version", "-V"):
         return Line("version", [])
     elif not command and (agent or (argv and not has_switch(argv, "--help", "-h"))):
+        # A loop that lacks its schedule should hear that, and not that its flags are unknown.
+        is_loop |= has_switch(argv, "--detach") or any(flag_value(argv, f) for f in _LOOP_FLAGS)
         command = "loop" if is_loop else "prompt"
     return Line(command, agent + [word for index, word in enumerate(argv) if index not in taken])
 

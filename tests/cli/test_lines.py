@@ -25,6 +25,8 @@ def line(*argv):
         (["codex", "exec", "hi"], "exec", ["--agent-name", "codex", "hi"]),
         (["codex", "hi"], "prompt", ["--agent-name", "codex", "hi"]),
         (["fix the test"], "prompt", ["fix the test"]),
+        (["--max", "3", "fix it"], "loop", ["--max", "3", "fix it"]),
+        (["--detach", "fix it"], "loop", ["--detach", "fix it"]),
         (["--", "down"], "prompt", ["--", "down"]),
         (["exec", "down"], "exec", ["down"]),
         (["--key", "down", "exec", "hi"], "exec", ["--key", "down", "hi"]),
