@@ -161,11 +161,50 @@ def test_apply_makes_the_loops_match_a_file(sole_user):
     assert "in the loop 'bad'" in apply(changed, bad, flags=["--prune"], code=2)
     planned = apply(changed, flags=["--prune", "--dry-run"])
     assert planned == {"yearly": "update", "once": "remove"}
-    user.env = user.env | {"ANOTHER": "shell"}
+    user.env = user.env | {"ANOTHER": "shell", "TZ": "Pacific/Auckland"}
     assert apply(once, yearly) == {"once": "unchanged", "yearly": "unchanged"}
     assert apply(changed, flags=["--prune"]) == planned
     assert [loop["task"] for loop in user("loops", "list", "--format", "json").json] == ["ho"]
     assert len(prompts(user)) == 1
+
+
+def test_a_time_in_a_file_stays_when_the_file_is_applied_from_another_zone(sole_user):
+    def apply(keys, zone):
+        sole_user.write("loops.toml", f'[loops.a]\nprompt = "hi"\nagent-name = "demo"\n{keys}')
+        ran = sole_user("loops", "apply", "loops.toml", "--format", "json", env={"TZ": zone})
+        return ran.json[0]["action"]
+
+    assert apply('at = "2091-03-01T09:30"', "Asia/Tokyo") == "create"
+    assert apply('at = "2091-03-01T09:30"', "Europe/Paris") == "unchanged"
+    assert apply('at = "2091-03-01T09:31"', "Asia/Tokyo") == "update"
+    assert apply('at = "2091-03-01T09:31"\ntz = "UTC"', "Asia/Tokyo") == "update"
+
+
+def test_a_loop_whose_session_was_replaced_says_how_to_go_on(sole_user):
+    user = sole_user
+
+    def tick():
+        user("runs", "wait", user("loops", "trigger", "a").stdout.strip(), code=None)
+        wait_until(lambda: not user("loops", "show", "a", "--format", "json").json["underWay"])
+        return user("loops", "show", "a", "--format", "json").json["lastRun"]
+
+    keys = 'cron = "@yearly"\nprompt = "hi"\nagent-name = "demo"\nsession = "s"'
+    user.write("loops.toml", f"[loops.a]\n{keys}")
+    user("loops", "apply", "loops.toml")
+    assert user("loops", "apply", "loops.toml").stdout == "a: unchanged\n"
+    user("demo", "sessions", "new", "--name", "s")
+    assert "give the loop again" in tick()["message"]
+    assert user("loops", "apply", "loops.toml").stdout.startswith("a: updated")
+    assert tick()["outcome"] == "completed"
+
+
+def test_a_detached_loop_says_that_its_budget_sees_no_cost(sole_user):
+    user, flags = sole_user, ("--interval", "1h", "--detach", "--daily-budget", "2", "-a", "demo")
+    user(*flags, "--name", "blind", script("done"))
+    user(*flags, "--name", "priced", script({"cost": 0.1}, "done"))
+    wait_until(lambda: all(it["completed"] for it in user("loops", "--format", "json").json))
+    warning = "blind: no run has reported a cost, so its budget stops nothing\n"
+    assert user("loops").stderr == user("loops", "show", "blind").stderr == warning
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,9 @@ def prepare(link: Link, prompt: Prompt | None, keywords: LoopOptions) -> Definit
     if not plan.backoff:
         raise UsageError("--backoff cannot be 0; give a wait, such as 1m")
     anywhere = replace(plan, spec=replace(spec, options=replace(options, environment=None)))
-    meaning = [anywhere, blob_of("", encoded), given.get("session"), given.get("mcp_servers")]
+    # Nor does the submitter's zone count, or a file applied from abroad would restart its loops.
+    anywhere = replace(anywhere, schedule=replace(schedule, zone=given.get("tz", ""), at=None))
+    meaning = [anywhere, blob_of("", encoded), *map(given.get, ("at", "session", "mcp_servers"))]
     digest = derived_id(link.local_secret or "", msgspec.json.encode(meaning).decode())
     session = given.get("session")
     return Definition(replace(plan, digest=digest), encoded, bundle, session, cast(RunOptions, own))

@@ -15,7 +15,7 @@ from acpq.client.link import Link
 from acpq.client.loops.handle import LoopHandle, describe, no_such_loop
 from acpq.client.loops.options import Definition, LoopOptions, check_is_ahead, prepare
 from acpq.client.loops.views import Change, LoopView
-from acpq.client.session import placed_in
+from acpq.client.session import placed_in, read_lane
 from acpq.client.sessions import Sessions
 from acpq.client.starting import with_start
 from acpq.errors import AcpqError, FlowError, NotFoundError, UsageError
@@ -73,7 +73,7 @@ class Loops:
             action: Literal["create", "update", "unchanged"] = "unchanged"
             with naming(name):
                 definition = prepare(self._link, prompt, {**options, "name": name, "detach": True})
-                if name not in present or present[name][1].plan.digest != definition.plan.digest:
+                if name not in present or await self._is_stale(present[name][1], definition):
                     check_is_ahead(definition.plan.schedule)
                     definitions.append(definition)
                     action = "update" if name in present else "create"
@@ -98,6 +98,15 @@ class Loops:
     async def _all(self) -> dict[str, Loop]:
         found = await loops.read_loops(self._link.store)
         return {key: loop for key, loop in found.items() if loop.status != "removed"}
+
+    async def _is_stale(self, loop: Loop, definition: Definition) -> bool:
+        """Whether it is defined otherwise, or is to go on in a session that has been closed."""
+        if loop.plan.digest != definition.plan.digest:
+            return True
+        if loop.ending or loop.plan.spec.session is None:
+            return False
+        session = (await read_lane(self._link, loop.plan.spec.session)).session
+        return session is None or session.closed is not None
 
     async def _with_session(self, definition: Definition) -> Definition:
         if definition.session is None:

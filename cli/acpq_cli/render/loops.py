@@ -66,6 +66,7 @@ def show_loops(context: Context, loops: list[LoopView]) -> None:
     for loop in loops:
         if loop.status == "paused":
             context.err.line(f"{loop.name}: {one_line(loop.message or '', 300)}", "yellow")
+        _warn_of_blind_budget(context, loop)
     return None
 
 
@@ -100,6 +101,15 @@ def show_loop(context: Context, loop: LoopView) -> None:
             (_tick(loop, t) for t in ticks),
             context.out,
         )
+    _warn_of_blind_budget(context, loop)
+
+
+def _warn_of_blind_budget(context: Context, loop: LoopView) -> None:
+    """Each run says so too, but nobody reads the runs of a detached loop."""
+    has_budget = loop.settings.keys() & {"budget", "dailyBudget", "runBudget"}
+    if has_budget and loop.completed and not loop.cost and not loop.ended_at:
+        warning = f"{loop.name}: no run has reported a cost, so its budget stops nothing"
+        context.err.line(warning, "yellow")
 
 
 def _row(loop: LoopView) -> tuple[object, ...]:

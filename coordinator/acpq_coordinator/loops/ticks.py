@@ -264,4 +264,7 @@ def _is_broken(check: Progress) -> bool:
 
 
 def _message(progress: Progress) -> str:
+    if progress.failure and progress.failure.code == "no_session":
+        # The run's own advice, a new session, would not help: a loop holds its session by id.
+        return "the loop's session is closed; give the loop again, and resume it if it is paused"
     return progress.failure.message if progress.failure else str(progress.status)
