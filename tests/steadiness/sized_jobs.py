@@ -189,7 +189,7 @@ class SizedJobs:
         first = await self.client.sessions.new(f"first {size}", **self.options)
         await _ended(await first.prompt("kettle " + _noise(50_000), **self.options))
         archive = await first.export()
-        archive["session"]["acp_session_id"] = f"lost {size}"
+        archive["session"] |= {"record_id": f"far {size}", "acp_session_id": f"lost {size}"}
         archive["turns"] *= size // len(json.dumps(archive["turns"][0], separators=",:")) + 1
         where = {"agent": self.options["agent"], "cwd": self.user.cwd}
         session = await self.client.sessions.import_(archive, str(size), **where)
