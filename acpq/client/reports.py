@@ -41,8 +41,13 @@ async def summarize(link: Link, run: str, head: RunHead, updated: float) -> RunS
     )
 
 
+def step_label(node: str | None, branch: str | None) -> str:
+    items = [part.rpartition(".")[2] for part in (branch or "").split("/") if part]
+    return f"{node}{''.join(f'[{item}]' for item in items)}"
+
+
 def describe_failure(failure: Failure) -> str:
-    where = f"{failure.node} (branch {failure.branch})" if failure.branch else failure.node
+    where = failure.node and step_label(failure.node, failure.branch)
     return f"{where}: {failure.message}" if where else failure.message
 
 

@@ -43,7 +43,7 @@ async def test_an_empty_list_goes_straight_to_the_join(author):
 
 async def test_a_failure_stops_the_other_branches_and_a_retry_does_only_those(author):
     run = await author.run(FAN % "limit=2", ["slow", "good", "bad", "never"])
-    assert run.error == "work (branch 0.2): ValueError: a bad item"
+    assert run.error == "work[2]: ValueError: a bad item"
     assert sorted(author.ran) == ["bad", "good", "slow"]
     await until(lambda: not is_alive(int((author.user.cwd / "pid").read_text())))
     author.touch("mended")

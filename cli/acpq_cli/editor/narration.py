@@ -5,6 +5,7 @@ import msgspec
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json
 from acpq.client.handle import RunHandle
+from acpq.client.reports import step_label
 from acpq.client.views import RunSummary
 from acpq.presets.graph import FINISH
 from acpq.text import one_line
@@ -13,7 +14,7 @@ from acpq.wire.graph import PRESET
 from acpq_cli.editor.chat import Chat, fenced
 from acpq_cli.editor.errands import CANCELLED, END_TURN
 from acpq_cli.editor.views import TurnView, facts_of, failure_of
-from acpq_cli.render.flows import step_label, step_line
+from acpq_cli.render.flows import step_line
 from acpq_cli.render.formats import dotted, elapsed, usage_text
 from acpq_cli.render.presets import progress_line
 

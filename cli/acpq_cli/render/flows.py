@@ -5,6 +5,7 @@ import msgspec
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_object
 from acpq.client.handle import RunHandle
+from acpq.client.reports import step_label
 from acpq.client.views import RunSummary
 from acpq.durations import format_duration
 from acpq.text import one_line
@@ -78,11 +79,6 @@ class QuietFlow(View):
 class JsonFlow(View):
     async def conclude(self, handle: RunHandle, run: RunSummary) -> None:
         show_json(await handle.show())
-
-
-def step_label(node: str | None, branch: str | None) -> str:
-    items = [part.rpartition(".")[2] for part in (branch or "").split("/") if part]
-    return f"{node}{''.join(f'[{item}]' for item in items)}"
 
 
 def step_line(event: Event) -> str:

@@ -4,10 +4,10 @@ import textwrap
 
 import msgspec
 
+from acpq.client.reports import step_label
 from acpq.client.views import Run, RunSummary, StepAttempt
 from acpq.settings import Format
 from acpq_cli.context import Context
-from acpq_cli.render.flows import step_label
 from acpq_cli.render.formats import (
     STATUS_STYLES,
     ago,
