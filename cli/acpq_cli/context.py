@@ -34,6 +34,9 @@ class Context:
     def wants_json(self) -> bool:
         return self.format in ("json", "events")
 
+    def note(self, message: str) -> None:
+        self.err.line(f"note: {message}", "yellow")
+
     def show(self, value: object, words: str, quiet: Iterable[str] | None = None) -> None:
         """A result in the chosen format. `quiet` has the lines for scripts."""
         if self.wants_json:

@@ -23,6 +23,13 @@ from tests.roles.cast import (
 pytestmark = pytest.mark.anyio
 
 READY, DONE = emit("work.ready"), emit("task.complete", "all done")
+CHAINS = """
+budget = {max_runtime_ms = 1}
+[[chain]]
+name = "twice"
+steps = ["pair"]
+step = [{preset = "pair", backend = {command = "pi"}}]
+"""
 
 
 @pytest.fixture
@@ -224,7 +231,7 @@ async def test_an_empty_argument_does_not_mean_everything(say, line):
 
 def test_the_command_line_runs_a_chain_in_a_worktree_and_merges_it(user):
     user.write("presets/pair.toml", PAIR + "[parallel]\nenabled = false\n")
-    user.write("chains.toml", '[[chain]]\nname = "twice"\nsteps = ["pair", "pair"]')
+    user.write("chains.toml", CHAINS)
     commit_all(user)
     agent = cast(user, maker=[[{"append": "tea", "content": "cup\n"}, READY]], judge=[DONE])[
         "agent"
@@ -233,6 +240,7 @@ def test_the_command_line_runs_a_chain_in_a_worktree_and_merges_it(user):
     ran = user("chain", "run", "twice", "run", "it", "-b", agent, "--approve-all", "--automerge")
     assert ran.stdout == "all done\n"
     assert "acpq does not act on parallel.enabled" in ran.stderr
+    assert "chains.toml: acpq does not act on budget, chain.step.backend" in ran.stderr
     assert "iteration 3/22 · maker · on loop.start" in ran.stderr
     assert "## Objective\nrun it\n" in prompts(user)[2]
     assert git(user, "show", "HEAD:tea") == "cup\ncup\n"

@@ -65,7 +65,7 @@ async def run(
         raise UsageError("--preset and --chain exclude each other; keep one")
     if not (preset or chain or words):
         raise UsageError('run needs a preset; write `acpq run autocode "…"`, and see `acpq list`')
-    names = presets_in(chain, context.cwd) if chain else [preset or words.pop(0)]
+    names = presets_in(chain, context.cwd, context.note) if chain else [preset or words.pop(0)]
     return await _start(context, names, words, launch, starting, flags, output)
 
 
@@ -82,7 +82,7 @@ async def run_chain(
 
     Example: acpq chain run autocode,autotest "add a login page" --approve-all
     """
-    names = presets_in(chain, context.cwd)
+    names = presets_in(chain, context.cwd, context.note)
     return await _start(context, names, words or [], launch, starting, flags, output)
 
 
@@ -91,7 +91,7 @@ async def list_chains(context: Context) -> None:
 
     Example: acpq chain list
     """
-    chains = named_chains(context.cwd)
+    chains = named_chains(context.cwd, context.note)
     presets = ", ".join(sources.available(context.home, context.cwd))
     context.listing(
         [{"name": name, "steps": steps} for name, steps in chains.items()],

@@ -87,6 +87,8 @@ class Dispatcher:
         context = Context(self.errand.connect, self.home, self._cwd, *streams, can_ask=True)
         result = await invoke(words, context)
         if isinstance(result, RunHandle):
+            if noted := err.getvalue().strip():
+                self.errand.chat.warn(noted)
             return Started(result, is_followed=True)
         return Said(result, out.getvalue(), err.getvalue())
 
