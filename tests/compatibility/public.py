@@ -1,12 +1,14 @@
 """The public names, arguments and flags. As a program, it adds new ones to `public.txt`."""
 
 import inspect
+import pkgutil
 import re
-import sys
 import typing
+from importlib import import_module
 from pathlib import Path
 
 import acpq
+import acpq.client
 import acpq.testing
 from acpq_cli.app import parameters_of
 from acpq_cli.verbs import COMMANDS
@@ -73,7 +75,7 @@ def _parameters(function):
 
 def _classes_in(hint):
     if isinstance(hint, str):  # Named so to keep an import lazy.
-        modules = [m for name, m in _client_modules() if name.startswith("acpq.client.")]
+        modules = _client_modules()
         named = (getattr(m, word, None) for word in re.findall(r"\w+", hint) for m in modules)
         return [kind for each in named if inspect.isclass(each) for kind in _classes_in(each)]
     # A preset's inner state is handed out only to be handed back.
@@ -83,9 +85,8 @@ def _classes_in(hint):
 
 
 def _client_modules():
-    for path in (Path(acpq.__file__).parent / "client").glob("[a-z]*.py"):
-        __import__(f"acpq.client.{path.stem}")
-    return list(sys.modules.items())
+    found = pkgutil.walk_packages(acpq.client.__path__, "acpq.client.")
+    return [import_module(module.name) for module in found]
 
 
 if __name__ == "__main__":
