@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 from typer._click.exceptions import ClickException
+from typer.core import TyperCommand
 
 from acpq.errors import UsageError
 from acpq_cli.parameters import Argument, Command, Option, Parameter
@@ -22,31 +23,60 @@ Examples:
   acpq submit flow.py -a claude
 """
 
+# Here an empty value means none, off or from the start, or is the very text to pass on.
+_MAY_BE_EMPTY = frozenset(
+    {"--allowed-tools", "--append-system-prompt", "--cursor", "--message", "--until", "value"}
+)
+
+
+class _NoEmptyValues(TyperCommand):
+    """An unset shell variable must not pass for "all", "no limit" or the current directory."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        rest = super().parse_args(ctx, list(args))
+        # As they were written, since an empty path has by now become ".".
+        written, _, _ = self.make_parser(ctx).parse_args(list(args))
+        for parameter in self.params:
+            value = written.get(parameter.name or "")
+            if _MAY_BE_EMPTY.intersection(parameter.opts):
+                continue
+            if parameter.param_type_name == "argument":
+                if value == "":
+                    name = (parameter.metavar or parameter.opts[0]).strip("[]").upper()
+                    raise UsageError(f"the argument {name} cannot be ''; give a value")
+            elif value == "" or (isinstance(value, list) and "" in value):
+                flags = {word.partition("=")[0] for word in args}.intersection(parameter.opts)
+                flag = min(flags or parameter.opts)
+                raise UsageError(f"{flag} cannot be ''; give a value, or leave the flag out")
+        return rest
+
 
 def run_command(command: str, arguments: list[str]) -> int:
     app = _typer()
-    app.command()(_callback(command))
+    app.command(cls=_NoEmptyValues)(_callback(command))
     return _invoke(app, f"acpq {command}", arguments)
 
 
-def parameters_of(command: str) -> list[Any]:
+def command_of(command: str) -> Any:
     app = _typer()
-    app.command()(_callback(command))
-    return list(typer.main.get_command(app).params)
+    app.command(cls=_NoEmptyValues)(_callback(command))
+    return typer.main.get_command(app)
+
+
+def parameters_of(command: str) -> list[Any]:
+    return list(command_of(command).params)
 
 
 def help_of(command: str) -> str:
-    app = _typer()
-    app.command()(_callback(command))
-    built = typer.main.get_command(app)
-    return built.get_help(built.make_context(f"acpq {command}", [], resilient_parsing=True))
+    built = command_of(command)
+    return str(built.get_help(built.make_context(f"acpq {command}", [], resilient_parsing=True)))
 
 
 def read_line(command: str, arguments: list[str]) -> dict[str, Any]:
     """Each parameter's value, without running the command."""
     values: dict[str, Any] = {}
     app = _typer()
-    app.command()(_callback(command, values.update))
+    app.command(cls=_NoEmptyValues)(_callback(command, values.update))
     _invoke(app, f"acpq {command}", arguments)
     return values
 

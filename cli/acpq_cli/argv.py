@@ -29,6 +29,10 @@ def parse(argv: list[str], agents: Callable[[], Collection[str]]) -> Line:
         return argv[words[0]] if words else None
 
     agent, first = [], ahead()
+    is_named = any(flag_value(argv, flag) is not None for flag in _AGENT_FLAGS)
+    if first == "" and not is_named:
+        # The rest of `acpq "$AGENT" cancel` would be a prompt for the default agent.
+        raise UsageError("the first word is empty; give an agent, a command or a prompt")
     # acp-loop's lines have no verb, and their one word is the prompt, whatever it is.
     is_loop = any(flag_value(argv, flag) is not None for flag in _SCHEDULE_FLAGS)
     if is_loop and "loop" not in (argv[position] for position in words[:2]):
@@ -36,7 +40,6 @@ def parse(argv: list[str], agents: Callable[[], Collection[str]]) -> Line:
         if is_alone or (first not in VERBS and (first is None or first.lower() not in agents())):
             return Line("loop", argv)
     if first is not None and first not in VERBS and len(first.split()) == 1:
-        is_named = any(flag_value(argv, flag) is not None for flag in _AGENT_FLAGS)
         if first.lower() in agents():
             if is_named:
                 raise UsageError(f"both {first} and a flag name the agent; keep one")

@@ -229,6 +229,13 @@ async def test_an_empty_argument_does_not_mean_everything(say, line):
         await say(*line)
 
 
+async def test_an_empty_objective_does_not_start_the_usual_one(user, say):
+    user.write("PROMPT.md", "other work")
+    for given in ([""], ["-f", str(user.write("objective.md", "\n"))]):
+        with pytest.raises(AcpqError, match="the objective is empty"):
+            await say("run", "autocode", "-a", "demo", "--approve-all", *given)
+
+
 def test_the_command_line_runs_a_chain_in_a_worktree_and_merges_it(user):
     user.write("presets/pair.toml", PAIR + "[parallel]\nenabled = false\n")
     user.write("chains.toml", CHAINS)

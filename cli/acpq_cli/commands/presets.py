@@ -149,5 +149,8 @@ async def _start(
     )
     said = [read_text(flags.file(launch.file), "the objective")] if launch.file else []
     objective = "\n\n".join(filter(None, [" ".join(words), *said]))
+    if (words or said) and not objective.strip():
+        # Left out, it would be the preset's own or PROMPT.md, which is other work.
+        raise UsageError("the objective is empty; write one, or leave it out")
     client = await context.connect()
     return await client.presets.run(names, objective, settings=launch.settings(), **options)
