@@ -4,6 +4,7 @@ An entry is appended only after the effects of the one before have been carried 
 finds a journal, after whatever crash, owes at most the effects of its last entry.
 """
 
+import math
 import time
 from collections import OrderedDict
 from typing import Any
@@ -29,22 +30,32 @@ _REMEMBERED_MESSAGES = 16
 class Journal:
     """What we know of one journal. It starts out as empty; a conflict corrects that."""
 
-    def __init__(self, store: Store, key: str, observer: Observer | None = None) -> None:
+    def __init__(
+        self, store: Store, key: str, observer: Observer | None = None, shelf_life: float = math.inf
+    ) -> None:
         kind, _, self._name = key.partition(".")
         self.lock = anyio.Lock(fast_acquire=True)
         self._store = store
         self._key = key
         self._observer = observer
         self._machine = MACHINES[kind]
+        self._shelf_life = math.inf if self._machine.stream.keeps_last else shelf_life
+        self._forget()
+
+    def _forget(self) -> None:
         self._state = self._machine.empty(self._name)
         self._sequence = 0
         self._number = 0
+        self._learned = 0.0
         self._has_ended = False
         self._recent: tuple[str, ...] = ()
         self._seen: set[str] = set()
         self._owed: Entry[Any, Any] | None = None
 
     async def handle(self, envelope: Envelope) -> None:
+        if self._learned and self._learned < time.time() - self._shelf_life:
+            # Its key may have started another run by now, whose messages have the same ids.
+            self._forget()
         while True:
             if self._owed:
                 await carry_out_entry(self._store, self._key, self._owed)
@@ -83,13 +94,12 @@ class Journal:
         if (last.sequence if last else 0) == self._sequence:
             return False
         if last is None:  # It was removed whole.
-            self._state, self._sequence, self._number = machine.empty(self._name), 0, 0
-            self._seen.clear()
+            self._forget()
         elif (state := machine.restore(self._name, last.value)) is not None:
             self._take(last.value, last.sequence, state)
         else:
             if self._has_ended:  # It was removed whole, and its key has been used again.
-                self._state, self._sequence, self._number = machine.empty(self._name), 0, 0
+                self._forget()
             unread: list[Any] = [last]
             if last.value.number != self._number + 1:
                 kind: Any = machine.entry_type
@@ -100,7 +110,7 @@ class Journal:
 
     def _take(self, entry: Entry[Any, Any], sequence: int, state: object) -> None:
         self._state, self._sequence, self._number = state, sequence, entry.number
-        self._owed = entry
+        self._owed, self._learned = entry, time.time()
         self._has_ended = self._machine.restore(self._name, entry) is not None
         if self._machine.stream.keeps_last:
             self._recent = (*entry.earlier, entry.message)[-_REMEMBERED_MESSAGES:]
@@ -110,8 +120,14 @@ class Journal:
 
 
 class Journals:
-    def __init__(self, store: Store, observer: Observer | None = None) -> None:
-        """The observer is told of each entry that is appended here."""
+    """The journals that this coordinator has used most recently.
+
+    The observer is told of each entry that is appended here. A run's journal is read anew if
+    nothing has been learned of it for `shelf_life` seconds.
+    """
+
+    def __init__(self, store: Store, observer: Observer, shelf_life: float) -> None:
+        self._shelf_life = shelf_life
         self._store = store
         self._observer = observer
         self._cache: OrderedDict[str, Journal] = OrderedDict()
@@ -119,7 +135,8 @@ class Journals:
     async def handle(self, envelope: Envelope) -> None:
         """Return once the message is journalled and all its effects are carried out."""
         if (journal := self._cache.get(envelope.to)) is None:
-            journal = self._cache[envelope.to] = Journal(self._store, envelope.to, self._observer)
+            journal = Journal(self._store, envelope.to, self._observer, self._shelf_life)
+            self._cache[envelope.to] = journal
             if len(self._cache) > _CACHED_JOURNALS:
                 # Even one in use may go: to its successor it is just another coordinator.
                 self._cache.popitem(last=False)

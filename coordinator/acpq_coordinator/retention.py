@@ -1,6 +1,7 @@
 """Keeping storage bounded. Every coordinator sweeps, and all that a sweep does can be repeated."""
 
 import logging
+import math
 import time
 from contextlib import aclosing, suppress
 
@@ -24,12 +25,17 @@ _TOMBSTONE_LEASES = 20
 log = logging.getLogger("acpq.coordinator")
 
 
+def tombstone_seconds(timing: Timing) -> float:
+    """How long a cleaned run holds its key. With no retention, it does so for ever."""
+    return max(timing.retention, _TOMBSTONE_LEASES * timing.lease) if timing.retention else math.inf
+
+
 async def sweep_forever(store: Store, journals: Journals, timing: Timing) -> None:
     while timing.retention:
         await anyio.sleep(min(timing.sweep, timing.lease))
         try:
             await _clean_runs(store, journals, time.time() - timing.retention)
-            age = max(timing.retention, _TOMBSTONE_LEASES * timing.lease)
+            age = tombstone_seconds(timing)
             await _remove_tombstones(store, time.time() - age)
             await _forget_workers(store, time.time() - age)
             await clean_loops(store, time.time() - timing.retention)
@@ -66,6 +72,8 @@ async def _remove_tombstones(store: Store, horizon: float) -> None:
 async def _forget_workers(store: Store, horizon: float) -> None:
     for report in await presence.read_workers(store):
         if report.time < horizon:
-            with suppress(ApiError):  # Another coordinator was first.
-                await store.js.call(f"CONSUMER.DELETE.{JOBS.name}.{worker_queue(report.value.id)}")
+            for bulk in (False, True):
+                queue = worker_queue(report.value.id, bulk=bulk)
+                with suppress(ApiError):  # Another coordinator was first.
+                    await store.js.call(f"CONSUMER.DELETE.{JOBS.name}.{queue}")
             await store.js.delete(STATE, report.sequence)

@@ -22,7 +22,7 @@ from acpq.wire.outcomes import FINAL
 from acpq_coordinator.chronicle import Chronicle, Observer
 from acpq_coordinator.journals import MACHINES, Journals
 from acpq_coordinator.loops.upkeep import is_stale_alarm
-from acpq_coordinator.retention import sweep_forever
+from acpq_coordinator.retention import sweep_forever, tombstone_seconds
 from acpq_coordinator.tending import tend
 
 CONSUMER = "coordinators"
@@ -52,7 +52,8 @@ class Coordinator:
         self._store = store
         self._timing = timing
         self._chronicle = Chronicle(store, observer)
-        self._journals = Journals(store, self._chronicle.note)
+        # Half, to allow for clocks that differ.
+        self._journals = Journals(store, self._chronicle.note, tombstone_seconds(timing) / 2)
         self._inbox: Queue | None = None
         self._room = anyio.Semaphore(_AT_ONCE, fast_acquire=True)
         self._in_hand: dict[str, Delivery] = {}

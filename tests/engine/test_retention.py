@@ -1,13 +1,17 @@
 """Cleaning, by command and by age."""
 
+import math
 import os
 
 import pytest
 
-from acpq.bus import layout
+from acpq.bus import layout, presence
 from acpq.bus.connection import Address
 from acpq.bus.store import open_store
 from acpq.errors import NotFoundError
+from acpq.wire.presence import Presence
+from acpq_coordinator.retention import _forget_workers
+from acpq_worker.intake import open_intake
 from tests.rig.cluster import local_cluster
 from tests.rig.user import User
 from tests.rig.waiting import wait_until
@@ -125,3 +129,12 @@ def test_old_runs_go_by_themselves_and_a_waiting_one_keeps_its_environment(tmp_p
             lambda: user("runs", "--format", "quiet").stdout == waiting.stdout, "the exec to go"
         )
         assert user("runs", "resume", waiting.stdout.strip()).json["after"] == "kept"
+
+
+async def test_a_forgotten_worker_leaves_no_consumer(cluster):
+    async with open_store(Address.parse(cluster.broker.url), "test") as store:
+        async with open_intake(store, "w", (), 30):
+            await presence.announce(store, Presence("w", "w", "", 0, (), 1, 0, 30, 0, "gone"))
+        assert (await store.js.state(layout.JOBS))["consumer_count"] == 2
+        await _forget_workers(store, math.inf)
+        assert (await store.js.state(layout.JOBS))["consumer_count"] == 0

@@ -1,0 +1,38 @@
+"""What a coordinator remembers of a journal, when others have written to it since."""
+
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from acpq.bus.inbox import result_envelope
+from acpq.client.history import read_history
+from acpq.wire.graph import Graph, Next, Node, Program
+from acpq.wire.jobs import Result
+from acpq.wire.messages import Envelope, Submit, run_journal
+from acpq.wire.options import Options, Place
+from acpq.wire.runs import Spec
+from acpq_coordinator import journals
+from tests.flows.simulation import MemoryStore, finish
+
+NODES = {"a": Node("a", "action", Next("b")), "b": Node("b", "action")}
+PROGRAM = Program("f", {"f": Graph("f", "a", NODES)})
+SPEC = Spec("flow", "f", PROGRAM, "{}", Options(Place("host", "h"), "/", "agent"))
+
+
+@pytest.mark.parametrize("steps_seen", [1, 2])
+def test_a_key_that_is_used_again_does_not_lose_its_results_as_repeats(monkeypatch, steps_seen):
+    store, key = MemoryStore(), run_journal("r")
+    results = [result_envelope(Result(f"r.{n}", "", "ok", "1")) for n in (1, 2)]
+    ours = journals.Journal(store, key, shelf_life=60)
+    for envelope in (Envelope("first", key, Submit(SPEC)), *results[:steps_seen]):
+        finish(ours.handle(envelope))
+
+    # Another coordinator ends the run, removes it, and much later accepts the same key.
+    store.subjects.clear()
+    monkeypatch.setattr(journals, "time", SimpleNamespace(time=lambda: time.time() + 120))
+    finish(journals.Journal(store, key).handle(Envelope("second", key, Submit(SPEC))))
+
+    for envelope in results:
+        finish(ours.handle(envelope))
+    assert len(finish(read_history(store, "r")).finished) == 2
