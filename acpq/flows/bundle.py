@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout
 from importlib import invalidate_caches
 from pathlib import Path
 from typing import NamedTuple
@@ -69,8 +69,11 @@ def unpack(bundle: bytes, directory: Path) -> None:
                 written.flush()
                 os.fsync(written.fileno())
             path.chmod(0o700 if file.is_executable else 0o600)
-        with suppress(OSError):
+        try:
             draft.rename(directory)
+        except OSError:
+            if not directory.is_dir():
+                raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

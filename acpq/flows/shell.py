@@ -107,7 +107,7 @@ def run_command(command: Command | Argv, *, check: bool) -> ShellResult:
         stderr=err,
         combined_output=out + err,
         exit_code=code if code >= 0 else None,
-        signal=signal.Signals(-code).name if code < 0 else None,
+        signal=_signal_name(-code) if code < 0 else None,
         duration_ms=round((time.monotonic() - started) * 1000),
         timed_out=timed_out,
         truncated=truncated,
@@ -115,6 +115,13 @@ def run_command(command: Command | Argv, *, check: bool) -> ShellResult:
     if check and not result.ok:
         raise CommandError(result)
     return result
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:  # Most real-time signals have no name.
+        return f"SIG{number}"
 
 
 def _kill_tree(pid: int) -> None:
