@@ -185,6 +185,15 @@ async def test_hooks_run_in_order_and_one_that_blocks_runs_again_in_a_retry(user
     ]
 
 
+async def test_a_hook_that_floods_fills_no_event_log_and_its_end_is_kept(user, client):
+    flood = "yes | head -c 3000000; echo the end; false"
+    options = cast(user, maker=[READY], judge=[DONE])
+    run = await finish(client, options, hooks__pre_run=flood, hooks__strict=True)
+    assert run.failure.detail.endswith("y\nthe end")
+    events = [event async for event in (await client.run(run.run_id)).events()]
+    assert sum(len(event.data["text"]) for event in events if event.type == "log") < 200_000
+
+
 async def test_a_question_holds_no_slot_and_its_answer_reaches_the_next_prompt(user, client):
     options = cast(user, maker=[emit("human.ask", "Green or black?"), READY], judge=[DONE])
     handle = await client.presets.run("pair.toml", "x", **options)

@@ -89,8 +89,12 @@ class Attempt:
     def notice(self, message: str, code: str) -> None:
         self.notes.add("notice", code=code, message=message)
 
-    async def log(self, text: str) -> None:
+    def keep_in_log(self, text: str) -> None:
+        """Add to the log that the result stores, and write no event."""
         self.log_text = (self.log_text + text)[-_KEPT_LOG_CHARACTERS:]
+
+    async def log(self, text: str) -> None:
+        self.keep_in_log(text)
         self.notes.add("log", text=text)
         await self.notes.keep_up()
 

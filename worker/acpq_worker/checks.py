@@ -1,10 +1,7 @@
 """A loop's conditions and hooks. Whatever could run away does so in a guarded process."""
 
-import codecs
 import sys
-from contextlib import suppress
 
-import anyio
 import msgspec
 from msgspec.structs import replace
 
@@ -19,13 +16,13 @@ from acpq.wire.jobs import Job
 from acpq.wire.loops import UNMET, Check
 from acpq.wire.outcomes import Failure
 from acpq.wire.trees import Origin
-from acpq_worker.attempt import Attempt, LostError, StepError, describe_exit
+from acpq_worker.attempt import Attempt, StepError, describe_exit
+from acpq_worker.commands import run_command
 from acpq_worker.directories import existing_directory
-from acpq_worker.processes import Child, Spawner
+from acpq_worker.processes import Spawner
 from acpq_worker.surroundings import Surroundings
 
 _REGEX_SECONDS = 30.0
-_SHOWN_CHARACTERS = 64_000
 _NO_MATCH = 3
 _SEARCH = (
     "import json, re, sys; pattern, text = json.load(sys.stdin.buffer); "
@@ -56,15 +53,16 @@ async def run_check(
     flag = "--until-cmd" if check.flag == "--until" else check.flag
     cwd = (history and _worktree_of(history)) or around.cwd
     env = around.variables_in(cwd) | check.variables
-    child = await spawner.spawn(
-        ["/bin/sh", "-c", check.command], cwd=cwd, env=env, merge_stderr=True
+    argv = ["/bin/sh", "-c", check.command]
+    code, tail = await run_command(
+        spawner, attempt, argv, cwd=cwd, env=env, limit=limit, stdin=stdin
     )
-    if (code := await _see_out(child, stdin, attempt, limit)) is None:
+    if code is None:
         message = f"{flag} did not end within {format_duration(limit or 0)}; raise --cmd-timeout"
         raise StepError(Failure("timeout", message))
     if code == 0:
         return b"true"
-    said = one_line(attempt.log_text.strip().rpartition("\n")[2])
+    said = one_line(tail.strip().rpartition("\n")[2])
     message = f"{flag} {describe_exit(code)}{f': {said}' if said else ''}"
     # A command that the shell cannot run has not said no.
     raise StepError(Failure("command" if code in (126, 127) else UNMET, message))
@@ -101,46 +99,10 @@ async def _matches(
     spawner: Spawner, attempt: Attempt, pattern: str, text: str, limit: float | None
 ) -> bool:
     argv = [sys.executable, "-I", "-S", "-c", _SEARCH]
-    child = await spawner.spawn(argv, cwd="/", env={}, merge_stderr=True)
     limit = min(limit or _REGEX_SECONDS, _REGEX_SECONDS)
-    code = await _see_out(child, msgspec.json.encode([pattern, text]), attempt, limit)
+    stdin = msgspec.json.encode([pattern, text])
+    code, _ = await run_command(spawner, attempt, argv, cwd="/", env={}, limit=limit, stdin=stdin)
     if code in (0, _NO_MATCH):
         return code == 0
     ending = f"took over {format_duration(limit)}" if code is None else describe_exit(code)
     raise StepError(Failure("regex", f"--until-regex {ending}; make the pattern simpler"))
-
-
-async def _see_out(child: Child, stdin: bytes, attempt: Attempt, limit: float | None) -> int | None:
-    """The exit code, or None if the time ran out."""
-    code = None
-    async with anyio.create_task_group() as readers:
-        readers.start_soon(_keep_output, child, attempt)
-        try:
-            with anyio.move_on_after(limit):
-                async with anyio.create_task_group() as writers:
-                    writers.start_soon(_feed, child, stdin)
-                    code = await child.wait()
-                    writers.cancel_scope.cancel()
-        finally:
-            await child.stop()
-    if child.expired:
-        raise LostError("the worker's lease ran out")
-    return code
-
-
-async def _feed(child: Child, stdin: bytes) -> None:
-    with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-        await child.send(stdin)
-    child.close_stdin()
-
-
-async def _keep_output(child: Child, attempt: Attempt) -> None:
-    decoder, shown = codecs.getincrementaldecoder("utf-8")("replace"), 0
-    with suppress(anyio.ClosedResourceError):
-        async for chunk in child.stdout:
-            text = decoder.decode(chunk)
-            if shown < _SHOWN_CHARACTERS:
-                await attempt.log(text)
-            else:  # A flood fills no event log; its end is kept with the result.
-                attempt.log_text = (attempt.log_text + text)[-_SHOWN_CHARACTERS:]
-            shown += len(text)
