@@ -47,6 +47,8 @@ def parse(argv: list[str], agents: Callable[[], Collection[str]]) -> Line:
         elif not is_named and not any(word in VERBS for word in argv[: words[0]]):
             # With a verb among the flags' values, a misspelt switch took it, which typer will say.
             raise _unknown(first, agents())
+    if ahead() == "" and len(words) > 1 and argv[words[1]] in VERBS:
+        raise UsageError(f"the word before {argv[words[1]]!r} is empty; leave it out")
     command = take() if ahead() in VERBS else ""
     if command in GROUPS:
         if (word := ahead()) is not None:

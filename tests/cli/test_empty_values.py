@@ -59,3 +59,9 @@ def test_it_stays_where_it_has_a_meaning():
 def test_an_empty_agent_does_not_make_a_prompt_of_the_rest(rest):
     with pytest.raises(UsageError, match="first word is empty"):
         parse(["", *rest], lambda: {"demo"})
+
+
+@pytest.mark.parametrize("agent", [["demo"], ["-a", "demo"]])
+def test_an_empty_word_does_not_make_a_prompt_of_the_verb(agent):
+    with pytest.raises(UsageError, match="before 'cancel' is empty"):
+        parse([*agent, "", "cancel"], lambda: {"demo"})
