@@ -17,6 +17,7 @@ def test_a_session_passes_through(user):
         assert session.opened["modes"]["currentModeId"] == "default"
         assert session.opened["configOptions"][0]["currentValue"] == "small"
         wait_until(lambda: session.updates("available_commands_update"))
+        assert editor.received()[1].get("result") == session.opened  # Ahead of any update.
         editor.result("session/set_mode", sessionId=session.id, modeId="plan")
         model = {"sessionId": session.id, "configId": "model"}
         changed = editor.result("session/set_config_option", **model, value="large")
