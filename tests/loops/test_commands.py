@@ -115,6 +115,8 @@ def test_a_loop_ends_once_its_client_has_died(user):
         (["--interval", "1s", "--cron", "* * * * *"], "exclude each other"),
         (["--cron", "0 0 31 2 *"], "never comes"),
         (["--interval", "1s", "--fallback", "claud"], "did you mean 'claude'"),
+        (["--interval", "1s", "--agent", "demo", "--until", ""], "would never end"),
+        (["--interval", "1s", "--agent", "demo", "--run-timeout", "3x"], "--run-timeout cannot"),
     ],
 )
 def test_bad_lines_exit_2(user, flags, cause):

@@ -67,6 +67,7 @@ class LoopOptions(RunOptions, total=False):
 
 _RANGES = {"max": (1, 1 << 53), "max_failures": (0, 1 << 53), "catch_up": (0, 50)}
 _TEXTS = ("if_cmd", "until", "until_regex", "until_cmd", "on_failure", "on_done")
+_ENDINGS = ("at", "max", "timeout", "budget", "until_regex", "until_cmd")
 _LONGEST_TEXT = 16_000
 _LONGEST_NAME = 100
 
@@ -86,6 +87,7 @@ def prepare(link: Link, prompt: Prompt | None, keywords: LoopOptions) -> Definit
     _check(prompt, given)
     schedule = schedule_of(given)
     own = {name: value for name, value in given.items() if name in RunOptions.__optional_keys__}
+    parse_duration(given.get("run_timeout", 0), "--run-timeout")  # Below it goes by another name.
     own |= {"timeout": given.get("run_timeout"), "budget": given.get("run_budget")}
     options = resolve_options(link, cast(RunOptions, own), is_flow=prompt is None)
     settings, bundle = settings_of_run(link, options), None
@@ -179,6 +181,9 @@ def _check(prompt: Prompt | None, given: dict[str, Any]) -> None:
         raise UsageError("only a flow takes an input; add --flow, or leave the input out")
     if "name" in given and not given.get("detach"):
         raise UsageError("only a loop that belongs to the cluster has a name; add --detach")
+    # acp-loop takes it for off, but an unset shell variable must not make a loop endless.
+    if given.get("until") == "" and not given.keys() & _ENDINGS:
+        raise UsageError("--until is empty, so the loop would never end; give a text, or add --max")
     if "key" in given:
         raise UsageError("a loop has no key; the same --name gives the same loop")
     for name in ("flow", "preset", "fallback", "worktree"):
