@@ -63,12 +63,11 @@ def flaws(preset: Preset) -> list[str]:
         return []
     events, roles = _reach(preset)
     emitted = {topic for role in preset.roles for topic in role.emits}
-    ending = {preset.completion, preset.ask_event, GIVE_UP, *BOOKKEEPING}
     found = [f"no event leads to the role {r.id}" for r in preset.roles if r.id not in roles]
     found += [f"the role {role.id} emits nothing" for role in preset.roles if not role.emits]
     found += [
         f"{event} has no handoff, so any role may follow it"
-        for event in sorted(events - ending)
+        for event in sorted(events - _unrouted(preset))
         if len(preset.roles) > 1 and not routed_to(preset, event)
     ]
     found += [
@@ -82,7 +81,13 @@ def flaws(preset: Preset) -> list[str]:
     return found
 
 
+def _unrouted(preset: Preset) -> set[str]:
+    """The events that need no handoff."""
+    return {preset.completion, preset.ask_event, GIVE_UP, *BOOKKEEPING}
+
+
 def _reach(preset: Preset) -> tuple[set[str], set[str]]:
+    """The events and the roles that a loop can get to from its start."""
     events, roles, unvisited = {START}, set(), [START]
     if routed_to(preset, NOT_ACCEPTED):
         unvisited.append(NOT_ACCEPTED)
@@ -92,5 +97,5 @@ def _reach(preset: Preset) -> tuple[set[str], set[str]]:
             gates = [gate for gate in preset.gates if gate.event in role.emits]
             following = {*role.emits, *(e for g in gates for e in (g.blocked, g.failed))} - events
             events |= following
-            unvisited += following - {preset.completion, preset.ask_event, GIVE_UP, *BOOKKEEPING}
+            unvisited += following - _unrouted(preset)
     return events, roles

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
 from acpq import limits
 from acpq.wire import Wire
 from acpq.wire.graph import Mode
@@ -53,6 +55,10 @@ class Setup(Wire, frozen=True):
     append_system_prompt: str | None = None
     allowed_tools: tuple[str, ...] | None = None
     max_turns: int | None = None
+
+    def without_choices(self) -> "Setup":
+        """Less the mode, model and options, which mean something to one agent only."""
+        return replace(self, mode=None, model=None, options=())
 
 
 class Place(Wire, frozen=True):

@@ -193,8 +193,8 @@ class Step:
         where = f"{job.seat.item}:{cwd.removeprefix(around.cwd)}" if job.seat else cwd
         key = derived_id(agent, where, job.node.session) if job.node.session else None
         setup = job.options.setup
-        if agent != job.options.agent:  # Models and options are those of the run's own agent.
-            setup = replace(setup, model=None, mode=None, options=())
+        if agent != job.options.agent:
+            setup = setup.without_choices()
         setup = replace(setup, model=ask.model or setup.model)
         conversation = job.conversations.get(key) if key else None
         wanted = Wanted(agent, cwd, setup, conversation or Conversation(new_id()), key)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from acpq import schedules
 from acpq.durations import format_duration
-from acpq.wire.events import Note
+from acpq.wire.events import Note, note
 from acpq.wire.loops import Ending, Loop, Passed, Plan, Tick
 from acpq.wire.messages import Effect
 
@@ -35,8 +35,7 @@ class Draft:
         self.change(tally=replace(tally, **added))
 
     def note(self, kind: str, /, **data: Any) -> None:
-        known = {name: value for name, value in data.items() if value is not None}
-        self.notes.append(Note(kind, self.now, known))
+        self.notes.append(note(kind, self.now, **data))
 
     def put(self, tick: Tick) -> Tick:
         self.change(ticks=tuple(tick if t.number == tick.number else t for t in self.loop.ticks))

@@ -29,22 +29,20 @@ def awaited_run(tick: Tick) -> str | None:
 
 
 def start_run(draft: Draft, tick: Tick) -> str:
-    """Gives the agent."""
+    """Submit the tick's run, and return the agent that it uses."""
     plan = draft.plan
     options = plan.spec.options
     limits = (options.budget, draft.left_in_all(), draft.left_today())
     options = replace(options, budget=min((x for x in limits if x is not None), default=None))
     if tick.is_fallback and plan.fallback:
-        # Models and options are those of the loop's own agent.
-        setup = replace(options.setup, model=None, mode=None, options=())
-        options = replace(options, agent=plan.fallback, setup=setup)
+        options = replace(options, agent=plan.fallback, setup=options.setup.without_choices())
     spec = replace(plan.spec, options=options, loop=draft.id)
     draft.effects.append(Send(run_journal(tick.run), Submit(spec)))
     return options.agent
 
 
 def start_check(draft: Draft, tick: Tick, purpose: str, check: Check) -> str:
-    """Gives the run's id."""
+    """Submit a condition or a hook as a run of its own, and return that run's id."""
     plan, own = draft.plan, draft.plan.spec.options
     ending = draft.reason_to_end() if not draft.loop.ticks else None
     variables = {

@@ -51,9 +51,9 @@ from acpq.wire.runs import (
     Working,
 )
 from acpq_coordinator.decision import Decision
-from acpq_coordinator.runs.dispatch import join_lane, ticket_of
 from acpq_coordinator.runs.draft import ref
 from acpq_coordinator.runs.state import ROOT, Run, RunState, apply
+from acpq_coordinator.runs.tickets import join_lane, ticket_of
 from acpq_coordinator.runs.walk import Walk
 
 

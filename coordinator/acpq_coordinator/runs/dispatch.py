@@ -1,11 +1,9 @@
-"""Turning a step into a job, and taking it in and out of its lane."""
+"""Turning a step into a job, and choosing its queue."""
 
 from acpq import stretch
 from acpq.wire.graph import PRESET
-from acpq.wire.jobs import SAVED, Call, Job, Result, Summary, place_queue, worker_queue
-from acpq.wire.lanes import Ticket, limit_lane
-from acpq.wire.messages import Dispatch, Join, Leave, Send, Tend, lane_journal
-from acpq.wire.outcomes import NO_USAGE
+from acpq.wire.jobs import SAVED, Call, Job, Summary, place_queue, worker_queue
+from acpq.wire.messages import Dispatch, Tend
 from acpq.wire.runs import Forked, Step, Working
 from acpq.wire.values import Value
 from acpq_coordinator.runs.draft import Draft, ref
@@ -109,34 +107,3 @@ def _visible(draft: Draft, branch: Branch) -> tuple[dict[str, Value], dict[str, 
         return branch.outputs, branch.results
     outputs, results = _visible(draft, draft.branch(branch.parent))
     return outputs | branch.outputs, results | branch.results
-
-
-def lane_of(draft: Draft, branch_id: str, step: Step) -> str | None:
-    limit = draft.node(branch_id, step).limit
-    return limit_lane(limit.key) if limit else draft.spec.session
-
-
-def ticket_of(draft: Draft, branch_id: str, step: Step) -> str:
-    return f"{draft.run.id}:{branch_id}:{step.ordinal}:{step.failed}"
-
-
-def join_lane(draft: Draft, branch_id: str, step: Step, reply: str | None = None) -> None:
-    lane, limit = lane_of(draft, branch_id, step), draft.node(branch_id, step).limit
-    assert lane is not None
-    ticket = Ticket(
-        ticket_of(draft, branch_id, step), draft.run.id, branch_id, limit.n if limit else 1
-    )
-    depth = None if limit else draft.spec.options.queue_depth
-    draft.effects.append(Send(lane_journal(lane), Join(ticket, depth), reply=reply))
-
-
-def leave_lane(draft: Draft, branch_id: str, step: Step, result: Result | None = None) -> None:
-    lane = lane_of(draft, branch_id, step)
-    assert lane is not None
-    leave = Leave(
-        ticket_of(draft, branch_id, step),
-        step.grant.number if step.grant else None,
-        result.conversations.get(SAVED) if result else None,
-        draft.run.usage if lane == draft.spec.session else NO_USAGE,
-    )
-    draft.effects.append(Send(lane_journal(lane), leave))

@@ -29,9 +29,10 @@ from acpq.wire.runs import (
     Working,
 )
 from acpq.wire.values import Item
-from acpq_coordinator.runs.dispatch import dispatch, join_lane, lane_of, leave_lane
+from acpq_coordinator.runs.dispatch import dispatch
 from acpq_coordinator.runs.draft import Draft, ref
 from acpq_coordinator.runs.state import ROOT, KeptKey, child_id, children
+from acpq_coordinator.runs.tickets import join_lane, lane_of, leave_lane
 
 # Branches of one fork that are open at once. It bounds a decision's size and a queue's length.
 WINDOW = 500

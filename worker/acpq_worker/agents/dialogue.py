@@ -21,7 +21,7 @@ from acpq_worker.agents.launching import plan_launch, server_params
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.agents.process import AgentProcess
 from acpq_worker.agents.session import Session
-from acpq_worker.agents.settings import apply_setup, hints_in, made_to_ask, merge, session_meta
+from acpq_worker.agents.settings import apply_setup, made_to_ask, merge, session_meta
 from acpq_worker.agents.terminals import Terminals
 from acpq_worker.agents.turn import Turn
 from acpq_worker.attempt import Attempt, Exchange, StepError
@@ -155,7 +155,7 @@ class Dialogue:
         )
 
     def close(self) -> AgentProcess | None:
-        """Gives the process if it is now being ended."""
+        """Give the session back to the pool. Returns the process if it is now being ended."""
         key, session, ttl = self._wanted.key, self._session, self._options.ttl
         if session:
             session.is_in_use = False
@@ -178,7 +178,7 @@ class Dialogue:
         process = session.process
         # A new environment reaches the agent only through a new process.
         fits = process.key == self._plan.key and session.servers == self._around.mcp_servers
-        fits &= session.hints == hints_in(self._setup)
+        fits &= session.hints == self._setup.without_choices()
         is_current = self._conversation.last_turn in session.history and not session.is_in_use
         is_free = not process.is_retired and not process.is_private and not self._options.fresh
         if fits and is_current and is_free and not (self._alone and process.users):
@@ -265,7 +265,7 @@ class Dialogue:
         session = Session(
             process, agent_id, self._conversation, terminals, self._around.mcp_servers
         )
-        session.early, session.hints = process.adopt(session), hints_in(self._setup)
+        session.early, session.hints = process.adopt(session), self._setup.without_choices()
         return session
 
     def _session_params(self, process: AgentProcess) -> Json:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 
-from acpq.acp.peer import RpcError
+from acpq.acp.peer import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
 
 # Leaves room for JSON's escapes in one ACP frame.
 READ_LIMIT = 10 << 20
@@ -32,12 +32,12 @@ class _Write(msgspec.Struct):
 
 
 def invalid(reason: str) -> RpcError:
-    return RpcError(-32602, f"Invalid params: {reason}", {"details": reason})
+    return RpcError(INVALID_PARAMS, f"Invalid params: {reason}", {"details": reason})
 
 
 def refused(reason: str) -> RpcError:
     # Some agents show their model only the message, others only the details.
-    return RpcError(-32603, reason, {"details": reason})
+    return RpcError(INTERNAL_ERROR, reason, {"details": reason})
 
 
 def parse(params: object, shape: type[_Params]) -> _Params:
@@ -78,7 +78,7 @@ def read_text_file(root: str, params: dict[str, Any]) -> dict[str, Any]:
             data = _read_lines(file, request.line or 1, request.limit)
     except (FileNotFoundError, NotADirectoryError):
         uri = Path(request.path).as_uri()
-        raise RpcError(-32002, f"Resource not found: {uri}", {"uri": uri}) from None
+        raise RpcError(NOT_FOUND, f"Resource not found: {uri}", {"uri": uri}) from None
     except OSError as error:
         raise refused(f"Cannot read {request.path!r}: {error.strerror}") from None
     if len(data) > READ_LIMIT:

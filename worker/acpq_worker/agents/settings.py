@@ -35,10 +35,6 @@ def session_meta(setup: Setup, claude_options: Json) -> Json:
     return meta
 
 
-def hints_in(setup: Setup) -> Setup:
-    return structs.replace(setup, mode=None, model=None, options=())
-
-
 async def apply_setup(session: Session, setup: Setup, request: Request) -> None:
     """Set whatever differs from what the session was last given."""
     # Each change is noted at once, since the next may fail.

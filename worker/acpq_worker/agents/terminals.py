@@ -12,7 +12,7 @@ import anyio
 import msgspec
 from anyio.abc import TaskGroup
 
-from acpq.acp.peer import RpcError
+from acpq.acp.peer import METHOD_NOT_FOUND, NOT_FOUND, RpcError
 from acpq_worker.agents.files import confine, parse, refused
 from acpq_worker.processes import Child, Spawner, SpawnError
 
@@ -124,7 +124,7 @@ class Terminals:
             case "terminal/release":
                 await _end([self._terminals.pop(self._find(params))])
                 return {}
-        raise RpcError(-32601, f"Method not found: {method}")
+        raise RpcError(METHOD_NOT_FOUND, f"Method not found: {method}")
 
     async def kill_all(self) -> None:
         """End every command. Its output and exit status can still be asked for."""
@@ -142,7 +142,7 @@ class Terminals:
     def _find(self, params: dict[str, Any]) -> str:
         name = parse(params, _Named).terminal_id
         if name not in self._terminals:
-            raise RpcError(-32002, f"Resource not found: terminal {name!r}")
+            raise RpcError(NOT_FOUND, f"Resource not found: terminal {name!r}")
         return name
 
     async def _create(self, request: _Create) -> str:

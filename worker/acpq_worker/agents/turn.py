@@ -10,16 +10,17 @@ from msgspec.structs import replace
 
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_object, dig
-from acpq.acp.peer import CANCELLED, INTERNAL_ERROR, Call, ClosedError, RpcError
+from acpq.acp.peer import CANCELLED, Call, ClosedError, RpcError
 from acpq.durations import format_duration
 from acpq.limits import MIB, OUTPUT_BYTES
 from acpq.text import one_line
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
 from acpq.wire.presence import Verdict
-from acpq_worker.agents import failures, files, permissions, pi
+from acpq_worker.agents import failures, permissions, pi
 from acpq_worker.agents.approver import Approver, note_decision
 from acpq_worker.agents.permissions import Deed
 from acpq_worker.agents.pool import AgentPool
+from acpq_worker.agents.requests import Requests
 from acpq_worker.agents.session import Session
 from acpq_worker.attempt import Attempt, Exchange, StepError
 
@@ -39,13 +40,13 @@ class Turn:
         self._notes = attempt.notes
         self._exchange = exchange
         self._approver = Approver(pool.store, attempt)
+        self._requests = Requests(session, self._approver, attempt.notes, self._track)
         self._tool_calls: dict[str, Json] = {}
         self._has_system_error = False
         self._has_last_word = False  # the model has spoken since its last tool call or retry
-        self._question: str | None = None
         self._stderr = ""
         self._streamed_tokens = NO_USAGE
-        self._requests: dict[anyio.CancelScope, anyio.Event] = {}
+        self._answering: dict[anyio.CancelScope, anyio.Event] = {}
         self._is_over = False
         self._reply_bytes = 0
         self._waiting = anyio.CancelScope()
@@ -148,12 +149,12 @@ class Turn:
 
     def _end_requests(self) -> None:
         self._is_over = True
-        for request in self._requests:
+        for request in self._answering:
             request.cancel()
 
     async def _requests_ended(self) -> None:
         """Their last events belong to this turn."""
-        for ended in list(self._requests.values()):
+        for ended in list(self._answering.values()):
             await ended.wait()
 
     async def _model_error(self, result: Json) -> str:
@@ -178,8 +179,10 @@ class Turn:
         approver, name = self._approver, self._process.name
         if model_error:
             return failures.model_failure(name, self._process.redact(model_error))
-        if self._question:
-            message = f"the agent {name} asked {self._question!r}, which acpq cannot answer"
+        if self._requests.question:
+            message = (
+                f"the agent {name} asked {self._requests.question!r}, which acpq cannot answer"
+            )
             return Failure("permission_unavailable", f"{message}; settle it in the prompt")
         if approver.could_not_ask:
             message = f"{approver.could_not_ask!r} needs permission, and there is nobody to ask"
@@ -221,9 +224,8 @@ class Turn:
                 if self._is_aside(text := chunk_text(update)):
                     return
                 self._reply_bytes += len(text.encode())
-                if (
-                    self._reply_bytes > OUTPUT_BYTES
-                ):  # Or one that never ends would fill our memory.
+                # A reply that never ends must not fill our memory.
+                if self._reply_bytes > OUTPUT_BYTES:
                     self._waiting.cancel()
                     return
                 self._exchange.chunks.append(text)
@@ -296,65 +298,12 @@ class Turn:
         is_cleanup = method.startswith("terminal/") and method != "terminal/create"
         if not self._is_over or is_cleanup:
             with anyio.CancelScope() as scope:
-                self._requests[scope] = anyio.Event()
+                self._answering[scope] = anyio.Event()
                 try:
-                    return await self._answer(method, params)
+                    return await self._requests.answer(method, params)
                 finally:
-                    self._requests.pop(scope).set()
+                    self._answering.pop(scope).set()
                     self._last_sign = anyio.current_time()
         if method == "session/request_permission":
             return permissions.CANCELLED
         raise RpcError(CANCELLED, "Request cancelled")
-
-    async def _answer(self, method: str, params: Json) -> Json:
-        if method == "session/request_permission":
-            return await self._answer_permission(params)
-        root = self._process.key.cwd
-        if method.startswith("fs/"):
-            path, serve = str(params.get("path")), files.read_text_file
-            deed = Deed(f"Read {path}", "read", paths=(path,))
-            if method == "fs/write_text_file":
-                serve = files.write_text_file
-                deed = Deed(f"Write {path}", "edit", "", (path,), str(params.get("content")))
-            try:
-                files.confine(root, params.get("path"))
-            except RpcError as error:
-                if error.code == INTERNAL_ERROR:
-                    note_decision(self._notes, deed, Verdict(False, "the session's directory"))
-                raise
-            await self._require(deed)
-            return await anyio.to_thread.run_sync(serve, root, params)
-        if method == "terminal/create":
-            arguments = params["args"] if isinstance(params.get("args"), list) else []
-            command = " ".join(map(str, [params.get("command"), *arguments]))
-            await self._require(Deed(f"Run {command}", "execute", preview=command))
-        return await self._session.terminals.handle(method, params)
-
-    async def _require(self, deed: Deed) -> None:
-        if not await self._approver.permits_service(deed):
-            details = f"Permission denied: {one_line(deed.title)}"
-            raise RpcError(INTERNAL_ERROR, details, {"details": details})
-
-    async def _answer_permission(self, params: Json) -> Json:
-        # The request may hold only the call's id.
-        tool_call = self._track(as_object(params.get("toolCall")))
-        deed, row = permissions.deed_of(tool_call), self._process.row
-        is_question = str(tool_call.get("toolCallId")).startswith(row.question_prefix or "\0")
-        if is_question:
-            self._question = one_line(deed.title)
-        if (allowing := permissions.approval(params)) is None or is_question:
-            self._approver.record(deed, Verdict(False, "the lack of an option that allows it"))
-            return permissions.CANCELLED if is_question else permissions.refusal(params, row)
-        approver = self._approver
-        verdict = await approver.judge(deed)
-        if picked := permissions.chosen(params, verdict):
-            return picked
-        if verdict.allowed:
-            return allowing
-        reply = (
-            permissions.CANCELLED if approver.could_not_ask else permissions.refusal(params, row)
-        )
-        ruling = approver.ruling(deed)
-        if ruling.action == "escalate" and ruling.is_policy and not approver.can_ask:
-            return {**reply, "_meta": permissions.escalation(params, tool_call, ruling)}
-        return reply

@@ -133,11 +133,8 @@ class RoleTurn:
         agent, setup = options.agent, options.setup
         own = review.backend if review and self._is_review else self._role.backend
         for backend in (self._preset.backend, own):
-            if backend.agent not in (None, agent):  # Models and options are each agent's own.
-                agent, setup = (
-                    backend.agent or agent,
-                    replace(setup, model=None, mode=None, options=()),
-                )
+            if backend.agent not in (None, agent):
+                agent, setup = backend.agent or agent, setup.without_choices()
             setup = replace(
                 setup, model=backend.model or setup.model, mode=backend.mode or setup.mode
             )
