@@ -36,9 +36,9 @@ async def patch_of(
                 raise
         else:
             if not _needs_clone(repository, worktree):
-                return merging.patch(repository, _fetched(store, repository, worktree))
+                return merging.patch(repository, _fetch_change(store, repository, worktree))
         with provided(home, worktree.origin, _vault(store, worktree), variables) as (clone, _):
-            return merging.patch(clone, _fetched(store, clone, worktree))
+            return merging.patch(clone, _fetch_change(store, clone, worktree))
 
     return await in_thread(work)
 
@@ -56,7 +56,7 @@ async def apply_to(
         repository = Repository.around(directory, variables)
         if any(worktree.directory == str(repository.root) for worktree in worktrees):
             raise UsageError(f"{repository.root} is that very worktree; apply it somewhere else")
-        changes = [_brought(store, home, repository, worktree) for worktree in worktrees]
+        changes = [_bring_change(store, home, repository, worktree) for worktree in worktrees]
         return repository.root, merging.apply(repository, changes)
 
     done = await in_thread(work)
@@ -74,12 +74,12 @@ def _needs_clone(repository: Repository, worktree: Worktree) -> bool:
     return worktree.origin.travels and not repository.commit_at(object_id(worktree.latest.base))
 
 
-def _brought(
+def _bring_change(
     store: Store, home: Home, repository: Repository, worktree: Worktree
 ) -> merging.Change:
     """A checkout that is behind gets the two trees from a clone, and none of their commits."""
     if not _needs_clone(repository, worktree):
-        return _fetched(store, repository, worktree)
+        return _fetch_change(store, repository, worktree)
     vault = _vault(store, worktree)
     with provided(home, worktree.origin, vault, repository.variables) as (clone, start):
         history = clone.run("rev-list", object_id(start.base), "--").stdout
@@ -88,14 +88,14 @@ def _brought(
                 f"{repository.root} has no commit in common with the run's repository; "
                 "give a clone of that with --cwd"
             )
-        change = _fetched(store, clone, worktree)
+        change = _fetch_change(store, clone, worktree)
         trees = "".join(f"{object_id(tree)}\n" for tree in change).encode()
         pack = clone.run("pack-objects", "-q", "--revs", "--stdout", stdin=trees).stdout
     repository.run("unpack-objects", "-q", stdin=pack)
     return change
 
 
-def _fetched(store: Store, repository: Repository, worktree: Worktree) -> merging.Change:
+def _fetch_change(store: Store, repository: Repository, worktree: Worktree) -> merging.Change:
     start, latest = worktree.origin.start, worktree.latest
     assert start is not None
     assert latest is not None

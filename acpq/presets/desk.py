@@ -27,6 +27,8 @@ _decode_act = msgspec.json.Decoder(Act).decode
 
 
 class Briefing(Struct):
+    """What the tool knows at the start of a turn."""
+
     preset: Preset
     state: State
     project_memory: list[Memo]

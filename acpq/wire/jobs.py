@@ -104,7 +104,7 @@ class Job(Wire, frozen=True):
     seat: Seat | None = None
     errand: Errand | None = None
     agent: str | None = None  # the one that it, or the next step in its directory, needs
-    called_for: str | None = None  # the agent that whoever pulls from its queue has
+    called_for: str | None = None  # the agent of its `Call`, which whoever pulls it has
     left_behind: str | None = None  # the worker whose files it cannot take along
     ahead: dict[str, Node] = {}  # those that it may go on to, in a stretch
 

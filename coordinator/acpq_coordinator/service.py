@@ -39,7 +39,7 @@ _TROUBLE_SECONDS = 2.0
 log = logging.getLogger("acpq.coordinator")
 
 
-class _Look:
+class _SharedRead:
     """One reading of whether a run has ended, for all who ask meanwhile."""
 
     def __init__(self) -> None:
@@ -57,7 +57,7 @@ class Coordinator:
         self._inbox: Queue | None = None
         self._room = anyio.Semaphore(_AT_ONCE, fast_acquire=True)
         self._in_hand: dict[str, Delivery] = {}
-        self._looks: dict[str, _Look] = {}
+        self._reads: dict[str, _SharedRead] = {}
 
     async def serve(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         async with (
@@ -143,15 +143,15 @@ class Coordinator:
         if not journal.startswith(run_journal("")):
             return False
         # A wide fork's entry is large, and a copy for each of its jobs would flood the connection.
-        while look := self._looks.get(journal):
-            await look.done.wait()
-            if look.has_ended is not None:
-                return look.has_ended
-        look = self._looks[journal] = _Look()
+        while read := self._reads.get(journal):
+            await read.done.wait()
+            if read.has_ended is not None:
+                return read.has_ended
+        read = self._reads[journal] = _SharedRead()
         try:
             found = await read_head(self._store, journal.partition(".")[2])
-            look.has_ended = found is None or found[0].status in FINAL
-            return look.has_ended
+            read.has_ended = found is None or found[0].status in FINAL
+            return read.has_ended
         finally:
-            del self._looks[journal]
-            look.done.set()
+            del self._reads[journal]
+            read.done.set()

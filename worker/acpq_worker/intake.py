@@ -12,7 +12,7 @@ from acpq.bus.store import Store
 from acpq.wire.jobs import Call, place_queue, worker_queue
 from acpq.wire.options import Place
 
-# A redelivery rings no bell.
+# Only a new job is signalled, so a redelivery is found by polling.
 _POLL_SECONDS = 1.0
 
 
@@ -37,10 +37,12 @@ class Intake:
             self._ranks[2 * bulk + (not own)].append(name)
 
     def answer(self, call: Call) -> None:
+        """Join the queue of the workers that have the agent, at the next pull."""
         self._called[call.queue] = call
         self.ring(call.queue)
 
     def ring(self, queue: str) -> None:
+        """Note that the queue may have a job."""
         self._rung.add(queue)
         self._bell.set()
 

@@ -29,8 +29,8 @@ from acpq_worker.steps import Means, Step
 
 # Without a budget to watch, a cost need not be journalled the moment that it is known.
 _COST_SECONDS = 1.0
-# Nobody is told of a compute step until it has run for this long. A stretch takes no new step
-# after the same time, so what has been told of one is all that it will pass.
+# A compute step writes no event until it has run for this long. A stretch (`acpq.stretch`) takes
+# no new step after the same time, so none is added to those that an `Onward` has reported.
 _QUICK_SECONDS = 0.1
 # A job that was published twice leaves its queue this soon after its step, however long the lease.
 _SECOND_LOOK_SECONDS = 5.0

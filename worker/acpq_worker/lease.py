@@ -52,6 +52,8 @@ class Deadlines:
 
 
 class Lease:
+    """`is_fenced` means that another holds or has settled the claim, so we may write no more."""
+
     def __init__(self, store: Store, timing: Timing, job: str, held: Held) -> None:
         self.is_fenced = False
         self._store = store
@@ -91,6 +93,7 @@ class Lease:
         return await self._freshen()
 
     async def _freshen(self) -> bool:
+        """Renew again if the last write was slow, so that no step starts on a stale lease."""
         while not self.is_fenced and anyio.current_time() > self._renewed + self._timing.renewal:
             await self._renew()
         return not self.is_fenced

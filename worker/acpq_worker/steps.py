@@ -55,6 +55,8 @@ class Items:
 
 
 class Means(NamedTuple):
+    """The parts of a worker that its steps use."""
+
     home: Home
     store: Store
     hosts: HostPool
@@ -123,6 +125,7 @@ class Step:
         return await self._in_host(around, "call")
 
     async def _check_placing(self) -> None:
+        """Raises MovedError if the job belongs on another worker, or only asks for a volunteer."""
         job = self._job
         if job.options.place not in self._means.places:  # It was started anew, with other flags.
             raise MovedError
@@ -142,6 +145,7 @@ class Step:
             raise MovedError(Detour(agent=agent))
 
     async def _locate(self, errand: Errand) -> NoReturn:
+        """Call the functions that choose a place, and have the job sent there."""
         assert errand.kind != "volunteer"
         around = await self._begin_stay() if self._job.worktree else self._surroundings()
         self._attempt.stay = None  # The worktree may be another branch's.

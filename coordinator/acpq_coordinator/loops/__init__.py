@@ -1,1 +1,1 @@
-"""Loops. But for `upkeep`, this is rules: no I/O, no clock, and no look at any value."""
+"""The rules of a loop. Only `upkeep` does I/O, and none of it reads a clock or users' values."""

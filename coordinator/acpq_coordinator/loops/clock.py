@@ -19,6 +19,7 @@ _LEAST_GRACE_SECONDS = 10.0
 
 
 def advance(draft: Draft) -> None:
+    """Fire what is due, end the loop if it is over, and set the next alarm."""
     if draft.loop.ended:
         return None
     _look_for_client(draft)

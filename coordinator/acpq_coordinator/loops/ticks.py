@@ -102,6 +102,7 @@ def on_progress(draft: Draft, progress: Progress) -> None:
 
 
 def _obstacle(draft: Draft, tick: Tick) -> Obstacle | None:
+    """Why the loop's own state keeps this tick from running, if it does."""
     if ending := draft.reason_to_end() if tick in draft.loop.ticks else draft.loop.ending:
         return "ending", f"the loop is ending: {ending.message}"
     if draft.is_spent_for_today():
@@ -116,6 +117,7 @@ def _obstacle(draft: Draft, tick: Tick) -> Obstacle | None:
 
 
 def _crowding(draft: Draft, tick: Tick) -> Obstacle | None:
+    """Why the ticks under way leave no room for this one, if they do not."""
     others, overlap = draft.loop.ticks, draft.plan.overlap
     if len(others) >= MOST_TICKS:
         return "overlap", f"{MOST_TICKS} ticks are under way"
@@ -234,17 +236,18 @@ def _count_failure(draft: Draft, message: str) -> None:
 
 
 def _back_off(draft: Draft, tick: Tick) -> None:
+    """Rest the agent that is out of quota, and hand the tick to the fallback if that is free."""
     plan, field = draft.plan, "fallback_rest" if tick.is_fallback else "rest"
     rest: Rest = getattr(draft.loop, field)
     wait = max(min(rest.wait * 2, _LONGEST_BACKOFF_SECONDS), plan.backoff)
     draft.change(**{field: Rest(draft.now + wait, wait)})
     available = draft.available_at()
-    turns = available <= draft.now and not tick.is_fallback
-    if turns:
+    hands_over = available <= draft.now and not tick.is_fallback
+    if hands_over:
         draft.change(handed_over=draft.loop.handed_over + 1)
-    if turns or plan.schedule.interval is None:
+    if hands_over or plan.schedule.interval is None:
         draft.change(retry=max(available, draft.now))
-    draft.note("loop_backing_off", seconds=wait, fallback=plan.fallback if turns else None)
+    draft.note("loop_backing_off", seconds=wait, fallback=plan.fallback if hands_over else None)
 
 
 def _start_hook(draft: Draft, tick: Tick, flag: str, command: str | None) -> None:

@@ -141,7 +141,10 @@ def _on_submit(walk: Walk, spec: Spec, reply: str | None) -> Receipt | None:
 
 
 def _on_passed(walk: Walk, report: Result | Onward) -> None:
-    """These steps have run, so they count even if the branch has been told to stop meanwhile."""
+    """Record the steps that a worker went through by itself, in a stretch (`acpq.stretch`).
+
+    They have run, so they count even if the branch has been told to stop meanwhile.
+    """
     at = walk.position(report.branch)
     if not report.passed or not isinstance(at, Working) or at.job != report.job:
         return
@@ -189,6 +192,7 @@ def _on_result(walk: Walk, result: Result) -> None:
 
 
 def _repeat(walk: Walk, step: Step, result: Result) -> None:
+    """Send a lost or moved step out again, unless it is to stop or has used up its attempts."""
     if step.grant and (saved := step.grant.conversation):
         step = replace(step, grant=replace(step.grant, conversation=replace(saved, worker=None)))
     if detour := result.detour:

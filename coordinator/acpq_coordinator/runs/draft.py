@@ -58,6 +58,7 @@ class Draft:
         self.notes.append(note(kind, time or self.now, step, **data))
 
     def remind(self, message: Message, due: float = 0.0) -> None:
+        """Send this run a message, which is held back until `due`."""
         self.effects.append(Send(run_journal(self.run.id), message, due))
 
     def work_off(self) -> None:

@@ -56,7 +56,7 @@ def place_step(draft: Draft, branch: Branch, step: Step) -> Placing:
 
 
 def agent_ahead(graph: Graph, step: Step, usual: str, *, looks_on: bool) -> str | None:
-    """The agent that the step needs, or with `looks_on`, the next step in its directory."""
+    """The agent that the step needs. With `looks_on`, else that of a later step there."""
     ahead = [step.node]
     for name in ahead:
         node = graph.nodes[name]

@@ -1,4 +1,9 @@
-"""Which directory each branch works in, what it is called, and which worker has it."""
+"""Which directory each branch works in, what it is called, and which worker has it.
+
+A `Seat` names one of a run's directories. A `Berth` adds its worktree and the worker that has it.
+Each branch has a `Footing`: the berths that it owns, and the one that it works in.
+The `of_` functions make these for a new branch or node, and the `after_` ones update them.
+"""
 
 from msgspec import Struct
 from msgspec.structs import replace

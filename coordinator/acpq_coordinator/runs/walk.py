@@ -41,6 +41,8 @@ _STATUSES: dict[Outcome, Status] = {"timed_out": "timed_out", "cancelled": "canc
 
 
 class Walk(Draft):
+    """A step goes through `_enter`, `begin` (its lane), `launch` (each attempt) and `settle`."""
+
     def open(self, opened: Opened, node: str) -> None:
         self.record(opened)
         self.agenda.append(partial(self._enter, opened.branch, node, 0))
@@ -99,6 +101,7 @@ class Walk(Draft):
         return kept if holds else None
 
     def _reuse(self, branch_id: str, step: Step) -> bool:
+        """Take the step's result from the run that this one retries. False if it must run."""
         if (kept := self.kept(branch_id, step)) is None:
             return False
         node, result = self.node(branch_id, step), kept.result
@@ -117,6 +120,7 @@ class Walk(Draft):
         return True
 
     def finish(self, finished: Finished, **data: Any) -> None:
+        """Record the end of one attempt, and close its events."""
         self.record(finished)
         result = finished.result
         if result.job and not finished.kept:
@@ -167,7 +171,7 @@ class Walk(Draft):
         return min(retry.backoff * 2.0 ** min(step.failed, 60), retry.max_backoff)
 
     def pause(self, branch_id: str, step: Step, result: Result, *, kept: bool = False) -> None:
-        """A checkpoint has its summary, or a subflow its input."""
+        """The node's function is done: ask the checkpoint's question, or start the subflow."""
         node = self.node(branch_id, step)
         self.finish(Finished(ref(branch_id, step), result, halfway=True, kept=kept))
         if node.timeout:
@@ -248,6 +252,7 @@ class Walk(Draft):
         return self.agenda.append(partial(self._rejoin, branch.parent, branch_id))
 
     def _rejoin(self, parent_id: str, branch_id: str) -> None:
+        """Let the parent go on from a subflow, or from a branch of its fork, that has ended."""
         child, at = self.branch(branch_id), self.position(parent_id)
         done = child.at
         assert isinstance(done, Done)
@@ -299,6 +304,7 @@ class Walk(Draft):
             self.halt("failed", Failure("budget", message))
 
     def halt(self, status: Status, failure: Failure) -> None:
+        """Stop the whole run. The first reason given is the one that it ends with."""
         if not self.run.halted:
             self.record(Halted(status, failure))
             if self.run.spec:

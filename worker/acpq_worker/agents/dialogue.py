@@ -31,6 +31,8 @@ _LONGEST_RETRY_SECONDS = 10
 
 
 class Wanted(NamedTuple):
+    """The conversation that a step asks for, and the agent and setup that it is to have."""
+
     agent: str
     cwd: str
     setup: Setup

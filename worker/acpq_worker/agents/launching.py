@@ -17,13 +17,15 @@ _CLAUDE_USER_SETTINGS = ("ACPQ_CLAUDE_INCLUDE_USER_SETTINGS", "ACPX_CLAUDE_INCLU
 _QODER_TOOLS = ("bash", "glob", "grep", "ls", "read", "write")
 
 
-class Plan(NamedTuple):
+class LaunchPlan(NamedTuple):
     key: ProcessKey
     launch: Launch
     variables: dict[str, str]
 
 
-def plan_launch(agent: str, cwd: str, setup: Setup, options: Options, around: Surroundings) -> Plan:
+def plan_launch(
+    agent: str, cwd: str, setup: Setup, options: Options, around: Surroundings
+) -> LaunchPlan:
     settings = around.settings()
     variables = _with_credentials(around.variables_in(cwd), settings.auth)
     launch = resolve(agent, settings.agents, variables.get("PATH"))
@@ -43,7 +45,7 @@ def plan_launch(agent: str, cwd: str, setup: Setup, options: Options, around: Su
         terminal=row.needs_services if options.terminal is None else options.terminal,
         auth_policy=options.auth_policy,
     )
-    return Plan(key, launch, variables)
+    return LaunchPlan(key, launch, variables)
 
 
 def server_params(server: McpServer) -> Json:

@@ -103,6 +103,7 @@ class AgentPool:
         return holders
 
     def confirm(self, conversations: Iterable[Conversation]) -> None:
+        """Their latest turns are stored, so the live sessions that took them stay usable."""
         for conversation in conversations:
             if session := self.sessions.get(conversation.id):
                 session.history.add(conversation.last_turn)

@@ -62,15 +62,15 @@ class AgentProcess:
         self.peer = Peer(self._send, self)
         self.sessions: dict[str, Session] = {}  # by the agent's id for them
         self.has_opened: set[str] = set()
-        self.hello: Json = {}
+        self.hello: Json = {}  # its answer to `initialize`, once it is ready
         self.phase = "initialize"
         self.ready = anyio.Event()
         self.gone = anyio.Event()
         self.ending = anyio.CancelScope()
-        self.users = 0
-        self.opened = 0
+        self.users = 0  # jobs that hold it now
+        self.opened = 0  # sessions, in its whole life
         self.idle_until = 0.0
-        self.is_private = False
+        self.is_private = False  # its one user shares it with nobody
         self.is_retired = False  # it takes no new turns, and ends with its last one
         self.stderr = ""
         self._argv = key.argv
@@ -91,6 +91,7 @@ class AgentProcess:
         return dig(self.hello, "agentCapabilities", *capability) not in (None, False)
 
     def follow(self, row: Row) -> None:
+        """Take this row of the agents' table, or the one that the agent's own name points to."""
         self.row = identify(row, dig(self.hello, "agentInfo", "name"))
 
     def adopt(self, session: Session) -> list[Json]:

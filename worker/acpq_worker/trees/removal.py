@@ -17,7 +17,7 @@ from acpq.home import Home
 from acpq.ids import check_id
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
-from acpq_worker.trees.site import Note, Site
+from acpq_worker.trees.site import Site, SiteNote
 
 log = logging.getLogger("acpq.worker")
 
@@ -56,7 +56,7 @@ async def _is_being_checked(store: Store, loop_id: str, run: str) -> bool:
     return any(tick.run == run for tick in loop.ticks) or check_id(run, "hook") in loop.hooks
 
 
-def remove(site: Site, seen: Note, *, is_cleaned: bool) -> None:
+def remove(site: Site, seen: SiteNote, *, is_cleaned: bool) -> None:
     with site.held() as note:
         if note != seen:
             return
@@ -72,7 +72,7 @@ def remove(site: Site, seen: Note, *, is_cleaned: bool) -> None:
         site.note_path.unlink()
 
 
-def _unregister(site: Site, note: Note) -> None:
+def _unregister(site: Site, note: SiteNote) -> None:
     # The checkout that it came from may be gone, and the repository still there.
     common = Path(note.git_dir).parent.parent
     repository, latest = Repository(common, common, site.variables), note.worktree.latest
@@ -90,7 +90,7 @@ def _unregister(site: Site, note: Note) -> None:
             repository.run("branch", "-D", "--", branch, allowed=(0, 1))
 
 
-def _has_nested_repository(site: Site, note: Note) -> bool:
+def _has_nested_repository(site: Site, note: SiteNote) -> bool:
     """A snapshot has only the commit of a submodule or a clone, and none of its files."""
     entries = site.repository(note).text("ls-files", "--stage", "-z").split("\0")
     paths = (entry.partition("\t")[2] for entry in entries if entry.startswith("160000 "))

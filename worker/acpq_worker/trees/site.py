@@ -21,7 +21,7 @@ from acpq.wire import FORMAT
 from acpq.wire.trees import Snapshot, Worktree
 
 
-class Note(Struct, frozen=True):
+class SiteNote(Struct, frozen=True):
     run: str  # the last one to work here
     worktree: Worktree  # as last stored
     git_dir: str
@@ -44,28 +44,28 @@ class Site:
         self._home = home
 
     @contextmanager
-    def held(self) -> Iterator[Note | None]:
+    def held(self) -> Iterator[SiteNote | None]:
         # The lock files are shared and never removed, so none can vanish under its holder.
         with locked(self.lock_path):
             yield self.read()
 
-    def read(self) -> Note | None:
+    def read(self) -> SiteNote | None:
         try:
             stored = msgspec.json.decode(self.note_path.read_bytes())
             if stored["format"] > FORMAT:
                 raise NewerFormatError(f"{self.note_path} is from a newer acpq; upgrade acpq")
-            return msgspec.convert(stored, Note)
+            return msgspec.convert(stored, SiteNote)
         except FileNotFoundError:
             return None
         except (msgspec.DecodeError, LookupError, TypeError) as error:
             raise AcpqError(f"{self.note_path} is damaged; remove it and its worktree") from error
 
-    def repository(self, note: Note) -> Repository:
+    def repository(self, note: SiteNote) -> Repository:
         return Repository(self.directory, Path(note.git_dir), self.variables)
 
     def enter(
         self, run: str, wanted: Worktree, vault: Vault, tell: Callable[[str], None], *, shared: bool
-    ) -> Note:
+    ) -> SiteNote:
         """Have the directory ready for a step. Whatever an attempt left there stays."""
         with self.held() as note:
             if note is None:
@@ -115,21 +115,23 @@ class Site:
                 self._write(replace(note, worktree=worktree))
             return worktree
 
-    def has_unsaved_changes(self, note: Note) -> bool:
+    def has_unsaved_changes(self, note: SiteNote) -> bool:
         repository, last = self.repository(note), _latest(note.worktree)
         with staged(repository) as stage:
             stage.keep([_start(note.worktree).files] if stage.files != last.files else [])
         is_as_stored = (stage.files, repository.commit_at("HEAD")) == (last.files, last.head)
         return bool(stage.omissions) or not is_as_stored
 
-    def _build(self, run: str, wanted: Worktree, vault: Vault, tell: Callable[[str], None]) -> Note:
+    def _build(
+        self, run: str, wanted: Worktree, vault: Vault, tell: Callable[[str], None]
+    ) -> SiteNote:
         if wanted.origin.travels:
             with provided(self._home, wanted.origin, vault, self.variables) as (clone, start):
                 wanted = replace(wanted, origin=replace(wanted.origin, start=start))
                 if wanted.host not in (None, self._home.host_id):
                     tell("the work goes on from another host; files that git ignores stay there")
                 git_dir = self._add(clone, wanted, vault)
-            note = Note(run, wanted, git_dir, new_id(), arrival=_arrival(wanted))
+            note = SiteNote(run, wanted, git_dir, new_id(), arrival=_arrival(wanted))
             return self._fill(note, vault, is_empty=True)
         source = Repository.around(root_of(wanted.origin), self.variables)
         if wanted.origin.start is None:
@@ -138,7 +140,7 @@ class Site:
             if start.layer:
                 tell(f"the worktree starts with the uncommitted changes in {source.root}")
         git_dir = self._add(source, wanted, vault)
-        return self._fill(Note(run, wanted, git_dir, new_id()), vault, is_empty=True)
+        return self._fill(SiteNote(run, wanted, git_dir, new_id()), vault, is_empty=True)
 
     def _add(self, source: Repository, wanted: Worktree, vault: Vault) -> str:
         """Register an empty worktree, and give its git directory."""
@@ -151,7 +153,7 @@ class Site:
             source.run("worktree", "add", *flags, "--", str(self.directory), head)
         return str(Repository.around(self.directory, self.variables).git_dir)
 
-    def _fill(self, note: Note, vault: Vault, *, is_empty: bool = False) -> Note:
+    def _fill(self, note: SiteNote, vault: Vault, *, is_empty: bool = False) -> SiteNote:
         """Make the files and HEAD those of the latest snapshot. Ignored files stay."""
         repository, latest = self.repository(note), _latest(note.worktree)
         worktree = replace(
@@ -170,7 +172,7 @@ class Site:
             repository.run("symbolic-ref", "HEAD", branch)
         return self._write(replace(note, is_whole=True))
 
-    def _write(self, note: Note) -> Note:
+    def _write(self, note: SiteNote) -> SiteNote:
         write_private(self.note_path, msgspec.json.encode(note))
         return note
 

@@ -14,7 +14,7 @@ from acpq.git.snapshots import in_thread
 from acpq.home import Home
 from acpq.wire.outcomes import FINAL
 from acpq_worker.trees.removal import remove
-from acpq_worker.trees.site import Note, Site, sites_directory
+from acpq_worker.trees.site import Site, SiteNote, sites_directory
 
 log = logging.getLogger("acpq.worker")
 
@@ -36,8 +36,8 @@ async def trim(home: Home, store: Store, limit: int) -> None:
             total -= size
 
 
-def _survey(home: Home) -> list[tuple[Path, int, list[tuple[Site, Note]]]]:
-    sites: dict[Path, list[tuple[Site, Note]]] = {}
+def _survey(home: Home) -> list[tuple[Path, int, list[tuple[Site, SiteNote]]]]:
+    sites: dict[Path, list[tuple[Site, SiteNote]]] = {}
     for path in sites_directory(home).glob("*.json"):
         if note := (site := Site(home, path.stem, os.environ)).read():
             sites.setdefault(Path(note.git_dir).parent.parent, []).append((site, note))
@@ -48,7 +48,7 @@ def _survey(home: Home) -> list[tuple[Path, int, list[tuple[Site, Note]]]]:
     return found
 
 
-def _evict(clone: Path, sites: list[tuple[Site, Note]]) -> bool:
+def _evict(clone: Path, sites: list[tuple[Site, SiteNote]]) -> bool:
     for site, note in sites:
         remove(site, note, is_cleaned=True)
     with held(clone):
