@@ -90,7 +90,7 @@ def _bring_change(
             )
         change = _fetch_change(store, clone, worktree)
         trees = "".join(f"{object_id(tree)}\n" for tree in change).encode()
-        pack = clone.run("pack-objects", "-q", "--revs", "--stdout", stdin=trees).stdout
+        pack = clone.pack(trees, "--revs")
     repository.run("unpack-objects", "-q", stdin=pack)
     return change
 

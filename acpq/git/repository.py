@@ -90,6 +90,11 @@ class Repository:
             )
         return done
 
+    def pack(self, wanted: bytes, *flags: str) -> bytes:
+        # Without a bound, git compares each large file with ten others.
+        always = ("-q", "--stdout", "--window-memory=16m")
+        return self.run("pack-objects", *always, *flags, stdin=wanted).stdout
+
     def text(self, *arguments: str, index: Path | None = None) -> str:
         return os.fsdecode(self.run(*arguments, index=index).stdout).removesuffix("\n")
 

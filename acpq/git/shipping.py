@@ -25,7 +25,7 @@ def ship(repository: Repository, host: str, vault: Vault) -> tuple[Shipped, Snap
         walk, shallow = ["--max-count=1", start.base], (start.base,)
         _refuse_past_limit(repository, _stored_bytes(repository, walk))
     listed = repository.run("rev-list", "--objects", *walk, "--").stdout
-    history = vault.put(repository.run("pack-objects", "-q", "--stdout", stdin=listed).stdout)
+    history = vault.put(repository.pack(listed))
     asked = repository.run("config", "--get", "remote.origin.url", allowed=(0, 1))
     url = without_credentials(os.fsdecode(asked.stdout).strip()) or None
     if url and ":" not in url.partition("/")[0]:

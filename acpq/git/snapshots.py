@@ -96,6 +96,6 @@ def _bundle(repository: Repository, below: str, commit: str) -> bytes:
             f"the changes in {repository.root} take {size:,} bytes, past the limit of "
             f"{TREE_BYTES // MIB} MiB; put the large files in .gitignore"
         )
-    pack = repository.run("pack-objects", "-q", "--revs", "--thin", "--stdout", stdin=wanted)
+    pack = repository.pack(wanted, "--revs", "--thin")
     version = "v2 git bundle" if len(commit) == 40 else "v3 git bundle\n@object-format=sha256"
-    return f"# {version}\n-{below}\n{commit} refs/acpq/snapshot\n\n".encode() + pack.stdout
+    return f"# {version}\n-{below}\n{commit} refs/acpq/snapshot\n\n".encode() + pack

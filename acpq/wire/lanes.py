@@ -4,6 +4,8 @@ from acpq.ids import derived_id
 from acpq.wire import Wire
 from acpq.wire.sessions import SavedSession
 
+_LIMIT = "limit-"
+
 
 class Ticket(Wire, frozen=True):
     id: str
@@ -20,4 +22,8 @@ class Lane(Wire, frozen=True):
 
 
 def limit_lane(key: str) -> str:
-    return f"limit-{derived_id(key)}"
+    return _LIMIT + derived_id(key)
+
+
+def is_limit_lane(name: str) -> bool:
+    return name.startswith(_LIMIT)

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from statistics import median
 
 import psutil
@@ -47,11 +48,11 @@ def total(processes, read):
     return amount
 
 
-def file_sizes(directory, but=None):
+def file_sizes(directory, *but):
     """The size of each file and directory under this one. A directory counts as empty."""
     sizes = {}
     for parent, directories, files in os.walk(directory):
-        directories[:] = [name for name in directories if os.path.join(parent, name) != str(but)]
+        directories[:] = [name for name in directories if Path(parent, name) not in but]
         sizes |= {os.path.join(parent, name): 0 for name in directories}
         for name in files:
             with suppress(FileNotFoundError):

@@ -94,13 +94,17 @@ class Soak:
         log = await store.js.call(f"STREAM.INFO.{EVENTS.name}", {"subjects_filter": subject})
         messages = sum(state["messages"] for state in states.values())
         yield "Stored messages", "", messages - log["state"]["subjects"][subject]
-        directory = self.user.home / "local/store"
-        stored = gauges.file_sizes(directory)
+        stored = gauges.file_sizes(self.user.home / "local/store")
         yield "The store on disk", "MB stored", sum(stored.values()) / gauges.MB
-        yield "Other files in `ACPQ_HOME`", "", len(gauges.file_sizes(self.user.home, directory))
+        yield "Other files in `ACPQ_HOME`", "", len(self.other_files())
+
+    def other_files(self):
+        # Worktrees share a fixed set of 1,024 empty lock files, each made when it is first needed.
+        home = self.user.home
+        return gauges.file_sizes(home, home / "local/store", home / "worktrees/.locks")
 
     def outcomes(self):
-        rounds = ", ".join(f"{count:,} {kind}" for kind, count in self.rounds.items())
+        rounds = listed(self.rounds)
         yield Figure("Rounds that ended wrongly", self.wrong.total(), "", ("<=", 0), f"of {rounds}")
         restarted = cluster_processes(self.user).items() - self.parts.items()
         yield Figure("Parts that were restarted", len(restarted), "", ("<=", 0))
@@ -125,14 +129,19 @@ class Soak:
     async def held(self, store):
         states = await gauges.stream_states(store)
         messages = {word: state["messages"] for word, state in states.items() if state["messages"]}
-        home = self.user.home
-        files = gauges.file_sizes(home, home / "local/store")
-        kept = Counter(os.path.relpath(path, home).split("/")[0] for path in files)
+        files = self.other_files()
+        kept = Counter(os.path.relpath(path, self.user.home).split("/")[0] for path in files)
         branches = git(self.user, "branch", "--list", "acpq/*").splitlines()
         children = self.parts["node"].children(recursive=True)
         return [
-            Figure("Left: stored messages", sum(messages.values()), "", ("<=", 4), str(messages)),
+            Figure(
+                "Left: stored messages", sum(messages.values()), "", ("<=", 4), listed(messages)
+            ),
             Figure("Left: the worker's processes", len(children), "", ("<=", 1)),
-            Figure("Left: files in `ACPQ_HOME`", len(files), "", ("<=", 30), str(dict(kept))),
+            Figure("Left: files in `ACPQ_HOME`", len(files), "", ("<=", 30), listed(kept)),
             Figure("Left: git branches", len(branches), "", ("<=", 0)),
         ]
+
+
+def listed(counts):
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())

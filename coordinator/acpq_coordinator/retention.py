@@ -9,13 +9,15 @@ import anyio
 
 from acpq.bus import cleaning, index, presence, totals
 from acpq.bus.jetstream import ApiError
-from acpq.bus.layout import JOBS, JOURNAL, STATE
+from acpq.bus.layout import JOBS, JOURNAL, SNAPSHOTS, STATE
+from acpq.bus.pulls import open_reader
 from acpq.bus.store import Store
 from acpq.errors import AcpqError, StoreFullError
 from acpq.ids import new_id
 from acpq.timing import Timing
 from acpq.wire.jobs import worker_queue
-from acpq.wire.messages import Clean, Envelope, run_journal
+from acpq.wire.lanes import Lane, is_limit_lane
+from acpq.wire.messages import Clean, Entry, Envelope, lane_journal, run_journal
 from acpq_coordinator.journals import Journals
 from acpq_coordinator.loops.upkeep import clean_loops
 
@@ -38,6 +40,7 @@ async def sweep_forever(store: Store, journals: Journals, timing: Timing) -> Non
             age = tombstone_seconds(timing)
             await _remove_tombstones(store, time.time() - age)
             await _forget_workers(store, time.time() - age)
+            await _forget_sessions(store, time.time() - age)
             await clean_loops(store, time.time() - timing.retention)
         except AcpqError as error:
             log.warning("could not clean: %s", error)
@@ -67,6 +70,22 @@ async def _remove_tombstones(store: Store, horizon: float) -> None:
         if last and last.time <= mark.time:
             await store.js.delete(JOURNAL, last.sequence)
         await store.js.delete(STATE, mark.sequence)
+
+
+async def _forget_sessions(store: Store, horizon: float) -> None:
+    """Delete what pruning left of a session. A `Limit`'s lane stays, as its numbers must go on."""
+    pruned = {}
+    async with open_reader(store.js, SNAPSHOTS, lane_journal("*")) as lanes:
+        while (stored := await lanes.next(follow=False)) and stored.time < horizon:
+            name = stored.key.partition(".")[2]
+            lane = (await store.decode(stored, Entry[None, Lane])).head
+            if not (lane.session or lane.tickets or is_limit_lane(name)):
+                pruned[name] = stored.sequence
+    for pointer in await store.read_all(STATE, "scope.*", str) if pruned else ():
+        if pointer.value in pruned:
+            await store.js.delete(STATE, pointer.sequence)
+    for sequence in pruned.values():
+        await store.js.delete(SNAPSHOTS, sequence)
 
 
 async def _forget_workers(store: Store, horizon: float) -> None:

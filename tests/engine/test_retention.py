@@ -10,7 +10,7 @@ from acpq.bus.connection import Address
 from acpq.bus.store import open_store
 from acpq.errors import NotFoundError
 from acpq.wire.presence import Presence
-from acpq_coordinator.retention import _forget_workers
+from acpq_coordinator.retention import _forget_sessions, _forget_workers
 from acpq_worker.intake import open_intake
 from tests.rig.cluster import local_cluster
 from tests.rig.user import User
@@ -129,6 +129,25 @@ def test_old_runs_go_by_themselves_and_a_waiting_one_keeps_its_environment(tmp_p
             lambda: user("runs", "--format", "quiet").stdout == waiting.stdout, "the exec to go"
         )
         assert user("runs", "resume", waiting.stdout.strip()).json["after"] == "kept"
+
+
+async def test_a_pruned_session_leaves_nothing_in_the_end_and_the_others_stay(user):
+    async with (
+        user.client() as client,
+        open_store(Address.parse(user.env["ACPQ_URL"]), "t") as store,
+    ):
+        kept, closed, pruned = [await client.sessions.new(name, **user.options()) for name in "abc"]
+        await pruned.close()
+        await client.sessions.prune(everyone=True)
+        await closed.close()
+        await _forget_sessions(store, 0)
+        assert (await stored_counts(user))["snapshots"] == 3
+        await _forget_sessions(store, math.inf)
+        assert (await stored_counts(user))["snapshots"] == 2
+        pointers = await store.read_all(layout.STATE, "scope.*", str)
+        assert [pointer.value for pointer in pointers] == [kept.id, closed.id]
+        again = await client.sessions.new("c", **user.options())
+        assert (await (await again.prompt("hello", **user.options())).result()).text == "hello"
 
 
 async def test_a_forgotten_worker_leaves_no_consumer(cluster):

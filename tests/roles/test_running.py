@@ -3,6 +3,7 @@
 import pytest
 
 from acpq.errors import UsageError
+from acpq.presets.keeping import MOST_MEMOS, new_memo
 from tests.rig.waiting import is_alive, wait_until
 from tests.roles.cast import (
     PAIR,
@@ -210,6 +211,19 @@ async def test_an_unanswered_question_times_out_and_the_loop_goes_on(user, clien
     options = cast(user, maker=[emit("human.ask", "Well?"), READY], judge=[DONE])
     assert (await finish(client, options, event_loop__ask_timeout=100)).ok
     assert "Nobody answered" in prompts(user)[1]
+
+
+async def test_an_entry_that_finds_the_memory_filled_meanwhile_is_told_of(user, client):
+    user.write("pair.toml", PAIR)
+    adding = [tool("memory", "add", "learning", "--project", "late"), {"wait_for": "gate"}]
+    roles = cast(user, maker=[[*adding, emit("work.ready")]], judge=[emit("task.complete")])
+    handle = await client.presets.run("pair.toml", "make tea", **roles)
+    await until_event(handle, "update")
+    full = [new_memo("learning", [f"Lesson {n}."], n) for n in range(MOST_MEMOS)]
+    await client.presets.memory(user.cwd).change(lambda _: full)
+    user.write("gate", "")
+    assert "memory is full" in (await until_event(handle, "notice")).data["message"]
+    assert (await handle.result()).ok
 
 
 async def test_tasks_block_completion_and_project_memory_outlives_the_run(user, client):

@@ -1,7 +1,6 @@
 """Doing whichever step of a role loop the state asks for."""
 
 import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from acpq.presets.routing import Ended, Router, first_state
 from acpq.text import one_line
 from acpq.wire.jobs import Answered
 from acpq.wire.outcomes import Failure
-from acpq.wire.presets import Forget, Memo, Plan, Remember, State
+from acpq.wire.presets import Forget, Plan, Remember, State
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.attempt import Attempt, StepError
 from acpq_worker.presets.commands import Commands
@@ -65,17 +64,20 @@ async def _route(store: Store, attempt: Attempt, plan: Plan, state: State) -> St
     router = Router(plan, state, job.run, time.time())
     router.advance(ended, letters)
     if router.for_project:
-        await presets.change_memory(store, plan.project, partial(_changed, router.for_project))
+        await _remember(store, attempt, plan.project, router.for_project)
     for kind, data in router.notes:
         attempt.notes.add(kind, **data)
     return state
 
 
-def _changed(changes: list[Remember | Forget], memos: list[Memo]) -> list[Memo]:
+async def _remember(
+    store: Store, attempt: Attempt, project: str, changes: list[Remember | Forget]
+) -> None:
     for change in changes:
-        with suppress(UsageError):  # It filled up during the turn.
-            memos = keeping.changed(memos, change)
-    return memos
+        try:
+            await presets.change_memory(store, project, partial(keeping.changed, change=change))
+        except UsageError as error:  # It filled up during the turn.
+            attempt.notice(f"an entry of this turn was not kept, as {error}", "memory_full")
 
 
 async def _checkpoint(store: Store, attempt: Attempt, state: State) -> str:
