@@ -46,6 +46,11 @@ class _Client(Client):
             writer.transport.abort()
         await super()._attempt_reconnect()
 
+    async def _flusher(self) -> None:
+        # One that was made for a connection which broke at once would start with a traceback.
+        if self._transport:
+            await super()._flusher()
+
 
 class Connection:
     def __init__(self, address: Address, patience: float) -> None:

@@ -37,7 +37,7 @@ class Stored(NamedTuple):
 class ApiError(BrokerError):
     def __init__(self, code: int, description: str) -> None:
         super().__init__(f"the broker refused a request: {description}; see its log")
-        self.code = code
+        self.code, self.description = code, description
 
 
 class JetStream:

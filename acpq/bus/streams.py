@@ -37,7 +37,7 @@ async def prepare(js: JetStream) -> None:
             if error.code != _NO_PEERS:
                 raise
             problem = (
-                "too few brokers have joined for the replicas; "
+                f"too few brokers have joined for the replicas ({error.description}); "
                 "start or restart them all, or set ACPQ_REPLICAS"
             )
         if not is_daemon and time.monotonic() > deadline:

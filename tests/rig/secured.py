@@ -95,8 +95,9 @@ class SecuredCluster:
 
     def __enter__(self):
         try:
-            for broker in [broker.start() for broker in self.brokers]:
-                broker.ready()
+            # One by one: brokers that start at the same instant can leave one out of the cluster.
+            for broker in self.brokers:
+                broker.start().ready()
         except BaseException:
             self.__exit__()
             raise
