@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 AGAINST_PEERS = ("against_acpx", "against_engines")
-SPEED = (*AGAINST_PEERS, "at_scale")
+SPEED = (*AGAINST_PEERS, "floors", "at_scale")
 USUAL = (*SPEED, "features")
 GROUPS = (*USUAL, "steadiness")
 # A module whose name starts with an underscore only serves its neighbours.

@@ -1,0 +1,1 @@
+"""Where the time of a whole command goes, and how much of it no tuning of ours can remove."""
