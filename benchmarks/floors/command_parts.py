@@ -18,7 +18,8 @@ from benchmarks.harness import (
 )
 from tests.rig.user import script
 
-LIBRARIES = "import asyncio, anyio.abc, msgspec, nats"
+# Like the command, it collects no garbage while it imports, and skips the interpreter's shutdown.
+LIBRARIES = "import gc, os; gc.disable(); import asyncio, anyio.abc, msgspec, nats; os._exit(0)"
 
 
 def measure(quick=False):
