@@ -8,6 +8,7 @@ from functools import partial
 import psutil
 
 from benchmarks.harness import (
+    acpx,
     bench_user,
     cluster_processes,
     cpu_seconds,
@@ -33,6 +34,7 @@ def measure(quick=False):
             "It also imports asyncio, anyio, msgspec and nats-py": partial(_python, LIBRARIES),
             "`exec`, with `drain` set to 0": partial(_exec, user, "hasty", "hello"),
             "`exec`": partial(_exec, user, "usual", "hello"),
+            "acpx's `exec`": partial(_their_exec, user, agent),
         }
         take_turns(1, measures)
         samples = take_turns(rounds, measures)
@@ -48,6 +50,10 @@ def _python(code):
 
 def _exec(user, agent, prompt):
     return seconds(lambda: user(agent, "--format", "quiet", "exec", prompt))
+
+
+def _their_exec(user, agent):
+    return seconds(lambda: acpx(user, "--agent", agent, "--format", "quiet", "exec", "hello"))
 
 
 def _reply_cpu_seconds(user, chunks):
