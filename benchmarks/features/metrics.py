@@ -4,7 +4,7 @@ import threading
 import time
 from contextlib import contextmanager
 from functools import partial
-from statistics import median
+from statistics import mean, stdev
 
 import anyio
 
@@ -23,7 +23,7 @@ def measure(quick=False):
     port = free_port()
     with bench_user("--metrics-port", port) as watched, bench_user() as plain:
         wait_until(lambda: is_ready(port))
-        cost = cost_figures(watched, plain, port, 20 if quick else 2000, 1 if quick else 9)
+        cost = cost_figures(watched, plain, port, 20 if quick else 500, 2 if quick else 60)
     with bench_user("--metrics-port", port) as user:
         wait_until(lambda: is_ready(port))
         return [*scrape_figures(user, port, 5 if quick else 10_000, 2 if quick else 7), *cost]
@@ -62,11 +62,16 @@ def cost_figures(watched, plain, port, steps, rounds):
     }
     with being_scraped(port):
         with_them, without = take_turns(rounds, rates).values()
-    cost = 100 * (1 - median(with_them) / median(without))
+    # Rounds differ by more than the target, so each is compared with its neighbour. A median would
+    # leave out the few that a scrape falls into.
+    costs = [
+        200 * (free - paid) / (free + paid) for paid, free in zip(with_them, without, strict=True)
+    ]
+    error = f"standard error {stdev(costs) / rounds**0.5:.1f}"
     return [
         median_figure("Compute steps with no metrics port", without, "/s"),
         median_figure(f"Compute steps, scraped every {SCRAPE_INTERVAL_SECONDS} s", with_them, "/s"),
-        Figure("Step rate lost to metrics", cost, "%", ("<", 3)),
+        Figure("Step rate lost to metrics", mean(costs), "%", ("<", 3), error),
     ]
 
 

@@ -31,6 +31,8 @@ class Workload:
 
     async def start_runs(self, clients, count, seconds):
         """Start that many, spread over that time, and follow each to its end."""
+        # Faults in a row hold a session up for longer than the usual 16 turns take to arrive.
+        self._user.write(".acpqrc.json", json.dumps({"queueMaxDepth": count}))
         async with anyio.create_task_group() as following:
             async with anyio.create_task_group() as starting:
                 for number in range(count):
