@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 
 from acpq.testing.agent_script import Steps, without_scripts
@@ -49,7 +50,10 @@ def _step(verb: str, *fields: str) -> Callable[[Step], Step]:
 
 
 def _rounds(turn: Turn, step: Json) -> Iterator[int]:
+    began = time.monotonic()
     for number in range(step.get("repeat", 1)):
+        if "every" in step:
+            turn.pause(max(began + number * step["every"] - time.monotonic(), 0))
         yield number
         if "delay" in step:
             turn.pause(step["delay"])
@@ -62,7 +66,7 @@ def _as_text(value: object) -> str:
 # Speaking
 
 
-@_step("say", "repeat", "delay")
+@_step("say", "repeat", "delay", "every")
 def _say(turn: Turn, step: Json) -> None:
     text = _as_text(step["say"])
     for number in _rounds(turn, step):

@@ -9,8 +9,8 @@ from benchmarks.harness import SYNCED, UNSYNCED, Figure, bench_user, percentile
 from tests.rig.user import script
 
 RATE = 20
-# The agent waits this long after each chunk, which leaves it time for the sending itself.
-PAUSE_SECONDS = 0.046
+# A little ahead of the rate, so that only an agent that is held back falls short of it.
+BEAT_SECONDS = 0.049
 
 
 def measure(quick=False):
@@ -33,7 +33,7 @@ async def _watch(user, turns, chunks):
     arrivals = [{} for _ in range(turns)]
 
     async def follow(turn):
-        prompt = script({"say": f"{turn}:{{n}}", "repeat": chunks, "delay": PAUSE_SECONDS})
+        prompt = script({"say": f"{turn}:{{n}}", "repeat": chunks, "every": BEAT_SECONDS})
         handle = await client.exec(prompt, **user.options())
         async for event in handle.events():
             if event.type == "update":

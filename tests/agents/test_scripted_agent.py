@@ -217,3 +217,11 @@ def test_the_demo_answers_a_schema_with_an_instance(start):
     assert "no model is involved" in notice
     verdict = msgspec.json.decode(answer.removeprefix("json"), type=Verdict)
     assert verdict == Verdict("fix", 3, ["demo"], None)
+
+
+def test_no_round_comes_before_its_beat(start, log):
+    agent = start()
+    reply, _ = agent.prompt(agent.new_session(), script({"say": "{n}", "repeat": 3, "every": 0.1}))
+    assert reply == "012"
+    (began,), (ended,) = read_log(log, "turn_start"), read_log(log, "turn_end")
+    assert ended["time"] - began["time"] >= 0.2

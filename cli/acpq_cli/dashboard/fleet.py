@@ -21,6 +21,7 @@ _BUCKET_SECONDS = 900  # Every time zone's hours and days are made of these.
 _LISTED = 50
 _POLL_SECONDS = 1.0
 _FIRST_READ_SECONDS = 0.2
+_HEAD_START_SECONDS = 1.5  # A page that opens with the server goes before the older runs.
 _WANTED_SECONDS = 3.0
 _RECOUNT_SECONDS = 600.0  # Only a recount finds out which runs were cleaned.
 _FAILED = ("failed", "timed_out")
@@ -99,8 +100,9 @@ class Fleet:
             async for run in runs:
                 unseen.discard(run.run_id)
                 self._runs.setdefault(run.run_id, run)
-                if time.monotonic() - began > _FIRST_READ_SECONDS:
+                if not self._has_begun.is_set() and time.monotonic() - began > _FIRST_READ_SECONDS:
                     self._has_begun.set()
+                    await anyio.sleep(_HEAD_START_SECONDS)
         for run_id in unseen:
             self.forget(run_id)
         self._counted = time.monotonic()
