@@ -4,7 +4,7 @@ import threading
 import time
 from contextlib import contextmanager
 from functools import partial
-from statistics import mean, stdev
+from statistics import harmonic_mean, mean, stdev
 
 import anyio
 
@@ -21,9 +21,7 @@ SCRAPE_INTERVAL_SECONDS = 5
 
 def measure(quick=False):
     port = free_port()
-    with bench_user("--metrics-port", port) as watched, bench_user() as plain:
-        wait_until(lambda: is_ready(port))
-        cost = cost_figures(watched, plain, port, 20 if quick else 500, 2 if quick else 60)
+    cost = cost_figures(port, *((20, 2, 1) if quick else (500, 10, 7)))
     with bench_user("--metrics-port", port) as user:
         wait_until(lambda: is_ready(port))
         return [*scrape_figures(user, port, 5 if quick else 10_000, 2 if quick else 7), *cost]
@@ -55,24 +53,30 @@ async def submit_to_nobody(user, count):
             tasks.start_soon(take_from, numbers)
 
 
-def cost_figures(watched, plain, port, steps, rounds):
-    rates = {
-        user: partial(flows.step_rate, flows.submit(user, flows.COMPUTE_FLOW), steps)
-        for user in (watched, plain)
-    }
-    with being_scraped(port):
-        with_them, without = take_turns(rounds, rates).values()
-    # Rounds differ by more than the target, so each is compared with its neighbour. A median would
-    # leave out the few that a scrape falls into.
-    costs = [
-        200 * (free - paid) / (free + paid) for paid, free in zip(with_them, without, strict=True)
-    ]
-    error = f"standard error {stdev(costs) / rounds**0.5:.1f}"
+def cost_figures(port, steps, pairs, rounds):
+    """Two clusters can differ by as much as the target, so it takes many pairs of them."""
+    with_them, without = zip(
+        *(rates_of_pair(port, steps, rounds) for _ in range(pairs)), strict=True
+    )
+    costs = [100 * (1 - paid / free) for paid, free in zip(with_them, without, strict=True)]
+    error = f"standard error {stdev(costs) / pairs**0.5:.1f}"
     return [
         median_figure("Compute steps with no metrics port", without, "/s"),
         median_figure(f"Compute steps, scraped every {SCRAPE_INTERVAL_SECONDS} s", with_them, "/s"),
         Figure("Step rate lost to metrics", mean(costs), "%", ("<", 3), error),
     ]
+
+
+def rates_of_pair(port, steps, rounds):
+    with bench_user("--metrics-port", port) as watched, bench_user() as plain:
+        wait_until(lambda: is_ready(port))
+        rates = {
+            user: partial(flows.step_rate, flows.submit(user, flows.COMPUTE_FLOW), steps)
+            for user in (watched, plain)
+        }
+        with being_scraped(port):
+            # A median would leave out the few rounds that a scrape falls into.
+            return [harmonic_mean(each) for each in take_turns(rounds, rates).values()]
 
 
 @contextmanager
