@@ -32,8 +32,8 @@ def measure(quick=False):
         measures = {
             "Python starts and exits": partial(_python, "pass"),
             "It also imports asyncio, anyio, msgspec and nats-py": partial(_python, LIBRARIES),
-            "`exec`, with `drain` set to 0": partial(_exec, user, "hasty", "hello"),
-            "`exec`": partial(_exec, user, "usual", "hello"),
+            "`exec`, with `drain` set to 0": partial(_exec, user, "hasty", "hello", "hello"),
+            "`exec`": partial(_exec, user, "usual", "hello", "hello"),
             "acpx's `exec`": partial(_their_exec, user, agent),
         }
         take_turns(1, measures)
@@ -48,12 +48,20 @@ def _python(code):
     return seconds(lambda: subprocess.run([sys.executable, "-c", code], check=True))
 
 
-def _exec(user, agent, prompt):
-    return seconds(lambda: user(agent, "--format", "quiet", "exec", prompt))
+def _exec(user, agent, prompt, reply):
+    return _timed(lambda: user(agent, "--format", "quiet", "exec", prompt).stdout, reply)
 
 
 def _their_exec(user, agent):
-    return seconds(lambda: acpx(user, "--agent", agent, "--format", "quiet", "exec", "hello"))
+    flags = ("--agent", agent, "--format", "quiet")
+    return _timed(lambda: acpx(user, *flags, "exec", "hello"), "hello")
+
+
+def _timed(command, reply):
+    def answer():
+        assert command().strip() == reply
+
+    return seconds(answer)
 
 
 def _reply_cpu_seconds(user, chunks):
@@ -67,6 +75,6 @@ def _reply_cpu_seconds(user, chunks):
             "the command": sum(psutil.Process().cpu_times()[2:4]),  # our finished children
         }
 
-    before = spent()
-    _exec(user, "usual", script({"say": "{n} ", "repeat": chunks}))
+    reply, before = " ".join(map(str, range(chunks))), spent()
+    _exec(user, "usual", script({"say": "{n} ", "repeat": chunks}), reply)
     return {part: after - before[part] for part, after in spent().items()}
