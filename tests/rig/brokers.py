@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Self
 
 from acpq.errors import AcpqError, suggest
+from acpq.packages import DEBIAN_KEYRING, unpacked_package
 from acpq_cli.local import broker
 from acpq_cli.local.binary import (
-    DEBIAN_KEYRING,
     broker_version,
     fetch_broker,
     find_broker,
-    unpacked_package,
 )
 
 SUITES = {"2.9.10": "bookworm", "2.10.27": "trixie", "2.15.1": "forky"}

@@ -4,7 +4,7 @@ import os
 import shutil
 
 from acpq.local import LockFile
-from acpq_cli.local.binary import DEBIAN_KEYRING, unpacked_package
+from acpq.packages import unpacked_package
 from tests.rig.tools import ToolMissing, tools_directory
 
 PACKAGES = {"zsh": ("zsh", "zsh-common"), "fish": ("fish", "libpcre2-32-0")}
@@ -22,7 +22,7 @@ def shell(name: str) -> tuple[str, dict[str, str]]:
         if not (root / ".installed").exists():
             shutil.rmtree(root, ignore_errors=True)  # what an interrupted install left
             for package in PACKAGES[name]:
-                with unpacked_package(package, None, DEBIAN_KEYRING) as files:
+                with unpacked_package(package) as files:
                     shutil.copytree(files, root, dirs_exist_ok=True, symlinks=True)
             (root / ".installed").touch()
 

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from acpq_cli.local.binary import DEBIAN_KEYRING, unpacked_package
+from acpq.packages import unpacked_package
 
 NODE_MAJOR = 22
 NODE = "node@22.22.3"
@@ -177,7 +177,7 @@ def _unpack_prometheus(into: Path) -> None:
     # Debian 13 gave promtool a package of its own.
     for program in ("prometheus", "promtool"):
         if not (into / program).exists():
-            with unpacked_package(program, None, DEBIAN_KEYRING) as root:
+            with unpacked_package(program) as root:
                 shutil.copytree(root / "usr/bin", into, dirs_exist_ok=True)
 
 
