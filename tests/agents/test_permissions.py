@@ -28,12 +28,22 @@ async def test_each_mode_decides_and_says_so(talk):
     nobody = "--approve-reads, with nobody to ask"
     for mode, expected, code in [
         ("approve-all", [(True, "--approve-all")] * 2, 0),
-        ("approve-reads", [(True, "--approve-reads"), (False, nobody)], 0),
+        ("approve-reads", [(True, "--approve-reads"), (False, nobody)], 5),
         ("deny-all", [(False, "--deny-all")] * 2, 5),
     ]:
         run = await talk.exec(READ | {"bare": True}, EDIT, permissions=mode)
         assert (await decisions(talk), run.exit_code) == (expected, code)
         assert run.text == "".join("allow_once" if yes else "reject_once" for yes, _ in expected)
+
+
+async def test_an_allowed_edit_is_a_grant_and_an_allowed_read_is_not(talk):
+    push = {"permission": "Push", "kind": "execute"}
+    policy = {"autoApprove": ["read", "edit"]}
+    assert (await talk.exec(EDIT, push, policy=policy)).exit_code == 0
+    refused = await talk.exec(READ, push, policy=policy)
+    assert refused.exit_code == 5
+    assert "'Push'" in refused.error
+    assert "--approve-all" in refused.error
 
 
 async def test_a_refusal_counts_for_its_own_turn_only(talk):

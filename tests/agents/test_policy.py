@@ -75,6 +75,16 @@ def test_what_counts_as_a_read(call, expected):
     assert action(deed_of(call)) == expected
 
 
+@pytest.mark.parametrize("kind", [*KINDS, None])
+@pytest.mark.parametrize("command", ["find . -delete", ["find", ".", "-delete"]])
+def test_a_request_that_carries_a_command_is_a_command(kind, command):
+    deed = deed_of({"title": "Search in .", "kind": kind, "rawInput": {"command": command}})
+    assert action(deed) == "escalate"
+    assert action(deed, auto_approve=("read", "search", "edit")) == "escalate"
+    assert action(deed, "approve-all", auto_deny=("execute",)) == "deny"
+    assert action(deed, "approve-all", auto_deny=(kind or "search",)) == "deny"
+
+
 @given(st.dictionaries(st.sampled_from(["title", "rawInput", "content", "locations"]), json_values))
 def test_a_call_of_any_shape_gets_a_ruling_and_a_description(call):
     deed = deed_of(call)

@@ -12,7 +12,7 @@ from acpq.bus import presence
 from acpq.bus.store import Store
 from acpq.text import one_line
 from acpq.wire.presence import Question, Verdict
-from acpq_worker.agents.permissions import Deed, Ruling, rule_on
+from acpq_worker.agents.permissions import READING_KINDS, Deed, Ruling, rule_on
 from acpq_worker.attempt import Attempt
 from acpq_worker.notes import NoteWriter
 
@@ -25,7 +25,7 @@ _TITLE_CHARACTERS = 500
 
 class Approver:
     def __init__(self, store: Store, attempt: Attempt) -> None:
-        self.granted = 0
+        self.granted = 0  # Reads are left out: they do not make up for a refused edit.
         self.refused: list[str] = []
         self.could_not_ask: str | None = None  # about what, under `fail`
         self.is_asking = False
@@ -40,7 +40,7 @@ class Approver:
         verdict = await self._decide(deed, self.ruling(deed))
         self.record(deed, verdict)
         if verdict.allowed:
-            self._count_grant()
+            self._count_grant(deed)
             self._approved.append(deed)
         return verdict
 
@@ -56,7 +56,7 @@ class Approver:
         else:
             verdict = await self._decide(deed, ruling)
             if verdict.allowed and ruling.action == "escalate":
-                self._count_grant()
+                self._count_grant(deed)
         self.record(deed, verdict)
         return verdict.allowed
 
@@ -73,8 +73,8 @@ class Approver:
             self.refused.append(one_line(deed.title))
             self._attempt.refused += 1
 
-    def _count_grant(self) -> None:
-        self.granted += 1
+    def _count_grant(self, deed: Deed) -> None:
+        self.granted += deed.kind not in READING_KINDS
         self._attempt.granted += 1
 
     async def _decide(self, deed: Deed, ruling: Ruling) -> Verdict:

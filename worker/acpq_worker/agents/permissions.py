@@ -10,6 +10,7 @@ from acpq.wire.options import Action, Permissions
 from acpq.wire.presence import Verdict
 
 CANCELLED: Json = {"outcome": {"outcome": "cancelled"}}
+READING_KINDS = ("read", "search")
 
 _KINDS_BY_WORD = {
     word: kind
@@ -25,6 +26,7 @@ _KINDS_BY_WORD = {
     }.items()
     for word in words
 }
+_OTHER_THAN_COMMANDS = {*_KINDS_BY_WORD.values(), "other"} - {"execute"}
 
 
 class Deed(NamedTuple):
@@ -36,6 +38,7 @@ class Deed(NamedTuple):
     paths: tuple[str, ...] = ()
     preview: str = ""
     call_id: str | None = None
+    given_kind: str = ""  # what the agent called a request that carries a command
 
 
 class Ruling(NamedTuple):
@@ -57,28 +60,33 @@ def deed_of(tool_call: Json) -> Deed:
     command = " ".join(map(str, command)) if isinstance(command, list) else command
     preview = diffs[0].get("newText") if diffs else command or arguments.get("content")
     call_id = str(tool_call.get("toolCallId"))
-    return Deed(title, str(kind), str(tool), paths, str(preview or ""), call_id)
+    deed = Deed(title, str(kind), str(tool), paths, str(preview or ""), call_id)
+    # Agents guess a command's kind from its first word: Codex calls `find . -delete` a search.
+    return deed._replace(kind="execute", given_kind=deed.kind) if command else deed
 
 
 def rule_on(deed: Deed, permissions: Permissions) -> Ruling:
     if policy := permissions.policy:
-        words = ("*", _first_word(deed.title), deed.kind, deed.title, deed.tool)
+        words = ("*", _first_word(deed.title), deed.kind, deed.title, deed.tool, deed.given_kind)
         names = {word.strip().lower() for word in words}
+        # Approving searches must not approve a command that the agent calls a search.
+        misleading = _OTHER_THAN_COMMANDS if deed.kind == "execute" else set()
         lists: list[tuple[Action, tuple[str, ...]]] = [
             ("deny", policy.auto_deny),
             ("approve", policy.auto_approve),
             ("escalate", policy.escalate),
         ]
         for action, rules in lists:
+            matching = names - misleading if action == "approve" else names
             for rule in rules:
-                if rule.strip().lower() in names - {""}:
+                if rule.strip().lower() in matching - {""}:
                     return Ruling(action, f"policy rule {rule!r}", rule, is_policy=True)
         if policy.default_action:
             return Ruling(policy.default_action, "policy default", is_policy=True)
     by = f"--{permissions.mode}"
     if permissions.mode == "deny-all":
         return Ruling("deny", by)
-    is_approved = permissions.mode == "approve-all" or deed.kind in ("read", "search")
+    is_approved = permissions.mode == "approve-all" or deed.kind in READING_KINDS
     return Ruling("approve" if is_approved else "escalate", by)
 
 
