@@ -52,9 +52,18 @@ class Row(Struct, frozen=True):
     older_flag: tuple[str, str] | None = None
     takes_limits_as_flags: bool = False
     startup_advice: str | None = None
+    # Where it keeps logins and sessions, which the sandbox leaves writable. A folder ends in a
+    # slash, and `${NAME:-default}` means what it does in a shell.
+    state_paths: tuple[str, ...] = ()
 
 
 _NPX = "npx -y "
+_XDG_FOLDERS = (
+    "${XDG_DATA_HOME:-~/.local/share}",
+    "${XDG_STATE_HOME:-~/.local/state}",
+    "${XDG_CACHE_HOME:-~/.cache}",
+    "${XDG_CONFIG_HOME:-~/.config}",
+)
 _SESSION_FAILURES = {"jetbrains": {"air": {"version": 1, "capabilities": ["sessionFailure"]}}}
 
 AGENTS: dict[str, Row] = {
@@ -69,6 +78,7 @@ AGENTS: dict[str, Row] = {
         calls_itself="@agentclientprotocol/claude-agent-acp",
         asking_modes=dict.fromkeys(("auto", "acceptEdits", "bypassPermissions"), "default"),
         takes_unlisted_models=True,
+        state_paths=("${CLAUDE_CONFIG_DIR:-~/.claude}/", "~/.claude.json"),
         # With the user's settings too, their plugins start twice.
         claude_options={"settingSources": ["project", "local"]},
     ),
@@ -78,20 +88,25 @@ AGENTS: dict[str, Row] = {
         calls_itself="@agentclientprotocol/codex-acp",
         asking_modes=dict.fromkeys(("agent", "workspace-write", "agent-full-access"), "read-only"),
         outlives_cancel=True,
+        state_paths=("${CODEX_HOME:-~/.codex}/",),
         # Otherwise a model's error arrives as reply text, followed by `end_turn`. A client that
         # asks for failures gets commands' output only if it asks for that too.
         client_meta={**_SESSION_FAILURES, "terminal_output": True},
         gentle_rejections=("decline", "reject_permissions"),
     ),
-    "copilot": Row("copilot --acp --stdio", startup_advice="update it if it lacks --acp"),
-    "cursor": Row("cursor-agent acp"),
+    "copilot": Row(
+        "copilot --acp --stdio",
+        state_paths=("~/.copilot/",),
+        startup_advice="update it if it lacks --acp",
+    ),
+    "cursor": Row("cursor-agent acp", state_paths=("~/.cursor/",)),
     "devin": Row(
         "devin acp",
         client_meta={"cognition.ai/requestDiagnostics": True},
         client_info={"name": "windsurf", "version": "1.110.1"},
         answers={"_cognition.ai/request_diagnostics": {}},
     ),
-    "droid": Row("droid exec --output-format acp"),
+    "droid": Row("droid exec --output-format acp", state_paths=("~/.factory/",)),
     # Without our fs and terminals it acts unasked, and a second session costs the first its turns.
     "fast-agent": Row(
         "fast-agent-acp",
@@ -105,6 +120,7 @@ AGENTS: dict[str, Row] = {
     "gemini": Row(
         "gemini --acp",
         older_flag=("--acp", "--experimental-acp"),
+        state_paths=("${GEMINI_CLI_HOME:-~}/.gemini/",),
         startup_advice="it may be waiting for a login: set GEMINI_API_KEY or GOOGLE_API_KEY",
     ),
     "grok-build": Row(
@@ -121,6 +137,7 @@ AGENTS: dict[str, Row] = {
     "opencode": Row(
         "opencode acp",
         _NPX + "opencode-ai acp",
+        state_paths=tuple(f"{folder}/opencode/" for folder in _XDG_FOLDERS),
         permission_caveat='asks only about what its own "permission" setting marks "ask"',
     ),
     "pi": Row(
@@ -133,11 +150,12 @@ AGENTS: dict[str, Row] = {
         remarks=r"Retrying( \(attempt .*\))?\.\.\.|Retry finished, resuming\."
         r"|Context nearing limit, running .*|Automatic compaction finished; .*",
         keeps_pi_record=True,
+        state_paths=("~/.pi/", "${PI_CODING_AGENT_DIR:-~/.pi/agent}/"),
         startup_advice="it also needs `pi`",
     ),
     "pool": Row("pool acp"),
     "qoder": Row("qodercli --acp", takes_limits_as_flags=True),
-    "qwen": Row("qwen --acp"),
+    "qwen": Row("qwen --acp", state_paths=("~/.qwen/",)),
     "trae": Row("traecli acp serve"),
     "zeroclaw": Row("zeroclaw acp"),
 }

@@ -14,14 +14,16 @@ from acpq.jsontext import from_json, to_json
 from acpq.limits import MIB
 from acpq.text import read_text
 from acpq.wire import FORMAT
-from acpq.wire.graph import Mode
+from acpq.wire.graph import Mode, SandboxMode
 from acpq.wire.options import AuthPolicy, McpServer, Unattended
 
 T = TypeVar("T")
 Format = Literal["text", "quiet", "json", "events"]
+SandboxPath = Annotated[str, Meta(pattern=r"^[^\x00]+$")]
 
 PROJECT_FILES = (".acpqrc.json", ".acpxrc.json")
 MODES: tuple[Mode, ...] = get_args(Mode)  # narrowest first
+SANDBOX_MODES: tuple[SandboxMode, ...] = get_args(SandboxMode)  # loosest first
 
 _DURATIONS = ("ttl", "timeout", "startupTimeout", "idleTimeout", "approvalTimeout")
 
@@ -33,6 +35,14 @@ class AgentEntry(Struct, frozen=True, rename="camel", omit_defaults=True):
     drain: float | None = None
     one_session: bool | None = None
     services: bool | None = None
+
+
+class SandboxSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """A misspelt key is an error here, since ignoring it could leave a secret in view."""
+
+    mode: SandboxMode = "auto"
+    write: tuple[SandboxPath, ...] = ()
+    hide: tuple[SandboxPath, ...] = ()
 
 
 class Settings(Struct, frozen=True, rename="camel"):
@@ -51,6 +61,7 @@ class Settings(Struct, frozen=True, rename="camel"):
     agents: dict[str, AgentEntry] = {}
     auth: dict[str, str] = {}
     mcp_servers: tuple[McpServer, ...] = ()
+    sandbox: SandboxSettings = SandboxSettings()
 
 
 class Loaded(NamedTuple):
@@ -80,6 +91,11 @@ def load_settings(home: Home, cwd: Path, user_directory: Path | None = None) -> 
             f"ignoring {', '.join(untrusted)} in {project}; read it, then run `acpq config trust`"
         )
         local = {key: value for key, value in local.items() if key not in untrusted}
+    if "sandbox" in local:
+        trusted = {k: v for k, v in local["sandbox"].items() if f"sandbox.{k}" not in untrusted}
+        local["sandbox"] = _merge_sandbox(own.get("sandbox", {}), trusted)
+        if not trusted:
+            del local["sandbox"]
     merged: dict[str, Any] = {}
     origins: dict[str, Path] = {}
     for path, values in ((user_file, own), (project, local)):
@@ -90,6 +106,12 @@ def load_settings(home: Home, cwd: Path, user_directory: Path | None = None) -> 
         )
     settings = msgspec.convert(merged, Settings)
     return Loaded(settings, origins, user_file, project, notices, untrusted)
+
+
+def _merge_sandbox(user: dict[str, Any], project: dict[str, Any]) -> dict[str, Any]:
+    """A project adds to the user's paths, and cannot take one away."""
+    paths = {key: [*user.get(key, ()), *project.get(key, ())] for key in ("write", "hide")}
+    return user | project | paths
 
 
 def create_user_file(home: Home) -> tuple[Path, bool]:
@@ -150,6 +172,8 @@ def _read(path: Path, notices: list[str]) -> tuple[dict[str, Any], str]:
             values[key] = parse_duration(values[key], f"{key} in {path}")
     if isinstance(default := values.get("defaultAgent"), str) and not default.strip():
         raise UsageError(f"defaultAgent in {path} is empty; name an agent, or leave the key out")
+    if isinstance(values.get("sandbox"), str):
+        values["sandbox"] = {"mode": values["sandbox"]}
     if isinstance(agents := values.get("agents"), dict):
         for name, entry in agents.items():
             if isinstance(entry, dict) and "drain" in entry:
@@ -192,6 +216,8 @@ def _needing_trust(project: dict[str, Any], user: dict[str, Any]) -> list[str]:
 
     granted = MODES.index(user.get("defaultPermissions", "approve-reads"))
     agent = project.get("defaultAgent", "codex").strip().lower()
+    sandbox = project.get("sandbox", {})
+    confined = SANDBOX_MODES.index(user.get("sandbox", {}).get("mode", "auto"))
     is_risky = {
         "agents": project.get("agents"),
         "mcpServers": project.get("mcpServers"),
@@ -199,6 +225,10 @@ def _needing_trust(project: dict[str, Any], user: dict[str, Any]) -> list[str]:
         "defaultAgent": agent not in agent_names(user.get("agents", {})),
         "defaultPermissions": MODES.index(project.get("defaultPermissions", "deny-all")) > granted,
         "disableExec": user.get("disableExec") and project.get("disableExec") is False,
+        "sandbox.mode": SANDBOX_MODES.index(sandbox.get("mode", "strict")) < confined,
+        "sandbox.write": sandbox.get("write"),
+        # Hiding an agent's own settings would lift what the user has denied in them.
+        "sandbox.hide": sandbox.get("hide"),
     }
     return [key for key, risk in is_risky.items() if risk]
 

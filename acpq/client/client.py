@@ -267,6 +267,8 @@ class Client:
                 pid=worker.pid,
                 started_at=moment(worker.started),
                 last_seen=moment(report.time),
+                sandbox=worker.sandbox,
+                sandbox_problem=worker.sandbox_problem,
             )
             for report in sorted(reports, key=lambda report: report.value.id)
         ]

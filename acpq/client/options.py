@@ -19,7 +19,7 @@ from acpq.environment import REFERENCE, SECRET_NAME, capture, save_environment
 from acpq.errors import UsageError, suggest
 from acpq.jsontext import to_json
 from acpq.settings import Settings, check_servers, convert, load_settings
-from acpq.wire.graph import Mode
+from acpq.wire.graph import Mode, SandboxMode
 from acpq.wire.options import (
     AuthPolicy,
     ContextLoss,
@@ -47,6 +47,7 @@ class RunOptions(Where, total=False):
     non_interactive_permissions: Unattended | None
     interactive: bool | None
     approval_timeout: Duration | None
+    sandbox: SandboxMode | None
     auth_policy: AuthPolicy | None
     mode: str | None
     model: str | None
@@ -75,6 +76,7 @@ class RunOptions(Where, total=False):
 _CHOICES: dict[str, tuple[str, ...]] = {
     "permissions": get_args(Mode),
     "non_interactive_permissions": get_args(Unattended),
+    "sandbox": get_args(SandboxMode),
     "auth_policy": get_args(AuthPolicy),
     "on_context_lost": get_args(ContextLoss),
 }
@@ -159,6 +161,7 @@ def resolve_options(link: Link, keywords: RunOptions, *, is_flow: bool = False) 
         ttl=seconds("ttl", settings.ttl),
         budget=given.get("budget"),
         worktree=origin,
+        sandbox=given.get("sandbox", settings.sandbox.mode),
     )
     # What the coordinator could not read would never be answered.
     encoded = to_json(options, "an option", limits.MIB)

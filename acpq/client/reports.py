@@ -157,6 +157,7 @@ async def _attempt(store: Store, history: History, finished: Finished) -> StepAt
         usage=result.usage,
         granted=result.granted,
         refused=result.refused,
+        sandbox=result.sandbox,
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from acpq.errors import AcpqError
-from acpq.wire.graph import Kind
+from acpq.wire.graph import Kind, SandboxMode
 from acpq.wire.outcomes import FINAL, Failure, Outcome, Status, Usage, exit_code
 
 
@@ -85,6 +85,7 @@ class StepAttempt(View, frozen=True, kw_only=True):
     usage: Usage = Usage()
     granted: int = 0
     refused: int = 0
+    sandbox: str | None = None  # the protection that was in force, in words
 
 
 class WorktreeView(View, frozen=True, kw_only=True):
@@ -136,6 +137,8 @@ class WorkerView(View, frozen=True, kw_only=True):
     pid: int
     started_at: datetime
     last_seen: datetime
+    sandbox: SandboxMode = "off"  # the least that it gives a job
+    sandbox_problem: str | None = None  # why bubblewrap does not work there
 
 
 class RunFailedError(AcpqError):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
@@ -14,7 +14,7 @@ from acpq.flows.context import Context
 from acpq.flows.outputs import decode_as, is_convertible, returned_by
 from acpq.flows.policies import Limit, Retry, positive
 from acpq.flows.spots import SpotOptions, spot_of
-from acpq.wire.graph import Kind, Node
+from acpq.wire.graph import Kind, Node, SandboxMode
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -26,6 +26,7 @@ class NodeOptions(SpotOptions, total=False):
     attempts: int | None
     retry: Retry | None
     limit: Limit | None
+    sandbox: SandboxMode | None
 
 
 class AgentOptions(NodeOptions, total=False):
@@ -85,6 +86,7 @@ class FlowNode(Generic[T_co]):
             choices=_choices(self.name, kind, options.get("choices")),
             spot=spot_of(options, self.name),
             agent="" if callable(agent := options.get("agent")) else agent,
+            sandbox=options.get("sandbox"),
         )
 
     def __repr__(self) -> str:
@@ -132,6 +134,11 @@ def _check_options(kind: Kind, name: str, options: Mapping[str, Any]) -> None:
         expected, description = _TYPES.get(option, (object, ""))
         if value is not None and (not isinstance(value, expected) or value == ""):
             raise FlowError(f"{name}'s {option}= cannot be {value!r}; give {description}")
+    if (sandbox := options.get("sandbox")) not in (None, *get_args(SandboxMode)):
+        advice = suggest(str(sandbox), get_args(SandboxMode))
+        raise FlowError(f"{name}'s sandbox= cannot be {sandbox!r}; {advice}")
+    if sandbox and kind == "subflow":
+        raise FlowError(f"{name}'s sandbox= would not reach its subflow; set it on those nodes")
     if (output := options.get("output")) is not None:
         if other := next((o for o in ("parse", "choices") if options.get(o)), None):
             raise FlowError(f"{name} has both output= and {other}=; keep one")

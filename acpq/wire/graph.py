@@ -18,6 +18,7 @@ Kind = Literal[
     "check",
 ]
 Mode = Literal["deny-all", "approve-reads", "approve-all"]
+SandboxMode = Literal["off", "auto", "strict"]  # loosest first
 OnError = Literal["fail", "collect"]
 
 RESULT_PREFIX = "$result."
@@ -88,6 +89,7 @@ class Node(Wire, frozen=True):
     subflow: str | None = None
     spot: Spot | None = None
     agent: str | None = None  # None is the run's own, and "" one that a function gives
+    sandbox: SandboxMode | None = None  # None is the run's own
 
     @property
     def forks_worktrees(self) -> bool:

@@ -151,6 +151,7 @@ class Result(Wire, frozen=True, tag=True):
     detour: Detour | None = None
     conversations: dict[str, Conversation] = {}
     passed: "tuple[Passed, ...]" = ()  # the job's steps before the one that this is the result of
+    sandbox: str | None = None  # the protection that was in force, in words
 
 
 class Passed(Wire, frozen=True):

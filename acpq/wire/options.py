@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from acpq import limits
 from acpq.wire import Wire
-from acpq.wire.graph import Mode
+from acpq.wire.graph import Mode, SandboxMode
 from acpq.wire.trees import Origin, Reshipped
 
 Action = Literal["approve", "deny", "escalate"]
@@ -95,3 +95,4 @@ class Options(Wire, frozen=True):
     worktree: Origin | None = None
     reshipped: Reshipped | None = None
     owner: str | None = None  # the session whose scratch directory or worktree it works in
+    sandbox: SandboxMode = "auto"

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from acpq.wire import Wire
+from acpq.wire.graph import SandboxMode
 from acpq.wire.options import Place
 from acpq.wire.values import Value
 
@@ -27,6 +28,8 @@ class Presence(Wire, frozen=True):
     state: Literal["serving", "draining", "gone"] = "serving"
     sessions: dict[str, LiveSession] = {}
     agents: tuple[str, ...] = ()  # those with a name that it can start
+    sandbox: SandboxMode = "off"  # the least that it gives a job
+    sandbox_problem: str | None = None  # why bubblewrap does not work there
 
 
 class Question(Wire, frozen=True):

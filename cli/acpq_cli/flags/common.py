@@ -13,6 +13,7 @@ from acpq.jsontext import from_json
 from acpq.limits import MIB
 from acpq.settings import MODES, Format, check_servers, convert, load_settings
 from acpq.text import read_text
+from acpq.wire.graph import SandboxMode
 from acpq.wire.options import AuthPolicy, ContextLoss, McpServer, Policy, Unattended
 from acpq_cli.parameters import Option
 
@@ -114,6 +115,9 @@ class RunFlags(Scope):
         Unattended | None, Option(help="What to do with a question when there is no terminal.")
     ] = None
     approval_timeout: Annotated[str | None, duration("Deny an unanswered question. [1h]")] = None
+    sandbox: Annotated[
+        SandboxMode | None, Option(help="Confine what agents and commands can write. [auto]")
+    ] = None
     auth_policy: Annotated[
         AuthPolicy | None, Option(help="What to do if no login of the agent's has a credential.")
     ] = None
