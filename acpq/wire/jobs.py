@@ -37,6 +37,7 @@ class Answered(Wire, frozen=True, tag=True):
 
     answer: Value
     id: str
+    is_text: bool = False  # typed by a person, and read as JSON only if the node takes no text
 
 
 class Returned(Wire, frozen=True, tag=True):
@@ -185,11 +186,20 @@ def place_queue(place: Place, *, bulk: bool) -> str:
     return f"{place.kind}-{place.name}-{'bulk' if bulk else 'main'}"
 
 
+def worker_address(worker: str) -> str:
+    """`HOST-NUMBER`, of the id `HOST-NUMBER-RANDOM`.
+
+    A restarted worker has a new id but the same address, so jobs that need its files find it.
+    """
+    return "-".join(worker.split("-")[:2])
+
+
 def worker_queue(worker: str, *, bulk: bool = False) -> str:
-    return f"worker-{worker}{'-bulk' if bulk else ''}"
+    return f"worker-{worker_address(worker)}{'-bulk' if bulk else ''}"
 
 
 def worker_of(queue: str) -> str | None:
+    """The address of the worker that owns the queue."""
     is_own = queue.startswith("worker-")
     return queue.removeprefix("worker-").removesuffix("-bulk") if is_own else None
 

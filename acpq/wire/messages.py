@@ -20,6 +20,7 @@ class Submit(Wire, frozen=True, tag=True):
 
 class Cancel(Wire, frozen=True, tag=True):
     reason: str
+    submitter: str | None = None  # if set, only a run that this submitter created is cancelled
 
 
 class Resume(Wire, frozen=True, tag=True):
@@ -30,6 +31,7 @@ class Resume(Wire, frozen=True, tag=True):
     answer: Value
     id: str
     by: str
+    is_text: bool = False  # as in `Answered`
 
 
 class Clean(Wire, frozen=True, tag=True):

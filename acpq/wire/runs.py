@@ -55,6 +55,7 @@ class Spec(Wire, frozen=True):
     kept: tuple[Finished, ...] = ()
     loop: str | None = None  # it is told what the run costs, and how it ends
     written_off: tuple[str, ...] = ()  # failed branches that the earlier run went on without
+    submitter: str | None = None  # a random id of the call that submitted the run
 
 
 class Grant(Wire, frozen=True, tag=True):
@@ -131,6 +132,13 @@ class Accepted(Wire, frozen=True, tag=True):
     spec: Spec
 
 
+class Abandoned(Wire, frozen=True, tag=True):
+    """A submitter gave up before any run was accepted. Its `Submit` may still arrive."""
+
+    submitter: str
+    reason: str
+
+
 class Opened(Wire, frozen=True, tag=True):
     branch: str
     graph: str
@@ -173,7 +181,18 @@ class Cleaned(Wire, frozen=True, tag=True):
     status: Status
 
 
-Record = Accepted | Opened | Moved | Finished | Stopping | Gathered | Halted | Ended | Cleaned
+Record = (
+    Accepted
+    | Abandoned
+    | Opened
+    | Moved
+    | Finished
+    | Stopping
+    | Gathered
+    | Halted
+    | Ended
+    | Cleaned
+)
 
 
 class RunHead(Wire, frozen=True):

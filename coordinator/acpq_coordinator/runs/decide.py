@@ -33,6 +33,7 @@ from acpq.wire.messages import (
 )
 from acpq.wire.outcomes import FINAL, Failure
 from acpq.wire.runs import (
+    Abandoned,
     Accepted,
     Asking,
     Calling,
@@ -93,9 +94,7 @@ def decide(state: RunState, envelope: Envelope, now: float) -> Decision:
         case Submit():
             receipt = _on_submit(walk, message.spec, envelope.reply)
         case Cancel():
-            receipt = Receipt(changed=not walk.run.ended)
-            if not walk.run.ended:
-                walk.halt("cancelled", Failure("cancelled", message.reason))
+            receipt = _on_cancel(walk, message)
         case Clean():
             receipt = Receipt(changed=bool(walk.run.ended) and not walk.run.is_cleaned)
             if receipt.changed:
@@ -124,6 +123,8 @@ def decide(state: RunState, envelope: Envelope, now: float) -> Decision:
 def _on_submit(walk: Walk, spec: Spec, reply: str | None) -> Receipt | None:
     is_new = walk.run.spec is None and not walk.run.ended
     if is_new:
+        if reason := walk.run.abandoned.get(spec.submitter or ""):
+            walk.halt("cancelled", Failure("cancelled", reason))
         walk.record(Accepted(spec))
         walk.effects.append(Enlist(spec.kind == PRESET))
         walk.note("run_accepted", kind=spec.kind, name=spec.name, session=spec.session)
@@ -138,6 +139,18 @@ def _on_submit(walk: Walk, spec: Spec, reply: str | None) -> Receipt | None:
         join_lane(walk, ROOT, at.step, reply)
         return None
     return Receipt(changed=is_new)
+
+
+def _on_cancel(walk: Walk, cancel: Cancel) -> Receipt:
+    run = walk.run
+    # Under a key several clients submit one run, and only its creator may withdraw it.
+    if run.ended or (run.spec and cancel.submitter not in (None, run.spec.submitter)):
+        return Receipt(changed=False)
+    if run.spec or cancel.submitter is None:
+        walk.halt("cancelled", Failure("cancelled", cancel.reason))
+    elif cancel.submitter not in run.abandoned:
+        walk.record(Abandoned(cancel.submitter, cancel.reason))
+    return Receipt()
 
 
 def _on_passed(walk: Walk, report: Result | Onward) -> None:
@@ -221,7 +234,7 @@ def _on_resume(walk: Walk, resume: Resume) -> Receipt:
         # A coordinator that was held up may have put it up again after its answer.
         walk.effects.append(Withdraw(resume.approval))
     elif isinstance(at, Asking):
-        step = replace(at.step, given=Answered(resume.answer, resume.id))
+        step = replace(at.step, given=Answered(resume.answer, resume.id, resume.is_text))
         where = ref(resume.branch, step)
         walk.note("answer_given", where, approval=resume.approval, answer=resume.id, by=resume.by)
         walk.launch(resume.branch, step)

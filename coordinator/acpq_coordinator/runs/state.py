@@ -10,6 +10,7 @@ from acpq.wire.graph import Fork
 from acpq.wire.jobs import Result, Seat, Summary, worker_of
 from acpq.wire.outcomes import NO_USAGE, Status, Usage
 from acpq.wire.runs import (
+    Abandoned,
     Accepted,
     Asking,
     Calling,
@@ -80,6 +81,7 @@ class Run(Struct, frozen=True):
     running_cost: float = 0.0  # of the attempts under way, which `usage` lacks
     busy: int = 0  # branches whose step is delayed, in a lane or working
     asking: int = 0  # branches at a checkpoint
+    abandoned: dict[str, str] = {}  # why each submitter gave up before the run was accepted
     halted: Halted | None = None
     ended: Ended | None = None
     is_cleaned: bool = False
@@ -161,6 +163,8 @@ def apply(run: Run, branches: Branches, record: Record, now: float) -> Run:
             kept = {KeptKey(k.step.branch, k.step.ordinal, k.halfway): k for k in spec.kept}
             written_off = frozenset(spec.written_off)
             return replace(run, spec=spec, created=now, kept=kept, written_off=written_off)
+        case Abandoned(submitter, reason):
+            return replace(run, abandoned=run.abandoned | {submitter: reason})
         case Halted():
             return replace(run, halted=record)
         case Ended():

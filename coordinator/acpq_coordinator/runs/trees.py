@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from acpq.wire.graph import Fork, Spot
-from acpq.wire.jobs import Result, Seat
+from acpq.wire.jobs import Result, Seat, worker_address
 from acpq.wire.runs import Spec
 from acpq.wire.trees import Origin, Worktree
 
@@ -103,8 +103,8 @@ def after_use(owner: Footing, seat: Seat, result: Result, pinned_to: str | None)
     if result.detour and result.detour.errand:
         berth = replace(berth, worker=berth.worker or result.worker)
     elif result.outcome == "moved":
-        if pinned_to and berth.worker in (None, pinned_to):
-            berth = replace(berth, worker=None, left_behind=pinned_to)
+        if pinned_to and worker_address(berth.worker or pinned_to) == pinned_to:
+            berth = replace(berth, worker=None, left_behind=berth.worker or pinned_to)
     elif result.seat:
         berth = replace(berth, seat=result.seat, worker=result.worker, left_behind=None)
     return replace(owner, berths=owner.berths | {seat.key: berth})

@@ -166,6 +166,8 @@ class Walk(Draft):
         # `attempts` alone says how often a lost attempt is repeated.
         if result.outcome not in ("failed", "timed_out") or _was_lost(result):
             return None
+        if result.failure and result.failure.code == "context_full":  # Waiting makes no room.
+            return None
         if retry.codes and not (result.failure and result.failure.code in retry.codes):
             return None
         return min(retry.backoff * 2.0 ** min(step.failed, 60), retry.max_backoff)
