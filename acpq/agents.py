@@ -55,6 +55,8 @@ class Row(Struct, frozen=True):
     # Where it keeps logins and sessions, which the sandbox leaves writable. A folder ends in a
     # slash, and `${NAME:-default}` means what it does in a shell.
     state_paths: tuple[str, ...] = ()
+    # Variables by which the agent tells its commands that they run inside its session.
+    nesting_variables: tuple[str, ...] = ()
 
 
 _NPX = "npx -y "
@@ -78,6 +80,13 @@ AGENTS: dict[str, Row] = {
         calls_itself="@agentclientprotocol/claude-agent-acp",
         asking_modes=dict.fromkeys(("auto", "acceptEdits", "bypassPermissions"), "default"),
         takes_unlisted_models=True,
+        nesting_variables=(
+            "CLAUDECODE",
+            "CLAUDE_CODE_ENTRYPOINT",
+            "CLAUDE_CODE_SESSION_ID",
+            "CLAUDE_CODE_SSE_PORT",
+            "CLAUDE_PROJECT_DIR",
+        ),
         state_paths=("${CLAUDE_CONFIG_DIR:-~/.claude}/", "~/.claude.json"),
         # With the user's settings too, their plugins start twice.
         claude_options={"settingSources": ["project", "local"]},
@@ -88,6 +97,12 @@ AGENTS: dict[str, Row] = {
         calls_itself="@agentclientprotocol/codex-acp",
         asking_modes=dict.fromkeys(("agent", "workspace-write", "agent-full-access"), "read-only"),
         outlives_cancel=True,
+        nesting_variables=(
+            "CODEX_SANDBOX",
+            "CODEX_SANDBOX_NETWORK_DISABLED",
+            "CODEX_THREAD_ID",
+            "CODEX_TOOL_CALL_ID",
+        ),
         state_paths=("${CODEX_HOME:-~/.codex}/",),
         # Otherwise a model's error arrives as reply text, followed by `end_turn`. A client that
         # asks for failures gets commands' output only if it asks for that too.
@@ -97,9 +112,12 @@ AGENTS: dict[str, Row] = {
     "copilot": Row(
         "copilot --acp --stdio",
         state_paths=("~/.copilot/",),
+        nesting_variables=("COPILOT_CLI",),
         startup_advice="update it if it lacks --acp",
     ),
-    "cursor": Row("cursor-agent acp", state_paths=("~/.cursor/",)),
+    "cursor": Row(
+        "cursor-agent acp", state_paths=("~/.cursor/",), nesting_variables=("CURSOR_AGENT",)
+    ),
     "devin": Row(
         "devin acp",
         client_meta={"cognition.ai/requestDiagnostics": True},
@@ -120,6 +138,7 @@ AGENTS: dict[str, Row] = {
     "gemini": Row(
         "gemini --acp",
         older_flag=("--acp", "--experimental-acp"),
+        nesting_variables=("GEMINI_CLI",),
         state_paths=("${GEMINI_CLI_HOME:-~}/.gemini/",),
         startup_advice="it may be waiting for a login: set GEMINI_API_KEY or GOOGLE_API_KEY",
     ),
@@ -137,6 +156,7 @@ AGENTS: dict[str, Row] = {
     "opencode": Row(
         "opencode acp",
         _NPX + "opencode-ai acp",
+        nesting_variables=("OPENCODE", "OPENCODE_CLIENT", "OPENCODE_PID"),
         state_paths=tuple(f"{folder}/opencode/" for folder in _XDG_FOLDERS),
         permission_caveat='asks only about what its own "permission" setting marks "ask"',
     ),
@@ -150,12 +170,13 @@ AGENTS: dict[str, Row] = {
         remarks=r"Retrying( \(attempt .*\))?\.\.\.|Retry finished, resuming\."
         r"|Context nearing limit, running .*|Automatic compaction finished; .*",
         keeps_pi_record=True,
+        nesting_variables=("PI_CODING_AGENT",),
         state_paths=("~/.pi/", "${PI_CODING_AGENT_DIR:-~/.pi/agent}/"),
         startup_advice="it also needs `pi`",
     ),
     "pool": Row("pool acp"),
     "qoder": Row("qodercli --acp", takes_limits_as_flags=True),
-    "qwen": Row("qwen --acp", state_paths=("~/.qwen/",)),
+    "qwen": Row("qwen --acp", state_paths=("~/.qwen/",), nesting_variables=("QWEN_CODE",)),
     "trae": Row("traecli acp serve"),
     "zeroclaw": Row("zeroclaw acp"),
 }

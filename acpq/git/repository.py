@@ -8,18 +8,16 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio.from_thread
 
+from acpq.environment import without_caller
 from acpq.errors import AcpqError, UsageError
 from acpq.places import without_credentials
 from acpq.text import one_line
 
-# Git sets these for a hook, and they would point every command at the hook's repository.
-REDIRECTING_VARIABLES = frozenset(
-    f"GIT_{name}"
-    for name in ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "OBJECT_DIRECTORY", "PREFIX")
-)
+SUBMODULE_MODE = "160000"
 
 _SECONDS = 1800
 _CANCEL_SECONDS = 0.2
@@ -27,6 +25,8 @@ _SETTINGS = (
     f"core.hooksPath={os.devnull}",
     "core.fsmonitor=false",
     "core.splitIndex=false",
+    "core.ignoreStat=false",
+    "index.sparse=false",
     "core.safecrlf=false",
     "core.quotePath=false",
     "submodule.recurse=false",
@@ -36,9 +36,8 @@ _SETTINGS = (
     "http.lowSpeedLimit=1",
     "http.lowSpeedTime=120",
 )
-_VARIABLES = {
-    "LC_ALL": "C",
-    "GIT_TERMINAL_PROMPT": "0",
+_VARIABLES = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0"}
+_OWN_IDENTITY = {
     "GIT_AUTHOR_NAME": "acpq",
     "GIT_AUTHOR_EMAIL": "acpq@localhost",
     "GIT_COMMITTER_NAME": "acpq",
@@ -50,6 +49,13 @@ class GitError(AcpqError):
     """A git command failed."""
 
 
+class TreeEntry(NamedTuple):
+    """What a git tree has at a path. Both fields are zeros if the tree has nothing there."""
+
+    mode: str
+    object: str
+
+
 @dataclass(frozen=True)
 class Repository:
     """One checkout. Both paths are always passed, so git never finds a repository further up."""
@@ -57,6 +63,7 @@ class Repository:
     root: Path
     git_dir: Path
     variables: Mapping[str, str]
+    is_as_user: bool = False  # with the user's identity, in place of acpq's own
 
     @classmethod
     def around(cls, directory: Path | str, variables: Mapping[str, str]) -> "Repository":
@@ -82,7 +89,9 @@ class Repository:
         allowed: Collection[int] = (0,),
     ) -> "subprocess.CompletedProcess[bytes]":
         where = ["-C", str(self.root), f"--git-dir={self.git_dir}", f"--work-tree={self.root}"]
-        done = run_git([*where, *arguments], self.variables, stdin, index)
+        done = run_git(
+            [*where, *arguments], self.variables, stdin, index, is_as_user=self.is_as_user
+        )
         if done.returncode not in allowed:
             raise GitError(
                 f"git {arguments[0]} failed in {self.root}: {complaint(done)}; "
@@ -112,11 +121,39 @@ class Repository:
         message = ("-m", "acpq snapshot")
         return self.text("commit-tree", "--no-gpg-sign", *message, *flags, object_id(files))
 
+    def tree_of(self, commit: str) -> str:
+        return self.text("rev-parse", f"{object_id(commit)}^{{tree}}")
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        ends = object_id(older), object_id(newer)
+        return not self.run("merge-base", "--is-ancestor", *ends, allowed=(0, 1)).returncode
+
+    def branch(self) -> str | None:
+        """The full name of the branch that is checked out, or that is being rebased or bisected."""
+        if name := self.run("symbolic-ref", "-q", "HEAD", allowed=(0, 1)).stdout:
+            return os.fsdecode(name).removesuffix("\n")
+        for file in ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"):
+            if (path := self.git_dir / file).is_file():
+                short = os.fsdecode(path.read_bytes()).strip().removeprefix("refs/heads/")
+                return f"refs/heads/{short}" if self.commit_at(f"refs/heads/{short}") else None
+        return None
+
     def differences(self, before: str, after: str) -> dict[str, str]:
         """Each path that differs, with `A`, `D`, `M` or `T`."""
-        ends = object_id(before), object_id(after)
-        fields = self.text("diff-tree", "-r", "-z", "--name-status", *ends).split("\0")
-        return dict(zip(fields[1::2], fields[::2], strict=False))
+        return dict(self._compare("--name-status", before, after))
+
+    def differing_entries(self, before: str, after: str) -> dict[str, tuple[TreeEntry, TreeEntry]]:
+        """Each path that differs, with what each of the two trees has there."""
+        found = {}
+        for path, line in self._compare("--raw", before, after):
+            old_mode, new_mode, old, new, _ = line.removeprefix(":").split()
+            found[path] = TreeEntry(old_mode, old), TreeEntry(new_mode, new)
+        return found
+
+    def _compare(self, form: str, before: str, after: str) -> Iterator[tuple[str, str]]:
+        flags = ("-r", "-z", "--ignore-submodules=none", form)
+        fields = self.text("diff-tree", *flags, object_id(before), object_id(after)).split("\0")
+        return zip(fields[1::2], fields[::2], strict=False)
 
     @contextmanager
     def alone(self) -> Iterator[None]:
@@ -154,8 +191,9 @@ def run_git(
     index: Path | None = None,
     *,
     is_remote: bool = False,
+    is_as_user: bool = False,
 ) -> "subprocess.CompletedProcess[bytes]":
-    env = {k: v for k, v in variables.items() if k not in REDIRECTING_VARIABLES} | _VARIABLES
+    env = without_caller(variables) | _VARIABLES | ({} if is_as_user else _OWN_IDENTITY)
     if index:
         env["GIT_INDEX_FILE"] = str(index)
     argv = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]

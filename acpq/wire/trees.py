@@ -48,6 +48,16 @@ class Layer(Wire, frozen=True):
     below: Blob | None = None
 
 
+class GitState(Wire, frozen=True):
+    """What a worktree's files and HEAD do not tell about the work in it."""
+
+    taken: tuple[str, ...] = ()  # the newest of others' commits that it merged or moved to
+    baseline: str | None = None  # a git tree: the start's files with those commits merged in
+    nested: tuple[str, ...] = ()  # submodules and repositories inside, with work that is only there
+    unfinished: str | None = None  # such as "merge" or "rebase"
+    conflicts: tuple[str, ...] = ()  # the first of the files that git has as unmerged
+
+
 class Snapshot(Wire, frozen=True):
     """A directory's files at one moment, committed or not."""
 
@@ -57,6 +67,8 @@ class Snapshot(Wire, frozen=True):
     base: str  # the source's commit that the lowest layer stands on
     layer: Blob | None = None  # without it, `commit` is `base`
     number: int = 0  # of two snapshots of one worktree, the later has the higher
+    branch: str | None = None  # of a checkout's first snapshot: the full name of its branch
+    state: GitState = GitState()
 
 
 class Origin(Wire, frozen=True):
@@ -80,7 +92,7 @@ class Worktree(Wire, frozen=True):
     origin: Origin
     latest: Snapshot | None = None
     directory: str | None = None
-    changed: Value = "[]"  # the paths in which `latest` differs from the start
+    changed: Value = "[]"  # the paths in which `latest` differs from `baseline`
     host: str | None = None  # where `directory` is
 
     @property
@@ -88,9 +100,24 @@ class Worktree(Wire, frozen=True):
         return f"{self.first_run}-{self.item}" if self.item else self.first_run
 
     @property
-    def has_changes(self) -> bool:
+    def state(self) -> GitState:
+        """The start's state is that of the worktree from which this one was forked."""
         start, latest = self.origin.start, self.latest
-        return bool(start and latest and (start.files, start.head) != (latest.files, latest.head))
+        return latest.state if start and latest and latest.commit != start.commit else GitState()
+
+    @property
+    def baseline(self) -> str:
+        """The git tree against which the run's own changes are measured."""
+        assert self.origin.start is not None
+        return self.state.baseline or self.origin.start.files
+
+    @property
+    def has_changes(self) -> bool:
+        start, latest, state = self.origin.start, self.latest, self.state
+        if start is None or latest is None:
+            return False
+        has_commits = latest.head not in (start.head, *state.taken)
+        return has_commits or latest.files != self.baseline or bool(state.nested)
 
     def is_behind(self, other: "Worktree") -> bool:
         if self.latest is None or other.latest is None:

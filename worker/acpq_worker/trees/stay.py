@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from acpq.bus.objects import Objects
 from acpq.git.origins import find_origin, root_of
-from acpq.git.repository import REDIRECTING_VARIABLES, Repository
+from acpq.git.repository import Repository
 from acpq.git.snapshots import Vault, first_snapshot, in_thread
 from acpq.wire.trees import Origin, Worktree
 from acpq_worker.attempt import Attempt
@@ -46,8 +46,7 @@ class Stay:
             return cwd, note.build
 
         cwd, build = await in_thread(enter)
-        kept = {k: v for k, v in around.variables.items() if k not in REDIRECTING_VARIABLES}
-        around.move(str(cwd), kept, build)
+        around.move(str(cwd), around.variables, build)
 
     async def save(self) -> Worktree | None:
         if (site := self._site) is None:
