@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n 4 --durations 15
 # pip compiles what it copies, which leaves out an editable install's own source.
 COMPILE := $(BIN)/python -m compileall -q acpq cli coordinator worker
-OLDEST := 2.9.10
+OLDEST := 2.10.27
 NEWEST := 2.15.1
 # What depends most on the broker's version.
 ENGINE_TESTS := tests/engine/test_crashes.py tests/engine/test_leases.py tests/engine/test_retention.py

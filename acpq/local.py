@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from acpq.broker_versions import OLDEST_BROKER, is_older, release_numbers
 from acpq.errors import AcpqError, NewerFormatError, StoreFullError, UsageError
 from acpq.home import Home, cannot_write
 from acpq.version import __version__
@@ -161,6 +162,7 @@ class ClusterFiles:
     def __init__(self, home: Home) -> None:
         self.directory = directory = home.directory("local")
         self.record = directory / "cluster.json"
+        self.store = directory / "store"
         self.worker_args = directory / "worker-args.json"
         self.log = directory / "cluster.log"
         # The last words of a node that keeps crashing. One that gets going removes it.
@@ -283,15 +285,11 @@ def python_version() -> str:
     return ".".join(map(str, sys.version_info[:3]))
 
 
-def release_numbers(version: str) -> tuple[int, ...]:
-    """The leading numbers of a version, for comparing: (2, 11, 0) for `2.11.0-RC.1`."""
-    suffix = version.lstrip("0123456789.")
-    return tuple(int(number) for number in version.removesuffix(suffix).split(".") if number)
-
-
 def _is_outdated(record: Record | None) -> bool:
     if record is None:
         return False
+    if is_older(record.broker_version, OLDEST_BROKER):
+        return True
     # The prefix names an installation; its executable goes by several names.
     ours = (__version__, python_version(), sys.prefix)
     theirs = (record.version, record.python_version, record.python_prefix)

@@ -1,7 +1,7 @@
 """JetStream's requests, on bytes.
 
-nats-py's own helpers are not used: their pulls outlive a cancel, their reads leave consumers
-behind, and their object store purges, which makes nats-server 2.9.10 skip messages.
+nats-py's own helpers are not used: their pulls outlive a cancel, and their reads leave consumers
+behind.
 """
 
 from base64 import b64decode

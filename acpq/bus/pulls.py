@@ -144,7 +144,6 @@ class Queue:
         await self._js.call(self._operation, self._request)
 
     async def has_messages(self) -> bool:
-        # The stream's own count will not do: after a crash, 2.9.10 keeps acknowledged messages.
         puller = self._puller
         info = await self._js.call(f"CONSUMER.INFO.{puller._stream.name}.{puller.consumer}")
         return bool(info["num_pending"] or info["num_ack_pending"])

@@ -88,8 +88,7 @@ class Store:
     async def remove(self, stream: Stream, pattern: str, *, keep_last: bool = False) -> None:
         if (stored := await self.js.first(stream, pattern)) is None:
             return
-        # On 2.9 a purge makes consumers skip the messages of other subjects.
-        if not self.connection.server_version.startswith("2.9.") and not stream.is_queue:
+        if not stream.is_queue:
             which = {"filter": stream.subject(pattern), "keep": int(keep_last)}
             await self.js.call(f"STREAM.PURGE.{stream.name}", which)
             return

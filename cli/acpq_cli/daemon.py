@@ -12,17 +12,11 @@ from anyio.abc import TaskStatus
 
 from acpq.bus.connection import Address
 from acpq.bus.store import open_store
-from acpq.bus.streams import is_old
 from acpq.home import Home
 from acpq.timing import Timing
 from acpq_cli.monitoring.logs import set_up_logging
 from acpq_coordinator.service import Coordinator
 from acpq_worker.service import Worker, WorkerSettings, open_worker
-
-_OLD_BROKER = (
-    "nats-server %s cannot sync each write or keep replicas, so a power cut can lose accepted "
-    "work; upgrade it to 2.10 or newer"
-)
 
 log = logging.getLogger("acpq")
 
@@ -82,8 +76,6 @@ async def run_roles(
                 store = await stack.enter_async_context(open_store(address, name))
                 if monitor:
                     monitor.watch(store)
-                if is_old(store.connection) and companion is None:
-                    log.warning(_OLD_BROKER, store.connection.server_version)
                 tasks = await stack.enter_async_context(anyio.create_task_group())
                 if coordinates:
                     metrics = monitor and monitor.coordinator

@@ -6,15 +6,13 @@ from tests.cluster.chaos.checker import REPLY, History
 from tests.cluster.chaos.faults import BROKER_FAULTS, ROLE_FAULTS
 from tests.cluster.chaos.trial import run_trial
 from tests.rig.namespace import rerun_isolated
-from tests.rig.secured import replicating
 
 
 @pytest.mark.timeout(420)
 def test_the_promises_hold_through_every_kind_of_fault(request, tmp_path, nats_server):
-    binary = replicating(nats_server)
     if rerun_isolated(request, "iproute2", "nftables"):
         return
-    history, faults = run_trial(tmp_path, binary, seed=1, runs=40, seconds=30, lease=5)
+    history, faults = run_trial(tmp_path, nats_server, seed=1, runs=40, seconds=30, lease=5)
     assert history.violations() == []
     assert set(faults) == {*BROKER_FAULTS, *ROLE_FAULTS}
     assert history.ticks

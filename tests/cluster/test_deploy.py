@@ -18,7 +18,7 @@ from tests.cluster.deployments import DEPLOY, ROOT
 from tests.rig import tools
 from tests.rig.namespace import rerun_isolated
 from tests.rig.network import Network
-from tests.rig.secured import Service, replicating
+from tests.rig.secured import Service
 from tests.rig.user import User, clean_environment, script
 from tests.rig.waiting import assert_no_process_left, wait_until
 
@@ -70,10 +70,9 @@ def test_the_image_installs_from_what_it_copies_and_is_not_root(tmp_path):
 def test_its_own_commands_make_a_cluster_that_works_and_drains(
     kind, request, tmp_path, nats_server
 ):
-    binary = replicating(nats_server)
     if rerun_isolated(request, "iproute2", *(["compose"] if kind == "Compose" else [])):
         return
-    path = os.pathsep.join([str(binary.parent), str(BIN), os.environ["PATH"]])
+    path = os.pathsep.join([str(nats_server.parent), str(BIN), os.environ["PATH"]])
     user = User(clean_environment(tmp_path / "home", PATH=path), tmp_path)
     user(*deployments.documented_init(kind), cwd=tmp_path)
     units = list(getattr(deployments, kind.lower())(tmp_path))

@@ -10,17 +10,16 @@ from acpq.bus.pulls import open_reader
 from acpq.bus.store import open_store
 from tests.rig.namespace import rerun_isolated
 from tests.rig.network import Network
-from tests.rig.secured import SecuredCluster, replicating
+from tests.rig.secured import SecuredCluster
 
 
 @pytest.mark.parametrize("fault", ["split from the others", "frozen"])
 def test_a_reader_and_a_writer_go_on_without_their_broker(fault, request, tmp_path, nats_server):
-    binary = replicating(nats_server)
     if rerun_isolated(request, "iproute2", "nftables"):
         return
     with Network(tmp_path) as network:
         hosts = [network.host(f"broker-{n}") for n in (1, 2, 3)]
-        with SecuredCluster(tmp_path, binary, hosts=hosts) as cluster:
+        with SecuredCluster(tmp_path, nats_server, hosts=hosts) as cluster:
             anyio.run(_write_and_read, cluster, fault)
 
 

@@ -8,10 +8,9 @@ from contextlib import ExitStack
 import pytest
 
 from acpq.errors import UsageError
-from acpq_cli.local.binary import broker_version
 from acpq_cli.provision.files import write_cluster
 from acpq_cli.provision.nodes import parse_nodes
-from tests.rig.secured import Service, loopback_brokers, replicating
+from tests.rig.secured import Service, loopback_brokers
 from tests.rig.user import User, clean_environment
 from tests.rig.waiting import assert_no_process_left, wait_until
 
@@ -28,9 +27,8 @@ def contents(directory):
 
 def test_the_commands_that_it_prints_make_a_cluster(admin, tmp_path, nats_server):
     told = admin("cluster", "init", "mön $cluster", "--broker", *loopback_brokers(1))
-    is_old = broker_version(nats_server).startswith("2.9.")
     config = (admin.cwd / "mön $cluster/broker-1/nats.conf").read_text()
-    assert ("sync_interval: always" not in config) == ("power cut" in told.stderr) == is_old
+    assert "sync_interval: always" in config
     broker, coordinator, worker, *client = re.findall(r"^  (.*)", told.stdout, re.MULTILINE)
     programs = f"{nats_server.parent}:{admin.agent().split()[0].rpartition('/')[0]}"
     place = {"cwd": admin.cwd, "env": admin.env | {"PATH": f"{programs}:{admin.env['PATH']}"}}
@@ -48,9 +46,8 @@ def test_the_commands_that_it_prints_make_a_cluster(admin, tmp_path, nats_server
         assert early.process.wait() == 1
         assert "no streams yet; start `acpq coordinator`" in early.said()
         wait_until(lambda: "no streams yet" in working.said())
-        coordinating = start("coordinator", coordinator, "coordinating on").ready()
+        start("coordinator", coordinator, "coordinating on").ready()
         working.ready()
-        assert ("power cut" in coordinating.said()) == is_old
         listing = start("client", "\n".join(client), "")
         assert listing.process.wait() == 0
         assert "serving" in listing.said()
@@ -65,7 +62,7 @@ def test_three_brokers_get_private_files_that_the_server_accepts(admin, nats_ser
     for path in [directory, *directory.rglob("*")]:
         assert stat.S_IMODE(path.stat().st_mode) == (0o700 if path.is_dir() else 0o600)
     for broker in made["brokers"]:
-        check = [replicating(nats_server), "-t", "--config", "nats.conf"]
+        check = [nats_server, "-t", "--config", "nats.conf"]
         subprocess.run(check, cwd=broker["directory"], check=True, capture_output=True)
     keys = [path.name for path, text in contents(directory).items() if b"PRIVATE KEY" in text]
     assert keys == ["key.pem"] * 3

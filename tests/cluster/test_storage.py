@@ -9,9 +9,8 @@ import pytest
 
 from acpq.bus.layout import STREAMS
 from acpq.bus.store import open_store
-from acpq.errors import BrokerError, NotFoundError, UsageError
-from tests.rig.brokers import broker_binary
-from tests.rig.secured import SecuredCluster, replicating
+from acpq.errors import NotFoundError, UsageError
+from tests.rig.secured import SecuredCluster
 
 pytestmark = pytest.mark.anyio
 
@@ -47,18 +46,10 @@ async def coordinate(cluster):
         pass
 
 
-async def test_replicas_are_refused_on_an_old_broker(tmp_path):
-    with (
-        SecuredCluster(tmp_path, broker_binary("2.9.10"), brokers=3) as cluster,
-        pytest.raises(BrokerError, match=r"upgrade it to 2\.10 or newer"),
-    ):
-        await coordinate(cluster)
-
-
 async def test_replicas_are_refused_on_one_broker(tmp_path, nats_server, monkeypatch):
     monkeypatch.setenv("ACPQ_REPLICAS", "3")
     with (
-        SecuredCluster(tmp_path, replicating(nats_server)) as cluster,
+        SecuredCluster(tmp_path, nats_server) as cluster,
         pytest.raises(UsageError, match="unset ACPQ_REPLICAS"),
     ):
         await coordinate(cluster)
@@ -66,8 +57,7 @@ async def test_replicas_are_refused_on_one_broker(tmp_path, nats_server, monkeyp
 
 @pytest.mark.parametrize("brokers", [1, 3])
 async def test_a_backup_brings_back_a_run_that_then_goes_on(tmp_path, nats_server, brokers):
-    binary = replicating(nats_server) if brokers > 1 else nats_server
-    with SecuredCluster(tmp_path, binary, brokers=brokers, ACPQ_LEASE="10s") as cluster:
+    with SecuredCluster(tmp_path, nats_server, brokers=brokers, ACPQ_LEASE="10s") as cluster:
         user, homes = cluster.user, sorted(cluster.files.glob("broker-*"))
 
         def while_stopped(action):

@@ -68,7 +68,7 @@ def anonymous(member):
 def main():
     with tempfile.TemporaryDirectory(prefix="acpq-") as name:
         # Newer brokers open an older one's files.
-        cluster = Cluster(directory := Path(name), broker_binary("2.9.10"))
+        cluster = Cluster(directory := Path(name), broker_binary("2.10.27"))
         try:
             roles = [cluster.worker("--name", "writer"), cluster.coordinator()]
             (directory / "facts.json").write_text(json.dumps(fill(cluster.user)))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import shutil
 import signal
 import socket
@@ -10,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from acpq import local
 from acpq.errors import AcpqError, NewerFormatError, UsageError
 from acpq.home import Home, write_private
 from acpq.local import ClusterFiles, Endpoint, attach, status, stop
-from acpq_cli.local import log
+from acpq_cli.local import log, probe
 from acpq_cli.local.start import up
 from tests.rig.brokers import Broker, chosen_binary
 
@@ -169,10 +171,10 @@ def test_it_keeps_no_descriptor_of_its_starter(home: Home) -> None:
 
 
 @pytest.mark.parametrize("setting", ["", "0"])
-def test_it_syncs_where_it_can(home: Home, monkeypatch: pytest.MonkeyPatch, setting: str) -> None:
+def test_it_syncs_unless_told(home: Home, monkeypatch: pytest.MonkeyPatch, setting: str) -> None:
     monkeypatch.setenv("ACPQ_SYNC", setting)
     up(home, [], NODE_ARGV)
-    expected = status(home).broker_version != "2.9.10" and setting != "0"
+    expected = setting != "0"
     configuration = (ClusterFiles(home).directory / "nats.conf").read_text()
     assert status(home).syncs == expected == ("sync_interval: always" in configuration)
 
@@ -187,6 +189,33 @@ def test_killed_parts_come_back(home: Home, monkeypatch: pytest.MonkeyPatch) -> 
     assert [start["crash_at"] for start in told(home, "starts", 2)] == ["somewhere", None]
     assert visit(home) == endpoint
     assert status(home).pids.items() & before.items() == {("supervisor", before["supervisor"])}
+
+
+def test_a_frozen_broker_is_restarted(home: Home) -> None:
+    endpoint = visit(home)
+    frozen = status(home).pids["broker"]
+    os.kill(frozen, signal.SIGSTOP)
+    until(lambda: status(home).pids.get("broker") not in (None, frozen))
+    assert visit(home) == endpoint
+    assert not psutil.pid_exists(frozen)
+    assert status(home).log.read_text().count("the broker does not answer") == 1
+
+
+def test_a_broker_that_answers_is_left_alone(tmp_path: Path, monkeypatch) -> None:
+    monkeypatch.setattr(probe, "_CHECK_SECONDS", 0)
+    with (
+        Broker(tmp_path, chosen_binary()) as broker,
+        closing(probe.BrokerProbe(broker.port, broker.token)) as asking,
+    ):
+
+        def has_answer() -> bool:
+            ready = select.select([asking._socket], [], [], 0)[0]
+            return bool(ready) and b"MSG " in ready[0].recv(65536, socket.MSG_PEEK)
+
+        asking.start_asking()
+        for _ in range(20):
+            until(has_answer)
+            assert not asking.is_hung()
 
 
 def test_a_node_that_dies_at_once_is_retried_ever_more_slowly(home: Home) -> None:
@@ -272,6 +301,7 @@ def test_it_stops_only_when_idle_and_alone(
     [
         ("idle", {"version": "0.0.1"}, True),
         ("scheduled", {"python_prefix": "/elsewhere"}, True),
+        ("idle", {"broker_version": "2.9.10"}, True),
         ("busy", {"version": "0.0.1"}, False),
         ("idle", {"version": "999.0"}, False),
         ("idle", {"python_version": "3.999.0"}, False),
@@ -304,7 +334,8 @@ def test_a_newer_format_is_refused(home: Home) -> None:
 
 
 def test_a_broker_that_cannot_start_says_why(home: Home) -> None:
-    (ClusterFiles(home).directory / "store").write_text("in the way")
+    ClusterFiles(home).store.mkdir()
+    (ClusterFiles(home).store / "jetstream").write_text("in the way")
     with pytest.raises(AcpqError, match=r"^nats-server did not start \(.*directory.*\); see .*$"):
         visit(home)
     assert status(home).pids == {}

@@ -11,16 +11,17 @@ from pathlib import Path
 from typing import Self
 
 from acpq.errors import AcpqError, suggest
-from acpq.packages import DEBIAN_KEYRING, unpacked_package
+from acpq.packages import has_apt, keep_program
 from acpq_cli.local import broker
 from acpq_cli.local.binary import (
     broker_version,
-    fetch_broker,
     find_broker,
 )
+from acpq_cli.local.downloads import debian_broker
 
 SUITES = {"2.9.10": "bookworm", "2.10.27": "trixie", "2.15.1": "forky"}
-OLDEST_WITH_REPLICAS = "2.10.27"
+# Only to prove that acpq refuses it, and that its store opens whole.
+UNSUPPORTED = "2.9.10"
 
 _START_SECONDS = 30
 
@@ -32,28 +33,16 @@ def broker_binary(version: str) -> Path:
     tools = Path(os.environ.get("ACPQ_TEST_TOOLS") or Path(__file__).parents[2] / ".tools")
     binary = tools.absolute() / f"nats-{version}" / "nats-server"
     if not binary.exists():
-        _fetch(binary.parent, SUITES[version])
+        keep_program(binary, lambda: debian_broker(SUITES[version]))
     if (found := broker_version(binary)) != version:
         raise AcpqError(f"Debian {SUITES[version]} now has nats-server {found}; update SUITES")
     return binary
 
 
 def chosen_binary() -> Path:
-    """The build that `ACPQ_TEST_NATS` names, or else the one that the product would use."""
-    version = os.environ.get("ACPQ_TEST_NATS")
-    return broker_binary(version) if version else find_broker()
-
-
-def _fetch(directory: Path, suite: str) -> None:
-    try:
-        fetch_broker(directory, suite)
-    except AcpqError:
-        # The installed keyring may be too old. The release before carries this suite's keys in
-        # its own keyring package, which the installed keys can check.
-        suites = list(SUITES.values())
-        previous = suites[max(suites.index(suite) - 1, 0)]
-        with unpacked_package("debian-archive-keyring", previous, DEBIAN_KEYRING) as root:
-            fetch_broker(directory, suite, root / DEBIAN_KEYRING.relative_to("/"))
+    """The build that `ACPQ_TEST_NATS` names, or else Debian's newest, or else the product's."""
+    version = os.environ.get("ACPQ_TEST_NATS") or (has_apt() and list(SUITES)[-1])
+    return broker_binary(version) if version else find_broker()[0]
 
 
 class Broker:

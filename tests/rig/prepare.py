@@ -22,7 +22,7 @@ def prepare(install, name):
 if __name__ == "__main__":
     with ThreadPoolExecutor(3) as pool:
         jobs = [pool.submit(prepare, tools.install, name) for name in TOOLS]
-        for version in dict.fromkeys([*sys.argv[1:], brokers.OLDEST_WITH_REPLICAS]):
+        for version in dict.fromkeys([*sys.argv[1:], brokers.UNSUPPORTED]):
             prepare(brokers.broker_binary, version)
         for job in jobs:
             job.result()

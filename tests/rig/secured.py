@@ -4,21 +4,12 @@ import subprocess
 from pathlib import Path
 
 from acpq.cluster import read_cluster_file
-from acpq.local import release_numbers
-from acpq_cli.local.binary import broker_version
 from acpq_cli.local.broker import LISTENING_LINE, free_port, is_port_free
 from acpq_cli.provision.files import write_cluster
 from acpq_cli.provision.nodes import parse_nodes
-from tests.rig.brokers import OLDEST_WITH_REPLICAS, broker_binary
 from tests.rig.cluster import QUICK_LEASE
 from tests.rig.user import ACPQ, User, clean_environment
 from tests.rig.waiting import assert_no_process_left, wait_until
-
-
-def replicating(binary):
-    """This nats-server, or if it is too old for replicas, the oldest that is not."""
-    is_old = release_numbers(broker_version(binary)) < (2, 10)
-    return broker_binary(OLDEST_WITH_REPLICAS) if is_old else binary
 
 
 def loopback_brokers(count):

@@ -5,13 +5,12 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
+from acpq.broker_versions import OLDEST_BROKER
 from acpq.bus.permissions import ROLES
-from acpq.local import release_numbers
 from acpq_cli.commands.local import JsonOrText
-from acpq_cli.local.binary import broker_version, installed_broker
 from acpq_cli.parameters import Argument, Option
 from acpq_cli.provision.nodes import Node, parse_nodes
-from acpq_cli.render.streams import notice, out
+from acpq_cli.render.streams import out
 
 
 def init(
@@ -33,33 +32,23 @@ def init(
 
     nodes = parse_nodes(broker or ["localhost"])
     directory = Path(os.path.abspath(os.path.expanduser(directory)))
-    old = _old_broker_here() if nodes[0].is_loopback else None
-    sync = not no_sync and not (old and len(nodes) == 1)
+    sync = not no_sync
     write_cluster(directory, nodes, sync=sync)
-    if old and len(nodes) == 1:
-        notice(f"nats-server {old} cannot sync each write, so a power cut can lose accepted work")
-    elif old:
-        notice(f"three brokers need nats-server 2.10 or newer, and the one here is {old}")
     if chosen == "json":
         brokers = [{"directory": str(directory / n.name), "url": n.url(n.port)} for n in nodes]
         files = {role: str(directory / f"{role}.json") for role in ROLES}
         out.json({"brokers": brokers, "clusterFiles": files, "sync": sync})
     elif chosen == "text":
-        _explain(directory, nodes, sync)
+        _explain(directory, nodes)
 
 
-def _old_broker_here() -> str | None:
-    version = broker_version(binary) if (binary := installed_broker()) else None
-    return version if version and release_numbers(version) < (2, 10) else None
-
-
-def _explain(directory: Path, nodes: list[Node], sync: bool) -> None:
+def _explain(directory: Path, nodes: list[Node]) -> None:
     def path(name: str) -> str:
         return shlex.quote(str(directory / name))
 
-    needs = " (nats-server 2.10 or newer)" if sync or len(nodes) > 1 else ""
     out.line(f"Wrote {directory}. The files hold secrets: give each machine only its own.")
-    out.line(f"\nStart {'each' if len(nodes) > 1 else 'the'} broker{needs}:")
+    which = "each" if len(nodes) > 1 else "the"
+    out.line(f"\nStart {which} broker (nats-server {OLDEST_BROKER} or newer):")
     for node in nodes:
         start = "nats-server --config nats.conf --store_dir store"
         out.line(f"  cd {path(node.name)} && {start}  # on {node.host}")

@@ -26,7 +26,7 @@ from acpq.text import one_line
 from acpq.version import __version__
 from acpq_cli.commands.fleet import installation
 from acpq_cli.flags.common import Output, Scope, duration
-from acpq_cli.local.binary import broker_version, installed_broker
+from acpq_cli.local.binary import installed_broker, least_version
 from acpq_cli.local.broker import should_sync
 from acpq_cli.parameters import Option
 from acpq_cli.render.formats import chosen_format, show_json
@@ -97,7 +97,7 @@ class Checkup:
         settings = self._settings(home)
         try:
             is_local = configured_address() is None
-            if is_local and not self._binary():
+            if is_local and not self._binary(home):
                 return self._found("cluster", "skipped", "it cannot start without nats-server")
             # The findings say all that a notice would.
             async with Client(on_notice=lambda _: None) as client:
@@ -149,12 +149,14 @@ class Checkup:
             self._found("settings", "ok", ", ".join(files) or "the defaults")
         return loaded.settings
 
-    def _binary(self) -> bool:
+    def _binary(self, home: Home) -> bool:
         try:
-            if binary := installed_broker():
-                self._found("nats-server", "ok", f"{broker_version(binary)} at {binary}")
+            least = least_version(local.ClusterFiles(home))
+            if found := installed_broker(least):
+                self._found("nats-server", "ok", f"{found[1]} at {found[0]}")
             else:
-                self._found("nats-server", "skipped", "not installed; the cluster's start gets it")
+                absent = f"{least} or newer is not installed; the cluster's start gets it"
+                self._found("nats-server", "skipped", absent)
         except AcpqError as error:
             self._found("nats-server", "problem", str(error))
             return False
@@ -170,7 +172,7 @@ class Checkup:
         advice = {role: f"start one with `acpq {role}`" for role in ("coordinator", "worker")}
         if health.is_local:
             status = local.status(home)
-            self._syncing(bool(status.syncs), health.broker_version)
+            self._syncing(bool(status.syncs))
             advice = dict.fromkeys(advice, "see `acpq logs`, then run `acpq down` and `acpq up`")
         if health.has_coordinator:
             self._found("coordinator", "ok", "it answers")
@@ -191,12 +193,10 @@ class Checkup:
             self._found("workers", "ok", f"{len(workers)}, with {busy} of {slots} slots busy")
         return health.has_coordinator and is_served
 
-    def _syncing(self, syncs: bool, version: str) -> None:
+    def _syncing(self, syncs: bool) -> None:
         if syncs:
             return self._found("syncing", "ok", "each write reaches the disk before it is accepted")
-        if local.release_numbers(version) < (2, 10):
-            mend = "install nats-server 2.10 or newer, then run `acpq down`"
-        elif should_sync(version):
+        if should_sync():
             mend = "it was started with ACPQ_SYNC=0, so run `acpq down`"
         else:
             mend = "unset ACPQ_SYNC, then run `acpq down`"

@@ -7,7 +7,6 @@ from string import Template
 
 from acpq.errors import AcpqError
 from acpq.home import write_private
-from acpq.local import release_numbers
 
 # The server logs this once its store is recovered and the port is its own.
 LISTENING_LINE = "Listening for client connections on"
@@ -23,8 +22,8 @@ NO_LIMIT = 1 << 50
 _PORTS = range(20000, 30000)
 
 
-def should_sync(version: str) -> bool:
-    return release_numbers(version) >= (2, 10) and os.environ.get("ACPQ_SYNC") != "0"
+def should_sync() -> bool:
+    return os.environ.get("ACPQ_SYNC") != "0"
 
 
 def new_token() -> str:

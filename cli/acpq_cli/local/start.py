@@ -10,7 +10,7 @@ from acpq.errors import AcpqError
 from acpq.home import Home, cannot_write, write_private
 from acpq.local import ClusterFiles, write_pid, write_state
 from acpq.timing import duration_setting
-from acpq_cli.local.binary import broker_version, find_broker
+from acpq_cli.local.binary import find_broker, least_version
 from acpq_cli.local.supervisor import Plan
 
 NODE_ARGV = (sys.executable, "-P", "-m", "acpq_cli.local.node")
@@ -30,8 +30,7 @@ def up(home: Home, worker_args: list[str], node_argv: Sequence[str] = NODE_ARGV)
             return False
         files.read_record()  # Refuses a newer acpq's cluster before anything is touched.
         idle_seconds = _idle_seconds()
-        binary = find_broker()
-        version = broker_version(binary)
+        binary, version = find_broker(least_version(files))
         files.end_parts()
         argv = [*node_argv, *_remember(files, worker_args)]
         with files.supervisor.held() as lock:

@@ -30,8 +30,9 @@ from acpq.local import (
     write_state,
 )
 from acpq.version import __version__
-from acpq_cli.local import broker, lifeline, log, sweeper
+from acpq_cli.local import binary, broker, lifeline, log, sweeper
 from acpq_cli.local.part import Part
+from acpq_cli.local.probe import BrokerProbe
 
 _FIRST_LISTEN_SECONDS = 110.0
 _LONGEST_SLEEP_SECONDS = 5.0
@@ -55,6 +56,7 @@ class Supervisor:
         self._files = files = ClusterFiles(home)
         self._record = files.read_record()
         self._broker = Part("broker", files.broker, files.log)
+        self._probe: BrokerProbe | None = None
         self._node = Part("node", files.node, files.log)
         # Nothing is ever written: the pipe closes when this process ends.
         self._lifeline, self._lifeline_writer = os.pipe()
@@ -82,6 +84,7 @@ class Supervisor:
             return
         if self._broker.has_just_ended():
             self._set_state("starting")
+            self._end_probe()
             # Losing a race for the port is the one failure that a second try mends.
             if not self._has_listened and "address already in use" not in self._broker.last_line:
                 cause = self._broker.last_line.rpartition("[FTL] ")[2] or "it gave no reason"
@@ -92,14 +95,24 @@ class Supervisor:
                 write_private(self._files.node_failure, cause.encode())
         if not self._has_listened and time.monotonic() - self._started_at > _FIRST_LISTEN_SECONDS:
             raise AcpqError(f"nats-server did not start in time; see {self._files.log}")
+        if self._probe and self._probe.is_hung():
+            self._broker.note("does not answer, and is restarted")
+            self._broker.send(signal.SIGKILL)
+            self._end_probe()
         self._start_due_parts()
         if self._has_listened and self._claim_if_unused():
             self._begin_stopping("it was not used")
             return
-        starts = [
-            p.start_at - time.monotonic() for p in (self._broker, self._node) if not p.process
-        ]
-        self._wait(min(_LONGEST_SLEEP_SECONDS, max(self._plan.idle_seconds / 4, 0.05), *starts))
+        due = [part.start_at for part in (self._broker, self._node) if not part.process]
+        if self._probe:
+            due.append(self._probe.check_at)
+        pauses = [moment - time.monotonic() for moment in due]
+        self._wait(min(_LONGEST_SLEEP_SECONDS, max(self._plan.idle_seconds / 4, 0.05), *pauses))
+
+    def _end_probe(self) -> None:
+        if self._probe:
+            self._probe.close()
+        self._probe = None
 
     def _start_due_parts(self) -> None:
         for part, start in ((self._broker, self._start_broker), (self._node, self._start_node)):
@@ -123,6 +136,7 @@ class Supervisor:
 
     def _start_broker(self, lock: int) -> None:
         self._files.check_room()
+        version = self._checked_version()
         previous = self._record
         if previous and broker.is_port_free(previous.port):
             port, token = previous.port, previous.token
@@ -136,8 +150,8 @@ class Supervisor:
             python_version=python_version(),
             python_prefix=sys.prefix,
             broker_binary=self._plan.broker_binary,
-            broker_version=self._plan.broker_version,
-            syncs=broker.should_sync(self._plan.broker_version),
+            broker_version=version,
+            syncs=broker.should_sync(),
         )
         if record != previous:
             stored = {"format": FORMAT, **record._asdict()}
@@ -155,6 +169,17 @@ class Supervisor:
             max_file_store=broker.NO_LIMIT,
         )
         self._broker.start(argv, os.environ, lock)
+        self._probe = BrokerProbe(port, token)
+
+    def _checked_version(self) -> str:
+        path, version = Path(self._plan.broker_binary), self._plan.broker_version
+        if self._has_listened:
+            # A package manager may have replaced the program since the last start.
+            version = binary.broker_version(path)
+        if problem := binary.why_too_old(version, binary.least_version(self._files)):
+            raise AcpqError(f"{path} {problem}; run `acpq down`, and acpq finds a newer one")
+        binary.mark_store(self._files, version)
+        return version
 
     def _start_node(self, lock: int) -> None:
         environment = {**os.environ, lifeline.VARIABLE: f"{self._lifeline},{lock}"}
@@ -179,6 +204,8 @@ class Supervisor:
                 self._set_state("listening")
                 self._has_listened = True
                 _close_stdio()
+                if self._probe:
+                    self._probe.start_asking()
 
     def _claim_if_unused(self) -> bool:
         """If the cluster has been unused for long enough, keep clients out until it has stopped."""
