@@ -56,6 +56,14 @@ class Approvals:
         else:
             raise UsageError(f"{approval.id} asks for permission; answer allow or deny")
 
+    async def answer_text(self, approval: Approval | str, text: str) -> None:
+        """Answer with what a person typed. Only a checkpoint that takes no text reads JSON."""
+        approval = await self.get(approval) if isinstance(approval, str) else approval
+        if approval.kind == "checkpoint":
+            await self._resume(approval, text, is_text=True)
+        else:
+            await self.answer(approval, {"true": True, "false": False}.get(text, text))
+
     async def _decide(
         self, approval: Approval | str, *, allowed: bool, option: str | None = None
     ) -> None:
@@ -81,11 +89,11 @@ class Approvals:
             raise NotFoundError(f"{approval.id} was already {how} by {verdict.by}")
         return None
 
-    async def _resume(self, approval: Approval, value: object) -> None:
+    async def _resume(self, approval: Approval, value: object, *, is_text: bool = False) -> None:
         link, run, ours = self._link, approval.run_id, new_id()
         answer = await link.store.objects.put_json(run, to_json(value, "the answer", OUTPUT_BYTES))
         await link.command(
-            run_journal(run), Resume(approval.id, approval.branch, answer, ours, who())
+            run_journal(run), Resume(approval.id, approval.branch, answer, ours, who(), is_text)
         )
         # The flow's own code judges the answer, on a worker, and the events tell how.
         is_given = False

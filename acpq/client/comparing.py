@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from acpq.acp.content import Prompt
 from acpq.client import starting
 from acpq.client.handle import RunHandle
+from acpq.client.keys import check_key
 from acpq.client.link import Link
 from acpq.client.options import RunOptions
 from acpq.errors import UsageError
@@ -30,12 +31,15 @@ async def start_comparison(
         )
         for run, agent in zip(runs, agents, strict=True)
     ]
+    if key:
+        for run, spec in zip(runs, specs, strict=True):
+            await check_key(link, run, spec)
     handles: list[RunHandle] = []
     try:
         for run, spec in zip(runs, specs, strict=True):
             if budget := spec.options.budget:
                 spec = replace(spec, options=replace(spec.options, budget=budget / len(agents)))
-            handles.append(RunHandle(link, run, is_new=await link.start(run, spec)))
+            handles.append(await starting.submit(link, run, spec, keywords))
     except BaseException:
         with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
             for handle in handles:

@@ -1,7 +1,7 @@
 """A handle on one run."""
 
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING
 
@@ -22,9 +22,19 @@ if TYPE_CHECKING:
 class RunHandle:
     """Dropping a handle, or the client, leaves the run going."""
 
-    def __init__(self, link: Link, run_id: str, *, is_new: bool = False) -> None:
+    def __init__(
+        self,
+        link: Link,
+        run_id: str,
+        *,
+        is_new: bool = False,
+        was_found_by_key: bool = False,
+        differences: Sequence[str] = (),
+    ) -> None:
         self.run_id = run_id
         self.is_new = is_new  # False if its key had started it before
+        self.was_found_by_key = was_found_by_key  # another call submitted the run
+        self.differences = differences  # how a retry differs from the run before, unasked
         self._link = link
 
     def __repr__(self) -> str:

@@ -40,8 +40,8 @@ class Link:
         if self._local_files:
             store.connection.diagnose = self._local_files.check_room
 
-    def notice(self, message: str) -> None:
-        if message not in self._told:
+    def notice(self, message: str, *, again: bool = False) -> None:
+        if again or message not in self._told:
             self._told.add(message)
             self._on_notice(message)
 
@@ -65,8 +65,9 @@ class Link:
         if trouble := self.node_trouble():
             raise NodeFailedError(trouble + fate)
 
-    async def start(self, run: str, spec: Spec) -> bool:
-        """Return once the run is accepted. False if it had been before."""
+    async def start(self, run: str, spec: Spec) -> None:
+        """Return once a run with this id is accepted, which may be another submitter's."""
+        assert spec.submitter is not None
         faults.passed("client.stored")
         self._check_node()
         timeout, began = spec.options.timeout, anyio.current_time()
@@ -75,12 +76,12 @@ class Link:
                 receipt = await self.command(run_journal(run), Submit(spec))
         except (TimeoutError, NodeFailedError, anyio.get_cancelled_exc_class()) as error:
             # The command may still wait in INBOX, and must not start work that nobody expects.
-            cancel = Envelope(new_id(), run_journal(run), Cancel("its submitter gave up waiting"))
+            withdrawal = Cancel("its submitter gave up waiting", spec.submitter)
             with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
-                # A run that is there has its own timeout, and under a key it may be another's.
+                # A run that is there has its own timeout to end by.
                 is_interrupted = not isinstance(error, TimeoutError | NodeFailedError)
-                if is_interrupted or await self.head(run) is None:
-                    await inbox.post(self.store, cancel)
+                if is_interrupted or not ((found := await self.head(run)) and found[0].kind):
+                    await inbox.post(self.store, Envelope(new_id(), run_journal(run), withdrawal))
             if isinstance(error, TimeoutError):
                 raise DeadlineError(
                     f"no coordinator accepted the run within {format_duration(timeout or 0)}; "
@@ -92,7 +93,6 @@ class Link:
             # A run that was there before does not have this timeout, so nothing is waited for.
             grace = Timing.from_environment().takeover if receipt.changed else 0
             self._deadlines[run] = began + timeout + grace
-        return receipt.changed
 
     async def check_deadline(self, run: str) -> None:
         """Stop waiting for a run that we gave a timeout, if no coordinator has ended it since."""

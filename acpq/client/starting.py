@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import anyio
 import msgspec
@@ -14,11 +14,11 @@ from acpq.bus.access import DeniedError
 from acpq.bus.layout import OBJECTS
 from acpq.bus.objects import blob_of
 from acpq.client.handle import RunHandle
-from acpq.client.history import no_such_run, read_history
+from acpq.client.history import read_history, read_spec
 from acpq.client.link import Link
 from acpq.client.options import RunOptions, resolve_options, settings_of_run
 from acpq.client.places import where_in
-from acpq.errors import AcpqError, UsageError
+from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.ids import derived_id, new_id, retry_id
 from acpq.jsontext import to_json
 from acpq.limits import OUTPUT_BYTES
@@ -36,14 +36,6 @@ if TYPE_CHECKING:
     from acpq.flows.flow import Flow
 
 _WITHDRAW_SECONDS = 2.0
-# Where a keyword lands in a run's options, if not under its own name.
-_FIELDS = {
-    "permissions": ("permissions", "mode"),
-    "policy": ("permissions", "policy"),
-    "non_interactive_permissions": ("permissions", "unattended"),
-    "approval_timeout": ("permissions", "timeout"),
-    "config_options": ("setup", "options"),
-}
 
 
 async def start_prompt(
@@ -54,9 +46,8 @@ async def start_prompt(
     reshipped: Reshipped | None = None,
 ) -> RunHandle:
     spec = await prompt_spec(link, run := _run_id(keywords), prompt, keywords, session)
-    return await _start(
-        link, run, replace(spec, options=replace(spec.options, reshipped=reshipped))
-    )
+    spec = replace(spec, options=replace(spec.options, reshipped=reshipped))
+    return await submit(link, run, spec, keywords)
 
 
 async def prompt_spec(
@@ -105,7 +96,7 @@ async def finish_control(
     text, name = msgspec.json.encode(control).decode(), type(control).__name__
     lane = session.id if session else None
     spec = Spec("control", name, single_step("control"), text, options, lane)
-    handle = await _start(link, run, spec)
+    handle = await submit(link, run, spec, {})
     try:
         (await handle.wait()).check()
     except anyio.get_cancelled_exc_class():
@@ -125,7 +116,7 @@ async def start_flow(
     stored_input = await link.store.objects.put_json(run, encoded)
     name = one_line(program.graphs[program.main].name, 80)
     options = await with_start(link, run, options, keywords)
-    return await _start(link, run, Spec("flow", name, program, stored_input, options))
+    return await submit(link, run, Spec("flow", name, program, stored_input, options), keywords)
 
 
 async def start_preset(
@@ -141,7 +132,7 @@ async def start_preset(
     spec, plan = plan_preset(link, presets, objective, settings, keywords)
     options = await with_start(link, run, spec.options, keywords)
     stored_plan = await link.store.objects.put_json(run, plan)
-    return await _start(link, run, replace(spec, input=stored_plan, options=options))
+    return await submit(link, run, replace(spec, input=stored_plan, options=options), keywords)
 
 
 async def start_retry(
@@ -152,21 +143,32 @@ async def start_retry(
     keywords: RunOptions,
 ) -> RunHandle:
     from acpq.client.retry import check_fit, retried
+    from acpq.client.retry_options import options_for_retry
 
     history = await read_history(link.store, earlier)
     run, spec = retry_id(earlier), history.spec
     if (later := await link.head(run)) and later[0].kind:
-        raise UsageError(f"{earlier} was already retried as {run}; watch or retry that one")
+        raise _already_retried(earlier, run)
     if history.head.status not in FINAL:
         raise UsageError(f"the run {earlier} has not ended; wait for it, or cancel it")
     if flow and spec.kind != "flow":
         raise UsageError(f"the run {earlier} is no flow; leave out --flow")
     again = retried(earlier, history, from_node)
-    options = _overridden(link, spec.options, keywords)
+    options, differences = options_for_retry(link, spec, keywords)
     program = await _store_flow(link, run, flow, options) if flow else spec.program
     if flow:
         check_fit(history, again.kept, program)
-    return await _start(link, run, replace(again, program=program, options=options))
+    again = replace(again, program=program, options=options, submitter=new_id())
+    await link.start(run, again)
+    if (await read_spec(link.store, run)).submitter != again.submitter:
+        raise _already_retried(earlier, run)
+    for difference in differences:
+        link.notice(difference, again=True)
+    return RunHandle(link, run, is_new=True, differences=differences)
+
+
+def _already_retried(earlier: str, retry: str) -> UsageError:
+    return UsageError(f"{earlier} was already retried as {retry}; watch or retry that one")
 
 
 class ExecDisabledError(AcpqError):
@@ -207,22 +209,23 @@ async def with_start(link: Link, run: str, options: Options, keywords: RunOption
     return replace(options, worktree=origin)
 
 
-async def _start(link: Link, run: str, spec: Spec) -> RunHandle:
-    handle = RunHandle(link, run, is_new=await link.start(run, spec))
-    if not handle.is_new and (found := await link.head(run)) and found[0].cleaned:
+async def submit(link: Link, run: str, spec: Spec, keywords: RunOptions) -> RunHandle:
+    """Have the run accepted, or find the one that the key has."""
+    spec = replace(spec, submitter=new_id())
+    if not keywords.get("key"):
+        await link.start(run, spec)
+        return RunHandle(link, run, is_new=True)
+    from acpq.client.keys import check_key
+
+    await link.start(run, spec)
+    try:
+        stored = await check_key(link, run, spec)
+    except NotFoundError:  # The key's run was cleaned, and would not be cleaned again.
         with suppress(DeniedError):
-            await link.store.remove(OBJECTS, f"{run}.>")  # What was stored for it just now.
-        raise no_such_run(run, is_cleaned=True)
-    if not handle.is_new and _task((await read_history(link.store, run)).spec) != _task(spec):
-        link.notice(
-            f"the key belongs to the run {run}, which has another prompt, flow, input, agent or "
-            "directory; nothing new is started, so use another key for that"
-        )
-    return handle
-
-
-def _task(spec: Spec) -> tuple[object, ...]:
-    return spec.input, spec.program, spec.options.agent, spec.options.cwd
+            await link.store.remove(OBJECTS, f"{run}.>")
+        raise
+    is_new = stored is not None and stored.submitter == spec.submitter
+    return RunHandle(link, run, is_new=is_new, was_found_by_key=not is_new)
 
 
 def _run_id(keywords: RunOptions) -> str:
@@ -247,31 +250,3 @@ def in_session(options: Options, session: SavedSession) -> Options:
         worktree=worktree.origin if worktree else None,
         owner=session.id if scope.place.kind == "pool" else None,
     )
-
-
-def _overridden(link: Link, old: Options, keywords: RunOptions) -> Options:
-    """The earlier options, with those that were given anew, and today's environment."""
-    is_here = old.place.name == link.home.host_id
-    given = {name: value for name, value in keywords.items() if value is not None}
-    if "cwd" in given or "key" in given:
-        raise UsageError("a retry goes on in the same directory and has no key; leave them out")
-    if given.pop("worktree", False) and not old.worktree:
-        raise UsageError("a retry goes on in the same directory; leave out --worktree")
-    for name in ("pool", "workspace", "repo", "ship"):
-        if given.pop(name, None):
-            raise UsageError(f"a retry goes on in the same place; leave out --{name}")
-    new = resolve_options(link, cast(RunOptions, {**given, "cwd": old.cwd if is_here else None}))
-    options = replace(old, permissions=replace(old.permissions, attended=new.permissions.attended))
-    if old.environment and new.environment:
-        options = replace(options, environment=new.environment)
-    for name in given.keys() - {"interactive", "env"}:
-        default = ("setup", name) if hasattr(old.setup, name) else (name,)
-        match _FIELDS.get(name, default):
-            case (part, field):
-                value = getattr(getattr(new, part), field)
-                options = replace(
-                    options, **{part: replace(getattr(options, part), **{field: value})}
-                )
-            case _:
-                options = replace(options, **{name: getattr(new, name)})
-    return options

@@ -121,9 +121,10 @@ def holds(path, text):
         return False
 
 
-def test_a_key_that_is_used_for_something_else_is_pointed_out(user):
+def test_a_key_that_is_used_for_another_prompt_is_refused(user):
     line = ("exec", "--agent", user.agent(), "--format", "quiet", "--key", user.cwd)
-    first, same, other = (user(*line, prompt) for prompt in ("one", "one", "two"))
-    assert first.stdout == same.stdout == other.stdout == "one\n"
-    assert "the key belongs" not in same.stderr
-    assert "the key belongs" in other.stderr
+    assert user(*line, "one").stdout == user(*line, "one").stdout == "one\n"
+    other = user(*line, "two", code=2)
+    assert other.stdout == ""
+    assert "which has another prompt" in other.error
+    assert len(user.agent_events("turn_start")) == 1

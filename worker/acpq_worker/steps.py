@@ -104,9 +104,9 @@ class Step:
 
             return await perform(self._means.agents, self._attempt, around)
         if isinstance(job.given, Answered):
-            return await self._in_host(
-                around, "accept", await self._objects.get_json(job.given.answer)
-            )
+            given = await self._objects.get_json(job.given.answer)
+            action: Action = "accept_text" if job.given.is_text else "accept"
+            return await self._in_host(around, action, given)
         match job.node.kind:
             case "prompt":
                 return await self._prompt(around)

@@ -6,7 +6,7 @@ from acpq.client.client import Client
 from acpq.client.views import Approval
 from acpq.settings import Format
 from acpq_cli.flags.common import Output
-from acpq_cli.following.asking import answer_in_words, summary_text
+from acpq_cli.following.asking import summary_text
 from acpq_cli.parameters import Argument
 from acpq_cli.render.formats import ago, chosen_format, show_json, table
 from acpq_cli.render.streams import err, notice, out
@@ -58,7 +58,7 @@ async def deny(approval_id: ApprovalId, output: Output) -> None:
 
 async def answer(
     approval_id: ApprovalId,
-    value: Annotated[str, Argument(help="A choice, JSON, or plain text.")],
+    value: Annotated[str, Argument(help="Text or a choice; JSON if the node's output= asks.")],
     output: Output,
 ) -> None:
     """Answer a checkpoint.
@@ -67,7 +67,8 @@ async def answer(
     """
     chosen = chosen_format(output)
     async with Client(on_notice=notice) as client:
-        await answer_in_words(client, approval := await client.approvals.get(approval_id), value)
+        approval = await client.approvals.get(approval_id)
+        await client.approvals.answer_text(approval, value)
     _confirm(approval, "answered", chosen)
 
 

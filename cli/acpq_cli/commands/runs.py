@@ -1,5 +1,6 @@
 """`runs`: any run, from any machine."""
 
+import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -180,6 +181,9 @@ async def retry(
         str | None, text("Go back to this node's last step.", "--from", metavar="NODE")
     ] = None,
     flow: Annotated[Path | None, text("Use this corrected code.", metavar="FILE")] = None,
+    current_env: Annotated[
+        bool, Option("--current-env", help="Use this command's environment variables.")
+    ] = False,
     no_wait: NoWait = False,
     wait: Wait = False,
     max_steps: MaxSteps = None,
@@ -190,6 +194,8 @@ async def retry(
     """
     chosen = chosen_format(output)
     options = flags.options(output, attended=not no_wait, max_steps=max_steps)
+    if current_env:
+        options["env"] = os.environ
 
     async def start(client: Client) -> RunHandle:
         return await client.retry(run_id, from_node=from_node, flow=flow, **options)

@@ -24,7 +24,6 @@ from acpq.wire.graph import Mode
 from acpq_cli.dashboard.fleet import Fleet
 from acpq_cli.dashboard.uplink import AWAY, Uplink
 from acpq_cli.dashboard.watches import Watches
-from acpq_cli.following.asking import answer_in_words
 
 T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -199,7 +198,7 @@ class Api:
 
     async def _retry(self, request: Request) -> object:
         retry = await self._uplink.client.retry(request.path_params["run"], interactive=True)
-        return {"runId": retry.run_id}
+        return {"runId": retry.run_id, "differences": retry.differences}
 
     async def _guide(self, request: Request) -> object:
         guidance = await read_body(request, Guidance)
@@ -213,7 +212,7 @@ class Api:
             raise UsageError("an answer is a verdict or a value; give one of them")
         approval = await client.approvals.get(request.path_params["approval"])
         if answer.value is not None:
-            await answer_in_words(client, approval, answer.value)
+            await client.approvals.answer_text(approval, answer.value)
         elif answer.verdict == "allow":
             await client.approvals.allow(approval)
         else:

@@ -19,7 +19,6 @@ from acpq_cli.editor.following import follow_loop, follow_run
 from acpq_cli.editor.narration import narrator_for
 from acpq_cli.editor.records import Line, Record, forget_old_records, list_records
 from acpq_cli.flags.common import RunFlags
-from acpq_cli.following.asking import answer_in_words
 
 _STILL_GOING = (
     "Nothing was started, for {} is still going. Follow it with `/watch`, steer it with `/guide`, "
@@ -190,7 +189,7 @@ class ConsoleSession(Session):
     async def _answer(self, errand: Errand, asker: Errand, question: Approval, text: str) -> Json:
         client = await errand.connect()
         try:
-            await answer_in_words(client, await client.approvals.get(question.id), text)
+            await client.approvals.answer_text(question.id, text)
         except NotFoundError:
             self._settle(asker, question)
             late = "That question no longer waits, so nothing was done with your message."

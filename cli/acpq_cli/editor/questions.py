@@ -14,7 +14,7 @@ from acpq.errors import NotFoundError, UsageError
 from acpq.wire.events import Event
 from acpq_cli.editor.errands import Errand
 from acpq_cli.editor.views import TurnView
-from acpq_cli.following.asking import answer_in_words, summary_text
+from acpq_cli.following.asking import summary_text
 
 _POLL_SECONDS = 1.0
 _OPTIONS = [
@@ -111,7 +111,7 @@ class Questions:
                 return self._errand.cancelled.is_set()
             self._being_checked.add(approval.id)
             try:
-                await answer_in_words(self._client, approval, str(answer))
+                await self._client.approvals.answer_text(approval, str(answer))
                 return True
             except UsageError as refusal:
                 self._chat.warn(str(refusal))

@@ -3,7 +3,6 @@
 import os
 import sys
 import termios
-from contextlib import suppress
 
 import anyio
 import msgspec
@@ -36,7 +35,8 @@ async def ask(client: Client, approval: Approval) -> bool:
             if is_permission:
                 await client.approvals.answer(approval, typed.strip().lower() in ("y", "yes"))
             elif typed.strip() or not approval.choices:
-                await answer_in_words(client, approval, typed.strip())
+                words = typed.strip() if approval.choices else typed.rstrip("\r\n")
+                await client.approvals.answer_text(approval, words)
             else:
                 continue
         except UsageError as refusal:
@@ -45,15 +45,6 @@ async def ask(client: Client, approval: Approval) -> bool:
         except NotFoundError as late:
             notice(str(late))
         return True
-
-
-async def answer_in_words(client: Client, approval: Approval, words: str) -> None:
-    """Words that are JSON count as that, unless they are one of the choices."""
-    value: object = words
-    if words not in (approval.choices or ()):
-        with suppress(msgspec.DecodeError):
-            value = msgspec.json.decode(words)
-    await client.approvals.answer(approval, value)
 
 
 def summary_text(approval: Approval) -> str:

@@ -144,7 +144,12 @@ class Interrupts:
                     if self.has_come:
                         raise InterruptedError
                     self.has_come = True
-                    runs = "runs" if len(self._handles) > 1 else "run"
+                    ours = [handle for handle in self._handles if not handle.was_found_by_key]
+                    if not ours:
+                        ids = ", ".join(handle.run_id for handle in self._handles)
+                        notice(f"{ids} goes on, as another command started it; see `acpq runs`")
+                        raise InterruptedError
+                    runs = "runs" if len(ours) > 1 else "run"
                     notice(f"cancelling the {runs}; Ctrl-C again leaves at once")
-                    for handle in self._handles:
+                    for handle in ours:
                         tasks.start_soon(handle.cancel, "the run was interrupted")

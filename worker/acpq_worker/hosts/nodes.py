@@ -39,6 +39,8 @@ def perform(node: FlowNode[Any], request: Request, ctx: Context) -> bytes:
         output = _parse_reply(node, argument, ctx)
     elif request.action == "accept":
         output = _accept(node, argument)
+    elif request.action == "accept_text":
+        output = _accept_text(node, argument)
     elif node.data.kind in ("acp", "decision"):
         return msgspec.json.encode(_ask(node, ctx))
     elif node.data.kind == "shell":
@@ -105,6 +107,18 @@ def _accept(node: FlowNode[Any], answer: object) -> object:
         raise MisfitError(
             "answer", f"{show(answer)} is no answer to {node.name}; {advice}"
         ) from None
+
+
+def _accept_text(node: FlowNode[Any], text: str) -> object:
+    """What a person typed stays as typed, unless the node takes no such text."""
+    try:
+        return _accept(node, text)
+    except MisfitError as misfit:
+        try:
+            value = msgspec.json.decode(text)
+        except (msgspec.DecodeError, RecursionError):
+            raise misfit from None
+    return _accept(node, value)
 
 
 def _run_shell(node: FlowNode[Any], ctx: Context) -> object:

@@ -15,7 +15,7 @@ END_OF_LOG = b"\0acpq: end of log\0"
 WHERE_SIGNAL = signal.SIGUSR2
 
 
-Action = Literal["call", "parse", "accept", "locate_node", "locate_branch"]
+Action = Literal["call", "parse", "accept", "accept_text", "locate_node", "locate_branch"]
 
 
 class Request(Struct):

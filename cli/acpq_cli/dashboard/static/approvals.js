@@ -43,6 +43,6 @@ function answers({ id, kind, choices }) {
     give({ value: event.target.elements.value.value }, "Answered");
   };
   return h("form.buttons", { onsubmit },
-    h("input", { name: "value", required: true, "aria-label": "Your answer", placeholder: "Text or JSON" }),
+    h("input", { name: "value", required: true, "aria-label": "Your answer", placeholder: "Your answer" }),
     h("button.primary", "Answer"));
 }

@@ -117,8 +117,9 @@ function heading({ run, retriedAs, waiting }) {
   const retry = () => confirm("Retry this run?",
     "A new run keeps the steps that finished. The others run again, and are paid for again.", "Retry the run",
     () => act(runId, async () => {
-      location.hash = runLink((await post(`runs/${runId}/retry`)).runId);
-      return "Retrying";
+      const started = await post(`runs/${runId}/retry`);
+      location.hash = runLink(started.runId);
+      return ["Retrying", ...started.differences].join("; ");
     }));
   const fact = (name, value, title) => h("div", h("dt", name), h("dd", { title }, value));
   return [
