@@ -55,16 +55,18 @@ class Store:
     async def decode(self, stored: Stored, kind: object) -> Any: ...
     async def decode(self, stored: Stored, kind: Any) -> Any:
         check_format(stored.headers.get(FORMAT_HEADER, ""))
-        body = stored.body
         try:
-            if _SPILLED_HEADER in stored.headers:
-                body = await self.objects.get(_decoder(Blob).decode(body))
-            return _decoder(kind).decode(body)
+            return _decoder(kind).decode(await self.body(stored))
         except (msgspec.DecodeError, RecursionError) as error:
             raise DamagedError(
                 f"cannot read the stored message {stored.key} ({error}); "
                 "check that every acpq on this cluster has the same version"
             ) from error
+
+    async def body(self, stored: Stored) -> bytes:
+        if _SPILLED_HEADER in stored.headers:
+            return await self.objects.get(_decoder(Blob).decode(stored.body))
+        return stored.body
 
     @overload
     async def read(self, stream: Stream, key: str, kind: type[T]) -> Found[T] | None: ...

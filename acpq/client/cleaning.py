@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Sequence
-from contextlib import aclosing
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing, contextmanager
 
 from acpq.bus import cleaning, index
 from acpq.bus.access import DeniedError
 from acpq.client.link import Link
 from acpq.client.views import View
-from acpq.errors import StoreFullError
+from acpq.errors import AcpqError, BrokerError, StoreFullError
 from acpq.wire.messages import Clean, run_journal
 from acpq.wire.outcomes import FINAL
 
@@ -27,20 +27,38 @@ async def clean_runs(
     if not named:
         async with aclosing(index.oldest_first(store, horizon if age else math.inf)) as stored:
             runs = [run async for run in stored]
-    heads = {run: found for run in runs if (found := await link.head(run))}
+    heads = {}
     cleaned: dict[str, None] = {}
-    spared = {}
+    spared: dict[str, str] = {}
+    for run in runs:
+        with _spared_if_unreadable(run, spared):
+            if found := await link.head(run):
+                heads[run] = found
     # Newest first, since a retry holds on to the run before it.
     for run, (head, updated) in sorted(heads.items(), key=lambda item: -item[1][0].created):
         if head.cleaned or (age and updated > horizon) or not (named or head.status in FINAL):
             continue
-        if reason := await cleaning.reason_to_spare(store, run, head, going=cleaned, force=force):
-            spared[run] = reason
+        with _spared_if_unreadable(run, spared):
+            if reason := await cleaning.reason_to_spare(
+                store, run, head, going=cleaned, force=force
+            ):
+                spared[run] = reason
+        if run in spared:
             continue
         if not dry_run:
             await _clean(link, run)
         cleaned[run] = None
     return Cleaning(cleaned=list(cleaned), spared=spared)
+
+
+@contextmanager
+def _spared_if_unreadable(run: str, spared: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except BrokerError:
+        raise
+    except AcpqError as error:
+        spared[run] = str(error)
 
 
 async def _clean(link: Link, run: str) -> None:

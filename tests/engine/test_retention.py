@@ -2,15 +2,22 @@
 
 import math
 import os
+import time
 
 import pytest
 
-from acpq.bus import layout, presence
+from acpq.bus import index, layout, presence
 from acpq.bus.connection import Address
 from acpq.bus.store import open_store
 from acpq.errors import NotFoundError
+from acpq.home import Home
+from acpq.timing import Timing
+from acpq.wire.messages import run_journal
 from acpq.wire.presence import Presence
-from acpq_coordinator.retention import _forget_sessions, _forget_workers
+from acpq_coordinator.journals import Journals
+from acpq_coordinator.retention import _forget_sessions, _forget_workers, sweep
+from acpq_worker.cleanup.pools import clean_pools
+from acpq_worker.cleanup.submissions import _remove_environments
 from acpq_worker.intake import open_intake
 from tests.rig.cluster import local_cluster
 from tests.rig.user import User
@@ -148,6 +155,45 @@ async def test_a_pruned_session_leaves_nothing_in_the_end_and_the_others_stay(us
         assert [pointer.value for pointer in pointers] == [kept.id, closed.id]
         again = await client.sessions.new("c", **user.options())
         assert (await (await again.prompt("hello", **user.options())).result()).text == "hello"
+
+
+async def test_what_cannot_be_read_is_skipped_and_the_rest_is_cleaned(user, caplog):
+    async with (
+        user.client() as client,
+        open_store(Address.parse(user.env["ACPQ_URL"]), "t") as store,
+    ):
+        runs = [await (await client.exec(text, **user.options())).result() for text in "abc"]
+        damaged, by_command, by_sweep = (run.run_id for run in runs)
+        await store.js.append(layout.JOURNAL, run_journal(damaged), b'{"environment": "kept"}')
+        for stream, key in (
+            (layout.SNAPSHOTS, "lane.damaged"),
+            (layout.SNAPSHOTS, "loop.damaged"),
+            (layout.STATE, "scope.damaged"),
+        ):
+            await store.js.append(stream, key, b"?")
+        done = await client.clean(dry_run=True)
+        assert (done.cleaned, list(done.spared)) == ([by_sweep, by_command], [damaged])
+        assert (await client.clean(by_command)).cleaned == [by_command]
+
+        await store.js.append(layout.STATE, "worker.damaged", b"?")
+        await presence.announce(store, Presence("w", "w", "", 0, (), 1, 0, 30, 0, "gone"))
+        journals = Journals(store, lambda *_: None, math.inf)
+        await sweep(store, journals, Timing.from_environment(), time.time() + 1e9)
+        assert [run async for run in index.oldest_first(store)] == [damaged]
+        assert await store.js.first(layout.STATE, "tombstone.*") is None
+        assert await store.js.last(layout.STATE, "worker.w") is None
+        for skipped in (f"run {damaged}", "session damaged", "loop damaged", "worker.damaged"):
+            assert f"{skipped}: cannot read" in caplog.text
+
+        home = Home(user.cwd / "another home")
+        for name in ("kept", "unused"):
+            (home.directory("environments") / f"{name}.json").touch()
+        await _remove_environments(home, store, math.inf)
+        assert os.listdir(home.path / "environments") == ["kept.json"]
+        for owner in (damaged, *"abcdef"):
+            os.utime(home.directory(f"scratch/{owner}"), (0, 0))
+        await clean_pools(home, store, 0)
+        assert os.listdir(home.path / "scratch") == [damaged]
 
 
 async def test_a_forgotten_worker_leaves_no_consumer(cluster):

@@ -1,10 +1,9 @@
 """Keeping what loops store bounded. All of it can be repeated, by any coordinator."""
 
-from contextlib import aclosing
-
-from acpq.bus import cleaning, index, loops
+from acpq.bus import cleaning, loops
 from acpq.bus.layout import EVENTS, SNAPSHOTS, STATE
 from acpq.bus.store import Store
+from acpq.bus.sweeping import skipping_on_error, stored_messages, used_by_runs
 from acpq.wire.events import Batch
 from acpq.wire.loops import Alarm, Loop, loop_journal
 from acpq.wire.messages import Envelope
@@ -21,19 +20,21 @@ async def is_stale_alarm(store: Store, envelope: Envelope) -> bool:
 
 async def clean_loops(store: Store, horizon: float) -> None:
     """Delete the loops that ended before `horizon`, and trim the others' logs."""
-    found = await loops.read_loops(store)
-    over = {key: loop for key, loop in found.items() if loop.ended and loop.ended < horizon}
+    found: dict[str, Loop] = {}
+    for stored in await stored_messages(store, SNAPSHOTS, loop_journal("*")):
+        key = stored.key.partition(".")[2]
+        with skipping_on_error(f"the loop {key}"):
+            found[key] = (await store.decode(stored, loops.Snapshot)).head
+    over = {key for key, loop in found.items() if loop.ended and loop.ended < horizon}
     if over:
         # A run, or a retry of it, reads its input and its code from its loop's blobs.
-        async with aclosing(index.oldest_first(store)) as runs:
-            async for run in runs:
-                if (head := await cleaning.read_head(store, run)) and head[0].loop:
-                    over.pop(head[0].loop, None)
+        over -= await used_by_runs(store, over, lambda head: head.loop)
     for key, loop in found.items():
-        if key in over:
-            await _erase(store, key, loop)
-        elif loop.tally.ticks > KEPT_TICKS:
-            await trim_log(store, key, loop.tally.ticks - KEPT_TICKS)
+        with skipping_on_error(f"the loop {key}"):
+            if key in over:
+                await _erase(store, key, loop)
+            elif loop.tally.ticks > KEPT_TICKS:
+                await trim_log(store, key, loop.tally.ticks - KEPT_TICKS)
 
 
 async def trim_log(store: Store, loop: str, last_tick: int) -> None:

@@ -1,10 +1,10 @@
 """Removing what runs in pools leave: scratch directories and cached clones."""
 
-import logging
 import os
 import shutil
 import time
 from functools import partial
+from pathlib import Path
 
 import anyio
 import anyio.to_thread
@@ -12,7 +12,8 @@ import anyio.to_thread
 from acpq.bus.cleaning import read_head
 from acpq.bus.layout import SNAPSHOTS
 from acpq.bus.store import Store
-from acpq.errors import AcpqError, UsageError
+from acpq.bus.sweeping import skipping_on_error
+from acpq.errors import UsageError
 from acpq.home import Home
 from acpq.wire.lanes import Lane
 from acpq.wire.messages import Entry, lane_journal
@@ -20,8 +21,6 @@ from acpq.wire.messages import Entry, lane_journal
 _SECONDS = 300.0
 # A session's directory is made before the session is saved.
 _UNOWNED_SECONDS = 86400.0
-
-log = logging.getLogger("acpq.worker")
 
 
 def clone_limit() -> int:
@@ -35,26 +34,26 @@ def clone_limit() -> int:
 async def clean_pools_forever(home: Home, store: Store, limit: int) -> None:
     while True:
         await anyio.sleep(_SECONDS)
-        try:
+        with skipping_on_error(str(home.path)):
             await clean_pools(home, store, limit)
-        except (AcpqError, OSError) as error:
-            log.warning("could not clear %s: %s", home.path, error)
 
 
 async def clean_pools(home: Home, store: Store, limit: int) -> None:
     for scratch in list((home.path / "scratch").glob("*")):
-        owner = scratch.name.partition("-")[0]
-        if run := await read_head(store, owner):
-            is_over = run[0].cleaned
-        elif (lane := await store.read(SNAPSHOTS, lane_journal(owner), Entry[None, Lane])) and (
-            session := lane.value.head.session
-        ):
-            is_over = session.closed is not None and not lane.value.head.tickets
-        else:
-            is_over = scratch.stat().st_mtime < time.time() - _UNOWNED_SECONDS
-        if is_over:
-            await anyio.to_thread.run_sync(partial(shutil.rmtree, scratch, ignore_errors=True))
+        with skipping_on_error(str(scratch)):
+            if await _is_over(store, scratch):
+                await anyio.to_thread.run_sync(partial(shutil.rmtree, scratch, ignore_errors=True))
     if (home.path / "clones").exists():
         from acpq_worker.trees.trimming import trim
 
         await trim(home, store, limit)
+
+
+async def _is_over(store: Store, scratch: Path) -> bool:
+    owner = scratch.name.partition("-")[0]
+    if run := await read_head(store, owner):
+        return run[0].cleaned
+    lane = await store.read(SNAPSHOTS, lane_journal(owner), Entry[None, Lane])
+    if lane and (session := lane.value.head.session):
+        return session.closed is not None and not lane.value.head.tickets
+    return (await anyio.Path(scratch).stat()).st_mtime < time.time() - _UNOWNED_SECONDS

@@ -1,66 +1,72 @@
 """Removing what came with runs that are long over: their environments and flow bundles."""
 
-import logging
 import shutil
 import time
-from contextlib import aclosing
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
 import anyio.to_thread
 
-from acpq.bus import cleaning, index, loops
+from acpq.bus import loops
+from acpq.bus.layout import SNAPSHOTS
 from acpq.bus.store import Store
-from acpq.errors import AcpqError
+from acpq.bus.sweeping import skipping_on_error, stored_messages, used_by, used_by_runs
 from acpq.home import Home
 from acpq.timing import Timing
+from acpq.wire.loops import loop_journal
 from acpq.wire.outcomes import FINAL
+from acpq.wire.runs import RunHead
 
 # A bundle can be fetched again, but not from under a step that is using it.
 _LEAST_BUNDLE_SECONDS = 7 * 86400.0
-
-log = logging.getLogger("acpq.worker")
 
 
 async def clean_submissions_forever(home: Home, store: Store, timing: Timing) -> None:
     while timing.retention:
         await anyio.sleep(min(timing.sweep, timing.lease))
-        try:
+        with skipping_on_error("submitters' environments"):
             await _remove_environments(
                 home, store, time.time() - max(timing.retention, timing.lease)
             )
+        with skipping_on_error("flows' code"):
             age = max(timing.retention, _LEAST_BUNDLE_SECONDS)
             for bundle in _unused_since(home.directory("bundles"), time.time() - age):
-                await anyio.to_thread.run_sync(_remove_bundle, bundle)
-        except (AcpqError, OSError) as error:
-            log.warning("could not tidy %s: %s", home.path, error)
+                with skipping_on_error(str(bundle)):
+                    await anyio.to_thread.run_sync(_remove_bundle, bundle)
         await anyio.sleep(max(timing.sweep - timing.lease, 0))
 
 
 async def _remove_environments(home: Home, store: Store, horizon: float) -> None:
     directory = home.directory("environments")
-    if _unused_since(directory, horizon):
-        needed = await _environments_in_use(store)
+    if names := {path.stem for path in _unused_since(directory, horizon)}:
+        unneeded = names - await _environments_in_use(store, names)
         for path in _unused_since(directory, horizon):
-            if path.stem not in needed:
-                path.unlink(missing_ok=True)
+            if path.stem in unneeded:
+                with skipping_on_error(str(path)):
+                    path.unlink(missing_ok=True)
 
 
-async def _environments_in_use(store: Store) -> set[str | None]:
-    needed = {
-        loop.plan.spec.options.environment
-        for loop in (await loops.read_loops(store)).values()
-        if not loop.ended
-    }
-    async with aclosing(index.oldest_first(store)) as runs:
-        async for run in runs:
-            if (found := await cleaning.read_head(store, run)) and found[0].status not in FINAL:
-                needed.add(found[0].environment)
-    return needed
+async def _environments_in_use(store: Store, names: set[str]) -> set[str]:
+    def of_loop(snapshot: loops.Snapshot) -> str | None:
+        return None if snapshot.head.ended else snapshot.head.plan.spec.options.environment
+
+    def of_run(head: RunHead) -> str | None:
+        return None if head.status in FINAL else head.environment
+
+    needed: set[str] = set()
+    for stored in await stored_messages(store, SNAPSHOTS, loop_journal("*")):
+        needed |= await used_by(store, stored, loops.Snapshot, names, of_loop)
+    return needed | await used_by_runs(store, names, of_run)
 
 
 def _unused_since(directory: Path, horizon: float) -> list[Path]:
-    return [path for path in directory.iterdir() if path.stat().st_mtime < horizon]
+    unused = []
+    for path in directory.iterdir():
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < horizon:
+                unused.append(path)
+    return unused
 
 
 def _remove_bundle(bundle: Path) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from acpq.bus.cleaning import read_head
 from acpq.bus.store import Store
+from acpq.bus.sweeping import skipping_on_error
 from acpq.git.clones import clones_directory, held
 from acpq.git.snapshots import in_thread
 from acpq.home import Home
@@ -29,18 +30,21 @@ async def trim(home: Home, store: Store, limit: int) -> None:
     for clone, size, sites in clones:
         if total <= limit:
             return
-        heads = [await read_head(store, note.run) for _, note in sites]
-        is_idle = all(found is None or found[0].status in FINAL for found in heads)
-        if is_idle and await in_thread(partial(_evict, clone, sites)):
-            log.info("removed the clone %s, to keep within ACPQ_CLONES_GIB", clone)
-            total -= size
+        with skipping_on_error(str(clone)):
+            heads = [await read_head(store, note.run) for _, note in sites]
+            is_idle = all(found is None or found[0].status in FINAL for found in heads)
+            if is_idle and await in_thread(partial(_evict, clone, sites)):
+                log.info("removed the clone %s, to keep within ACPQ_CLONES_GIB", clone)
+                total -= size
 
 
 def _survey(home: Home) -> list[tuple[Path, int, list[tuple[Site, SiteNote]]]]:
     sites: dict[Path, list[tuple[Site, SiteNote]]] = {}
     for path in sites_directory(home).glob("*.json"):
-        if note := (site := Site(home, path.stem, os.environ)).read():
-            sites.setdefault(Path(note.git_dir).parent.parent, []).append((site, note))
+        # Git's own list of worktrees keeps the clone of a note that is skipped here.
+        with skipping_on_error(str(path)):
+            if note := (site := Site(home, path.stem, os.environ)).read():
+                sites.setdefault(Path(note.git_dir).parent.parent, []).append((site, note))
     found = []
     for clone in sorted(clones_directory(home).glob("[!.]*"), key=os.path.getmtime):
         own = sites.get(clone, [])
