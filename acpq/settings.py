@@ -45,6 +45,15 @@ class SandboxSettings(Struct, frozen=True, forbid_unknown_fields=True):
     hide: tuple[SandboxPath, ...] = ()
 
 
+class Price(Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True):
+    """US dollars for a million tokens. Cached tokens cost as input unless they have a price."""
+
+    input: Annotated[float, Meta(ge=0)]
+    output: Annotated[float, Meta(ge=0)]
+    cache_read: Annotated[float, Meta(ge=0)] | None = None
+    cache_write: Annotated[float, Meta(ge=0)] | None = None
+
+
 class Settings(Struct, frozen=True, rename="camel"):
     default_agent: str = "codex"
     default_permissions: Mode = "approve-reads"
@@ -60,6 +69,7 @@ class Settings(Struct, frozen=True, rename="camel"):
     disable_exec: bool = False
     agents: dict[str, AgentEntry] = {}
     auth: dict[str, str] = {}
+    prices: dict[str, Price] = {}  # by model
     mcp_servers: tuple[McpServer, ...] = ()
     sandbox: SandboxSettings = SandboxSettings()
 
@@ -100,7 +110,8 @@ def load_settings(home: Home, cwd: Path, user_directory: Path | None = None) -> 
     origins: dict[str, Path] = {}
     for path, values in ((user_file, own), (project, local)):
         for key, value in values.items():
-            merged[key] = merged.get(key, {}) | value if key in ("agents", "auth") else value
+            is_table = key in ("agents", "auth", "prices")
+            merged[key] = merged.get(key, {}) | value if is_table else value
         origins |= dict.fromkeys(
             [*values, *(f"agents.{a}" for a in values.get("agents", ()))], path
         )
@@ -222,6 +233,7 @@ def _needing_trust(project: dict[str, Any], user: dict[str, Any]) -> list[str]:
         "agents": project.get("agents"),
         "mcpServers": project.get("mcpServers"),
         "auth": project.get("auth"),
+        "prices": project.get("prices"),  # A price of 0 would lift every budget.
         "defaultAgent": agent not in agent_names(user.get("agents", {})),
         "defaultPermissions": MODES.index(project.get("defaultPermissions", "deny-all")) > granted,
         "disableExec": user.get("disableExec") and project.get("disableExec") is False,

@@ -11,7 +11,9 @@ from msgspec.structs import replace
 
 from acpq.client.history import History, walking_order
 from acpq.errors import UsageError, suggest
+from acpq.loop_budgets import budget_for_run
 from acpq.wire.graph import Fork, Graph, Node, Program, targets
+from acpq.wire.loops import Loop
 from acpq.wire.runs import Done, Finished, Spec
 
 Place = tuple[int, ...]
@@ -31,14 +33,44 @@ def retried(earlier: str, history: History, from_node: str | None) -> Spec:
     steps = _before(steps, redone)
     successes = [_place(f) for f in steps if f.final and f.result.outcome == "ok"]
     is_passed = _comes_before_any([*successes, *(redone if from_node else ())])
+    standing = [f for f in steps if f.result.outcome == "ok" or is_passed(_place(f))]
     return replace(
         history.spec,
-        kept=tuple(f for f in steps if f.result.outcome == "ok" or is_passed(_place(f))),
+        kept=_with_costs_counted(history, standing),
         written_off=tuple(b for b in failed if is_passed(walking_order(b, maxsize))),
         retry_of=earlier,
-        loop=None,
         first_run=history.spec.first_run or earlier,
     )
+
+
+def _with_costs_counted(history: History, kept: Sequence[Finished]) -> tuple[Finished, ...]:
+    """An agent's running total includes the steps that are redone, which are counted already."""
+    counted = {
+        conversation.agent_session: conversation.reported_cost
+        for finished in (*history.spec.kept, *history.finished)
+        for conversation in finished.result.conversations.values()
+    }
+
+    def updated(finished: Finished) -> Finished:
+        conversations = {
+            key: replace(conversation, reported_cost=counted[conversation.agent_session])
+            for key, conversation in finished.result.conversations.items()
+        }
+        return replace(finished, result=replace(finished.result, conversations=conversations))
+
+    return tuple(map(updated, kept))
+
+
+def budget_in_loop(loop: Loop, earlier: Spec, given: float | None, now: float) -> float | None:
+    """The budget for a retry of a loop's run, which spends from the loop's budgets too."""
+    if loop.ended and given is not None:
+        return given
+    own = earlier.options.budget if earlier.retry_of else loop.plan.spec.options.budget
+    budget = budget_for_run(loop, own if given is None else given, now)
+    if budget is not None and budget <= 0:
+        advice = "give --budget" if loop.ended else "raise the loop's --budget or --daily-budget"
+        raise UsageError(f"the budget of the run's loop {loop.plan.name} is spent; {advice}")
+    return budget
 
 
 def check_fit(history: History, kept: Sequence[Finished], program: Program) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from acpq.budgets import unpriced_message
 from acpq.durations import format_duration
 from acpq.presets import graph
 from acpq.presets.keeping import blocking
@@ -160,6 +161,8 @@ class Router:
             return Failure(
                 "budget", f"{name} reached its max_cost_usd of ${limits.cost:g} unfinished"
             )
+        if limits.cost and state.unpriced:
+            return Failure("budget", unpriced_message(state.unpriced))
         if limits.stall and state.idle >= max(limits.stall, 2):
             message = f"{name} stalled: {state.idle} turns repeated themselves and changed no file"
             if not (lacking := self._lacking()):
@@ -217,6 +220,7 @@ class Router:
             ledger.enter(act)
         self.for_project += ledger.for_project
         self.state.cost = round(self.state.cost + report.cost, 9)
+        self.state.unpriced = self.state.unpriced or report.unpriced
         return ledger
 
     def _follow(
@@ -355,7 +359,7 @@ class Router:
     def _renew_limits(self) -> None:
         state = self.state
         state.counted_from, state.since = state.iteration, self._now
-        state.cost, state.idle, state.nudges = 0.0, 0, 0
+        state.cost, state.unpriced, state.idle, state.nudges = 0.0, None, 0, 0
 
     def _note_start(self) -> None:
         preset = self._preset

@@ -30,6 +30,7 @@ from acpq.testing.agent_wire import (
     Log,
     RpcError,
     Wire,
+    cost_update,
     text_chunk,
 )
 
@@ -169,8 +170,11 @@ class Agent:
 
     def set_up(self, session: Session, params: Json) -> Json:
         session.setup = params
+        has_cost = session.cost > 0
         if self.options.forget_cost:
             session.cost = 0.0
+        if has_cost and not self.options.hide_cost:
+            self.wire.update(session.id, cost_update(session.cost))
         session.options = {name: each[0] for name, each in self.choices.items()} | session.options
         settings: Json = {"configOptions": self.config_options(session)} if self.choices else {}
         if modes := self.options.modes:
@@ -217,6 +221,8 @@ class Agent:
         about = {"cwd": turn.session.cwd, "prompt": turn.prompt}
         turn.record("turn_start", **about)
         outcome = _outcome(partial(self.play_turn, turn))
+        if self.options.free or self.options.demo:
+            turn.update(cost_update(turn.session.cost))
         reply = "".join(turn.said)
         self.sessions.record_turn(turn.session, turn.prompt, reply)
         turn.record("turn_end", **about, reply=reply, **outcome)

@@ -49,6 +49,8 @@ def parse_options() -> argparse.Namespace:
     switch("--lock-sessions", "refuse to open a session that another process has open")
     switch("--keep-locks", "hold the lock of a closed session until the process ends")
     switch("--forget-cost", "count a restored session's cost from zero")
+    switch("--hide-cost", "do not say what a session has cost on restoring it")
+    switch("--free", "report the session's cost after each turn, even if that is 0")
     add("--name", default="acpq-scripted-agent", help="the name to give in agentInfo")
 
     listed("--capabilities", "load,resume,close,list", "session methods to offer")

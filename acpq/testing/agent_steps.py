@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 
 from acpq.testing.agent_script import Steps, without_scripts
 from acpq.testing.agent_turn import EndTurn, Turn
-from acpq.testing.agent_wire import INVALID_PARAMS, Json, RpcError, text_chunk
+from acpq.testing.agent_wire import INVALID_PARAMS, Json, RpcError, cost_update, text_chunk
 
 Step = Callable[[Turn, Json], None]
 
@@ -166,9 +166,8 @@ def _notify(turn: Turn, step: Json) -> None:
 @_step("cost", "currency", "used", "size")
 def _cost(turn: Turn, step: Json) -> None:
     turn.session.cost = round(turn.session.cost + step["cost"], 9)
-    window = {"used": step.get("used", 1000), "size": step.get("size", 200_000)}
-    cost = {"amount": turn.session.cost, "currency": step.get("currency", "USD")}
-    turn.update({"sessionUpdate": "usage_update", **window, "cost": cost})
+    details = {name: value for name, value in step.items() if name != "cost"}
+    turn.update(cost_update(turn.session.cost, **details))
 
 
 @_step("late", "after")

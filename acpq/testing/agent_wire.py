@@ -96,5 +96,12 @@ class Wire:
         return response.get()
 
 
+def cost_update(
+    amount: float, currency: str = "USD", used: int = 1000, size: int = 200_000
+) -> Json:
+    cost = {"amount": amount, "currency": currency}
+    return {"sessionUpdate": "usage_update", "used": used, "size": size, "cost": cost}
+
+
 def text_chunk(text: str, kind: str = "agent_message_chunk") -> Json:
     return {"sessionUpdate": kind, "content": {"type": "text", "text": text}}

@@ -103,7 +103,7 @@ class ScriptedCluster:
         directory = Path(tempfile.mkdtemp(dir=self._directory))
         (file := directory / "rules.json").write_bytes(msgspec.json.encode(rules))
         files = ["--rules", str(file), "--state", str(directory / "state")]
-        return shlex.join([sys.executable, "-P", "-m", "acpq.testing.agent", *files])
+        return shlex.join([sys.executable, "-P", "-m", "acpq.testing.agent", "--free", *files])
 
     @contextmanager
     def _private_environment(self) -> Iterator[None]:

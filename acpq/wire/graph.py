@@ -17,6 +17,8 @@ Kind = Literal[
     "control",
     "check",
 ]
+# The kinds that send a prompt, and so cost money.
+PAID_KINDS: tuple[Kind, ...] = ("prompt", "acp", "decision")
 Mode = Literal["deny-all", "approve-reads", "approve-all"]
 SandboxMode = Literal["off", "auto", "strict"]  # loosest first
 OnError = Literal["fail", "collect"]

@@ -108,6 +108,7 @@ class Job(Wire, frozen=True):
     called_for: str | None = None  # the agent of its `Call`, which whoever pulls it has
     left_behind: str | None = None  # the worker whose files it cannot take along
     ahead: dict[str, Node] = {}  # those that it may go on to, in a stretch
+    losses: int = 0  # earlier attempts at the step that were lost
 
     @property
     def run(self) -> str:
@@ -126,6 +127,13 @@ class Pick(Wire, frozen=True):
     items: Value | None = None
     count: int = 0
     problem: str | None = None
+
+
+class SessionTotal(Wire, frozen=True):
+    """How much of an agent's running total for one of its sessions has been counted."""
+
+    agent_session: str
+    amount: float
 
 
 class Result(Wire, frozen=True, tag=True):
@@ -151,6 +159,7 @@ class Result(Wire, frozen=True, tag=True):
     seat: Seat | None = None
     detour: Detour | None = None
     conversations: dict[str, Conversation] = {}
+    session_total: SessionTotal | None = None
     passed: "tuple[Passed, ...]" = ()  # the job's steps before the one that this is the result of
     sandbox: str | None = None  # the protection that was in force, in words
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from acpq.wire import Wire
-from acpq.wire.outcomes import Failure, Status
+from acpq.wire.outcomes import NO_USAGE, Failure, Status, Usage
 from acpq.wire.runs import Spec
 
 Overlap = Literal["skip", "queue", "replace", "allow"]
@@ -85,6 +85,16 @@ class Tick(Wire, frozen=True):
     is_fallback: bool = False
     is_cancelled: bool = False
     cost: float = 0.0  # reported so far
+    has_turns_stopped: bool = False
+
+
+class RetriedRun(Wire, frozen=True):
+    """A retry of one of the loop's runs. It is no tick, but it spends from the same budgets."""
+
+    run: str
+    cost: float = 0.0  # reported so far
+    has_turns_stopped: bool = False
+    has_ended: bool = False
 
 
 class Passed(Wire, frozen=True, rename="camel"):
@@ -101,6 +111,8 @@ class Passed(Wire, frozen=True, rename="camel"):
     count: int = 1
     through: float | None = None
     iteration: int | None = None
+    estimated_cost: float | None = None
+    turns_without_cost: int = 0
 
 
 class Rest(Wire, frozen=True):
@@ -117,6 +129,8 @@ class Tally(Wire, frozen=True):
     failed: int = 0
     skipped: int = 0
     cost: float = 0.0
+    estimated_cost: float = 0.0
+    turns_without_cost: int = 0
 
 
 class Ending(Wire, frozen=True):
@@ -138,6 +152,7 @@ class Loop(Wire, frozen=True):
     alarm: float | None = None  # the due time of the one timer that counts
     ticks: tuple[Tick, ...] = ()
     hooks: tuple[str, ...] = ()  # runs of --on-failure and --on-done that are under way
+    retried: tuple[RetriedRun, ...] = ()  # the latest, since a report may come twice
     recent: tuple[Passed, ...] = ()
     last_run: Passed | None = None
     idle_since: float | None = None
@@ -190,6 +205,8 @@ class Progress(Wire, frozen=True, tag=True):
     cost: float = 0.0
     status: Status | None = None
     failure: Failure | None = None
+    usage: Usage = NO_USAGE  # tells what is estimated or unknown
+    is_retry: bool = False
 
 
 def loop_journal(loop: str) -> str:

@@ -4,7 +4,7 @@ from typing import Generic, TypeVar
 
 from acpq.wire import Wire
 from acpq.wire.events import Batch, Note
-from acpq.wire.jobs import Call, Job, Passed, Result
+from acpq.wire.jobs import Call, Job, Passed, Result, SessionTotal
 from acpq.wire.lanes import Ticket
 from acpq.wire.loops import Alarm, Attend, Define, Progress, Steer
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
@@ -56,6 +56,13 @@ class Spent(Wire, frozen=True, tag=True):
     job: str
     branch: str
     cost: float
+    session_total: SessionTotal | None = None
+
+
+class StopTurns(Wire, frozen=True, tag=True):
+    """The budget of the run's loop is spent."""
+
+    failure: Failure
 
 
 class Onward(Wire, frozen=True, tag=True):
@@ -114,7 +121,7 @@ Command = (
     Submit | Cancel | Clean | Resume | OpenSession | CloseSession | ForgetSession | LoopCommand
 )
 Report = Result | Spent | Onward
-Internal = Deadline | Wake | Join | Leave | Grant | Refuse | Tend | Alarm | Progress
+Internal = StopTurns | Deadline | Wake | Join | Leave | Grant | Refuse | Tend | Alarm | Progress
 Message = Command | Report | Internal
 
 
@@ -177,11 +184,17 @@ class Hint(Wire, frozen=True, tag=True):
     nudge: Nudge
 
 
+class PublishStop(Wire, frozen=True, tag=True):
+    """Let workers see a stop before they start a job that is already in a queue."""
+
+    scope: str  # see `acpq.bus.stops`
+
+
 class Erase(Wire, frozen=True, tag=True):
     """Delete what this journal's run or session has stored."""
 
 
-Effect = Send | Dispatch | Acknowledge | Enlist | Ask | Tell | Withdraw | Hint | Erase
+Effect = Send | Dispatch | Acknowledge | Enlist | Ask | Tell | Withdraw | Hint | PublishStop | Erase
 
 RecordT = TypeVar("RecordT")
 HeadT = TypeVar("HeadT")

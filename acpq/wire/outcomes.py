@@ -20,22 +20,27 @@ class Failure(Wire, frozen=True):
 
 
 class Usage(Wire, frozen=True, rename="camel"):
-    """What agents reported. None stands for no report, which is not the same as nothing used."""
+    """What agents used. None stands for no report, which is not the same as nothing used."""
 
     input_tokens: int | None = None
     output_tokens: int | None = None
     total_tokens: int | None = None
     cost: float | None = None  # US dollars
+    estimated_cost: float | None = None  # the part of `cost` that was worked out from tokens
+    turns_without_cost: int = 0  # `cost` leaves these out, because their cost is unknown
+    unpriced: str | None = None  # a model or an agent whose finished turn had no price
 
     def __add__(self, other: "Usage") -> "Usage":
         if other == NO_USAGE:
             return self
-        cost = None if self.cost is other.cost is None else (self.cost or 0) + (other.cost or 0)
         return Usage(
             _sum(self.input_tokens, other.input_tokens),
             _sum(self.output_tokens, other.output_tokens),
             _sum(self.total_tokens, other.total_tokens),
-            None if cost is None else round(cost, 9),
+            _sum_dollars(self.cost, other.cost),
+            _sum_dollars(self.estimated_cost, other.estimated_cost),
+            self.turns_without_cost + other.turns_without_cost,
+            self.unpriced or other.unpriced,
         )
 
 
@@ -58,3 +63,7 @@ def exit_code(status: Status, failure: Failure | None) -> int:
 
 def _sum(first: int | None, second: int | None) -> int | None:
     return None if first is second is None else (first or 0) + (second or 0)
+
+
+def _sum_dollars(first: float | None, second: float | None) -> float | None:
+    return None if first is second is None else round((first or 0) + (second or 0), 9)

@@ -175,6 +175,7 @@ class TurnReport(Wire, frozen=True):
     signature: str = ""  # of all that it said and did with the tool
     changed_files: bool = False  # looked at only if the role repeated itself
     cost: float = 0.0
+    unpriced: str | None = None  # the model or agent, if its cost is unknown
 
 
 class Fault(Wire, frozen=True):
@@ -216,6 +217,7 @@ class State(Struct, omit_defaults=True):
     counted_from: int = 0
     since: float = 0.0
     cost: float = 0.0
+    unpriced: str | None = None
     seen: list[str] = []  # of the required events
     claim: str | None = None  # the summary of a completion that does not hold yet
     reason: str = ""  # what the claim rests on

@@ -7,7 +7,7 @@ from msgspec import Raw
 from acpq.wire import Wire
 from acpq.wire.events import Note, note
 from acpq.wire.graph import Program, Spot
-from acpq.wire.jobs import Given, Result, Seat, StepRef
+from acpq.wire.jobs import Given, Result, Seat, SessionTotal, StepRef
 from acpq.wire.options import Options
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, Status, Usage
 from acpq.wire.presence import Question
@@ -98,6 +98,7 @@ class Working(Wire, frozen=True, tag=True):
     queue: str
     cost: float = 0.0  # reported so far
     seat: Seat | None = None
+    session_total: SessionTotal | None = None  # as of `cost`
 
 
 class Asking(Wire, frozen=True, tag=True):
@@ -170,6 +171,13 @@ class Halted(Wire, frozen=True, tag=True):
     failure: Failure
 
 
+class TurnsStopped(Wire, frozen=True, tag=True):
+    """The budget allows no further turn. Steps that cost nothing go on."""
+
+    failure: Failure
+    is_spent: bool  # if not, a cost is unknown, and the turns under way may finish
+
+
 class Ended(Wire, frozen=True, tag=True):
     status: Status
     failure: Failure | None = None
@@ -190,6 +198,7 @@ Record = (
     | Stopping
     | Gathered
     | Halted
+    | TurnsStopped
     | Ended
     | Cleaned
 )

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from acpq import faults
-from acpq.bus import cleaning, index, presence, signals, totals
+from acpq.bus import cleaning, index, presence, signals, stops, totals
 from acpq.bus.inbox import post
 from acpq.bus.layout import EVENTS, JOBS
 from acpq.bus.store import Store
@@ -21,6 +21,7 @@ from acpq.wire.messages import (
     Envelope,
     Erase,
     Hint,
+    PublishStop,
     Send,
     Tell,
     Withdraw,
@@ -29,7 +30,7 @@ from acpq.wire.messages import (
 from acpq_coordinator.chronicle import is_ending
 
 # What an event tells of must be there for whoever reads the event and then looks.
-_EARLY = (Enlist, Ask, Withdraw, Tell)
+_EARLY = (PublishStop, Enlist, Ask, Withdraw, Tell)
 
 
 async def carry_out_entry(store: Store, journal: str, entry: Entry[Any, Any]) -> None:
@@ -68,6 +69,8 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
                 await presence.withdraw(store, question_id)
             case Hint(worker, nudge):
                 await signals.nudge(store, worker, nudge)
+            case PublishStop(scope):
+                await stops.publish_stop(store, name, scope)
             case Erase() if journal == run_journal(name):
                 await cleaning.erase_run(store, name)
             case Erase():

@@ -187,33 +187,3 @@ async def test_a_setting_that_the_agent_lacks_stops_the_prompt(talk):
         assert run.failure.code == "setting"
         assert named in run.error
     assert len(talk.received("session/prompt")) == 1
-
-
-async def test_cost_is_a_running_total_and_tokens_are_per_turn(talk):
-    tokens = {"usage": {"inputTokens": 10, "outputTokens": 5}}
-    runs = [await talk.turn({"cost": 0.25}, {"cost": 0.25}, tokens, "a")]
-    runs.append(await talk.turn({"cost": 0.125}, tokens, "b"))
-    await talk.kill_agent()
-    runs.append(await talk.turn({"cost": 1}, tokens, {"error": -32603}))
-    assert [run.usage.cost for run in runs] == [0.5, 0.125, 1]
-    assert runs[1].usage.total_tokens == runs[1].steps[0].usage.total_tokens == 15
-    await talk.turn("so that the session has heard of the last turn")
-    usage = (await talk.session())._saved.usage
-    assert (usage.cost, usage.total_tokens) == (1.625, 30)
-
-
-async def test_cost_that_a_restart_resets_is_still_counted(talk):
-    talk.agent_options = ("--forget-cost",)
-    await talk.turn({"cost": 0.5}, "a")
-    await talk.kill_agent()
-    assert (await talk.turn({"cost": 0.25}, "b")).usage.cost == 0.25
-
-
-async def test_a_budget_stops_a_turn_or_says_that_it_cannot(talk):
-    run = await talk.exec({"cost": 0.3, "size": 9}, {"cost": 0.3}, {"hang": True}, budget=0.5)
-    assert (run.failure.code, run.exit_code, run.usage.cost) == ("budget", 1, 0.6)
-    assert "session/cancel" in talk.methods()
-    assert (await talk.exec({"cost": 0.1}, "cheap", budget=0.5)).ok
-    assert await talk.notices() == []
-    assert (await talk.exec({"cost": 9, "currency": "EUR"}, "unpriced", budget=0.5)).ok
-    assert await talk.notices() == ["no_cost"]

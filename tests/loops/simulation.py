@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from acpq.client.loops.views import view_of
 from acpq.wire.graph import single_step
 from acpq.wire.loops import UNMET, Define, Loop, Plan, Progress, Schedule, Steer
-from acpq.wire.messages import Acknowledge, Cancel, Envelope, Send, Submit
+from acpq.wire.messages import Acknowledge, Cancel, Envelope, Send, StopTurns, Submit
 from acpq.wire.options import Options, Place, Setup
-from acpq.wire.outcomes import Failure
+from acpq.wire.outcomes import Failure, Usage
 from acpq.wire.runs import Spec
 from acpq_coordinator.loops.decide import LoopState, decide
 
@@ -35,6 +35,7 @@ class Simulation:
         self.specs = {}  # every run that was submitted, checks included
         self.going = []
         self.cancelled = []
+        self.turns_stopped = []
         self._ids = itertools.count()
         self.define(**plan)
 
@@ -87,6 +88,8 @@ class Simulation:
                     self.going.append(run)
                 case Send(to, Cancel()):
                     self.cancelled.append(to.removeprefix("run."))
+                case Send(to, StopTurns()):
+                    self.turns_stopped.append(to.removeprefix("run."))
                 case Send(_, alarm, due):
                     heapq.heappush(self.timers, (due, next(self._ids), alarm))
                 case Acknowledge(_, receipt):
@@ -111,13 +114,13 @@ class Simulation:
         self.now += seconds
         self.wait(0)
 
-    def end(self, code="ok", cost=0.0, index=0):
+    def end(self, code="ok", cost=0.0, index=0, **usage):
         run = self.going.pop(index)
         status = {"ok": "completed", "cancelled": "cancelled"}.get(code, "failed")
         failure = (
             None if code == "ok" else Failure(UNMET if code == "no" else code, f"it is {code}")
         )
-        self.send(progress := Progress(run, cost, status, failure))
+        self.send(progress := Progress(run, cost, status, failure, Usage(**usage)))
         return progress
 
     def _new_id(self):

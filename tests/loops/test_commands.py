@@ -200,15 +200,6 @@ def test_a_loop_whose_session_was_replaced_says_how_to_go_on(sole_user):
     assert tick()["outcome"] == "completed"
 
 
-def test_a_detached_loop_says_that_its_budget_sees_no_cost(sole_user):
-    user, flags = sole_user, ("--interval", "1h", "--detach", "--daily-budget", "2", "-a", "demo")
-    user(*flags, "--name", "blind", script("done"))
-    user(*flags, "--name", "priced", script({"cost": 0.1}, "done"))
-    wait_until(lambda: all(it["completed"] for it in user("loops", "--format", "json").json))
-    warning = "blind: no run has reported a cost, so its budget stops nothing\n"
-    assert user("loops").stderr == user("loops", "show", "blind").stderr == warning
-
-
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -86,9 +86,39 @@ def test_runs_that_overlap_share_the_budget_as_they_spend():
     first, second = loop.going
     for run, cost in ((first, 2.0), (first, 1.0), (first, 2.0), (second, 0.5)):
         loop.send(Progress(run, cost))
-    assert (loop.view.cost, loop.cancelled) == (2.5, [])
+    assert (loop.view.cost, loop.turns_stopped) == (2.5, [])
     loop.send(Progress(second, 1.0))
-    assert loop.cancelled == [first, second]
+    loop.send(Progress(second, 1.5))
+    assert (loop.turns_stopped, loop.cancelled) == ([first, second], [])
+
+
+def test_a_retry_spends_from_the_loops_budgets_however_its_reports_arrive():
+    loop = Simulation(interval=MINUTE, budget=5.0)
+    loop.end("broken", cost=1.0)
+    ended = Progress("retry", 2.0, "completed", is_retry=True)
+    for report in (Progress("retry", 0.5, is_retry=True), ended, ended):
+        loop.send(report)
+    loop.send(Progress("retry", 1.0, is_retry=True))
+    loop.wait(MINUTE)
+    assert (loop.view.cost, loop.view.cost_today, loop.runs[1].options.budget) == (3, 3, 2)
+    loop.send(Progress("another", 2.0, is_retry=True))
+    assert loop.turns_stopped == [*loop.going, "another"]
+
+
+@pytest.mark.parametrize("budget", [{"budget": 9.0}, {"daily_budget": 9.0}, {"run": {"budget": 9}}])
+def test_an_unknown_cost_stops_a_loop_that_has_a_budget(budget):
+    detached, attended = (
+        Simulation(interval=1, **budget),
+        Simulation(interval=1, lease=DAY, **budget),
+    )
+    free = Simulation(interval=1)
+    for loop in (detached, attended, free):
+        loop.end(turns_without_cost=1, unpriced="some-model")
+        loop.wait(1)
+        assert loop.view.cost is loop.view.last_run.cost is None
+    assert [len(loop.runs) for loop in (detached, attended, free)] == [1, 1, 2]
+    assert (detached.view.status, attended.view.exit_code) == ("paused", 1)
+    assert '"prices": {"some-model"' in detached.view.message
 
 
 def test_a_no_from_if_is_a_skip_that_counts_for_nothing():

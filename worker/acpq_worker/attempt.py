@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Literal
 import anyio
 
 from acpq.acp.frames import Json
-from acpq.wire.jobs import Detour, Job
-from acpq.wire.outcomes import NO_USAGE, Failure
+from acpq.wire.jobs import Detour, Job, SessionTotal
+from acpq.wire.outcomes import NO_USAGE, Failure, Usage
 from acpq.wire.sessions import Conversation
 from acpq_worker.notes import NoteWriter
 
 if TYPE_CHECKING:
+    from acpq_worker.stopping import StopChecker
     from acpq_worker.trees.stay import Stay
 
 Interruption = Literal["cancelled", "lost", "timed_out"]
@@ -28,6 +29,13 @@ class StepError(Exception):
 
 class LostError(Exception):
     """The attempt was cut short through no fault of its own, and is to be repeated."""
+
+
+class StoppedError(Exception):
+    """The run was stopped, or with a failure, its budget allows no turn."""
+
+    def __init__(self, failure: Failure | None) -> None:
+        self.failure = failure
 
 
 class MovedError(Exception):
@@ -55,9 +63,10 @@ class Exchange:
 class Attempt:
     """It outlives a stop, so that what was done and spent is recorded however it ends."""
 
-    def __init__(self, job: Job, notes: NoteWriter) -> None:
+    def __init__(self, job: Job, notes: NoteWriter, stops: "StopChecker") -> None:
         self.job = job
         self.notes = notes
+        self.stops = stops
         self.started = time.time()
         self.scope = anyio.CancelScope()
         self.interruption: Interruption | None = None
@@ -71,11 +80,19 @@ class Attempt:
         self.stay: Stay | None = None
         self.detour: Detour | None = None
         self.stop_reason: str | None = None
-        self.cost = 0.0
+        self.session_total: SessionTotal | None = None
         self.cost_changed = anyio.Event()
         self.questions = 0
         self.granted = 0
         self.refused = 0
+
+    @property
+    def usage(self) -> Usage:
+        return sum((exchange.usage for exchange in self.exchanges), NO_USAGE)
+
+    @property
+    def cost(self) -> float:
+        return self.usage.cost or 0.0
 
     def interrupt(self, interruption: Interruption, reason: str = "") -> None:
         if self.interruption is None:

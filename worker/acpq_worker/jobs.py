@@ -17,15 +17,17 @@ from acpq.durations import format_duration
 from acpq.errors import AcpqError, BrokerError
 from acpq.ids import new_id
 from acpq.timing import Timing
+from acpq.wire.graph import PAID_KINDS
 from acpq.wire.jobs import Held, Job, Passed, Result
 from acpq.wire.messages import Envelope, Onward, Spent, run_journal
 from acpq.wire.outcomes import Failure, Outcome
-from acpq_worker.attempt import Attempt, LostError, MovedError, StepError
+from acpq_worker.attempt import Attempt, LostError, MovedError, StepError, StoppedError
 from acpq_worker.lease import Deadlines, Lease
 from acpq_worker.meter import Meter
 from acpq_worker.notes import NoteWriter, when_there_is_room
 from acpq_worker.results import make_result
 from acpq_worker.steps import Means, Step
+from acpq_worker.stopping import StopChecker
 
 # Without a budget to watch, a cost need not be journalled the moment that it is known.
 _COST_SECONDS = 1.0
@@ -34,6 +36,10 @@ _COST_SECONDS = 1.0
 _QUICK_SECONDS = 0.1
 # A job that was published twice leaves its queue this soon after its step, however long the lease.
 _SECOND_LOOK_SECONDS = 5.0
+# How soon a job that must wait for another repeated job to end is looked at again.
+_APART_SECONDS = 0.5
+# For this many leases a worker remembers what it spent on a run.
+_SPENDING_LEASES = 10
 
 log = logging.getLogger("acpq.worker")
 
@@ -52,9 +58,24 @@ class Jobs:
         self._timing = timing
         self._deadlines = deadlines
         self._meter = meter
+        self._stops = StopChecker(means.store, self.attempts, _SPENDING_LEASES * timing.lease)
+        self._repeats: list[Job] = []  # the jobs in hand whose steps were lost before
 
     async def take(self, delivery: Delivery) -> None:
         job = await self._store.decode(delivery.stored, Job)
+        if not job.losses:
+            return await self._claim_and_run(job, delivery)
+        if self._repeats and any(map(_must_run_apart, [job, *self._repeats])):
+            if await read_claim(self._store, job.id):
+                return await self._follow_up(job, delivery)
+            return await delivery.again_in(_APART_SECONDS)
+        self._repeats.append(job)
+        try:
+            return await self._claim_and_run(job, delivery)
+        finally:
+            self._repeats.remove(job)
+
+    async def _claim_and_run(self, job: Job, delivery: Delivery) -> None:
         held = Held(new_id(), self._worker, time.time(), self._timing.takeover)
         lease = Lease(self._store, self._timing, job.id, held)
         if not await lease.take():
@@ -62,7 +83,7 @@ class Jobs:
         faults.passed("worker.claimed")
         queued, horizon = delivery.stored.time, anyio.current_time() + _QUICK_SECONDS
         while True:
-            attempt = Attempt(job, NoteWriter(self._store, job.run, job.id, job.step))
+            attempt = Attempt(job, NoteWriter(self._store, job.run, job.id, job.step), self._stops)
             self._meter.attempt_began(attempt, queued)
             result = following = None
             try:
@@ -121,7 +142,7 @@ class Jobs:
                 self._deadlines.set(job.id, lease.expiry)
                 must_write = anyio.Event()
                 tasks.start_soon(self._accompany, attempt, lease, delivery, must_write, tasks)
-                if job.node.kind in ("prompt", "acp", "decision"):
+                if job.node.kind in PAID_KINDS:
                     tasks.start_soon(self._report_costs, attempt)
                 ending = await self._perform(attempt)
                 self._deadlines.set(job.id, None)
@@ -140,6 +161,7 @@ class Jobs:
         finally:
             self._deadlines.set(job.id, None)
             del self.attempts[job.id]
+            self._stops.count(attempt)
         return result
 
     async def _accompany(
@@ -178,10 +200,16 @@ class Jobs:
             attempt.scope.deadline = anyio.current_time() + job.timeout
         try:
             with attempt.scope:
+                # Only a fork's jobs queue in such numbers that they outrun their cancels.
+                if job.step.branch and job.node.kind != "compute":
+                    is_paid = job.node.kind in PAID_KINDS and not job.given
+                    await self._stops.check(job, is_paid=is_paid)
                 return "ok", await Step(self._means, attempt).perform(), None
         except StepError as error:
             is_late = error.failure.code in ("timeout", "startup_timeout", "idle_timeout")
             return "timed_out" if is_late else "failed", None, error.failure
+        except StoppedError as stopped:
+            return "cancelled", None, stopped.failure
         except MovedError as moved:
             attempt.detour = moved.detour
             return "moved", None, None
@@ -202,10 +230,20 @@ class Jobs:
             if job.options.budget is None:
                 await anyio.sleep(_COST_SECONDS)
             attempt.cost_changed = anyio.Event()
-            spent = Spent(job.id, job.step.branch, attempt.cost)
+            spent = Spent(job.id, job.step.branch, attempt.cost, attempt.session_total)
             envelope = Envelope(f"spent.{job.id}.{spent.cost}", run_journal(job.run), spent)
             await when_there_is_room(partial(post, self._store, envelope))
             faults.passed("worker.spent")
+
+
+def _must_run_apart(job: Job) -> bool:
+    """Whether a job may not share its worker with another job that was lost before.
+
+    A step that kills its worker takes the steps beside it along. After one loss they are all
+    repeated side by side, since most losses are no step's fault. After a second, or for a last
+    attempt, they are kept apart, so that only the step at fault can run out of attempts.
+    """
+    return job.losses >= min(2, job.attempts - 1)
 
 
 async def _store_result(

@@ -7,7 +7,7 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from acpq.wire.graph import Kind
-from acpq.wire.outcomes import NO_USAGE, Outcome
+from acpq.wire.outcomes import Outcome
 from acpq_worker.attempt import Attempt
 from acpq_worker.meter import Meter
 from acpq_worker.service import Worker
@@ -41,7 +41,7 @@ class WorkerMetrics(Meter):
             "acpq_agent_startup_seconds", "From an agent's launch to its answer.", _STARTUP_SECONDS
         )
         self._spending = (
-            counter("acpq_cost_dollars", "US dollars that agents reported."),
+            counter("acpq_cost_dollars", "US dollars, reported or estimated."),
             tokens.labels("input"),
             tokens.labels("output"),
             decisions.labels("allowed"),
@@ -59,7 +59,7 @@ class WorkerMetrics(Meter):
         kind = attempt.job.node.kind
         self._jobs[kind, outcome].inc()
         self._durations[kind].observe(max(time.time() - attempt.started, 0))
-        if attempt.exchanges or attempt.cost:
+        if attempt.exchanges:
             self._count_spending(attempt)
         del self._counted[attempt]
 
@@ -75,8 +75,7 @@ class WorkerMetrics(Meter):
             self._count_spending(attempt)
 
     def _count_spending(self, attempt: Attempt) -> None:
-        usage = sum((exchange.usage for exchange in attempt.exchanges), NO_USAGE)
-        cost = max(attempt.cost, usage.cost or 0)
+        usage, cost = attempt.usage, attempt.cost
         tokens = (usage.input_tokens or 0, usage.output_tokens or 0)
         before = self._counted[attempt]
         pairs = zip(before, (cost, *tokens, attempt.granted, attempt.refused), strict=True)

@@ -12,7 +12,7 @@ from acpq.errors import AcpqError, StoreFullError
 from acpq.flows.paths import case_name, follow, show
 from acpq.wire.graph import Fork
 from acpq.wire.jobs import SAVED, Job, Pick, Result
-from acpq.wire.outcomes import NO_USAGE, Failure, Outcome
+from acpq.wire.outcomes import Failure, Outcome
 from acpq.wire.sessions import Conversation, Turn
 from acpq_worker.attempt import Attempt
 
@@ -59,7 +59,8 @@ async def make_result(
         reply=await objects.put_value(job.run, exchanges[-1].reply) if exchanges else None,
         log=await objects.put_value(job.run, attempt.log_text) if attempt.log_text else None,
         stop_reason=attempt.stop_reason,
-        usage=sum((exchange.usage for exchange in exchanges), NO_USAGE),
+        usage=attempt.usage,
+        session_total=attempt.session_total,
         granted=attempt.granted,
         refused=attempt.refused,
         conversations=conversations,

@@ -7,6 +7,7 @@ import msgspec
 
 from acpq import schedules
 from acpq.client.views import View, moment, optional_moment
+from acpq.loop_budgets import spent_today
 from acpq.wire.loops import Cause, EndReason, Loop, LoopStatus, Passed, Tick
 from acpq.wire.outcomes import Status
 
@@ -24,7 +25,9 @@ class TickView(View, frozen=True, kw_only=True):
     run_id: str | None = None
     reason: str | None = None
     message: str | None = None
-    cost: float = 0.0
+    cost: float | None = 0.0  # None if all of it is unknown
+    estimated_cost: float | None = None
+    turns_without_cost: int = 0
     count: int = 1
     through: datetime | None = None
     iteration: int | None = None
@@ -55,8 +58,10 @@ class LoopView(View, frozen=True, kw_only=True):
     failed: int
     skipped: int
     failures_in_a_row: int
-    cost: float
-    cost_today: float
+    cost: float | None  # None if all of it is unknown
+    cost_today: float | None
+    estimated_cost: float | None
+    turns_without_cost: int
     last_run: TickView | None
     under_way: list[TickView]
     history: list[TickView]  # the latest, oldest first
@@ -80,7 +85,7 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         "run_budget": options.budget,
     }
     exit_code, error = _verdict(loop) if loop.ended else (None, None)
-    is_today = loop.day == schedules.day_of(plan.schedule, now).isoformat()
+    is_unknown = tally.turns_without_cost and not tally.cost
     return LoopView(
         loop_id=loop_id,
         name=plan.name,
@@ -106,8 +111,10 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         failed=tally.failed,
         skipped=tally.skipped,
         failures_in_a_row=loop.failures,
-        cost=tally.cost,
-        cost_today=loop.day_cost if is_today else 0.0,
+        cost=None if is_unknown else tally.cost,
+        cost_today=None if is_unknown else spent_today(loop, now),
+        estimated_cost=tally.estimated_cost or None,
+        turns_without_cost=tally.turns_without_cost,
         last_run=view_of_passed(loop.last_run) if loop.last_run else None,
         under_way=[_view_of_tick(tick) for tick in loop.ticks],
         history=[view_of_passed(passed) for passed in loop.recent],
@@ -119,6 +126,8 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
 def view_of_passed(passed: Passed) -> TickView:
     fields = msgspec.structs.asdict(passed)
     fields["due_at"], fields["through"] = moment(fields.pop("due")), optional_moment(passed.through)
+    if passed.turns_without_cost and not passed.cost:
+        fields["cost"] = None
     return TickView(**fields)
 
 

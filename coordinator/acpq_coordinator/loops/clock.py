@@ -6,7 +6,7 @@ from acpq import schedules
 from acpq.durations import format_duration
 from acpq.wire.loops import Alarm, Ending, SkipReason, loop_journal
 from acpq.wire.messages import Send
-from acpq_coordinator.loops import ticks
+from acpq_coordinator.loops import spending, ticks
 from acpq_coordinator.loops.draft import Draft
 
 # A tick this late still counts as on time: a failover or a sleeping timer may take that long.
@@ -70,13 +70,8 @@ def _cut_off(draft: Draft) -> float | None:
 
 
 def _enforce_limits(draft: Draft) -> None:
-    left, cut_off = draft.left_in_all(), _cut_off(draft)
-    running = [tick for tick in draft.loop.ticks if tick.phase == "running"]
-    # A run by itself is held by the budget that it was given.
-    if len(running) > 1 and ((left is not None and left <= 0) or draft.is_spent_for_today()):
-        for tick in running:
-            ticks.cancel(draft, tick, "its loop's budget is spent")
-    if cut_off and draft.now >= cut_off:
+    spending.enforce_budgets(draft)
+    if (cut_off := _cut_off(draft)) and draft.now >= cut_off:
         for tick in draft.loop.ticks:
             ticks.cancel(draft, tick, "its loop's --timeout has passed")
 

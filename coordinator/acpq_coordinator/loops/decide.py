@@ -7,7 +7,7 @@ from acpq.wire.loops import Alarm, Attend, Define, Ending, Loop, Plan, Progress,
 from acpq.wire.messages import Acknowledge, Cancel, Entry, Envelope, Receipt, Send, run_journal
 from acpq.wire.outcomes import Failure
 from acpq_coordinator.decision import Decision
-from acpq_coordinator.loops import clock, ticks
+from acpq_coordinator.loops import clock, spending, ticks
 from acpq_coordinator.loops.draft import Draft
 
 _REMEMBERED_COMMANDS = 16
@@ -64,6 +64,8 @@ def decide(state: LoopState, envelope: Envelope, now: float) -> Decision:
             draft.change(attended=now, doubted=None)
         case Alarm() if envelope.due == draft.loop.alarm:
             draft.change(alarm=None)
+        case Progress(is_retry=True):
+            spending.count_retry(draft, message)
         case Progress():
             ticks.on_progress(draft, message)
     clock.advance(draft)

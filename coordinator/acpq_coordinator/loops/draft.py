@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from acpq import schedules
 from acpq.durations import format_duration
+from acpq.loop_budgets import left_in_all, left_today, spent_today
 from acpq.wire.events import Note, note
 from acpq.wire.loops import Ending, Loop, Passed, Plan, Tick
 from acpq.wire.messages import Effect
@@ -52,19 +53,11 @@ class Draft:
 
     def spend(self, amount: float) -> None:
         today = schedules.day_of(self.plan.schedule, self.now).isoformat()
-        self.change(day=today, day_cost=round(self._spent_today() + amount, 9))
+        self.change(day=today, day_cost=round(spent_today(self.loop, self.now) + amount, 9))
         self.count(cost=amount)
 
-    def left_in_all(self) -> float | None:
-        spent = self.loop.tally.cost - self.loop.before.cost
-        return None if self.plan.budget is None else round(self.plan.budget - spent, 9)
-
-    def left_today(self) -> float | None:
-        budget = self.plan.daily_budget
-        return None if budget is None else round(budget - self._spent_today(), 9)
-
     def is_spent_for_today(self) -> bool:
-        return (left := self.left_today()) is not None and left <= 0
+        return (left := left_today(self.loop, self.now)) is not None and left <= 0
 
     def available_at(self) -> float:
         """When an agent of the loop's may next be tried."""
@@ -83,14 +76,10 @@ class Draft:
             return loop.ending
         if plan.max_runs and loop.tally.runs - loop.before.runs - loop.handed_over >= plan.max_runs:
             return Ending("max", f"reached --max {plan.max_runs}")
-        if (left := self.left_in_all()) is not None and left <= 0:
+        if (left := left_in_all(loop)) is not None and left <= 0:
             return Ending("budget", f"the --budget of ${plan.budget:g} is spent")
         if (deadline := self.deadline()) and self.now >= deadline:
             return Ending("timeout", f"timeout reached after {format_duration(plan.timeout or 0)}")
         if plan.schedule.at is not None and not (loop.due or loop.retry or loop.ticks):
             return Ending("once", "its one firing is over")
         return None
-
-    def _spent_today(self) -> float:
-        today = schedules.day_of(self.plan.schedule, self.now).isoformat()
-        return self.loop.day_cost if self.loop.day == today else 0.0

@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from acpq.ids import check_id, derived_id
+from acpq.loop_budgets import budget_for_run
 from acpq.text import one_line
 from acpq.wire.graph import single_step
 from acpq.wire.loops import Check, Tick
@@ -32,8 +33,7 @@ def start_run(draft: Draft, tick: Tick) -> str:
     """Submit the tick's run, and return the agent that it uses."""
     plan = draft.plan
     options = plan.spec.options
-    limits = (options.budget, draft.left_in_all(), draft.left_today())
-    options = replace(options, budget=min((x for x in limits if x is not None), default=None))
+    options = replace(options, budget=budget_for_run(draft.loop, options.budget, draft.now))
     if tick.is_fallback and plan.fallback:
         options = replace(options, agent=plan.fallback, setup=options.setup.without_choices())
     spec = replace(plan.spec, options=options, loop=draft.id)

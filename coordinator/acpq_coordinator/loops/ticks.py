@@ -15,6 +15,7 @@ from acpq.wire.loops import (
     Tick,
 )
 from acpq.wire.messages import Cancel, Send, run_journal
+from acpq_coordinator.loops import spending
 from acpq_coordinator.loops.draft import Draft
 from acpq_coordinator.loops.specs import awaited_run, start_check, start_run, tick_run
 
@@ -90,9 +91,8 @@ def on_progress(draft: Draft, progress: Progress) -> None:
             if progress.status not in ("completed", "cancelled"):
                 draft.note("hook_failed", runId=progress.run, message=_message(progress))
         return
-    if tick.phase == "running" and progress.cost > tick.cost:
-        draft.spend(progress.cost - tick.cost)
-        tick = draft.put(replace(tick, cost=progress.cost))
+    if tick.phase == "running":
+        tick = spending.count_tick(draft, tick, progress)
     if progress.status and tick.phase == "checking":
         _on_checked(draft, tick, progress)
     elif progress.status and tick.phase == "judging":
@@ -182,7 +182,13 @@ def _on_finished(draft: Draft, tick: Tick, progress: Progress) -> None:
     plan, code = draft.plan, progress.failure.code if progress.failure else None
     message = _message(progress) if progress.failure else None
     passed = Passed(tick.number, tick.due, tick.cause, progress.status, tick.run, code, message)
-    passed = replace(passed, cost=tick.cost, iteration=tick.iteration)
+    passed = replace(
+        passed,
+        cost=tick.cost,
+        iteration=tick.iteration,
+        estimated_cost=progress.usage.estimated_cost,
+        turns_without_cost=progress.usage.turns_without_cost,
+    )
     draft.record("tick_finished", passed)
     draft.change(last_run=passed)
     if progress.status == "completed":

@@ -8,7 +8,7 @@ from acpq import stretch
 from acpq.bus.layout import JOURNAL
 from acpq.durations import format_duration
 from acpq.wire.graph import PRESET, Fork
-from acpq.wire.jobs import Answered, Result, Reused
+from acpq.wire.jobs import SAVED, Answered, Result, Reused
 from acpq.wire.messages import (
     Acknowledge,
     Cancel,
@@ -20,11 +20,13 @@ from acpq.wire.messages import (
     Erase,
     Leave,
     Onward,
+    PublishStop,
     Receipt,
     Refuse,
     Resume,
     Send,
     Spent,
+    StopTurns,
     Submit,
     Tell,
     Wake,
@@ -49,9 +51,11 @@ from acpq.wire.runs import (
     RunHead,
     Spec,
     Step,
+    TurnsStopped,
     Working,
 )
 from acpq_coordinator.decision import Decision
+from acpq_coordinator.runs.costs import with_known_cost
 from acpq_coordinator.runs.draft import ref
 from acpq_coordinator.runs.state import ROOT, Run, RunState, apply
 from acpq_coordinator.runs.tickets import join_lane, ticket_of
@@ -104,6 +108,8 @@ def decide(state: RunState, envelope: Envelope, now: float) -> Decision:
             receipt = _on_resume(walk, message)
         case Spent():
             _on_spent(walk, message)
+        case StopTurns() if walk.run.spec and not walk.run.ended:
+            walk.stop_turns(TurnsStopped(message.failure, is_spent=True))
         case Grant():
             _on_grant(walk, message)
         case Refuse():
@@ -176,8 +182,7 @@ def _on_result(walk: Walk, result: Result) -> None:
     step, branch_id = at.step, result.branch
     if result.start is not None:
         walk.note("step_started", ref(branch_id, step), result.started, **result.start)
-    if at.cost > (result.usage.cost or 0):
-        result = replace(result, usage=replace(result.usage, cost=at.cost))
+    result = with_known_cost(walk, at, result)
     is_ok, node = result.outcome == "ok", walk.node(branch_id, step)
     if result.outcome in ("lost", "moved"):
         _repeat(walk, step, result)
@@ -206,7 +211,7 @@ def _on_result(walk: Walk, result: Result) -> None:
 
 def _repeat(walk: Walk, step: Step, result: Result) -> None:
     """Send a lost or moved step out again, unless it is to stop or has used up its attempts."""
-    if step.grant and (saved := step.grant.conversation):
+    if step.grant and (saved := result.conversations.get(SAVED) or step.grant.conversation):
         step = replace(step, grant=replace(step.grant, conversation=replace(saved, worker=None)))
     if detour := result.detour:
         is_located = detour.errand and detour.errand.kind == "locate_node"
@@ -245,7 +250,7 @@ def _on_resume(walk: Walk, resume: Resume) -> Receipt:
 def _on_spent(walk: Walk, spent: Spent) -> None:
     at = walk.position(spent.branch)
     if isinstance(at, Working) and at.job == spent.job and spent.cost > at.cost:
-        walk.move(spent.branch, replace(at, cost=spent.cost))
+        walk.move(spent.branch, replace(at, cost=spent.cost, session_total=spent.session_total))
         walk.note("spent", ref(spent.branch, at.step), cost=spent.cost, total=walk.run.cost)
         walk.check_budget()
 
@@ -278,4 +283,5 @@ def _on_wake(walk: Walk, branch_id: str, due: float) -> None:
         walk.expire(branch_id, at.step)
     elif isinstance(at, Calling) and not at.expired:
         walk.move(branch_id, replace(at, expired=True))
+        walk.effects.append(PublishStop(at.child))
         walk.stop(at.child)

@@ -64,6 +64,7 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
         called_for=call.agent if call else None,
         left_behind=None if worktree else berth.left_behind,
         ahead=ahead,
+        losses=step.lost,
     )
     every = _watch_seconds(draft, branch)
     if worker:

@@ -77,8 +77,10 @@ class Draft:
     def _tell_loop(self) -> None:
         run = self.run
         if run.spec and run.spec.loop and (run.ended or run.cost > self._cost):
-            ending = (run.ended.status, run.ended.failure) if run.ended else ()
-            progress = Progress(run.id, run.cost, *ending)
+            status, failure = (run.ended.status, run.ended.failure) if run.ended else (None, None)
+            progress = Progress(
+                run.id, run.cost, status, failure, usage=run.usage, is_retry=bool(run.spec.retry_of)
+            )
             self.effects.append(Send(loop_journal(run.spec.loop), progress))
 
 

@@ -30,6 +30,7 @@ from acpq.wire.runs import (
     RunHead,
     Spec,
     Stopping,
+    TurnsStopped,
     Working,
 )
 from acpq.wire.sessions import Conversation
@@ -82,6 +83,7 @@ class Run(Struct, frozen=True):
     busy: int = 0  # branches whose step is delayed, in a lane or working
     asking: int = 0  # branches at a checkpoint
     abandoned: dict[str, str] = {}  # why each submitter gave up before the run was accepted
+    turns_stopped: TurnsStopped | None = None
     halted: Halted | None = None
     ended: Ended | None = None
     is_cleaned: bool = False
@@ -98,6 +100,10 @@ class Run(Struct, frozen=True):
     def cost(self) -> float:
         return round((self.usage.cost or 0) + self.running_cost, 9)
 
+    @property
+    def usage_so_far(self) -> Usage:
+        return replace(self.usage, cost=self.cost) if self.running_cost else self.usage
+
     def head(self) -> RunHead:
         if (spec := self.spec) is None:
             return RunHead(
@@ -111,7 +117,7 @@ class Run(Struct, frozen=True):
             spec.options.cwd,
             self.created,
             self.steps,
-            replace(self.usage, cost=self.cost) if self.running_cost else self.usage,
+            self.usage_so_far,
             self.ended.failure if self.ended else None,
             spec.session,
             spec.retry_of,
@@ -165,6 +171,8 @@ def apply(run: Run, branches: Branches, record: Record, now: float) -> Run:
             return replace(run, spec=spec, created=now, kept=kept, written_off=written_off)
         case Abandoned(submitter, reason):
             return replace(run, abandoned=run.abandoned | {submitter: reason})
+        case TurnsStopped():
+            return replace(run, turns_stopped=record)
         case Halted():
             return replace(run, halted=record)
         case Ended():

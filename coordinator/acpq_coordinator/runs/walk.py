@@ -6,10 +6,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from acpq import limits, routing
+from acpq.budgets import budget_failure, is_budget_failure, is_spent
+from acpq.bus import stops
 from acpq.durations import format_duration
-from acpq.wire.graph import Fork
+from acpq.wire.graph import PAID_KINDS, Fork
 from acpq.wire.jobs import SAVED, Result, Returned, Reused, StepRef
-from acpq.wire.messages import Ask, Hint, Tend, Wake, Withdraw
+from acpq.wire.messages import Ask, Hint, PublishStop, Tend, Wake, Withdraw
 from acpq.wire.outcomes import Failure, Outcome, Status
 from acpq.wire.presence import Nudge, Question
 from acpq.wire.runs import (
@@ -26,6 +28,7 @@ from acpq.wire.runs import (
     Opened,
     Step,
     Stopping,
+    TurnsStopped,
     Working,
 )
 from acpq.wire.values import Item
@@ -74,7 +77,7 @@ class Walk(Draft):
         return bool(branch_id)
 
     def begin(self, branch_id: str, step: Step) -> None:
-        if lane_of(self, branch_id, step):
+        if lane_of(self, branch_id, step) and not self._is_over_budget(branch_id, step):
             self.move(branch_id, InLane(step))
             # A session's lane is joined on submission, with the address of the waiting client.
             if limit := self.node(branch_id, step).limit:
@@ -85,10 +88,11 @@ class Walk(Draft):
 
     def launch(self, branch_id: str, step: Step) -> None:
         """Start an attempt of a step that has its lane."""
-        self.check_budget()
         if self.branch(branch_id).is_stopping:
             if self.position(branch_id) is None:
                 self.settle(branch_id, step, Result("", branch_id, "cancelled"))
+        elif self._is_over_budget(branch_id, step):
+            self._refuse_turn(branch_id, step)
         elif not step.given and (kept := self.kept(branch_id, step, halfway=True)):
             self.pause(branch_id, replace(step, attempt=kept.step.attempt), kept.result, kept=True)
         else:
@@ -126,6 +130,7 @@ class Walk(Draft):
         if result.job and not finished.kept:
             self.closes.append(result.job)
         self.notes.append(finished.note(self.now, **data))
+        self.check_budget()
 
     def settle(self, branch_id: str, step: Step, result: Result, *, kept: bool = False) -> None:
         """End a step, or back off for another try at it."""
@@ -236,6 +241,9 @@ class Walk(Draft):
             opened = Opened(child, branch.graph, branch_id, fork.join, item=item)
             self.open(opened, fork.to[0 if item else index])
         if not opening and at.closed == at.opened:
+            if not at.failure and (failure := self._budget_failure_in(branch_id)):
+                # The join must not take the branches that were left undone for failed ones.
+                self.move(branch_id, at := replace(at, failure=failure, outcome="cancelled"))
             self.record(Gathered(branch_id))
             if at.failure:
                 self._close(branch_id, at.outcome, at.failure)
@@ -275,6 +283,7 @@ class Walk(Draft):
         is_fatal = done.failure and fork.on_error == "fail" and not at.failure
         if is_fatal and done.outcome != "cancelled":
             at = replace(at, failure=done.failure, outcome=done.outcome)
+            self.effects.append(PublishStop(stops.fork_scope(branch_id)))
             for sibling in children(self.branch(parent_id)):
                 self.stop(sibling)
         self.move(parent_id, replace(at, closed=at.closed + 1))
@@ -289,6 +298,8 @@ class Walk(Draft):
                 failure = replace(halted.failure, detail=failure.message)
             elif halted:
                 failure = halted.failure
+            elif is_budget_failure(failure):
+                status = "failed"
         self.record(Ended(status, failure))
         self.note(
             "run_finished",
@@ -299,11 +310,45 @@ class Walk(Draft):
         )
 
     def check_budget(self) -> None:
-        budget = self.spec.options.budget
-        if budget is not None and self.run.cost >= budget:
-            which = "the loop's budget" if self.spec.loop else "--budget"
-            message = f"${self.run.cost:g} of the budget of ${budget:g} is spent; raise {which}"
-            self.halt("failed", Failure("budget", message))
+        if (budget := self.spec.options.budget) is None:
+            return
+        usage, flag = self.run.usage_so_far, "the loop's budget" if self.spec.loop else "--budget"
+        if failure := budget_failure(usage, budget, flag):
+            self.stop_turns(TurnsStopped(failure, is_spent(usage, budget)))
+
+    def stop_turns(self, stop: TurnsStopped) -> None:
+        """Start no further turn. Workers end the turns under way when they see the mark."""
+        if (earlier := self.run.turns_stopped) and earlier.is_spent >= stop.is_spent:
+            return
+        self.record(stop)
+        self.effects.append(PublishStop(stops.SPENT if stop.is_spent else stops.UNPRICED))
+        if self.spec.program.code:
+            self.note("notice", code="budget", message=stop.failure.message)
+        self.agenda.append(self._refuse_waiting_turns)
+
+    def _refuse_waiting_turns(self) -> None:
+        for branch_id in list(self.branches):
+            at = self.position(branch_id)
+            if isinstance(at, Delayed | InLane) and self._is_over_budget(branch_id, at.step):
+                self._refuse_turn(branch_id, at.step)
+
+    def _is_over_budget(self, branch_id: str, step: Step) -> bool:
+        is_paid = self.node(branch_id, step).kind in PAID_KINDS and not step.given
+        return is_paid and self.run.turns_stopped is not None
+
+    def _refuse_turn(self, branch_id: str, step: Step) -> None:
+        """As a cancelled step it stops no sibling, no edge handles it, and a retry runs it."""
+        assert self.run.turns_stopped is not None
+        failure = self.run.turns_stopped.failure
+        self.settle(branch_id, step, Result("", branch_id, "cancelled", failure=failure))
+
+    def _budget_failure_in(self, parent_id: str) -> Failure | None:
+        for child in children(self.branch(parent_id)):
+            done = self.branch(child).at
+            assert isinstance(done, Done)
+            if done.outcome == "cancelled" and is_budget_failure(done.failure):
+                return done.failure
+        return None
 
     def halt(self, status: Status, failure: Failure) -> None:
         """Stop the whole run. The first reason given is the one that it ends with."""
@@ -311,6 +356,7 @@ class Walk(Draft):
             self.record(Halted(status, failure))
             if self.run.spec:
                 self.note("run_stopping", reason=failure.message)
+                self.effects.append(PublishStop(ROOT))
                 self.stop(ROOT)
 
     def stop(self, branch_id: str) -> None:

@@ -20,6 +20,7 @@ from acpq_worker.agents.history import recount
 from acpq_worker.agents.launching import plan_launch, server_params
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.agents.process import AgentProcess
+from acpq_worker.agents.running_total import RunningTotal
 from acpq_worker.agents.session import Session
 from acpq_worker.agents.settings import apply_setup, made_to_ask, merge, session_meta
 from acpq_worker.agents.terminals import Terminals
@@ -85,6 +86,7 @@ class Dialogue:
         session = self._session = live or await self._restore(must_restore) or await self._create()
         self._pool.sessions[session.id] = session
         session.is_saved = self._wanted.key == SAVED
+        session.prices = self._around.settings().prices
         if reapply:  # The agent may have changed them by itself since.
             asked = self._wanted.setup
             session.setup = replace(
@@ -111,6 +113,7 @@ class Dialogue:
             message = f"the agent {process.name} {caveat}, and acpq can refuse only what is asked"
             attempt.notice(message, "may_not_ask")
         sent = [await self._recount(), *blocks] if session.lacks_history else blocks
+        await attempt.stops.check(attempt.job, is_paid=True)
         exchange = Exchange(blocks)
         attempt.exchanges.append(exchange)
         for tries in range(self._options.prompt_retries + 1):
@@ -128,9 +131,7 @@ class Dialogue:
             delay = min(2**tries, _LONGEST_RETRY_SECONDS)
             attempt.notice(f"{failure.message}; trying again in {delay}s", "prompt_retry")
             await anyio.sleep(delay)
-        if self._options.budget is not None and exchange.usage.cost is None:
-            message = f"the agent {process.name} reports no cost in USD, so --budget cannot stop it"
-            attempt.notice(message, "no_cost")
+            await attempt.stops.check(attempt.job, is_paid=True)
         return exchange.reply
 
     async def request(self, method: str, params: Json) -> Json:
@@ -153,7 +154,7 @@ class Dialogue:
             # Until the agent has been told the past, its session is not worth restoring.
             agent_session=None if session.lacks_history else session.agent_id,
             worker=self._pool.worker,
-            reported_cost=session.reported_cost,
+            reported_cost=session.total.counted,
         )
 
     def close(self) -> AgentProcess | None:
@@ -256,7 +257,7 @@ class Dialogue:
             message = f"the agent {process.name} opened a session without an id; update it"
             raise StepError(Failure("agent_error", message))
         session = self._new_session(process, agent_id)
-        session.offer, session.reported_cost = offer, 0.0
+        session.offer, session.total = offer, RunningTotal()
         if self._conversation.turns or self._conversation.adopted:
             session.lacks_history = True
         return session

@@ -1,28 +1,45 @@
-"""pi's adapter ends a turn with `end_turn` when the model failed. pi's own record tells."""
+"""pi's own record of a session, which has what its adapter leaves out: errors and tokens."""
 
-import os
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from acpq.acp.frames import dig
+from acpq.acp.frames import Json, as_object, dig
 from acpq.acp.peer import parse_frame
-
-_TAIL_BYTES = 1 << 20
+from acpq_worker.agents.prices import ModelTokens, count
 
 
 def recorded_error(home: str, session: str, since: float) -> str | None:
     """The error that ended the model's last answer: "" for none, None if there is no record."""
-    try:
-        index = parse_frame(Path(home, ".pi/pi-acp/session-map.json").read_bytes())
-        with Path(dig(index, "sessions", session, "sessionFile")).open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-            lines = file.read().splitlines()
-    except (OSError, TypeError, ValueError):
+    if (last := next(_answers(home, session, since), None)) is None:
         return None
-    messages = (parse_frame(line).get("message") for line in reversed(lines))
-    last = next((each for each in messages if dig(each, "role") == "assistant"), None)
-    milliseconds = dig(last, "timestamp")
-    if not isinstance(milliseconds, int | float) or milliseconds < int(since * 1000):
-        return None
-    if dig(last, "stopReason") != "error":
+    if last.get("stopReason") != "error":
         return ""
-    return str(dig(last, "errorMessage") or "its model gave an error")
+    return str(last.get("errorMessage") or "its model gave an error")
+
+
+def used_tokens(home: str, session: str, since: float) -> list[ModelTokens]:
+    used = []
+    for answer in _answers(home, session, since):
+        usage, cost = answer.get("usage"), dig(answer, "usage", "cost", "total")
+        tokens = [count(usage, name) for name in ("input", "output", "cacheRead", "cacheWrite")]
+        if any(tokens):
+            # pi gives 0 for a model that it has no price for.
+            own = float(cost) if isinstance(cost, int | float) and 0 < cost < 1e12 else None
+            sent, received, read, written = tokens
+            used.append(ModelTokens(str(answer.get("model")), sent, received, read, written, own))
+    return used
+
+
+def _answers(home: str, session: str, since: float) -> Iterator[Json]:
+    """The model's answers from that time on, the latest first."""
+    lines: list[bytes] = []
+    with suppress(OSError, TypeError, ValueError):
+        index = parse_frame(Path(home, ".pi/pi-acp/session-map.json").read_bytes())
+        lines = Path(dig(index, "sessions", session, "sessionFile")).read_bytes().splitlines()
+    for line in reversed(lines):
+        if (message := as_object(parse_frame(line).get("message"))).get("role") == "assistant":
+            milliseconds = message.get("timestamp")
+            if not isinstance(milliseconds, int | float) or milliseconds < int(since * 1000):
+                return
+            yield message

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import anyio
@@ -10,11 +11,13 @@ from anyio.abc import TaskGroup
 from acpq.acp.frames import Json, as_object, as_objects, dig
 from acpq.bus.store import Store
 from acpq.ids import new_id
+from acpq.settings import Price
 from acpq.wire.options import McpServer, Setup
 from acpq.wire.presence import Verdict
 from acpq.wire.sessions import Conversation
 from acpq_worker.agents.approver import note_decision
 from acpq_worker.agents.permissions import Deed
+from acpq_worker.agents.running_total import RunningTotal
 from acpq_worker.agents.terminals import Terminals
 from acpq_worker.notes import NoteWriter
 
@@ -48,7 +51,8 @@ class Session:
         self.first_mode: str | None = None  # as the agent chose them
         self.first_model: str | None = None
         self.offer: Json = {}  # the modes, models and options, as the agent last gave them
-        self.reported_cost = conversation.reported_cost
+        self.total = RunningTotal(conversation)
+        self.prices: Mapping[str, Price] = {}  # the settings of the job that uses it
         # The points in the transcript that this session has been through. If the conversation
         # is at another, it went on elsewhere.
         self.history = {conversation.last_turn}
@@ -76,7 +80,8 @@ class Session:
         if update.get("sessionUpdate") == "config_option_update":
             self.offer["configOptions"] = as_objects(update.get("configOptions"))
         if self.is_replaying:
-            self.count_cost(update)
+            if (total := total_in(update)) is not None:
+                self.total.restate(total)
         elif self.turn:
             await self.turn.on_update(params, update)
         elif self._notes and not self.is_in_use:
@@ -90,16 +95,6 @@ class Session:
             self.turn.on_stray_refusal(deed, verdict)
         elif self._notes:
             note_decision(self._notes, deed, verdict)
-
-    def count_cost(self, update: Json) -> float | None:
-        """What an update adds. The agent gives a running total, which a restart may reset."""
-        amount, currency = dig(update, "cost", "amount"), dig(update, "cost", "currency")
-        is_cost = update.get("sessionUpdate") == "usage_update" and currency == "USD"
-        if not is_cost or not isinstance(amount, int | float) or not 0 <= amount < 1e12:
-            return None
-        added = amount - self.reported_cost if amount >= self.reported_cost else amount
-        self.reported_cost = float(amount)
-        return round(added, 9)
 
     async def wait_for_quiet(self) -> None:
         """Agents send updates after the response that should be their last word."""
@@ -117,3 +112,12 @@ class Session:
     async def _write_strays(self, notes: NoteWriter) -> None:
         with self._writing:
             await notes.write_forever()
+
+
+def total_in(update: Json) -> float | None:
+    """The session's cost in all, if this update gives it in US dollars."""
+    amount, currency = dig(update, "cost", "amount"), dig(update, "cost", "currency")
+    is_cost = update.get("sessionUpdate") == "usage_update" and currency == "USD"
+    if not is_cost or not isinstance(amount, int | float) or not 0 <= amount < 1e12:
+        return None
+    return float(amount)

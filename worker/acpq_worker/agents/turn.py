@@ -6,7 +6,6 @@ import re
 import anyio
 import anyio.lowlevel
 import anyio.to_thread
-from msgspec.structs import replace
 
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_object, dig
@@ -14,7 +13,7 @@ from acpq.acp.peer import CANCELLED, Call, ClosedError, RpcError
 from acpq.durations import format_duration
 from acpq.limits import MIB, OUTPUT_BYTES
 from acpq.text import one_line
-from acpq.wire.outcomes import NO_USAGE, Failure, Usage
+from acpq.wire.outcomes import Failure
 from acpq.wire.presence import Verdict
 from acpq_worker.agents import failures, permissions, pi
 from acpq_worker.agents.approver import Approver, note_decision
@@ -22,11 +21,14 @@ from acpq_worker.agents.permissions import Deed
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.agents.requests import Requests
 from acpq_worker.agents.session import Session
-from acpq_worker.attempt import Attempt, Exchange, StepError
+from acpq_worker.agents.turn_cost import TurnCost
+from acpq_worker.attempt import Attempt, Exchange, StepError, StoppedError
+from acpq_worker.stopping import OVER_BUDGET
 
 # Larger frames of our own are left out of the events; the result has the prompt.
 _SHOWN_PROMPT_CHARACTERS = 64_000
 _KEPT_TOOLS = 200
+_BUDGET_LOOK_SECONDS = 0.5
 _STDERR_CHARACTERS = 4000
 
 
@@ -45,7 +47,7 @@ class Turn:
         self._has_system_error = False
         self._has_last_word = False  # the model has spoken since its last tool call or retry
         self._stderr = ""
-        self._streamed_tokens = NO_USAGE
+        self._cost = TurnCost(session, attempt, exchange)
         self._answering: dict[anyio.CancelScope, anyio.Event] = {}
         self._is_over = False
         self._reply_bytes = 0
@@ -89,8 +91,15 @@ class Turn:
 
     async def _wait(self, call: Call) -> None:
         limit = self._attempt.job.options.idle_timeout or math.inf
+        has_budget = self._attempt.job.options.budget is not None
+        look_seconds, is_spent = _BUDGET_LOOK_SECONDS if has_budget else math.inf, False
         while not call.settled.is_set():
             self._check_reply_size()
+            # Most agents report their cost just before they answer. The turn is paid for by
+            # then, so it gets until the next look to finish.
+            if is_spent:
+                raise StoppedError(OVER_BUDGET)
+            is_spent = has_budget and await self._attempt.stops.is_spent(self._attempt.job)
             if self._approver.is_asking:  # It is we who keep the agent waiting.
                 self._last_sign = anyio.current_time()
             elif anyio.current_time() >= self._last_sign + limit:
@@ -98,7 +107,8 @@ class Turn:
                 advice = "raise --idle-timeout if its tools take that long"
                 detail = self._process.stderr_tail or None
                 raise StepError(Failure("idle_timeout", f"{message}; {advice}", detail))
-            with anyio.CancelScope(deadline=self._last_sign + limit) as self._waiting:
+            deadline = min(self._last_sign + limit, anyio.current_time() + look_seconds)
+            with anyio.CancelScope(deadline=deadline) as self._waiting:
                 await call.settled.wait()
 
     def _check_reply_size(self) -> None:
@@ -113,17 +123,15 @@ class Turn:
         session = self._session
         if not call.settled.is_set():
             await self._cancel(call)
+        result = as_object(dig(call.response, "result"))
         if call.response:
             await session.wait_for_quiet()
-            result = as_object(call.response.get("result"))
-            tokens = failures.tokens_in(result.get("usage"))
-            tokens = self._streamed_tokens if tokens == NO_USAGE else tokens
-            self._exchange.usage = replace(tokens, cost=self._exchange.usage.cost)
             if reason := result.get("stopReason"):
                 self._attempt.stop_reason = str(reason)[:80]
         self._end_requests()
         session.turn = None
         await self._requests_ended()
+        await self._cost.finish(result, has_acted=self.has_acted)
         response = call.response and self._process.redact_json(call.response)
         self._notes.add("turn_finished", response=response, usage=self._exchange.usage)
 
@@ -237,7 +245,7 @@ class Turn:
             case "agent_thought_chunk" | "plan":
                 self.has_acted = True
             case "usage_update":
-                self._count(update)
+                self._cost.on_usage_update(update)
             case "session_info_update":
                 self._has_system_error |= failures.is_system_error(update)
                 if trouble := failures.reported_trouble(update):
@@ -271,15 +279,6 @@ class Turn:
         if known.get("status") in ("completed", "failed"):
             self._tool_calls[call_id] = {key: known.get(key) for key in ("title", "kind")}
         return known
-
-    def _count(self, update: Json) -> None:
-        if (tokens := failures.tokens_in(dig(update, "_meta", "usage"))) != NO_USAGE:
-            self._streamed_tokens = tokens
-        if (cost := self._session.count_cost(update)) is not None:
-            self._exchange.usage += Usage(cost=cost)
-            self._attempt.cost = round(self._attempt.cost + cost, 9)
-            if cost:
-                self._attempt.cost_changed.set()
 
     async def on_request(self, frame: Json) -> Json:
         method, params = frame["method"], as_object(frame.get("params"))

@@ -88,6 +88,7 @@ class RoleTurn:
             signature=signature,
             changed_files=bool(is_repeat) and await has_changed_since(self._around, began),
             cost=attempt.cost,
+            unpriced=attempt.usage.unpriced,
         )
 
     def _announce(self, iteration: int) -> None:

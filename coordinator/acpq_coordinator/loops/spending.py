@@ -1,0 +1,66 @@
+"""Counting what a loop's runs and their retries cost, and holding them to its budgets."""
+
+from msgspec.structs import replace
+
+from acpq.budgets import BUDGET, unpriced_message
+from acpq.loop_budgets import budget_for_run
+from acpq.wire.loops import Ending, Progress, RetriedRun, Tick
+from acpq.wire.messages import Send, StopTurns, run_journal
+from acpq.wire.outcomes import Failure
+from acpq_coordinator.loops.draft import Draft
+
+_REMEMBERED_RETRIES = 100
+_SPENT = StopTurns(Failure(BUDGET, "the budget of the run's loop is spent; raise it"))
+
+
+def count_tick(draft: Draft, tick: Tick, progress: Progress) -> Tick:
+    _count(draft, tick.cost, progress)
+    return draft.put(replace(tick, cost=max(tick.cost, progress.cost)))
+
+
+def count_retry(draft: Draft, progress: Progress) -> None:
+    known = {each.run: each for each in draft.loop.retried}
+    retried = known.pop(progress.run, RetriedRun(progress.run))
+    if not retried.has_ended:
+        _count(draft, retried.cost, progress)
+        cost, has_ended = max(retried.cost, progress.cost), progress.status is not None
+        latest = (*known.values(), replace(retried, cost=cost, has_ended=has_ended))
+        draft.change(retried=latest[-_REMEMBERED_RETRIES:])
+
+
+def enforce_budgets(draft: Draft) -> None:
+    """Each run has a budget of what was left at its start, but runs that overlap share that."""
+    if (left := budget_for_run(draft.loop, None, draft.now)) is None or left > 0:
+        return
+    for tick in draft.loop.ticks:
+        if tick.phase == "running" and not tick.has_turns_stopped:
+            draft.put(replace(tick, has_turns_stopped=True))
+            draft.effects.append(Send(run_journal(tick.run), _SPENT))
+    for retried in draft.loop.retried:
+        if not (retried.has_ended or retried.has_turns_stopped):
+            draft.effects.append(Send(run_journal(retried.run), _SPENT))
+    draft.change(retried=tuple(replace(r, has_turns_stopped=True) for r in draft.loop.retried))
+
+
+def _count(draft: Draft, counted: float, progress: Progress) -> None:
+    if progress.cost > counted:
+        draft.spend(progress.cost - counted)
+    if progress.status:
+        usage = progress.usage
+        draft.count(
+            estimated_cost=usage.estimated_cost or 0, turns_without_cost=usage.turns_without_cost
+        )
+        if usage.unpriced:
+            _stop_for_unknown_cost(draft, unpriced_message(usage.unpriced))
+
+
+def _stop_for_unknown_cost(draft: Draft, message: str) -> None:
+    loop = draft.loop
+    has_budget = budget_for_run(loop, draft.plan.spec.options.budget, draft.now) is not None
+    if not has_budget or loop.paused or draft.reason_to_end():
+        return
+    if draft.plan.lease:  # Its client would wait for ever.
+        draft.change(ending=Ending("budget", message))
+    else:
+        draft.change(paused=message)
+        draft.note("loop_paused", message=message)
