@@ -1,20 +1,32 @@
 """Workers' reports, and the questions that wait for a person."""
 
+import time
+
 from acpq import faults
 from acpq.bus.layout import STATE
 from acpq.bus.store import Found, Store
+from acpq.wire.jobs import worker_address
 from acpq.wire.presence import Presence, Question, Verdict
 
 
 async def announce(store: Store, presence: Presence) -> None:
-    await store.write(STATE, f"worker.{presence.id}", presence, presence.id)
+    address = worker_address(presence.id)
+    await store.write(STATE, f"worker.{address}", presence, address)
     faults.passed("worker.announced")
 
 
 async def read_worker(store: Store, worker: str) -> Presence | None:
-    """The worker's report, unless it is gone."""
-    found = await store.read(STATE, f"worker.{worker}", Presence)
+    """The report of the worker, or of the one that took its address. None if both are gone."""
+    found = await store.read(STATE, f"worker.{worker_address(worker)}", Presence)
     return found.value if found and is_alive(found, await store.now()) else None
+
+
+async def is_gone(store: Store, worker: str) -> bool:
+    found = await store.read(STATE, f"worker.{worker_address(worker)}", Presence)
+    if found is None or found.value.id != worker:
+        return True
+    # Asking for the broker's time is a write, which a report that looks fresh is not worth.
+    return not is_alive(found, time.time()) and not is_alive(found, await store.now())
 
 
 async def read_workers(store: Store) -> list[Found[Presence]]:

@@ -28,11 +28,11 @@ async def drain(link: Link, names: Sequence[str], *, wait: bool) -> list[str]:
         for worker in left:
             await signals.nudge(store, worker.id, Nudge(drain=True))
         await anyio.sleep(_POLL_SECONDS)
-        # One that its service manager has started again has the same id, and is left alone.
+        # One that its service manager has started again has another id, and is left alone.
         left = [
             report
             for worker in left
             if (report := await presence.read_worker(store, worker.id))
-            if report.started == worker.started and (wait or report.state == "serving")
+            if report.id == worker.id and (wait or report.state == "serving")
         ]
     return [worker.id for worker in chosen]

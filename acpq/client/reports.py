@@ -6,13 +6,15 @@ from msgspec.structs import asdict, replace
 
 from acpq.acp.content import prompt_text
 from acpq.bus.claims import read_claim
+from acpq.bus.layout import CLAIMS
+from acpq.bus.presence import is_gone
 from acpq.bus.store import Store
 from acpq.client.approvals import pending_approvals
 from acpq.client.history import History, read_history
 from acpq.client.link import Link
 from acpq.client.views import Run, RunSummary, StepAttempt, moment, optional_moment
-from acpq.client.waiting import reasons
-from acpq.wire.jobs import Held
+from acpq.client.waiting import reasons, worker_is_gone
+from acpq.wire.jobs import Claim, Held
 from acpq.wire.outcomes import FINAL, Failure, Status
 from acpq.wire.runs import Asking, Done, Finished, Forked, InLane, Position, RunHead, Working
 
@@ -21,9 +23,11 @@ _CLAIMS_READ = 600
 
 
 async def summarize(link: Link, run: str, head: RunHead, updated: float) -> RunSummary:
+    status, waiting = await _status(link, run, head)
     return RunSummary(
         run_id=run,
-        status=await _status(link, run, head),
+        status=status,
+        waiting=waiting,
         kind=head.kind,
         name=head.name,
         agent=head.agent,
@@ -51,20 +55,32 @@ def describe_failure(failure: Failure) -> str:
     return f"{where}: {failure.message}" if where else failure.message
 
 
-async def _status(link: Link, run: str, head: RunHead) -> Status:
-    """The journal hears of a job only when it ends, and never of a permission request."""
+async def _status(link: Link, run: str, head: RunHead) -> tuple[Status, list[str]]:
+    """The status, and what the run waits for if its worker is gone.
+
+    The journal hears of a job only when it ends, and never of a permission request or a death.
+    """
     if head.status not in ("queued", "running"):
-        return head.status
-    if head.status == "queued" and not await read_claim(link.store, f"{run}.1"):
-        return "queued"
+        return head.status, []
+    latest = await link.store.read(CLAIMS, f"{run}.*", Claim)
+    if latest is None:
+        return head.status, []
+    waiting: list[str] = []
+    # Only then is the whole journal worth reading.
+    if latest.value.worker and await is_gone(link.store, latest.value.worker):
+        waiting, is_working = await _waiting(link, await read_history(link.store, run))
+        if waiting and not is_working:
+            return "queued", waiting
     asked = await pending_approvals(link, run, kind="permission")
-    return "waiting" if asked else "running"
+    return "waiting" if asked else "running", waiting
 
 
 async def report(link: Link, run: str, *, with_steps: bool = True) -> Run:
     store = link.store
     history = await read_history(store, run)
     summary = await summarize(link, run, history.head, history.updated)
+    if not summary.is_final and not summary.waiting:
+        summary = replace(summary, waiting=(await _waiting(link, history))[0])
     steps = await _steps(store, history) if with_steps else []
     worktrees = []
     if any(finished.result.worktree for finished in history.finished):
@@ -77,27 +93,34 @@ async def report(link: Link, run: str, *, with_steps: bool = True) -> Run:
         outputs={n: await store.objects.get_value(v) for n, v in history.outputs().items()},
         steps=steps,
         worktrees=worktrees,
-        waiting=[] if summary.is_final else await _waiting(link, history),
         approvals=[] if summary.is_final else await pending_approvals(link, run),
     )
 
 
-async def _waiting(link: Link, history: History) -> list[str]:
+async def _waiting(link: Link, history: History) -> tuple[list[str], bool]:
+    """Why steps are not running, and whether a live worker has any step."""
     queued: dict[str, str | None] = {}
     lanes = set()
+    gone: dict[str, bool] = {}  # by worker
+    backlogged = set()  # queues with an unclaimed job, whose later jobs need no look
     for branch, at in list(history.positions.items())[-_CLAIMS_READ:]:
         if isinstance(at, InLane):
             limit = history.node(branch, at.step.node).limit
             lanes.add(
                 f"for the limit {limit.key!r}" if limit else "for the session's earlier turns"
             )
-        elif (
-            isinstance(at, Working)
-            and at.queue not in queued
-            and not await read_claim(link.store, at.job)
-        ):
-            queued[at.queue] = at.step.agent
-    return [*sorted(lanes), *(await reasons(link, queued.items()) if queued else ())]
+        elif isinstance(at, Working) and at.queue not in backlogged:
+            claim = await read_claim(link.store, at.job)
+            holder = claim.value.worker if claim and isinstance(claim.value, Held) else None
+            if holder and holder not in gone:
+                gone[holder] = await is_gone(link.store, holder)
+            if claim is None:
+                backlogged.add(at.queue)
+            if claim is None or (holder and gone[holder]):
+                queued.setdefault(at.queue, at.step.agent)
+    deaths = [worker_is_gone(worker) for worker, has_died in gone.items() if has_died]
+    others = await reasons(link, queued.items()) if queued else []
+    return [*deaths, *sorted(lanes), *others], not all(gone.values())
 
 
 async def _steps(store: Store, history: History) -> list[StepAttempt]:
@@ -179,4 +202,6 @@ async def _under_way(
         return attempt
     since = claim.value.since if isinstance(claim.value, Held) else claim.value.started
     started = optional_moment(since)
+    if isinstance(held := claim.value, Held) and await is_gone(store, held.worker):
+        return replace(attempt, worker=held.worker, error=worker_is_gone(held.worker))
     return replace(attempt, outcome="running", worker=claim.value.worker, started_at=started)

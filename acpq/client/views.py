@@ -45,6 +45,7 @@ class RunSummary(View, frozen=True, kw_only=True):
     retry_of: str | None
     loop_id: str | None = None
     has_changes: bool = False  # in a worktree
+    waiting: list[str] = []  # why steps do not run; a summary looks only if a worker is gone
 
     @property
     def ok(self) -> bool:
@@ -117,7 +118,6 @@ class Run(RunSummary, frozen=True, kw_only=True):
     steps: list[StepAttempt]
     approvals: list[Approval]
     worktrees: list[WorktreeView] = []
-    waiting: list[str] = []  # why steps that are queued have not started
 
     @property
     def text(self) -> str:

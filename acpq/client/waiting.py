@@ -8,7 +8,7 @@ from acpq.client.link import Link
 from acpq.errors import NewerFormatError, StoreFullError
 from acpq.text import one_line
 from acpq.wire.events import Event
-from acpq.wire.jobs import worker_of
+from acpq.wire.jobs import worker_address, worker_of
 from acpq.wire.presence import Presence
 
 NO_SLOT = "for a free slot; see `acpq workers`"
@@ -25,7 +25,7 @@ class Waiting:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._queued: dict[str | None, Queued] = {}  # by branch
-        self._running: set[str | None] = set()
+        self._running: dict[str | None, tuple[str | None, Queued | None]] = {}  # with the worker
         self._is_in_line = False
 
     def see(self, events: list[Event]) -> None:
@@ -34,22 +34,31 @@ class Waiting:
                 self._queued[event.branch] = event.data["queue"], event.data.get("needs")
                 self._is_in_line = False
             elif event.type == "step_started":
-                self._queued.pop(event.branch, None)
-                self._running.add(event.branch)
+                queued = self._queued.pop(event.branch, None)
+                self._running[event.branch] = event.data.get("worker"), queued
             elif event.type in ("step_finished", "step_paused", "answer_refused"):
                 self._queued.pop(event.branch, None)
-                self._running.discard(event.branch)
+                self._running.pop(event.branch, None)
             elif event.type == "run_accepted":
                 self._is_in_line = "session" in event.data
 
     async def explain(self) -> None:
         if self._is_in_line:
             self._link.notice("waiting for the session's earlier turns")
-        for reason in await reasons(self._link, self._queued.values()):
+        jobs = list(self._queued.values())
+        for worker, queued in set(self._running.values()):
+            if worker and await presence.is_gone(self._link.store, worker):
+                self._link.notice(f"waiting: {worker_is_gone(worker)}")
+                jobs += [queued] if queued else []
+        for reason in await reasons(self._link, jobs):
             if reason != NO_SLOT:
                 self._link.notice(f"waiting: {reason}")
             elif not self._running:
                 self._link.notice(f"waiting {reason}")
+
+
+def worker_is_gone(worker: str) -> str:
+    return f"the worker {worker} is gone; another takes over once its lease has run out"
 
 
 async def reasons(link: Link, jobs: Iterable[Queued]) -> list[str]:
@@ -76,7 +85,7 @@ def _reason(link: Link, alive: list[Presence], queue: str, agent: str | None) ->
                 f"no free worker of {place} has the agent {one_line(agent, 80)}; install it on one"
             )
     else:
-        workers = [worker for worker in alive if worker.id == worker_of(queue)]
+        workers = [worker for worker in alive if worker_address(worker.id) == worker_of(queue)]
     return NO_SLOT if workers and all(each.busy >= each.slots for each in workers) else None
 
 

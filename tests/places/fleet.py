@@ -3,8 +3,6 @@
 import json
 import shlex
 
-from acpq.home import Home
-
 
 class Fleet:
     def __init__(self, cluster, user, directory):
@@ -21,7 +19,7 @@ class Fleet:
         (home / "config.json").write_text(json.dumps(settings))
         env = {"ACPQ_HOME": str(home), "HOME": str(home.parent)}
         worker = self._cluster.worker("--name", name, *flags, host=host, **env)
-        worker.id, worker.home = f"{Home(home).host_id}-1", home
+        worker.home = home
         self.workers[name] = worker
         return worker
 

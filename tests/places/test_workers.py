@@ -5,6 +5,7 @@ import pytest
 from acpq.bus.store import open_store
 from acpq.errors import NotFoundError
 from acpq.home import Home
+from acpq.wire.jobs import worker_address
 from acpq_worker.cleanup.pools import clean_pools
 from tests.places.fleet import notices, running_step
 from tests.rig.user import script
@@ -157,7 +158,7 @@ async def test_sessions_go_to_another_worker_and_back(fleet, tmp_path):
         await client.drain("a", wait=True)
         words, told = await turn("three", scratch)
         assert words == ["three"]
-        assert first.id in told["moved"]
+        assert f"worker {worker_address(first.id)};" in told["moved"]
         assert (await turn("two", cloned))[0] == ["one", "two"]
         first.process.wait(30)
         first.start()

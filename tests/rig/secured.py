@@ -1,5 +1,6 @@
 """A cluster from the files of `acpq cluster init`, on loopback or on the hosts of a `Network`."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -53,6 +54,11 @@ class Service:
         wait_until(lambda: line in self.said() or self.process.poll() is not None, line)
         assert line in self.said(), self.said()[-3000:]
         return self
+
+    @property
+    def id(self):
+        """Of a worker, since its latest start."""
+        return re.findall(r"worker (\S+) has \d+ slots", self.ready().said())[-1]
 
     def kill(self):
         if self.process:

@@ -1,4 +1,4 @@
-"""A worker's id. It is the same after a restart, so that jobs meant for the worker find it."""
+"""A worker's id. No two workers have the same, though a restart keeps its address."""
 
 import fcntl
 import itertools
@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from acpq.home import Home
+from acpq.ids import new_id
 from acpq.local import LockFile, try_lock
 
 
 @contextmanager
 def worker_id(home: Home) -> Iterator[str]:
-    """The host's id and the lowest number that no live worker on it has."""
+    """The host's id, the lowest number that no live worker on the host has, and a random part."""
     for number in itertools.count(1):
         with LockFile(home.directory("workers") / f"{number}.lock").opened() as lock:
             if try_lock(lock, fcntl.LOCK_EX):
-                yield f"{home.host_id}-{number}"
+                yield f"{home.host_id}-{number}-{new_id()[:8]}"
                 return

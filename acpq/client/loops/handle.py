@@ -124,7 +124,8 @@ async def describe(link: Link, loop_id: str, loop: Loop) -> LoopView:
         # Only the run knows whether it waits for a worker, or for a person.
         if tick.outcome == "running" and tick.run_id and (head := await link.head(tick.run_id)):
             run = await summarize(link, tick.run_id, *head)
-            tick = tick if run.is_final else replace(tick, outcome=run.status)
+            if not run.is_final:
+                tick = replace(tick, outcome=run.status, message="; ".join(run.waiting) or None)
         ticks.append(tick)
     return replace(view, under_way=ticks)
 

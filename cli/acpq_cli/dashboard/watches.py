@@ -47,7 +47,7 @@ class Watch:
                     "approvals": [] if run.is_final else await client.approvals.list(run.run_id),
                     "retriedAs": await _retry_of(client, run.run_id) if run.is_final else None,
                     "files": self.story.files,
-                    "waiting": self._reasons.get(self.story.cursor, []),
+                    "waiting": run.waiting or self._reasons.get(self.story.cursor, []),
                 }
                 await anyio.sleep(_LOOK_SECONDS * (4 if run.is_final else 1))
 

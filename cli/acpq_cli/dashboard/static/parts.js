@@ -68,6 +68,7 @@ export function runRows(runs) {
       h("span.what",
         h("strong", run.name || run.kind),
         toneOf(run.status) === "bad" && h("span.error", run.error),
+        run.waiting.length > 0 && h("span.error", run.waiting.join("; ")),
         h("small", facts)),
       h("span.when",
         h("span", run.endedAt ? ago(run.endedAt) : lengthOf(run)),
