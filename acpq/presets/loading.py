@@ -208,6 +208,11 @@ class _Builder:
             prompt = role["prompt"]
             if not prompt and role["prompt_file"]:
                 prompt = self._file(role["prompt_file"], "role.prompt_file", origin)
+                if not prompt.strip():
+                    raise UsageError(
+                        f"role.prompt_file in {origin} names the empty file {role['prompt_file']}; "
+                        "write the role's prompt there"
+                    )
             roles[name] = Role(name, prompt, role["emits"], self._backend(role, "backend_", origin))
         return tuple(roles.values()) or (Role("agent", "Work towards the objective."),)
 

@@ -16,7 +16,8 @@ USER_DEFAULTS = "presets.toml"
 DEFAULT = "default"
 COMMAND_LINE = "the command line"
 
-_FILES = ("autoloops.toml", "topology.toml")
+_TOPOLOGY = "topology.toml"
+_FILES = ("autoloops.toml", _TOPOLOGY)
 _HANDOFF = "handoff."
 _FILE = "the preset file"
 
@@ -112,10 +113,33 @@ def merge(source: Source, home: Home, cwd: Path, given: dict[str, Any]) -> Merge
             else:
                 keys.refuse_typo(key, [*known, _HANDOFF + key.partition(".")[2]], str(path))
                 merged.ignored.setdefault(str(path), []).append(key)
+    _refuse_if_empty(source)
     for key, value in given.items():
         check_setting(key, value)
         merged.settings[key] = Setting(value, COMMAND_LINE)
     return merged
+
+
+def _refuse_if_empty(source: Source) -> None:
+    """A file that lost its content would start paid turns with no instructions."""
+    empty = [path for path in source.files if not _has_settings(path)]
+    has_nothing = empty == source.files and not _has_instructions(source)
+    # Beside a topology, the file of settings may be empty.
+    if has_nothing or source.path / _TOPOLOGY in empty:
+        raise UsageError(f"{_FILE} {empty[-1]} is empty; add a [[role]] with an id and a prompt")
+
+
+def _has_settings(path: Path) -> bool:
+    known = (keys.SETTINGS | keys.LISTS).keys() - {"name", "description"}
+    return any(
+        value not in ("", [], {}) and (key in known or key.startswith(_HANDOFF))
+        for key, value in keys.flattened(read_toml(path, _FILE))
+    )
+
+
+def _has_instructions(source: Source) -> bool:
+    path = source.path / "harness.md"
+    return os.path.isfile(path) and bool(read_text(path, "the prompt", MIB).strip())
 
 
 def check_setting(key: str, value: object) -> None:

@@ -7,7 +7,9 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from acpq.client.places import locate
 from acpq.errors import UsageError
+from acpq.home import Home
 from acpq_cli.argv import parse
 from acpq_cli.flags.loops_file import read_loops_file
 from tests.loops.facts import prompts
@@ -168,6 +170,26 @@ def test_apply_makes_the_loops_match_a_file(sole_user):
     assert apply(changed, flags=["--prune"]) == planned
     assert [loop["task"] for loop in user("loops", "list", "--format", "json").json] == ["ho"]
     assert len(prompts(user)) == 1
+
+
+def test_a_loops_file_names_any_place(user):
+    places = {
+        "repo": 'repo = "../origin#main"',
+        "inside": 'repo = "../origin"\ncwd = "app"',
+        "workspace": 'workspace = "w"\ncwd = "app"',
+        "pool": 'pool = "p"',
+    }
+    common = 'cron = "@yearly"\nagent-name = "demo"\nfile = "task.md"'
+    user.write("ops/task.md", "hi")
+    text = "".join(f"[loops.placed-{name}]\n{common}\n{keys}\n" for name, keys in places.items())
+    path = user.write("ops/loops.toml", text)
+    planned = user("loops", "apply", path, "--dry-run", "--format", "json").json
+    assert [change["action"] for change in planned] == ["create"] * 4
+    found = [locate(Home(user.home), options) for _, options in read_loops_file(path).values()]
+    origin = user.cwd / "origin"
+    assert [place.cwd for place in found] == [f"{origin}#main", f"{origin} app", "app", ""]
+    user.write("ops/loops.toml", '[loops.a]\npool = "p"\npreset = "own.toml, autofix"')
+    assert read_loops_file(path)["a"][1]["preset"] == f"{path.parent}/own.toml,autofix"
 
 
 def test_a_time_in_a_file_stays_when_the_file_is_applied_from_another_zone(sole_user):

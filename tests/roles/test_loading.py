@@ -74,6 +74,19 @@ def loading(tmp_path):
     return loading
 
 
+@pytest.mark.parametrize("text", ["", " \n# to do\n", "[event_loop]", 'name = "p"', "role = []"])
+def test_an_empty_preset_is_refused(loading, text):
+    with pytest.raises(UsageError, match=r"p\.toml is empty"):
+        loading({"p.toml": text}, settings={"event_loop.max_iterations": 3})
+
+
+@pytest.mark.parametrize("emptied", ["topology.toml", "roles/writer.md"])
+def test_a_preset_that_lost_its_roles_or_a_prompt_is_refused(loading, emptied):
+    files = {f"essay/{path}": text for path, text in (DIRECTORY | {emptied: "\n"}).items()}
+    with pytest.raises(UsageError, match=f"{emptied} is empty|empty file {emptied}"):
+        loading(files, "essay")
+
+
 def test_a_directory_of_autoloop_loads_as_it_is_and_names_what_is_not_acted_on(loading):
     loaded = loading({f"presets/essay/{path}": text for path, text in DIRECTORY.items()}, "essay")
     preset = loaded.preset
@@ -108,7 +121,7 @@ def test_every_other_key_of_autoloop_is_a_warning_and_not_a_typo(loading):
 
 
 def test_each_layer_of_settings_beats_the_one_before(loading):
-    assert loading({"p.toml": ""}).preset.limits.iterations == 3
+    assert loading({"p.toml": "review.enabled = false"}).preset.limits.iterations == 3
     overrides = [f"{folder}/overrides/p.toml" for folder in ("home", ".autoloop", ".acpq")]
     for count, path in enumerate(("home/presets.toml", "p.toml", *overrides), 4):
         loaded = loading({path: f"event_loop.max_iterations = {count}"})

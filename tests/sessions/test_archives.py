@@ -33,6 +33,20 @@ def changed(**fields):
     return archive
 
 
+async def test_a_dash_is_the_standard_stream(user, client, tmp_path):
+    options = user.options()
+    session = await client.sessions.new("piped", **options)
+    await reply(session, "héron\u202e", options)
+    history = await session.history()
+    archive = user("--agent", options["agent"], "sessions", "export", "piped", "-o", "-").stdout
+    assert list(user.cwd.iterdir()) == []
+    await session.close()
+    await client.sessions.prune(agent=options["agent"], cwd=user.cwd)
+    user("--agent", options["agent"], "sessions", "import", "-", "--cwd", ".", stdin=archive)
+    imported = await client.sessions.get("piped", agent=options["agent"], cwd=user.cwd)
+    assert await imported.history() == history
+
+
 async def test_a_session_goes_on_where_the_agent_never_saw_it(user, client, tmp_path):
     options = user.options()
     session = await client.sessions.new("café", **options, model="large")

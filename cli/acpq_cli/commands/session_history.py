@@ -1,5 +1,6 @@
 """`sessions history`, `read`, `watch`, `export` and `import`: what was said in a session."""
 
+import sys
 from contextlib import aclosing
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +12,7 @@ from acpq.errors import UsageError
 from acpq.home import write_private
 from acpq.jsontext import from_json
 from acpq.limits import ARCHIVE_BYTES, check_size
-from acpq.text import read_text
+from acpq.text import decode_text, read_text
 from acpq_cli.flags.common import Output, text
 from acpq_cli.flags.sessions import Lookup, Name, Named, opened
 from acpq_cli.parameters import Argument, Option
@@ -79,7 +80,9 @@ async def export(
     named: Named,
     flags: Lookup,
     output: Output,
-    path: Annotated[Path, text("The file to write.", "-o", "--output", metavar="FILE")],
+    target: Annotated[
+        str, text("The file to write; - is stdout.", "-o", "--output", metavar="FILE")
+    ],
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a session to a file, from which it can go on elsewhere.
@@ -89,13 +92,18 @@ async def export(
     chosen = chosen_format(output, flags.cwd)
     async with opened(named.name, flags, or_closed=True) as session:
         archive, summary = await session.export(), await session.summary()
+    if target == "-":
+        check_size("the archive", len(msgspec.json.encode(archive)), ARCHIVE_BYTES)
+        out.json(archive)
+        return
+    path = Path(target)
     _write(path, msgspec.json.format(msgspec.json.encode(archive), indent=2) + b"\n", force)
     fields = action("session_exported", summary, output=str(path))
     show_outcome(chosen, fields, f"exported session to {path}", str(path))
 
 
 async def import_(
-    path: Annotated[Path, Argument(metavar="FILE", help="An archive of acpq's or acpx's.")],
+    file: Annotated[str, Argument(metavar="FILE", help="acpq's or acpx's archive; - is stdin.")],
     flags: Lookup,
     output: Output,
     name: Name = None,
@@ -105,10 +113,15 @@ async def import_(
     Example: acpq codex sessions import docs.json --cwd .
     """
     chosen, agent = chosen_format(output, flags.cwd), flags.chosen_agent()
-    archive = from_json(read_text(path, "the archive", ARCHIVE_BYTES), str(path))
+    if file == "-":
+        source = "the archive on stdin"
+        content = decode_text(sys.stdin.buffer.read(ARCHIVE_BYTES + 1), source, ARCHIVE_BYTES)
+    else:
+        source, content = file, read_text(Path(file), "the archive", ARCHIVE_BYTES)
+    archive = from_json(content, source)
     async with Client(on_notice=notice) as client:
         session = await client.sessions.import_(
-            archive, name, agent=agent, cwd=flags.cwd, source=str(path)
+            archive, name, agent=agent, cwd=flags.cwd, source=source
         )
         summary = await session.summary()
     fields = action("session_imported", summary, record_id=session.id, cwd=session.cwd)

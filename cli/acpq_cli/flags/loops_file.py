@@ -60,6 +60,11 @@ def _path(kind: type, value: object) -> Path:
     return Path(value)
 
 
+def _is_local_path(repo: str) -> bool:
+    url = repo.partition("#")[0]
+    return bool(url) and ":" not in url.partition("/")[0]
+
+
 def _read_loop(values: dict[str, Any], path: Path) -> tuple[Prompt | None, LoopOptions]:
     def beside(name: str) -> Path:
         return path.resolve().parent / expanded(values.get(name, "."))
@@ -71,7 +76,18 @@ def _read_loop(values: dict[str, Any], path: Path) -> tuple[Prompt | None, LoopO
 
     if schedules.is_time_of_day(values.get("at", "")):
         raise UsageError("at has no date, so each apply would move it; add the date")
-    values["cwd"] = beside("cwd")
+    # With `repo` or `workspace`, `cwd` is a directory in there, and a pool alone has none.
+    if values.get("ship") or not values.keys() & {"repo", "workspace", "pool"}:
+        values["cwd"] = beside("cwd")
+    elif "preset" in values:
+        values["preset"] = ",".join(
+            str(path.resolve().parent / expanded(name))
+            if "/" in name or name.endswith(".toml")
+            else name
+            for name in map(str.strip, values["preset"].split(","))
+        )
+    if "repo" in values and _is_local_path(values["repo"]):
+        values["repo"] = str(beside("repo"))
     for name, kind in (("flow", Path), ("mcp_config", Path), ("file", str), ("input_file", str)):
         if name in values:
             values[name] = kind(beside(name))
