@@ -11,6 +11,8 @@ from acpq.bus.access import Address, Role
 from acpq.errors import UsageError
 
 FILE_FORMAT = 1
+# Set for the steps of a real cluster's worker, to that worker's ACPQ_HOME.
+WORKER_HOME = "ACPQ_WORKER_HOME"
 _LARGEST_FILE = 4 << 20
 _JWT = re.compile(r"BEGIN NATS USER JWT-+\n[\w.-]+\n")
 _SEED = re.compile(r"BEGIN USER NKEY SEED-+\nSU[A-Z2-7]{56}\n")
@@ -30,14 +32,23 @@ class _AnyClusterFile(msgspec.Struct):
     format: int
 
 
-def configured_address() -> Address | None:
+def configured_address(*, has_own_home: bool = False) -> Address | None:
     """The real cluster that the environment selects. None means the local one."""
     url, path = os.environ.get("ACPQ_URL"), os.environ.get("ACPQ_CLUSTER")
     if url and path:
         raise UsageError("both ACPQ_URL and ACPQ_CLUSTER name a cluster; unset one")
     if path:
         return read_cluster_file(path, "ACPQ_CLUSTER")
-    return address_of(url) if url else None
+    if url:
+        return address_of(url)
+    # A step that chose a home of its own, as a test does, means the local cluster there.
+    if not has_own_home and os.environ.get(WORKER_HOME) == os.environ.get("ACPQ_HOME", ""):
+        raise UsageError(
+            "this step runs on a shared cluster, and has no credentials for it; for flow code, "
+            "start the worker with ACPQ_CLIENT_CLUSTER=client.json or ACPQ_CLIENT_URL, "
+            "or for a private cluster, set another ACPQ_HOME"
+        )
+    return None
 
 
 def address_of(url: str) -> Address:

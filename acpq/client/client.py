@@ -65,7 +65,9 @@ class Client:
         if url and cluster:
             raise UsageError("both url= and cluster= name a cluster; keep one")
         given = read_cluster_file(os.fspath(cluster), "cluster=") if cluster else None
-        self._address = given or (address_of(url) if url else configured_address())
+        self._address = given or (
+            address_of(url) if url else configured_address(has_own_home=bool(home))
+        )
         self._home = Home(Path(home)) if home else Home.current()
         self._on_notice = on_notice
         self._stack = AsyncExitStack()

@@ -6,6 +6,7 @@ from acpq.errors import UsageError
 from acpq_cli.daemon import run_roles
 from acpq_cli.flags.monitoring import LogFormat, MetricsFlags
 from acpq_cli.flags.workers import WorkerFlags
+from acpq_worker.cluster_access import check_client_settings
 
 
 async def coordinator(metrics: MetricsFlags, log_format: LogFormat = "text") -> None:
@@ -29,8 +30,9 @@ async def worker(flags: WorkerFlags, metrics: MetricsFlags, log_format: LogForma
 
     Example: ACPQ_URL=nats://127.0.0.1:4222 acpq worker --slots 4
     """
+    check_client_settings(address := _address("worker"))
     await run_roles(
-        _address("worker"),
+        address,
         coordinates=False,
         worker_flags=flags.given(),
         metrics_address=metrics.address,
