@@ -7,6 +7,8 @@ from acpq.wire.graph import SandboxMode
 from acpq.wire.options import Place
 from acpq.wire.values import Value
 
+BUBBLEWRAP_NOT_FETCHED = "bubblewrap is not installed; the first job that needs it fetches it"
+
 
 class LiveSession(Wire, frozen=True):
     pid: int

@@ -9,7 +9,17 @@ from concurrent.futures import ThreadPoolExecutor
 from acpq.errors import AcpqError
 from tests.rig import brokers, tools
 
-TOOLS = ("schema", "acpx", "opencode", "codex", "compose", "nftables", "prometheus", "chromium")
+TOOLS = (
+    "schema",
+    "acpx",
+    "opencode",
+    "codex",
+    "compose",
+    "nftables",
+    "prometheus",
+    "chromium",
+    "bubblewrap",
+)
 
 
 def prepare(install, name):

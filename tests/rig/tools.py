@@ -17,7 +17,8 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from acpq.packages import unpacked_package
+from acpq.errors import AcpqError
+from acpq.packages import fetch_program, unpacked_package
 
 NODE_MAJOR = 22
 NODE = "node@22.22.3"
@@ -42,7 +43,7 @@ PYTHON_TOOLS = {
 }
 DEBIAN_TOOLS = {"nftables": "nft", "iproute2": "ip", "systemd": "systemd-analyze"}
 NAMES = (
-    *("node", "chromium", "prometheus", "fast-agent"),
+    *("node", "chromium", "prometheus", "fast-agent", "bubblewrap"),
     *(NPM_TOOLS | CONDA_TOOLS | PYTHON_TOOLS | DEBIAN_TOOLS),
 )
 INSTALL_SECONDS = 900
@@ -63,6 +64,8 @@ def install(name: str) -> Path:
         return node().parent
     if name == "chromium":
         return chromium().parent
+    if name == "bubblewrap":
+        return bubblewrap().parent
     if name == "fast-agent":
         return _install_once(name, [FAST_AGENT], _install_fast_agent) / "venv/bin"
     if name == "prometheus":
@@ -91,6 +94,16 @@ def node() -> Path:
             return Path(found)
     home = _install_once("node", [NODE], lambda into: _npm_install(into, [NODE], []))
     return home / "node_modules/node/bin/node"
+
+
+def bubblewrap() -> Path:
+    """The installed one, or else the distribution's, fetched as acpq fetches it."""
+    if found := shutil.which("bwrap"):
+        return Path(found)
+    try:
+        return fetch_program(tools_directory() / "bubblewrap", "bubblewrap", "bwrap")
+    except AcpqError as error:
+        raise ToolMissing(f"bubblewrap is needed: {error}") from error
 
 
 def chromium() -> Path:

@@ -6,9 +6,11 @@ import shlex
 import subprocess
 import sys
 import textwrap
+from functools import cache
 from pathlib import Path
 
 from acpq import Client
+from tests.rig import tools
 from tests.rig.schema import read_log
 
 ACPQ = (sys.executable, "-P", "-m", "acpq_cli")
@@ -18,6 +20,15 @@ COMMAND_SECONDS = 120
 def script(*steps):
     """A prompt that makes the scripted agent play these steps."""
     return f"SCRIPT<<{json.dumps(steps)}>>"
+
+
+@cache
+def _bubblewrap():
+    """Each test has an empty home, into which acpq would fetch bubblewrap again."""
+    try:
+        return str(tools.bubblewrap())
+    except tools.ToolMissing:
+        return "bwrap"
 
 
 def clean_environment(home, **settings):
@@ -31,7 +42,7 @@ def clean_environment(home, **settings):
     user = Path(home).parent / "user"
     user.mkdir(parents=True, exist_ok=True)
     ours = {"HOME": str(user), "LANG": "C.UTF-8", "ACPQ_HOME": str(home), "ACPQ_DEBUG": ""}
-    return kept | identity | ours | settings
+    return kept | identity | ours | {"ACPQ_BWRAP": _bubblewrap()} | settings
 
 
 class Ran(subprocess.CompletedProcess):

@@ -25,7 +25,7 @@ def test_each_installed_agent_is_started_and_none_is_downloaded(user, tmp_path):
     found = findings(ran)
     assert {check: status for check, (status, _) in found.items()} == {
         **dict.fromkeys(["home", "settings", "nats-server", "cluster"], "ok"),
-        **dict.fromkeys(["coordinator", "workers", "agent demo", "agent qwen"], "ok"),
+        **dict.fromkeys(["coordinator", "workers", "sandbox", "agent demo", "agent qwen"], "ok"),
         "syncing": "warning",
         "agent codex": "skipped",
         "agent kimi": "problem",

@@ -80,6 +80,7 @@ class Attempt:
         self.stay: Stay | None = None
         self.detour: Detour | None = None
         self.stop_reason: str | None = None
+        self.sandbox: str | None = None  # the protection that is in force, in words
         self.session_total: SessionTotal | None = None
         self.cost_changed = anyio.Event()
         self.questions = 0

@@ -20,6 +20,7 @@ from acpq_worker.attempt import Attempt, StepError, describe_exit
 from acpq_worker.commands import run_command
 from acpq_worker.directories import existing_directory
 from acpq_worker.processes import Spawner
+from acpq_worker.sandbox.confinement import ConfinedSpawner
 from acpq_worker.surroundings import Surroundings
 
 _REGEX_SECONDS = 30.0
@@ -54,8 +55,9 @@ async def run_check(
     cwd = (history and _worktree_of(history)) or around.cwd
     env = around.variables_in(cwd) | check.variables
     argv = ["/bin/sh", "-c", check.command]
+    confined = ConfinedSpawner(spawner, await around.sandbox.for_command(around, cwd))
     code, tail = await run_command(
-        spawner, attempt, argv, cwd=cwd, env=env, limit=limit, stdin=stdin
+        confined, attempt, argv, cwd=cwd, env=env, limit=limit, stdin=stdin
     )
     if code is None:
         message = f"{flag} did not end within {format_duration(limit or 0)}; raise --cmd-timeout"

@@ -9,6 +9,7 @@ import anyio
 
 from acpq_worker.attempt import Attempt, LostError
 from acpq_worker.processes import Child, Spawner
+from acpq_worker.sandbox.confinement import ConfinedSpawner
 
 _STREAMED_CHARACTERS = 64_000
 _TAIL_CHARACTERS = 4000
@@ -20,7 +21,7 @@ class Exit(NamedTuple):
 
 
 async def run_command(
-    spawner: Spawner,
+    spawner: Spawner | ConfinedSpawner,
     attempt: Attempt,
     argv: Sequence[str],
     *,

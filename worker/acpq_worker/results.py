@@ -63,6 +63,7 @@ async def make_result(
         session_total=attempt.session_total,
         granted=attempt.granted,
         refused=attempt.refused,
+        sandbox=attempt.sandbox,
         conversations=conversations,
         # What a loop's check changes is no work to keep the run for.
         worktree=None if job.node.kind == "check" else worktree,

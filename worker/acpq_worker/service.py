@@ -19,6 +19,7 @@ from acpq.home import Home
 from acpq.places import DEFAULT_POOL
 from acpq.timing import Timing
 from acpq.version import __version__
+from acpq.wire.graph import SandboxMode
 from acpq.wire.jobs import Call, run_of
 from acpq.wire.options import Place
 from acpq.wire.presence import Nudge, Presence
@@ -34,6 +35,7 @@ from acpq_worker.jobs import Jobs
 from acpq_worker.lease import Deadlines
 from acpq_worker.meter import Meter
 from acpq_worker.processes import Spawner, open_spawner
+from acpq_worker.sandbox.bubblewrap import Bubblewrap
 from acpq_worker.steps import Items, Means
 
 _CHORE_SECONDS = 0.5
@@ -49,6 +51,7 @@ class WorkerSettings(NamedTuple):
     slots: int = 8
     pool: Sequence[str] = (DEFAULT_POOL,)
     workspace: Sequence[str] = ()  # NAME=DIR
+    sandbox: SandboxMode = "off"  # the least that a job gets
 
 
 class Worker:
@@ -87,8 +90,18 @@ class Worker:
         self._queues: list[Queue] = []
         self._hosts = HostPool(home, spawner, store, tasks)
         self._agents = AgentPool(identity, store, spawner, timing, tasks, self._announce, meter)
+        self._bubblewrap = Bubblewrap(home.path / "sandbox" / identity)
         means = Means(
-            home, store, self._hosts, self._agents, Items(store), spawner, workspaces, self._places
+            home,
+            store,
+            self._hosts,
+            self._agents,
+            Items(store),
+            spawner,
+            workspaces,
+            self._places,
+            self._bubblewrap,
+            settings.sandbox,
         )
         self._jobs = Jobs(identity, means, timing, Deadlines(spawner), meter)
 
@@ -237,6 +250,8 @@ class Worker:
             state=self._state,
             sessions=self._agents.live_saved_sessions(),
             agents=self._named_agents,
+            sandbox=self._settings.sandbox,
+            sandbox_problem=self._bubblewrap.problem,
         )
 
     async def _announce(self) -> None:

@@ -17,7 +17,7 @@ from acpq.jsontext import to_json
 from acpq.limits import OUTPUT_BYTES
 from acpq.text import one_line
 from acpq.wire.control import Control
-from acpq.wire.graph import PRESET, Spot
+from acpq.wire.graph import PRESET, SandboxMode, Spot
 from acpq.wire.jobs import SAVED, Answered, Detour, Errand, Returned, Reused
 from acpq.wire.options import Place
 from acpq.wire.outcomes import Failure
@@ -32,6 +32,8 @@ from acpq_worker.directories import directory_for, existing_directory, within
 from acpq_worker.hosts.pool import HostPool
 from acpq_worker.hosts.protocol import Action, Ask, Request
 from acpq_worker.processes import Spawner
+from acpq_worker.sandbox.bubblewrap import Bubblewrap
+from acpq_worker.sandbox.jobs import JobSandbox
 from acpq_worker.surroundings import Surroundings
 
 _NULL = Raw(b"null")
@@ -65,6 +67,8 @@ class Means(NamedTuple):
     spawner: Spawner
     workspaces: Mapping[str, str]
     places: Sequence[Place]
+    bubblewrap: Bubblewrap
+    least_sandbox: SandboxMode
 
 
 class Step:
@@ -154,9 +158,9 @@ class Step:
 
     def _surroundings(self) -> Surroundings:
         job, means = self._job, self._means
-        return Surroundings(
-            means.home, job.options, directory_for(job, means.home, means.workspaces)
-        )
+        directory = directory_for(job, means.home, means.workspaces)
+        sandbox = JobSandbox(means.bubblewrap, means.least_sandbox, self._attempt)
+        return Surroundings(means.home, job.options, directory, sandbox)
 
     async def _begin_stay(self) -> Surroundings:
         from acpq_worker.trees.stay import Stay

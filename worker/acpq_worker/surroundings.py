@@ -11,14 +11,16 @@ from acpq.errors import UsageError
 from acpq.home import Home
 from acpq.settings import Settings, load_settings
 from acpq.wire.options import McpServer, Options, Pair
+from acpq_worker.sandbox.jobs import JobSandbox
 
 # The worker's own way into the cluster is not for agents and flows.
 _WITHHELD = ("ACPQ_URL", "ACPQ_CLUSTER", "ACPQ_CREDS")
 
 
 class Surroundings:
-    def __init__(self, home: Home, options: Options, cwd: str) -> None:
+    def __init__(self, home: Home, options: Options, cwd: str, sandbox: JobSandbox) -> None:
         self.home = home
+        self.sandbox = sandbox
         self.name = options.environment
         self.cwd = self._project = cwd
         if self.name:

@@ -24,6 +24,7 @@ from acpq.limits import MIB
 from acpq.settings import Settings, load_settings
 from acpq.text import one_line
 from acpq.version import __version__
+from acpq.wire.presence import BUBBLEWRAP_NOT_FETCHED
 from acpq_cli.commands.fleet import installation
 from acpq_cli.flags.common import Output, Scope, duration
 from acpq_cli.local.binary import installed_broker, least_version
@@ -101,7 +102,7 @@ class Checkup:
                 return self._found("cluster", "skipped", "it cannot start without nats-server")
             # The findings say all that a notice would.
             async with Client(on_notice=lambda _: None) as client:
-                is_served = await self._cluster(client, home)
+                is_served = await self._cluster(client, home, settings)
                 if settings and with_agents and is_served:
                     await self._agents(client, settings, only_agent)
                 elif with_agents:
@@ -162,7 +163,7 @@ class Checkup:
             return False
         return True
 
-    async def _cluster(self, client: Client, home: Home) -> bool:
+    async def _cluster(self, client: Client, home: Home, settings: Settings | None) -> bool:
         """Whether it can run something on this host."""
         health = await client.health(self._patience)
         kind = "local" if health.is_local else "shared"
@@ -191,7 +192,24 @@ class Checkup:
         else:
             busy, slots = sum(w.busy for w in workers), sum(w.slots for w in workers)
             self._found("workers", "ok", f"{len(workers)}, with {busy} of {slots} slots busy")
+        if workers and settings:
+            self._sandbox(workers, settings)
         return health.has_coordinator and is_served
+
+    def _sandbox(self, workers: list[WorkerView], settings: Settings) -> None:
+        mode, problems = settings.sandbox.mode, {w.sandbox_problem: w.name for w in workers}
+        if problem := next((p for p in problems if p not in (None, BUBBLEWRAP_NOT_FETCHED)), None):
+            where = f"on {problems[problem]}"
+            if mode == "strict":
+                self._found("sandbox", "problem", f"strict cannot start {where}: {problem}")
+            else:
+                self._found("sandbox", "warning", f"none {where}, asking alone: {problem}")
+        elif BUBBLEWRAP_NOT_FETCHED in problems:
+            self._found("sandbox", "skipped", BUBBLEWRAP_NOT_FETCHED)
+        else:
+            strict = sum(worker.sandbox == "strict" for worker in workers)
+            demand = f", and {strict} of {len(workers)} demand strict" if strict else ""
+            self._found("sandbox", "ok", f"{mode}; bubblewrap works on every worker{demand}")
 
     def _syncing(self, syncs: bool) -> None:
         if syncs:

@@ -5,17 +5,21 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from acpq.agents import ALIASES, agent_names, canonical, resolve
 from acpq.home import Home
 from acpq.settings import load_settings
 from acpq.version import __version__
+from acpq.wire.presence import BUBBLEWRAP_NOT_FETCHED
 from acpq_cli.flags.common import Output
 from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import ago, chosen_format, show_json, table
 from acpq_cli.render.secrets import masked_argv
 from acpq_cli.render.streams import err, notice, out
+
+if TYPE_CHECKING:
+    from acpq.client.views import WorkerView
 
 # Commands that fetch a package and run it, alone or as `pnpm dlx` and `npm exec`.
 _DOWNLOADER = re.compile(r"(^|[\s/])(npx|uvx|bunx|pnpx|dlx|pipx run|npm exec)(\s|$)")
@@ -86,12 +90,21 @@ async def workers(output: Output) -> None:
                 w.version,
                 ago(w.last_seen),
                 w.name,
+                _sandbox_of(w),
                 ",".join(p for p in w.places if not p.startswith("host:")),
                 ",".join(w.agents),
             )
             for w in found
         ]
-        table(("ID", "STATE", "BUSY", "VERSION", "SEEN", "NAME", "SERVES", "AGENTS"), rows)
+        table(
+            ("ID", "STATE", "BUSY", "VERSION", "SEEN", "NAME", "SANDBOX", "SERVES", "AGENTS"), rows
+        )
+
+
+def _sandbox_of(worker: "WorkerView") -> str:
+    if worker.sandbox_problem not in (None, BUBBLEWRAP_NOT_FETCHED):
+        return "none"
+    return "on-request" if worker.sandbox == "off" else worker.sandbox
 
 
 async def drain(

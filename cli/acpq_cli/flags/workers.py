@@ -4,8 +4,9 @@ import os
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from acpq.errors import UsageError
+from acpq.errors import AcpqError, UsageError
 from acpq.places import check_name
+from acpq.wire.graph import SandboxMode
 from acpq_cli.parameters import Option
 
 
@@ -21,11 +22,31 @@ class WorkerFlags:
     workspace: Annotated[
         list[str] | None, Option(metavar="NAME=DIR", help="A directory to offer; repeatable.")
     ] = None
+    sandbox: Annotated[
+        SandboxMode | None, Option(help="The least sandbox that a job gets, whatever it asks for.")
+    ] = None
 
     def given(self) -> dict[str, Any]:
+        if self.sandbox == "strict":
+            _require_bubblewrap()
         self.pool = [check_name(name, "--pool") for name in self.pool or ()] or None
         self.workspace = _workspaces(self.workspace or []) or None
         return {name: value for name, value in vars(self).items() if value is not None}
+
+
+def _require_bubblewrap() -> None:
+    """A worker that cannot confine would take jobs only to fail them."""
+    from acpq_worker.sandbox.bubblewrap import (
+        BubblewrapError,
+        fetch_bubblewrap,
+        installed_bubblewrap,
+    )
+
+    try:
+        if not installed_bubblewrap():
+            fetch_bubblewrap()
+    except BubblewrapError as error:
+        raise AcpqError(f"a strict sandbox cannot start: {error}") from error
 
 
 def _workspaces(given: list[str]) -> list[str]:

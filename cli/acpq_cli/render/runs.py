@@ -45,6 +45,7 @@ def show_run(run: Run, chosen: Format, *, in_full: bool) -> None:
         run.kind: run.name,
         "agent": run.agent,
         "cwd": run.cwd,
+        "sandbox": "; ".join(dict.fromkeys(step.sandbox for step in run.steps if step.sandbox)),
         "session": run.session_id,
         "retry of": run.retry_of,
         "started": f"{run.created_at.astimezone():%Y-%m-%d %H:%M:%S} ({ago(run.created_at)})",

@@ -58,6 +58,7 @@ def start_check(draft: Draft, tick: Tick, purpose: str, check: Check) -> str:
         own.agent,
         own.environment,
         attempts=own.attempts,
+        sandbox=own.sandbox,
         step_timeout=plan.cmd_timeout,
         worktree=own.worktree if own.place.kind == "pool" and check.command else None,
     )

@@ -2,18 +2,31 @@
 
 import os
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 
 from acpq.acp.peer import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
+from acpq_worker.sandbox.confinement import Confinement
 
 # Leaves room for JSON's escapes in one ACP frame.
 READ_LIMIT = 10 << 20
 
+# With O_PATH, a directory on the way need not be readable.
+_DIRECTORY_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+
 _Params = TypeVar("_Params")
+
+
+class SandboxRefusalError(RpcError):
+    """The agent asked acpq to do what its sandbox keeps it from doing itself."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(INTERNAL_ERROR, reason, {"details": reason})
 
 
 class _Read(msgspec.Struct):
@@ -68,14 +81,20 @@ def confine(root: str, path: object) -> Path:
     return resolved
 
 
-def read_text_file(root: str, params: dict[str, Any]) -> dict[str, Any]:
+def read_text_file(
+    root: str, params: dict[str, Any], confinement: Confinement | None = None
+) -> dict[str, Any]:
     request = parse(params, _Read)
     path = confine(root, request.path)
+    if confinement and confinement.access_to(path) not in ("read", "write"):
+        raise SandboxRefusalError(f"Cannot read {request.path!r}: the sandbox hides it")
     try:
-        _require_regular(path.lstat(), request.path)  # Merely opening a device can have effects.
-        with open(path, "rb", opener=_open_plainly) as file:
-            _require_regular(os.fstat(file.fileno()), request.path)
-            data = _read_lines(file, request.line or 1, request.limit)
+        with _parent_of(path, create=False) as folder:
+            # Merely opening a device can have effects.
+            _require_regular(os.lstat(path.name or ".", dir_fd=folder), request.path)
+            with open(path.name, "rb", opener=partial(_open_plainly, folder)) as file:
+                _require_regular(os.fstat(file.fileno()), request.path)
+                data = _read_lines(file, request.line or 1, request.limit)
     except (FileNotFoundError, NotADirectoryError):
         uri = Path(request.path).as_uri()
         raise RpcError(NOT_FOUND, f"Resource not found: {uri}", {"uri": uri}) from None
@@ -92,24 +111,28 @@ def read_text_file(root: str, params: dict[str, Any]) -> dict[str, Any]:
         raise refused(f"Not UTF-8 text: {request.path!r}") from None
 
 
-def write_text_file(root: str, params: dict[str, Any]) -> dict[str, Any]:
+def write_text_file(
+    root: str, params: dict[str, Any], confinement: Confinement | None = None
+) -> dict[str, Any]:
     request = parse(params, _Write)
     path = confine(root, request.path)
+    if confinement and confinement.access_to(path) != "write":
+        raise SandboxRefusalError(f"Cannot write {request.path!r}: it is read-only in the sandbox")
     try:
         data = request.content.encode()
     except UnicodeEncodeError:
         raise invalid("content is not Unicode text") from None
     try:
-        try:
-            old = path.lstat()
-        except FileNotFoundError:
-            old = None
-            path.parent.mkdir(parents=True, exist_ok=True)
-        if old:
-            _require_regular(old, request.path)
-            if not os.access(path, os.W_OK):  # A rename would not ask.
-                raise refused(f"Cannot write {request.path!r}: the file is read-only")
-        _replace(path, data, old)
+        with _parent_of(path, create=True) as folder:
+            try:
+                old = os.lstat(path.name or ".", dir_fd=folder)
+            except FileNotFoundError:
+                old = None
+            if old:
+                _require_regular(old, request.path)
+                if not os.access(path.name, os.W_OK, dir_fd=folder):  # A rename would not ask.
+                    raise refused(f"Cannot write {request.path!r}: the file is read-only")
+            _replace(folder, path.name, data, old)
     except OSError as error:
         raise refused(f"Cannot write {request.path!r}: {error.strerror}") from None
     return {}
@@ -120,8 +143,24 @@ def _require_regular(status: os.stat_result, path: str) -> None:
         raise refused(f"Not a regular file: {path!r}")
 
 
-def _open_plainly(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
+@contextmanager
+def _parent_of(path: Path, *, create: bool) -> Iterator[int]:
+    """Follows no link, since the agent may have planted one after the path was checked."""
+    folder = os.open("/", _DIRECTORY_FLAGS)
+    try:
+        for name in path.parts[1:-1]:
+            if create and not os.access(name, os.F_OK, dir_fd=folder):
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=folder)
+            outer, folder = folder, os.open(name, _DIRECTORY_FLAGS, dir_fd=folder)
+            os.close(outer)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _open_plainly(folder: int, name: str, flags: int) -> int:
+    return os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY, dir_fd=folder)
 
 
 def _read_lines(file: BinaryIO, first: int, limit: int | None) -> bytes:
@@ -137,9 +176,9 @@ def _read_lines(file: BinaryIO, first: int, limit: int | None) -> bytes:
     return bytes(data)
 
 
-def _replace(path: Path, data: bytes, old: os.stat_result | None) -> None:
-    draft = path.with_name(f".acpq-{os.urandom(8).hex()}.tmp")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
+def _replace(folder: int, name: str, data: bytes, old: os.stat_result | None) -> None:
+    draft, flags = f".acpq-{os.urandom(8).hex()}.tmp", os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    descriptor = os.open(draft, flags, 0o600 if old else 0o666, dir_fd=folder)
     try:
         with open(descriptor, "wb") as file:
             file.write(data)
@@ -149,7 +188,8 @@ def _replace(path: Path, data: bytes, old: os.stat_result | None) -> None:
                     os.fchown(descriptor, old.st_uid, old.st_gid)
                 os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
                 os.fsync(descriptor)  # Or a power cut could leave neither version.
-        draft.replace(path)
+        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
-        draft.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=folder)
         raise

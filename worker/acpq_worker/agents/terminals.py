@@ -15,6 +15,7 @@ from anyio.abc import TaskGroup
 from acpq.acp.peer import METHOD_NOT_FOUND, NOT_FOUND, RpcError
 from acpq_worker.agents.files import confine, parse, refused
 from acpq_worker.processes import Child, Spawner, SpawnError
+from acpq_worker.sandbox.confinement import ConfinedSpawner
 
 DEFAULT_OUTPUT_LIMIT = 64 << 10
 LARGEST_OUTPUT_LIMIT = 4 << 20
@@ -96,7 +97,7 @@ class Terminals:
     """The commands that an agent runs through its client. Permission is the caller's business."""
 
     def __init__(
-        self, spawner: Spawner, tasks: TaskGroup, cwd: str, env: Mapping[str, str]
+        self, spawner: Spawner | ConfinedSpawner, tasks: TaskGroup, cwd: str, env: Mapping[str, str]
     ) -> None:
         self._spawner = spawner
         self._tasks = tasks

@@ -26,6 +26,7 @@ from acpq_worker.hosts.protocol import (
     Returns,
 )
 from acpq_worker.processes import Child
+from acpq_worker.sandbox.confinement import Confinement, program_pid
 
 _WHERE_SECONDS = 1.0
 # Users' code may leak, so a host does not serve for ever.
@@ -44,6 +45,7 @@ class Key(NamedTuple):
     variable: str
     cwd: str
     environment: str | None
+    confinement: Confinement | None = None
 
 
 class Host:
@@ -127,7 +129,7 @@ class Host:
             suppress(OSError, anyio.IncompleteRead, anyio.ClosedResourceError, msgspec.DecodeError),
         ):
             if self.child.returncode is None:
-                os.kill(self.child.pid, WHERE_SIGNAL)
+                os.kill(program_pid(self.child.pid, self.key.confinement), WHERE_SIGNAL)
                 if isinstance(response := await self._receive(), Raises):
                     return response.failure.detail
         return None

@@ -24,6 +24,7 @@ from acpq_worker.hosts.protocol import (
     Returns,
 )
 from acpq_worker.processes import Spawner
+from acpq_worker.sandbox.confinement import ConfinedSpawner
 from acpq_worker.surroundings import Surroundings
 
 # Starting a host takes longer than this, and most functions take less.
@@ -49,7 +50,8 @@ class HostPool:
     async def call(
         self, code: Code, around: Surroundings, request: Request, attempt: Attempt
     ) -> bytes:
-        key = Key(code.bundle.digest, code.entry, code.variable, around.cwd, around.name)
+        sandbox = await around.sandbox.for_command(around, around.cwd, self._directory(code))
+        key = Key(code.bundle.digest, code.entry, code.variable, around.cwd, around.name, sandbox)
         host = await self._take_warm(key)
         self._busy.append(key)
         try:
@@ -124,7 +126,7 @@ class HostPool:
                 await self._unpack(code, directory)
             os.utime(directory)  # Its age tells when it was last used.
             argv = [around.python, "-P", "-m", "acpq_worker.hosts.main"]
-            child = await self._spawner.spawn(
+            child = await ConfinedSpawner(self._spawner, key.confinement).spawn(
                 [*argv, str(directory), code.entry, code.variable],
                 cwd=around.cwd,
                 env=around.variables_in(around.cwd),

@@ -9,6 +9,7 @@ from acpq.wire.presets import Fault, OnHookError, Plan, State
 from acpq_worker.attempt import Attempt, describe_exit
 from acpq_worker.commands import Exit, run_command
 from acpq_worker.processes import Spawner
+from acpq_worker.sandbox.confinement import ConfinedSpawner
 from acpq_worker.surroundings import Surroundings
 
 
@@ -52,8 +53,9 @@ class Commands:
     async def _shell(self, command: str) -> Exit:
         around = self._around
         await self._attempt.log(f"$ {command}\n")
+        confinement = await around.sandbox.for_command(around, around.cwd)
         return await run_command(
-            self._spawner,
+            ConfinedSpawner(self._spawner, confinement),
             self._attempt,
             ["/bin/sh", "-c", expand(command, self._preset, self._directory, for_shell=True)],
             cwd=around.cwd,

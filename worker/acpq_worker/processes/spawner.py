@@ -143,6 +143,10 @@ def _explain(heard: Mapping[Report, int], executable: str, cwd: str) -> SpawnErr
     code = heard.get(Report.NO_EXECUTABLE, heard.get(Report.NO_PROCESS))
     if code is None:
         return _cannot_run(executable, errno.ECHILD, "the process that starts it died")
+    return explain_missing(executable, code)
+
+
+def explain_missing(executable: str, code: int) -> SpawnError:
     if code == errno.ENOENT and "/" not in executable:
         return _cannot_run(executable, code, "not found on PATH")
     return _cannot_run(executable, code)

@@ -1,0 +1,159 @@
+"""The sandbox of one job: its mode, and the confinement of each process that it starts."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from acpq.agents import DEMO, Launch
+from acpq.errors import UsageError
+from acpq.settings import SANDBOX_MODES
+from acpq.wire.graph import PRESET, SandboxMode
+from acpq.wire.options import Permissions
+from acpq.wire.outcomes import Failure
+from acpq.wire.trees import Remote
+from acpq_worker.attempt import Attempt, StepError
+from acpq_worker.sandbox.bubblewrap import Bubblewrap
+from acpq_worker.sandbox.confinement import Confinement
+from acpq_worker.sandbox.rules import (
+    PathRules,
+    SandboxRequest,
+    WorktreePaths,
+    is_secret,
+    resolved,
+)
+
+if TYPE_CHECKING:
+    from acpq_worker.surroundings import Surroundings
+
+_READING_KINDS = ("read", "search", "fetch", "think")
+# In ACPQ_HOME: the files that make agents ask, and the user's presets with their scripts.
+_FOLDERS_TO_READ = ("agent-files", "presets")
+# Where the programs that download an agent keep it.
+_DOWNLOAD_CACHES = {
+    "npx": ("${npm_config_cache:-~/.npm}/",),
+    "uvx": ("${XDG_CACHE_HOME:-~/.cache}/uv/", "${XDG_DATA_HOME:-~/.local/share}/uv/"),
+}
+
+
+def mode_in_force(run: SandboxMode, node: SandboxMode | None, worker: SandboxMode) -> SandboxMode:
+    """A node may differ from its run, but cannot leave a strict run or go below its worker."""
+    asked = run if run == "strict" else node or run
+    return max(asked, worker, key=SANDBOX_MODES.index)
+
+
+def refuses_all_changes(permissions: Permissions) -> bool:
+    """A policy's rules come before --deny-all, and what they allow must still be possible."""
+    if permissions.mode != "deny-all" or (policy := permissions.policy) is None:
+        return permissions.mode == "deny-all"
+    kinds = {
+        rule.partition(":")[0].strip().lower() for rule in policy.auto_approve + policy.escalate
+    }
+    return policy.default_action in (None, "deny") and kinds.issubset(_READING_KINDS)
+
+
+class JobSandbox:
+    def __init__(self, bubblewrap: Bubblewrap, least: SandboxMode, attempt: Attempt) -> None:
+        self._bubblewrap = bubblewrap
+        self._attempt = attempt
+        self._mode = mode_in_force(attempt.job.options.sandbox, attempt.job.node.sandbox, least)
+
+    async def for_agent(
+        self, around: "Surroundings", launch: Launch, cwd: str
+    ) -> Confinement | None:
+        attempt, job = self._attempt, self._attempt.job
+        if self._mode == "off":
+            attempt.sandbox = "off"
+            return None
+        is_read_only = refuses_all_changes(job.options.permissions)
+        worktree = _worktree_at(around, around.cwd)
+        if self._mode == "auto" and not is_read_only and not (worktree and worktree.checkouts):
+            attempt.sandbox = "auto: nothing is read-only"
+            return None
+        writable = [*launch.row.state_paths, *_DOWNLOAD_CACHES.get(Path(launch.argv[0]).name, ())]
+        if launch.name == DEMO:
+            writable.append(f"{around.home.path}/demo/")
+        if job.code is None and job.graph == PRESET:
+            from acpq.presets.desk import state_directory
+
+            writable.append(f"{state_directory(resolved(cwd), '')}/")
+        request = self._request(around, around.cwd, worktree, launch.argv)._replace(
+            cwd=resolved(cwd),
+            is_read_only=is_read_only,
+            writable=writable,
+        )
+        return await self._confine(request)
+
+    async def for_command(
+        self, around: "Surroundings", cwd: str, *readable: Path
+    ) -> Confinement | None:
+        """A run's commands and flow code are the user's own, which only `strict` confines."""
+        if self._mode != "strict":
+            return None
+        request = self._request(around, cwd, _worktree_at(around, cwd), [around.python])
+        return await self._confine(
+            request._replace(readable=[*request.readable, *map(resolved, readable)])
+        )
+
+    def _request(
+        self,
+        around: "Surroundings",
+        directory: str,
+        worktree: WorktreePaths | None,
+        programs: Sequence[str],
+    ) -> SandboxRequest:
+        is_strict, cwd, home = self._mode == "strict", resolved(directory), around.home.path
+        access = (os.environ.get(name) for name in ("ACPQ_CLUSTER", "ACPQ_CREDS"))
+        secrets = [resolved(os.path.expanduser(each)) for each in (home, *access) if each]
+        is_ours = worktree or resolved(home / "scratch") in cwd.parents
+        if is_strict and not is_ours and is_secret(cwd, around.variables, secrets):
+            raise UsageError(f"a strict sandbox hides {cwd}; work in a project's directory")
+        return SandboxRequest(
+            is_strict,
+            directory=worktree.directory if worktree else cwd,
+            cwd=cwd,
+            is_read_only=False,
+            worktree=worktree,
+            variables=around.variables,
+            settings=around.settings().sandbox,
+            readable=[resolved(home / name) for name in _FOLDERS_TO_READ],
+            programs=programs,
+            secrets=secrets,
+        )
+
+    async def _confine(self, request: SandboxRequest) -> Confinement | None:
+        confinement = await self._bubblewrap.confinement(is_strict=request.is_strict)
+        if confinement is None:
+            problem = self._bubblewrap.problem
+            if request.is_strict:
+                raise StepError(Failure("sandbox", f"a strict sandbox cannot start: {problem}"))
+            self._attempt.sandbox = f"none, asking alone: {problem}"
+            return None
+        confinement = confinement._replace(rules=PathRules(request).build())
+        self._attempt.sandbox = _describe(request)
+        return confinement
+
+
+def _describe(request: SandboxRequest) -> str:
+    if request.is_read_only:
+        return f"{'strict' if request.is_strict else 'auto'}: the working directory is read-only"
+    return "strict" if request.is_strict else "auto: your checkout is read-only"
+
+
+def _worktree_at(around: "Surroundings", directory: str) -> WorktreePaths | None:
+    """Read from acpq's note, since an agent can rewrite what git keeps in the worktree."""
+    path, worktrees = resolved(directory), resolved(around.home.path / "worktrees")
+    if worktrees not in path.parents:
+        return None
+    from acpq_worker.trees.site import Site
+
+    site = Site(around.home, path.relative_to(worktrees).parts[0], around.variables)
+    if (note := site.read()) is None:
+        return None
+    git_dir, source, checkouts = resolved(note.git_dir), note.worktree.origin.source, []
+    if not isinstance(source, Remote) and source.host == around.home.host_id:
+        checkouts.append(resolved(source.root))
+    # The source may itself be a linked worktree of the user's main checkout.
+    if (shared := git_dir.parent.parent).name == ".git":
+        checkouts.append(shared.parent)
+    return WorktreePaths(site.directory, git_dir, tuple(checkouts))

@@ -1,0 +1,201 @@
+"""Which paths a job's agents and commands may read and write."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import acpq
+import acpq_worker
+from acpq.errors import UsageError
+from acpq.settings import PROJECT_FILES, SandboxSettings
+from acpq_worker.sandbox.confinement import ROOT, TMP, Access, access_to
+
+_CREDENTIALS = (
+    *("~/.ssh", "~/.gnupg", "~/.netrc", "~/.git-credentials", "~/.acpq", "~/.acpx"),
+    *("~/.aws", "~/.azure", "~/.oci", "~/.kube", "~/.docker", "~/.terraform.d", "~/.vault-token"),
+    *("~/.npmrc", "~/.pypirc", "~/.cargo/credentials.toml", "~/.local/share/keyrings"),
+    *(
+        f"{folder}/{name}"
+        for folder in ("~/.config", "${XDG_CONFIG_HOME:-}")
+        for name in ("gcloud", "gh", "glab-cli", "doctl", "git/credentials")
+    ),
+    *(
+        f"${{{name}:-}}"
+        for name in (
+            *("AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AZURE_CONFIG_DIR"),
+            *("GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG", "KUBECONFIG", "GH_CONFIG_DIR"),
+        )
+    ),
+    *("/run/secrets", "/var/run/secrets", "/run/credentials"),
+)
+# A read-only socket still takes connections, and these servers act outside the sandbox.
+_SOCKETS = (
+    *("${SSH_AUTH_SOCK:-}", "${XDG_RUNTIME_DIR:-}", "/run/user", "/run/dbus"),
+    *("/run/systemd/private", "/run/docker.sock", "/run/podman", "/run/containerd"),
+)
+# What git writes in a repository when a linked worktree commits, branches or fetches.
+_GIT_DATA = ("objects", "refs", "logs", "reftable", "lfs", "rr-cache")
+_VARIABLE = re.compile(r"\$\{(\w+):-([^}]*)\}")
+
+
+class WorktreePaths(NamedTuple):
+    directory: Path
+    git_dir: Path  # REPOSITORY/worktrees/NAME
+    checkouts: tuple[Path, ...]  # the user's own, on this host
+
+
+class SandboxRequest(NamedTuple):
+    """What a process is to work on. Only `writable` may hold paths that are not resolved."""
+
+    is_strict: bool
+    directory: Path  # the run's directory, or its whole worktree
+    cwd: Path
+    is_read_only: bool
+    worktree: WorktreePaths | None
+    variables: Mapping[str, str]
+    settings: SandboxSettings
+    writable: Sequence[str] = ()  # the agent's state, written as in its row
+    readable: Sequence[Path] = ()  # acpq's files that the process needs
+    programs: Sequence[str] = ()
+    secrets: Sequence[Path] = ()  # acpq's own
+
+
+def expand(path: str, variables: Mapping[str, str]) -> Path | None:
+    """With `~` and `${NAME:-default}` spelled out. None if it begins with an unset variable."""
+    if (first := _VARIABLE.match(path)) and not (variables.get(first[1]) or first[2]):
+        return None
+    path = _VARIABLE.sub(lambda match: variables.get(match[1]) or match[2], path)
+    if path.partition("/")[0] == "~":
+        path = (variables.get("HOME") or os.path.expanduser("~")) + path[1:]
+    return Path(path)
+
+
+def resolved(path: Path | str) -> Path:
+    return Path(os.path.realpath(path))
+
+
+class PathRules:
+    """Builds the rules for one request. The rule of the nearest enclosing path holds."""
+
+    def __init__(self, request: SandboxRequest) -> None:
+        self._request = request
+        self._rules: dict[Path, Access] = {ROOT: "read" if request.is_strict else "write"}
+
+    def build(self) -> tuple[tuple[Path, Access], ...]:
+        request, rules = self._request, self._rules
+        if request.is_strict:
+            self._hide_secrets()
+        if request.worktree:
+            self._share_repository(request.worktree)
+        rules[request.directory] = "read" if request.is_read_only else "write"
+        if request.is_read_only and not request.is_strict:
+            rules[request.cwd] = "read"
+        self._allow_extra_paths()
+        if request.is_strict:
+            self._protect_settings()
+            roots = [request.directory, request.cwd]
+            roots += request.worktree.checkouts if request.worktree else ()
+            for root in roots:
+                self._hide(request.settings.hide, root)
+            self._check_directories()
+        return tuple(sorted(rules.items()))
+
+    def _access(self, path: Path) -> Access:
+        return access_to(path, self._rules)
+
+    def _protect(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            if os.path.exists(path := resolved(path)) and self._access(path) == "write":
+                self._rules[path] = "read"
+
+    def _hide(self, paths: Iterable[str], root: Path = ROOT) -> None:
+        for each in paths:
+            if (path := expand(each, self._request.variables)) and os.path.exists(root / path):
+                self._rules[resolved(root / path)] = "hidden"
+
+    def _hide_secrets(self) -> None:
+        request, rules = self._request, self._rules
+        rules[resolved(TMP)] = "private"
+        # A private /tmp must not take away programs that are installed in the real /tmp.
+        needed = [*os.get_exec_path(request.variables), request.variables.get("HOME", "/")]
+        needed += [sys.prefix, sys.base_prefix, *acpq.__path__, *acpq_worker.__path__]
+        needed += [word for word in request.programs if os.path.isfile(word)]
+        for path in (Path(form) for each in needed for form in (each, os.path.realpath(each))):
+            if TMP in path.parents:
+                rules[resolved(Path(*path.parts[:3]))] = "read"
+        self._hide((*_CREDENTIALS, *_SOCKETS, *map(str, request.secrets)))
+        rules |= dict.fromkeys(request.readable, "read")
+
+    def _share_repository(self, worktree: WorktreePaths) -> None:
+        request, rules, shared = self._request, self._rules, worktree.git_dir.parent.parent
+        rules |= dict.fromkeys((*worktree.checkouts, shared), "read")
+        if request.is_read_only:
+            return
+        if request.is_strict:
+            # The rest stays read-only, since git runs what the configuration and the hooks say.
+            with suppress(OSError):
+                (shared / "logs").mkdir(exist_ok=True)
+                (worktree.git_dir / "config.worktree").open("x").close()
+            rules |= dict.fromkeys((*(shared / n for n in _GIT_DATA), worktree.git_dir), "write")
+        else:
+            # Deleting a branch, or setting its upstream, replaces files at the top.
+            rules[shared] = "write"
+            self._protect(shared / name for name in ("HEAD", "index", "hooks"))
+        with suppress(OSError):  # Moving the branch that the user is on would change the checkout.
+            head = os.fsdecode((shared / "HEAD").read_bytes())
+            self._protect([shared / head.removeprefix("ref:").strip()])
+
+    def _allow_extra_paths(self) -> None:
+        request = self._request
+        wanted = [*request.writable, *(f"{path}/" for path in request.settings.write)]
+        if not request.is_strict:
+            wanted += [str(TMP), "${TMPDIR:-}"]
+        paths = {request.cwd / p: w for w in wanted if (p := expand(w, request.variables))}
+        for path, written in sorted(paths.items()):
+            target = resolved(path)
+            # An agent can plant a link wherever it can write, and so can a cloned repository.
+            holders = [each for each in (request.directory, *paths) if each in path.parents]
+            if any(not target.is_relative_to(resolved(each)) for each in holders if each != TMP):
+                continue
+            is_protected = request.is_read_only and target in (request.directory, request.cwd)
+            if is_protected or self._access(target) == "write":
+                continue
+            if written.endswith("/"):
+                with suppress(OSError):
+                    target.mkdir(mode=0o700, parents=True)
+            if os.path.exists(target):
+                self._rules[target] = "write"
+
+    def _protect_settings(self) -> None:
+        """Files in the directory from which git and acpq take orders, outside the sandbox."""
+        directory, worktree = self._request.directory, self._request.worktree
+        if worktree:
+            names = ("commondir", "gitdir", "config.worktree")
+            self._protect([directory / ".git", *(worktree.git_dir / name for name in names)])
+        else:
+            self._protect(directory / n for n in (".git/config", ".git/hooks", *PROJECT_FILES))
+
+    def _check_directories(self) -> None:
+        request = self._request
+        home = resolved(expand("~", request.variables) or ROOT)
+        if home.is_relative_to(request.directory) and not request.is_read_only:
+            raise UsageError(
+                f"a strict sandbox in {request.directory} would leave your whole home writable; "
+                "work in a project's directory"
+            )
+        usable = ("read", "write") if request.is_read_only else ("write",)
+        if self._access(request.cwd) not in usable:
+            raise UsageError(
+                f"a strict sandbox does not let this step work in {request.cwd}; "
+                "add it to sandbox.write, and keep it out of sandbox.hide"
+            )
+
+
+def is_secret(path: Path, variables: Mapping[str, str], own: Iterable[Path]) -> bool:
+    """Whether the path lies in a place that a strict sandbox always hides."""
+    known = (expand(each, variables) for each in _CREDENTIALS)
+    return any(path.is_relative_to(resolved(each)) for each in (*known, *own) if each)
