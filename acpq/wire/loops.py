@@ -122,12 +122,21 @@ class Rest(Wire, frozen=True):
     wait: float = 0.0
 
 
+class CommandFailure(Wire, frozen=True):
+    """A hook that failed, or an --until that could not be tested."""
+
+    message: str
+    time: float
+    run: str | None = None  # the check that ran the command
+
+
 class Tally(Wire, frozen=True):
     ticks: int = 0
     runs: int = 0
     completed: int = 0
     failed: int = 0
     skipped: int = 0
+    failed_commands: int = 0
     cost: float = 0.0
     estimated_cost: float = 0.0
     turns_without_cost: int = 0
@@ -153,6 +162,8 @@ class Loop(Wire, frozen=True):
     ticks: tuple[Tick, ...] = ()
     hooks: tuple[str, ...] = ()  # runs of --on-failure and --on-done that are under way
     retried: tuple[RetriedRun, ...] = ()  # the latest, since a report may come twice
+    hook_flags: dict[str, str] = {}  # by run
+    command_failures: dict[str, CommandFailure] = {}  # by flag, until that command next works
     recent: tuple[Passed, ...] = ()
     last_run: Passed | None = None
     idle_since: float | None = None

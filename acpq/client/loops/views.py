@@ -33,6 +33,15 @@ class TickView(View, frozen=True, kw_only=True):
     iteration: int | None = None
 
 
+class CommandFailureView(View, frozen=True, kw_only=True):
+    """The last execution of a hook or of --until, which failed."""
+
+    flag: str
+    message: str
+    failed_at: datetime
+    run_id: str | None  # the check, whose log has the command's output
+
+
 class LoopView(View, frozen=True, kw_only=True):
     loop_id: str
     name: str
@@ -58,6 +67,8 @@ class LoopView(View, frozen=True, kw_only=True):
     failed: int
     skipped: int
     failures_in_a_row: int
+    failed_commands: int  # executions of hooks and of --until
+    command_failures: list[CommandFailureView]
     cost: float | None  # None if all of it is unknown
     cost_today: float | None
     estimated_cost: float | None
@@ -111,6 +122,13 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         failed=tally.failed,
         skipped=tally.skipped,
         failures_in_a_row=loop.failures,
+        failed_commands=tally.failed_commands,
+        command_failures=[
+            CommandFailureView(
+                flag=flag, message=each.message, failed_at=moment(each.time), run_id=each.run
+            )
+            for flag, each in loop.command_failures.items()
+        ],
         cost=None if is_unknown else tally.cost,
         cost_today=None if is_unknown else spent_today(loop, now),
         estimated_cost=tally.estimated_cost or None,

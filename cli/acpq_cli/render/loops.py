@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from acpq.client.loops.options import flag_of
-from acpq.client.loops.views import LoopView, TickView
+from acpq.client.loops.views import CommandFailureView, LoopView, TickView
 from acpq.durations import format_duration
 from acpq.text import one_line
 from acpq.wire.events import Event
@@ -66,6 +66,9 @@ def show_loops(context: Context, loops: list[LoopView]) -> None:
     for loop in loops:
         if loop.status == "paused":
             context.err.line(f"{loop.name}: {one_line(loop.message or '', 300)}", "yellow")
+        reasons = [tick.message for tick in loop.under_way if tick.message]
+        for trouble in (*reasons[:1], *map(_command_failure, loop.command_failures)):
+            context.err.line(f"{loop.name}: {one_line(trouble, 400)}", "yellow")
         _warn_of_blind_budget(context, loop)
     return None
 
@@ -88,12 +91,16 @@ def show_loop(context: Context, loop: LoopView) -> None:
         "session": loop.session_id,
         "settings": dotted(*(_setting(*pair) for pair in loop.settings.items())),
         "ticks": dotted(*(f"{count:,} {what}" for what, count in counts.items())),
+        "commands": f"{loop.failed_commands:,} failed" if loop.failed_commands else None,
         "cost": dotted(dollars(loop.cost or None), today),
     }
     for label, fact in facts.items():
         if fact:
             context.out.write(f"  {label:<10}", "dim")
             context.out.write(f"{one_line(fact, 1000)}\n")
+    for failure in loop.command_failures:
+        context.out.write(f"  {'failing':<10}", "dim")
+        context.out.write(f"{one_line(_command_failure(failure), 1000)}\n", "red")
     if ticks := [*loop.history, *loop.under_way]:
         context.out.line()
         table(
@@ -112,6 +119,11 @@ def _warn_of_blind_budget(context: Context, loop: LoopView) -> None:
         context.err.line(warning, "yellow")
 
 
+def _command_failure(failure: CommandFailureView) -> str:
+    advice = f"; see `acpq runs show {failure.run_id}`" if failure.run_id else ""
+    return f"{failure.message} ({ago(failure.failed_at)}){advice}"
+
+
 def _row(loop: LoopView) -> tuple[object, ...]:
     wait = (loop.next_firings[0] - datetime.now(UTC)).total_seconds() if loop.next_firings else None
     coming = "" if wait is None else f"in {format_duration(round(wait))}" if wait >= 1 else "now"
@@ -122,6 +134,8 @@ def _row(loop: LoopView) -> tuple[object, ...]:
 
 def _status(loop: LoopView) -> str:
     if loop.status == "active" and loop.under_way:
+        if all(tick.outcome == "queued" for tick in loop.under_way):
+            return "queued"
         return "waiting" if any(t.outcome == "waiting" for t in loop.under_way) else "running"
     return "no quota" if loop.status == "active" and loop.backing_off_until else loop.status
 

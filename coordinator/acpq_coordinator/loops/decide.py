@@ -81,6 +81,8 @@ def _on_define(draft: Draft, plan: Plan) -> Receipt:
     if was.status == "removed":
         return _GONE
     draft.change(plan=plan, attended=draft.now, doubted=None)
+    kept = {"--on-done": plan.on_done, "--on-failure": plan.on_failure, "--until": plan.has_until}
+    draft.change(command_failures={k: v for k, v in was.command_failures.items() if kept[k]})
     if was.ending:
         draft.change(
             began=draft.now,

@@ -7,6 +7,7 @@ from acpq.wire.loops import (
     UNMET,
     Cause,
     Check,
+    CommandFailure,
     Ending,
     Passed,
     Progress,
@@ -87,9 +88,7 @@ def on_progress(draft: Draft, progress: Progress) -> None:
     tick = next((t for t in draft.loop.ticks if awaited_run(t) == progress.run), None)
     if tick is None:
         if progress.status and progress.run in draft.loop.hooks:
-            draft.change(hooks=tuple(run for run in draft.loop.hooks if run != progress.run))
-            if progress.status not in ("completed", "cancelled"):
-                draft.note("hook_failed", runId=progress.run, message=_message(progress))
+            _on_hook_ended(draft, progress)
         return
     if tick.phase == "running":
         tick = spending.count_tick(draft, tick, progress)
@@ -218,8 +217,10 @@ def _on_judged(draft: Draft, tick: Tick, progress: Progress) -> None:
     if _is_broken(progress):
         # A condition that cannot be tested would let the loop spend for ever.
         draft.note("check_failed", tick=tick.number, message=_message(progress))
+        _keep_failure(draft, "--until", _message(progress), progress.run)
         _count_failure(draft, _message(progress))
     else:
+        _forget_failure(draft, "--until")
         draft.change(failures=0)
     if progress.status == "completed" and not draft.loop.ending:
         plan = draft.plan
@@ -261,10 +262,35 @@ def _start_hook(draft: Draft, tick: Tick, flag: str, command: str | None) -> Non
     if not command or (ending and ending.reason in ("cancelled", "removed")):
         return
     if len(draft.loop.hooks) >= _MOST_HOOKS:
-        draft.note("hook_failed", message=f"{flag} was left out, as {_MOST_HOOKS} are under way")
+        message = f"{flag} was left out, as {_MOST_HOOKS} are under way"
+        draft.note("hook_failed", message=message)
+        _keep_failure(draft, flag, message, None)
     else:
         run = start_check(draft, tick, "hook", Check(flag, command, run=tick.run))
-        draft.change(hooks=(*draft.loop.hooks, run))
+        draft.change(hooks=(*draft.loop.hooks, run), hook_flags=draft.loop.hook_flags | {run: flag})
+
+
+def _on_hook_ended(draft: Draft, progress: Progress) -> None:
+    flags = dict(draft.loop.hook_flags)
+    flag = flags.pop(progress.run, "--on-done")
+    hooks = tuple(run for run in draft.loop.hooks if run != progress.run)
+    draft.change(hooks=hooks, hook_flags=flags)
+    if progress.status == "completed":
+        _forget_failure(draft, flag)
+    elif progress.status != "cancelled":
+        draft.note("hook_failed", runId=progress.run, message=_message(progress))
+        _keep_failure(draft, flag, _message(progress), progress.run)
+
+
+def _keep_failure(draft: Draft, flag: str, message: str, run: str | None) -> None:
+    failure = CommandFailure(message if flag in message else f"{flag}: {message}", draft.now, run)
+    draft.change(command_failures=draft.loop.command_failures | {flag: failure})
+    draft.count(failed_commands=1)
+
+
+def _forget_failure(draft: Draft, flag: str) -> None:
+    others = {name: each for name, each in draft.loop.command_failures.items() if name != flag}
+    draft.change(command_failures=others)
 
 
 def _is_broken(check: Progress) -> bool:

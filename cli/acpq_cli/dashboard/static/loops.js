@@ -14,10 +14,11 @@ const nextOf = (loop) => (loop.nextFirings.length ? until(loop.nextFirings[0]) :
 export function loopRows(loops) {
   const row = (loop) =>
     h("a.row", { key: loop.loopId, href: "#/loops" },
-      sign(loop.status === "active" && loop.failuresInARow ? "failed" : loop.status),
+      sign(loop.status === "active" && (loop.failuresInARow || loop.commandFailures.length) ? "failed" : loop.status),
       h("span.what",
         h("strong", nameOf(loop)),
-        h("small", dotted(loop.schedule, loop.message, loop.failuresInARow && `${loop.failuresInARow} failed in a row`))),
+        h("small", dotted(loop.schedule, loop.message, loop.failuresInARow && `${loop.failuresInARow} failed in a row`,
+          ...loop.commandFailures.map((failure) => failure.message)))),
       h("span.when", nextOf(loop) ?? statusWord(loop.status)));
   return h("div.rows", loops.map(row));
 }
@@ -76,6 +77,8 @@ function loopCard(loop, history) {
     h("div.inside",
       h("p.quiet", dotted(loop.name && loop.task, agentName(loop.agent), loop.cwd)),
       loop.message && h("p.notice", loop.error ?? loop.message),
+      loop.commandFailures.map(({ flag, message, runId }) =>
+        h("p.notice", { key: flag }, runId ? h("a", { href: runLink(runId) }, message) : message)),
       h("dl.facts",
         fact("Next firing", nextOf(loop) ?? "None", nextOf(loop) && clock(loop.nextFirings[0])),
         fact("Schedule", loop.schedule, loop.timeZone),
