@@ -27,6 +27,9 @@ _CHARACTERS = 1200
 def show_runs(context: Context, runs: list[RunSummary]) -> None:
     header = ("ID", "STATUS", "KIND", "STARTED", "TOOK", "COST", "NAME")
     context.listing(runs, header, [_row(run) for run in runs], "No runs.")
+    for run in runs if context.format == "text" else ():
+        if run.waiting:
+            context.err.line(f"{run.run_id}: {'; '.join(run.waiting)}", "yellow")
 
 
 def _row(run: RunSummary) -> tuple[str, ...]:
