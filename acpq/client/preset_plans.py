@@ -14,6 +14,7 @@ from acpq.client.link import Link
 from acpq.client.options import RunOptions, resolve_options
 from acpq.client.places import locate
 from acpq.errors import AcpqError, UsageError
+from acpq.git.committing import check_identity
 from acpq.git.repository import Repository
 from acpq.ids import derived_id
 from acpq.jsontext import to_json
@@ -61,6 +62,8 @@ def plan_preset(
     merge = loaded[-1].merge if options.worktree else None
     if loaded[-1].merge and options.place.kind != "host":
         raise UsageError("--automerge needs a worktree on this host; use `acpq runs apply` later")
+    if merge:  # Fail before the turns are paid for.
+        check_identity(Repository.around(cwd, keywords.get("env") or os.environ))
     plan = Plan(objective, tuple(chain), project_of(link, cwd), merge, is_scheduled)
     encoded = to_json(plan, "the objective", OUTPUT_BYTES)
     name = one_line(f"{','.join(preset.name for preset in chain)}: {objective}", 80)

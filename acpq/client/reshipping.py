@@ -17,7 +17,7 @@ from acpq.git.shipping import refuse_incomplete
 from acpq.git.snapshots import Vault, extend, fetch, in_thread
 from acpq.git.staging import staged
 from acpq.wire.sessions import SavedSession
-from acpq.wire.trees import Reshipped, Shipped, Worktree
+from acpq.wire.trees import GitState, Reshipped, Shipped, Worktree
 
 
 class Mirror:
@@ -82,13 +82,18 @@ def _rebased(
             return None
         refuse_incomplete(repository, stage.files, str(repository.root))
         fetch(repository, vault, last)
-        files, their_head = stage.files, head
+        files, their_head, state = stage.files, head, GitState()
         if keeps_changes:
             stage.keep([was.files, last.files])
             files = merged_tree(repository, stage.files, Change(was.files, last.files))
             their_head = last.head if head == was.head else head
+            state = worktree.state
+            if state.baseline:
+                baseline = merged_tree(repository, stage.files, Change(was.files, state.baseline))
+                state = replace(state, baseline=baseline)
         start = extend(repository, vault, last, stage.files, head)
-        latest = extend(repository, vault, start, files, their_head)
-    changed = vault.put_paths(list(repository.differences(start.files, latest.files)))
+        latest = extend(repository, vault, start, files, their_head, state)
+    differing = repository.differences(state.baseline or start.files, latest.files)
+    changed = vault.put_paths(sorted({*differing, *state.nested}))
     origin = replace(worktree.origin, start=start)
     return Reshipped(last.commit, replace(worktree, origin=origin, latest=latest, changed=changed))

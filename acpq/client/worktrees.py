@@ -49,6 +49,9 @@ async def diffs(link: Link, run: str, items: Sequence[str | int], cwd: Directory
     for worktree in await _chosen(link, run, items):
         checkout = _checkout(link, worktree, cwd)
         patch = await patch_of(link.store, link.home, worktree, checkout, os.environ)
+        if nested := worktree.state.nested:
+            where = f"{one_line(', '.join(nested))}, which is only in {worktree.directory}"
+            link.notice(f"the patch lacks the work in the nested repository {where}")
         found.append(Diff(**asdict(await _view(link, worktree)), patch=patch))
     return found
 

@@ -5,11 +5,14 @@ from pathlib import Path
 
 from acpq.bus.store import Store
 from acpq.bus.worktrees import mark_applied
-from acpq.errors import NotFoundError, UsageError
+from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.git import merging
 from acpq.git.clones import provided
-from acpq.git.repository import Repository, object_id
+from acpq.git.nested import changed_submodules
+from acpq.git.repository import Repository, object_id, printable
 from acpq.git.snapshots import Vault, fetch, in_thread
+from acpq.git.staging import with_entries
+from acpq.git.unfinished import refuse_unfinished
 from acpq.home import Home
 from acpq.text import one_line
 from acpq.wire.trees import Worktree
@@ -50,19 +53,41 @@ async def apply_to(
     directory: Path,
     variables: Mapping[str, str],
 ) -> tuple[Path, list[str]]:
-    """The checkout that holds the directory, and the files that changed in it."""
+    """The checkout that holds the directory, and the files that changed in it.
+
+    Work in a nested repository cannot come along. The rest does, and then an error names it.
+    """
+    for worktree in worktrees:
+        refuse_unfinished(worktree)
+    left = {worktree.item: set(worktree.state.nested) for worktree in worktrees}
 
     def work() -> tuple[Path, list[str]]:
         repository = Repository.around(directory, variables)
         if any(worktree.directory == str(repository.root) for worktree in worktrees):
             raise UsageError(f"{repository.root} is that very worktree; apply it somewhere else")
-        changes = [_bring_change(store, home, repository, worktree) for worktree in worktrees]
+        changes = []
+        for worktree in worktrees:
+            before, after = _bring_change(store, home, repository, worktree)
+            submodules = changed_submodules(repository, before, after)
+            left[worktree.item].update(map(printable, submodules))
+            changes.append(merging.Change(before, with_entries(repository, after, submodules)))
         return repository.root, merging.apply(repository, changes)
 
-    done = await in_thread(work)
+    root, files = await in_thread(work)
     for worktree in worktrees:
-        await mark_applied(store, worktree)
-    return done
+        if not left[worktree.item]:
+            await mark_applied(store, worktree)
+    if places := [
+        f"{worktree.directory}/{path}"
+        for worktree in worktrees
+        for path in sorted(left[worktree.item])
+    ]:
+        others = f"applied {one_line(', '.join(files))}, but " if files else ""
+        raise AcpqError(
+            f"{others}the work in a submodule or nested repository cannot be applied; "
+            f"take it from {', '.join(places[:5])}, then use `acpq runs clean --force`"
+        )
+    return root, files
 
 
 def _vault(store: Store, worktree: Worktree) -> Vault:
@@ -96,8 +121,7 @@ def _bring_change(
 
 
 def _fetch_change(store: Store, repository: Repository, worktree: Worktree) -> merging.Change:
-    start, latest = worktree.origin.start, worktree.latest
-    assert start is not None
+    latest = worktree.latest
     assert latest is not None
     fetch(repository, _vault(store, worktree), latest)
-    return merging.Change(start.files, latest.files)
+    return merging.Change(worktree.baseline, latest.files)

@@ -1,20 +1,23 @@
-"""Bringing a worktree's changes onto the checked-out branch as commits: all of them, or none."""
+"""Bringing a worktree's changes onto a branch as commits: all of them, or none."""
 
 import os
-import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from acpq.bus.store import Store
 from acpq.bus.worktrees import mark_applied
+from acpq.environment import without_caller
 from acpq.errors import AcpqError, UsageError
+from acpq.git.branches import checkout_with
 from acpq.git.merging import Change, merged_tree
-from acpq.git.repository import Repository, locked, object_id, printable
+from acpq.git.repository import GitError, Repository, complaint, locked, object_id, printable
 from acpq.git.snapshots import Vault, fetch, in_thread
+from acpq.git.unfinished import operation_under_way, refuse_conflict_markers, refuse_unfinished
+from acpq.text import one_line
 from acpq.wire.trees import Snapshot, Strategy, Worktree
 
-# Ending any of these can move HEAD back, and drop a commit that was made meanwhile.
-_UNDER_WAY = ("rebase-merge", "rebase-apply", "BISECT_LOG")
+_AUTHOR_VARIABLES = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE")
 
 
 async def commit_to(
@@ -24,87 +27,166 @@ async def commit_to(
     variables: Mapping[str, str],
     strategy: Strategy,
     message: str,
+    *,
+    on_first_branch: bool = False,
 ) -> tuple[Path, list[str]]:
-    """The checkout that holds the directory, and the files that changed in it."""
+    """The checkout that holds the directory, and the files that changed on the branch.
+
+    That is the branch which is checked out, or with `on_first_branch` the run's starting branch.
+    """
     start, latest = worktree.origin.start, worktree.latest
     assert start is not None
     assert latest is not None
+    refuse_unfinished(worktree)
+    if nested := one_line(", ".join(worktree.state.nested)):
+        raise AcpqError(
+            f"nothing was merged, for the work in the nested repository {nested} is only in "
+            f"{worktree.directory}; copy it from there, and use `acpq runs apply`"
+        )
 
     def work() -> tuple[Path, list[str]]:
         repository = Repository.around(directory, variables)
-        if worktree.directory == str(repository.root):
-            raise UsageError(f"{repository.root} is that very worktree; merge it somewhere else")
-        if any((repository.git_dir / name).exists() for name in _UNDER_WAY):
-            raise AcpqError(
-                f"nothing was merged, for {repository.root} is in a rebase, a bisect or a git am; "
-                "end that, and merge again"
-            )
         fetch(repository, Vault(store.objects, worktree.first_run), latest)
-        with locked(repository.git_dir, os.O_RDONLY):
-            return repository.root, _Committer(repository).take(start, latest, strategy, message)
+        refuse_conflict_markers(repository, worktree.baseline, latest.files)
+        checkout = _first_checkout(repository, start) if on_first_branch else repository
+        if checkout and worktree.directory == str(checkout.root):
+            raise UsageError(f"{checkout.root} is that very worktree; merge it somewhere else")
+        with locked((checkout or repository).git_dir, os.O_RDONLY):
+            # Aborting the operation can move HEAD back, and drop a commit that was made meanwhile.
+            if checkout and (operation := operation_under_way(checkout)):
+                raise AcpqError(
+                    f"nothing was merged, for {checkout.root} is in a {operation}; "
+                    "end that, and merge again"
+                )
+            old = checkout.head() if checkout else repository.commit_at(str(start.branch))
+            assert old is not None
+            new = _Committer(checkout or repository, old).take(worktree, strategy, message)
+            if checkout:
+                _fast_forward(checkout, new)
+            else:
+                repository.run("update-ref", "-m", "acpq: merge", str(start.branch), new, old)
+        return repository.root, [printable(path) for path in repository.differences(old, new)]
 
     done = await in_thread(work)
     await mark_applied(store, worktree)
     return done
 
 
-class _Committer:
-    """It builds the commits aside, so that a conflict leaves nothing to undo."""
-
-    def __init__(self, repository: Repository) -> None:
-        self._repository = repository
-        self._head = self._tip = repository.head()
-        name, email = (
-            repository.text("config", "--default", usual, "--get", f"user.{key}")
-            for key, usual in (("name", "acpq"), ("email", "acpq@localhost"))
-        )
-        self._person = os.fsencode(f"{name} <{email}> {int(time.time())} {time.strftime('%z')}")
-
-    def take(
-        self, start: Snapshot, latest: Snapshot, strategy: Strategy, message: str
-    ) -> list[str]:
-        repository, said = self._repository, f"{message}\n".encode()
-        if strategy == "rebase":
-            self._replay(start, latest)
-            self._add(Change(self._tree(latest.head), latest.files), said)
-        else:
-            has_commits = strategy == "merge" and latest.head != start.head
-            self._add(Change(start.files, latest.files), said, latest.head if has_commits else None)
-        files = [printable(path) for path in repository.differences(self._head, self._tip)]
-        flags = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
-        moved = repository.run("merge", *flags, self._tip, allowed=(0, 1, 128))
-        if moved.returncode:
-            raise AcpqError(
-                f"nothing was merged, for uncommitted work in {repository.root} is in the way; "
-                "commit it, or use `acpq runs apply`"
+def check_identity(repository: Repository) -> None:
+    """Refuse where the user's own `git commit` would."""
+    for who in ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT"):
+        if replace(repository, is_as_user=True).run("var", who, allowed=(0, 128)).returncode:
+            raise UsageError(
+                f"git does not know who commits in {repository.root}; "
+                "set user.name and user.email with `git config`"
             )
-        return files
 
-    def _replay(self, start: Snapshot, latest: Snapshot) -> None:
+
+def _first_checkout(repository: Repository, start: Snapshot) -> Repository | None:
+    """Where the run's starting branch is checked out now, if anywhere."""
+    advice = "check out the branch that you want, and use `acpq worktree merge`"
+    if start.branch is None:
+        if repository.branch() or not repository.is_ancestor(start.head, repository.head()):
+            raise AcpqError(
+                "nothing was merged, for the run has no branch that it started from, "
+                f"and {repository.root} has left its commit; {advice}"
+            )
+        return repository
+    if repository.commit_at(start.branch) is None:
+        name = start.branch.removeprefix("refs/heads/")
+        raise AcpqError(
+            f"nothing was merged, for the branch {name} that the run started from is gone; {advice}"
+        )
+    return checkout_with(repository, start.branch)
+
+
+def _fast_forward(checkout: Repository, commit: str) -> None:
+    flags = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
+    done = checkout.run("merge", *flags, commit, allowed=(0, 1, 128))
+    if b"would be overwritten" in done.stderr:
+        raise AcpqError(
+            f"nothing was merged, for uncommitted work in {checkout.root} is in the way; "
+            "commit it, or use `acpq runs apply`"
+        )
+    if done.returncode:
+        raise GitError(f"nothing was merged in {checkout.root}: {complaint(done)}; merge again")
+
+
+class _Committer:
+    """Builds the commits aside, so that a conflict leaves nothing to undo."""
+
+    def __init__(self, repository: Repository, head: str) -> None:
+        self._repository = repository
+        self._head = self._tip = head
+        signs = repository.text("config", "--type=bool", "--default=false", "commit.gpgSign")
+        # Unlike `git commit`, `git commit-tree` does not read that setting.
+        self._signing = "--gpg-sign" if signs == "true" else "--no-gpg-sign"
+        self._encoding = repository.text("config", "--default=UTF-8", "i18n.commitEncoding")
+
+    def take(self, worktree: Worktree, strategy: Strategy, message: str) -> str:
+        """The commit to which the branch is to move."""
+        repository, taken = self._repository, worktree.state.taken
+        start, latest = worktree.origin.start, worktree.latest
+        assert start is not None
+        assert latest is not None
+        check_identity(repository)
+        is_merge = strategy == "merge" and latest.head != start.head
+        base = start.files if is_merge and not taken else worktree.baseline
+        if is_merge and not all(repository.is_ancestor(each, self._head) for each in taken):
+            base = self._shared_files(start, latest) or base
+        ours = repository.tree_of(self._head)
+        files = merged_tree(repository, ours, Change(base, latest.files))
+        if files == ours:
+            return self._head
+        if strategy == "rebase":
+            self._replay(start, latest, taken)
+        self._add(files, f"{message}\n".encode(), latest.head if is_merge else None)
+        return self._tip
+
+    def _shared_files(self, start: Snapshot, latest: Snapshot) -> str | None:
+        """A merge commit claims all of the run's history, so it must bring all of its content."""
         repository = self._repository
-        if start.files != self._tree(start.head):
+        found = repository.run("merge-base", self._head, object_id(latest.head), allowed=(0, 1))
+        if not (shared := found.stdout.decode().strip()):
+            return None
+        uncommitted = Change(repository.tree_of(start.head), start.files)
+        return merged_tree(repository, repository.tree_of(shared), uncommitted)
+
+    def _replay(self, start: Snapshot, latest: Snapshot, taken: tuple[str, ...]) -> None:
+        repository = self._repository
+        if start.files != repository.tree_of(start.head):
             raise UsageError(
                 "the worktree began with uncommitted changes, so its commits cannot be rebased; "
                 "use `acpq worktree merge ID --strategy squash`"
             )
-        span = f"{object_id(start.head)}..{object_id(latest.head)}"
-        before = start.files
-        for commit in repository.text("rev-list", "--reverse", "--first-parent", span).split():
-            header, _, said = repository.run("cat-file", "commit", commit).stdout.partition(b"\n\n")
-            author = header.partition(b"\nauthor ")[2].partition(b"\n")[0]
-            self._add(Change(before, before := self._tree(commit)), said, author=author)
+        # An agent's rebase copies the start's commits, which --cherry-pick leaves out.
+        flags = ("--reverse", "--topo-order", "--no-merges", "--cherry-pick", "--right-only")
+        span = f"{object_id(start.head)}...{object_id(latest.head)}"
+        others = (f"^{object_id(commit)}" for commit in taken)
+        for number, commit in enumerate(repository.text("rev-list", *flags, span, *others).split()):
+            # The first commit may be the start's own, amended.
+            parent = repository.commit_at(f"{commit}^") if number or taken else None
+            change = Change(repository.tree_of(parent or start.head), repository.tree_of(commit))
+            fields = ("--format=%an%x00%ae%x00@%ad%x00%B", "--date=raw", "--no-commit-header")
+            shown = repository.run(
+                "rev-list", "-1", *fields, f"--encoding={self._encoding}", commit
+            )
+            *author, said = shown.stdout.removesuffix(b"\n").split(b"\0", 3)
+            files = merged_tree(repository, repository.tree_of(self._tip), change)
+            variables = dict(zip(_AUTHOR_VARIABLES, map(os.fsdecode, author), strict=True))
+            self._add(files, said, author=variables)
 
     def _add(
-        self, change: Change, said: bytes, other: str | None = None, author: bytes | None = None
+        self,
+        files: str,
+        said: bytes,
+        other: str | None = None,
+        author: Mapping[str, str] | None = None,
     ) -> None:
-        ours = self._tree(self._tip)
-        if (tree := merged_tree(self._repository, ours, change)) == ours:
+        if files == self._repository.tree_of(self._tip):
             return
-        parents = "".join(f"parent {object_id(each)}\n" for each in (self._tip, other) if each)
-        people = b"author %s\ncommitter %s\n\n" % (author or self._person, self._person)
-        content = f"tree {tree}\n{parents}".encode() + people + said
-        stored = self._repository.run("hash-object", "-t", "commit", "-w", "--stdin", stdin=content)
-        self._tip = stored.stdout.decode().strip()
-
-    def _tree(self, commit: str) -> str:
-        return self._repository.text("rev-parse", f"{object_id(commit)}^{{tree}}")
+        variables = {**without_caller(self._repository.variables), **(author or {})}
+        as_user = replace(self._repository, variables=variables, is_as_user=True)
+        parents = [word for each in (self._tip, other) if each for word in ("-p", object_id(each))]
+        made = as_user.run("commit-tree", self._signing, *parents, files, stdin=said)
+        self._tip = made.stdout.decode().strip()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from acpq.errors import ConflictError
 from acpq.git.repository import GitError, Repository, locked, object_id, printable
-from acpq.git.staging import Stage, staged
+from acpq.git.staging import Stage, staged, update_index
 
 _USAGE_EXIT = 129
 
@@ -22,12 +22,13 @@ class Change(NamedTuple):
 def patch(repository: Repository, change: Change) -> bytes:
     """In the form that `git apply` takes."""
     flags = ("-p", "--binary", "--find-renames", "--no-ext-diff", "--no-textconv", "--no-color")
-    return repository.run("diff-tree", *flags, *map(object_id, change)).stdout
+    ends = map(object_id, change)
+    return repository.run("diff-tree", *flags, "--ignore-submodules=none", *ends).stdout
 
 
 def apply(repository: Repository, changes: Sequence[Change]) -> list[str]:
-    """Merge into the files, and give those that changed. The index and HEAD stay as they are."""
-    with locked(repository.git_dir, os.O_RDONLY), staged(repository) as stage:
+    """Merge into the files, and give those that changed. HEAD and what is staged stay."""
+    with locked(repository.git_dir, os.O_RDONLY), staged(repository, with_hidden=True) as stage:
         stage.keep(tree for change in changes for tree in change)
         merged = stage.files
         for change in changes:
@@ -35,24 +36,36 @@ def apply(repository: Repository, changes: Sequence[Change]) -> list[str]:
         differences = repository.differences(stage.files, merged)
         if blocked := _blocked(stage, differences):
             raise ConflictError([printable(path) for path in blocked])
+        # Outside a sparse checkout too, a change must be on disk or it is nowhere.
+        outside = stage.left_out & differences.keys()
+        update_index(repository, "--no-skip-worktree", outside, stage.index)
         # Git checks every file before it writes the first.
-        repository.run("read-tree", "-m", "-u", stage.files, merged, index=stage.index)
+        flags = ("-m", "-u", "--no-sparse-checkout")
+        repository.run("read-tree", *flags, stage.files, merged, index=stage.index)
+        update_index(repository, "--no-skip-worktree", outside)
     return [printable(path) for path in differences]
 
 
 def merged_tree(repository: Repository, ours: str, change: Change) -> str:
     base = repository.commit(change.before)
     sides = repository.commit(ours, base), repository.commit(change.after, base)
-    flags = ("--write-tree", "--name-only", "--no-messages", "-z")
-    done = repository.run("merge-tree", *flags, *sides, allowed=(0, 1, _USAGE_EXIT))
-    if done.returncode == _USAGE_EXIT:
-        raise GitError("applying changes needs git 2.38; upgrade it, or use `acpq runs diff`")
-    merged, *conflicts = os.fsdecode(done.stdout).rstrip("\0").split("\0")
-    if done.returncode:
+    merged, conflicts = merge_commits(repository, *sides)
+    if conflicts is not None:
         for side in sides:  # A file that meets a directory is reported under another name.
             conflicts = [path.removesuffix(f"~{side}") for path in conflicts]
         raise ConflictError([printable(path) for path in dict.fromkeys(conflicts)])
-    return object_id(merged)
+    return merged
+
+
+def merge_commits(repository: Repository, ours: str, theirs: str) -> tuple[str, list[str] | None]:
+    """The merged tree, and the paths that conflict, or None if the merge is clean."""
+    flags = ("--write-tree", "--name-only", "--no-messages", "--allow-unrelated-histories", "-z")
+    sides = object_id(ours), object_id(theirs)
+    done = repository.run("merge-tree", *flags, *sides, allowed=(0, 1, _USAGE_EXIT))
+    if done.returncode == _USAGE_EXIT:
+        raise GitError("merging changes needs git 2.38; upgrade it, or use `acpq runs diff`")
+    merged, *conflicts = os.fsdecode(done.stdout).rstrip("\0").split("\0")
+    return object_id(merged), conflicts if done.returncode else None
 
 
 def _blocked(stage: Stage, differences: dict[str, str]) -> list[str]:

@@ -8,15 +8,18 @@ from typing import TypeVar
 import anyio.from_thread
 import anyio.to_thread
 import msgspec
+from msgspec.structs import replace
 
 from acpq.bus.objects import Objects
 from acpq.git.repository import GitError, Repository, object_id, printable
 from acpq.git.staging import staged
 from acpq.limits import MIB, TREE_BYTES
-from acpq.wire.trees import Layer, Snapshot
+from acpq.wire.trees import GitState, Layer, Snapshot
 from acpq.wire.values import Blob, Value
 
 T = TypeVar("T")
+
+_PLAIN = GitState()
 
 
 async def in_thread(work: Callable[[], T]) -> T:
@@ -48,20 +51,31 @@ class Vault:
 def first_snapshot(repository: Repository, vault: Vault) -> Snapshot:
     """A checkout as it is. Only what is not committed is stored."""
     head = repository.head()
-    committed = Snapshot(head, repository.text("rev-parse", f"{head}^{{tree}}"), head, head)
+    committed = Snapshot(head, repository.tree_of(head), head, head)
     with staged(repository) as stage:
-        return extend(repository, vault, committed, stage.files, head)
+        start = extend(repository, vault, committed, stage.files, head)
+    branch = repository.branch()
+    return replace(start, branch=branch and printable(branch))
 
 
-def extend(repository: Repository, vault: Vault, last: Snapshot, files: str, head: str) -> Snapshot:
+def extend(
+    repository: Repository,
+    vault: Vault,
+    last: Snapshot,
+    files: str,
+    head: str,
+    state: GitState = _PLAIN,
+) -> Snapshot:
     """The snapshot that follows `last`, which the repository must have."""
-    if (files, head) == (last.files, last.head):
+    if (files, head, state) == (last.files, last.head, last.state):
         return last
     parents = dict.fromkeys([last.commit] if head == last.head else [last.commit, head])
+    if state.baseline and (state.baseline, state.taken) != (last.state.baseline, last.state.taken):
+        parents[repository.commit(state.baseline, *state.taken)] = None  # Puts it in the bundle.
     commit = repository.commit(files, *parents)
     layer = Layer(commit, vault.put(_bundle(repository, last.commit, commit)), last.layer)
     stored = vault.put(msgspec.json.encode(layer))
-    return Snapshot(commit, files, head, last.base, stored, last.number + 1)
+    return Snapshot(commit, files, head, last.base, stored, last.number + 1, state=state)
 
 
 def fetch(repository: Repository, vault: Vault, snapshot: Snapshot) -> None:

@@ -2,18 +2,31 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-from acpq.git.repository import Repository
+from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id
+
+
+class IndexEntry(NamedTuple):
+    path: str
+    is_submodule: bool
+    is_unmerged: bool
+    is_skipped: bool  # skip-worktree, which is how a sparse checkout marks what it leaves out
+    is_assumed_unchanged: bool
 
 
 class Stage:
-    """Every file that git does not ignore, as it is now."""
+    """Every file that git does not ignore, as it is now.
 
-    def __init__(self, repository: Repository, index: Path) -> None:
+    What a sparse checkout leaves out counts as unchanged. Edits that are hidden from git with
+    assume-unchanged or skip-worktree count only `with_hidden`, since people keep local secrets so.
+    """
+
+    def __init__(self, repository: Repository, index: Path, *, with_hidden: bool) -> None:
         self.repository = repository
         self.index = index
         try:
@@ -21,13 +34,17 @@ class Stage:
             shutil.copy2(repository.git_dir / "index", index)
         except FileNotFoundError:
             repository.run("read-tree", repository.commit_at("HEAD") or "--empty", index=index)
-        added = repository.run("add", "--all", "--ignore-errors", index=index, allowed=(0, 1))
+        entries = read_index(repository, index) if with_hidden else []
+        self.unmerged = list(dict.fromkeys(entry.path for entry in entries if entry.is_unmerged))
+        self.left_out = reveal_edits(repository, entries, index)
+        flags = ("--all", "--sparse", "--ignore-errors")
+        added = repository.run("add", *flags, index=index, allowed=(0, 1))
         said = added.stderr.decode(errors="replace").splitlines()
-        # What git could not take in: unreadable files, and repositories within this one.
+        # What git could not take in: unreadable files, and repositories that have no commit.
         self.omissions = [
             line.partition(": ")[2]
             for line in said
-            if line.startswith(("error: ", "warning: adding embedded", "warning: could not open"))
+            if line.startswith(("error: ", "warning: could not open"))
         ]
         self.files = repository.text("write-tree", index=index)
 
@@ -42,17 +59,65 @@ class Stage:
             if status == "D" and _is_file(root / path)
         }
         if missing:
-            paths = b"".join(os.fsencode(path) + b"\0" for path in missing)
-            self.repository.run(
-                "update-index", "--add", "-z", "--stdin", stdin=paths, index=self.index
-            )
+            update_index(self.repository, "--add", missing, self.index)
             self.files = self.repository.text("write-tree", index=self.index)
 
 
 @contextmanager
-def staged(repository: Repository) -> Iterator[Stage]:
+def staged(repository: Repository, *, with_hidden: bool = False) -> Iterator[Stage]:
+    with _scratch_index() as index:
+        yield Stage(repository, index, with_hidden=with_hidden)
+
+
+def read_index(repository: Repository, index: Path | None = None) -> list[IndexEntry]:
+    entries = []
+    for line in repository.text("ls-files", "-z", "-v", "--stage", index=index).split("\0")[:-1]:
+        facts, _, path = line.partition("\t")
+        tag, mode, _, stage = facts.split()
+        entries.append(
+            IndexEntry(path, mode == SUBMODULE_MODE, stage != "0", tag in "Ss", tag.islower())
+        )
+    return entries
+
+
+def reveal_edits(
+    repository: Repository, entries: list[IndexEntry], index: Path | None = None
+) -> set[str]:
+    """Have git look at every file that is on disk. Gives the skipped paths that are not."""
+    skipped = {entry.path for entry in entries if entry.is_skipped}
+    present = {path for path in skipped if os.path.lexists(f"{repository.root}/{path}")}
+    assumed = [entry.path for entry in entries if entry.is_assumed_unchanged]
+    update_index(repository, "--no-skip-worktree", present, index)
+    update_index(repository, "--no-assume-unchanged", assumed, index)
+    return skipped - present
+
+
+def update_index(
+    repository: Repository, flag: str, paths: Iterable[str], index: Path | None = None
+) -> None:
+    if listed := null_separated(paths):
+        repository.run("update-index", flag, "-z", "--stdin", stdin=listed, index=index)
+
+
+def with_entries(repository: Repository, tree: str, entries: Mapping[str, TreeEntry]) -> str:
+    """The tree with these paths replaced, added or removed."""
+    if not entries:
+        return tree
+    lines = null_separated(f"{e.mode} {e.object}\t{path}" for path, e in entries.items())
+    with _scratch_index() as index:
+        repository.run("read-tree", object_id(tree), index=index)
+        repository.run("update-index", "-z", "--index-info", stdin=lines, index=index)
+        return repository.text("write-tree", index=index)
+
+
+def null_separated(lines: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(line) + b"\0" for line in lines)
+
+
+@contextmanager
+def _scratch_index() -> Iterator[Path]:
     with TemporaryDirectory(prefix="acpq-") as scratch:
-        yield Stage(repository, Path(scratch, "index").absolute())
+        yield Path(scratch, "index").absolute()
 
 
 def _is_file(path: Path) -> bool:

@@ -8,6 +8,7 @@ import pytest
 
 from tests.rig import real_agents
 from tests.rig.mock_model import MockModel
+from tests.rig.model_script import mock_script
 from tests.rig.namespace import rerun_isolated
 from tests.worktrees.repos import files_in, git, make_repository
 
@@ -74,3 +75,22 @@ def test_opencode_edits_one_file_in_five_worktrees(request, sole_user, tmp_path)
         ["-b", f"+agent {n}"] for n in range(5)
     ]
     assert git(repo, "status", "--porcelain") == ""
+
+
+@pytest.mark.timeout(600)
+def test_opencode_finishes_a_worktree_run_whose_change_applies(request, sole_user, tmp_path):
+    if rerun_isolated(request, "opencode"):
+        return
+    user = sole_user
+    repo = make_repository(user.cwd)
+    git(repo, "branch", "acpq")
+    git(repo, "sparse-checkout", "set", "app")
+    edit = "echo mended > b.txt; mkdir notes; echo new > notes/new.txt"
+    with MockModel() as model:
+        agent = shlex.join(real_agents.opencode(model.url, tmp_path / "agent-home").cleared_argv())
+        flags = ("--agent", agent, "--approve-all", "--worktree", "--no-wait")
+        run = user(*flags, "exec", mock_script({"shell": edit}, {"say": "Done."})).stdout.strip()
+        user("runs", "wait", run)
+    assert git(repo, "status", "--porcelain") == ""
+    assert user("runs", "apply", run).stdout == "b.txt\nnotes/new.txt\n"
+    assert (repo / "b.txt").read_text() + (repo / "notes/new.txt").read_text() == "mended\nnew\n"

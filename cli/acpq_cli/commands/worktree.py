@@ -1,28 +1,34 @@
 """`worktree`: the runs that work apart from your files."""
 
-from typing import Annotated
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 
 from acpq.client.views import Run, WorktreeView
-from acpq.errors import UsageError
-from acpq.wire.trees import Strategy
+from acpq.errors import NotFoundError, UsageError
+from acpq.wire.trees import Checkout, Strategy
 from acpq_cli.commands.steering import RunId
 from acpq_cli.context import Context
 from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.formats import ago
 from acpq_cli.render.worktrees import count_files
 
+if TYPE_CHECKING:
+    from acpq_worker.trees.site import Site, SiteNote
+
 _RUNS_SEARCHED = 500
 
 
 async def list_(context: Context) -> None:
-    """List the worktrees of this directory's runs that are in use or hold changes.
+    """List the worktrees of this directory's runs that are in use, hold changes or were kept.
 
     Example: acpq worktree list
     """
     found = [(run, worktree) for run in await _runs_here(context) for worktree in run.worktrees]
-    rows = [
+    rows: list[tuple[object, ...]] = [
         (
             run.run_id,
             _state(run, tree),
@@ -33,8 +39,22 @@ async def list_(context: Context) -> None:
         )
         for run, tree in found
     ]
+    facts = [_facts(*pair) for pair in found]
+    for site, note, reason in await _kept(context, partial(_belongs_to, context.cwd.resolve())):
+        branch, directory = note.worktree.git_branch, str(site.directory)
+        rows.append((note.run, "kept", branch, "", "", f"{directory}: {reason}"))
+        view = WorktreeView(
+            item=note.worktree.item or None,
+            directory=directory,
+            git_branch=branch,
+            files=[],
+            has_changes=True,
+            applied=False,
+        )
+        own = {"runId": note.run, "status": "kept", "createdAt": None, "reason": reason}
+        facts.append({**own, **msgspec.to_builtins(view)})
     header = ("RUN", "STATUS", "BRANCH", "FILES", "CREATED", "NAME")
-    context.listing([_facts(*pair) for pair in found], header, rows, "No worktrees.")
+    context.listing(facts, header, rows, "No worktrees.")
 
 
 async def show(context: Context, run_id: RunId) -> None:
@@ -99,6 +119,8 @@ async def clean(
 
     Example: acpq worktree clean --all --force
     """
+    if run_id and (kept := await _kept(context, lambda note: note.run == run_id)):
+        return await _remove_kept(context, run_id, kept, force=force)
     ids = [] if run_id is None else [run_id]
     for run in () if ids else await _runs_here(context):
         states = {_state(run, tree) for tree in run.worktrees if tree.has_changes}
@@ -111,6 +133,47 @@ async def clean(
     lines += [f"kept {run}: {reason}" for run, reason in done.spared.items()]
     context.show(done, "\n".join(lines), done.cleaned)
     return int(bool(run_id and done.spared))
+
+
+async def _kept(
+    context: Context, wanted: Callable[["SiteNote"], bool]
+) -> list[tuple["Site", "SiteNote", str]]:
+    """The worktrees that are still on this host though their runs were cleaned, with the reason."""
+    from acpq.git.snapshots import in_thread
+    from acpq_worker.trees.removal import on_disk, why_kept
+
+    client, found = await context.connect(), []
+    for site, note in await in_thread(partial(on_disk, context.home)):
+        if wanted(note):
+            try:
+                await client.run(note.run)
+            except NotFoundError:
+                found.append((site, note, await in_thread(partial(why_kept, site, note))))
+    return found
+
+
+def _belongs_to(directory: Path, note: "SiteNote") -> bool:
+    """A worktree that has no checkout on this host is listed in every directory."""
+    source = note.worktree.origin.source
+    if not isinstance(source, Checkout) or not (root := Path(source.root)).is_dir():
+        return True
+    return directory.is_relative_to(root) or root.is_relative_to(directory)
+
+
+async def _remove_kept(
+    context: Context, run_id: str, kept: list[tuple["Site", "SiteNote", str]], *, force: bool
+) -> int:
+    from acpq.git.snapshots import in_thread
+    from acpq_worker.trees.removal import remove
+
+    if not force:
+        reason = f"{kept[0][2]}; look in {kept[0][0].directory}, and drop it with --force"
+        context.show({"cleaned": [], "spared": {run_id: reason}}, f"kept {run_id}: {reason}", [])
+        return 1
+    for site, note, _ in kept:
+        await in_thread(partial(remove, site, note, is_cleaned=True, force=True))
+    context.show({"cleaned": [run_id], "spared": {}}, f"cleaned {run_id}", [run_id])
+    return 0
 
 
 async def _runs_here(context: Context) -> list[Run]:

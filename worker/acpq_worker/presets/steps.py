@@ -93,11 +93,18 @@ async def _checkpoint(store: Store, attempt: Attempt, state: State) -> str:
 
 
 async def _merge(store: Store, attempt: Attempt, around: Surroundings, plan: Plan) -> None:
-    worktree = attempt.job.worktree
+    # As it is now: before a retry, a person may have finished what the agent left undone.
+    worktree = await attempt.stay.save() if plan.merge and attempt.stay else None
     if plan.merge and worktree and worktree.has_changes:
         checkout, message = Path(root_of(worktree.origin)), one_line(plan.objective, 72)
-        _, files = await commit_to(store, worktree, checkout, around.variables, plan.merge, message)
-        attempt.notice(f"merged into {checkout}: {one_line(', '.join(files))}", "merged")
+        _, files = await commit_to(
+            store, worktree, checkout, around.variables, plan.merge, message, on_first_branch=True
+        )
+        assert worktree.origin.start is not None
+        branch = (worktree.origin.start.branch or "HEAD").removeprefix("refs/heads/")
+        attempt.notice(
+            f"merged into {branch} of {checkout}: {one_line(', '.join(files))}", "merged"
+        )
 
 
 def _stop(run: str, state: State) -> str:

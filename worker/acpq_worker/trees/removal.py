@@ -17,7 +17,7 @@ from acpq.home import Home
 from acpq.ids import check_id
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
-from acpq_worker.trees.site import Site, SiteNote
+from acpq_worker.trees.site import Site, SiteNote, sites_directory
 
 log = logging.getLogger("acpq.worker")
 
@@ -56,20 +56,49 @@ async def _is_being_checked(store: Store, loop_id: str, run: str) -> bool:
     return any(tick.run == run for tick in loop.ticks) or check_id(run, "hook") in loop.hooks
 
 
-def remove(site: Site, seen: SiteNote, *, is_cleaned: bool) -> None:
+def on_disk(home: Home) -> list[tuple[Site, SiteNote]]:
+    notes = sorted(sites_directory(home).glob("*.json"))
+    sites = (Site(home, path.stem, os.environ) for path in notes)
+    return [(site, note) for site in sites if site.directory.exists() and (note := site.read())]
+
+
+def why_kept(site: Site, note: SiteNote) -> str:
+    """Why a worktree is still there, though its run was cleaned."""
+    try:
+        unsaved = site.unsaved_changes(note)
+    except AcpqError:
+        return "git cannot read it"
+    return f"it has {unsaved}" if unsaved else "its run is gone"
+
+
+def remove(site: Site, seen: SiteNote, *, is_cleaned: bool, force: bool = False) -> None:
     with site.held() as note:
         if note != seen:
             return
-        if note.is_whole and site.directory.exists():
-            if site.has_unsaved_changes(note) or _has_nested_repository(site, note):
-                log.warning("%s has changes that no step stored, so it is kept", site.directory)
+        if note.is_whole and site.directory.exists() and not force:
+            if unsaved := site.unsaved_changes(note):
+                log.warning("%s has %s, so it is kept", site.directory, unsaved)
                 return
             if not is_cleaned and _has_ignored_files(site.repository(note)):
                 return
         if Path(note.git_dir).exists():
             _unregister(site, note)
-        shutil.rmtree(site.directory, ignore_errors=True)
+        # If this fails the note stays, and so the directory is still listed.
+        _remove_directory(site.directory)
         site.note_path.unlink()
+
+
+def _remove_directory(directory: Path) -> None:
+    shutil.rmtree(directory, ignore_errors=True)
+    if not directory.exists():
+        return
+    # Some tools, such as Go, make their caches read-only.
+    directory.chmod(0o700)
+    for top, folders, _ in os.walk(directory):
+        for folder in (Path(top, name) for name in folders):
+            if not folder.is_symlink():
+                folder.chmod(0o700)
+    shutil.rmtree(directory)
 
 
 def _unregister(site: Site, note: SiteNote) -> None:
@@ -88,13 +117,6 @@ def _unregister(site: Site, note: SiteNote) -> None:
                 repository.run("branch", "-D", "--", branch, allowed=(0, 1))
         elif tip and latest and tip == latest.head:
             repository.run("branch", "-D", "--", branch, allowed=(0, 1))
-
-
-def _has_nested_repository(site: Site, note: SiteNote) -> bool:
-    """A snapshot has only the commit of a submodule or a clone, and none of its files."""
-    entries = site.repository(note).text("ls-files", "--stage", "-z").split("\0")
-    paths = (entry.partition("\t")[2] for entry in entries if entry.startswith("160000 "))
-    return any(os.path.lexists(site.directory / path / ".git") for path in paths)
 
 
 def _has_ignored_files(repository: Repository) -> bool:

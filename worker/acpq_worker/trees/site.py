@@ -10,15 +10,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from acpq.errors import AcpqError, NewerFormatError
+from acpq.git.branches import free_branch, local_branches
 from acpq.git.clones import provided
 from acpq.git.origins import root_of
 from acpq.git.repository import GitError, Repository, locked, object_id
 from acpq.git.snapshots import Vault, extend, fetch, first_snapshot
-from acpq.git.staging import staged
+from acpq.git.staging import null_separated, read_index, reveal_edits, update_index
+from acpq.git.unfinished import forget_operation
 from acpq.home import Home, write_private
 from acpq.ids import derived_id, new_id
 from acpq.wire import FORMAT
 from acpq.wire.trees import Snapshot, Worktree
+from acpq_worker.trees.reading import read_contents
 
 
 class SiteNote(Struct, frozen=True):
@@ -29,6 +32,7 @@ class SiteNote(Struct, frozen=True):
     is_whole: bool = True  # False while its files are being written
     format: int = FORMAT
     arrival: str | None = None  # the host and the snapshot with which it last came here
+    branches: tuple[str, ...] = ()  # those of the source when the worktree was made, less the run's
 
 
 def sites_directory(home: Home) -> Path:
@@ -72,6 +76,8 @@ class Site:
                 if self.directory.exists() and any(self.directory.glob("[!.]*")):
                     raise GitError(f"{self.directory} is in the way of a worktree; move it")
                 return self._build(run, wanted, vault, tell)
+            # The name was chosen for this repository, and the caller may not have heard of it.
+            wanted = replace(wanted, git_branch=note.worktree.git_branch)
             is_retry = note.run != run
             if wanted.origin.travels and wanted.host not in (None, self._home.host_id):
                 # It has been elsewhere, so what is here is stale, unless a sibling has brought it.
@@ -101,26 +107,34 @@ class Site:
             if note is None or not self.directory.exists():
                 raise GitError(f"the worktree {self.directory} was removed; retry the run")
             repository, worktree = self.repository(note), note.worktree
-            start, last = _start(worktree), _latest(worktree)
-            head = repository.commit_at("HEAD") or last.head
-            with staged(repository) as stage:
-                if (stage.files, head) != (last.files, last.head):
-                    fetch(repository, vault, last)  # `git gc` may have dropped it.
-                    stage.keep([start.files])
-            if stage.omissions:
-                tell(f"some files stay only in {self.directory}: {'; '.join(stage.omissions[:3])}")
-            if (latest := extend(repository, vault, last, stage.files, head)) != last:
-                changed = vault.put_paths(list(repository.differences(start.files, latest.files)))
-                worktree = replace(worktree, latest=latest, changed=changed)
+            last = _latest(worktree)
+            fetch(repository, vault, last)  # `git gc` may have dropped it.
+            files, head, state, omissions = read_contents(repository, worktree, note.branches)
+            if unsaved := state.nested or omissions:
+                tell(f"some files stay only in {self.directory}: {'; '.join(unsaved[:3])}")
+            if state.taken and state.taken != worktree.state.taken:
+                newest = ", ".join(commit[:12] for commit in state.taken[:3])
+                tell(f"the run took in others' commits up to {newest}, which its diff leaves out")
+            if (latest := extend(repository, vault, last, files, head, state)) != last:
+                worktree = replace(worktree, latest=latest)
+                differing = repository.differences(worktree.baseline, files)
+                changed = vault.put_paths(sorted({*differing, *state.nested}))
+                worktree = replace(worktree, changed=changed)
                 self._write(replace(note, worktree=worktree))
             return worktree
 
     def has_unsaved_changes(self, note: SiteNote) -> bool:
-        repository, last = self.repository(note), _latest(note.worktree)
-        with staged(repository) as stage:
-            stage.keep([_start(note.worktree).files] if stage.files != last.files else [])
-        is_as_stored = (stage.files, repository.commit_at("HEAD")) == (last.files, last.head)
-        return bool(stage.omissions) or not is_as_stored
+        return self.unsaved_changes(note) is not None
+
+    def unsaved_changes(self, note: SiteNote) -> str | None:
+        """What the directory holds that no snapshot has, in words."""
+        last = _latest(note.worktree)
+        now = read_contents(self.repository(note), note.worktree, note.branches)
+        if now.state.nested:
+            return f"work in the nested repository {', '.join(now.state.nested[:3])}"
+        if now.omissions or (now.files, now.head) != (last.files, last.head):
+            return "changes that no step stored"
+        return None
 
     def _build(
         self, run: str, wanted: Worktree, vault: Vault, tell: Callable[[str], None]
@@ -130,8 +144,7 @@ class Site:
                 wanted = replace(wanted, origin=replace(wanted.origin, start=start))
                 if wanted.host not in (None, self._home.host_id):
                     tell("the work goes on from another host; files that git ignores stay there")
-                git_dir = self._add(clone, wanted, vault)
-            note = SiteNote(run, wanted, git_dir, new_id(), arrival=_arrival(wanted))
+                note = replace(self._add(run, clone, wanted, vault), arrival=_arrival(wanted))
             return self._fill(note, vault, is_empty=True)
         source = Repository.around(root_of(wanted.origin), self.variables)
         if wanted.origin.start is None:
@@ -139,11 +152,10 @@ class Site:
             wanted = replace(wanted, origin=replace(wanted.origin, start=start))
             if start.layer:
                 tell(f"the worktree starts with the uncommitted changes in {source.root}")
-        git_dir = self._add(source, wanted, vault)
-        return self._fill(SiteNote(run, wanted, git_dir, new_id()), vault, is_empty=True)
+        return self._fill(self._add(run, source, wanted, vault), vault, is_empty=True)
 
-    def _add(self, source: Repository, wanted: Worktree, vault: Vault) -> str:
-        """Register an empty worktree, and give its git directory."""
+    def _add(self, run: str, source: Repository, wanted: Worktree, vault: Vault) -> SiteNote:
+        """Register an empty worktree."""
         fetch(source, vault, _latest(wanted))
         shutil.rmtree(self.directory, ignore_errors=True)
         with source.alone():
@@ -151,7 +163,15 @@ class Site:
             flags = ("--force", "--force", "--detach", "--no-checkout")
             head = object_id(_latest(wanted).head)
             source.run("worktree", "add", *flags, "--", str(self.directory), head)
-        return str(Repository.around(self.directory, self.variables).git_dir)
+        git_dir = Repository.around(self.directory, self.variables).git_dir
+        # The reflog tells the agent's commits from others'. Git always adds to one that exists.
+        (git_dir / "logs").mkdir(exist_ok=True)
+        (git_dir / "logs/HEAD").touch()
+        is_ours = self.read() is not None
+        name = free_branch(source, wanted.git_branch, _latest(wanted).commit, is_ours=is_ours)
+        wanted = replace(wanted, git_branch=name)
+        branches = tuple(name for name in local_branches(source) if wanted.first_run not in name)
+        return SiteNote(run, wanted, str(git_dir), new_id(), branches=branches)
 
     def _fill(self, note: SiteNote, vault: Vault, *, is_empty: bool = False) -> SiteNote:
         """Make the files and HEAD those of the latest snapshot. Ignored files stay."""
@@ -163,9 +183,12 @@ class Site:
         note = self._write(replace(note, worktree=worktree, is_whole=False))
         (repository.git_dir / "index.lock").unlink(missing_ok=True)
         if not is_empty:
-            repository.run("add", "--all")  # Git removes only the files that it knows.
-        repository.run("read-tree", "--reset", "-u", object_id(latest.files))
-        repository.run("read-tree", "--reset", object_id(latest.head))
+            reveal_edits(repository, read_index(repository))
+            # Git removes only the files that it knows.
+            repository.run("add", "--all", "--sparse")
+            if not worktree.state.unfinished:
+                forget_operation(repository)
+        _check_out(repository, latest)
         branch = f"refs/heads/{worktree.git_branch}"
         with repository.alone():
             repository.run("update-ref", branch, latest.head)
@@ -175,6 +198,19 @@ class Site:
     def _write(self, note: SiteNote) -> SiteNote:
         write_private(self.note_path, msgspec.json.encode(note))
         return note
+
+
+def _check_out(repository: Repository, snapshot: Snapshot) -> None:
+    """Put the snapshot's files on disk, and its HEAD in the index."""
+    repository.run("read-tree", "--reset", "-u", object_id(snapshot.files))
+    if not (uncommitted := repository.differences(snapshot.head, snapshot.files)):
+        return
+    # A sparse checkout can leave out only what the index has. The rest would be lost.
+    outside = [e.path for e in read_index(repository) if e.is_skipped and e.path in uncommitted]
+    if outside:
+        update_index(repository, "--no-skip-worktree", outside)
+        repository.run("checkout-index", "--force", "-z", "--stdin", stdin=null_separated(outside))
+    repository.run("read-tree", "--reset", object_id(snapshot.head))
 
 
 def _arrival(worktree: Worktree) -> str:

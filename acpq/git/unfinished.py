@@ -1,0 +1,77 @@
+"""Work that was left in the middle of a merge, or with its conflicts unresolved."""
+
+import re
+import shutil
+
+from acpq.errors import AcpqError
+from acpq.git.repository import SUBMODULE_MODE, Repository, object_id, printable
+from acpq.text import one_line
+from acpq.wire.trees import Worktree
+
+# What git keeps in its directory while each operation is under way.
+_OPERATIONS = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase or git am",
+    "BISECT_LOG": "bisect",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick or revert",
+}
+_OPENING = re.compile(rb"^<{7,} ", re.MULTILINE)
+_CLOSING = re.compile(rb"^>{7,} ", re.MULTILINE)
+
+
+def operation_under_way(repository: Repository) -> str | None:
+    found = (name for file, name in _OPERATIONS.items() if (repository.git_dir / file).exists())
+    return next(found, None)
+
+
+def forget_operation(repository: Repository) -> None:
+    """For a worktree that is put back to a moment at which nothing was under way."""
+    for name in (*_OPERATIONS, "BISECT_START", "MERGE_MSG", "MERGE_MODE"):
+        if (path := repository.git_dir / name).is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def refuse_unfinished(worktree: Worktree) -> None:
+    state = worktree.state
+    problems = [f"an unfinished {state.unfinished}"] if state.unfinished else []
+    if state.conflicts:
+        problems.append(f"unresolved conflicts in {one_line(', '.join(state.conflicts))}")
+    if problems:
+        raise AcpqError(
+            f"nothing was changed, for the run left {' and '.join(problems)}; "
+            f"finish that in {worktree.directory}, and use `git merge {worktree.git_branch}`"
+        )
+
+
+def refuse_conflict_markers(repository: Repository, before: str, after: str) -> None:
+    """Git forgets a conflict at `git add`, whether or not the markers are gone."""
+    search = ("-r", "-z", "--name-only", "-G^<{7,} ", object_id(before), object_id(after))
+    if not (suspects := repository.text("diff-tree", *search).split("\0")[:-1]):
+        return
+    entries = repository.differing_entries(before, after)
+    # A file that only moved has brought no new markers.
+    known = {old.object for old, _ in entries.values()}
+    marked = []
+    for path in suspects:
+        old, new = entries[path]
+        counts = [
+            0 if entry.mode in ("000000", SUBMODULE_MODE) else _conflicts(repository, entry.object)
+            for entry in (old, new)
+        ]
+        if counts[1] > counts[0] and new.object not in known:
+            marked.append(printable(path))
+    if names := one_line(", ".join(marked)):
+        raise AcpqError(
+            f"nothing was merged, for the run left conflict markers in {names}; "
+            "use `acpq runs apply`, check those files, and commit"
+        )
+
+
+def _conflicts(repository: Repository, blob: str) -> int:
+    content = repository.run("cat-file", "blob", blob).stdout
+    return min(len(_OPENING.findall(content)), len(_CLOSING.findall(content)))
