@@ -18,6 +18,7 @@ from acpq.durations import Duration, parse_duration
 from acpq.environment import REFERENCE, SECRET_NAME, capture, save_environment
 from acpq.errors import UsageError, suggest
 from acpq.jsontext import to_json
+from acpq.policy_rules import check_policy
 from acpq.settings import Settings, check_servers, convert, load_settings
 from acpq.wire.graph import Mode, SandboxMode
 from acpq.wire.options import (
@@ -130,6 +131,8 @@ def resolve_options(link: Link, keywords: RunOptions, *, is_flow: bool = False) 
     else:
         _refuse_secrets(servers, given.get("env"))
     policy = convert(given["policy"], Policy, "the policy") if "policy" in given else None
+    if policy:
+        check_policy(policy)
     options = Options(
         place=location.place,
         cwd=location.cwd,

@@ -75,6 +75,7 @@ COMMANDS = {
     "worktree merge": "worktree:merge",
     "worktree clean": "worktree:clean",
     "approvals list": "approvals:list_",
+    "approvals show": "approvals:show",
     "approvals allow": "approvals:allow",
     "approvals deny": "approvals:deny",
     "approvals answer": "approvals:answer",

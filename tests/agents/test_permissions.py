@@ -102,8 +102,7 @@ async def test_a_question_waits_for_an_answer_from_elsewhere(talk, answer, said)
     handle = await talk.start(EDIT | long, **WAIT)
     await first_event(handle, "permission_asked")
     [approval] = await talk.client.approvals.list(handle.run_id)
-    assert approval.summary.startswith("Change it (execute)\n  step\n")
-    assert approval.summary.endswith("… and 137 more characters")
+    assert approval.summary == "Change it (execute)\n" + "  step\n" * 40 + "  rm -r /important"
     assert (await handle.summary()).status == "waiting"
     await talk.client.approvals.answer(approval.id, answer)
     assert (await handle.result()).text == said

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from acpq.agents import AGENTS, Row
 from acpq.settings import MODES
 from acpq.wire.options import Permissions, Policy
-from acpq_worker.agents.approver import describe
-from acpq_worker.agents.permissions import CANCELLED, Deed, approval, deed_of, refusal, rule_on
+from acpq_worker.agents.permissions import CANCELLED, Deed, approval, deed_of, refusal
+from acpq_worker.agents.policy.rulings import rule_on
+from acpq_worker.agents.questions import describe
 
 KINDS = ["read", "search", "edit", "delete", "execute", "fetch", "other"]
 OPTION_KINDS = ["allow_once", "allow_always", "reject_once", "reject_always", "maybe"]

@@ -15,7 +15,8 @@ from acpq.wire.options import Permissions, Policy
 from acpq_cli.flags.common import Output, RunFlags
 from acpq_cli.flags.loops_file import read_loops_file
 from acpq_cli.render.secrets import masked_agent, masked_server
-from acpq_worker.agents.permissions import Deed, rule_on
+from acpq_worker.agents.permissions import Deed
+from acpq_worker.agents.policy.rulings import rule_on
 from tests.fuzz.inputs import damaged_json, damaged_toml
 
 SERVERS = [

@@ -5,10 +5,11 @@ from typing import Annotated
 from acpq.client.client import Client
 from acpq.client.views import Approval
 from acpq.settings import Format
+from acpq.text import one_line
 from acpq_cli.flags.common import Output
 from acpq_cli.following.asking import summary_text
 from acpq_cli.parameters import Argument
-from acpq_cli.render.formats import ago, chosen_format, show_json, table
+from acpq_cli.render.formats import ago, chosen_format, show_json
 from acpq_cli.render.streams import err, notice, out
 
 ApprovalId = Annotated[str, Argument(metavar="ID", help="An approval's id, or the start of it.")]
@@ -30,8 +31,25 @@ async def list_(output: Output) -> None:
     elif not approvals:
         err.line("Nothing waits.", "dim")
     else:
-        rows = [(a.id, a.kind, ago(a.asked_at), _answers(a), summary_text(a)) for a in approvals]
-        table(("ID", "KIND", "ASKED", "ANSWERS", "QUESTION"), rows)
+        for index, approval in enumerate(approvals):
+            out.write("\n" if index else "")
+            _print(approval)
+
+
+async def show(approval_id: ApprovalId, output: Output) -> None:
+    """Show one question whole: the command, the diff, or the checkpoint's summary.
+
+    Example: acpq approvals show k3f9
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        approval = await client.approvals.get(approval_id)
+    if chosen in ("json", "events"):
+        show_json(approval)
+    elif chosen == "quiet":
+        out.line(summary_text(approval))
+    else:
+        _print(approval)
 
 
 async def allow(approval_id: ApprovalId, output: Output) -> None:
@@ -70,6 +88,13 @@ async def answer(
         approval = await client.approvals.get(approval_id)
         await client.approvals.answer_text(approval, value)
     _confirm(approval, "answered", chosen)
+
+
+def _print(approval: Approval) -> None:
+    """A table would cut the question short, and the end of a command matters as much."""
+    facts = (approval.id, approval.kind, ago(approval.asked_at), one_line(_answers(approval), 300))
+    out.line("  ".join(facts), "bold")
+    out.line("  " + summary_text(approval).replace("\n", "\n  "))
 
 
 def _answers(approval: Approval) -> str:

@@ -34,7 +34,9 @@ SLASH_ONLY = {
     "exec": Entry("[-a AGENT] TEXT", "Send one prompt, in a throwaway session"),
     "loop": Entry("--interval 5m | --cron EXPR TEXT", "Run a prompt or a flow again and again"),
     "watch": Entry("[ID]", "Follow a run or a loop"),
-    "approvals": Entry("list | allow ID | deny ID | answer ID VALUE", "Answer what waits for you"),
+    "approvals": Entry(
+        "list | show ID | allow ID | deny ID | answer ID VALUE", "Answer what waits for you"
+    ),
 }
 COMMANDS = VERBS | SLASH_ONLY
 

@@ -1,5 +1,6 @@
 """Putting a run's permission requests and questions to the editor."""
 
+import re
 from contextlib import suppress
 
 import anyio
@@ -11,6 +12,7 @@ from acpq.acp.peer import RpcError
 from acpq.client.client import Client
 from acpq.client.views import Approval
 from acpq.errors import NotFoundError, UsageError
+from acpq.text import inert
 from acpq.wire.events import Event
 from acpq_cli.editor.errands import Errand
 from acpq_cli.editor.views import TurnView
@@ -74,9 +76,11 @@ class Questions:
 
     async def _ask_permission(self, approval: Approval, event: Event) -> None:
         theirs = self._requests.get((event.branch, event.data.get("toolCallId", "")))
-        request = theirs or _own_request(approval)
+        # The agent itself does not ask about a use of the worker's files or terminals.
+        request = theirs or {"toolCall": {"toolCallId": approval.id}, "options": _OPTIONS}
         call = as_object(request.get("toolCall"))
         call = self._view.tool_call(event, {"title": event.data["title"], **call})
+        call |= {"title": inert(str(call["title"])), "content": _content(call, approval)}
         try:
             answer = await self._chat.ask(
                 "session/request_permission", request | {"toolCall": call}
@@ -130,7 +134,17 @@ class Questions:
             await anyio.sleep_forever()
 
 
-def _own_request(approval: Approval) -> Json:
-    """For a use of the worker's files or terminals, about which the agent itself did not ask."""
-    content = [{"type": "content", "content": text_block(summary_text(approval))}]
-    return {"toolCall": {"toolCallId": approval.id, "content": content}, "options": _OPTIONS}
+def _content(call: Json, approval: Approval) -> list[Json]:
+    """The agent's own diffs, which an editor shows best, or else the whole question.
+
+    A request may hold only the call's id, and an editor need not show a call's arguments.
+    """
+    content = as_objects(call.get("content"))
+    has_command = dig(call, "rawInput", "command") or call.get("kind") == "execute"
+    diffs = [part for part in content if part.get("type") == "diff"]
+    if diffs and not has_command:
+        return content
+    # In a longer fence than any of its own, the text cannot turn into Markdown.
+    text = summary_text(approval)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return [{"type": "content", "content": text_block(f"{fence}\n{text}\n{fence}")}, *diffs]

@@ -69,7 +69,8 @@ class Follower:
             self.asks = False
             summary = one_line(summary_text(approval))
             if approval.kind == "permission":
-                notice(f"{summary} waits for `acpq approvals allow|deny {approval.id}`")
+                heading = one_line(summary_text(approval).partition("\n")[0])
+                notice(f"{heading} waits for `acpq approvals show|allow|deny {approval.id}`")
                 return
             # The choices stay out of the command: pasted, `a|b` would answer with a.
             choices = f" ({' / '.join(approval.choices)})" if approval.choices else ""

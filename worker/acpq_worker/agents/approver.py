@@ -2,29 +2,31 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import anyio
+import anyio.to_thread
 
 from acpq import faults
 from acpq.bus import presence
 from acpq.bus.store import Store
 from acpq.text import one_line
 from acpq.wire.presence import Question, Verdict
-from acpq_worker.agents.permissions import READING_KINDS, Deed, Ruling, rule_on
+from acpq_worker.agents.permissions import READING_KINDS, Deed, Ruling
+from acpq_worker.agents.policy.rulings import rule_on
+from acpq_worker.agents.questions import describe
 from acpq_worker.attempt import Attempt
 from acpq_worker.notes import NoteWriter
 
 _POLL_SECONDS = 1.0
 _WITHDRAW_SECONDS = 2.0
-_PREVIEW_LINES = 16
-_PREVIEW_CHARACTERS = 2000
-_TITLE_CHARACTERS = 500
 
 
 class Approver:
-    def __init__(self, store: Store, attempt: Attempt) -> None:
+    def __init__(
+        self, store: Store, attempt: Attempt, root: str, redact: Callable[[str], str]
+    ) -> None:
         self.granted = 0  # Reads are left out: they do not make up for a refused edit.
         self.refused: list[str] = []
         self.could_not_ask: str | None = None  # about what, under `fail`
@@ -32,24 +34,36 @@ class Approver:
         self._store = store
         self._attempt = attempt
         self._permissions = attempt.job.options.permissions
+        self._root = root
+        self._redact = redact
         self._approved: list[Deed] = []
+        self._approved_by_person: list[Deed] = []
         self._one_at_a_time = anyio.Lock()
 
-    async def judge(self, deed: Deed) -> Verdict:
+    async def judge(self, deed: Deed, ruling: Ruling) -> Verdict:
         """Answer `session/request_permission`."""
-        verdict = await self._decide(deed, self.ruling(deed))
+        verdict = await self._decide(deed, ruling)
         self.record(deed, verdict)
         if verdict.allowed:
             self._count_grant(deed)
-            self._approved.append(deed)
+            if ruling.action == "escalate":
+                self._approved_by_person.append(deed)
+            # What a pattern approved covers nothing else: the same pattern judges each use.
+            if ruling.action == "escalate" or not ruling.is_pattern:
+                self._approved.append(deed)
         return verdict
 
     async def permits_service(self, deed: Deed) -> bool:
         """Decide on a use of our fs or terminals. What was just approved is not asked again."""
+        ruling = await self.ruling(deed)
         covering = next((earlier for earlier in self._approved if _covers(earlier, deed)), None)
-        ruling = self.ruling(deed)
         is_forbidden = ruling.action == "deny" and ruling.rule not in (None, "*")
-        if covering and not is_forbidden:
+        needs_person = ruling.action == "escalate" and ruling.is_pattern
+        if (
+            covering
+            and not is_forbidden
+            and (not needs_person or covering in self._approved_by_person)
+        ):
             if not (covering.paths and deed.paths):  # Files say nothing of what a command is.
                 self._approved.remove(covering)
             verdict = Verdict(True, f"the approval of {one_line(covering.title, 60)!r}")
@@ -60,8 +74,12 @@ class Approver:
         self.record(deed, verdict)
         return verdict.allowed
 
-    def ruling(self, deed: Deed) -> Ruling:
-        return rule_on(deed, self._permissions)
+    async def ruling(self, deed: Deed) -> Ruling:
+        if self._permissions.policy is None:
+            return rule_on(deed, self._permissions)
+        return await anyio.to_thread.run_sync(
+            rule_on, deed, self._permissions, self._root, abandon_on_cancel=True
+        )
 
     @property
     def can_ask(self) -> bool:
@@ -106,6 +124,7 @@ class Approver:
 
     async def _ask(self, deed: Deed) -> Verdict:
         attempt, job, timeout = self._attempt, self._attempt.job, self._permissions.timeout
+        summary = await anyio.to_thread.run_sync(describe, deed, self._root, abandon_on_cancel=True)
         attempt.questions += 1
         question = Question(
             id=f"{job.id.replace('.', '-')}p{attempt.questions}",
@@ -113,7 +132,7 @@ class Approver:
             node=job.step.node,
             branch=job.step.branch,
             asked=time.time(),
-            summary=await self._store.objects.put_value(job.run, describe(deed)),
+            summary=await self._store.objects.put_value(job.run, self._redact(summary)),
             job=job.id,
             deadline=time.time() + timeout if timeout else None,
         )
@@ -138,21 +157,6 @@ class Approver:
 def note_decision(notes: NoteWriter, deed: Deed, verdict: Verdict) -> None:
     title = one_line(deed.title)
     notes.add("permission", title=title, kind=deed.kind, allowed=verdict.allowed, by=verdict.by)
-
-
-def describe(deed: Deed) -> str:
-    """What a person is shown. Whatever is left out is owned up to."""
-    title = one_line(deed.title, _TITLE_CHARACTERS)
-    whole = deed.preview.rstrip()
-    shown = "\n".join(whole[:_PREVIEW_CHARACTERS].split("\n")[:_PREVIEW_LINES])
-    lines = [path for path in deed.paths[:5] if path not in title]
-    if len(deed.paths) > 5:
-        lines.append(f"… and {len(deed.paths) - 5} more files")
-    if shown and not title.endswith(shown):
-        lines += shown.split("\n")
-    if hidden := len(whole) - len(shown):
-        lines.append(f"… and {hidden:,} more characters")
-    return "\n  ".join([f"{title} ({deed.kind})", *lines])
 
 
 def _covers(approved: Deed, use: Deed) -> bool:

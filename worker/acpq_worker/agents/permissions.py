@@ -1,16 +1,21 @@
-"""Who may do what: the mode, the policy, and the option that says so. No I/O."""
+"""What an agent's request is about, and the option that answers it. No I/O."""
 
 import re
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
+from types import MappingProxyType
 from typing import NamedTuple
 
-from acpq.acp.frames import Json, as_object, as_objects
+from acpq.acp.frames import Json, as_object, as_objects, dig
 from acpq.agents import Row
-from acpq.wire.options import Action, Permissions
+from acpq.wire.options import Action
 from acpq.wire.presence import Verdict
 
 CANCELLED: Json = {"outcome": {"outcome": "cancelled"}}
 READING_KINDS = ("read", "search")
+EDITING_KINDS = ("edit", "delete", "move")
 
 _KINDS_BY_WORD = {
     word: kind
@@ -26,7 +31,15 @@ _KINDS_BY_WORD = {
     }.items()
     for word in words
 }
-_OTHER_THAN_COMMANDS = {*_KINDS_BY_WORD.values(), "other"} - {"execute"}
+KINDS = {*_KINDS_BY_WORD.values(), "other"}
+_PATH_ARGUMENTS = ("file_path", "filePath", "filepath", "notebook_path", "path")
+_DIRECTORY_ARGUMENTS = ("workdir", "dir_path", "cwd")
+
+
+class FileChange(NamedTuple):
+    path: str
+    old: str | None  # None for a new file
+    new: str
 
 
 class Deed(NamedTuple):
@@ -36,9 +49,14 @@ class Deed(NamedTuple):
     kind: str
     tool: str = ""
     paths: tuple[str, ...] = ()
-    preview: str = ""
     call_id: str | None = None
     given_kind: str = ""  # what the agent called a request that carries a command
+    command: str = ""  # a line for a shell
+    cwd: str = ""  # of the command, if the agent named one
+    urls: tuple[str, ...] = ()
+    changes: tuple[FileChange, ...] = ()
+    arguments: Mapping[str, object] = MappingProxyType({})
+    remarks: tuple[str, ...] = ()  # the agent's own words on the request
 
 
 class Ruling(NamedTuple):
@@ -46,48 +64,73 @@ class Ruling(NamedTuple):
     by: str
     rule: str | None = None
     is_policy: bool = False
+    is_pattern: bool = False  # it rests on the request's command, paths or URLs
 
 
 def deed_of(tool_call: Json) -> Deed:
     title = str(tool_call.get("title") or "a tool")
-    kind = tool_call.get("kind") or _KINDS_BY_WORD.get(_first_word(title).lower(), "other")
-    arguments = as_object(tool_call.get("rawInput"))
+    kind = str(tool_call.get("kind") or _KINDS_BY_WORD.get(first_word(title).lower(), "other"))
+    arguments, content = as_object(tool_call.get("rawInput")), as_objects(tool_call.get("content"))
     tool = arguments.get("name") or arguments.get("tool") or arguments.get("toolName") or ""
-    diffs = [part for part in as_objects(tool_call.get("content")) if part.get("type") == "diff"]
-    places = [*as_objects(tool_call.get("locations")), *diffs]
-    paths = tuple(dict.fromkeys(str(place["path"]) for place in places if "path" in place))
+    changes = tuple(
+        FileChange(
+            str(part.get("path")), _optional(part.get("oldText")), str(part.get("newText") or "")
+        )
+        for part in content
+        if part.get("type") == "diff"
+    )
+    paths = [
+        str(place["path"]) for place in as_objects(tool_call.get("locations")) if "path" in place
+    ]
+    paths = [*paths, *(change.path for change in changes)] or _strings(arguments, _PATH_ARGUMENTS)
+    paths += [
+        path
+        for file in as_objects(arguments.get("files"))
+        for path in _strings(file, ("filePath", "movePath"))
+    ]
+    urls = _strings(arguments, ("url",))
+    if kind == "fetch" and not urls:  # Gemini has them only in its title, which ends in a quote.
+        urls = [url.removesuffix('"') for url in re.findall(r"\w+://\S+", title)]
+    remarks = [dig(part, "content", "text") for part in content]
+    command = _command_of(tool_call, title)
+    return Deed(
+        title,
+        # Agents guess a command's kind from its first word: Codex calls `find . -delete` a search.
+        "execute" if command else kind,
+        str(tool),
+        tuple(dict.fromkeys(paths)),
+        str(tool_call.get("toolCallId")),
+        given_kind=kind if command else "",
+        command=command,
+        cwd=next(iter(_strings(arguments, _DIRECTORY_ARGUMENTS)), ""),
+        urls=tuple(urls),
+        changes=changes,
+        arguments=arguments,
+        remarks=tuple(remark for remark in remarks if remark and isinstance(remark, str)),
+    )
+
+
+def _command_of(tool_call: Json, title: str) -> str:
+    arguments = as_object(tool_call.get("rawInput"))
+    if not arguments and tool_call.get("kind") == "execute" and tool_call.get("title"):
+        return title  # Gemini sends no arguments, and its title is the whole command.
     command = arguments.get("command") or ""
-    command = " ".join(map(str, command)) if isinstance(command, list) else command
-    preview = diffs[0].get("newText") if diffs else command or arguments.get("content")
-    call_id = str(tool_call.get("toolCallId"))
-    deed = Deed(title, str(kind), str(tool), paths, str(preview or ""), call_id)
-    # Agents guess a command's kind from its first word: Codex calls `find . -delete` a search.
-    return deed._replace(kind="execute", given_kind=deed.kind) if command else deed
+    if isinstance(command, list):
+        return shlex.join(map(str, command))
+    # Codex leaves a line that has both kinds of quotes quoted as one word. Its title is the line.
+    if isinstance(command, str) and command.startswith(("'", '"')):
+        with suppress(ValueError):
+            if shlex.split(command) == [title]:
+                return title
+    return str(command)
 
 
-def rule_on(deed: Deed, permissions: Permissions) -> Ruling:
-    if policy := permissions.policy:
-        words = ("*", _first_word(deed.title), deed.kind, deed.title, deed.tool, deed.given_kind)
-        names = {word.strip().lower() for word in words}
-        # Approving searches must not approve a command that the agent calls a search.
-        misleading = _OTHER_THAN_COMMANDS if deed.kind == "execute" else set()
-        lists: list[tuple[Action, tuple[str, ...]]] = [
-            ("deny", policy.auto_deny),
-            ("approve", policy.auto_approve),
-            ("escalate", policy.escalate),
-        ]
-        for action, rules in lists:
-            matching = names - misleading if action == "approve" else names
-            for rule in rules:
-                if rule.strip().lower() in matching - {""}:
-                    return Ruling(action, f"policy rule {rule!r}", rule, is_policy=True)
-        if policy.default_action:
-            return Ruling(policy.default_action, "policy default", is_policy=True)
-    by = f"--{permissions.mode}"
-    if permissions.mode == "deny-all":
-        return Ruling("deny", by)
-    is_approved = permissions.mode == "approve-all" or deed.kind in READING_KINDS
-    return Ruling("approve" if is_approved else "escalate", by)
+def _strings(arguments: Json, names: tuple[str, ...]) -> list[str]:
+    return [value for name in names if (value := arguments.get(name)) and isinstance(value, str)]
+
+
+def _optional(text: object) -> str | None:
+    return None if text is None else str(text)
 
 
 def approval(params: Json) -> Json | None:
@@ -113,7 +156,7 @@ def escalation(params: Json, tool_call: Json, ruling: Ruling) -> Json:
         "type": "permission_escalation",
         "sessionId": params.get("sessionId"),
         "toolCallId": tool_call.get("toolCallId"),
-        "toolName": deed.tool or _first_word(deed.title),
+        "toolName": deed.tool or first_word(deed.title),
         "toolTitle": deed.title,
         "toolKind": deed.kind,
         "toolInput": tool_call.get("rawInput"),
@@ -135,5 +178,5 @@ def _select(params: Json, kinds: tuple[str, ...], preferred: tuple[str, ...]) ->
     return None
 
 
-def _first_word(title: str) -> str:
+def first_word(title: str) -> str:
     return re.split(r"[\s:]", title.strip(), maxsplit=1)[0]

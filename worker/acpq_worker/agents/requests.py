@@ -1,18 +1,19 @@
 """Answering what an agent asks for during a turn: permissions, files and terminals."""
 
+import shlex
 from collections.abc import Callable
 
 import anyio
 import anyio.lowlevel
 import anyio.to_thread
 
-from acpq.acp.frames import Json, as_object
-from acpq.acp.peer import INTERNAL_ERROR, RpcError
+from acpq.acp.frames import Json, as_object, as_objects
+from acpq.acp.peer import INTERNAL_ERROR, NOT_FOUND, RpcError
 from acpq.text import one_line
 from acpq.wire.presence import Verdict
 from acpq_worker.agents import files, permissions
 from acpq_worker.agents.approver import Approver, note_decision
-from acpq_worker.agents.permissions import Deed
+from acpq_worker.agents.permissions import Deed, FileChange
 from acpq_worker.agents.session import Session
 from acpq_worker.notes import NoteWriter
 
@@ -38,20 +39,20 @@ class Requests:
             path, serve = str(params.get("path")), files.read_text_file
             deed = Deed(f"Read {path}", "read", paths=(path,))
             if method == "fs/write_text_file":
-                serve = files.write_text_file
-                deed = Deed(f"Write {path}", "edit", "", (path,), str(params.get("content")))
+                serve, deed = files.write_text_file, Deed(f"Write {path}", "edit", paths=(path,))
             try:
                 files.confine(root, params.get("path"))
             except RpcError as error:
                 if error.code == INTERNAL_ERROR:
                     note_decision(self._notes, deed, Verdict(False, "the session's directory"))
                 raise
+            if deed.kind == "edit" and self._approver.can_ask:
+                change = await anyio.to_thread.run_sync(_change_of, root, params)
+                deed = deed._replace(changes=(change,))
             await self._require(deed)
             return await anyio.to_thread.run_sync(serve, root, params)
         if method == "terminal/create":
-            arguments = params["args"] if isinstance(params.get("args"), list) else []
-            command = " ".join(map(str, [params.get("command"), *arguments]))
-            await self._require(Deed(f"Run {command}", "execute", preview=command))
+            await self._require(_terminal_deed(params))
         return await self._session.terminals.handle(method, params)
 
     async def _require(self, deed: Deed) -> None:
@@ -69,7 +70,8 @@ class Requests:
             self._approver.record(deed, Verdict(False, "the lack of an option that allows it"))
             return permissions.CANCELLED if is_question else permissions.refusal(params, row)
         approver = self._approver
-        verdict = await approver.judge(deed)
+        ruling = await approver.ruling(deed)
+        verdict = await approver.judge(deed, ruling)
         if picked := permissions.chosen(params, verdict):
             return picked
         if verdict.allowed:
@@ -77,7 +79,28 @@ class Requests:
         reply = (
             permissions.CANCELLED if approver.could_not_ask else permissions.refusal(params, row)
         )
-        ruling = approver.ruling(deed)
         if ruling.action == "escalate" and ruling.is_policy and not approver.can_ask:
             return {**reply, "_meta": permissions.escalation(params, tool_call, ruling)}
         return reply
+
+
+def _change_of(root: str, params: Json) -> FileChange:
+    path, new = str(params.get("path")), str(params.get("content"))
+    try:
+        return FileChange(path, files.read_text_file(root, {"path": path})["content"], new)
+    except RpcError as error:
+        old = None if error.code == NOT_FOUND else "(a file that cannot be shown as text)\n"
+        return FileChange(path, old, new)
+
+
+def _terminal_deed(params: Json) -> Deed:
+    """The call as the line that a shell would need to do the same."""
+    command, arguments = str(params.get("command")), params.get("args")
+    if arguments and isinstance(arguments, list):
+        command = shlex.join([command, *map(str, arguments)])
+    variables = [
+        f"{shlex.quote(str(each.get('name')))}={shlex.quote(str(each.get('value')))}"
+        for each in as_objects(params.get("env"))
+    ]
+    line, cwd = " ".join([*variables, command]), str(params.get("cwd") or "")
+    return Deed(f"Run {command}", "execute", command=line, cwd=cwd)

@@ -41,7 +41,7 @@ class Turn:
         self._attempt = attempt
         self._notes = attempt.notes
         self._exchange = exchange
-        self._approver = Approver(pool.store, attempt)
+        self._approver = Approver(pool.store, attempt, self._process.key.cwd, self._process.redact)
         self._requests = Requests(session, self._approver, attempt.notes, self._track)
         self._tool_calls: dict[str, Json] = {}
         self._has_system_error = False
@@ -275,7 +275,10 @@ class Turn:
         if call_id not in self._tool_calls and len(self._exchange.tools) < _KEPT_TOOLS:
             self._exchange.tools.append(one_line(str(update.get("title") or "a tool")))
         known = self._tool_calls.setdefault(call_id, {})
+        # OpenCode's request for permission leaves out the path or directory that it gave before.
+        arguments = as_object(known.get("rawInput")) | as_object(update.get("rawInput"))
         known.update({key: value for key, value in update.items() if value is not None})
+        known.update({"rawInput": arguments} if arguments else {})
         if known.get("status") in ("completed", "failed"):
             self._tool_calls[call_id] = {key: known.get(key) for key in ("title", "kind")}
         return known
