@@ -189,10 +189,12 @@ class PresetRun:
     async def _send(self, letter: Letter) -> State:
         """Gives the state as it is with the letter."""
         summary = await self.handle.summary()
-        if summary.ok:
-            raise UsageError(f"the run {self.run_id} has completed; start another with `acpq run`")
         while True:
             state = (await self.standing()).state
+            if summary.ok or state.sealed_by == self.run_id or state.next == graph.FINISH:
+                raise UsageError(
+                    f"the run {self.run_id} has completed its turns; start another with `acpq run`"
+                )
             if isinstance(letter, AddTask):
                 keeping.add_task(state, letter.task)
             elif isinstance(letter, EditTask):

@@ -29,6 +29,10 @@ def options_for_retry(link: Link, spec: Spec, keywords: RunOptions) -> tuple[Opt
     """The options, and a notice for each difference that no keyword asked for."""
     old, notices = spec.options, list[str]()
     given = _changes(old, keywords)
+    if "env" in given and not link.local_secret:
+        raise UsageError(
+            "on a real cluster workers use their own environment; leave out --current-env or env="
+        )
     is_here = old.place.name == link.home.host_id
     new = resolve_options(link, cast(RunOptions, {**given, "cwd": old.cwd if is_here else None}))
     options = replace(old, permissions=replace(old.permissions, attended=new.permissions.attended))

@@ -26,6 +26,7 @@ from acpq.wire.presets import (
     Plan,
     Preset,
     Remember,
+    Sealed,
     State,
     TurnReport,
 )
@@ -54,6 +55,8 @@ def take_letters(preset: Preset, state: State, letters: Sequence[Letter]) -> Non
             state.guidance += [letter.text] if letter.text else []
         elif isinstance(letter, Emit):
             state.ordered.append(letter)
+        elif isinstance(letter, Sealed):
+            state.sealed_by = letter.run
         else:
             Ledger(preset, state).enter(letter)
 
@@ -113,13 +116,22 @@ class Router:
         state = self.state
         while True:
             preset, duty = self._preset, state.agenda.pop(0)
-            if duty == "plan":
+            if {"accept", "close"} & {duty, *state.agenda} and self._holds_up_completion():
+                owed = [each for each in (duty, *state.agenda) if each == "post_iteration"]
+                state.claim, state.agenda = None, [*owed, "plan"]
+            elif duty == "plan":
                 self._plan_iteration()
             elif duty == "close":
                 self._close_stage()
             elif node := self._node_for(preset, duty):
                 state.doing, state.next = duty, node
                 return
+
+    def _holds_up_completion(self) -> bool:
+        """Whether a person has sent something since the completion was claimed."""
+        state = self.state
+        has_task = blocking(state.tasks) and not state.reason.startswith("verdict_")
+        return not state.failure and bool(state.guidance or state.ordered or has_task)
 
     def _node_for(self, preset: Preset, duty: Duty) -> str | None:
         if duty in ("turn", "review", "ask"):
@@ -203,7 +215,8 @@ class Router:
         if report.promised and is_quiet and may_promise(self._preset, before):
             claim, reason = Emit(self._preset.completion, report.reply), "completion_promise"
         state.agenda = ["plan"]
-        if ledger.question or state.ordered:  # A person is to be heard before anything completes.
+        # A person is to be heard before anything completes.
+        if ledger.question or state.ordered or state.guidance:
             claim = state.claim = None
         outcome = self._follow(ledger.emitted, ledger.topics, claim, reason)
         if ledger.question and not state.failure:
@@ -346,9 +359,6 @@ class Router:
         self._note("preset_finished", preset=preset.name, reason=state.reason, summary=state.claim)
         if state.stage + 1 == len(self._plan.presets):
             state.agenda = ["finish"]
-            if state.guidance or state.ordered:
-                message = "the loop completed before a turn could read what was last sent to it"
-                self._note("notice", code="unread", message=message)
             return
         state.stage, state.stage_start = state.stage + 1, state.iteration
         state.event, state.agenda = Emit(START), ["pre_run", "plan"]

@@ -158,9 +158,15 @@ class Guide(Wire, frozen=True, tag=True):
     interrupts: bool = False
 
 
+class Sealed(Wire, frozen=True, tag=True):
+    """A completing run takes the next letter's number, so that no letter can arrive unread."""
+
+    run: str
+
+
 # What an agent does with its tool, and what a person sends to a run.
 Act = Emit | AddTask | EditTask | Remember | Forget
-Letter = Act | Guide
+Letter = Act | Guide | Sealed
 
 
 class TurnReport(Wire, frozen=True):
@@ -227,6 +233,7 @@ class State(Struct, omit_defaults=True):
     guidance: list[str] = []
     ordered: list[Emit] = []  # by a person
     letters: int = 0
+    sealed_by: str = ""  # the run that has completed, and takes no more letters
     invalid: int = 0
     idle: int = 0
     nudges: int = 0

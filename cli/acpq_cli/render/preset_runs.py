@@ -32,6 +32,7 @@ async def show_preset_run(context: Context, loop: PresetRun) -> None:
         ("works in", view.work_directory),
         ("state in", view.state_directory),
         ("updated", ago(view.updated_at)),
+        ("waiting", "; ".join(view.waiting)),
         ("ended by", view.stop_reason),
         ("error", view.error),
         *(("guidance", one_line(text)) for text in view.pending_guidance),

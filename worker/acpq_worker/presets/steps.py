@@ -1,6 +1,7 @@
 """Doing whichever step of a role loop the state asks for."""
 
 import time
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from acpq.presets.routing import Ended, Router, first_state
 from acpq.text import one_line
 from acpq.wire.jobs import Answered
 from acpq.wire.outcomes import Failure
-from acpq.wire.presets import Forget, Plan, Remember, State
+from acpq.wire.presets import Forget, Plan, Remember, Sealed, State
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.attempt import Attempt, StepError
 from acpq_worker.presets.commands import Commands
@@ -60,14 +61,20 @@ async def _route(store: Store, attempt: Attempt, plan: Plan, state: State) -> St
         ended = Ended(await store.objects.get_value(job.outputs[state.next]))
     elif last:
         ended = Ended(failure=last.failure or Failure(last.outcome, f"the step was {last.outcome}"))
-    letters = await presets.read_letters(store, state.origin, state.letters)
-    router = Router(plan, state, job.run, time.time())
-    router.advance(ended, letters)
+    while True:
+        letters = await presets.read_letters(store, state.origin, state.letters)
+        router = Router(plan, deepcopy(state), job.run, time.time())
+        routed = router.advance(ended, letters)
+        if routed.next != graph.FINISH or routed.sealed_by == job.run:
+            break
+        # If a letter has just taken this number, the route is chosen again with that letter.
+        if await presets.write_letter(store, state.origin, routed.letters + 1, Sealed(job.run)):
+            break
     if router.for_project:
         await _remember(store, attempt, plan.project, router.for_project)
     for kind, data in router.notes:
         attempt.notes.add(kind, **data)
-    return state
+    return routed
 
 
 async def _remember(
