@@ -11,7 +11,7 @@ from acpq.bus.access import Address, Role
 from acpq.errors import UsageError
 
 FILE_FORMAT = 1
-# Set for the steps of a real cluster's worker, to that worker's ACPQ_HOME.
+# Set to the worker's ACPQ_HOME for a step whose cluster cannot be reached through that home.
 WORKER_HOME = "ACPQ_WORKER_HOME"
 _LARGEST_FILE = 4 << 20
 _JWT = re.compile(r"BEGIN NATS USER JWT-+\n[\w.-]+\n")
@@ -44,9 +44,9 @@ def configured_address(*, has_own_home: bool = False) -> Address | None:
     # A step that chose a home of its own, as a test does, means the local cluster there.
     if not has_own_home and os.environ.get(WORKER_HOME) == os.environ.get("ACPQ_HOME", ""):
         raise UsageError(
-            "this step runs on a shared cluster, and has no credentials for it; for flow code, "
-            "start the worker with ACPQ_CLIENT_CLUSTER=client.json or ACPQ_CLIENT_URL, "
-            "or for a private cluster, set another ACPQ_HOME"
+            "this step has no credentials for the cluster that it runs on; flow code gets them "
+            "outside a strict sandbox, on a worker that has ACPQ_CLIENT_CLUSTER=client.json or "
+            "ACPQ_CLIENT_URL; for a private cluster, set another ACPQ_HOME"
         )
     return None
 

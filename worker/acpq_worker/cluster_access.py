@@ -7,6 +7,8 @@ from acpq.cluster import WORKER_HOME, read_cluster_file
 from acpq.errors import UsageError
 from acpq.home import Home, expanded
 
+# The settings that name a file with a way into the cluster.
+CREDENTIAL_FILES = ("ACPQ_CLUSTER", "ACPQ_CREDS", "ACPQ_CLIENT_CLUSTER", "ACPQ_CLIENT_CREDS")
 # The worker's settings for flow code, and the names under which flow code gets them.
 _FOR_FLOWS = {
     "ACPQ_CLIENT_CLUSTER": "ACPQ_CLUSTER",
@@ -24,8 +26,11 @@ def worker_variables() -> dict[str, str]:
     return variables
 
 
-def flow_variables(home: Home) -> dict[str, str]:
+def flow_variables(home: Home, *, is_confined: bool = False) -> dict[str, str]:
     """What leads `acpq.Client()` in flow code to this cluster, with a client's rights."""
+    if is_confined:
+        # A client could start a run outside the sandbox.
+        return {"ACPQ_HOME": str(home.path), WORKER_HOME: str(home.path)}
     if not _is_on_real_cluster():
         # The submitter may have chosen the local cluster by `home=`, and not by its environment.
         return {"ACPQ_HOME": str(home.path)}

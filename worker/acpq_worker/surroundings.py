@@ -1,6 +1,5 @@
 """Where a job runs, and with what environment."""
 
-import os
 import re
 from pathlib import Path
 
@@ -11,10 +10,8 @@ from acpq.errors import UsageError
 from acpq.home import Home
 from acpq.settings import Settings, load_settings
 from acpq.wire.options import McpServer, Options, Pair
+from acpq_worker.cluster_access import worker_variables
 from acpq_worker.sandbox.jobs import JobSandbox
-
-# The worker's own way into the cluster is not for agents and flows.
-_WITHHELD = ("ACPQ_URL", "ACPQ_CLUSTER", "ACPQ_CREDS")
 
 
 class Surroundings:
@@ -26,8 +23,7 @@ class Surroundings:
         if self.name:
             environment = load_environment(home, self.name)
         else:
-            own = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
-            environment = capture(own, options.mcp_servers)
+            environment = capture(worker_variables(), options.mcp_servers)
         self.variables = environment.variables
         self.python = environment.python
         self.mcp_servers = tuple(_fill_in(s, self.variables) for s in environment.mcp_servers)

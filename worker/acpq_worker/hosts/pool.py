@@ -16,6 +16,7 @@ from acpq.home import Home, cannot_write
 from acpq.wire.graph import Code
 from acpq.wire.outcomes import Failure
 from acpq_worker.attempt import Attempt, StepError
+from acpq_worker.cluster_access import flow_variables
 from acpq_worker.hosts.host import Host, Key
 from acpq_worker.hosts.protocol import (
     Apply,
@@ -126,10 +127,11 @@ class HostPool:
                 await self._unpack(code, directory)
             os.utime(directory)  # Its age tells when it was last used.
             argv = [around.python, "-P", "-m", "acpq_worker.hosts.main"]
+            access = flow_variables(self._home, is_confined=key.confinement is not None)
             child = await ConfinedSpawner(self._spawner, key.confinement).spawn(
                 [*argv, str(directory), code.entry, code.variable],
                 cwd=around.cwd,
-                env=around.variables_in(around.cwd),
+                env=around.variables_in(around.cwd) | access,
             )
             host = Host(key, child)
             self._tasks.start_soon(host.read_log)

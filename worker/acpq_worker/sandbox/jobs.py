@@ -13,6 +13,7 @@ from acpq.wire.options import Permissions
 from acpq.wire.outcomes import Failure
 from acpq.wire.trees import Remote
 from acpq_worker.attempt import Attempt, StepError
+from acpq_worker.cluster_access import CREDENTIAL_FILES
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
 from acpq_worker.sandbox.confinement import Confinement
 from acpq_worker.sandbox.rules import (
@@ -103,7 +104,7 @@ class JobSandbox:
         programs: Sequence[str],
     ) -> SandboxRequest:
         is_strict, cwd, home = self._mode == "strict", resolved(directory), around.home.path
-        access = (os.environ.get(name) for name in ("ACPQ_CLUSTER", "ACPQ_CREDS"))
+        access = map(os.environ.get, CREDENTIAL_FILES)
         secrets = [resolved(os.path.expanduser(each)) for each in (home, *access) if each]
         is_ours = worktree or resolved(home / "scratch") in cwd.parents
         if is_strict and not is_ours and is_secret(cwd, around.variables, secrets):
