@@ -124,7 +124,11 @@ class Dialogue:
             except RpcError as error:
                 failure = failure_of(process.name, "session/prompt", error, process.redact)
                 is_safe = error.code in (INTERNAL_ERROR, PARSE_ERROR) and not turn.has_acted
-                if not is_safe or tries == self._options.prompt_retries:
+                if (
+                    not is_safe
+                    or failure.code == "context_full"
+                    or tries == self._options.prompt_retries
+                ):
                     raise StepError(failure) from None
             finally:
                 session.lacks_history &= not turn.has_acted

@@ -9,13 +9,34 @@ from acpq.text import one_line
 from acpq.wire.outcomes import Failure, Usage
 
 _OUT_OF_QUOTA = re.compile(
-    r"\b429\b|rate.?limit|usage.?limit|quota|too many requests|credit balance",
+    r"\b429\b|rate.?limit|usage.?limit|quota|too many requests|resource.?exhausted"
+    r"|credit balance|(out of|insufficient|not enough|no more|more) (credits?|balance|funds)"
+    r"|spend(ing)?.?(cap|limit)|payment required|billing.?(error|hard.limit)"
+    r"|hit your (\w+ )?limit|out of (extra )?usage",
     re.IGNORECASE,
 )
 _NOT_LOGGED_IN = re.compile(
-    r"\b401\b|unauthori[sz]ed|authentication.(error|required)|(invalid|incorrect).(x-)?api.key",
+    r"\b401\b|unauthori[sz]ed|unauthenticated|authentication.(error|required|failed)"
+    r"|(invalid|incorrect|missing|expired|revoked).((x-)?api.key|(\w+ )?credentials)"
+    r"|(api.key|(oauth|access|refresh|auth\w*|bearer|login).token|credentials?)"
+    r".((has|have|is|are|was) )?(been )?(expired|revoked|invalid|not valid|missing)"
+    r"|not (logged|signed) in|(log|sign).?in again|run /login|invalid_grant",
     re.IGNORECASE,
 )
+_CONTEXT_FULL = re.compile(
+    r"(prompt|input) is too long|context.(length|window).exceeded|maximum context length"
+    r"|(exceeds?|out of room in) (the |its )?(model's |available )?context (window|limit|size)"
+    r"|input token count.{0,40} exceeds",
+    re.IGNORECASE,
+)
+_ADVICE = {
+    "context_full": (
+        "its context is full, so start afresh with `acpq sessions new`, or in a flow with "
+        "another session=, or send less"
+    ),
+    "auth_required": "log in to the agent, or export its key",
+    "quota": "wait for its limit to reset, or raise it",
+}
 _STOP_REASONS = {
     "refusal": "refused; read its reply, and change the prompt",
     "max_tokens": "was cut off by its token limit; ask for less at a time",
@@ -35,9 +56,18 @@ def failure_of(agent: str, method: str, error: RpcError, redact: Callable[[str],
     return _classified(message, f"{code} {said} {dig(error.data, 'errorKind')}")
 
 
-def model_failure(agent: str, said: str) -> Failure:
+def model_failure(agent: str, said: str, result: Json) -> Failure:
     """An error that the agent told of by other means than an error response."""
-    return _classified(f"the agent {agent} failed: {one_line(said, 400)}", said)
+    message = f"the agent {agent} failed: {one_line(said, 400)}"
+    report = dig(result, "_meta", "jetbrains", "air", "sessionFailure")
+    match dig(report, "category"), dig(report, "actions"):
+        case "limit", ["new_session"]:
+            return _advised("context_full", message)
+        case "limit", _:
+            return _advised("quota", message)
+        case "access", ["login"]:
+            return _advised("auth_required", message)
+    return _classified(message, said)
 
 
 def reported_trouble(holder: Json) -> str:
@@ -79,8 +109,15 @@ def _details(data: Json) -> str:
 
 
 def _classified(message: str, evidence: str) -> Failure:
+    # A full context comes first, since its count of tokens may hold a 401 or a 429.
+    if _CONTEXT_FULL.search(evidence):
+        return _advised("context_full", message)
     if _NOT_LOGGED_IN.search(evidence):
-        return Failure("auth_required", f"{message}; log in to the agent, or export its key")
+        return _advised("auth_required", message)
     if _OUT_OF_QUOTA.search(evidence):
-        return Failure("quota", f"{message}; wait for its limit to reset, or raise it")
+        return _advised("quota", message)
     return Failure("agent_error", message)
+
+
+def _advised(code: str, message: str) -> Failure:
+    return Failure(code, f"{message}; {_ADVICE[code]}")

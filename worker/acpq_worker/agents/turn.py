@@ -186,7 +186,7 @@ class Turn:
     def _failure(self, result: Json, model_error: str) -> Failure | None:
         approver, name = self._approver, self._process.name
         if model_error:
-            return failures.model_failure(name, self._process.redact(model_error))
+            return failures.model_failure(name, self._process.redact(model_error), result)
         if self._requests.question:
             message = (
                 f"the agent {name} asked {self._requests.question!r}, which acpq cannot answer"
