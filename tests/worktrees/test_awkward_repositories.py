@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from acpq.errors import AcpqError
+from acpq.git.branches import free_branch
+from acpq.git.repository import Repository
 from tests.rig.waiting import wait_until
 from tests.roles.cast import verb
 from tests.worktrees.repos import git, in_worktree, make_repository
@@ -137,6 +139,32 @@ async def test_a_branch_in_the_way_gives_the_worktree_another(user, repo, client
     assert worktree.git_branch == f"acpq-{len(mine) + 1}/{handle.run_id}"
     assert git(repo, "log", "-1", "--format=%s", worktree.git_branch) == "theirs"
     assert (await handle.apply()).files == ["x.txt"]
+
+
+@pytest.mark.parametrize(
+    ("mine", "wanted"),
+    [("acpq/run", "acpq/run"), ("acpq/run", "acpq/run/0"), ("acpq/run/x", "acpq/run")],
+)
+def test_a_branch_under_acpqs_own_names_is_never_overwritten(user, repo, mine, wanted):
+    first = git(repo, "rev-parse", "HEAD")
+    git(repo, "commit", "--allow-empty", "-qm", "later")
+    git(repo, "branch", mine)
+    chosen = free_branch(Repository.around(repo, user.env), wanted, first, is_ours=False)
+    assert chosen == wanted.replace("acpq", "acpq-2")
+
+
+async def test_a_submodule_moved_to_a_published_commit_is_merged(
+    user, with_submodule, client, tmp_path
+):
+    git(with_submodule, "config", "submodule.lib.ignore", "all")
+    git(tmp_path / "library", "commit", "--allow-empty", "-qm", "newer")
+    handle = await in_worktree(user, client, f"{INIT} --remote")
+    with pytest.raises(AcpqError, match="cannot be applied"):
+        await handle.apply()
+    user("worktree", "merge", handle.run_id)
+    assert git(with_submodule, "rev-parse", "HEAD:lib") == git(
+        tmp_path / "library", "rev-parse", "@"
+    )
 
 
 async def test_a_worktree_that_outlasts_its_run_is_listed_until_it_is_dropped(user, repo, client):

@@ -107,7 +107,7 @@ async def test_a_clone_tells_what_it_pulled_from_what_it_pushed(user, repo, clie
 async def test_commits_that_an_agent_made_elsewhere_are_its_own(user, repo, client, tmp_path):
     aside = f"git worktree add -b aside {tmp_path}/aside; (cd {tmp_path}/aside; {OWN})"
     command = f"{meanwhile(repo)}; {aside}; git merge aside; git merge --no-edit main"
-    assert (await (await in_worktree(user, client, command)).apply()).files == ["own.txt"]
+    assert (await (await in_worktree(user, client, command)).diff())[0].files == ["own.txt"]
 
 
 async def test_a_resolved_conflict_with_my_new_commit_applies(user, repo, client):
