@@ -1,6 +1,7 @@
 """Making the spec of each kind of run, and having it accepted."""
 
 import os
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from acpq.acp.content import Prompt, encode_prompt, prompt_text
 from acpq.bus.access import DeniedError
 from acpq.bus.layout import OBJECTS
+from acpq.bus.loops import read_loop
 from acpq.bus.objects import blob_of
 from acpq.client.handle import RunHandle
 from acpq.client.history import read_history, read_spec
@@ -142,7 +144,7 @@ async def start_retry(
     flow: "Flow | str | os.PathLike[str] | None",
     keywords: RunOptions,
 ) -> RunHandle:
-    from acpq.client.retry import check_fit, retried
+    from acpq.client.retry import budget_in_loop, check_fit, retried
     from acpq.client.retry_options import options_for_retry
 
     history = await read_history(link.store, earlier)
@@ -155,6 +157,9 @@ async def start_retry(
         raise UsageError(f"the run {earlier} is no flow; leave out --flow")
     again = retried(earlier, history, from_node)
     options, differences = options_for_retry(link, spec, keywords)
+    if spec.loop and (loop := await read_loop(link.store, spec.loop)):
+        budget = budget_in_loop(loop, spec, keywords.get("budget"), time.time())
+        options = replace(options, budget=budget)
     program = await _store_flow(link, run, flow, options) if flow else spec.program
     if flow:
         check_fit(history, again.kept, program)

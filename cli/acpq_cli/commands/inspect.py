@@ -154,8 +154,12 @@ async def _usage(wish: Wish) -> None:
     loop = await wish.loop()
     iterations, total = await loop.iterations(), (await loop.handle.summary()).usage
     each = [{"iteration": i.iteration, "role": i.role, "usage": i.usage} for i in iterations]
-    rows = [(i.iteration, i.role, i.usage.total_tokens, i.usage.cost) for i in iterations]
-    wish.table({"total": total, "iterations": each}, ("iteration", "role", "tokens", "usd"), rows)
+    rows = [
+        (i.iteration, i.role, i.usage.total_tokens, i.usage.cost, i.usage.estimated_cost)
+        for i in iterations
+    ]
+    header = ("iteration", "role", "tokens", "usd", "estimated")
+    wish.table({"total": total, "iterations": each}, header, rows)
     if wish.shape != "csv" and not wish.context.wants_json:
         wish.context.out.line(
             f"This run in all: {usage_text(total) or 'the agent reported nothing'}"

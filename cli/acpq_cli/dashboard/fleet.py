@@ -155,15 +155,17 @@ def digest(runs: list[RunSummary], now: float) -> dict[str, Any]:
 
 
 def _buckets(runs: Iterable[RunSummary], now: float) -> list[list[float]]:
-    """Rows of a start, the cost, and how many runs completed, failed, and reported no cost."""
-    sums: dict[int, list[float]] = defaultdict(lambda: [0.0, 0, 0, 0])
+    """Rows of a start, the cost, the counts of runs that completed, that failed and whose cost
+    is not wholly known, and the part of the cost that is estimated."""
+    sums: dict[int, list[float]] = defaultdict(lambda: [0.0, 0, 0, 0, 0.0])
     for run in runs:
         if (when := _time_of(run, now)) > now - _DAYS_SUMMED * 86400:
             row = sums[int(when // _BUCKET_SECONDS * _BUCKET_SECONDS)]
             row[0] += run.usage.cost or 0
             row[1] += run.ok
             row[2] += run.status in _FAILED
-            row[3] += run.is_final and run.usage.cost is None
+            row[3] += run.usage.turns_without_cost > 0
+            row[4] += run.usage.estimated_cost or 0
     return [[start, *row] for start, row in sorted(sums.items())]
 
 

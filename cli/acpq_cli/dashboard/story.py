@@ -24,6 +24,7 @@ class Step(msgspec.Struct, omit_defaults=True):
     started: float | None = None
     ended: float | None = None
     cost: float = 0.0
+    estimated_cost: float | None = None
     kept: bool = False
     activity: str = ""
 
@@ -111,6 +112,7 @@ class Story:
             case "step_finished":
                 step.state, step.ended, step.kept = data["outcome"], event.time, "kept" in data
                 step.cost = 0.0 if step.kept else data["usage"].get("cost", 0.0)
+                step.estimated_cost = data["usage"].get("estimatedCost")
 
 
 def _transcribe(transcript: Transcript, event: Event) -> None:

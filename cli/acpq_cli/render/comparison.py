@@ -7,7 +7,7 @@ from msgspec import Struct
 from acpq.client.views import Run
 from acpq.settings import Format
 from acpq.text import one_line
-from acpq_cli.render.formats import dollars, show_json, table
+from acpq_cli.render.formats import cost_text, show_json, table
 from acpq_cli.render.streams import err, out
 
 Verdict = Literal["ok", "error", "permission_denied", "cancelled"]
@@ -31,6 +31,8 @@ class Row(Struct):
     permission_requests: int
     permission_denied: int
     cost: float | None
+    estimated_cost: float | None
+    turns_without_cost: int
     files_changed: list[str]
     run_id: str
 
@@ -58,6 +60,8 @@ def row_of(agent: str, run: Run) -> Row:
         refused + sum(step.granted for step in run.steps),
         refused,
         usage.cost,
+        usage.estimated_cost,
+        usage.turns_without_cost,
         [path for worktree in run.worktrees for path in worktree.files],
         run.run_id,
     )
@@ -93,7 +97,7 @@ def _cells(row: Row) -> tuple[object, ...]:
         row.status,
         f"{row.wall_ms / 1000:.1f}s",
         tokens,
-        dollars(row.cost),
+        cost_text(row.cost, row.estimated_cost, row.turns_without_cost),
         len(row.files_changed),
         row.run_id,
         row.final_message,

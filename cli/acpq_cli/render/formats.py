@@ -71,9 +71,21 @@ def dollars(cost: float | None) -> str:
     return "" if cost is None else f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:.2f}"
 
 
+def cost_text(cost: float | None, estimated: float | None, turns_without_cost: int) -> str:
+    """`~` marks an estimate, and `+` a sum that leaves out turns of unknown cost."""
+    if turns_without_cost and not cost:
+        return "unknown"
+    return f"{'~' if estimated else ''}{dollars(cost)}{'+' if turns_without_cost else ''}"
+
+
+def usage_cost(usage: Usage) -> str:
+    return cost_text(usage.cost, usage.estimated_cost, usage.turns_without_cost)
+
+
 def usage_text(usage: Usage) -> str:
     tokens = "" if usage.total_tokens is None else f"{usage.total_tokens:,} tokens"
-    return dotted(tokens, dollars(usage.cost))
+    cost = usage_cost(usage)
+    return dotted(tokens, "cost unknown" if cost == "unknown" else cost)
 
 
 def dotted(*parts: str | None) -> str:

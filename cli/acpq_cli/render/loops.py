@@ -10,7 +10,7 @@ from acpq.text import one_line
 from acpq.wire.events import Event
 from acpq.wire.outcomes import Failure, exit_code
 from acpq_cli.context import Context
-from acpq_cli.render.formats import STATUS_STYLES, ago, dollars, dotted, table
+from acpq_cli.render.formats import STATUS_STYLES, ago, cost_text, dotted, table
 from acpq_cli.render.streams import Style, err
 
 
@@ -69,7 +69,6 @@ def show_loops(context: Context, loops: list[LoopView]) -> None:
         reasons = [tick.message for tick in loop.under_way if tick.message]
         for trouble in (*reasons[:1], *map(_command_failure, loop.command_failures)):
             context.err.line(f"{loop.name}: {one_line(trouble, 400)}", "yellow")
-        _warn_of_blind_budget(context, loop)
     return None
 
 
@@ -79,7 +78,7 @@ def show_loop(context: Context, loop: LoopView) -> None:
         dotted(_status(loop), loop.message) + "\n", STATUS_STYLES.get(_status(loop), "")
     )
     counts = {"completed": loop.completed, "failed": loop.failed, "skipped": loop.skipped}
-    today = f"{dollars(loop.cost_today)} today" if loop.cost else ""
+    today = f"{_cost(loop, loop.cost_today)} today" if loop.cost_today else ""
     facts = {
         "id": loop.loop_id,
         "schedule": loop.schedule,
@@ -92,7 +91,7 @@ def show_loop(context: Context, loop: LoopView) -> None:
         "settings": dotted(*(_setting(*pair) for pair in loop.settings.items())),
         "ticks": dotted(*(f"{count:,} {what}" for what, count in counts.items())),
         "commands": f"{loop.failed_commands:,} failed" if loop.failed_commands else None,
-        "cost": dotted(dollars(loop.cost or None), today),
+        "cost": dotted(_cost(loop, loop.cost), today),
     }
     for label, fact in facts.items():
         if fact:
@@ -108,15 +107,10 @@ def show_loop(context: Context, loop: LoopView) -> None:
             (_tick(loop, t) for t in ticks),
             context.out,
         )
-    _warn_of_blind_budget(context, loop)
 
 
-def _warn_of_blind_budget(context: Context, loop: LoopView) -> None:
-    """Each run says so too, but nobody reads the runs of a detached loop."""
-    has_budget = loop.settings.keys() & {"budget", "dailyBudget", "runBudget"}
-    if has_budget and loop.completed and not loop.cost and not loop.ended_at:
-        warning = f"{loop.name}: no run has reported a cost, so its budget stops nothing"
-        context.err.line(warning, "yellow")
+def _cost(view: LoopView | TickView, amount: float | None) -> str:
+    return cost_text(amount or None, view.estimated_cost, view.turns_without_cost)
 
 
 def _command_failure(failure: CommandFailureView) -> str:
@@ -128,7 +122,7 @@ def _row(loop: LoopView) -> tuple[object, ...]:
     wait = (loop.next_firings[0] - datetime.now(UTC)).total_seconds() if loop.next_firings else None
     coming = "" if wait is None else f"in {format_duration(round(wait))}" if wait >= 1 else "now"
     last = f"{loop.last_run.outcome} {ago(loop.last_run.due_at)}" if loop.last_run else ""
-    cost = dollars(loop.cost or None)
+    cost = _cost(loop, loop.cost)
     return loop.name, _status(loop), loop.schedule, coming, last, loop.runs, cost, loop.task
 
 
@@ -146,7 +140,7 @@ def _tick(loop: LoopView, tick: TickView) -> tuple[object, ...]:
         None if tick.cause == "schedule" else tick.cause.replace("_", "-"),
         f"{tick.reason}: {tick.message}" if tick.reason else tick.message,
     )
-    cost = dollars(tick.cost or None)
+    cost = _cost(tick, tick.cost)
     return number, _local(loop, tick.due_at), tick.outcome, tick.run_id or "", cost, why
 
 

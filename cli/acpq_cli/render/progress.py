@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, field
 
+import msgspec
+
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import as_object
 from acpq.wire.events import Event
+from acpq.wire.outcomes import NO_USAGE, Usage
 
 _ACTIVITY_CHARACTERS = 400
 
@@ -28,11 +31,15 @@ class Branch:
     since: float = 0.0
     attempt: int = 1
     activity: str = ""
-    cost: float = 0.0  # of its finished steps, and of its closed branches
+    ended_usage: Usage = NO_USAGE  # of its finished steps, and of its closed branches
     running_cost: float = 0.0
     fork: Fork | None = None
     children: dict[str, "Branch"] = field(default_factory=dict)
     is_speaking: bool = False
+
+    @property
+    def usage(self) -> Usage:
+        return self.ended_usage + Usage(cost=self.running_cost or None)
 
 
 class Progress:
@@ -42,8 +49,8 @@ class Progress:
         self._branches = {"": self.root}
 
     @property
-    def cost(self) -> float:
-        return sum(branch.cost + branch.running_cost for branch in self._branches.values())
+    def usage(self) -> Usage:
+        return sum((branch.usage for branch in self._branches.values()), NO_USAGE)
 
     def branch(self, branch_id: str, now: float = 0.0) -> Branch:
         if (branch := self._branches.get(branch_id)) is None:
@@ -79,7 +86,8 @@ class Progress:
                 branch.running_cost = data["cost"]
             case "step_finished":
                 self.steps += data["final"]
-                branch.cost += 0 if data.get("kept") else data["usage"].get("cost", 0)
+                if data["usage"] and not data.get("kept"):
+                    branch.ended_usage += msgspec.convert(data["usage"], Usage)
                 branch.running_cost, branch.node = 0.0, event.node or ""
                 if "retryIn" in data:
                     _enter(branch, event, "backing off")
@@ -91,7 +99,7 @@ class Progress:
 
     def _close(self, branch_id: str, outcome: str) -> None:
         parent = self.parent(branch_id)
-        parent.cost += self._branches.pop(branch_id).cost
+        parent.ended_usage += self._branches.pop(branch_id).ended_usage
         del parent.children[branch_id]
         if parent.fork:
             parent.fork.done += 1

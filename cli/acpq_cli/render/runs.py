@@ -11,10 +11,10 @@ from acpq_cli.context import Context
 from acpq_cli.render.formats import (
     STATUS_STYLES,
     ago,
-    dollars,
     dotted,
     elapsed,
     show_json,
+    usage_cost,
     usage_text,
 )
 from acpq_cli.render.streams import Style, out
@@ -33,7 +33,7 @@ def show_runs(context: Context, runs: list[RunSummary]) -> None:
 
 
 def _row(run: RunSummary) -> tuple[str, ...]:
-    took, cost = elapsed(run.created_at, run.ended_at), dollars(run.usage.cost)
+    took, cost = elapsed(run.created_at, run.ended_at), usage_cost(run.usage)
     return run.run_id, run.status, run.kind, ago(run.created_at), took, cost, run.name
 
 

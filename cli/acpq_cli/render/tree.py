@@ -15,8 +15,9 @@ from rich.text import Text
 from acpq.durations import format_duration
 from acpq.text import inert, one_line
 from acpq.wire.events import Event
+from acpq.wire.outcomes import Usage
 from acpq_cli.render.flows import TextFlow
-from acpq_cli.render.formats import STATUS_STYLES, dollars, dotted
+from acpq_cli.render.formats import STATUS_STYLES, dotted, usage_cost
 from acpq_cli.render.progress import Branch, Fork, Progress
 from acpq_cli.render.streams import err
 
@@ -107,7 +108,7 @@ class LiveFlow(TextFlow):
         rows = list(islice(_rows(progress.root, "", "", "", now, room), room))
         steps = f"{progress.steps:,} step{'' if progress.steps == 1 else 's'}"
         took = _clock(now - (progress.root.opened or now))
-        rows.append(_row((dotted(steps, took, dollars(progress.cost or None)), "dim")))
+        rows.append(_row((dotted(steps, took, _cost(progress.usage)), "dim")))
         self._live.update(Group(*rows))
         if above := self._take_above():
             # It is made inert and styled already.
@@ -126,7 +127,7 @@ class LiveFlow(TextFlow):
             return
         if fork.count <= _LISTED_BRANCHES or outcome not in ("ok", "cancelled"):
             name = f"  {_index(branch_id)} {branch.item or branch.node} {outcome}"
-            took, cost = format_duration(event.time - branch.opened), dollars(branch.cost or None)
+            took, cost = format_duration(event.time - branch.opened), _cost(branch.usage)
             err.line(dotted(name, took, cost), STATUS_STYLES.get(outcome, ""))
 
 
@@ -147,7 +148,7 @@ def _rows(
         None if is_running else branch.state,
         f"attempt {branch.attempt}" if branch.attempt > 1 else None,
         _clock(now - (branch.since or now)),
-        dollars(branch.cost + branch.running_cost or None) if label else None,
+        _cost(branch.usage) if label else None,
     )
     last_words = branch.activity.strip().rpartition("\n")[2]
     yield _row(
@@ -186,6 +187,10 @@ def _bar(fork: Fork) -> list[tuple[str, str]]:
         (f" {fork.done:,}/{fork.count:,} ", ""),
         (f"{fork.failed:,} failed " if fork.failed else "", "red"),
     ]
+
+
+def _cost(usage: Usage) -> str:
+    return usage_cost(usage) if usage.cost else ""
 
 
 def _row(*parts: tuple[str, str]) -> Text:

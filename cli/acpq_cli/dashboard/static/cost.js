@@ -1,7 +1,7 @@
 // Cost over time, in the reader's own hours and days.
 
 import { h } from "./dom.js";
-import { count, money, seconds } from "./words.js";
+import { costText, count, money, seconds } from "./words.js";
 
 export const RANGES = { "24 hours": 24, "7 days": 7, "30 days": 30 };
 
@@ -16,37 +16,41 @@ export function barsOf(buckets, range) {
     if (isHourly) start.setTime(start.setMinutes(0, 0, 0) - back * 3600e3);
     else start.setHours(-24 * back, 0, 0, 0);
     const label = (isHourly ? HOUR : DAY).format(start);
-    return { start: start / 1000, label, cost: 0, completed: 0, failed: 0, silent: 0 };
+    return { start: start / 1000, label, cost: 0, completed: 0, failed: 0, turnsWithoutCost: 0, estimatedCost: 0 };
   });
-  for (const [start, cost, completed, failed, silent] of buckets) {
+  for (const [start, cost, completed, failed, unknown, estimated] of buckets) {
     const bar = bars.findLast((each) => each.start <= seconds(start));
     if (!bar) continue;
     bar.cost += cost;
     bar.completed += completed;
     bar.failed += failed;
-    bar.silent += silent;
+    bar.turnsWithoutCost += unknown;
+    bar.estimatedCost += estimated;
   }
   return bars;
 }
 
 export const total = (bars, field) => bars.reduce((sum, bar) => sum + bar[field], 0);
 
+export const totalCost = (bars) =>
+  costText(Object.fromEntries(["cost", "estimatedCost", "turnsWithoutCost"].map((field) => [field, total(bars, field)])));
+
 export function costPlot(bars) {
   const top = roundedUp(Math.max(...bars.map((bar) => bar.cost), 0.02));
   const every = Math.ceil(bars.length / 4);
   const column = (bar, index) => {
-    const words = `${bar.label}: ${money(bar.cost)}, ${bar.completed} completed, ${bar.failed} failed`;
+    const words = `${bar.label}: ${costText(bar)}, ${bar.completed} completed, ${bar.failed} failed`;
     const height = bar.cost ? `max(2px, ${(100 * bar.cost) / top}%)` : "0";
     return h("div.column", { role: "listitem", title: words, "aria-label": words },
       h("div.bar", { style: { height } }),
       (bars.length - 1 - index) % every === 0 && h("small", bar.label));
   };
-  const silent = total(bars, "silent");
+  const unknown = total(bars, "turnsWithoutCost");
   return [
     h("div.plot",
       h("div.scale", [top, top / 2, 0].map((value) => h("small", money(value)))),
       h("div.columns", { role: "list" }, bars.map(column))),
-    silent > 0 && h("p.footnote", `${count(silent, "run")} reported no cost, so it may be more.`),
+    unknown > 0 && h("p.footnote", `This leaves out turns of unknown cost in ${count(unknown, "run")}.`),
   ];
 }
 

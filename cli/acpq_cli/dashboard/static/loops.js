@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { badge, button, dotted, empty, runLink, sign, statusWord, toneOf } from "./parts.js";
 import { get, post } from "./server.js";
 import { act, redraw, state, tell } from "./state.js";
-import { agentName, clock, count, money, until } from "./words.js";
+import { agentName, clock, costText, count, until } from "./words.js";
 
 const HISTORY = 100;
 
@@ -83,7 +83,7 @@ function loopCard(loop, history) {
         fact("Next firing", nextOf(loop) ?? "None", nextOf(loop) && clock(loop.nextFirings[0])),
         fact("Schedule", loop.schedule, loop.timeZone),
         fact("Runs", loop.runs, dotted(`${loop.completed} completed`, `${loop.failed} failed`, `${loop.skipped} skipped`)),
-        fact("Cost", money(loop.cost), `${money(loop.costToday)} today`)),
+        fact("Cost", costText(loop), loop.cost > 0 && `${costText({ ...loop, cost: loop.costToday })} today`)),
       h("div.marks", [...loop.history, ...loop.underWay].map(mark))),
     history);
 }
@@ -93,5 +93,5 @@ function tickRow(tick) {
   return h(tick.runId ? "a.row" : "div.row", { key: tick.tick, href: tick.runId && runLink(tick.runId) },
     sign(tick.outcome),
     h("span.what", h("strong", title), h("small", dotted(clock(tick.dueAt), tick.cause, tick.message))),
-    h("span.when", tick.cost > 0 && money(tick.cost)));
+    h("span.when", tick.cost > 0 && costText(tick)));
 }

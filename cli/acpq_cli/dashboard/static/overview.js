@@ -1,13 +1,13 @@
 // The first view: what needs a person, what runs, what failed and what it cost.
 
 import { approvalsCard } from "./approvals.js";
-import { RANGES, barsOf, costPlot, total } from "./cost.js";
+import { RANGES, barsOf, costPlot, total, totalCost } from "./cost.js";
 import { h } from "./dom.js";
 import { loopRows } from "./loops.js";
 import { button, card, choice, dotted, empty, runRows } from "./parts.js";
 import { openStartForm } from "./start.js";
 import { redraw, state } from "./state.js";
-import { count, money, seconds } from "./words.js";
+import { count, seconds } from "./words.js";
 
 const SHOWN = 6;
 let range = Object.keys(RANGES)[0];
@@ -56,7 +56,7 @@ function tiles({ approvals, counts, workers }, bars) {
       running > 0 && "live", "#/runs?active"),
     tile("Failed", failed, `and ${total(bars, "completed").toLocaleString()} completed`,
       failed > 0 && "bad", "#/runs?failed"),
-    tile("Cost", money(total(bars, "cost")), `in the last ${range}`));
+    tile("Cost", totalCost(bars), `in the last ${range}`));
 }
 
 function list(title, filter, runs, none) {

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { showDialog, state } from "./state.js";
-import { agentName, ago, count, lastPart, money, now, seconds, sentence, span } from "./words.js";
+import { agentName, ago, costText, count, lastPart, now, seconds, sentence, span } from "./words.js";
 
 // Each tone has a sign too, so that nothing hangs on colour alone.
 const SIGNS = { good: "✓", bad: "✕", live: "●", ask: "!", idle: "○" };
@@ -72,7 +72,7 @@ export function runRows(runs) {
         h("small", facts)),
       h("span.when",
         h("span", run.endedAt ? ago(run.endedAt) : lengthOf(run)),
-        h("small", run.usage.cost ? money(run.usage.cost) : null)));
+        h("small", run.usage.cost ? costText(run.usage) : null)));
   };
   return h("div.rows", runs.map(row));
 }

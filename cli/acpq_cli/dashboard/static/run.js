@@ -9,7 +9,7 @@ import { post } from "./server.js";
 import { act, redraw } from "./state.js";
 import { inWalkingOrder, stepName, timeline } from "./timeline.js";
 import { transcript } from "./transcript.js";
-import { agentName, clock, count, money, now, seconds, sentence } from "./words.js";
+import { agentName, clock, costText, count, now, seconds, sentence } from "./words.js";
 
 const SPEAKERS = ["acp", "prompt", "decision"];
 const CARD_EDGES = 34;
@@ -75,7 +75,7 @@ export function runPage(runId) {
     if (chosen && shown?.index !== chosen.index) shown = transcript(runId, chosen.index);
     const hasGraph = ["flow", "preset"].includes(run.kind);
     const hasTimeline = hasGraph || steps.length > 1;
-    const about = chosen && dotted(stepName(chosen), chosen.worker, chosen.cost && money(chosen.cost));
+    const about = chosen && dotted(stepName(chosen), chosen.worker, chosen.cost && costText(chosen));
     return [
       heading(facts),
       approvalsCard(facts.approvals),
@@ -132,7 +132,7 @@ function heading({ run, retriedAs, waiting }) {
       fact("Agent", agentName(run.agent), run.agent),
       fact("Started", clock(run.createdAt)),
       fact("Time", lengthOf(run)),
-      fact("Cost", typeof usage.cost === "number" ? money(usage.cost) : "Not reported"),
+      fact("Cost", typeof usage.cost === "number" || usage.turnsWithoutCost ? costText(usage) : "None"),
       usage.totalTokens > 0 && fact("Tokens", usage.totalTokens.toLocaleString()),
       run.cwd && fact("Directory", run.cwd),
       run.retryOf && fact("Retry of", h("a", { href: runLink(run.retryOf) }, run.retryOf)),

@@ -12,6 +12,12 @@ export function money(dollars) {
   return dollars.toLocaleString("en-US", { style: "currency", currency: "USD" });
 }
 
+/** `~` marks an estimate, and `+` a sum that leaves out turns of unknown cost. */
+export function costText({ cost, estimatedCost, turnsWithoutCost }) {
+  if (turnsWithoutCost && !cost) return "Unknown";
+  return `${estimatedCost ? "~" : ""}${money(cost ?? 0)}${turnsWithoutCost ? "+" : ""}`;
+}
+
 export function span(length) {
   const whole = Math.max(Math.floor(length), 0);
   const [hours, minutes] = [Math.floor(whole / 3600), Math.floor(whole / 60) % 60];
