@@ -102,6 +102,7 @@ class Job(Wire, frozen=True):
     conversations: dict[str, Conversation] = {}
     worktree: Worktree | None = None
     shares_worktree: bool = False  # or any other directory
+    is_last_in_directory: bool = False  # its branch has the directory, and ends with this step
     seat: Seat | None = None
     errand: Errand | None = None
     agent: str | None = None  # the one that it, or the next step in its directory, needs

@@ -17,16 +17,19 @@ def directory_for(job: Job, home: Home, workspaces: Mapping[str, str]) -> str:
     if options.place.kind == "workspace":
         root = workspaces[options.place.name]
         return within(root, existing_directory(root, options.cwd))
-    scratch = home.directory("scratch").resolve()
     if job.worktree:
-        return str(scratch)
-    owner, item = options.owner or job.key.partition(":")[0], job.seat and job.seat.item
-    scratch /= Path(f"{owner}-{item}" if item else owner).name
+        return str(home.directory("scratch").resolve())
+    scratch = scratch_directory(job, home)
     try:
         scratch.mkdir(exist_ok=True)
     except OSError as error:
         raise AcpqError(f"cannot make {scratch}: {error.strerror}; check the disk") from error
     return str(scratch)
+
+
+def scratch_directory(job: Job, home: Home) -> Path:
+    owner, item = job.options.owner or job.key.partition(":")[0], job.seat and job.seat.item
+    return home.directory("scratch").resolve() / Path(f"{owner}-{item}" if item else owner).name
 
 
 def within(root: str, path: str) -> str:

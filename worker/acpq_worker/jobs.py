@@ -22,9 +22,10 @@ from acpq.wire.jobs import Held, Job, Passed, Result
 from acpq.wire.messages import Envelope, Onward, Spent, run_journal
 from acpq.wire.outcomes import Failure, Outcome
 from acpq_worker.attempt import Attempt, LostError, MovedError, StepError, StoppedError
+from acpq_worker.cleanup.processes import LeftoverProcesses
 from acpq_worker.lease import Deadlines, Lease
 from acpq_worker.meter import Meter
-from acpq_worker.notes import NoteWriter, when_there_is_room
+from acpq_worker.notes import PAST_THE_LIMIT, NoteWriter, when_there_is_room
 from acpq_worker.results import make_result
 from acpq_worker.steps import Means, Step
 from acpq_worker.stopping import StopChecker
@@ -48,11 +49,19 @@ Ending = tuple[Outcome, bytes | None, Failure | None]
 
 class Jobs:
     def __init__(
-        self, worker: str, means: Means, timing: Timing, deadlines: Deadlines, meter: Meter
+        self,
+        worker: str,
+        name: str,
+        means: Means,
+        timing: Timing,
+        deadlines: Deadlines,
+        meter: Meter,
     ) -> None:
         self.attempts: dict[str, Attempt] = {}
         self.is_taking = True
+        self.leftovers = LeftoverProcesses(means, self.attempts)
         self._worker = worker
+        self._worker_name = name
         self._means = means
         self._store = means.store
         self._timing = timing
@@ -144,7 +153,9 @@ class Jobs:
                 tasks.start_soon(self._accompany, attempt, lease, delivery, must_write, tasks)
                 if job.node.kind in PAID_KINDS:
                     tasks.start_soon(self._report_costs, attempt)
+                notes.on_limit = attempt.scope.cancel
                 ending = await self._perform(attempt)
+                await self.leftovers.after_step(job, ending[0])
                 self._deadlines.set(job.id, None)
                 if not lease.is_fenced:
                     # A step that was over at once tells of its start in its result: a write less.
@@ -204,10 +215,16 @@ class Jobs:
                 if job.step.branch and job.node.kind != "compute":
                     is_paid = job.node.kind in PAID_KINDS and not job.given
                     await self._stops.check(job, is_paid=is_paid)
+                self.leftovers.before_step(job)
                 return "ok", await Step(self._means, attempt).perform(), None
         except StepError as error:
             is_late = error.failure.code in ("timeout", "startup_timeout", "idle_timeout")
-            return "timed_out" if is_late else "failed", None, error.failure
+            failure = error.failure
+            if failure.code == "auth_required" and job.node.kind != "compute":
+                # A login belongs to one machine, and the user may have many.
+                where = f"on the worker {self._worker_name} ({self._worker})"
+                failure = replace(failure, message=f"{failure.message}; do that {where}")
+            return "timed_out" if is_late else "failed", None, failure
         except StoppedError as stopped:
             return "cancelled", None, stopped.failure
         except MovedError as moved:
@@ -272,6 +289,9 @@ def _interrupted(attempt: Attempt) -> Ending:
     waiting = attempt.starting and f"the agent had not answered {attempt.starting}"
     if attempt.interruption == "cancelled":
         return "cancelled", None, Failure("starting", waiting) if waiting else None
+    if attempt.notes.is_past_limit:
+        message = f"{PAST_THE_LIMIT} for one step; print less, or write to a file"
+        return "failed", None, Failure("output_too_large", message, attempt.stuck_at)
     message = f"the step did not end within {format_duration(attempt.job.timeout)}"
     message += f" ({waiting})" if waiting else ""
     message += "; raise its timeout= or --step-timeout"

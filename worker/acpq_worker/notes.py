@@ -14,6 +14,7 @@ from acpq.bus.layout import EVENTS
 from acpq.bus.objects import CHUNK_BYTES
 from acpq.bus.store import Store
 from acpq.errors import StoreFullError
+from acpq.limits import EVENT_BYTES, MIB
 from acpq.wire.events import Batch, Note, note
 from acpq.wire.jobs import StepRef
 
@@ -23,11 +24,16 @@ _BATCH_BYTES = CHUNK_BYTES // 2
 _BACKLOG_BYTES = 4 << 20
 _FULL_SECONDS = 1.0
 
+PAST_THE_LIMIT = f"the output is past the limit of {EVENT_BYTES // MIB} MiB of events"
+
 log = logging.getLogger("acpq.worker")
 
 
 class NoteWriter:
     def __init__(self, store: Store, log: str, writer: str, step: StepRef | None = None) -> None:
+        self.is_past_limit = False
+        self.on_limit: Callable[[], None] = lambda: None
+        self._size = 0
         self._store = store
         self._log = log
         self._writer = writer
@@ -39,7 +45,18 @@ class NoteWriter:
         self._written = anyio.Event()
 
     def add(self, kind: str, /, **data: Any) -> None:
+        """Past the limit only the end of the turn is kept, which has the turn's usage."""
+        if self.is_past_limit and kind != "turn_finished":
+            return
         encoded = msgspec.json.encode(note(kind, time.time(), **data))
+        self._size += len(encoded)
+        if self._size > EVENT_BYTES and kind != "turn_finished":
+            message = f"{PAST_THE_LIMIT}, and no more is stored"
+            encoded = msgspec.json.encode(
+                note("notice", time.time(), code="limit", message=message)
+            )
+            self.is_past_limit = True
+            self.on_limit()
         self._queued.append(encoded)
         self._backlog += len(encoded)
         self._added.set()

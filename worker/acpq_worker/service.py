@@ -103,7 +103,7 @@ class Worker:
             self._bubblewrap,
             settings.sandbox,
         )
-        self._jobs = Jobs(identity, means, timing, Deadlines(spawner), meter)
+        self._jobs = Jobs(identity, settings.name, means, timing, Deadlines(spawner), meter)
 
     @property
     def attempts(self) -> int:
@@ -150,6 +150,7 @@ class Worker:
             await self._announce()
             chores.start_soon(self._do_chores)
             chores.start_soon(self._look_for_agents)
+            chores.start_soon(self._jobs.leftovers.end_forever)
             chores.start_soon(clean_worktrees_forever, self._home, self._store)
             chores.start_soon(clean_pools_forever, self._home, self._store, self._clone_limit)
             chores.start_soon(clean_submissions_forever, self._home, self._store, self._timing)
@@ -217,6 +218,7 @@ class Worker:
             attempt.nudge()
         for conversation in nudge.release:
             self._agents.release(conversation)
+            self._jobs.leftovers.on_session_closed(conversation)
 
     async def _do_chores(self) -> None:
         announced, due = self._presence(), anyio.current_time() + self._timing.renewal

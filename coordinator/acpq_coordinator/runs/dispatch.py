@@ -1,7 +1,7 @@
 """Turning a step into a job, and choosing its queue."""
 
 from acpq import stretch
-from acpq.wire.graph import PRESET
+from acpq.wire.graph import PRESET, Next, Node
 from acpq.wire.jobs import SAVED, Call, Job, Summary, place_queue, worker_queue
 from acpq.wire.messages import Dispatch, Tend
 from acpq.wire.runs import Forked, Step, Working
@@ -58,6 +58,7 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
         conversations=conversations,
         worktree=worktree,
         shares_worktree=is_shared,
+        is_last_in_directory=berth.seat.branch == branch_id and _is_last(branch, node, step),
         seat=berth.seat if is_away else None,
         errand=errand,
         agent=agent,
@@ -87,6 +88,12 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
     if call:
         draft.remind(Tend(job.id, branch_id, queue, call=call, every=every))
     draft.note("step_queued", job.step, kind=node.kind, queue=queue, needs=job.called_for)
+
+
+def _is_last(branch: Branch, node: Node, step: Step) -> bool:
+    if node.kind in ("checkpoint", "subflow") and step.given is None:
+        return False
+    return node.edge is None or (isinstance(node.edge, Next) and node.edge.to == branch.join)
 
 
 def _has_leeway(draft: Draft) -> bool:

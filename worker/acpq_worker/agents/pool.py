@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
@@ -101,6 +102,19 @@ class AgentPool:
             process.is_retired = True
             _end_if_drained(process)
         return holders
+
+    def processes_in(self, directory: Path) -> list[AgentProcess]:
+        return [each for each in self._processes if Path(each.key.cwd).is_relative_to(directory)]
+
+    async def end_processes_in(self, directory: Path) -> None:
+        """Return once the idle ones are gone. One that is in a turn ends with that turn."""
+        processes = self.processes_in(directory)
+        for process in processes:
+            process.is_retired = True
+            _end_if_drained(process)
+        for process in processes:
+            if process.ending.cancel_called:
+                await process.gone.wait()
 
     def confirm(self, conversations: Iterable[Conversation]) -> None:
         """Their latest turns are stored, so the live sessions that took them stay usable."""

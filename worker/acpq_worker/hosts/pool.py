@@ -93,6 +93,15 @@ class HostPool:
             if position >= _MOST_IDLE or host.idle_since < horizon:
                 self._retire(host)
 
+    def idle_hosts_in(self, directory: Path) -> list[Host]:
+        return [host for host in self._idle if Path(host.key.cwd).is_relative_to(directory)]
+
+    async def end_hosts_in(self, directory: Path) -> None:
+        async with anyio.create_task_group() as stopping:
+            for host in self.idle_hosts_in(directory):
+                self._idle.remove(host)
+                stopping.start_soon(host.child.stop)
+
     def _retire(self, host: Host) -> None:
         self._idle.remove(host)
         self._tasks.start_soon(host.child.stop)
