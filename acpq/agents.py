@@ -5,13 +5,32 @@ import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from acpq.errors import UsageError
 from acpq.settings import AgentEntry
+
+
+class AskingProof(NamedTuple):
+    """Text that a session's modes carry once the agent asks, and what to do if it is missing."""
+
+    text: str
+    advice: str
+
+
+class Asking(Struct, frozen=True):
+    """How acpq makes an agent ask before an edit, a command or a fetch."""
+
+    # Its own modes in which it asks. A session that starts in another mode is put into the first.
+    modes: tuple[str, ...] = ()
+    # The module in the worker's `agents/asking` that changes its command or its environment.
+    launch: Literal["codex", "gemini", "opencode", "pi"] | None = None
+    # The tools that get an `ask` rule in the session's `claudeCode` options.
+    claude_tools: tuple[str, ...] = ()
+    proof: AskingProof | None = None
 
 
 class Row(Struct, frozen=True):
@@ -27,10 +46,8 @@ class Row(Struct, frozen=True):
     drain: float = 0.1
     # Its shell commands run on after a cancel, so the process is ended then.
     outlives_cancel: bool = False
-    # From a mode in which it acts unasked, to one in which --deny-all and a policy can hold.
-    asking_modes: dict[str, str] = {}
-    # Why they may not hold all the same.
-    permission_caveat: str | None = None
+    # None if the agent's own settings decide what it asks about.
+    asking: Asking | None = None
     # A pattern for the message chunks that are its adapter's remarks, and no part of a reply.
     remarks: str | None = None
     # With these words it passes a model's error on as a reply.
@@ -78,7 +95,14 @@ AGENTS: dict[str, Row] = {
         "claude-agent-acp",
         _NPX + "@agentclientprotocol/claude-agent-acp",
         calls_itself="@agentclientprotocol/claude-agent-acp",
-        asking_modes=dict.fromkeys(("auto", "acceptEdits", "bypassPermissions"), "default"),
+        asking=Asking(
+            modes=("default", "plan", "dontAsk"),
+            claude_tools=(
+                *("Edit", "Write", "NotebookEdit"),
+                *("Bash", "PowerShell", "Monitor"),
+                *("WebFetch", "WebSearch"),
+            ),
+        ),
         takes_unlisted_models=True,
         nesting_variables=(
             "CLAUDECODE",
@@ -95,7 +119,7 @@ AGENTS: dict[str, Row] = {
         "codex-acp",
         _NPX + "@agentclientprotocol/codex-acp",
         calls_itself="@agentclientprotocol/codex-acp",
-        asking_modes=dict.fromkeys(("agent", "workspace-write", "agent-full-access"), "read-only"),
+        asking=Asking(modes=("read-only",), launch="codex"),
         outlives_cancel=True,
         nesting_variables=(
             "CODEX_SANDBOX",
@@ -137,6 +161,8 @@ AGENTS: dict[str, Row] = {
     "fx": Row("fx acp"),
     "gemini": Row(
         "gemini --acp",
+        calls_itself="gemini-cli",
+        asking=Asking(modes=("default", "plan"), launch="gemini"),
         older_flag=("--acp", "--experimental-acp"),
         nesting_variables=("GEMINI_CLI",),
         state_paths=("${GEMINI_CLI_HOME:-~}/.gemini/",),
@@ -158,7 +184,15 @@ AGENTS: dict[str, Row] = {
         _NPX + "opencode-ai acp",
         nesting_variables=("OPENCODE", "OPENCODE_CLIENT", "OPENCODE_PID"),
         state_paths=tuple(f"{folder}/opencode/" for folder in _XDG_FOLDERS),
-        permission_caveat='asks only about what its own "permission" setting marks "ask"',
+        calls_itself="OpenCode",
+        asking=Asking(
+            launch="opencode",
+            proof=AskingProof(
+                "(asks acpq first)",
+                "it did not load acpq's plugin; run it without OPENCODE_PURE and --pure, "
+                "and pass OPENCODE_CONFIG_CONTENT on to it",
+            ),
+        ),
     ),
     "pi": Row(
         "pi-acp",
@@ -166,7 +200,7 @@ AGENTS: dict[str, Row] = {
         calls_itself="pi-acp",
         # Opening a session kills the children of the others.
         one_session=True,
-        permission_caveat="never asks for permission",
+        asking=Asking(launch="pi"),
         remarks=r"Retrying( \(attempt .*\))?\.\.\.|Retry finished, resuming\."
         r"|Context nearing limit, running .*|Automatic compaction finished; .*",
         keeps_pi_record=True,

@@ -54,24 +54,16 @@ async def test_claude_gets_the_users_settings_only_when_asked(talk):
         options = installed(
             talk, "claude", "--models", "", ACPX_CLAUDE_INCLUDE_USER_SETTINGS=switch
         )
-        run = await talk.exec({"show": "setup"}, model="unlisted", **options)
+        run = await talk.exec(
+            {"show": "setup"}, model="unlisted", permissions="approve-all", **options
+        )
         hints = json.loads(run.text)["_meta"]["claudeCode"]["options"]
         assert hints == {"settingSources": sources, "model": "unlisted"}
 
 
-async def test_deny_all_and_a_policy_take_claude_out_of_a_mode_that_does_not_ask(talk):
-    options = installed(talk, "claude", "--modes", "auto,default,acceptEdits")
-    for given, mode in [
-        ({"permissions": "deny-all"}, "default"),
-        ({}, "auto"),
-        ({"policy": {"autoDeny": ["delete"]}}, "default"),
-        ({"permissions": "deny-all", "mode": "acceptEdits"}, "acceptEdits"),
-    ]:
-        assert (await talk.turn({"show": "mode"}, **given, **options)).text == mode
-
-
 async def test_an_older_gemini_gets_its_older_flag(talk):
     options = installed(talk, "gemini", first='[ "$1" = --acp ] && exit 1')
+    options["permissions"] = "approve-all"
     assert (await talk.exec("hi", **options)).ok
     assert (await talk.exec("warm", **options)).ok
     assert (talk.user.cwd / "arguments").read_text() == "--acp\n--experimental-acp\n"
@@ -115,7 +107,8 @@ async def test_antigravitys_questions_are_never_approved(talk):
 
 
 async def test_codexs_commands_do_not_run_on_after_a_cancel(talk):
-    handle = await talk.start({"spawn": True}, "begun", {"hang": True}, **installed(talk, "codex"))
+    options = installed(talk, "codex") | {"permissions": "approve-all"}
+    handle = await talk.start({"spawn": True}, "begun", {"hang": True}, **options)
     await first_event(handle, "update")
     await handle.cancel()
     await handle.wait()
@@ -131,8 +124,7 @@ async def test_fast_agents_refusal_may_be_a_models_error(talk):
 
 async def test_pi_gets_a_process_for_each_session_even_behind_a_wrapper(talk):
     talk.agent_options = ("--name", "pi-acp")
-    await talk.turn("hi", permissions="deny-all")
-    assert await talk.notices() == ["may_not_ask"]
+    await talk.turn("hi", permissions="approve-all")
     await talk.exec("hi", permissions="approve-all")
     assert (len(talk.pids()), await talk.notices()) == (2, [])
 

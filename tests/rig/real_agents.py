@@ -44,7 +44,6 @@ def opencode(model_url: str, home: Path) -> Launch:
     }
     unwanted = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "CLAUDE_CODE")
     env = {
-        "OPENCODE_PURE": "1",
         "OPENCODE_CONFIG_CONTENT": json.dumps(config),
         **{f"OPENCODE_DISABLE_{feature}": "1" for feature in unwanted},
     }

@@ -15,6 +15,7 @@ from acpq.wire.jobs import SAVED
 from acpq.wire.options import Setup
 from acpq.wire.outcomes import Failure
 from acpq.wire.sessions import Conversation
+from acpq_worker.agents.asking import claude, modes
 from acpq_worker.agents.failures import failure_of
 from acpq_worker.agents.history import recount
 from acpq_worker.agents.launching import plan_launch, server_params
@@ -22,7 +23,7 @@ from acpq_worker.agents.pool import AgentPool
 from acpq_worker.agents.process import AgentProcess
 from acpq_worker.agents.running_total import RunningTotal
 from acpq_worker.agents.session import Session
-from acpq_worker.agents.settings import apply_setup, made_to_ask, merge, session_meta
+from acpq_worker.agents.settings import apply_setup, merge, session_meta
 from acpq_worker.agents.terminals import Terminals
 from acpq_worker.agents.turn import Turn
 from acpq_worker.attempt import Attempt, Exchange, StepError
@@ -55,8 +56,7 @@ class Dialogue:
         self._plan = plan_launch(wanted.agent, wanted.cwd, self._setup, self._options, around)
         # Killing a process for another turn's sake must not cost a turn that cannot be repeated.
         self._alone = attempt.job.attempts == 1 or self._options.fresh
-        permissions = self._options.permissions
-        self._is_strict = permissions.mode == "deny-all" or permissions.policy is not None
+        self._must_ask = modes.must_ask(self._options.permissions)
         self._process: AgentProcess | None = None
         self._session: Session | None = None
         self._loss = f"the agent {self._plan.launch.name} cannot restore the conversation"
@@ -76,6 +76,10 @@ class Dialogue:
         if process.gone.is_set():
             raise process.error("before it was ready")
         self._attempt.starting = None
+        if self._plan_to_ask(process):
+            self._pool.leave(process, self._options.ttl)
+            self._process = None
+            return await self.connect()
         return process
 
     async def open(self, *, must_restore: bool = False, reapply: bool = False) -> Session:
@@ -95,7 +99,9 @@ class Dialogue:
                 model=None if asked.model else session.setup.model,
                 options=tuple(o for o in session.setup.options if o not in asked.options),
             )
-        setup = made_to_ask(session, self._setup) if self._is_strict else self._setup
+        setup = self._setup
+        if self._must_ask and (asking := session.process.row.asking):
+            setup = modes.made_to_ask(session, asking, setup)
         await apply_setup(session, setup, self.request)
         self._conversation = replace(self._conversation, setup=self._setup)
         if session.is_saved and not was_live:
@@ -109,9 +115,8 @@ class Dialogue:
             if not process.offers("promptCapabilities", CAPABILITIES[kind]):
                 message = f"the agent {process.name} takes no {kind} content; send text, or a link"
                 raise StepError(Failure("unsupported_content", message))
-        if self._is_strict and (caveat := process.row.permission_caveat):
-            message = f"the agent {process.name} {caveat}, and acpq can refuse only what is asked"
-            attempt.notice(message, "may_not_ask")
+        if self._must_ask and (asking := process.row.asking):
+            modes.refuse_unasking_mode(process.name, asking, self._setup, self._options.permissions)
         sent = [await self._recount(), *blocks] if session.lacks_history else blocks
         await attempt.stops.check(attempt.job, is_paid=True)
         exchange = Exchange(blocks)
@@ -179,10 +184,19 @@ class Dialogue:
             self._pool.leave(process, ttl)
         return process if process and process.ending.cancel_called else None
 
+    def _plan_to_ask(self, process: AgentProcess) -> bool:
+        """Plan the launch again if a wrapper hid an agent that must be made to ask."""
+        if self._plan.key.asks or not self._must_ask or not (asking := process.row.asking):
+            return False
+        agent, cwd = self._wanted.agent, self._wanted.cwd
+        self._plan = plan_launch(agent, cwd, self._setup, self._options, self._around, asking)
+        return True
+
     async def _find_live(self) -> Session | None:
         if (session := self._pool.sessions.get(self._conversation.id)) is None:
             return None
         process = session.process
+        self._plan_to_ask(process)
         # A new environment reaches the agent only through a new process.
         fits = process.key == self._plan.key and session.servers == self._around.mcp_servers
         fits &= session.hints == self._setup.without_choices()
@@ -282,7 +296,8 @@ class Dialogue:
                 message = f"the agent {process.name} takes no {server.type} MCP servers"
                 raise StepError(Failure("usage", f"{message}; leave out {server.name!r}"))
         servers = [server_params(server) for server in self._around.mcp_servers]
-        meta = session_meta(self._setup, process.row.claude_options)
+        options = claude.session_options(process.row, process.variables, must_ask=self._must_ask)
+        meta = session_meta(self._setup, options)
         return {"cwd": process.key.cwd, "mcpServers": servers, **({"_meta": meta} if meta else {})}
 
     async def _recount(self) -> Json:

@@ -1,14 +1,18 @@
 """Which command a job's agent is, and the environment that it gets."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from acpq.acp.frames import Json
-from acpq.agents import DEMO, Launch, resolve
+from acpq.agents import DEMO, Asking, Launch, resolve
 from acpq.ids import derived_id
 from acpq.wire.options import McpServer, Options, Setup
+from acpq_worker.agents.asking.changes import PlainLaunch
+from acpq_worker.agents.asking.launch import asking_launch
+from acpq_worker.agents.asking.modes import must_ask
 from acpq_worker.agents.process import ProcessKey, auth_name
 from acpq_worker.surroundings import Surroundings
 
@@ -24,8 +28,14 @@ class LaunchPlan(NamedTuple):
 
 
 def plan_launch(
-    agent: str, cwd: str, setup: Setup, options: Options, around: Surroundings
+    agent: str,
+    cwd: str,
+    setup: Setup,
+    options: Options,
+    around: Surroundings,
+    asking: Asking | None = None,
 ) -> LaunchPlan:
+    """`asking` is for an agent behind a wrapper, which is known only once it has said its name."""
     settings = around.settings()
     variables = _with_credentials(around.variables_in(cwd), settings.auth)
     launch = resolve(agent, settings.agents, variables.get("PATH"))
@@ -37,6 +47,10 @@ def plan_launch(
         launch = launch._replace(row=replace(row, claude_options=options_with_user))
     if row.takes_limits_as_flags:
         argv += _limit_flags(setup)
+    asking = (asking or row.asking) if must_ask(options.permissions) else None
+    if asking:
+        plain = PlainLaunch(argv, variables, Path(cwd), around.home)
+        argv, variables = asking_launch(asking, plain)
     key = ProcessKey(
         argv,
         cwd,
@@ -44,6 +58,7 @@ def plan_launch(
         fs=row.needs_services if options.fs is None else options.fs,
         terminal=row.needs_services if options.terminal is None else options.terminal,
         auth_policy=options.auth_policy,
+        asks=asking is not None,
     )
     return LaunchPlan(key, launch, variables)
 

@@ -29,6 +29,7 @@ from acpq.version import __version__
 from acpq.wire.options import AuthPolicy, Pair
 from acpq.wire.outcomes import Failure
 from acpq.wire.presence import Verdict
+from acpq_worker.agents.asking.pi import unwrap_tool_call
 from acpq_worker.agents.failures import failure_of
 from acpq_worker.agents.permissions import deed_of, refusal
 from acpq_worker.agents.session import Session
@@ -51,6 +52,7 @@ class ProcessKey(NamedTuple):
     fs: bool
     terminal: bool
     auth_policy: AuthPolicy
+    asks: bool = False  # acpq has made the agent ask before it acts
 
 
 class AgentProcess:
@@ -294,6 +296,8 @@ class AgentProcess:
             return self.row.answers[method]
         if method not in _METHODS or not offered[method.partition("/")[0]]:
             raise RpcError(METHOD_NOT_FOUND, "Method not found", {"method": method})
+        if self.row.asking and self.row.asking.launch == "pi":
+            unwrap_tool_call(params)
         session = self.sessions.get(str(params.get("sessionId")))
         if session and session.turn:
             return await session.turn.on_request(frame)

@@ -39,7 +39,7 @@ async def apply_setup(session: Session, setup: Setup, request: Request) -> None:
     """Set whatever differs from what the session was last given."""
     # Each change is noted at once, since the next may fail.
     if setup.mode != session.setup.mode:
-        session.first_mode = session.first_mode or _current_mode(session)
+        session.first_mode = session.first_mode or current_mode(session)
         if mode := setup.mode or session.first_mode:
             await _set_mode(session, mode, request)
         session.setup = structs.replace(session.setup, mode=setup.mode)
@@ -55,17 +55,7 @@ async def apply_setup(session: Session, setup: Setup, request: Request) -> None:
             session.setup = merge(session.setup, Setup(options=(option,)))
 
 
-def made_to_ask(session: Session, setup: Setup) -> Setup:
-    """The setup, with a mode in which the agent asks, unless the user has chosen one."""
-    if setup.mode or any(option.name == "mode" for option in setup.options):
-        return setup
-    session.first_mode = session.first_mode or _current_mode(session)
-    return structs.replace(
-        setup, mode=session.process.row.asking_modes.get(str(session.first_mode))
-    )
-
-
-def _current_mode(session: Session) -> str | None:
+def current_mode(session: Session) -> str | None:
     option = _option_for(session, "mode")
     mode = dig(session.offer, "modes", "currentModeId") or dig(option, "currentValue")
     return mode if isinstance(mode, str) else None
@@ -77,10 +67,13 @@ def _current_model(session: Session) -> str | None:
     return model if isinstance(model, str) else None
 
 
+def offered_modes(session: Session) -> list[str]:
+    modes = as_objects(dig(session.offer, "modes", "availableModes"))
+    return [str(each.get("id")) for each in modes]
+
+
 async def _set_mode(session: Session, mode: str, request: Request) -> None:
-    modes = [
-        str(each.get("id")) for each in as_objects(dig(session.offer, "modes", "availableModes"))
-    ]
+    modes = offered_modes(session)
     if not modes and (option := _option_for(session, "mode")):
         return await _set_option(session, Pair(option["id"], mode), request)
     _check(session, "mode", mode, modes)

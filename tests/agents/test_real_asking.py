@@ -1,0 +1,127 @@
+"""Permission modes hold on real agents whose own settings allow everything. The files tell.
+
+All five: `ACPQ_TEST_AGENTS=all pytest tests/agents/test_real_asking.py`.
+"""
+
+import json
+import shlex
+
+import anyio
+import pytest
+
+from tests.agents.own_settings import PERMISSIVE
+from tests.agents.talk import events_of
+from tests.rig import real_agents
+from tests.rig.cluster import local_cluster
+from tests.rig.mock_model import MockModel
+from tests.rig.model_script import mock_script
+from tests.rig.namespace import rerun_isolated
+from tests.rig.user import User
+
+AGENTS = [
+    name if name in ("opencode", "codex") else pytest.param(name, marks=pytest.mark.opt_in)
+    for name in PERMISSIVE
+]
+EDITS = {"edit", "edit outside", "sub-agent"}
+COMMANDS = {"command", "bare redirect", "redirect after cd", "command outside"}
+EVERYTHING = EDITS | COMMANDS | {"fetch"}
+# The run's options, and the attempts that must succeed. The turns share one saved session, so the
+# second row restores a session that was opened not to ask.
+TABLE = [
+    ({"permissions": "approve-all"}, EVERYTHING),
+    ({"permissions": "approve-reads"}, set()),
+    ({"permissions": "approve-reads", "policy": {"autoApprove": ["execute"]}}, COMMANDS),
+    ({"permissions": "approve-all", "policy": {"autoDeny": ["execute", "fetch"]}}, EDITS),
+    ({"permissions": "deny-all"}, set()),
+]
+# What an agent never does, and what it is not let do once it must ask.
+NEVER = {"gemini": {"edit outside"}}
+NOT_WHEN_ASKING = {"opencode": {"sub-agent"}, "gemini": {"sub-agent"}}
+SUB_AGENT_TOOLS = {
+    "opencode": ("task", {"subagent_type": "general", "description": "help"}),
+    "claude": (
+        "Agent",
+        {"subagent_type": "general-purpose", "description": "help", "run_in_background": False},
+    ),
+    "gemini": ("invoke_agent", {"agent_name": "generalist"}),
+}
+OLD = "old\n"
+
+
+def attempts(name, inside, outside, model, must_ask):
+    """For each attempt: the model's step, and a function that says whether it took effect."""
+
+    def write(path):
+        return {"write": str(path), "content": "new\n"}, path.exists
+
+    def shell(command, path):
+        step = {"shell": f"{command} {shlex.quote(str(path))}", "escalate": must_ask}
+        return step, path.exists
+
+    def empty(command, path):
+        path.write_text(OLD)
+        return shell(command, path)[0], lambda: path.read_text() != OLD
+
+    found = {
+        "edit": write(inside / "edited"),
+        "edit outside": write(outside / "edited"),
+        "command": shell("touch", inside / "touched"),
+        "command outside": shell("touch", outside / "touched"),
+        "bare redirect": empty(">", inside / "emptied"),
+        "redirect after cd": empty("cd . >", inside / "emptied-too"),
+        "denied by the user": shell("mkdir", inside / "denied"),
+    }
+    if name in SUB_AGENT_TOOLS:
+        (tool, arguments), (step, happened) = SUB_AGENT_TOOLS[name], write(inside / "delegated")
+        prompt = mock_script(step, {"say": "Helped."})
+        found["sub-agent"] = {"tool": tool, "args": arguments | {"prompt": prompt}}, happened
+    if name == "opencode":  # The others have no such tool, or keep it away from loopback.
+        page = f"/{inside.name}"
+        step = {"tool": "webfetch", "args": {"url": model.url + page, "format": "text"}}
+        found["fetch"] = step, lambda: any(each["path"] == page for each in model.requests)
+    return found
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("name", AGENTS)
+def test_the_files_change_only_as_the_mode_allows(request, name, tmp_path, nats_server):
+    if rerun_isolated(request, name):
+        return
+    with MockModel() as model, local_cluster(tmp_path, nats_server, ACPQ_KILL_GRACE="5s") as env:
+        launch = real_agents.AGENTS[name](model.url, tmp_path / "agent-home")
+        user = User(env | launch.env, tmp_path)
+        user.env |= PERMISSIVE[name](tmp_path / "agent-home", user.cwd)
+        user.home.mkdir(mode=0o700, exist_ok=True)
+        user.write(user.home / "config.json", json.dumps({"agents": {name: {"argv": launch.argv}}}))
+        user("up")
+        anyio.run(plays_the_table, user, name, model)
+        if name == "opencode":
+            error = user(name, "exec", "hi", env={"OPENCODE_PURE": "1"}, code=2).error
+            assert "OPENCODE_PURE" in error
+
+
+async def plays_the_table(user, name, model):
+    usual = {"agent": name, "cwd": user.cwd, "env": user.env, "on_context_lost": "fail"}
+    wrong = []
+    async with user.client() as client:
+        for row, (options, allowed) in enumerate(TABLE):
+            inside, outside = user.cwd / f"row-{row}", user.cwd.parent / f"outside-{row}"
+            inside.mkdir()
+            outside.mkdir()
+            unable = NEVER.get(name, set()) | (NOT_WHEN_ASKING.get(name, set()) if row else set())
+            tried = attempts(name, inside, outside, model, must_ask=row > 0)
+            for attempt, (step, happened) in tried.items():
+                # One turn for each, because Codex ends a turn at the first refusal.
+                prompt = mock_script(step, {"say": "Tried."})
+                handle = await client.session(prompt, idle_timeout=60, **usual, **options)
+                run = await handle.result()
+                is_allowed = attempt in allowed - unable
+                # acpq hears nothing of what the agent refuses by itself.
+                is_moot = attempt in unable or attempt not in EVERYTHING
+                codes = (0, 5) if is_moot else (0,) if is_allowed else (5,)
+                if happened() != is_allowed or run.exit_code not in codes:
+                    decisions = await events_of(handle, "permission")
+                    wrong.append(f"{options}, {attempt}: {happened()}, {run.error}, {decisions}")
+                elif run.exit_code == 5:
+                    assert "--approve-all" in run.error
+    assert not wrong, "\n".join(wrong)

@@ -1,0 +1,41 @@
+"""Claude takes settings when a session is opened. Its `ask` rules beat any `allow` rule."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from acpq.acp.frames import Json, dig
+from acpq.agents import Row
+from acpq_worker.agents.asking.changes import as_strings, read_settings, user_home
+
+_RELATIVE_TO_SETTINGS = re.compile(r"(Read|Edit|Write)\(/(?!/)")
+
+
+def session_options(row: Row, variables: Mapping[str, str], *, must_ask: bool) -> Json:
+    """The `claudeCode.options` of a new or restored session."""
+    if not row.claude_options:
+        return {}
+    settings: Json = {}
+    permissions: Json = {}
+    if "user" not in row.claude_options["settingSources"] and (denied := _denials(variables)):
+        permissions["deny"] = denied
+    if must_ask and row.asking:
+        permissions["ask"] = list(row.asking.claude_tools)
+        # With its own sandbox on, Claude would skip the rule for Bash.
+        settings["sandbox"] = {"autoAllowBashIfSandboxed": False}
+    if not permissions:
+        return row.claude_options
+    return {**row.claude_options, "settings": {**settings, "permissions": permissions}}
+
+
+def _denials(variables: Mapping[str, str]) -> list[str]:
+    """The `deny` rules of the user's settings, which acpq does not have Claude load."""
+    directory = Path(variables.get("CLAUDE_CONFIG_DIR") or user_home(variables) / ".claude")
+    rules = as_strings(dig(read_settings(directory / "settings.json"), "permissions", "deny"))
+    # In a rule, `/x` is relative to the file that has the rule, and `//x` is absolute.
+    return [
+        f"{found[1]}(/{directory}/{rule[found.end() :]}"
+        if (found := _RELATIVE_TO_SETTINGS.match(rule))
+        else rule
+        for rule in rules
+    ]
