@@ -38,6 +38,16 @@ def test_each_installed_agent_is_started_and_none_is_downloaded(user, tmp_path):
     assert (len(user.agent_events("start")), user.agent_events("turn_start")) == (2, [])
 
 
+def test_agents_and_doctor_say_whether_asking_is_enforced(user):
+    listed = {each["name"]: each["asking"] for each in user("agents", "--format", "json").json}
+    enforced = {name for name, asking in listed.items() if asking == "enforced"}
+    assert enforced == {"claude", "codex", "gemini", "opencode", "pi"}
+    for name, program in [("pi", "pi-acp"), ("qwen", "qwen")]:
+        user.write(program, f"#!/bin/sh\nexec {user.agent()}\n").chmod(0o755)
+        ran = user(name, "doctor", "--format", "json", env={"PATH": str(user.cwd)})
+        assert findings(ran)[f"agent {name}"][1].endswith(f"asking is {listed[name]}")
+
+
 def test_a_healthy_agent_passes(user):
     lines = user("demo", "doctor").stdout.splitlines()
     assert [line.split()[:3] for line in lines if " agent " in line] == [["ok", "agent", "demo"]]

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from acpq import local
 from acpq.acp.frames import dig
-from acpq.agents import ALIASES, DEMO, agent_names, canonical, resolve
+from acpq.agents import ALIASES, DEMO, Row, agent_names, canonical, resolve
 from acpq.client.client import Client
 from acpq.client.options import directory_of
 from acpq.client.views import RunFailedError, WorkerView
@@ -25,7 +25,7 @@ from acpq.settings import Settings, load_settings
 from acpq.text import one_line
 from acpq.version import __version__
 from acpq.wire.presence import BUBBLEWRAP_NOT_FETCHED
-from acpq_cli.commands.fleet import installation
+from acpq_cli.commands.fleet import asking_status, installation
 from acpq_cli.flags.common import Output, Scope, duration
 from acpq_cli.local.binary import installed_broker, least_version
 from acpq_cli.local.broker import should_sync
@@ -238,7 +238,7 @@ class Checkup:
                 launch = resolve(name, settings.agents, None)
                 check, state = f"agent {launch.name}", installation(launch.argv, self._cwd)
                 if state == "installed":
-                    tasks.start_soon(self._probe, client, name, check, turns)
+                    tasks.start_soon(self._probe, client, name, launch.row, check, turns)
                 elif name != chosen and name not in settings.agents:
                     continue
                 elif state == "downloads":
@@ -250,11 +250,14 @@ class Checkup:
                     message = f"{launch.argv[0]} is not installed; install it, or {mend}"
                     self._found(check, "problem" if is_asked_for else "warning", message)
 
-    async def _probe(self, client: Client, name: str, check: str, turns: anyio.Semaphore) -> None:
+    async def _probe(
+        self, client: Client, name: str, row: Row, check: str, turns: anyio.Semaphore
+    ) -> None:
         try:
             async with turns:
                 hello = await client.sessions.probe(
                     agent=name,
+                    permissions="approve-reads",  # This also tries whether it can be made to ask.
                     cwd=self._cwd,
                     startup_timeout=4 * self._patience,
                     timeout=12 * self._patience,
@@ -270,4 +273,5 @@ class Checkup:
             self._found(check, "problem", str(error))
         else:
             version = dig(hello, "agentInfo", "version") if name != DEMO else None
-            self._found(check, "ok", f"{version or 'it'} starts, and opens a session")
+            started = f"{version or 'it'} starts, and opens a session"
+            self._found(check, "ok", f"{started}; asking is {asking_status(row)}")

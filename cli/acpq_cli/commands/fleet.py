@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from acpq.agents import ALIASES, agent_names, canonical, resolve
+from acpq.agents import ALIASES, Row, agent_names, canonical, resolve
 from acpq.home import Home
 from acpq.settings import load_settings
 from acpq.version import __version__
@@ -31,18 +31,30 @@ def installation(argv: Sequence[str], cwd: Path) -> Literal["installed", "downlo
     return "downloads" if _DOWNLOADER.search(" ".join(argv)) else "installed"
 
 
+def asking_status(row: Row) -> Literal["enforced", "not enforced"]:
+    """Whether acpq makes the agent ask before it acts, whatever the agent's own settings allow."""
+    return "enforced" if row.asking else "not enforced"
+
+
 def agents(output: Output) -> None:
-    """List the agents that have a name, and whether each is installed here.
+    """List the agents that have a name, whether each is installed here, and whether it must ask.
 
     Example: acpq agents --format json
     """
     chosen, settings = chosen_format(output), load_settings(Home.current(), Path.cwd()).settings
     rows: list[dict[str, Any]] = []
     for name in sorted(agent_names(settings.agents) - (ALIASES.keys() - settings.agents.keys())):
-        argv = resolve(name, settings.agents, None).argv
-        state, shown = installation(argv, Path.cwd()), masked_argv(argv)
+        launch = resolve(name, settings.agents, None)
         is_default = name == canonical(settings.default_agent, settings.agents)
-        rows.append({"name": name, "state": state, "default": is_default, "argv": shown})
+        rows.append(
+            {
+                "name": name,
+                "state": installation(launch.argv, Path.cwd()),
+                "asking": asking_status(launch.row),
+                "default": is_default,
+                "argv": masked_argv(launch.argv),
+            }
+        )
     if chosen in ("json", "events"):
         show_json(rows)
     elif chosen == "quiet":
@@ -50,11 +62,12 @@ def agents(output: Output) -> None:
             out.line(str(row["name"]))
     else:
         table(
-            ("NAME", "STATE", "COMMAND"),
+            ("NAME", "STATE", "ASKING", "COMMAND"),
             (
                 (
                     f"{r['name']}{' (default)' if r['default'] else ''}",
                     r["state"],
+                    r["asking"],
                     shlex.join(r["argv"]),
                 )
                 for r in rows
