@@ -7,6 +7,9 @@ from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id
 from acpq.git.staging import Stage, read_index, with_entries
 from acpq.wire.trees import Snapshot
 
+# Filters, and what makes git fetch a missing object by itself.
+_RUNS_COMMANDS = r"^(filter\.|extensions\.partialclone|remote\..*\.(promisor|partialclonefilter))"
+
 
 def nested_work(stage: Stage, baseline: str) -> tuple[str, ...]:
     """The nested repositories that hold files or commits which exist nowhere else."""
@@ -60,13 +63,25 @@ def _has_work(repository: Repository, path: str, baseline: str) -> bool:
         return True
     try:
         inner = Repository.around(directory, repository.variables)
-        everything = ("--untracked-files=normal", "--ignore-submodules=none")
-        if inner.text("--no-optional-locks", "status", "--porcelain", *everything):
+        if inner.root != directory.resolve() or _may_run_commands(inner):
+            return True
+        own_files = ("--untracked-files=normal", "--ignore-submodules=dirty")
+        if inner.text("--no-optional-locks", "status", "--porcelain", *own_files):
+            return True
+        deeper = [entry.path for entry in read_index(inner) if entry.is_submodule]
+        if any(_has_work(inner, each, inner.head()) for each in deeper):
             return True
         local = ("HEAD", "--branches", "refs/stash", "--not", "--remotes", *recorded)
         return bool(inner.text("rev-list", "--ignore-missing", "--max-count=1", *local, "--"))
     except AcpqError:
         return True  # What git cannot read may still be somebody's work.
+
+
+def _may_run_commands(inner: Repository) -> bool:
+    """An agent can write a nested repository's configuration, and acpq's git is in no sandbox."""
+    query = ("--show-scope", "--name-only", "--get-regexp", _RUNS_COMMANDS)
+    found = inner.run("config", *query, allowed=(0, 1)).stdout.splitlines()
+    return any(line.startswith((b"local", b"worktree")) for line in found)
 
 
 def _is_declared(repository: Repository, path: str) -> bool:

@@ -37,8 +37,9 @@ class Stage:
         entries = read_index(repository, index) if with_hidden else []
         self.unmerged = list(dict.fromkeys(entry.path for entry in entries if entry.is_unmerged))
         self.left_out = reveal_edits(repository, entries, index)
-        flags = ("--all", "--sparse", "--ignore-errors")
-        added = repository.run("add", *flags, index=index, allowed=(0, 1))
+        with submodules_set_aside(repository, index):
+            flags = ("--all", "--sparse", "--ignore-errors")
+            added = repository.run("add", *flags, index=index, allowed=(0, 1))
         said = added.stderr.decode(errors="replace").splitlines()
         # What git could not take in: unreadable files, and repositories that have no commit.
         self.omissions = [
@@ -67,6 +68,24 @@ class Stage:
 def staged(repository: Repository, *, with_hidden: bool = False) -> Iterator[Stage]:
     with _scratch_index() as index:
         yield Stage(repository, index, with_hidden=with_hidden)
+
+
+@contextmanager
+def submodules_set_aside(repository: Repository, index: Path | None = None) -> Iterator[None]:
+    """Stage each submodule's commit, and keep `git add` from looking inside it.
+
+    Git would run `git status` there, and with it any filter that an agent has configured.
+    """
+    paths = {
+        entry.path
+        for entry in read_index(repository, index)
+        if entry.is_submodule and not (entry.is_skipped or entry.is_assumed_unchanged)
+        if os.path.lexists(f"{repository.root}/{entry.path}/.git")
+    }
+    update_index(repository, "--add", paths, index)
+    update_index(repository, "--assume-unchanged", paths, index)
+    yield
+    update_index(repository, "--no-assume-unchanged", paths, index)
 
 
 def read_index(repository: Repository, index: Path | None = None) -> list[IndexEntry]:

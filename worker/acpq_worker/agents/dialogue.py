@@ -61,6 +61,12 @@ class Dialogue:
         self._session: Session | None = None
         self._loss = f"the agent {self._plan.launch.name} cannot restore the conversation"
 
+    async def confine(self) -> None:
+        """Make the sandbox part of what a process must have in common with this job."""
+        around, plan = self._around, self._plan
+        confinement = await around.sandbox.for_agent(around, plan.launch, plan.key.cwd)
+        self._plan = plan._replace(key=plan.key._replace(confinement=confinement))
+
     async def connect(self) -> AgentProcess:
         """A process that is ready for a new session."""
         if self._process is None:
@@ -282,7 +288,7 @@ class Dialogue:
 
     def _new_session(self, process: AgentProcess, agent_id: str) -> Session:
         pool = self._pool
-        terminals = Terminals(pool.spawner, pool.tasks, process.key.cwd, process.variables)
+        terminals = Terminals(process.spawner, pool.tasks, process.key.cwd, process.variables)
         session = Session(
             process, agent_id, self._conversation, terminals, self._around.mcp_servers
         )
@@ -338,6 +344,7 @@ async def open_dialogue(
     pool: AgentPool, attempt: Attempt, around: Surroundings, wanted: Wanted
 ) -> AsyncIterator[Dialogue]:
     dialogue = Dialogue(pool, attempt, around, wanted)
+    await dialogue.confine()
     try:
         yield dialogue
     finally:

@@ -35,6 +35,7 @@ from acpq_worker.agents.permissions import deed_of, refusal
 from acpq_worker.agents.session import Session
 from acpq_worker.attempt import LostError, StepError, describe_exit
 from acpq_worker.processes import Child, Spawner, SpawnError
+from acpq_worker.sandbox.confinement import ConfinedSpawner, Confinement, sharing_tmp
 
 _STDERR_CHARACTERS = 4000
 _EARLY_UPDATES = 100
@@ -52,10 +53,13 @@ class ProcessKey(NamedTuple):
     fs: bool
     terminal: bool
     auth_policy: AuthPolicy
+    confinement: Confinement | None = None
     asks: bool = False  # acpq has made the agent ask before it acts
 
 
 class AgentProcess:
+    spawner: ConfinedSpawner  # for its terminals too, from the moment that it runs
+
     def __init__(self, key: ProcessKey, launch: Launch, variables: Mapping[str, str]) -> None:
         self.key = key
         self.name = launch.name
@@ -109,12 +113,13 @@ class AgentProcess:
     async def run(self, spawner: Spawner, timeout: float) -> None:
         """The process's whole life. Cancelling `ending` ends it."""
         try:
-            await self._live(spawner, timeout)
-            older = self.row.older_flag
-            if older and older[0] in self._argv and self._has_exited and not self.hello:
-                self._argv = tuple(older[1] if word == older[0] else word for word in self._argv)
-                self.peer, self.ending = Peer(self._send, self), anyio.CancelScope()
-                await self._live(spawner, timeout)
+            async with sharing_tmp(spawner, self.key.confinement) as self.spawner:
+                await self._live(timeout)
+                older = self.row.older_flag
+                if older and older[0] in self._argv and self._has_exited and not self.hello:
+                    self._argv = tuple(older[1] if w == older[0] else w for w in self._argv)
+                    self.peer, self.ending = Peer(self._send, self), anyio.CancelScope()
+                    await self._live(timeout)
         except SpawnError as error:
             advice = "install it, or name another agent with -a or --agent"
             cause = str(error).partition(";")[0]
@@ -173,8 +178,10 @@ class AgentProcess:
         message = f"the agent {self.name} did not answer {method} within {format_duration(timeout)}"
         return Failure("startup_timeout", f"{message}; {advice}", self.stderr_tail or None)
 
-    async def _live(self, spawner: Spawner, timeout: float) -> None:
-        child = self._child = await spawner.spawn(self._argv, cwd=self.key.cwd, env=self.variables)
+    async def _live(self, timeout: float) -> None:
+        child = self._child = await self.spawner.spawn(
+            self._argv, cwd=self.key.cwd, env=self.variables
+        )
         self._has_exited = False
         async with anyio.create_task_group() as requests:
             async with anyio.create_task_group() as readers:

@@ -16,6 +16,7 @@ from acpq_worker.agents.approver import Approver, note_decision
 from acpq_worker.agents.permissions import Deed, FileChange
 from acpq_worker.agents.session import Session
 from acpq_worker.notes import NoteWriter
+from acpq_worker.sandbox.confinement import Confinement
 
 
 class Requests:
@@ -34,7 +35,7 @@ class Requests:
     async def answer(self, method: str, params: Json) -> Json:
         if method == "session/request_permission":
             return await self._answer_permission(params)
-        root = self._process.key.cwd
+        root, confinement = self._process.key.cwd, self._process.key.confinement
         if method.startswith("fs/"):
             path, serve = str(params.get("path")), files.read_text_file
             deed = Deed(f"Read {path}", "read", paths=(path,))
@@ -47,10 +48,14 @@ class Requests:
                     note_decision(self._notes, deed, Verdict(False, "the session's directory"))
                 raise
             if deed.kind == "edit" and self._approver.can_ask:
-                change = await anyio.to_thread.run_sync(_change_of, root, params)
+                change = await anyio.to_thread.run_sync(_change_of, root, params, confinement)
                 deed = deed._replace(changes=(change,))
             await self._require(deed)
-            return await anyio.to_thread.run_sync(serve, root, params)
+            try:
+                return await anyio.to_thread.run_sync(serve, root, params, confinement)
+            except files.SandboxRefusalError:
+                self._approver.record(deed, Verdict(False, "the sandbox"))
+                raise
         if method == "terminal/create":
             await self._require(_terminal_deed(params))
         return await self._session.terminals.handle(method, params)
@@ -84,10 +89,11 @@ class Requests:
         return reply
 
 
-def _change_of(root: str, params: Json) -> FileChange:
+def _change_of(root: str, params: Json, confinement: Confinement | None) -> FileChange:
     path, new = str(params.get("path")), str(params.get("content"))
     try:
-        return FileChange(path, files.read_text_file(root, {"path": path})["content"], new)
+        found = files.read_text_file(root, {"path": path}, confinement)
+        return FileChange(path, found["content"], new)
     except RpcError as error:
         old = None if error.code == NOT_FOUND else "(a file that cannot be shown as text)\n"
         return FileChange(path, old, new)

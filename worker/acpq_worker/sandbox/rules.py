@@ -91,7 +91,9 @@ class PathRules:
             self._hide_secrets()
         if request.worktree:
             self._share_repository(request.worktree)
-        rules[request.directory] = "read" if request.is_read_only else "write"
+        wanted: Access = "read" if request.is_read_only else "write"
+        if self._access(request.directory) != wanted:
+            rules[request.directory] = wanted
         if request.is_read_only and not request.is_strict:
             rules[request.cwd] = "read"
         self._allow_extra_paths()

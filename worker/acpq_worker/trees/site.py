@@ -15,7 +15,13 @@ from acpq.git.clones import provided
 from acpq.git.origins import root_of
 from acpq.git.repository import GitError, Repository, locked, object_id
 from acpq.git.snapshots import Vault, extend, fetch, first_snapshot
-from acpq.git.staging import null_separated, read_index, reveal_edits, update_index
+from acpq.git.staging import (
+    null_separated,
+    read_index,
+    reveal_edits,
+    submodules_set_aside,
+    update_index,
+)
 from acpq.git.unfinished import forget_operation
 from acpq.home import Home, write_private
 from acpq.ids import derived_id, new_id
@@ -185,7 +191,8 @@ class Site:
         if not is_empty:
             reveal_edits(repository, read_index(repository))
             # Git removes only the files that it knows.
-            repository.run("add", "--all", "--sparse")
+            with submodules_set_aside(repository):
+                repository.run("add", "--all", "--sparse")
             if not worktree.state.unfinished:
                 forget_operation(repository)
         _check_out(repository, latest)

@@ -1,0 +1,100 @@
+"""The decisions behind a sandbox, with no process."""
+
+import json
+from itertools import product
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from acpq import Flow
+from acpq.errors import FlowError, UsageError
+from acpq.home import Home
+from acpq.settings import SANDBOX_MODES, SandboxSettings, load_settings, trust
+from acpq.wire.options import Permissions, Policy
+from acpq_worker.sandbox.confinement import access_to
+from acpq_worker.sandbox.jobs import mode_in_force, refuses_all_changes
+from acpq_worker.sandbox.rules import PathRules, SandboxRequest, expand
+
+PATHS = st.lists(st.sampled_from(["/", "~", "~/.ssh", "é x"]), max_size=2, unique=True)
+SETTING = st.sampled_from(SANDBOX_MODES) | st.fixed_dictionaries(
+    {}, optional={"mode": st.sampled_from(SANDBOX_MODES), "write": PATHS, "hide": PATHS}
+)
+
+
+def settings_with(directory, user, project=None):
+    home = Home(directory / "home")
+    (home.path / "config.json").write_text(json.dumps({"sandbox": user}))
+    (directory / ".acpqrc.json").write_text(json.dumps({"sandbox": project}))
+    return load_settings(home, directory).settings.sandbox
+
+
+@given(SETTING, SETTING)
+def test_an_untrusted_project_can_only_tighten_the_sandbox(tmp_path_factory, user, project):
+    directory = tmp_path_factory.mktemp("project")
+    own, merged = settings_with(directory, user), settings_with(directory, user, project)
+    asked = project if isinstance(project, str) else project.get("mode", "off")
+    assert merged.mode == max(own.mode, asked, key=SANDBOX_MODES.index)
+    assert (merged.write, merged.hide) == (own.write, own.hide)
+
+
+def test_a_trusted_project_adds_to_the_paths(tmp_path):
+    settings_with(tmp_path, {"hide": ["a"]}, {"mode": "off", "hide": ["b"], "write": ["c"]})
+    trust(home := Home(tmp_path / "home"), tmp_path / ".acpqrc.json")
+    assert load_settings(home, tmp_path).settings.sandbox == SandboxSettings(
+        "off", ("c",), ("a", "b")
+    )
+
+
+@pytest.mark.parametrize("bad", ["on", True, {"hidden": ["a"]}, {"hide": "a"}, {"write": [""]}])
+def test_a_bad_setting_is_refused(tmp_path, bad):
+    with pytest.raises(UsageError, match="sandbox"):
+        settings_with(tmp_path, bad)
+
+
+def test_a_bad_node_option_is_refused():
+    with pytest.raises(FlowError, match="did you mean 'strict'"):
+        Flow("test").compute(sandbox="strikt")(test_a_bad_node_option_is_refused)
+
+
+def test_nothing_loosens_a_strict_run_or_a_strict_worker():
+    for mode, node in product(SANDBOX_MODES, (None, *SANDBOX_MODES)):
+        assert mode_in_force("strict", node, mode) == "strict"
+        assert mode_in_force(mode, node, "strict") == "strict"
+    assert mode_in_force("auto", "off", "off") == "off"
+    assert mode_in_force("auto", "off", "auto") == "auto"
+
+
+@pytest.mark.parametrize(
+    ("policy", "is_read_only"),
+    [
+        (Policy(auto_approve=("read", "fetch:https://example.org/*"), auto_deny=("edit",)), True),
+        (Policy(auto_approve=("edit:docs/**",)), False),
+        (Policy(escalate=("execute",)), False),
+        (Policy(default_action="approve"), False),
+    ],
+)
+def test_deny_all_is_read_only_unless_a_policy_can_allow_a_change(policy, is_read_only):
+    assert refuses_all_changes(Permissions("deny-all", policy)) == is_read_only
+
+
+def test_state_folders_follow_the_environment():
+    codex = "${CODEX_HOME:-~/.codex}/"
+    assert expand(codex, {"HOME": "/h"}) == Path("/h/.codex")
+    assert expand(codex, {"HOME": "/h", "CODEX_HOME": "/c d"}) == Path("/c d")
+    assert expand("${XDG_CONFIG_HOME:-}/gh", {}) is None
+
+
+def test_a_link_in_a_writable_folder_opens_nothing_up(tmp_path):
+    home, project = tmp_path / "home", tmp_path / "project"
+    for folder in (home / ".pi", project):
+        folder.mkdir(parents=True)
+    (project / "build").symlink_to(home)
+    (home / ".pi/agent").symlink_to(home)
+    settings, state = SandboxSettings(write=("build",)), ("~/.pi/", "~/.pi/agent/")
+    request = SandboxRequest(
+        True, project, project, False, None, {"HOME": str(home)}, settings, state
+    )
+    rules = dict(PathRules(request).build())
+    assert (access_to(home / ".pi/x", rules), access_to(home / "x", rules)) == ("write", "read")
