@@ -16,7 +16,17 @@ from acpq.client.views import Run, RunSummary, StepAttempt, moment, optional_mom
 from acpq.client.waiting import reasons, worker_is_gone
 from acpq.wire.jobs import Claim, Held
 from acpq.wire.outcomes import FINAL, Failure, Status
-from acpq.wire.runs import Asking, Done, Finished, Forked, InLane, Position, RunHead, Working
+from acpq.wire.runs import (
+    Asking,
+    Done,
+    Finished,
+    Forked,
+    InForkQueue,
+    InLane,
+    Position,
+    RunHead,
+    Working,
+)
 
 # Beyond this many unfinished steps, whether each has been claimed is not looked up.
 _CLAIMS_READ = 600
@@ -42,6 +52,7 @@ async def summarize(link: Link, run: str, head: RunHead, updated: float) -> RunS
         retry_of=head.retry_of,
         loop_id=head.loop,
         has_changes=head.has_changes,
+        failed_branches=head.failed_branches,
     )
 
 
@@ -109,6 +120,8 @@ async def _waiting(link: Link, history: History) -> tuple[list[str], bool]:
             lanes.add(
                 f"for the limit {limit.key!r}" if limit else "for the session's earlier turns"
             )
+        elif isinstance(at, InForkQueue):
+            lanes.add("for a place in a fork's limit")
         elif isinstance(at, Working) and at.queue not in backlogged:
             claim = await read_claim(link.store, at.job)
             holder = claim.value.worker if claim and isinstance(claim.value, Held) else None

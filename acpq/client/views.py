@@ -45,6 +45,7 @@ class RunSummary(View, frozen=True, kw_only=True):
     retry_of: str | None
     loop_id: str | None = None
     has_changes: bool = False  # in a worktree
+    failed_branches: int = 0  # those that a fork collected, and the run went on without
     waiting: list[str] = []  # why steps do not run; a summary looks only if a worker is gone
 
     @property

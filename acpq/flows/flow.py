@@ -22,7 +22,7 @@ Function = Callable[[Context], T | Awaitable[T]]
 PromptFunction = Function[str | list[dict[str, Any]]]
 Target = FlowNode[Any] | str
 
-_FORK_OPTIONS = ("to", "join", "limit", "on_error", "worktree", *NAMES)
+_FORK_OPTIONS = ("to", "join", "limit", "on_error", "min_ok", "worktree", *NAMES)
 
 
 class Decorator(Protocol):
@@ -182,12 +182,15 @@ class Flow:
         join: Target = "",
         limit: int | None = None,
         on_error: OnError = "fail",
+        min_ok: int = 1,
         worktree: bool = False,
         **spot: Unpack[SpotOptions],
     ) -> None:
         """Run one branch for each item at `over`, from `to` until `join`."""
         _refuse_unknown("fan_out", spot, ("over", *_FORK_OPTIONS))
-        self._fork(node, [to], join, check_path(over, "over"), limit, on_error, worktree, spot)
+        self._fork(
+            node, [to], join, check_path(over, "over"), limit, on_error, min_ok, worktree, spot
+        )
 
     def parallel(
         self,
@@ -197,6 +200,7 @@ class Flow:
         join: Target = "",
         limit: int | None = None,
         on_error: OnError = "fail",
+        min_ok: int = 1,
         worktree: bool = False,
         **spot: Unpack[SpotOptions],
     ) -> None:
@@ -204,7 +208,7 @@ class Flow:
         _refuse_unknown("parallel", spot, _FORK_OPTIONS)
         if not isinstance(to, list | tuple):
             raise FlowError("parallel's to= takes a list of nodes")
-        self._fork(node, to, join, None, limit, on_error, worktree, spot)
+        self._fork(node, to, join, None, limit, on_error, min_ok, worktree, spot)
 
     def _fork(
         self,
@@ -214,6 +218,7 @@ class Flow:
         over: str | None,
         limit: int | None,
         on_error: OnError,
+        min_ok: int,
         worktree: bool,
         options: SpotOptions,
     ) -> None:
@@ -225,9 +230,18 @@ class Flow:
         most = None if limit is None else positive(limit, "a fork's limit=")
         starts = [self._name(start) for start in to]
         name = self._name(node)
+        if not isinstance(min_ok, int) or isinstance(min_ok, bool) or min_ok < 0:
+            raise FlowError(f"min_ok= cannot be {min_ok!r}; give a whole number, 0 or more")
+        if min_ok != 1 and on_error != "collect":
+            raise FlowError(
+                f'every branch of {name} must succeed; min_ok= needs on_error="collect"'
+            )
+        if over is None and min_ok > len(starts):
+            raise FlowError(f"{name} has fewer branches than min_ok={min_ok}; lower min_ok=")
         if (spot := spot_of(options, f"the fork of {name}")) and worktree:
             raise FlowError(f"the branches of {name} have a place each; leave out worktree=")
-        self._connect(node, Fork(starts, self._name(join), over, most, on_error, worktree, spot))
+        fork = Fork(starts, self._name(join), over, most, on_error, worktree, spot, min_ok)
+        self._connect(node, fork)
         self.fork_spots[name] = options
 
     def _define(self, kind: Kind, function: tuple[Any, ...], options: Mapping[str, Any]) -> Any:

@@ -61,6 +61,7 @@ class Fork(Wire, frozen=True, tag=True):
     on_error: OnError = "fail"
     worktree: bool = False
     spot: Spot | None = None
+    min_ok: int = 1  # with fewer branches that succeed, the fork fails
 
 
 Edge = Next | Switch | Fork

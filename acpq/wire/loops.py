@@ -113,6 +113,7 @@ class Passed(Wire, frozen=True, rename="camel"):
     iteration: int | None = None
     estimated_cost: float | None = None
     turns_without_cost: int = 0
+    failed_branches: int = 0
 
 
 class Rest(Wire, frozen=True):
@@ -218,6 +219,7 @@ class Progress(Wire, frozen=True, tag=True):
     failure: Failure | None = None
     usage: Usage = NO_USAGE  # tells what is estimated or unknown
     is_retry: bool = False
+    failed_branches: int = 0
 
 
 def loop_journal(loop: str) -> str:

@@ -92,6 +92,12 @@ class InLane(Wire, frozen=True, tag=True):
     step: Step
 
 
+class InForkQueue(Wire, frozen=True, tag=True):
+    """Other branches took its place in a fork's `limit` while it waited, as for a person."""
+
+    step: Step
+
+
 class Working(Wire, frozen=True, tag=True):
     step: Step
     job: str
@@ -126,7 +132,7 @@ class Done(Wire, frozen=True, tag=True):
     failure: Failure | None = None
 
 
-Position = Delayed | InLane | Working | Asking | Calling | Forked | Done
+Position = Delayed | InLane | InForkQueue | Working | Asking | Calling | Forked | Done
 
 
 class Accepted(Wire, frozen=True, tag=True):
@@ -222,3 +228,4 @@ class RunHead(Wire, frozen=True):
     cleaned: bool = False
     has_changes: bool = False  # some step has left changes in a worktree
     loop: str | None = None
+    failed_branches: int = 0  # those that a fork collected, and the run went on without

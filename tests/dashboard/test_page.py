@@ -124,8 +124,9 @@ def test_a_fork_counts_its_failures_and_not_its_successes(page, site):
     user = site.user
     user("submit", user.write("mixed.py", ONE_FAILS), "--agent", user.agent(), "--no-wait")
     visit(page, site, "runs")
+    expect(page.get_by_role("link").filter(has_text="one-fails")).to_contain_text("1 branch failed")
     page.get_by_text("one-fails").click()
-    expect_status(page, "Completed")
+    expect(page.locator(".heading .badge")).to_have_text(["Completed", "1 branch failed"])
     expect(page.get_by_label("divide: Failed 1/4")).to_be_visible()
 
 

@@ -74,7 +74,8 @@ class _Builder:
         to = [block(random.choice([join, None])) for _ in range(1 + 2 * (shape == "parallel"))]
         over = "$.items" if shape == "fan_out" else None
         on_error = random.choice(["fail", "collect"])
-        return node(Fork(to, join, over, random.choice([None, 1, 2]), on_error))
+        min_ok = random.choice([0, 1, 1, 2]) if on_error == "collect" else 1
+        return node(Fork(to, join, over, random.choice([None, 1, 2]), on_error, min_ok=min_ok))
 
     def _node(self, nodes, depth, free, edge, kind):
         random, name = self.random, f"n{next(self._numbers)}"
@@ -142,6 +143,7 @@ class Ending(NamedTuple):
     outputs: dict
     results: dict
     last: object
+    failed_branches: int = 0  # that forks collected on the way
 
 
 class Interpreter:
@@ -159,12 +161,13 @@ class Interpreter:
         return self._walk(graph, graph.start, None, flow_input, None, {}, {})
 
     def _walk(self, graph, name, join, flow_input, item, inherited, inherited_results):
-        outputs, results, last, branches = {}, {}, None, None
+        outputs, results, last, branches, collected = {}, {}, None, None, 0
         while name and name != join:
             node = graph.nodes[name]
             seen = inherited | outputs, inherited_results | results
             call = self._behaviour.call(node, flow_input, item, *seen, branches)
-            culprits, last = self._step(node, call)
+            culprits, last, in_subflow = self._step(node, call)
+            collected += in_subflow
             results[name], branches, edge = not culprits, None, node.edge
             if not culprits:
                 outputs[name] = last
@@ -180,28 +183,33 @@ class Interpreter:
                 starts = [(to, item) for to in edge.to]
                 if edge.over:
                     starts = [(edge.to[0], each) for each in last["items"]]
+                if 0 < len(starts) < edge.min_ok:
+                    return Ending({call}, outputs, results, None)
                 ends = [self._walk(graph, to, edge.join, flow_input, i, *seen) for to, i in starts]
                 culprits = set().union(*(end.culprits for end in ends))
                 if culprits and edge.on_error == "fail":
                     self.certain = before
                     return Ending(culprits, outputs, results, None)
+                if ends and sum(not end.culprits for end in ends) < edge.min_ok:
+                    return Ending(culprits, outputs, results, None)
                 for end in ends:
+                    collected += 1 if end.culprits else end.failed_branches
                     outputs |= end.outputs
                     results |= end.results
                 name, branches = edge.join, [end.last for end in ends]
             else:
                 name = edge and edge.to
-        return Ending(set(), outputs, results, last)
+        return Ending(set(), outputs, results, last, collected)
 
     def _step(self, node, call):
         self.possible.add(call)
         self.certain.add(call)
         if self._behaviour.fault(node, call) in ("failed", "timed_out"):
-            return {call}, None
+            return {call}, None, 0
         output = self._behaviour.output(node, call)
         if node.subflow:
             inner = self._run(node.subflow, output)
             if inner.culprits:
-                return inner.culprits, None
-            output = self._behaviour.returned(node, inner.outputs)
-        return set(), output
+                return inner.culprits, None, 0
+            return set(), self._behaviour.returned(node, inner.outputs), inner.failed_branches
+        return set(), output, 0

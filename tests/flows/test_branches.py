@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from tests.editor.editor import editing
 from tests.flows.author import executions, until, write_flow
 from tests.rig.cluster import QUICK_LEASE, local_cluster
 from tests.rig.user import User
@@ -61,6 +62,62 @@ async def test_a_collected_failure_is_redone_only_by_a_retry_of_the_completed_ru
     assert Counter(author.ran) == {"bad": 1, "good": 1, "join": 1}
     assert (await author.retry(completed)).outputs["join"][0] == ["BAD", "GOOD"]
     assert Counter(author.ran) == {"bad": 2, "good": 1, "join": 2}
+
+
+async def test_a_fork_fails_if_every_branch_does_and_a_retry_redoes_them(author):
+    run = await author.run(FAN % "on_error='collect'", ["bad", "bad"])
+    assert (run.exit_code, author.ran) == (1, ["bad", "bad"])
+    assert run.error.endswith("a bad item (0 of 2 branches succeeded, below min_ok=1)")
+    author.touch("mended")
+    assert (await author.retry(run)).outputs["join"][0] == ["BAD", "BAD"]
+
+
+def test_failed_branches_are_counted_wherever_the_status_is_shown(user):
+    flow = write_flow(user, FAN % "on_error='collect'")
+    given = ("--input-json", '["bad", "good", "bad"]', "--agent", user.agent())
+    said = "completed (2 branches failed)"
+    submitted = user("submit", flow, *given, "--format", "quiet")
+    assert said in submitted.stderr
+    run = submitted.stdout.strip()
+    assert user("runs", "show", run, "--format", "json").json["failedBranches"] == 2
+    assert said in user("runs", "show", run).stdout
+    assert said in next(line for line in user("runs", "list").stdout.split("\n") if run in line)
+    assert said in user("runs", "watch", run).stderr
+    with editing(user) as editor:
+        assert said in editor.new().say(f"/watch {run}")
+    looped = user("loop", "--interval", "1h", "--max", 1, "--flow", flow, *given)
+    assert f"iteration 1 {said}" in looped.stderr
+    loop = user("runs", "list", "--cwd", user.cwd, "--format", "json").json[0]["loopId"]
+    assert said in user("loops", "show", loop).stdout
+
+
+async def test_branches_that_wait_for_a_person_leave_their_places_to_others(author):
+    handle = await author.start("""
+        @flow.compute
+        def tickets(ctx): return list(range(5))
+        @flow.checkpoint
+        def review(ctx): return "Go on?"
+        @flow.action
+        def build(ctx):
+            ran(ctx.item)
+            wait_for("go")
+        @flow.compute
+        def join(ctx): pass
+        flow.fan_out(tickets, to=review, join=join, limit=2)
+        flow.edge(review, build)
+    """)
+    for approval in await author.checkpoints(handle, 5):
+        await author.client.approvals.answer(approval, "yes")
+    await until(lambda: len(author.ran) == 2)
+    run = await handle.show()
+    outcomes = Counter(step.outcome for step in run.steps if step.node == "build")
+    assert (outcomes, run.waiting) == (
+        {"running": 2, "queued": 3},
+        ["for a place in a fork's limit"],
+    )
+    author.touch("go")
+    assert (await handle.result()).ok
+    assert sorted(author.ran) == list("01234")
 
 
 async def test_forks_nest_within_a_cycle_and_after_a_subflow(author):

@@ -6,14 +6,28 @@ from random import Random
 
 import pytest
 
+from acpq.bus.layout import JOURNAL
 from acpq.client.history import walking_order
 from acpq.client.retry import check_fit, retried
 from acpq.wire.graph import Fork
-from acpq.wire.messages import Cancel, Submit
+from acpq.wire.jobs import Answered
+from acpq.wire.messages import Cancel, Entry, Submit, run_journal
 from acpq.wire.options import Options, Place
-from acpq.wire.runs import Spec
+from acpq.wire.runs import (
+    Delayed,
+    Forked,
+    InForkQueue,
+    InLane,
+    Moved,
+    Record,
+    RunHead,
+    Spec,
+    Stopping,
+    Working,
+)
+from acpq_coordinator.runs.state import child_id
 from tests.flows.random_flows import Behaviour, Interpreter, random_program
-from tests.flows.simulation import Simulation
+from tests.flows.simulation import Simulation, finish
 
 # Set ACPQ_TEST_SEEDS to search further.
 SEEDS = range(int(os.environ.get("ACPQ_TEST_SEEDS", 50)))
@@ -56,6 +70,8 @@ class Case(Simulation):
         expected = self.expected()
         allowed = ("failed", "timed_out") if expected.ending.culprits else ("completed",)
         assert self.status(runs[-1]) in allowed
+        if not expected.ending.culprits:
+            assert self.history(runs[-1]).head.failed_branches == expected.ending.failed_branches
         assert expected.certain <= set().union(*(self.calls[run] for run in runs))
         assert self.calls[runs[-1]] <= expected.possible
         successes = sum((self.successes[run] for run in runs), Counter())
@@ -63,18 +79,34 @@ class Case(Simulation):
         self.assert_forks_kept_their_limits(runs[-1])
 
     def assert_forks_kept_their_limits(self, run):
-        history, open_now, limits = self.history(run), {}, {}
-        for note in (n for (of, _), notes in self.store.notes.items() if of == run for n in notes):
-            step = note.step
-            if note.type == "forked" and "subflow" not in note.data:
-                edge = history.node(step.branch, step.node).edge
-                assert isinstance(edge, Fork)
-                limits[walking_order(step.branch, step.ordinal)] = edge.limit
-            elif note.type in ("step_queued", "branch_finished") and step.branch:
-                fork = walking_order(step.branch, 0)[:-2]
-                branches = open_now.setdefault(fork, set())
-                (branches.add if note.type == "step_queued" else branches.discard)(step.branch)
-                assert len(branches) <= (limits.get(fork) or len(branches))
+        """After each decision, no fork has too many branches at work, or too few."""
+        history, positions, stopping = self.history(run), {}, set()
+        for entry in finish(self.store.read_all(JOURNAL, run_journal(run), Entry[Record, RunHead])):
+            for record in entry.value.records:
+                if isinstance(record, Moved):
+                    positions[record.branch] = record.to
+                elif isinstance(record, Stopping):
+                    stopping.add(record.branch)
+            for parent, at in positions.items():
+                if not isinstance(at, Forked):
+                    continue
+                limit = history.node(parent, at.step.node).edge.limit or at.count
+                children = [child_id(parent, at.step.ordinal, n) for n in range(at.opened)]
+                below = [
+                    [p for b, p in positions.items() if f"{b}/".startswith(f"{child}/")]
+                    for child in children
+                ]
+                assert sum(any(map(is_at_work, each)) for each in below) <= limit
+                if at.opened < at.count and not at.failure and parent not in stopping:
+                    assert sum(any(map(takes_a_place, each)) for each in below) >= limit
+
+
+def is_at_work(position):
+    return isinstance(position, Working) and not isinstance(position.step.given, Answered)
+
+
+def takes_a_place(position):
+    return is_at_work(position) or isinstance(position, Delayed | InLane | InForkQueue)
 
 
 @seeded
@@ -142,12 +174,13 @@ def test_going_back_to_a_node_repeats_it_and_all_after_it_but_nothing_before(see
 
 @seeded
 def test_retrying_a_completed_run_redoes_the_branches_that_it_collected_as_failed(seed):
-    case = Case(f"collect {seed}", 0.0)
+    case = Case(f"collect {seed}", 0.0, lambda expected: not expected.ending.culprits)
     starts = {
         node.edge.to[0]
         for graph in case.program.graphs.values()
         for node in graph.nodes.values()
         if isinstance(node.edge, Fork) and node.edge.on_error == "collect"
+        if node.edge.min_ok < len(node.edge.to)  # One failure does not fail the fork.
         if getattr(graph.nodes[node.edge.to[0]].edge, "on", "") != "$result.outcome"
     }
     sound = case.expected()

@@ -31,6 +31,7 @@ class TickView(View, frozen=True, kw_only=True):
     count: int = 1
     through: datetime | None = None
     iteration: int | None = None
+    failed_branches: int = 0
 
 
 class CommandFailureView(View, frozen=True, kw_only=True):

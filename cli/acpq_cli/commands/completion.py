@@ -13,6 +13,7 @@ from acpq.text import one_line
 from acpq_cli.app import parameters_of
 from acpq_cli.argv import bare_words, flag_value
 from acpq_cli.parameters import Argument
+from acpq_cli.render.formats import status_text
 from acpq_cli.render.streams import out
 from acpq_cli.verbs import COMMANDS, GROUPS, VERBS
 
@@ -156,7 +157,12 @@ class _Line:
             async with Client(on_notice=lambda _: None) as client:
                 if not for_sessions:
                     runs = await client.runs(limit=_RUNS)
-                    return {run.run_id: one_line(f"{run.status}: {run.name}") for run in runs}
+                    return {
+                        run.run_id: one_line(
+                            f"{status_text(run.status, run.failed_branches)}: {run.name}"
+                        )
+                        for run in runs
+                    }
                 sessions = await client.sessions.list(agent=self._agent, cwd=self._cwd)
                 return {s.name: "" for s in sessions if s.name and self._cwd.is_relative_to(s.cwd)}
         return {}

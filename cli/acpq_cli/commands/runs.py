@@ -22,7 +22,7 @@ from acpq_cli.following.runs import Follower, conclude, see_through
 from acpq_cli.parameters import Argument, Option
 from acpq_cli.render.choice import view_for
 from acpq_cli.render.errors import show_failure
-from acpq_cli.render.formats import chosen_format, show_json
+from acpq_cli.render.formats import chosen_format, show_json, status_text
 from acpq_cli.render.runs import show_run, show_runs
 from acpq_cli.render.streams import err, notice, out
 
@@ -142,7 +142,9 @@ async def cancel(run_id: RunId, output: Output, no_wait: NoWait = False) -> None
         elif was_going:
             out.line(f"{run.run_id} {run.status if run.is_final else 'is being cancelled'}")
         else:
-            out.line(f"{run.run_id} had already ended: {run.status}")
+            out.line(
+                f"{run.run_id} had already ended: {status_text(run.status, run.failed_branches)}"
+            )
 
 
 async def resume(
@@ -215,7 +217,9 @@ async def _show_ending(handle: RunHandle, run: RunSummary, chosen: Format) -> No
         out.line(run.run_id)
     else:
         out.json((await handle.show(steps=False)).outputs, pretty=True)
-    return err.line(f"run {run.run_id} {run.status}", "dim") if chosen == "text" else None
+    status = status_text(run.status, run.failed_branches)
+    is_told = chosen == "text" or status != run.status
+    return err.line(f"run {run.run_id} {status}", "dim") if is_told else None
 
 
 def _choices(given: list[str] | None, known: tuple[str, ...], flag: str) -> list[str]:

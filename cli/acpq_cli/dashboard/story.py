@@ -123,7 +123,7 @@ def _transcribe(transcript: Transcript, event: Event) -> None:
         case "log" | "stderr":
             transcript.write("log", data["text"])
         case "step_held":
-            transcript.add("note", f"Held by the limit {data.get('limit')}")
+            transcript.add("note", f"Held by the limit {data.get('limit', 'of its fork')}")
         case "permission_asked":
             transcript.add("note", f"Asks permission: {data['title']}")
         case "permission":

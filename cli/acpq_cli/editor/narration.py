@@ -15,7 +15,7 @@ from acpq_cli.editor.chat import Chat, fenced
 from acpq_cli.editor.errands import CANCELLED, END_TURN
 from acpq_cli.editor.views import TurnView, facts_of, failure_of
 from acpq_cli.render.flows import step_line
-from acpq_cli.render.formats import dotted, elapsed, usage_text
+from acpq_cli.render.formats import dotted, elapsed, status_text, usage_text
 from acpq_cli.render.presets import progress_line
 
 _LONGEST_OUTPUT = 20_000
@@ -120,7 +120,8 @@ class FlowView(RunView):
                 self.chat.say(f"The rest is in `acpq runs show {run.run_id} --format json`.")
         await super().tell_ending(handle, run)
         took = elapsed(run.created_at, run.ended_at)
-        self.chat.say(dotted(f"Run {run.run_id} {run.status}", took, usage_text(run.usage)))
+        status = status_text(run.status, run.failed_branches)
+        self.chat.say(dotted(f"Run {run.run_id} {status}", took, usage_text(run.usage)))
 
     def _say_lines(self, event: Event, text: str) -> None:
         """Whole lines only, so that branches do not talk into each other's."""

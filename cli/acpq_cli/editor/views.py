@@ -102,4 +102,5 @@ def failure_of(run: RunSummary, code: int = INTERNAL_ERROR) -> RpcError:
 
 
 def facts_of(run: RunSummary) -> Json:
-    return {"runId": run.run_id, "status": run.status, "exitCode": run.exit_code}
+    facts: Json = {"runId": run.run_id, "status": run.status, "exitCode": run.exit_code}
+    return facts | {"failedBranches": run.failed_branches} if run.failed_branches else facts

@@ -11,8 +11,16 @@ from acpq.durations import format_duration
 from acpq.text import one_line
 from acpq.wire.events import Event
 from acpq.wire.outcomes import Usage
-from acpq_cli.render.formats import STATUS_STYLES, dotted, elapsed, show_json, usage_text
-from acpq_cli.render.streams import err, out
+from acpq_cli.render.formats import (
+    STATUS_STYLES,
+    dotted,
+    elapsed,
+    show_json,
+    status_style,
+    status_text,
+    usage_text,
+)
+from acpq_cli.render.streams import err, notice, out
 from acpq_cli.render.view import View
 
 _LONGEST_LINE = 4000
@@ -63,10 +71,13 @@ class TextFlow(View):
         out.json((await handle.show(steps=False)).outputs, pretty=True)
         took = elapsed(run.created_at, run.ended_at)
         steps = f"{run.step_count:,} step{'' if run.step_count == 1 else 's'}"
-        summary = dotted(f"run {run.run_id} {run.status}", steps, took, usage_text(run.usage))
-        err.line(summary, STATUS_STYLES.get(run.status, ""))
+        status = status_text(run.status, run.failed_branches)
+        summary = dotted(f"run {run.run_id} {status}", steps, took, usage_text(run.usage))
+        err.line(summary, status_style(status))
         if run.is_final and not run.ok:
             err.line(f"To go on from here: acpq runs retry {run.run_id}", "dim")
+        elif run.ok and run.failed_branches:
+            err.line(f"To redo what failed: acpq runs retry {run.run_id}", "dim")
 
 
 class QuietFlow(View):
@@ -74,6 +85,10 @@ class QuietFlow(View):
         if event.type == "run_accepted":
             out.line(event.run_id)
         super().show(event)
+
+    async def conclude(self, handle: RunHandle, run: RunSummary) -> None:
+        if run.ok and run.failed_branches:
+            notice(f"the run {status_text(run.status, run.failed_branches)}")
 
 
 class JsonFlow(View):

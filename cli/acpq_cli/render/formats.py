@@ -26,6 +26,17 @@ STATUS_STYLES: dict[str, Style] = {
 }
 
 
+def status_text(status: str, failed_branches: int) -> str:
+    """`completed` alone would pass a run whose branches failed for a plain success."""
+    if status != "completed" or not failed_branches:
+        return status
+    return f"completed ({failed_branches:,} branch{'es' * (failed_branches > 1)} failed)"
+
+
+def status_style(text: str) -> Style:
+    return "yellow" if text.startswith("completed (") else STATUS_STYLES.get(text, "")
+
+
 def chosen_format(output: Output, cwd: Path | None = None) -> Format:
     """Settle on the format, for errors too."""
     directory = expanded(cwd or ".").resolve()
@@ -52,7 +63,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], to: Stream = 
     room = max(shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[:-1]), 20)
     for line in lines:
         for cell, width in zip(line[:-1], widths, strict=False):
-            style = "bold" if line is header else STATUS_STYLES.get(cell, "")
+            style = "bold" if line is header else status_style(cell)
             to.write(set_cell_size(cell, width) + "  ", style)
         is_cut = to.is_terminal and cell_len(line[-1]) > room
         last = set_cell_size(line[-1], room - 1) + "…" if is_cut else line[-1]

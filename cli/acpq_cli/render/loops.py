@@ -10,7 +10,7 @@ from acpq.text import one_line
 from acpq.wire.events import Event
 from acpq.wire.outcomes import Failure, exit_code
 from acpq_cli.context import Context
-from acpq_cli.render.formats import STATUS_STYLES, ago, cost_text, dotted, table
+from acpq_cli.render.formats import STATUS_STYLES, ago, cost_text, dotted, status_text, table
 from acpq_cli.render.streams import Style, err
 
 
@@ -28,9 +28,9 @@ def event_line(event: Event) -> tuple[str, bool] | None:
             return f"iteration {data['iteration']} (run {data['runId']}{fallback})", False
         case "tick_finished":
             code = exit_code(data["outcome"], Failure(data.get("reason", ""), ""))
-            ending = data["outcome"].replace("_", " ")
+            ending = status_text(data["outcome"].replace("_", " "), data.get("failedBranches", 0))
             text = f"iteration {data['iteration']} {ending} (exit code {code})"
-            is_trouble = data["outcome"] in ("failed", "timed_out")
+            is_trouble = data["outcome"] in ("failed", "timed_out") or "failedBranches" in data
             return f"{text}: {data['message']}" if "message" in data else text, is_trouble
         case "tick_skipped":
             many = f" ({data['count']:,} ticks)" if "count" in data else ""
@@ -121,7 +121,7 @@ def _command_failure(failure: CommandFailureView) -> str:
 def _row(loop: LoopView) -> tuple[object, ...]:
     wait = (loop.next_firings[0] - datetime.now(UTC)).total_seconds() if loop.next_firings else None
     coming = "" if wait is None else f"in {format_duration(round(wait))}" if wait >= 1 else "now"
-    last = f"{loop.last_run.outcome} {ago(loop.last_run.due_at)}" if loop.last_run else ""
+    last = f"{_outcome(loop.last_run)} {ago(loop.last_run.due_at)}" if loop.last_run else ""
     cost = _cost(loop, loop.cost)
     return loop.name, _status(loop), loop.schedule, coming, last, loop.runs, cost, loop.task
 
@@ -134,6 +134,10 @@ def _status(loop: LoopView) -> str:
     return "no quota" if loop.status == "active" and loop.backing_off_until else loop.status
 
 
+def _outcome(tick: TickView) -> str:
+    return status_text(tick.outcome, tick.failed_branches)
+
+
 def _tick(loop: LoopView, tick: TickView) -> tuple[object, ...]:
     number = f"{tick.tick}-{tick.tick + tick.count - 1}" if tick.count > 1 else tick.tick
     why = dotted(
@@ -141,7 +145,7 @@ def _tick(loop: LoopView, tick: TickView) -> tuple[object, ...]:
         f"{tick.reason}: {tick.message}" if tick.reason else tick.message,
     )
     cost = _cost(tick, tick.cost)
-    return number, _local(loop, tick.due_at), tick.outcome, tick.run_id or "", cost, why
+    return number, _local(loop, tick.due_at), _outcome(tick), tick.run_id or "", cost, why
 
 
 def _setting(camel: str, value: object) -> str:

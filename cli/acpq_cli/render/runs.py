@@ -14,6 +14,8 @@ from acpq_cli.render.formats import (
     dotted,
     elapsed,
     show_json,
+    status_style,
+    status_text,
     usage_cost,
     usage_text,
 )
@@ -34,7 +36,8 @@ def show_runs(context: Context, runs: list[RunSummary]) -> None:
 
 def _row(run: RunSummary) -> tuple[str, ...]:
     took, cost = elapsed(run.created_at, run.ended_at), usage_cost(run.usage)
-    return run.run_id, run.status, run.kind, ago(run.created_at), took, cost, run.name
+    status = status_text(run.status, run.failed_branches)
+    return run.run_id, status, run.kind, ago(run.created_at), took, cost, run.name
 
 
 def show_run(run: Run, chosen: Format, *, in_full: bool) -> None:
@@ -44,7 +47,7 @@ def show_run(run: Run, chosen: Format, *, in_full: bool) -> None:
         return out.line(run.status)
     facts = {
         "run": run.run_id,
-        "status": run.status,
+        "status": status_text(run.status, run.failed_branches),
         run.kind: run.name,
         "agent": run.agent,
         "cwd": run.cwd,
@@ -61,7 +64,7 @@ def show_run(run: Run, chosen: Format, *, in_full: bool) -> None:
     for name, value in facts.items():
         if value:
             out.write(f"{name + ':':<11}", "dim")
-            out.write(f"{value}\n", STATUS_STYLES.get(value, "") if name == "status" else "")
+            out.write(f"{value}\n", status_style(value) if name == "status" else "")
     for worktree in run.worktrees:
         out.write(f"{'worktree:':<11}", "dim")
         where = f", in {worktree.directory}" if worktree.has_changes else ""

@@ -185,6 +185,7 @@ def _on_finished(draft: Draft, tick: Tick, progress: Progress) -> None:
         passed,
         cost=tick.cost,
         iteration=tick.iteration,
+        failed_branches=progress.failed_branches,
         estimated_cost=progress.usage.estimated_cost,
         turns_without_cost=progress.usage.turns_without_cost,
     )

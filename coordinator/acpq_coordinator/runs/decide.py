@@ -45,6 +45,7 @@ from acpq.wire.runs import (
     Ended,
     Finished,
     Grant,
+    InForkQueue,
     InLane,
     Opened,
     Record,
@@ -261,7 +262,7 @@ def _on_grant(walk: Walk, grant: Grant) -> None:
         step = replace(at.step, grant=grant)
         walk.move(grant.branch, InLane(step))
         walk.launch(grant.branch, step)
-    elif not isinstance(at, Working | Asking | Calling) or at.step.grant != grant:
+    elif not isinstance(at, Working | InForkQueue | Asking | Calling) or at.step.grant != grant:
         # A repeated Join came after its Leave. Give the place back.
         walk.effects.append(Send(lane_journal(grant.lane), Leave(grant.ticket, grant.number)))
 

@@ -9,7 +9,7 @@ from acpq.wire.graph import Node
 from acpq.wire.jobs import StepRef
 from acpq.wire.loops import Progress, loop_journal
 from acpq.wire.messages import Effect, Message, Send, run_journal
-from acpq.wire.runs import Moved, Position, Record, Spec, Step
+from acpq.wire.runs import Forked, Moved, Position, Record, Spec, Step
 from acpq_coordinator.decision import Decision
 from acpq_coordinator.runs import lifecycle
 from acpq_coordinator.runs.state import Branch, RunState, apply, find
@@ -25,6 +25,7 @@ class Draft:
         self.closes: list[str] = []
         # One message can set off any number of moves; a queue keeps them off the stack.
         self.agenda: deque[Callable[[], None]] = deque()
+        self.changed_forks: set[str] = set()  # Each may have room for another branch, or be done.
         self._status = state.run.status
         self._cost = state.run.cost
         self._records: list[Record] = []
@@ -51,6 +52,12 @@ class Draft:
 
     def move(self, branch_id: str, to: Position) -> None:
         self.record(Moved(branch_id, to))
+        above: str | None = branch_id
+        while above is not None:
+            branch = self.branch(above)
+            if isinstance(branch.at, Forked):
+                self.changed_forks.add(above)
+            above = branch.parent
 
     def note(
         self, kind: str, step: StepRef | None = None, time: float | None = None, /, **data: Any
@@ -79,7 +86,13 @@ class Draft:
         if run.spec and run.spec.loop and (run.ended or run.cost > self._cost):
             status, failure = (run.ended.status, run.ended.failure) if run.ended else (None, None)
             progress = Progress(
-                run.id, run.cost, status, failure, usage=run.usage, is_retry=bool(run.spec.retry_of)
+                run.id,
+                run.cost,
+                status,
+                failure,
+                usage=run.usage,
+                is_retry=bool(run.spec.retry_of),
+                failed_branches=run.failed_branches,
             )
             self.effects.append(Send(loop_journal(run.spec.loop), progress))
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from acpq.wire.graph import Fork
-from acpq.wire.jobs import Result, Seat, Summary, worker_of
+from acpq.wire.jobs import Answered, Result, Seat, Summary, worker_of
 from acpq.wire.outcomes import NO_USAGE, Status, Usage
 from acpq.wire.runs import (
     Abandoned,
@@ -22,6 +22,7 @@ from acpq.wire.runs import (
     Forked,
     Gathered,
     Halted,
+    InForkQueue,
     InLane,
     Moved,
     Opened,
@@ -59,6 +60,21 @@ class Branch(Struct, frozen=True):
     conversations: dict[str, Conversation] = {}
     worker: str | None = None  # where its conversations are live
     footing: trees.Footing = trees.Footing()
+    working_children: int = 0
+    busy_children: int = 0
+    failed_branches: int = 0  # of the forks that it, or a branch that it took in, went on from
+
+    @property
+    def is_working(self) -> bool:
+        """Whether it, or a branch below it, has a job other than the check of an answer."""
+        has_job = isinstance(self.at, Working) and not isinstance(self.at.step.given, Answered)
+        return has_job or self.working_children > 0
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether it, or a branch below it, works or waits for something other than a person."""
+        is_held = isinstance(self.at, Delayed | InLane | InForkQueue)
+        return is_held or self.is_working or self.busy_children > 0
 
 
 class KeptKey(NamedTuple):
@@ -80,8 +96,10 @@ class Run(Struct, frozen=True):
     has_changes: bool = False
     usage: Usage = NO_USAGE
     running_cost: float = 0.0  # of the attempts under way, which `usage` lacks
-    busy: int = 0  # branches whose step is delayed, in a lane or working
+    busy: int = 0  # branches whose step is delayed, queued or working
     asking: int = 0  # branches at a checkpoint
+    fork_queue: tuple[str, ...] = ()  # branches that wait for a place in a fork, oldest first
+    failed_branches: int = 0  # the root's
     abandoned: dict[str, str] = {}  # why each submitter gave up before the run was accepted
     turns_stopped: TurnsStopped | None = None
     halted: Halted | None = None
@@ -124,6 +142,7 @@ class Run(Struct, frozen=True):
             spec.options.environment,
             has_changes=self.has_changes,
             loop=spec.loop,
+            failed_branches=self.failed_branches,
         )
 
 
@@ -163,6 +182,7 @@ def apply(run: Run, branches: Branches, record: Record, now: float) -> Run:
             _open(run, branches, record)
         case Gathered():
             _gather(branches, find(branches, record.branch))
+            return replace(run, failed_branches=find(branches, ROOT).failed_branches)
         case Stopping():
             branches[record.branch] = replace(find(branches, record.branch), is_stopping=True)
         case Accepted(spec):
@@ -211,8 +231,12 @@ def _footing(run: str, spec: Spec, branch: str, parent: Branch | None) -> trees.
 
 
 def _move(run: Run, branches: Branches, branch: Branch, to: Position | None) -> Run:
-    branches[branch.id] = replace(branch, at=to)
-    was, active = branch.at, (Delayed, InLane, Working)
+    _put_and_count(branches, branch, replace(branch, at=to))
+    was, active = branch.at, (Delayed, InLane, InForkQueue, Working)
+    if isinstance(was, InForkQueue):
+        run = replace(run, fork_queue=tuple(each for each in run.fork_queue if each != branch.id))
+    if isinstance(to, InForkQueue):
+        run = replace(run, fork_queue=(*run.fork_queue, branch.id))
     is_new_job = isinstance(to, Working) and not (isinstance(was, Working) and was.job == to.job)
     return replace(
         run,
@@ -221,6 +245,18 @@ def _move(run: Run, branches: Branches, branch: Branch, to: Position | None) -> 
         asking=run.asking + isinstance(to, Asking) - isinstance(was, Asking),
         running_cost=round(run.running_cost + _cost(to) - _cost(was), 9),
     )
+
+
+def _put_and_count(branches: Branches, before: Branch, after: Branch) -> None:
+    """Keep the counts of the branches above in step, so that no decision looks at all children."""
+    branches[after.id] = after
+    working, busy = after.is_working - before.is_working, after.is_busy - before.is_busy
+    if after.parent is not None and (working or busy):
+        parent = find(branches, after.parent)
+        working, busy = parent.working_children + working, parent.busy_children + busy
+        _put_and_count(
+            branches, parent, replace(parent, working_children=working, busy_children=busy)
+        )
 
 
 def _cost(position: Position | None) -> float:
@@ -288,6 +324,9 @@ def _gather(branches: Branches, parent: Branch) -> None:
         gathered = [replace(_final_summary(c), worktree=c.footing.worktree) for c in closed]
         parent = replace(parent, outputs=outputs, results=results, gathered=gathered)
     footings, is_fork = [child.footing for child in closed], isinstance(parent.at, Forked)
+    if not (isinstance(parent.at, Forked) and parent.at.failure):
+        failed = sum(c.failed_branches if c.at == Done("ok") else is_fork for c in closed)
+        parent = replace(parent, failed_branches=parent.failed_branches + failed)
     footing = trees.after_gathering(parent.footing, footings, is_fork=is_fork)
     branches[parent.id] = replace(parent, at=None, footing=footing)
     for child in closed:

@@ -9,8 +9,8 @@ from acpq import limits, routing
 from acpq.budgets import budget_failure, is_budget_failure, is_spent
 from acpq.bus import stops
 from acpq.durations import format_duration
-from acpq.wire.graph import PAID_KINDS, Fork
-from acpq.wire.jobs import SAVED, Result, Returned, Reused, StepRef
+from acpq.wire.graph import PAID_KINDS
+from acpq.wire.jobs import SAVED, Answered, Result, Returned, Reused, StepRef
 from acpq.wire.messages import Ask, Hint, PublishStop, Tend, Wake, Withdraw
 from acpq.wire.outcomes import Failure, Outcome, Status
 from acpq.wire.presence import Nudge, Question
@@ -24,6 +24,7 @@ from acpq.wire.runs import (
     Forked,
     Gathered,
     Halted,
+    InForkQueue,
     InLane,
     Opened,
     Step,
@@ -32,19 +33,32 @@ from acpq.wire.runs import (
     Working,
 )
 from acpq.wire.values import Item
+from acpq_coordinator.runs import forks
 from acpq_coordinator.runs.dispatch import dispatch
 from acpq_coordinator.runs.draft import Draft, ref
 from acpq_coordinator.runs.state import ROOT, KeptKey, child_id, children
 from acpq_coordinator.runs.tickets import join_lane, lane_of, leave_lane
-
-# Branches of one fork that are open at once. It bounds a decision's size and a queue's length.
-WINDOW = 500
 
 _STATUSES: dict[Outcome, Status] = {"timed_out": "timed_out", "cancelled": "cancelled"}
 
 
 class Walk(Draft):
     """A step goes through `_enter`, `begin` (its lane), `launch` (each attempt) and `settle`."""
+
+    def work_off(self) -> None:
+        """A fork's places are counted only once every branch has come to rest, innermost first."""
+        while True:
+            super().work_off()
+            if self.changed_forks:
+                self.changed_forks.remove(fork := max(self.changed_forks, key=_depth))
+                if isinstance(self.position(fork), Forked):
+                    self._fill(fork)
+            elif ready := next((b for b in self.run.fork_queue if forks.may_work(self, b)), None):
+                at = self.position(ready)
+                assert isinstance(at, InForkQueue)
+                self.launch(ready, at.step)
+            else:
+                return
 
     def open(self, opened: Opened, node: str) -> None:
         self.record(opened)
@@ -95,8 +109,11 @@ class Walk(Draft):
             self._refuse_turn(branch_id, step)
         elif not step.given and (kept := self.kept(branch_id, step, halfway=True)):
             self.pause(branch_id, replace(step, attempt=kept.step.attempt), kept.result, kept=True)
+        elif isinstance(step.given, Answered) or forks.may_work(self, branch_id):
+            dispatch(self, branch_id, step)  # Whoever gave an answer waits for its check.
         else:
-            dispatch(self, branch_id, step)
+            self.move(branch_id, InForkQueue(step))
+            self.note("step_held", ref(branch_id, step))
 
     def kept(self, branch_id: str, step: Step, *, halfway: bool = False) -> Finished | None:
         """What the run that this one retries did here, if that still holds."""
@@ -160,7 +177,6 @@ class Walk(Draft):
                     step = replace(step, ordinal=step.ordinal + 1)
                 self.move(branch_id, Forked(step, count, items))
                 self.note("forked", ref(branch_id, step), count=count)
-                self._fill(branch_id)
             case str(following):
                 self.agenda.append(partial(self._enter, branch_id, following, step.ordinal + 1))
 
@@ -227,28 +243,23 @@ class Walk(Draft):
     def _fill(self, branch_id: str) -> None:
         """Open as many of a fork's branches as may run, or join them."""
         branch = self.branch(branch_id)
-        at = branch.at
+        at, fork = branch.at, forks.fork_of(self, branch)
         assert isinstance(at, Forked)
-        fork, ordinal = self.node(branch_id, at.step).edge, at.step.ordinal
-        assert isinstance(fork, Fork)
-        room = 0 if at.failure or branch.is_stopping else min(fork.limit or WINDOW, WINDOW)
-        opening = range(at.opened, min(at.count, at.closed + room))
-        if opening:
+        if opening := forks.branches_to_open(self, branch):
             self.move(branch_id, replace(at, opened=opening.stop))
         for index in opening:
             item = None if at.items is None else Item(at.items, index)
-            child = child_id(branch_id, ordinal, index)
+            child = child_id(branch_id, at.step.ordinal, index)
             opened = Opened(child, branch.graph, branch_id, fork.join, item=item)
             self.open(opened, fork.to[0 if item else index])
         if not opening and at.closed == at.opened:
-            if not at.failure and (failure := self._budget_failure_in(branch_id)):
-                # The join must not take the branches that were left undone for failed ones.
-                self.move(branch_id, at := replace(at, failure=failure, outcome="cancelled"))
+            if not at.failure and (end := forks.reason_not_to_join(self, branch)):
+                self.move(branch_id, at := replace(at, failure=end.failure, outcome=end.outcome))
             self.record(Gathered(branch_id))
             if at.failure:
                 self._close(branch_id, at.outcome, at.failure)
             else:
-                self.agenda.append(partial(self._enter, branch_id, fork.join, ordinal + 1))
+                self.agenda.append(partial(self._enter, branch_id, fork.join, at.step.ordinal + 1))
 
     def _close(self, branch_id: str, outcome: Outcome, failure: Failure | None = None) -> None:
         branch = self.branch(branch_id)
@@ -278,8 +289,7 @@ class Walk(Draft):
                 self.launch(parent_id, replace(at.step, given=Returned(child.outputs)))
             return
         assert isinstance(at, Forked)
-        fork = self.node(parent_id, at.step).edge
-        assert isinstance(fork, Fork)
+        fork = forks.fork_of(self, self.branch(parent_id))
         is_fatal = done.failure and fork.on_error == "fail" and not at.failure
         if is_fatal and done.outcome != "cancelled":
             at = replace(at, failure=done.failure, outcome=done.outcome)
@@ -287,7 +297,6 @@ class Walk(Draft):
             for sibling in children(self.branch(parent_id)):
                 self.stop(sibling)
         self.move(parent_id, replace(at, closed=at.closed + 1))
-        self._fill(parent_id)
 
     def _end(self, outcome: Outcome, failure: Failure | None) -> None:
         status: Status = "completed"
@@ -307,6 +316,7 @@ class Walk(Draft):
             usage=self.run.usage,
             code=failure and failure.code,
             error=failure and failure.message,
+            failedBranches=self.run.failed_branches or None,
         )
 
     def check_budget(self) -> None:
@@ -329,7 +339,9 @@ class Walk(Draft):
     def _refuse_waiting_turns(self) -> None:
         for branch_id in list(self.branches):
             at = self.position(branch_id)
-            if isinstance(at, Delayed | InLane) and self._is_over_budget(branch_id, at.step):
+            if isinstance(at, Delayed | InLane | InForkQueue) and self._is_over_budget(
+                branch_id, at.step
+            ):
                 self._refuse_turn(branch_id, at.step)
 
     def _is_over_budget(self, branch_id: str, step: Step) -> bool:
@@ -341,14 +353,6 @@ class Walk(Draft):
         assert self.run.turns_stopped is not None
         failure = self.run.turns_stopped.failure
         self.settle(branch_id, step, Result("", branch_id, "cancelled", failure=failure))
-
-    def _budget_failure_in(self, parent_id: str) -> Failure | None:
-        for child in children(self.branch(parent_id)):
-            done = self.branch(child).at
-            assert isinstance(done, Done)
-            if done.outcome == "cancelled" and is_budget_failure(done.failure):
-                return done.failure
-        return None
 
     def halt(self, status: Status, failure: Failure) -> None:
         """Stop the whole run. The first reason given is the one that it ends with."""
@@ -367,10 +371,14 @@ class Walk(Draft):
         self.record(Stopping(branch_id))
         if isinstance(branch.at, Working):
             self.remind(Tend(branch.at.job, branch_id, branch.at.queue, stop=True))
-        elif isinstance(branch.at, Delayed | InLane | Asking):
+        elif isinstance(branch.at, Delayed | InLane | InForkQueue | Asking):
             self.settle(branch_id, branch.at.step, Result("", branch_id, "cancelled"))
         for child in children(branch):
             self.stop(child)
+
+
+def _depth(branch_id: str) -> tuple[int, str]:
+    return branch_id.count("."), branch_id
 
 
 def _was_lost(result: Result) -> bool:

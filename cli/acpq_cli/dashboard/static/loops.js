@@ -1,7 +1,7 @@
 // Scheduled loops, with their history and next firing.
 
 import { h } from "./dom.js";
-import { badge, button, dotted, empty, runLink, sign, statusWord, toneOf } from "./parts.js";
+import { badge, button, dotted, empty, failedBranches, runLink, sign, statusWord, toneOf } from "./parts.js";
 import { get, post } from "./server.js";
 import { act, redraw, state, tell } from "./state.js";
 import { agentName, clock, costText, count, until } from "./words.js";
@@ -63,8 +63,8 @@ function loopCard(loop, history) {
     tick.outcome === "skipped" ? `Skipped: ${tick.message ?? tick.reason}` : "Triggered";
   const fact = (name, value, note) => h("div", h("dt", name), h("dd", value, h("small", note)));
   const mark = (tick) => {
-    const title = `Tick ${tick.tick}: ${statusWord(tick.outcome)}`;
-    const props = { class: toneOf(tick.outcome), title, "aria-label": title };
+    const title = dotted(`Tick ${tick.tick}: ${statusWord(tick.outcome)}`, failedBranches(tick));
+    const props = { class: failedBranches(tick) ? "ask" : toneOf(tick.outcome), title, "aria-label": title };
     return tick.runId ? h("a", { ...props, href: runLink(tick.runId) }) : h("span", props);
   };
   return h("section.card.loop", { key: loop.loopId, "aria-label": nameOf(loop) },
@@ -89,7 +89,8 @@ function loopCard(loop, history) {
 }
 
 function tickRow(tick) {
-  const title = dotted(`Tick ${tick.tick}`, statusWord(tick.outcome), tick.count > 1 && count(tick.count, "time"));
+  const title = dotted(`Tick ${tick.tick}`, statusWord(tick.outcome), failedBranches(tick),
+    tick.count > 1 && count(tick.count, "time"));
   return h(tick.runId ? "a.row" : "div.row", { key: tick.tick, href: tick.runId && runLink(tick.runId) },
     sign(tick.outcome),
     h("span.what", h("strong", title), h("small", dotted(clock(tick.dueAt), tick.cause, tick.message))),

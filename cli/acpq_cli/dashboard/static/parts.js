@@ -27,6 +27,11 @@ export function sign(status) {
 
 export const badge = (status) => h("span.badge", { class: toneOf(status) }, statusWord(status));
 
+/** Of a run or a tick. "Completed" alone would pass for a plain success. */
+export function failedBranches({ status, outcome, failedBranches: n }) {
+  return (status ?? outcome) === "completed" && n > 0 && `${n.toLocaleString()} ${n === 1 ? "branch" : "branches"} failed`;
+}
+
 export function card(title, aside, ...body) {
   const head = h("header", h("h2", title), h("div.aside", aside));
   return h("section.card", { key: title, "aria-label": title }, head, body);
@@ -68,6 +73,7 @@ export function runRows(runs) {
       h("span.what",
         h("strong", run.name || run.kind),
         toneOf(run.status) === "bad" && h("span.error", run.error),
+        failedBranches(run) && h("span.error", failedBranches(run)),
         run.waiting.length > 0 && h("span.error", run.waiting.join("; ")),
         h("small", facts)),
       h("span.when",

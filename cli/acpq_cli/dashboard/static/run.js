@@ -3,7 +3,7 @@
 import { approvalsCard } from "./approvals.js";
 import { h } from "./dom.js";
 import { graphView } from "./graph.js";
-import { badge, button, card, confirm, dotted, empty, lengthOf, loading, runLink, toneOf } from "./parts.js";
+import { badge, button, card, confirm, dotted, empty, failedBranches, lengthOf, loading, runLink, toneOf } from "./parts.js";
 import { results } from "./results.js";
 import { post } from "./server.js";
 import { act, redraw } from "./state.js";
@@ -124,9 +124,10 @@ function heading({ run, retriedAs, waiting }) {
   const fact = (name, value, title) => h("div", h("dt", name), h("dd", { title }, value));
   return [
     h("div.heading", h("h1", run.name), badge(run.status),
+      failedBranches(run) && h("span.badge", { class: "bad" }, failedBranches(run)),
       h("div.buttons",
         !run.endedAt && button("Cancel", cancel, { busy: runId }),
-        run.endedAt && run.status !== "completed" && !retriedAs && button("Retry", retry, { busy: runId, look: "primary" }))),
+        run.endedAt && (run.status !== "completed" || failedBranches(run)) && !retriedAs && button("Retry", retry, { busy: runId, look: "primary" }))),
     h("dl.facts",
       fact("Run", h("code", runId)),
       fact("Agent", agentName(run.agent), run.agent),

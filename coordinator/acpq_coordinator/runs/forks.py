@@ -1,0 +1,80 @@
+"""A fork's rules: how many of its branches may work at once, and whether it may be joined."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from acpq.budgets import is_budget_failure
+from acpq.wire.graph import Fork
+from acpq.wire.outcomes import Failure
+from acpq.wire.runs import Done, Forked
+from acpq_coordinator.runs.draft import Draft
+from acpq_coordinator.runs.state import Branch, KeptKey, children
+
+# Branches of one fork that work at once. It bounds a decision's size and a queue's length.
+WINDOW = 500
+
+
+def fork_of(draft: Draft, parent: Branch) -> Fork:
+    assert isinstance(parent.at, Forked)
+    fork = draft.node(parent.id, parent.at.step).edge
+    assert isinstance(fork, Fork)
+    return fork
+
+
+def branches_to_open(draft: Draft, parent: Branch) -> range:
+    """Every open branch keeps a new one from starting, unless it waits for a person."""
+    at, fork = parent.at, fork_of(draft, parent)
+    assert isinstance(at, Forked)
+    if at.failure or parent.is_stopping or at.count < fork.min_ok:
+        return range(0)
+    return range(at.opened, min(at.count, at.opened + _limit(fork) - parent.busy_children))
+
+
+def may_work(draft: Draft, branch_id: str) -> bool:
+    """Whether the limit of each fork above the branch leaves room for a job.
+
+    Only jobs count here. A branch in a lane may be waiting for the very branch that asks for room,
+    and counting it would leave both waiting for ever.
+    """
+    branch = draft.branch(branch_id)
+    while branch.parent is not None and not branch.is_working:
+        branch = draft.branch(branch.parent)
+        is_fork = isinstance(branch.at, Forked)
+        if is_fork and branch.working_children >= _limit(fork_of(draft, branch)):
+            return False
+    return True
+
+
+def reason_not_to_join(draft: Draft, parent: Branch) -> Done | None:
+    """How a fork ends if its branches, which have all ended, give the join too little."""
+    at, fork = parent.at, fork_of(draft, parent)
+    assert isinstance(at, Forked)
+    branches = [draft.branch(child) for child in children(parent)]
+    failed = [b.at for b in branches if isinstance(b.at, Done) and b.at.outcome != "ok"]
+    for ending in failed:
+        # The join must not take the branches that were left undone for failed ones.
+        if ending.outcome == "cancelled" and is_budget_failure(ending.failure):
+            return ending
+    succeeded = len(branches) - len(failed)
+    if succeeded >= fork.min_ok or not at.count or parent.is_stopping:
+        return None
+    own = Failure("min_ok", "", node=at.step.node, branch=parent.id or None)
+    if not branches:
+        message = f"min_ok={fork.min_ok} needs more than the {at.count} in the list; lower min_ok="
+        return Done("failed", replace(own, message=message))
+    is_repeat = not parent.is_fresh and not any(branch.is_fresh for branch in branches)
+    if is_repeat and KeptKey(parent.id, at.step.ordinal + 1, False) in draft.run.kept:
+        return None  # The run that this one retries went on from these very branches.
+    count = f"{succeeded} of {at.count} branches succeeded, below min_ok={fork.min_ok}"
+    causes = [(e.outcome, e.failure) for e in failed if e.failure and e.outcome != "cancelled"]
+    if not causes:
+        return Done("failed", replace(own, message=f"{count}; see `acpq runs show`"))
+    # The commonest code is kept, so that a loop backs off when its branches are out of quota.
+    codes = Counter(failure.code for _, failure in causes)
+    outcome, failure = max(causes, key=lambda cause: codes[cause[1].code])
+    return Done(outcome, replace(failure, message=f"{failure.message} ({count})"))
+
+
+def _limit(fork: Fork) -> int:
+    return min(fork.limit or WINDOW, WINDOW)
