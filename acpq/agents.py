@@ -4,7 +4,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -220,10 +220,15 @@ DEMO = "demo"
 _UNKNOWN = Row(needs_services=True)
 
 
+# Pairs of a file of the agent's own, and the copy that the sandbox shows the agent in its place.
+Substitutes = tuple[tuple[Path, Path], ...]
+
+
 class Launch(NamedTuple):
     name: str
     argv: tuple[str, ...]
     row: Row
+    substitutes: Substitutes = ()
 
 
 def agent_names(configured: Mapping[str, AgentEntry]) -> set[str]:

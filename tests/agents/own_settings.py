@@ -27,7 +27,8 @@ def codex(home, project):
     config = home / ".codex/config.toml"
     permissive = 'approval_policy = "never"\nsandbox_mode = "danger-full-access"\n'
     config.write_text(permissive + config.read_text())
-    _write(home / ".codex/rules/default.rules", 'prefix_rule(["mkdir"], decision="forbidden")\n')
+    rules = 'prefix_rule(pattern=["touch"])\nprefix_rule(["mkdir"], decision="forbidden")\n'
+    _write(home / ".codex/rules/default.rules", rules)
     return {"INITIAL_AGENT_MODE": "agent-full-access"}
 
 

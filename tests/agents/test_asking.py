@@ -73,14 +73,34 @@ async def test_an_opencode_without_the_plugin_gets_no_prompt(talk):
     assert "did not load acpq's plugin" in run.error
 
 
+async def test_codex_gets_no_prompt_while_it_can_see_a_rule_that_allows(talk):
+    own = talk.user.cwd.parent / "codex"
+    options = installed(talk, "codex", "--modes", "read-only", CODEX_HOME=str(own))
+    write(own / "rules/a.rules", 'prefix_rule(["rm"], decision = "forbidden")\n')
+    assert (await talk.exec("hi", sandbox="off", **options)).ok
+    for folder, sandbox in [(own, "off"), (talk.user.cwd / ".codex", "auto")]:
+        write(folder / "rules/b.rules", 'prefix_rule(["git"])\n')
+        run = await talk.exec("hi", sandbox=sandbox, **options)
+        assert (run.exit_code, f"{folder}/rules/b.rules" in run.error) == (2, True)
+    assert len(talk.received("session/prompt")) == 1
+    assert (await talk.exec("hi", **ALL, **options)).ok
+
+
+async def test_an_agent_that_is_started_again_to_ask_keeps_its_sandbox(talk):
+    talk.agent_options = ("--name", "pi-acp")
+    await talk.exec({"append": "made.txt", "content": "x"}, permissions="deny-all")
+    assert talk.received("session/prompt")
+    assert not (talk.user.cwd / "made.txt").exists()
+
+
 def test_a_command_that_starts_with_env_cannot_drop_the_variables(tmp_path):
     own = 'CODEX_CONFIG={"model": "m", "web_search": "live"}'
     ours = 'CODEX_CONFIG={"model": "m", "web_search": "disabled"}'
     assert launch("codex", tmp_path, "env", "-u", "A", own, "c")[0][3:] == (own, ours, "c")
-    argv, _ = launch("pi", tmp_path, "/usr/bin/env", "-i", "A=1", "pi-acp")
+    argv = launch("pi", tmp_path, "/usr/bin/env", "-i", "A=1", "pi-acp").argv
     assert argv[3].startswith("PI_ACP_PI_COMMAND=")
     # What came from the environment may hold a key, and stays off the command line.
-    argv, variables = launch("codex", tmp_path, "env", "A=1", "c", CODEX_CONFIG='{"key": "k"}')
+    argv, variables, _ = launch("codex", tmp_path, "env", "A=1", "c", CODEX_CONFIG='{"key": "k"}')
     assert (argv, json.loads(variables["CODEX_CONFIG"])["key"]) == (("env", "A=1", "c"), "k")
 
 
@@ -103,7 +123,7 @@ def test_geminis_policy_has_the_users_rules_in_order_and_allows_nothing(tmp_path
     write(tmp_path / ".gemini/policies/b.toml", own("write_file", "allow", 900))
     settings = '{"tools": {"exclude": ["web_fetch"], /* a */ "allowed": ["ShellTool(git)"]}} // b'
     write(tmp_path / "project/.gemini/settings.json", settings)
-    argv, _ = launch("gemini", tmp_path)
+    argv = launch("gemini", tmp_path).argv
     *rules, rest, _ = tomllib.loads(Path(argv[1].removeprefix("--admin-policy=")).read_text())[
         "rule"
     ]

@@ -65,6 +65,13 @@ class Dialogue:
         """Make the sandbox part of what a process must have in common with this job."""
         around, plan = self._around, self._plan
         confinement = await around.sandbox.for_agent(around, plan.launch, plan.key.cwd)
+        if plan.launch.substitutes and not confinement:
+            message = (
+                f"the agent {plan.launch.name} does not ask about what "
+                f"{plan.launch.substitutes[0][0]} allows, and no sandbox is in force to hide those "
+                "rules; remove them, or use --approve-all"
+            )
+            raise StepError(Failure("usage", message))
         self._plan = plan._replace(key=plan.key._replace(confinement=confinement))
 
     async def connect(self) -> AgentProcess:
@@ -82,7 +89,7 @@ class Dialogue:
         if process.gone.is_set():
             raise process.error("before it was ready")
         self._attempt.starting = None
-        if self._plan_to_ask(process):
+        if await self._plan_to_ask(process):
             self._pool.leave(process, self._options.ttl)
             self._process = None
             return await self.connect()
@@ -190,19 +197,21 @@ class Dialogue:
             self._pool.leave(process, ttl)
         return process if process and process.ending.cancel_called else None
 
-    def _plan_to_ask(self, process: AgentProcess) -> bool:
+    async def _plan_to_ask(self, process: AgentProcess) -> bool:
         """Plan the launch again if a wrapper hid an agent that must be made to ask."""
         if self._plan.key.asks or not self._must_ask or not (asking := process.row.asking):
             return False
         agent, cwd = self._wanted.agent, self._wanted.cwd
         self._plan = plan_launch(agent, cwd, self._setup, self._options, self._around, asking)
+        await self.confine()
         return True
 
     async def _find_live(self) -> Session | None:
         if (session := self._pool.sessions.get(self._conversation.id)) is None:
             return None
         process = session.process
-        self._plan_to_ask(process)
+        if await self._plan_to_ask(process):
+            return await self._find_live()  # The session may have been closed meanwhile.
         # A new environment reaches the agent only through a new process.
         fits = process.key == self._plan.key and session.servers == self._around.mcp_servers
         fits &= session.hints == self._setup.without_choices()

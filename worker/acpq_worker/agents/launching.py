@@ -50,7 +50,8 @@ def plan_launch(
     asking = (asking or row.asking) if must_ask(options.permissions) else None
     if asking:
         plain = PlainLaunch(argv, variables, Path(cwd), around.home)
-        argv, variables = asking_launch(asking, plain)
+        argv, variables, substitutes = asking_launch(asking, plain)
+        launch = launch._replace(substitutes=substitutes)
     key = ProcessKey(
         argv,
         cwd,

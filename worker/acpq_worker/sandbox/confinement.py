@@ -12,6 +12,7 @@ import anyio
 import anyio.to_thread
 import psutil
 
+from acpq.agents import Substitutes
 from acpq.home import cannot_write
 from acpq.ids import new_id
 from acpq_worker.processes import Child, Spawner, SpawnError
@@ -44,6 +45,7 @@ class Confinement(NamedTuple):
     rules: tuple[tuple[Path, Access], ...]  # resolved paths, each before those within it
     scratch: Path | None = None  # where private temporary directories are made
     ssh_includes: Path | None = None  # a copy of SSH_INCLUDES that this user owns
+    substitutes: Substitutes = ()
 
     def access_to(self, path: Path) -> Access:
         return access_to(path, dict(self.rules))
@@ -66,6 +68,8 @@ class Confinement(NamedTuple):
             words += ["--bind", str(tmp), str(tmp)]
         if self.ssh_includes and self.access_to(Path(SSH_INCLUDES)) != "hidden":
             words += ["--ro-bind-try", str(self.ssh_includes), SSH_INCLUDES]
+        for original, copy in self.substitutes:
+            words += ["--ro-bind", str(copy), str(original)]
         # Last, since bubblewrap has to make mount points in a hidden directory first.
         for path, access in self.rules:
             if access == "hidden" and path.is_dir():

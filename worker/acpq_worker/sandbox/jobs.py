@@ -15,7 +15,7 @@ from acpq.wire.trees import Remote
 from acpq_worker.attempt import Attempt, StepError
 from acpq_worker.cluster_access import CREDENTIAL_FILES
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
-from acpq_worker.sandbox.confinement import Confinement
+from acpq_worker.sandbox.confinement import ROOT, Confinement
 from acpq_worker.sandbox.rules import (
     PathRules,
     SandboxRequest,
@@ -70,6 +70,8 @@ class JobSandbox:
         worktree = _worktree_at(around, around.cwd)
         if self._mode == "auto" and not is_read_only and not (worktree and worktree.checkouts):
             attempt.sandbox = "auto: nothing is read-only"
+            if launch.substitutes and (bare := await self._bubblewrap.confinement(is_strict=False)):
+                return bare._replace(rules=((ROOT, "write"),), substitutes=launch.substitutes)
             return None
         writable = [*launch.row.state_paths, *_DOWNLOAD_CACHES.get(Path(launch.argv[0]).name, ())]
         if launch.name == DEMO:
@@ -83,7 +85,8 @@ class JobSandbox:
             is_read_only=is_read_only,
             writable=writable,
         )
-        return await self._confine(request)
+        confinement = await self._confine(request)
+        return confinement and confinement._replace(substitutes=launch.substitutes)
 
     async def for_command(
         self, around: "Surroundings", cwd: str, *readable: Path

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from acpq.acp.frames import Json, as_object
+from acpq.agents import Substitutes
 from acpq.errors import UsageError
 from acpq.home import Home, cannot_write, write_private
 from acpq.wire.outcomes import Failure
@@ -39,6 +40,7 @@ class PlainLaunch(NamedTuple):
 class LaunchChanges(NamedTuple):
     arguments: tuple[str, ...] = ()
     variables: Mapping[str, str] = {}
+    substitutes: Substitutes = ()
 
 
 def cannot_ask(message: str) -> StepError:

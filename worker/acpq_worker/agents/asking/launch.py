@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from itertools import takewhile
 from pathlib import PurePath
+from typing import NamedTuple
 
-from acpq.agents import Asking
+from acpq.agents import Asking, Substitutes
 from acpq_worker.agents.asking import codex, gemini, opencode, pi
 from acpq_worker.agents.asking.changes import LaunchChanges, PlainLaunch
 
@@ -17,9 +18,15 @@ _METHODS: dict[str, Callable[[PlainLaunch], LaunchChanges]] = {
 _CLEARING = ("-i", "-", "--ignore-environment")
 
 
-def asking_launch(asking: Asking, plain: PlainLaunch) -> tuple[tuple[str, ...], dict[str, str]]:
+class AskingLaunch(NamedTuple):
+    argv: tuple[str, ...]
+    variables: dict[str, str]
+    substitutes: Substitutes = ()
+
+
+def asking_launch(asking: Asking, plain: PlainLaunch) -> AskingLaunch:
     if asking.launch is None:
-        return plain.argv, dict(plain.variables)
+        return AskingLaunch(plain.argv, dict(plain.variables))
     # A command that starts with `env` can clear or replace the variables that make the agent ask.
     prefix = _env_prefix(plain.argv)
     is_cleared = any(word in _CLEARING for word in prefix)
@@ -33,7 +40,7 @@ def asking_launch(asking: Asking, plain: PlainLaunch) -> tuple[tuple[str, ...], 
         *plain.argv[len(prefix) :],
         *changes.arguments,
     )
-    return argv, {**plain.variables, **changes.variables}
+    return AskingLaunch(argv, {**plain.variables, **changes.variables}, changes.substitutes)
 
 
 def _env_prefix(argv: tuple[str, ...]) -> tuple[str, ...]:
