@@ -13,7 +13,7 @@ RUN /opt/acpq/bin/pip install --no-cache-dir -c constraints.txt .
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends git openssh-client tini \
+    && apt-get install -y --no-install-recommends bubblewrap git openssh-client tini \
     && rm -rf /var/lib/apt/lists/*
 # A cluster file that is mounted from the host can be read only with its owner's id.
 ARG UID=10001

@@ -12,12 +12,19 @@ def sandbox_finding(user):
 def test_a_strict_worker_confines_a_job_that_asked_for_no_sandbox(cluster, bubblewrap):
     user = cluster.user
     cluster.coordinator(wait=False)
-    cluster.worker("--sandbox", "strict")
+    worker = cluster.worker("--sandbox", "strict")
     user("--agent", AGENT, "--sandbox=off", "exec", script(touch("own", "../stray"), "."))
     assert (user.cwd / "own").exists()
     assert not user.cwd.with_name("stray").exists()
     assert " strict " in user("workers").stdout
     assert "1 of 1 demand strict" in sandbox_finding(user)["message"]
+
+    # A killed worker cannot remove its warm agent's private directory, so its successor does.
+    (private,) = user.home.glob("sandbox/*/*")
+    worker.kill()
+    worker.wait()
+    cluster.worker()
+    assert not private.exists()
 
 
 def test_without_bubblewrap_auto_goes_on_and_strict_refuses(cluster):

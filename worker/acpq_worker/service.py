@@ -20,7 +20,7 @@ from acpq.places import DEFAULT_POOL
 from acpq.timing import Timing
 from acpq.version import __version__
 from acpq.wire.graph import SandboxMode
-from acpq.wire.jobs import Call, run_of
+from acpq.wire.jobs import Call, run_of, worker_address
 from acpq.wire.options import Place
 from acpq.wire.presence import Nudge, Presence
 from acpq_worker.abilities import has_agent, named_agents
@@ -90,7 +90,8 @@ class Worker:
         self._queues: list[Queue] = []
         self._hosts = HostPool(home, spawner, store, tasks)
         self._agents = AgentPool(identity, store, spawner, timing, tasks, self._announce, meter)
-        self._bubblewrap = Bubblewrap(home.path / "sandbox" / identity)
+        # Without the id's random part, a restarted worker finds what it left behind.
+        self._bubblewrap = Bubblewrap(home.path / "sandbox" / worker_address(identity))
         means = Means(
             home,
             store,
