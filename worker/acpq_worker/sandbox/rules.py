@@ -126,9 +126,9 @@ class PathRules:
         needed = [*os.get_exec_path(request.variables), request.variables.get("HOME", "/")]
         needed += [sys.prefix, sys.base_prefix, *acpq.__path__, *acpq_worker.__path__]
         needed += [word for word in request.programs if os.path.isfile(word)]
-        for path in (Path(form) for each in needed for form in (each, os.path.realpath(each))):
-            if TMP in path.parents:
-                rules[resolved(Path(*path.parts[:3]))] = "read"
+        forms = {*map(os.path.abspath, needed), *map(os.path.realpath, needed)}
+        for name in {form.split("/")[2] for form in forms if form.startswith(f"{TMP}/")}:
+            rules[resolved(TMP / name)] = "read"
         self._hide((*_CREDENTIALS, *_SOCKETS, *map(str, request.secrets)))
         rules |= dict.fromkeys(request.readable, "read")
 
@@ -200,4 +200,5 @@ class PathRules:
 def is_secret(path: Path, variables: Mapping[str, str], own: Iterable[Path]) -> bool:
     """Whether the path lies in a place that a strict sandbox always hides."""
     known = (expand(each, variables) for each in _CREDENTIALS)
-    return any(path.is_relative_to(resolved(each)) for each in (*known, *own) if each)
+    present = (each for each in (*known, *own) if each and os.path.exists(each))
+    return any(path.is_relative_to(resolved(each)) for each in present)
