@@ -18,8 +18,8 @@ LIMITS = {"one": 1, "two": 2}
 _SHAPES = ["plain", "checkpoint", "switch", "handled", "cycle", "fan_out", "parallel", "subflow"]
 
 
-def random_program(random):
-    builder = _Builder(random)
+def random_program(random, min_oks):
+    builder = _Builder(random, min_oks)
     main = builder.graph(depth=3, free=list(LIMITS))
     return Program(main, builder.graphs, Code(Blob("", "", 0), "flow.py", "flow", "/"))
 
@@ -27,8 +27,9 @@ def random_program(random):
 class _Builder:
     """Builds backwards: each part is given the node that follows it, and gives its first."""
 
-    def __init__(self, random):
+    def __init__(self, random, min_oks):
         self.random = random
+        self._min_oks = min_oks
         self.graphs = {}
         self._numbers = count()
 
@@ -74,7 +75,7 @@ class _Builder:
         to = [block(random.choice([join, None])) for _ in range(1 + 2 * (shape == "parallel"))]
         over = "$.items" if shape == "fan_out" else None
         on_error = random.choice(["fail", "collect"])
-        min_ok = random.choice([0, 1, 1, 2]) if on_error == "collect" else 1
+        min_ok = random.choice(self._min_oks) if on_error == "collect" else 1
         return node(Fork(to, join, over, random.choice([None, 1, 2]), on_error, min_ok=min_ok))
 
     def _node(self, nodes, depth, free, edge, kind):

@@ -37,12 +37,12 @@ seeded = pytest.mark.parametrize("seed", SEEDS)
 
 
 class Case(Simulation):
-    def __init__(self, seed, broken_share, wanted=lambda expected: True):
+    def __init__(self, seed, broken_share, wanted=lambda expected: True, min_oks=(0, 1, 1, 2)):
         random = Random(seed)
         super().__init__(random, Behaviour(broken_share))
-        self.program = random_program(random)
+        self.program = random_program(random, min_oks)
         while not (5 <= len((expected := self.expected()).possible) <= 60 and wanted(expected)):
-            self.program = random_program(random)
+            self.program = random_program(random, min_oks)
 
     def expected(self):
         return Interpreter(self.program, self.behaviour)
@@ -174,13 +174,12 @@ def test_going_back_to_a_node_repeats_it_and_all_after_it_but_nothing_before(see
 
 @seeded
 def test_retrying_a_completed_run_redoes_the_branches_that_it_collected_as_failed(seed):
-    case = Case(f"collect {seed}", 0.0, lambda expected: not expected.ending.culprits)
+    case = Case(f"collect {seed}", 0.0, min_oks=[0])  # No fork fails, so the run completes.
     starts = {
         node.edge.to[0]
         for graph in case.program.graphs.values()
         for node in graph.nodes.values()
         if isinstance(node.edge, Fork) and node.edge.on_error == "collect"
-        if node.edge.min_ok < len(node.edge.to)  # One failure does not fail the fork.
         if getattr(graph.nodes[node.edge.to[0]].edge, "on", "") != "$result.outcome"
     }
     sound = case.expected()
