@@ -57,7 +57,9 @@ async def test_a_worktree_takes_commits_and_keeps_its_repository_safe(desktop):
     before, config = files_in(checkout), (checkout / ".git/config").read_text()
     run = await desktop.run(
         shell("echo new > new.txt; git add new.txt; git commit -qm work; git branch made"),
+        shell("git rebase -qf main", "git status", "git pack-refs --all"),
         shell("git config alias.x status", "echo changed > .git"),
+        touch(checkout / ".git/commondir"),
         touch(checkout / "a.txt", checkout / ".git/hooks/pre-commit"),
         worktree=True,
         sandbox="strict",
@@ -65,6 +67,10 @@ async def test_a_worktree_takes_commits_and_keeps_its_repository_safe(desktop):
     assert git(run.worktrees[0].directory, "log", "-1", "--format=%s", "made") == "work", run.text
     assert (files_in(checkout), (checkout / ".git/config").read_text()) == (before, config)
     assert not (checkout / ".git/hooks/pre-commit").exists()
+    assert "nothing to commit" in run.text
+    assert "cherry-picking" not in run.text
+    desktop.user("runs", "apply", run.run_id)
+    assert (checkout / "new.txt").exists()
 
 
 async def test_a_node_can_be_strict_and_cannot_leave_a_strict_run(desktop):

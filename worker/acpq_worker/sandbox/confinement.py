@@ -18,7 +18,8 @@ from acpq.ids import new_id
 from acpq_worker.processes import Child, Spawner, SpawnError
 from acpq_worker.processes.spawner import explain_missing
 
-Access = Literal["write", "read", "hidden", "private"]
+# "private" is the process's own /tmp, and "memory" an empty directory that ends with the process.
+Access = Literal["write", "read", "hidden", "private", "memory"]
 
 ROOT, TMP = Path("/"), Path("/tmp")
 SSH_INCLUDES = "/etc/ssh/ssh_config.d"
@@ -45,6 +46,7 @@ class Confinement(NamedTuple):
     rules: tuple[tuple[Path, Access], ...]  # resolved paths, each before those within it
     scratch: Path | None = None  # where private temporary directories are made
     ssh_includes: Path | None = None  # a copy of SSH_INCLUDES that this user owns
+    packed_refs: int = 0  # when git last replaced that file, of which a mount shows the old one
     substitutes: Substitutes = ()
 
     def access_to(self, path: Path) -> Access:
@@ -86,6 +88,8 @@ def _mount(path: Path, access: Access, tmp: Path | None) -> list[str]:
             return ["--ro-bind-try", name, name]
         case "private":
             return ["--bind", str(tmp), name] if tmp else ["--tmpfs", name]
+        case "memory":
+            return ["--tmpfs", name]
         case "hidden":
             return ["--tmpfs", name] if path.is_dir() else ["--ro-bind", os.devnull, name]
 

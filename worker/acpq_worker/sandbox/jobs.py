@@ -134,6 +134,9 @@ class JobSandbox:
             self._attempt.sandbox = f"none, asking alone: {problem}"
             return None
         confinement = confinement._replace(rules=PathRules(request).build())
+        if request.is_strict and request.worktree and not request.is_read_only:
+            packed_refs = request.worktree.git_dir.parent.parent / "packed-refs"
+            confinement = confinement._replace(packed_refs=packed_refs.stat().st_mtime_ns)
         self._attempt.sandbox = _describe(request)
         return confinement
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import acpq
 import acpq_worker
 from acpq.errors import UsageError
+from acpq.home import cannot_write
 from acpq.settings import PROJECT_FILES, SandboxSettings
 from acpq_worker.sandbox.confinement import ROOT, TMP, Access, access_to
 
@@ -39,6 +40,7 @@ _SOCKETS = (
 )
 # What git writes in a repository when a linked worktree commits, branches or fetches.
 _GIT_DATA = ("objects", "refs", "logs", "reftable", "lfs", "rr-cache")
+_GIT_SETTINGS = ("HEAD", "config", "hooks", "info", "packed-refs", "shallow", "worktrees")
 _VARIABLE = re.compile(r"\$\{(\w+):-([^}]*)\}")
 
 
@@ -138,10 +140,11 @@ class PathRules:
         if request.is_read_only:
             return
         if request.is_strict:
-            # The rest stays read-only, since git runs what the configuration and the hooks say.
-            with suppress(OSError):
-                (shared / "logs").mkdir(exist_ok=True)
-                (worktree.git_dir / "config.worktree").open("x").close()
+            _prepare_mounts(worktree.git_dir)
+            # A new file at the top could redirect the user's git, yet a rebase must make a lock
+            # there. The directory in place of a lock stops a shallow fetch, whose record would go.
+            rules |= dict.fromkeys((shared, shared / "shallow.lock"), "memory")
+            rules |= dict.fromkeys((shared / name for name in _GIT_SETTINGS), "read")
             rules |= dict.fromkeys((*(shared / n for n in _GIT_DATA), worktree.git_dir), "write")
         else:
             # Deleting a branch, or setting its upstream, replaces files at the top.
@@ -195,6 +198,19 @@ class PathRules:
                 f"a strict sandbox does not let this step work in {request.cwd}; "
                 "add it to sandbox.write, and keep it out of sandbox.hide"
             )
+
+
+def _prepare_mounts(git_dir: Path) -> None:
+    """Only what exists can be mounted. To git, these are the same empty as missing."""
+    shared = git_dir.parent.parent
+    try:
+        for folder in ("logs", "lfs"):
+            (shared / folder).mkdir(exist_ok=True)
+        for file in (shared / "packed-refs", git_dir / "config.worktree"):
+            with suppress(FileExistsError):
+                file.open("x").close()
+    except OSError as error:
+        raise cannot_write(shared, error) from error
 
 
 def is_secret(path: Path, variables: Mapping[str, str], own: Iterable[Path]) -> bool:

@@ -12,9 +12,12 @@ from tests.rig.namespace import rerun_isolated
 from tests.rig.user import User
 from tests.worktrees.repos import files_in, git, make_repository
 
+ON_REQUEST = ("opencode", "claude", "gemini", "pi")
+AGENTS = ["codex", *(pytest.param(name, marks=pytest.mark.opt_in) for name in ON_REQUEST)]
+
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("name", ["codex", "opencode"])
+@pytest.mark.parametrize("name", AGENTS)
 def test_a_real_agent_works_in_a_worktree(request, name, tmp_path, nats_server):
     if rerun_isolated(request, name, "bubblewrap"):
         return
