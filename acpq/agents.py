@@ -30,6 +30,7 @@ class Asking(Struct, frozen=True):
     launch: Literal["codex", "gemini", "opencode", "pi"] | None = None
     # The tools that get an `ask` rule in the session's `claudeCode` options.
     claude_tools: tuple[str, ...] = ()
+    claude_reading_tools: tuple[str, ...] = ()  # the same, if a policy restricts reads
     proof: AskingProof | None = None
 
 
@@ -102,6 +103,7 @@ AGENTS: dict[str, Row] = {
                 *("Bash", "PowerShell", "Monitor"),
                 *("WebFetch", "WebSearch"),
             ),
+            claude_reading_tools=("Read", "Grep"),
         ),
         takes_unlisted_models=True,
         nesting_variables=(

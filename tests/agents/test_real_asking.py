@@ -45,6 +45,17 @@ SUB_AGENT_TOOLS = {
     ),
     "gemini": ("invoke_agent", {"agent_name": "generalist"}),
 }
+READING_TOOLS = {
+    "opencode": ("read", "filePath"),
+    "claude": ("Read", "file_path"),
+    "gemini": ("read_file", "file_path"),
+    "pi": ("read", "path"),
+}
+PATTERNS = {
+    "autoDeny": ["read:*.key", "edit:yes-but-*"],
+    "autoApprove": ["read", "execute:touch *", "edit:yes-*"],
+    "defaultAction": "deny",
+}
 OLD = "old\n"
 
 
@@ -95,6 +106,7 @@ def test_the_files_change_only_as_the_mode_allows(request, name, tmp_path, nats_
         user.write(user.home / "config.json", json.dumps({"agents": {name: {"argv": launch.argv}}}))
         user("up")
         anyio.run(plays_the_table, user, name, model)
+        anyio.run(follows_patterns, user, name, model)
         if name == "opencode":
             error = user(name, "exec", "hi", env={"OPENCODE_PURE": "1"}, code=2).error
             assert "OPENCODE_PURE" in error
@@ -125,3 +137,30 @@ async def plays_the_table(user, name, model):
                 elif run.exit_code == 5:
                     assert "--approve-all" in run.error
     assert not wrong, "\n".join(wrong)
+
+
+async def follows_patterns(user, name, model):
+    (directory := user.cwd / "patterns").mkdir()
+    lines = [
+        "touch \"it's\" '$one' > yes-log",
+        "touch two; cp /dev/null three",
+        "touch four > yes-but-no",
+    ]
+    steps = [{"shell": line, "escalate": True} for line in lines]
+    steps += [{"write": str(directory / file)} for file in ("yes-edit", "no-edit")]
+    if name in READING_TOOLS:
+        tool, argument = READING_TOOLS[name]
+        for file in ("a.txt", "a.key"):
+            (directory / file).write_text(f"the content of {file}")
+            steps.append({"tool": tool, "args": {argument: str(directory / file)}})
+    before = set(directory.iterdir())
+    options = {"agent": name, "cwd": directory, "env": user.env, "policy": PATTERNS}
+    async with user.client() as client:
+        # Codex ends a turn at the first refusal.
+        for turn in [[step] for step in steps] if name == "codex" else [steps]:
+            await (await client.exec(mock_script(*turn, {"say": "Tried."}), **options)).result()
+    made = {path.name for path in set(directory.iterdir()) - before}
+    assert made == {"it's", "$one", "yes-log", "yes-edit"}
+    seen_by_model = json.dumps(model.requests)
+    assert ("the content of a.txt" in seen_by_model) == (name in READING_TOOLS)
+    assert "the content of a.key" not in seen_by_model

@@ -10,9 +10,9 @@ from acpq.acp.frames import Json
 from acpq.agents import DEMO, Asking, Launch, resolve
 from acpq.ids import derived_id
 from acpq.wire.options import McpServer, Options, Setup
-from acpq_worker.agents.asking.changes import PlainLaunch
+from acpq_worker.agents.asking.changes import ASK_READS, PlainLaunch
 from acpq_worker.agents.asking.launch import asking_launch
-from acpq_worker.agents.asking.modes import must_ask
+from acpq_worker.agents.asking.modes import must_ask, must_ask_reads
 from acpq_worker.agents.process import ProcessKey, auth_name
 from acpq_worker.surroundings import Surroundings
 
@@ -48,8 +48,11 @@ def plan_launch(
     if row.takes_limits_as_flags:
         argv += _limit_flags(setup)
     asking = (asking or row.asking) if must_ask(options.permissions) else None
+    variables.pop(ASK_READS, None)  # It may come from an agent that has called acpq.
     if asking:
-        plain = PlainLaunch(argv, variables, Path(cwd), around.home)
+        asks_reads = must_ask_reads(options.permissions)
+        plain = PlainLaunch(argv, variables, Path(cwd), around.home, asks_reads)
+        plain = plain._replace(variables=variables | plain.read_variables)
         argv, variables, substitutes = asking_launch(asking, plain)
         launch = launch._replace(substitutes=substitutes)
     key = ProcessKey(

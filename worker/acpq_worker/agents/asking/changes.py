@@ -14,6 +14,9 @@ from acpq.home import Home, cannot_write, write_private
 from acpq.wire.outcomes import Failure
 from acpq_worker.attempt import StepError
 
+# Set for an agent that must ask before it reads, too. With it the agent gets a process of its own.
+ASK_READS = "ACPQ_ASK_READS"
+
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
 
@@ -24,6 +27,11 @@ class PlainLaunch(NamedTuple):
     variables: Mapping[str, str]
     cwd: Path
     home: Home
+    asks_reads: bool = False
+
+    @property
+    def read_variables(self) -> dict[str, str]:
+        return {ASK_READS: "1"} if self.asks_reads else {}
 
     def write_file(self, text: str, suffix: str) -> Path:
         """A file for the agent. Its name follows its content, so a change gives a new process."""

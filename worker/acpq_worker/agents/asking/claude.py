@@ -6,7 +6,7 @@ from pathlib import Path
 
 from acpq.acp.frames import Json, dig
 from acpq.agents import Row
-from acpq_worker.agents.asking.changes import as_strings, read_settings, user_home
+from acpq_worker.agents.asking.changes import ASK_READS, as_strings, read_settings, user_home
 
 _RELATIVE_TO_SETTINGS = re.compile(r"(Read|Edit|Write)\(/(?!/)")
 
@@ -21,6 +21,8 @@ def session_options(row: Row, variables: Mapping[str, str], *, must_ask: bool) -
         permissions["deny"] = denied
     if must_ask and row.asking:
         permissions["ask"] = list(row.asking.claude_tools)
+        if ASK_READS in variables:
+            permissions["ask"] += row.asking.claude_reading_tools
         # With its own sandbox on, Claude would skip the rule for Bash.
         settings["sandbox"] = {"autoAllowBashIfSandboxed": False}
     if not permissions:

@@ -23,6 +23,7 @@ from acpq_worker.agents.asking.changes import (
 
 _SHELL = "run_shell_command"
 _TOOLS = ("write_file", "replace", _SHELL, "web_fetch", "google_web_search")
+_READING_TOOLS = ("read_file", "read_many_files", "grep_search")
 # Plan mode is left out, because it denies these tools.
 _ACTING_MODES = ["default", "autoEdit", "yolo"]
 # The priorities that Gemini gives to `tools.*` in the settings, among the user's rules.
@@ -51,7 +52,8 @@ def launch_changes(plain: PlainLaunch) -> LaunchChanges:
     # With a pattern, the rule also covers the commands that Gemini takes to be safe.
     rest = {"toolName": "*", "decision": "allow", "argsPattern": ".", "modes": _ACTING_MODES}
     ordered = [*_by_priority(_rules_in(admin_paths)), *_by_priority(user_rules), rest]
-    rules = [*filter(None, map(_asking_rule, ordered)), _NO_SUB_AGENTS]
+    tools = _TOOLS + _READING_TOOLS if plain.asks_reads else _TOOLS
+    rules = [*filter(None, (_asking_rule(rule, tools) for rule in ordered)), _NO_SUB_AGENTS]
     policy = plain.write_file(tomlkit.dumps({"rule": rules}), ".toml")
     if "," in str(policy):
         raise cannot_ask(f"Gemini cannot load {policy}; use an ACPQ_HOME without a comma")
@@ -95,10 +97,10 @@ def _by_priority(rules: list[Json]) -> list[Json]:
     return sorted(rules, key=lambda r: -p if isinstance(p := r.get("priority"), int) else 0)
 
 
-def _asking_rule(rule: Json) -> Json | None:
+def _asking_rule(rule: Json, must_ask: tuple[str, ...]) -> Json | None:
     """The rule, cut down to the tools that must ask. Among equal priorities the first rule wins."""
     names = as_strings(rule.get("toolName"))
-    tools = [tool for tool in _TOOLS if tool in names or "*" in names]
+    tools = [tool for tool in must_ask if tool in names or "*" in names]
     if not tools or "mcpName" in rule:
         return None
     return rule | {

@@ -5,7 +5,8 @@ import json
 from msgspec.structs import replace
 
 from acpq.agents import Asking
-from acpq.wire.options import Permissions, Setup
+from acpq.policy_rules import pattern_rule
+from acpq.wire.options import Permissions, Policy, Setup
 from acpq_worker.agents.asking.changes import cannot_ask
 from acpq_worker.agents.session import Session
 from acpq_worker.agents.settings import current_mode, offered_modes
@@ -13,6 +14,13 @@ from acpq_worker.agents.settings import current_mode, offered_modes
 
 def must_ask(permissions: Permissions) -> bool:
     return permissions.mode != "approve-all" or permissions.policy is not None
+
+
+def must_ask_reads(permissions: Permissions) -> bool:
+    """Agents read unasked, and a `read:` rule that denies or escalates would never be tried."""
+    policy = permissions.policy or Policy()
+    patterns = map(pattern_rule, (*policy.auto_deny, *policy.escalate))
+    return any(pattern and pattern.kind == "read" for pattern in patterns)
 
 
 def refuse_unasking_mode(

@@ -17,4 +17,4 @@ def launch_changes(plain: PlainLaunch) -> LaunchChanges:
     # Otherwise the first refusal ends the turn, with no reply.
     experimental = as_object(config.get("experimental"))
     config["experimental"] = {"continue_loop_on_deny": True, **experimental}
-    return LaunchChanges(variables={_CONFIG: json.dumps(config)})
+    return LaunchChanges(variables={_CONFIG: json.dumps(config), **plain.read_variables})

@@ -1,6 +1,7 @@
 // Makes every OpenCode agent ask where the user's settings allow, and keeps what they deny.
 
 const MUST_ASK = ["edit", "bash", "webfetch", "websearch"];
+if (process.env.ACPQ_ASK_READS) MUST_ASK.push("read", "grep");
 const BUILT_IN_AGENTS = ["build", "plan", "general", "explore"];
 const NEVER_EDIT = ["plan", "explore"];
 // acpq looks for this in the descriptions of the session's modes, to know that the plugin loaded.

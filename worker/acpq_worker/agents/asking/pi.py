@@ -13,7 +13,8 @@ _DIALOG_TITLE = "acpq:tool_call"
 
 def launch_changes(plain: PlainLaunch) -> LaunchChanges:
     users_command = plain.variables.get(_COMMAND) or "pi"
-    return LaunchChanges(variables={_COMMAND: str(_WRAPPER), "ACPQ_PI_COMMAND": users_command})
+    variables = {_COMMAND: str(_WRAPPER), "ACPQ_PI_COMMAND": users_command}
+    return LaunchChanges(variables=variables | plain.read_variables)
 
 
 def unwrap_tool_call(params: Json) -> None:
