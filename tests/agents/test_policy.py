@@ -106,6 +106,11 @@ def test_an_answer_is_an_offered_option_of_the_narrowest_kind(kinds):
             assert reply == otherwise
 
 
+def test_an_edit_by_a_sub_agent_of_codex_is_an_edit():
+    deed = deed_of({"title": "Editing files", "locations": [{"path": "/a"}]})
+    assert action(deed, "approve-all", auto_deny=("edit",)) == "deny"
+
+
 def test_codex_is_refused_in_the_way_that_lets_it_go_on():
     params = {"options": [{"optionId": n, "kind": "reject_once"} for n in ("cancel", "decline")]}
     assert refusal(params, AGENTS["codex"])["outcome"]["optionId"] == "decline"

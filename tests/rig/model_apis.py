@@ -90,11 +90,13 @@ class Responses(Answer):
         yield self._event("completed", response=response | ending)
 
     def _function_call(self):
+        namespace, _, name = self.call.name.rpartition(".")
         item = {
             "type": "function_call",
             "id": _new_id("fc_"),
             "call_id": _new_id("call_"),
-            "name": self.call.name,
+            "name": name,
+            **({"namespace": namespace} if namespace else {}),
             "status": "completed",
         }
         yield self._event("output_item.added", output_index=0, item=item | {"arguments": ""})

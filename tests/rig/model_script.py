@@ -10,7 +10,8 @@ and the step played is the number of tool results that follow it in the request.
     {"write": path, "content": text}               calls the agent's tool for writing a file
     {"shell": command, "args": {}}                 calls the agent's shell tool
     {"shell": command, "escalate": true}           the same, and Codex asks to leave its sandbox
-    {"tool": name, "args": {}}                     calls any tool
+    {"tool": name, "args": {}}                     calls any tool, as `namespace.name` if need be;
+                                                   "{uuid}" is the last one in a tool's result
     {"status": 429, "headers": {}}                 fails the request
     {"recall": word}                               says "remembered" or "forgotten"
 
@@ -19,6 +20,7 @@ commands, and a closing JSON Schema gets an instance. Anything else gets "ok".
 """
 
 import json
+import re
 import shlex
 import sys
 from typing import NamedTuple
@@ -88,6 +90,9 @@ def next_step(request):
     if "recall" in step:
         known = any(step["recall"] in without_scripts(text, MARKER) for text in earlier)
         step = {"say": "remembered" if known else "forgotten"}
+    elif "{uuid}" in json.dumps(step):
+        uuids = re.findall(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", json.dumps(results))
+        step = json.loads(json.dumps(step).replace("{uuid}", uuids[-1]))
     return step, results
 
 

@@ -22,7 +22,8 @@ _KINDS_BY_WORD = {
     for kind, words in {
         "read": ("read", "cat"),
         "search": ("search", "find", "grep"),
-        "edit": ("write", "edit", "patch"),
+        # Codex gives no kind to a sub-agent's request, and calls an edit "Editing files".
+        "edit": ("write", "edit", "editing", "patch"),
         "delete": ("delete", "remove"),
         "move": ("move", "rename"),
         "execute": ("run", "execute", "bash"),
