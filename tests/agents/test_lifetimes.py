@@ -32,6 +32,15 @@ async def test_only_a_change_that_matters_takes_another_process(talk):
     assert (await talk.exec(PID)).text == warm
 
 
+async def test_past_eight_idle_processes_the_one_used_longest_ago_ends(talk):
+    pids = []
+    for number, ttl in enumerate([60] * 8 + [30]):
+        run = await talk.exec(PID, ttl=ttl, env=talk.user.env | {"NUMBER": str(number)})
+        pids.append(int(run.text))
+    await until(lambda: not all(map(is_alive, pids)))
+    assert [is_alive(pid) for pid in pids] == [False] + [True] * 8
+
+
 async def test_a_turn_with_one_attempt_shares_its_process_with_none(talk):
     handles = []
     for attempts in (3, 1, 3):

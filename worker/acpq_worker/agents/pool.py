@@ -83,7 +83,8 @@ class AgentPool:
 
     def leave(self, process: AgentProcess, ttl: float) -> None:
         process.users -= 1
-        process.idle_until = anyio.current_time() + (ttl or math.inf)
+        process.last_used = anyio.current_time()
+        process.idle_until = process.last_used + (ttl or math.inf)
         if not process.users:
             process.is_private = False
         _end_if_drained(process)
@@ -153,7 +154,7 @@ class AgentPool:
             if not session.is_in_use and not session.is_stuck and session.expires <= now:
                 self.close_soon(session)
         empty = [p for p in self._processes if not p.users and not p.sessions]
-        empty.sort(key=lambda process: process.idle_until, reverse=True)
+        empty.sort(key=lambda process: process.last_used, reverse=True)
         for position, process in enumerate(empty):
             if process.idle_until <= now or position >= _MOST_EMPTY_PROCESSES or _is_worn(process):
                 process.is_retired = True

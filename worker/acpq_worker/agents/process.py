@@ -75,6 +75,7 @@ class AgentProcess:
         self.ending = anyio.CancelScope()
         self.users = 0  # jobs that hold it now
         self.opened = 0  # sessions, in its whole life
+        self.last_used = 0.0
         self.idle_until = 0.0
         self.is_private = False  # its one user shares it with nobody
         self.is_retired = False  # it takes no new turns, and ends with its last one
