@@ -44,7 +44,7 @@ async def apply_setup(session: Session, setup: Setup, request: Request) -> None:
             await _set_mode(session, mode, request)
         session.setup = structs.replace(session.setup, mode=setup.mode)
     if setup.model != session.setup.model:
-        session.first_model = session.first_model or _current_model(session)
+        session.first_model = session.first_model or current_model(session)
         if model := setup.model or session.first_model:
             await _set_model(session, model, request)
         # A model brings its own defaults.
@@ -61,7 +61,7 @@ def current_mode(session: Session) -> str | None:
     return mode if isinstance(mode, str) else None
 
 
-def _current_model(session: Session) -> str | None:
+def current_model(session: Session) -> str | None:
     option = _option_for(session, "model")
     model = option.get("currentValue") if option else dig(session.offer, "models", "currentModelId")
     return model if isinstance(model, str) else None

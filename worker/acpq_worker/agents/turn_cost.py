@@ -10,7 +10,7 @@ from acpq.wire.jobs import SessionTotal
 from acpq.wire.outcomes import NO_USAGE, Usage
 from acpq_worker.agents import failures, pi, prices
 from acpq_worker.agents.session import Session, total_in
-from acpq_worker.agents.settings import _current_model
+from acpq_worker.agents.settings import current_model
 from acpq_worker.attempt import Attempt, Exchange
 
 
@@ -53,7 +53,7 @@ class TurnCost:
 
     async def _estimate(self, result: Json, usage: object) -> float:
         session, process = self._session, self._session.process
-        model = session.setup.model or _current_model(session) or process.name
+        model = session.setup.model or current_model(session) or process.name
         used = prices.tokens_by_model(result, usage, model)
         if process.row.keeps_pi_record:
             home, started = process.variables.get("HOME", ""), self._exchange.started
