@@ -1,18 +1,23 @@
 """Agents that merge, rebase or stop halfway, and the commits that acpq makes for the user."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from acpq.errors import AcpqError
 from tests.roles.cast import PAIR, cast, emit
-from tests.worktrees.repos import files_in, git, in_worktree
+from tests.worktrees import repos
+from tests.worktrees.repos import files_in, git
 
 pytestmark = pytest.mark.anyio
 
 OWN = "echo own > own.txt; git add own.txt; git commit -qm own"
 THEIRS = "echo theirs > b.txt; git commit -qam theirs"
+# Here the agent also plays the user, in the checkout that a sandbox would make read-only.
+UNCONFINED = {"sandbox": "off"}
+in_worktree = partial(repos.in_worktree, **UNCONFINED)
 
 
 def meanwhile(repo, command="echo mine > mine.txt; git add mine.txt; git commit -qm mine"):
@@ -141,7 +146,7 @@ async def automerge(user, client, command):
     )
     preset = str(user.write("../pair.toml", PAIR))
     settings = {"worktree.automerge": True}
-    handle = await client.presets.run(preset, "make tea", settings=settings, **options)
+    handle = await client.presets.run(preset, "make tea", settings=settings, **options | UNCONFINED)
     return await handle.wait()
 
 
