@@ -100,7 +100,9 @@ class Agent:
             raise RpcError(AUTH_REQUIRED, "Authentication required")
         if method == "session/prompt":
             session = self.sessions.get(params["sessionId"])
-            turn = Turn(self.wire, self.counts, session, params["prompt"], self.client)
+            turn = Turn(
+                self.wire, self.counts, self.sessions, session, params["prompt"], self.client
+            )
             self.turns[request["id"]] = turn
             return partial(self.run_turn, request["id"], turn)
         if method not in self.handlers:

@@ -96,16 +96,21 @@ class Sessions:
         session.turns.append(turn)
         self._append(session, turn)
 
+    def charge(self, session: Session, amount: float) -> None:
+        """Stored at once, so that the total includes a turn that a kill cuts short."""
+        session.cost = round(session.cost + amount, 9)
+        self._append(session, {"cost": session.cost})
+
     def _find(self, session_id: str) -> Session:
         if self._directory is None:
             if session_id in self._known:
                 return self._known[session_id]
         elif SESSION_ID.fullmatch(session_id) and (file := self._directory / session_id).exists():
             # What follows the last newline is a record cut short by a kill.
-            header, *turns = map(json.loads, file.read_text().split("\n")[:-1])
+            header, *records = map(json.loads, file.read_text().split("\n")[:-1])
             session = Session(session_id, header["cwd"])
-            session.turns = turns
-            session.cost = turns[-1]["cost"] if turns else 0.0
+            session.turns = [record for record in records if "prompt" in record]
+            session.cost = records[-1]["cost"] if records else 0.0
             return session
         raise RpcError(NOT_FOUND, f"Resource not found: session {session_id}")
 

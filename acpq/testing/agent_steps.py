@@ -165,7 +165,7 @@ def _notify(turn: Turn, step: Json) -> None:
 
 @_step("cost", "currency", "used", "size")
 def _cost(turn: Turn, step: Json) -> None:
-    turn.session.cost = round(turn.session.cost + step["cost"], 9)
+    turn.sessions.charge(turn.session, step["cost"])
     details = {name: value for name, value in step.items() if name != "cost"}
     turn.update(cost_update(turn.session.cost, **details))
 

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from acpq.testing.agent_script import Steps
-from acpq.testing.agent_state import Counts, Session
+from acpq.testing.agent_state import Counts, Session, Sessions
 from acpq.testing.agent_wire import Json, Wire, text_chunk
 
 OPTION_KINDS = ["allow_once", "allow_always", "reject_once", "reject_always"]
@@ -18,9 +18,16 @@ class EndTurn(Exception):
 
 class Turn:
     def __init__(
-        self, wire: Wire, counts: Counts, session: Session, blocks: list[Json], client: Json
+        self,
+        wire: Wire,
+        counts: Counts,
+        sessions: Sessions,
+        session: Session,
+        blocks: list[Json],
+        client: Json,
     ) -> None:
         self.wire = wire
+        self.sessions = sessions
         self.session = session
         self.blocks = blocks
         self.client = client
