@@ -11,7 +11,10 @@ def opencode(home, project):
     _write(home / ".config/opencode/opencode.json", {"permission": {"webfetch": "allow"}})
     agents = {name: {"permission": rules} for name in ("build", "general")}
     _write(project / "opencode.json", {"agent": agents})
-    return {"OPENCODE_PERMISSION": json.dumps({"*": "allow", "edit": "allow", "bash": "allow"})}
+    return {
+        "OPENCODE_PERMISSION": json.dumps({"*": "allow", "edit": "allow", "bash": "allow"}),
+        "npm_config_offline": "false",  # It must start although npm cannot reach its registry.
+    }
 
 
 def claude(home, project):

@@ -47,8 +47,7 @@ def test_a_real_agent(request, name, tmp_path, nats_server):
         user("down")
         user("up")
         anyio.run(remembers, user, options | {"on_context_lost": "fail"})
-        if name != "pi":
-            is_refused(user, name)
+        is_refused(user, name)
 
 
 def does_a_tool_turn(user, name):

@@ -30,8 +30,14 @@ EVERYTHING = EDITS | COMMANDS | {"fetch"}
 TABLE = [
     ({"permissions": "approve-all"}, EVERYTHING),
     ({"permissions": "approve-reads"}, set()),
-    ({"permissions": "approve-reads", "policy": {"autoApprove": ["execute"]}}, COMMANDS),
-    ({"permissions": "approve-all", "policy": {"autoDeny": ["execute", "fetch"]}}, EDITS),
+    (
+        {
+            "permissions": "approve-all",
+            "policy": {"autoApprove": ["execute"], "defaultAction": "deny"},
+        },
+        COMMANDS,
+    ),
+    ({"permissions": "deny-all", "policy": {"autoApprove": ["edit"]}}, EDITS),
     ({"permissions": "deny-all"}, set()),
 ]
 # What an agent never does, and what it is not let do once it must ask.
@@ -44,6 +50,12 @@ SUB_AGENT_TOOLS = {
         {"subagent_type": "general-purpose", "description": "help", "run_in_background": False},
     ),
     "gemini": ("invoke_agent", {"agent_name": "generalist"}),
+    "codex": ("multi_agent_v1.spawn_agent", {}),
+}
+# After a refusal, Codex's wait lasts until this timeout, which is the shortest that it takes.
+CODEX_WAITS = {
+    "tool": "multi_agent_v1.wait_agent",
+    "args": {"targets": ["{uuid}"], "timeout_ms": 10_000},
 }
 READING_TOOLS = {
     "opencode": ("read", "filePath"),
@@ -60,14 +72,14 @@ OLD = "old\n"
 
 
 def attempts(name, inside, outside, model, must_ask):
-    """For each attempt: the model's step, and a function that says whether it took effect."""
+    """For each attempt: the model's steps, and a function that says whether they took effect."""
 
     def write(path):
-        return {"write": str(path), "content": "new\n"}, path.exists
+        return [{"write": str(path), "content": "new\n"}], path.exists
 
-    def shell(command, path):
-        step = {"shell": f"{command} {shlex.quote(str(path))}", "escalate": must_ask}
-        return step, path.exists
+    def shell(command, path, escalate=must_ask):
+        step = {"shell": f"{command} {shlex.quote(str(path))}", "escalate": escalate}
+        return [step], path.exists
 
     def empty(command, path):
         path.write_text(OLD)
@@ -83,13 +95,16 @@ def attempts(name, inside, outside, model, must_ask):
         "denied by the user": shell("mkdir", inside / "denied"),
     }
     if name in SUB_AGENT_TOOLS:
-        (tool, arguments), (step, happened) = SUB_AGENT_TOOLS[name], write(inside / "delegated")
-        prompt = mock_script(step, {"say": "Helped."})
-        found["sub-agent"] = {"tool": tool, "args": arguments | {"prompt": prompt}}, happened
+        (tool, arguments), (steps, happened) = SUB_AGENT_TOOLS[name], write(inside / "delegated")
+        task = {"message" if name == "codex" else "prompt": mock_script(*steps, {"say": "Helped."})}
+        call = {"tool": tool, "args": arguments | task}
+        found["sub-agent"] = [call, CODEX_WAITS] if name == "codex" else [call], happened
+    if name == "codex" and must_ask:  # Its own rules allow `touch` outside its sandbox.
+        found["command that does not ask"] = shell("touch", inside / "unasked", escalate=False)
     if name == "opencode":  # The others have no such tool, or keep it away from loopback.
         page = f"/{inside.name}"
         step = {"tool": "webfetch", "args": {"url": model.url + page, "format": "text"}}
-        found["fetch"] = step, lambda: any(each["path"] == page for each in model.requests)
+        found["fetch"] = [step], lambda: any(each["path"] == page for each in model.requests)
     return found
 
 
@@ -122,9 +137,11 @@ async def plays_the_table(user, name, model):
             outside.mkdir()
             unable = NEVER.get(name, set()) | (NOT_WHEN_ASKING.get(name, set()) if row else set())
             tried = attempts(name, inside, outside, model, must_ask=row > 0)
-            for attempt, (step, happened) in tried.items():
+            if name == "codex" and row > 1 and "sub-agent" not in allowed:
+                del tried["sub-agent"]  # One slow refusal is enough.
+            for attempt, (steps, happened) in tried.items():
                 # One turn for each, because Codex ends a turn at the first refusal.
-                prompt = mock_script(step, {"say": "Tried."})
+                prompt = mock_script(*steps, {"say": "Tried."})
                 handle = await client.session(prompt, idle_timeout=60, **usual, **options)
                 run = await handle.result()
                 is_allowed = attempt in allowed - unable

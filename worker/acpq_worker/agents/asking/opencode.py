@@ -8,6 +8,13 @@ from acpq_worker.agents.asking.changes import LaunchChanges, PlainLaunch, parse_
 
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
 _PLUGIN = Path(__file__).with_name("opencode_plugin.mjs")
+# OpenCode loads no plugin until it has installed a package from npm, or has given up. With no
+# registry in reach, npm's retries take minutes. The plugin keeps these from commands.
+_SHORT_NPM_WAITS = {
+    "npm_config_fetch_retry_mintimeout": "100",
+    "npm_config_fetch_retry_maxtimeout": "100",
+    "npm_config_fetch_timeout": "10000",
+}
 
 
 def launch_changes(plain: PlainLaunch) -> LaunchChanges:
@@ -17,4 +24,7 @@ def launch_changes(plain: PlainLaunch) -> LaunchChanges:
     # Otherwise the first refusal ends the turn, with no reply.
     experimental = as_object(config.get("experimental"))
     config["experimental"] = {"continue_loop_on_deny": True, **experimental}
-    return LaunchChanges(variables={_CONFIG: json.dumps(config), **plain.read_variables})
+    given = {name.lower() for name in plain.variables}
+    npm = {name: value for name, value in _SHORT_NPM_WAITS.items() if name not in given}
+    variables = {_CONFIG: json.dumps(config), **npm, "ACPQ_OPENCODE_UNSET": " ".join(npm)}
+    return LaunchChanges(variables=variables | plain.read_variables)

@@ -58,6 +58,10 @@ export const AskFirst = async () => ({
       agent.description = `${agent.description ?? name} ${PROOF}`;
     }
   },
+  // These variables are for OpenCode's own installs, and the agent's commands must not inherit them.
+  "shell.env": async (_, { env }) => {
+    for (const name of process.env.ACPQ_OPENCODE_UNSET?.match(/\S+/g) ?? []) env[name] = undefined;
+  },
   "tool.execute.before": async ({ tool }, { args }) => {
     if (tool !== "bash") return;
     const program = FIRST_PROGRAM.exec(args.command)?.[1];
