@@ -11,10 +11,7 @@ def opencode(home, project):
     _write(home / ".config/opencode/opencode.json", {"permission": {"webfetch": "allow"}})
     agents = {name: {"permission": rules} for name in ("build", "general")}
     _write(project / "opencode.json", {"agent": agents})
-    return {
-        "OPENCODE_PERMISSION": json.dumps({"*": "allow", "edit": "allow", "bash": "allow"}),
-        "npm_config_offline": "false",  # It must start although npm cannot reach its registry.
-    }
+    return {"OPENCODE_PERMISSION": json.dumps({"*": "allow", "edit": "allow", "bash": "allow"})}
 
 
 def claude(home, project):

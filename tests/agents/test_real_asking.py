@@ -121,10 +121,15 @@ def test_the_files_change_only_as_the_mode_allows(request, name, tmp_path, nats_
         user.write(user.home / "config.json", json.dumps({"agents": {name: {"argv": launch.argv}}}))
         user("up")
         anyio.run(plays_the_table, user, name, model)
+        user.env["npm_config_offline"] = "false"  # OpenCode must start without npm's registry.
         anyio.run(follows_patterns, user, name, model)
         if name == "opencode":
             error = user(name, "exec", "hi", env={"OPENCODE_PURE": "1"}, code=2).error
             assert "OPENCODE_PURE" in error
+            # OpenCode drops settings that a plugin has made invalid, and tells only its log.
+            logs = list(tmp_path.glob("agent-home/.local/share/opencode/log/*"))
+            assert logs
+            assert not [log for log in logs if "schema rejection" in log.read_text()]
 
 
 async def plays_the_table(user, name, model):
@@ -172,6 +177,7 @@ async def follows_patterns(user, name, model):
             steps.append({"tool": tool, "args": {argument: str(directory / file)}})
     before = set(directory.iterdir())
     options = {"agent": name, "cwd": directory, "env": user.env, "policy": PATTERNS}
+    options["startup_timeout"] = 60
     async with user.client() as client:
         # Codex ends a turn at the first refusal.
         for turn in [[step] for step in steps] if name == "codex" else [steps]:

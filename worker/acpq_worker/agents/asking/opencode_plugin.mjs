@@ -3,6 +3,8 @@
 const MUST_ASK = ["edit", "bash", "webfetch", "websearch"];
 if (process.env.ACPQ_ASK_READS) MUST_ASK.push("read", "grep");
 const BUILT_IN_AGENTS = ["build", "plan", "general", "explore"];
+// OpenCode's schema allows patterns for these only under a name with a wildcard.
+const TAKE_NO_PATTERNS = ["webfetch", "websearch"];
 const NEVER_EDIT = ["plan", "explore"];
 // acpq looks for this in the descriptions of the session's modes, to know that the plugin loaded.
 const PROOF = "(asks acpq first)";
@@ -50,7 +52,8 @@ export const AskFirst = async () => ({
       const own = { ...layers[1] };
       for (const permission of MUST_ASK) {
         const fallback = permission === "edit" && NEVER_EDIT.includes(name) ? "deny" : "ask";
-        append(own, permission, askingRules(permission, fallback, layers));
+        const key = TAKE_NO_PATTERNS.includes(permission) ? `${permission}*` : permission;
+        append(own, key, askingRules(permission, fallback, layers));
       }
       // A sub-agent's question never reaches the client, and the turn would hang.
       append(own, "task", "deny");
