@@ -68,12 +68,22 @@ class SandboxRequest(NamedTuple):
 
 def expand(path: str, variables: Mapping[str, str]) -> Path | None:
     """With `~` and `${NAME:-default}` spelled out. None if it begins with an unset variable."""
+    return Path(text) if (text := _spelled_out(path, variables)) else None
+
+
+def _existing(paths: Iterable[str], variables: Mapping[str, str], root: Path = ROOT) -> list[Path]:
+    """Resolved. Most do not exist, and for those a Path would cost more than the look-up."""
+    texts = {os.path.join(root, text) for path in paths if (text := _spelled_out(path, variables))}
+    return [resolved(text) for text in texts if os.access(text, os.F_OK)]
+
+
+def _spelled_out(path: str, variables: Mapping[str, str]) -> str:
     if (first := _VARIABLE.match(path)) and not (variables.get(first[1]) or first[2]):
-        return None
+        return ""
     path = _VARIABLE.sub(lambda match: variables.get(match[1]) or match[2], path)
     if path.partition("/")[0] == "~":
         path = (variables.get("HOME") or os.path.expanduser("~")) + path[1:]
-    return Path(path)
+    return path
 
 
 def resolved(path: Path | str) -> Path:
@@ -117,9 +127,7 @@ class PathRules:
                 self._rules[path] = "read"
 
     def _hide(self, paths: Iterable[str], root: Path = ROOT) -> None:
-        for each in paths:
-            if (path := expand(each, self._request.variables)) and os.path.exists(root / path):
-                self._rules[resolved(root / path)] = "hidden"
+        self._rules |= dict.fromkeys(_existing(paths, self._request.variables, root), "hidden")
 
     def _hide_secrets(self) -> None:
         request, rules = self._request, self._rules
@@ -131,7 +139,10 @@ class PathRules:
         forms = {*map(os.path.abspath, needed), *map(os.path.realpath, needed)}
         for name in {form.split("/")[2] for form in forms if form.startswith(f"{TMP}/")}:
             rules[resolved(TMP / name)] = "read"
-        self._hide((*_CREDENTIALS, *_SOCKETS, *map(str, request.secrets)))
+        # Making each of these folders read-only too would only slow the start down.
+        for path in _existing((*_CREDENTIALS, *_SOCKETS), request.variables):
+            rules[path] = "memory" if path.is_dir() else "hidden"
+        self._hide(map(str, request.secrets))
         rules |= dict.fromkeys(request.readable, "read")
 
     def _share_repository(self, worktree: WorktreePaths) -> None:
@@ -215,6 +226,4 @@ def _prepare_mounts(git_dir: Path) -> None:
 
 def is_secret(path: Path, variables: Mapping[str, str], own: Iterable[Path]) -> bool:
     """Whether the path lies in a place that a strict sandbox always hides."""
-    known = (expand(each, variables) for each in _CREDENTIALS)
-    present = (each for each in (*known, *own) if each and os.path.exists(each))
-    return any(path.is_relative_to(resolved(each)) for each in present)
+    return any(map(path.is_relative_to, _existing((*_CREDENTIALS, *map(str, own)), variables)))
