@@ -55,6 +55,8 @@ class Row(Struct, frozen=True):
     error_reply: str | None = None
     # A model's error shows only in pi's own record of the session.
     keeps_pi_record: bool = False
+    # Its running total of a session's cost survives any restart.
+    keeps_cost_total: bool = False
     takes_unlisted_models: bool = False
     client_info: dict[str, str] | None = None
     client_meta: dict[str, Any] = {}
@@ -184,6 +186,7 @@ AGENTS: dict[str, Row] = {
     "opencode": Row(
         "opencode acp",
         _NPX + "opencode-ai acp",
+        keeps_cost_total=True,
         nesting_variables=("OPENCODE", "OPENCODE_CLIENT", "OPENCODE_PID"),
         state_paths=tuple(f"{folder}/opencode/" for folder in _XDG_FOLDERS),
         calls_itself="OpenCode",

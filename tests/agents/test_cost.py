@@ -52,6 +52,14 @@ async def test_a_restarted_agent_is_charged_what_its_turn_cost(talk, agent, forg
     assert (usage.cost, usage.estimated_cost) == (second, None)
 
 
+async def test_a_total_that_may_have_begun_again_is_not_taken_for_certain(talk):
+    talk.agent_options = ("--hide-cost", "--forget-cost")
+    await talk.turn({"cost": 0.8}, "a")
+    await talk.kill_agent()
+    usage = (await talk.turn({"cost": 0.9}, {"usage": {"inputTokens": 9}}, "b")).usage
+    assert (usage.cost, usage.turns_without_cost, usage.unpriced) == (0.1, 1, "small")
+
+
 @pytest.mark.parametrize(("agent", "cost"), [((), 4), (("--hide-cost",), None)])
 async def test_a_resumed_session_is_not_charged_for_its_past(talk, agent, cost):
     talk.agent_options = agent

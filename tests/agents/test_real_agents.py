@@ -38,10 +38,12 @@ def test_a_real_agent(request, name, tmp_path, nats_server):
         launch = real_agents.AGENTS[name](model.url, tmp_path / "agent-home")
         user = User(env | launch.env, tmp_path)
         user.home.mkdir(mode=0o700, exist_ok=True)
+        prices = {model: {"input": 3, "output": 15} for model in ("mock-model", "m")}
         (user.home / "config.json").write_text(
-            json.dumps({"agents": {name: {"argv": launch.argv}}})
+            json.dumps({"agents": {name: {"argv": launch.argv}}, "prices": prices})
         )
         does_a_tool_turn(user, name)
+        has_its_cost_counted(user, name)
         options = {"agent": name, "cwd": user.cwd, "env": user.env, "permissions": "approve-all"}
         anyio.run(fails_and_is_cancelled, user, options | {"on_context_lost": "fail"})
         user("down")
@@ -58,6 +60,20 @@ def does_a_tool_turn(user, name):
     assert "made.txt" in shown
     assert "expr 6 '*' 7 (completed)\n  42\n" in shown
     assert shown.endswith("\n\nAll done.\n")
+
+
+def has_its_cost_counted(user, name):
+    """Of the tool turn, which made three requests of 1,000 tokens in and 50 out."""
+    (run,) = user("runs", "list", "--format", "json").json
+    cost, estimate = run["usage"].get("cost"), run["usage"].get("estimatedCost")
+    if name == "fast-agent":
+        assert (cost, run["usage"]["turnsWithoutCost"]) == (None, 1)
+    elif name == "claude":  # It makes requests on the side too.
+        assert (cost >= 0.015, estimate) == (True, None)
+    else:
+        expected = 3 * (0.000425 if name == "gemini" else 0.00375)
+        assert cost == pytest.approx(expected)
+        assert estimate == (None if name == "opencode" else cost)
 
 
 async def fails_and_is_cancelled(user, options):

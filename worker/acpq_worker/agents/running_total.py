@@ -41,6 +41,10 @@ class RunningTotal:
         self.counted = total if self._is_foreign else min(total, self._stored)
         self.has_reported, self._is_in_doubt = True, False
 
+    def go_on(self) -> None:
+        """Take it that the agent goes on from the stored total, as it is known to."""
+        self._is_in_doubt &= self._is_foreign
+
     def add(self, total: float) -> float:
         """What a report during a turn adds for certain."""
         before, self.counted = self.counted, total
@@ -62,10 +66,11 @@ class RunningTotal:
         if first is None:
             self._estimated += estimate or 0
             return None if estimate is None else Usage(cost=estimate, estimated_cost=estimate)
-        if first.is_continued and reported >= _LEAST * (estimate or 0):
-            return NO_USAGE
         if estimate is None:
-            return None if self._is_foreign else Usage(cost=round(first.uncounted, 9))
+            is_open = first.is_continued or self._is_foreign
+            return None if is_open else Usage(cost=round(first.uncounted, 9))
+        if first.is_continued and reported >= _LEAST * estimate:
+            return NO_USAGE
         if reported + first.uncounted <= _MOST * estimate:
             return Usage(cost=round(first.uncounted, 9))
         rest = round(max(estimate - reported, 0), 9)

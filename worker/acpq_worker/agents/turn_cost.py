@@ -20,6 +20,8 @@ class TurnCost:
         self._attempt = attempt
         self._exchange = exchange
         self._reported = 0.0
+        if session.process.row.keeps_cost_total:
+            session.total.go_on()
         self._streamed_usage: object = None
         self._context_tokens = 0
 
@@ -48,7 +50,8 @@ class TurnCost:
         elif has_acted or failures.tokens_in(usage).total_tokens:
             # A price would not help with a turn that was cut short before it could report.
             is_whole = result.get("stopReason") not in (None, "cancelled")
-            lacks_price = is_whole and not total.has_reported
+            has_tokens = bool(self._exchange.usage.total_tokens)
+            lacks_price = is_whole and (has_tokens or not total.has_reported)
             self._charge_unknown(unpriced if lacks_price else None)
 
     async def _estimate(self, result: Json, usage: object) -> float:
