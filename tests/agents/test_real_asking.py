@@ -132,6 +132,18 @@ def test_the_files_change_only_as_the_mode_allows(request, name, tmp_path, nats_
             assert not [log for log in logs if "schema rejection" in log.read_text()]
 
 
+def split_into_turns(name, tried, expected):
+    """A turn for what must succeed, and one for the rest. Codex ends a turn at a refusal."""
+    # pi asks before it applies the user's denial, and that grant would hide a refusal's exit code.
+    granted = expected | {"denied by the user"} if "command" in expected else expected
+    allowed = [attempt for attempt in tried if attempt in granted]
+    refused = [attempt for attempt in tried if attempt not in granted]
+    turns = (
+        [allowed, *([attempt] for attempt in refused)] if name == "codex" else [allowed, refused]
+    )
+    return [turn for turn in turns if turn]
+
+
 async def plays_the_table(user, name, model):
     usual = {"agent": name, "cwd": user.cwd, "env": user.env, "on_context_lost": "fail"}
     wrong = []
@@ -144,18 +156,19 @@ async def plays_the_table(user, name, model):
             tried = attempts(name, inside, outside, model, must_ask=row > 0)
             if name == "codex" and row > 1 and "sub-agent" not in allowed:
                 del tried["sub-agent"]  # One slow refusal is enough.
-            for attempt, (steps, happened) in tried.items():
-                # One turn for each, because Codex ends a turn at the first refusal.
+            expected = tried.keys() & (allowed - unable)
+            for turn in split_into_turns(name, list(tried), expected):
+                steps = [step for attempt in turn for step in tried[attempt][0]]
                 prompt = mock_script(*steps, {"say": "Tried."})
                 handle = await client.session(prompt, idle_timeout=60, **usual, **options)
                 run = await handle.result()
-                is_allowed = attempt in allowed - unable
+                happened = {attempt for attempt in turn if tried[attempt][1]()}
                 # acpq hears nothing of what the agent refuses by itself.
-                is_moot = attempt in unable or attempt not in EVERYTHING
-                codes = (0, 5) if is_moot else (0,) if is_allowed else (5,)
-                if happened() != is_allowed or run.exit_code not in codes:
+                is_heard = bool(EVERYTHING.intersection(turn) - unable)
+                codes = (0,) if turn[0] in expected else (5,) if is_heard else (0, 5)
+                if happened != expected.intersection(turn) or run.exit_code not in codes:
                     decisions = await events_of(handle, "permission")
-                    wrong.append(f"{options}, {attempt}: {happened()}, {run.error}, {decisions}")
+                    wrong.append(f"{options}, {turn}: {happened}, {run.error}, {decisions}")
                 elif run.exit_code == 5:
                     assert "--approve-all" in run.error
     assert not wrong, "\n".join(wrong)
