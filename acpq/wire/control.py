@@ -3,16 +3,16 @@
 from acpq.wire import Wire
 
 
-class NewSession(Wire, frozen=True, tag=True):
+class NewSession(Wire, frozen=True, tag="NewSession"):
     id: str
     adopt: str | None = None  # a session of the agent's to go on with
 
 
-class ApplySetup(Wire, frozen=True, tag=True):
+class ApplySetup(Wire, frozen=True, tag="ApplySetup"):
     """Give the run's mode, model and options to its session."""
 
 
-class ListSessions(Wire, frozen=True, tag=True):
+class ListSessions(Wire, frozen=True, tag="ListSessions"):
     cursor: str | None = None
     cwd: str | None = None
 

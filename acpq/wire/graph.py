@@ -28,11 +28,11 @@ RESULT_PREFIX = "$result."
 PRESET = "preset"
 
 
-class Next(Wire, frozen=True, tag=True):
+class Next(Wire, frozen=True, tag="Next"):
     to: str
 
 
-class Switch(Wire, frozen=True, tag=True):
+class Switch(Wire, frozen=True, tag="Switch"):
     on: str
     cases: dict[str, str]
     default: str | None = None
@@ -51,7 +51,7 @@ class Spot(Wire, frozen=True):
     is_computed: bool = False  # a function has yet to give it
 
 
-class Fork(Wire, frozen=True, tag=True):
+class Fork(Wire, frozen=True, tag="Fork"):
     """One branch for each item at `over`, or without it, one for each node in `to`."""
 
     to: list[str]

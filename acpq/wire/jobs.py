@@ -32,7 +32,7 @@ class Summary(Wire, frozen=True):
     worktree: Worktree | None = None  # of a branch that has its own
 
 
-class Answered(Wire, frozen=True, tag=True):
+class Answered(Wire, frozen=True, tag="Answered"):
     """A checkpoint's answer, still to be checked."""
 
     answer: Value
@@ -40,13 +40,13 @@ class Answered(Wire, frozen=True, tag=True):
     is_text: bool = False  # typed by a person, and read as JSON only if the node takes no text
 
 
-class Returned(Wire, frozen=True, tag=True):
+class Returned(Wire, frozen=True, tag="Returned"):
     """The outputs of a subflow, still to be made into one."""
 
     outputs: dict[str, Value]
 
 
-class Reused(Wire, frozen=True, tag=True):
+class Reused(Wire, frozen=True, tag="Reused"):
     """An output of an earlier run, to be read again for an edge that has changed."""
 
     output: Value
@@ -137,7 +137,7 @@ class SessionTotal(Wire, frozen=True):
     amount: float
 
 
-class Result(Wire, frozen=True, tag=True):
+class Result(Wire, frozen=True, tag="Result"):
     job: str
     branch: str
     outcome: Outcome
@@ -173,7 +173,7 @@ class Passed(Wire, frozen=True):
     next: StepRef
 
 
-class Held(Wire, frozen=True, tag=True):
+class Held(Wire, frozen=True, tag="Held"):
     """A claim whose attempt is under way. Writing it again renews it."""
 
     holder: str  # unique to one try at claiming, so that a writer knows its own write

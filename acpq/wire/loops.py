@@ -189,28 +189,28 @@ class Loop(Wire, frozen=True):
         return "ended" if self.ended else "paused" if self.paused else "active"
 
 
-class Define(Wire, frozen=True, tag=True):
+class Define(Wire, frozen=True, tag="Define"):
     """Create the loop, or update it."""
 
     id: str
     plan: Plan
 
 
-class Steer(Wire, frozen=True, tag=True):
+class Steer(Wire, frozen=True, tag="Steer"):
     id: str
     action: Action
     reason: str  # such as "paused by ann@desk"
 
 
-class Attend(Wire, frozen=True, tag=True):
+class Attend(Wire, frozen=True, tag="Attend"):
     """The loop's client is still there."""
 
 
-class Alarm(Wire, frozen=True, tag=True):
+class Alarm(Wire, frozen=True, tag="Alarm"):
     """Something of the loop's may be due."""
 
 
-class Progress(Wire, frozen=True, tag=True):
+class Progress(Wire, frozen=True, tag="Progress"):
     """A run tells its loop what it has cost in all, and with `status`, how it ended."""
 
     run: str

@@ -14,16 +14,16 @@ from acpq.wire.sessions import Conversation, SavedSession
 from acpq.wire.values import Value
 
 
-class Submit(Wire, frozen=True, tag=True):
+class Submit(Wire, frozen=True, tag="Submit"):
     spec: Spec
 
 
-class Cancel(Wire, frozen=True, tag=True):
+class Cancel(Wire, frozen=True, tag="Cancel"):
     reason: str
     submitter: str | None = None  # if set, only a run that this submitter created is cancelled
 
 
-class Resume(Wire, frozen=True, tag=True):
+class Resume(Wire, frozen=True, tag="Resume"):
     """An answer to a checkpoint."""
 
     approval: str
@@ -34,23 +34,23 @@ class Resume(Wire, frozen=True, tag=True):
     is_text: bool = False  # as in `Answered`
 
 
-class Clean(Wire, frozen=True, tag=True):
+class Clean(Wire, frozen=True, tag="Clean"):
     """Delete a run that has ended."""
 
 
-class OpenSession(Wire, frozen=True, tag=True):
+class OpenSession(Wire, frozen=True, tag="OpenSession"):
     session: SavedSession
 
 
-class CloseSession(Wire, frozen=True, tag=True):
+class CloseSession(Wire, frozen=True, tag="CloseSession"):
     pass
 
 
-class ForgetSession(Wire, frozen=True, tag=True):
+class ForgetSession(Wire, frozen=True, tag="ForgetSession"):
     """Delete a closed session and its transcript."""
 
 
-class Spent(Wire, frozen=True, tag=True):
+class Spent(Wire, frozen=True, tag="Spent"):
     """What an attempt has cost so far. It counts even if the attempt is then lost."""
 
     job: str
@@ -59,13 +59,13 @@ class Spent(Wire, frozen=True, tag=True):
     session_total: SessionTotal | None = None
 
 
-class StopTurns(Wire, frozen=True, tag=True):
+class StopTurns(Wire, frozen=True, tag="StopTurns"):
     """The budget of the run's loop is spent."""
 
     failure: Failure
 
 
-class Onward(Wire, frozen=True, tag=True):
+class Onward(Wire, frozen=True, tag="Onward"):
     """A job has passed these steps, and is staying a while at the next."""
 
     job: str
@@ -73,29 +73,29 @@ class Onward(Wire, frozen=True, tag=True):
     passed: tuple[Passed, ...]
 
 
-class Deadline(Wire, frozen=True, tag=True):
+class Deadline(Wire, frozen=True, tag="Deadline"):
     """The run's timeout has passed."""
 
 
-class Wake(Wire, frozen=True, tag=True):
+class Wake(Wire, frozen=True, tag="Wake"):
     """A step's back-off, or its time to wait for an answer or a subflow, has passed."""
 
     branch: str
 
 
-class Join(Wire, frozen=True, tag=True):
+class Join(Wire, frozen=True, tag="Join"):
     ticket: Ticket
     depth: int | None = None  # for a session, how many turns may wait
 
 
-class Leave(Wire, frozen=True, tag=True):
+class Leave(Wire, frozen=True, tag="Leave"):
     ticket: str
     grant: int | None = None
     conversation: Conversation | None = None
     usage: Usage = NO_USAGE
 
 
-class Refuse(Wire, frozen=True, tag=True):
+class Refuse(Wire, frozen=True, tag="Refuse"):
     """A lane turns a ticket away."""
 
     ticket: str
@@ -103,7 +103,7 @@ class Refuse(Wire, frozen=True, tag=True):
     failure: Failure
 
 
-class Tend(Wire, frozen=True, tag=True):
+class Tend(Wire, frozen=True, tag="Tend"):
     """A chore, not a decision: watch a job's claim until it has a result."""
 
     job: str
@@ -142,55 +142,55 @@ class Receipt(Wire, frozen=True):
     ticks: tuple[int, ...] = ()  # the one that a loop's trigger made
 
 
-class Send(Wire, frozen=True, tag=True):
+class Send(Wire, frozen=True, tag="Send"):
     to: str
     body: Message
     due: float = 0.0
     reply: str | None = None
 
 
-class Dispatch(Wire, frozen=True, tag=True):
+class Dispatch(Wire, frozen=True, tag="Dispatch"):
     queue: str
     job: Job
 
 
-class Acknowledge(Wire, frozen=True, tag=True):
+class Acknowledge(Wire, frozen=True, tag="Acknowledge"):
     reply: str
     receipt: Receipt = Receipt()
 
 
-class Enlist(Wire, frozen=True, tag=True):
+class Enlist(Wire, frozen=True, tag="Enlist"):
     """Put the run in the index."""
 
     is_preset: bool = False  # role loops have an index of their own too
 
 
-class Ask(Wire, frozen=True, tag=True):
+class Ask(Wire, frozen=True, tag="Ask"):
     question: Question
 
 
-class Tell(Wire, frozen=True, tag=True):
+class Tell(Wire, frozen=True, tag="Tell"):
     """Write a job's events for it, ahead of the entry's own."""
 
     batch: Batch
 
 
-class Withdraw(Wire, frozen=True, tag=True):
+class Withdraw(Wire, frozen=True, tag="Withdraw"):
     question: str
 
 
-class Hint(Wire, frozen=True, tag=True):
+class Hint(Wire, frozen=True, tag="Hint"):
     worker: str
     nudge: Nudge
 
 
-class PublishStop(Wire, frozen=True, tag=True):
+class PublishStop(Wire, frozen=True, tag="PublishStop"):
     """Let workers see a stop before they start a job that is already in a queue."""
 
     scope: str  # see `acpq.bus.stops`
 
 
-class Erase(Wire, frozen=True, tag=True):
+class Erase(Wire, frozen=True, tag="Erase"):
     """Delete what this journal's run or session has stored."""
 
 

@@ -129,36 +129,36 @@ class Memo(Wire, frozen=True):
     key: str = ""  # a preference's category, or a meta entry's key
 
 
-class Emit(Wire, frozen=True, tag=True):
+class Emit(Wire, frozen=True, tag="Emit"):
     topic: str
     payload: str = ""
 
 
-class AddTask(Wire, frozen=True, tag=True):
+class AddTask(Wire, frozen=True, tag="AddTask"):
     task: Task
 
 
-class EditTask(Wire, frozen=True, tag=True):
+class EditTask(Wire, frozen=True, tag="EditTask"):
     action: Literal["complete", "update", "remove"]
     id: str
     text: str = ""
 
 
-class Remember(Wire, frozen=True, tag=True):
+class Remember(Wire, frozen=True, tag="Remember"):
     memo: Memo
     in_project: bool = False
 
 
-class Forget(Wire, frozen=True, tag=True):
+class Forget(Wire, frozen=True, tag="Forget"):
     id: str
 
 
-class Guide(Wire, frozen=True, tag=True):
+class Guide(Wire, frozen=True, tag="Guide"):
     text: str = ""
     interrupts: bool = False
 
 
-class Sealed(Wire, frozen=True, tag=True):
+class Sealed(Wire, frozen=True, tag="Sealed"):
     """A completing run takes the next letter's number, so that no letter can arrive unread."""
 
     run: str

@@ -15,7 +15,7 @@ from acpq.wire.sessions import Conversation
 from acpq.wire.values import Item, Value
 
 
-class Finished(Wire, frozen=True, tag=True):
+class Finished(Wire, frozen=True, tag="Finished"):
     """An attempt ended."""
 
     step: StepRef
@@ -58,7 +58,7 @@ class Spec(Wire, frozen=True):
     submitter: str | None = None  # a random id of the call that submitted the run
 
 
-class Grant(Wire, frozen=True, tag=True):
+class Grant(Wire, frozen=True, tag="Grant"):
     """A lane lets a ticket's step run."""
 
     ticket: str
@@ -84,21 +84,21 @@ class Step(Wire, frozen=True):
     agent: str | None = None  # one that a worker lacked
 
 
-class Delayed(Wire, frozen=True, tag=True):
+class Delayed(Wire, frozen=True, tag="Delayed"):
     step: Step
 
 
-class InLane(Wire, frozen=True, tag=True):
+class InLane(Wire, frozen=True, tag="InLane"):
     step: Step
 
 
-class InForkQueue(Wire, frozen=True, tag=True):
+class InForkQueue(Wire, frozen=True, tag="InForkQueue"):
     """Other branches took its place in a fork's `limit` while it waited, as for a person."""
 
     step: Step
 
 
-class Working(Wire, frozen=True, tag=True):
+class Working(Wire, frozen=True, tag="Working"):
     step: Step
     job: str
     queue: str
@@ -107,17 +107,17 @@ class Working(Wire, frozen=True, tag=True):
     session_total: SessionTotal | None = None  # as of `cost`
 
 
-class Asking(Wire, frozen=True, tag=True):
+class Asking(Wire, frozen=True, tag="Asking"):
     step: Step
 
 
-class Calling(Wire, frozen=True, tag=True):
+class Calling(Wire, frozen=True, tag="Calling"):
     step: Step
     child: str
     expired: bool = False
 
 
-class Forked(Wire, frozen=True, tag=True):
+class Forked(Wire, frozen=True, tag="Forked"):
     step: Step
     count: int
     items: Value | None = None
@@ -127,7 +127,7 @@ class Forked(Wire, frozen=True, tag=True):
     outcome: Outcome = "ok"
 
 
-class Done(Wire, frozen=True, tag=True):
+class Done(Wire, frozen=True, tag="Done"):
     outcome: Outcome
     failure: Failure | None = None
 
@@ -135,18 +135,18 @@ class Done(Wire, frozen=True, tag=True):
 Position = Delayed | InLane | InForkQueue | Working | Asking | Calling | Forked | Done
 
 
-class Accepted(Wire, frozen=True, tag=True):
+class Accepted(Wire, frozen=True, tag="Accepted"):
     spec: Spec
 
 
-class Abandoned(Wire, frozen=True, tag=True):
+class Abandoned(Wire, frozen=True, tag="Abandoned"):
     """A submitter gave up before any run was accepted. Its `Submit` may still arrive."""
 
     submitter: str
     reason: str
 
 
-class Opened(Wire, frozen=True, tag=True):
+class Opened(Wire, frozen=True, tag="Opened"):
     branch: str
     graph: str
     parent: str | None = None
@@ -155,41 +155,41 @@ class Opened(Wire, frozen=True, tag=True):
     item: Item | None = None
 
 
-class Moved(Wire, frozen=True, tag=True):
+class Moved(Wire, frozen=True, tag="Moved"):
     branch: str
     to: Position
 
 
-class Stopping(Wire, frozen=True, tag=True):
+class Stopping(Wire, frozen=True, tag="Stopping"):
     branch: str
 
 
-class Gathered(Wire, frozen=True, tag=True):
+class Gathered(Wire, frozen=True, tag="Gathered"):
     """A branch took in what its children left, and they are forgotten."""
 
     branch: str
 
 
-class Halted(Wire, frozen=True, tag=True):
+class Halted(Wire, frozen=True, tag="Halted"):
     """The run is to end so, once its attempts have stopped."""
 
     status: Status
     failure: Failure
 
 
-class TurnsStopped(Wire, frozen=True, tag=True):
+class TurnsStopped(Wire, frozen=True, tag="TurnsStopped"):
     """The budget allows no further turn. Steps that cost nothing go on."""
 
     failure: Failure
     is_spent: bool  # if not, a cost is unknown, and the turns under way may finish
 
 
-class Ended(Wire, frozen=True, tag=True):
+class Ended(Wire, frozen=True, tag="Ended"):
     status: Status
     failure: Failure | None = None
 
 
-class Cleaned(Wire, frozen=True, tag=True):
+class Cleaned(Wire, frozen=True, tag="Cleaned"):
     """All that stays of a cleaned run, so that its key or a redelivery cannot bring it back."""
 
     status: Status

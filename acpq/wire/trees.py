@@ -9,14 +9,14 @@ from acpq.wire.values import Blob, Value
 Strategy = Literal["squash", "merge", "rebase"]
 
 
-class Checkout(Wire, frozen=True, tag=True):
+class Checkout(Wire, frozen=True, tag="Checkout"):
     """A repository on one host."""
 
     host: str
     root: str
 
 
-class Remote(Wire, frozen=True, tag=True):
+class Remote(Wire, frozen=True, tag="Remote"):
     """A repository that each worker fetches for itself."""
 
     url: str
@@ -26,7 +26,7 @@ class Remote(Wire, frozen=True, tag=True):
         return f"{self.url}#{self.ref}" if self.ref else self.url
 
 
-class Shipped(Wire, frozen=True, tag=True):
+class Shipped(Wire, frozen=True, tag="Shipped"):
     """A checkout whose commits are in the store."""
 
     host: str

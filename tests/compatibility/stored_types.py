@@ -1,0 +1,112 @@
+"""Lists the stored format in `stored_types.txt`, by stored names only.
+
+A struct is named by its tag, or else by the first field that leads to it from one of the roots.
+"""
+
+import json
+from pathlib import Path
+
+import msgspec
+from msgspec import inspect
+
+from acpq.client.archives import Archive
+from acpq.cluster import ClusterFile
+from acpq.environment import Environment
+from acpq.wire import (
+    control,
+    events,
+    jobs,
+    lanes,
+    loops,
+    messages,
+    presence,
+    presets,
+    runs,
+    sessions,
+    totals,
+    trees,
+)
+from acpq_cli.editor.records import Header, Line
+from acpq_worker.trees.site import SiteNote
+
+LISTING = Path(__file__).with_suffix(".txt")
+
+ROOTS = {
+    "inbox": messages.Envelope,
+    "run": messages.Entry[runs.Record, runs.RunHead],
+    "lane": lanes.Lane,
+    "loop": loops.Loop,
+    "claim": jobs.Claim,
+    "receipt": messages.Receipt,
+    "event": events.Event,
+    "transcript": sessions.Turn,
+    "worker": presence.Presence,
+    "verdict": presence.Verdict,
+    "ending": totals.RunEnding,
+    "totals": totals.Totals,
+    "layer": trees.Layer,
+    "control": control.Control,
+    "check": loops.Check,
+    "preset_plan": presets.Plan,
+    "preset_state": presets.State,
+    "preset_turn": presets.TurnReport,
+    "preset_fault": presets.Fault,
+    "preset_letter": presets.Letter,
+    "archive_file": Archive,
+    "cluster_file": ClusterFile,
+    "environment_file": Environment,
+    "editor_file_header": Header,
+    "editor_file_line": Line,
+    "worktree_file": SiteNote,
+}
+
+
+class _Lister:
+    def __init__(self):
+        self.names = {}
+        self._unlisted = []
+        self.lines = [
+            f"{name} = {self._text(inspect.type_info(root), name)}" for name, root in ROOTS.items()
+        ]
+        for struct, name in self._unlisted:
+            for field in struct.fields:
+                text = self._text(field.type, f"{name}.{field.encode_name}")
+                self.lines.append(f"{name}.{field.encode_name}: {text}{_default(field)}")
+
+    def _text(self, kind, name):
+        match kind:
+            case inspect.StructType():
+                cls = getattr(kind.cls, "__origin__", kind.cls)
+                if cls not in self.names:
+                    self.names[cls] = kind.tag or name
+                    self._unlisted.append((kind, self.names[cls]))
+                return f"<{self.names[cls]}>"
+            case inspect.UnionType():
+                return " | ".join(sorted(self._text(each, name) for each in kind.types))
+            case inspect.CollectionType():
+                return f"[{self._text(kind.item_type, name)}]"
+            case inspect.DictType():
+                return f"{{{self._text(kind.value_type, name)}}}"
+            case inspect.LiteralType():
+                return " | ".join(map(json.dumps, kind.values))
+        return type(kind).__name__.removesuffix("Type").lower()
+
+
+def _default(field):
+    """A value that equals its default is not written, so the default is part of the format."""
+    if field.required:
+        return ""
+    value = field.default_factory() if field.default is msgspec.NODEFAULT else field.default
+    return f" = {msgspec.json.encode(value).decode()}"
+
+
+def named_structs():
+    return _Lister().names
+
+
+def current():
+    return sorted(_Lister().lines)
+
+
+if __name__ == "__main__":
+    LISTING.write_text("".join(f"{line}\n" for line in current()))
