@@ -7,10 +7,9 @@ from acpq.version import __version__
 
 if TYPE_CHECKING:
     from acpq.client.client import Client
-    from acpq.client.handle import RunHandle
     from acpq.client.loops.handle import LoopHandle
-    from acpq.client.session import Session
-    from acpq.client.views import Run
+    from acpq.client.runs.handle import RunHandle
+    from acpq.client.sessions.handle import Session
     from acpq.errors import AcpqError, ConflictError
     from acpq.flows.context import Context, StepResult
     from acpq.flows.flow import Flow
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from acpq.flows.policies import Limit, Retry
     from acpq.flows.replies import extract_json
     from acpq.flows.shell import Command, ShellResult
+    from acpq.history.views import Run
     from acpq.wire.events import Event
 
 __all__ = [
@@ -45,10 +45,10 @@ __all__ = [
 # Imported on first use, so that a flow's host does not pay for the client, nor the reverse.
 _MODULES = {
     "client.client": ["Client"],
-    "client.handle": ["RunHandle"],
+    "client.runs.handle": ["RunHandle"],
     "client.loops.handle": ["LoopHandle"],
-    "client.session": ["Session"],
-    "client.views": ["Run"],
+    "client.sessions.handle": ["Session"],
+    "history.views": ["Run"],
     "errors": ["AcpqError", "ConflictError"],
     "flows.context": ["Context", "StepResult"],
     "flows.flow": ["Flow"],

@@ -5,10 +5,10 @@ from itertools import cycle, islice
 
 import anyio
 
-from acpq.bus.index import index_key
+from acpq.bus.consumers import open_reader
 from acpq.bus.layout import ENDINGS, INDEX, STATE, STREAMS
-from acpq.bus.pulls import open_reader
-from acpq.ids import new_id
+from acpq.bus.records.index import index_key
+from acpq.util.ids import new_id
 from acpq.wire.totals import Totals
 from benchmarks.harness import instant_agent
 from tests.rig.waiting import eventually

@@ -2,8 +2,8 @@
 
 from acpq.acp.frames import Json, as_object, dig
 from acpq.errors import UsageError
-from acpq.jsontext import to_json
-from acpq.limits import PROMPT_BYTES
+from acpq.util.jsontext import to_json
+from acpq.util.limits import PROMPT_BYTES
 
 Prompt = str | list[Json]
 

@@ -14,9 +14,9 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from acpq.acp.frames import Json, as_object
 from acpq.errors import UsageError
-from acpq.jsontext import check_shape, may_be_too_deep
-from acpq.limits import FRAME_BYTES, MIB
-from acpq.text import well_formed
+from acpq.util.jsontext import check_shape, may_be_too_deep
+from acpq.util.limits import FRAME_BYTES, MIB
+from acpq.util.text import well_formed
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600

@@ -15,9 +15,9 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from acpq.bus.access import Address as Address
+from acpq.bus.access import Address
 from acpq.errors import BrokerError
-from acpq.ids import new_id
+from acpq.util.ids import new_id
 
 T = TypeVar("T")
 Handler = Callable[[Msg], None]

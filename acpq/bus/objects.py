@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from acpq import faults
 from acpq.bus.jetstream import FORMAT_HEADER, JetStream, check_format
 from acpq.bus.layout import OBJECTS
 from acpq.errors import AcpqError, NotFoundError
+from acpq.util import crashpoints
 from acpq.wire.values import Blob, Value
 
 CHUNK_BYTES = 512 << 10
@@ -24,7 +24,7 @@ class Objects:
         blob = blob_of(owner, content)
         for key, start in _chunks(blob):
             await self._js.append(OBJECTS, key, content[start : start + CHUNK_BYTES], expected=0)
-            faults.passed("object.chunked")
+            crashpoints.passed("object.chunked")
         return blob
 
     async def get(self, blob: Blob) -> bytes:

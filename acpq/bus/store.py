@@ -8,11 +8,12 @@ from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 import msgspec
 
-from acpq.bus.connection import Address, Connection, open_connection
+from acpq.bus.access import Address
+from acpq.bus.connection import Connection, open_connection
+from acpq.bus.consumers import open_reader
 from acpq.bus.jetstream import FORMAT_HEADER, JetStream, Stored, check_format
 from acpq.bus.layout import STATE, Stream
 from acpq.bus.objects import CHUNK_BYTES, Objects
-from acpq.bus.pulls import open_reader
 from acpq.bus.streams import prepare
 from acpq.errors import AcpqError
 from acpq.wire.values import Blob

@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import msgspec
 
-from acpq.bus import index
+from acpq.bus.consumers import open_reader
 from acpq.bus.jetstream import Stored
 from acpq.bus.layout import JOURNAL, Stream
-from acpq.bus.pulls import open_reader
+from acpq.bus.records import index
 from acpq.bus.store import Store
 from acpq.errors import AcpqError, BrokerError
 from acpq.wire.messages import Entry, run_journal

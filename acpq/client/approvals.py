@@ -1,18 +1,18 @@
 """Everything that waits for a person: permission requests and checkpoints."""
 
-from acpq.bus import presence, signals
-from acpq.bus.claims import read_claim, seconds_to_takeover
-from acpq.bus.events import open_events
+from acpq.bus.records import presence, signals
+from acpq.bus.records.claims import read_claim, seconds_to_takeover
+from acpq.bus.records.events import open_events
 from acpq.client.link import Link, who
-from acpq.client.views import Approval, moment, optional_moment
 from acpq.errors import NotFoundError, UsageError
-from acpq.ids import new_id
-from acpq.jsontext import to_json
-from acpq.limits import OUTPUT_BYTES
+from acpq.history.views import Approval, moment, optional_moment
+from acpq.util.ids import new_id
+from acpq.util.jsontext import to_json
+from acpq.util.limits import OUTPUT_BYTES
 from acpq.wire.jobs import Held
 from acpq.wire.messages import Resume, run_journal
 from acpq.wire.outcomes import FINAL
-from acpq.wire.presence import Nudge, Question, Verdict
+from acpq.wire.workers import Nudge, Question, Verdict
 
 # The choices that `allow` and `deny` stand for at a checkpoint.
 _YES = ("allow", "approve", "yes", "accept")

@@ -10,35 +10,35 @@ from typing import TYPE_CHECKING, Self, Unpack
 
 import anyio.to_thread
 
-from acpq import local
 from acpq.acp.content import Prompt
-from acpq.bus import index, presence
-from acpq.bus.connection import Address
+from acpq.bus.access import Address
+from acpq.bus.records import index, presence
 from acpq.bus.store import open_store
-from acpq.client import starting
 from acpq.client.approvals import Approvals
-from acpq.client.handle import RunHandle
-from acpq.client.history import no_such_run
 from acpq.client.link import Link
 from acpq.client.options import RunOptions
-from acpq.client.reports import summarize
-from acpq.client.sessions import Sessions
-from acpq.client.views import RunSummary, WorkerView, moment
-from acpq.cluster import address_of, configured_address, read_cluster_file
-from acpq.durations import Duration, parse_duration
+from acpq.client.runs import starting
+from acpq.client.runs.handle import RunHandle
+from acpq.client.sessions.registry import Sessions
+from acpq.cluster import local
+from acpq.cluster.address import address_of, configured_address, read_cluster_file
+from acpq.config.home import Home
+from acpq.config.timing import Timing
 from acpq.errors import UsageError
-from acpq.home import Home
-from acpq.ids import LENGTH, could_start_id
-from acpq.timing import Timing
+from acpq.history.journal import no_such_run
+from acpq.history.reports import summarize
+from acpq.history.views import RunSummary, WorkerView, moment
+from acpq.util.durations import Duration, parse_duration
+from acpq.util.ids import LENGTH, could_start_id
 from acpq.wire.outcomes import Status
 
 if TYPE_CHECKING:
-    from acpq.client.cleaning import Cleaning
     from acpq.client.health import Health
     from acpq.client.loops.handle import LoopHandle
     from acpq.client.loops.options import LoopOptions
     from acpq.client.loops.registry import Loops
-    from acpq.client.presets import Presets
+    from acpq.client.presets.registry import Presets
+    from acpq.client.runs.cleaning import Cleaning
     from acpq.flows.flow import Flow
 
 _LEAST_PATIENCE_SECONDS = 15.0
@@ -120,7 +120,7 @@ class Client:
 
     @property
     def presets(self) -> "Presets":
-        from acpq.client.presets import Presets
+        from acpq.client.presets.registry import Presets
 
         return Presets(self._link)
 
@@ -132,7 +132,7 @@ class Client:
         self, agents: Sequence[str], prompt: Prompt, **options: Unpack[RunOptions]
     ) -> list[RunHandle]:
         """A run for each agent, in a worktree of its own and with an equal share of the budget."""
-        from acpq.client.comparing import start_comparison
+        from acpq.client.runs.comparing import start_comparison
 
         return await start_comparison(self._link, agents, prompt, options)
 
@@ -234,7 +234,7 @@ class Client:
         self, *run_ids: str, older_than: Duration = 0, dry_run: bool = False, force: bool = False
     ) -> "Cleaning":
         """Delete finished runs: those named, or else all. Some are spared, each for a reason."""
-        from acpq.client.cleaning import clean_runs
+        from acpq.client.runs.cleaning import clean_runs
 
         named = [(await self.run(run_id)).run_id for run_id in run_ids]
         age = parse_duration(older_than, "older_than")

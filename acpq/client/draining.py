@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import anyio
 
-from acpq.bus import presence, signals
+from acpq.bus.records import presence, signals
 from acpq.client.link import Link
 from acpq.errors import NotFoundError, UsageError, suggest
-from acpq.wire.presence import Nudge
+from acpq.wire.workers import Nudge
 
 _POLL_SECONDS = 0.25
 

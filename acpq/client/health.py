@@ -2,10 +2,10 @@
 
 import anyio
 
-from acpq.bus import inbox
+from acpq.bus.records import inbox
 from acpq.client.link import Link
-from acpq.client.views import View
-from acpq.ids import new_id
+from acpq.history.views import View
+from acpq.util.ids import new_id
 from acpq.wire.messages import CloseSession, lane_journal
 
 

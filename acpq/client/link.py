@@ -8,16 +8,16 @@ from collections.abc import Callable
 
 import anyio
 
-from acpq import faults
-from acpq.bus import inbox
-from acpq.bus.cleaning import read_head
+from acpq.bus.records import inbox
+from acpq.bus.records.cleaning import read_head
 from acpq.bus.store import Store
-from acpq.durations import format_duration
+from acpq.cluster.local import ClusterFiles
+from acpq.config.home import Home
+from acpq.config.timing import Timing
 from acpq.errors import AcpqError, DeadlineError, NotFoundError
-from acpq.home import Home
-from acpq.ids import new_id
-from acpq.local import ClusterFiles
-from acpq.timing import Timing
+from acpq.util import crashpoints
+from acpq.util.durations import format_duration
+from acpq.util.ids import new_id
 from acpq.wire.messages import Cancel, Command, Envelope, Receipt, Submit, run_journal
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead, Spec
@@ -68,7 +68,7 @@ class Link:
     async def start(self, run: str, spec: Spec) -> None:
         """Return once a run with this id is accepted, which may be another submitter's."""
         assert spec.submitter is not None
-        faults.passed("client.stored")
+        crashpoints.passed("client.stored")
         self._check_node()
         timeout, began = spec.options.timeout, anyio.current_time()
         try:
@@ -88,7 +88,7 @@ class Link:
                     "see `acpq doctor`"
                 ) from None
             raise
-        faults.passed("client.accepted")
+        crashpoints.passed("client.accepted")
         if timeout:
             # A run that was there before does not have this timeout, so nothing is waited for.
             grace = Timing.from_environment().takeover if receipt.changed else 0

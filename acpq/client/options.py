@@ -9,17 +9,17 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from acpq import limits
-from acpq.agents import canonical, split_command
 from acpq.client.link import Link
 from acpq.client.places import Where, locate
 from acpq.client.places import directory_of as directory_of
-from acpq.durations import Duration, parse_duration
-from acpq.environment import REFERENCE, SECRET_NAME, capture, save_environment
+from acpq.config.agents import canonical, split_command
+from acpq.config.environment import REFERENCE, SECRET_NAME, capture, save_environment
+from acpq.config.policy_rules import check_policy
+from acpq.config.settings import Settings, check_servers, convert, load_settings
 from acpq.errors import UsageError, suggest
-from acpq.jsontext import to_json
-from acpq.policy_rules import check_policy
-from acpq.settings import Settings, check_servers, convert, load_settings
+from acpq.util import limits
+from acpq.util.durations import Duration, parse_duration
+from acpq.util.jsontext import to_json
 from acpq.wire.graph import Mode, SandboxMode
 from acpq.wire.options import (
     AuthPolicy,
@@ -33,7 +33,7 @@ from acpq.wire.options import (
     Setup,
     Unattended,
 )
-from acpq.wire.trees import Origin
+from acpq.wire.worktrees import Origin
 
 
 class RunOptions(Where, total=False):

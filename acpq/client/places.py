@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
+from acpq.config.home import Home, expanded
+from acpq.config.places import DEFAULT_POOL, check_name, inner_path, parse_remote
 from acpq.errors import UsageError
-from acpq.home import Home, expanded
-from acpq.places import DEFAULT_POOL, check_name, inner_path, parse_remote
 from acpq.wire.options import Place
-from acpq.wire.trees import Origin
+from acpq.wire.worktrees import Origin
 
 
 class Where(TypedDict, total=False):

@@ -18,7 +18,7 @@ from acpq.errors import AcpqError, FlowError
 from acpq.flows.compile import compile_flow, flows_by_key
 from acpq.flows.flow import Flow
 from acpq.flows.loading import MODULE_NAME, import_flow_file, main_flow
-from acpq.limits import BUNDLE_BYTES, check_size
+from acpq.util.limits import BUNDLE_BYTES, check_size
 from acpq.wire.graph import Program
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from acpq.flows.compile import reachable
-from acpq.text import one_line
+from acpq.util.text import one_line
 from acpq.wire.graph import Fork, Graph, Next, Node, Program, Switch
 
 _MERMAID_SHAPES = {

@@ -10,8 +10,8 @@ from acpq.errors import FlowError, suggest
 from acpq.flows.context import Context
 from acpq.flows.nodes import AgentOptions, Decision, FlowNode, NodeOptions
 from acpq.flows.paths import case_name, check_path
+from acpq.flows.placement import NAMES, SpotOptions, spot_of
 from acpq.flows.policies import positive
-from acpq.flows.spots import NAMES, SpotOptions, spot_of
 from acpq.wire.graph import Edge, Fork, Kind, Mode, Next, OnError, Switch
 
 if TYPE_CHECKING:

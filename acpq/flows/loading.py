@@ -9,7 +9,7 @@ import acpq
 from acpq.errors import AcpqError, FlowError
 from acpq.flows.compile import flows_by_key
 from acpq.flows.flow import Flow
-from acpq.text import one_line, well_formed
+from acpq.util.text import one_line, well_formed
 
 MODULE_NAME = "acpq_flow"
 

@@ -8,12 +8,12 @@ from typing import Any, Generic, Literal, TypeVar, get_args
 import msgspec
 from msgspec import Struct
 
-from acpq.durations import Duration, parse_duration
 from acpq.errors import AcpqError, FlowError, suggest
 from acpq.flows.context import Context
 from acpq.flows.outputs import decode_as, is_convertible, returned_by
+from acpq.flows.placement import SpotOptions, spot_of
 from acpq.flows.policies import Limit, Retry, positive
-from acpq.flows.spots import SpotOptions, spot_of
+from acpq.util.durations import Duration, parse_duration
 from acpq.wire.graph import Kind, Node, SandboxMode
 
 T_co = TypeVar("T_co", covariant=True)

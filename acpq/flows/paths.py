@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from acpq.errors import FlowError, suggest
-from acpq.text import one_line
+from acpq.util.text import one_line
 from acpq.wire.graph import RESULT_PREFIX
 
 RESULT_FIELDS = ("outcome", "code", "stop_reason", "attempt")

@@ -1,7 +1,7 @@
 """Policies that a node can be given."""
 
-from acpq.durations import Duration, parse_duration
 from acpq.errors import FlowError
+from acpq.util.durations import Duration, parse_duration
 from acpq.wire.graph import LimitRule, RetryRule
 
 

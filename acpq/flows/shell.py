@@ -11,10 +11,10 @@ from typing import IO
 
 from msgspec import Struct
 
-from acpq.durations import Duration, parse_duration
 from acpq.errors import AcpqError
-from acpq.limits import MIB
-from acpq.text import one_line
+from acpq.util.durations import Duration, parse_duration
+from acpq.util.limits import MIB
+from acpq.util.text import one_line
 
 Argv = Sequence[str | os.PathLike[str]]
 

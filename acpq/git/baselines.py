@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from acpq.git.merging import Change, merge_commits, patch
 from acpq.git.repository import Repository, object_id
 from acpq.git.staging import with_entries
-from acpq.wire.trees import Snapshot
+from acpq.wire.worktrees import Snapshot
 
 # The entries of a reflog by which HEAD went to a commit that existed already.
 _ONLY_MOVED = re.compile(

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from acpq.bus.records.worktrees import mark_applied
 from acpq.bus.store import Store
-from acpq.bus.worktrees import mark_applied
+from acpq.config.home import Home
 from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.git import merging
 from acpq.git.clones import provided
@@ -13,9 +14,8 @@ from acpq.git.repository import Repository, object_id, printable
 from acpq.git.snapshots import Vault, fetch, in_thread
 from acpq.git.staging import with_entries
 from acpq.git.unfinished import refuse_unfinished
-from acpq.home import Home
-from acpq.text import one_line
-from acpq.wire.trees import Worktree
+from acpq.util.text import one_line
+from acpq.wire.worktrees import Worktree
 
 
 def with_items(worktrees: Sequence[Worktree], items: Sequence[str | int]) -> list[Worktree]:

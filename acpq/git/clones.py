@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from acpq.config.home import Home
+from acpq.config.places import parse_remote
 from acpq.git.repository import GitError, Repository, complaint, locked, object_id, run_git
 from acpq.git.shipping import refuse_incomplete
 from acpq.git.snapshots import Vault
-from acpq.home import Home
-from acpq.ids import derived_id
-from acpq.places import parse_remote
-from acpq.wire.trees import Checkout, Origin, Remote, Shipped, Snapshot
+from acpq.util.ids import derived_id
+from acpq.wire.worktrees import Checkout, Origin, Remote, Shipped, Snapshot
 
 _BRANCHES = "+refs/heads/*:refs/remotes/origin/*"
 _WANTED = "refs/acpq/wanted"

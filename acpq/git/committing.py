@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from acpq.bus.records.worktrees import mark_applied
 from acpq.bus.store import Store
-from acpq.bus.worktrees import mark_applied
-from acpq.environment import without_caller
+from acpq.config.environment import without_caller
 from acpq.errors import AcpqError, UsageError
 from acpq.git.branches import checkout_with
 from acpq.git.merging import Change, merged_tree
 from acpq.git.repository import GitError, Repository, complaint, locked, object_id, printable
 from acpq.git.snapshots import Vault, fetch, in_thread
 from acpq.git.unfinished import operation_under_way, refuse_conflict_markers, refuse_unfinished
-from acpq.text import one_line
-from acpq.wire.trees import Snapshot, Strategy, Worktree
+from acpq.util.text import one_line
+from acpq.wire.worktrees import Snapshot, Strategy, Worktree
 
 _AUTHOR_VARIABLES = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE")
 

@@ -5,7 +5,7 @@ import os
 from acpq.errors import AcpqError
 from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id, printable
 from acpq.git.staging import Stage, read_index, with_entries
-from acpq.wire.trees import Snapshot
+from acpq.wire.worktrees import Snapshot
 
 # Filters, and what makes git fetch a missing object by itself.
 _RUNS_COMMANDS = r"^(filter\.|extensions\.partialclone|remote\..*\.(promisor|partialclonefilter))"

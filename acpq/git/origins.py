@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from acpq.config.home import Home
 from acpq.errors import UsageError
 from acpq.git.repository import Repository
-from acpq.home import Home
-from acpq.wire.trees import Checkout, Origin, Remote
+from acpq.wire.worktrees import Checkout, Origin, Remote
 
 
 def root_of(origin: Origin) -> str:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import anyio.from_thread
 
-from acpq.environment import without_caller
+from acpq.config.environment import without_caller
+from acpq.config.places import without_credentials
 from acpq.errors import AcpqError, UsageError
-from acpq.places import without_credentials
-from acpq.text import one_line
+from acpq.util.text import one_line
 
 SUBMODULE_MODE = "160000"
 

@@ -3,12 +3,12 @@
 import os
 from contextlib import suppress
 
+from acpq.config.places import without_credentials
 from acpq.errors import UsageError
 from acpq.git.repository import Repository, printable
 from acpq.git.snapshots import Vault, first_snapshot
-from acpq.limits import MIB, TREE_BYTES
-from acpq.places import without_credentials
-from acpq.wire.trees import Shipped, Snapshot
+from acpq.util.limits import MIB, TREE_BYTES
+from acpq.wire.worktrees import Shipped, Snapshot
 
 # A longer history stays at home, and the workers get a shallow clone.
 HISTORY_BYTES = 64 * MIB

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from acpq.bus.objects import Objects
 from acpq.git.repository import GitError, Repository, object_id, printable
 from acpq.git.staging import staged
-from acpq.limits import MIB, TREE_BYTES
-from acpq.wire.trees import GitState, Layer, Snapshot
+from acpq.util.limits import MIB, TREE_BYTES
 from acpq.wire.values import Blob, Value
+from acpq.wire.worktrees import GitState, Layer, Snapshot
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ import shutil
 
 from acpq.errors import AcpqError
 from acpq.git.repository import SUBMODULE_MODE, Repository, object_id, printable
-from acpq.text import one_line
-from acpq.wire.trees import Worktree
+from acpq.util.text import one_line
+from acpq.wire.worktrees import Worktree
 
 # What git keeps in its directory while each operation is under way.
 _OPERATIONS = {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from acpq.client.views import Run
+from acpq.history.views import Run
 from acpq.testing.kit import ScriptedCluster
 
 

@@ -16,17 +16,17 @@ import msgspec
 from anyio.from_thread import start_blocking_portal
 from msgspec.structs import replace
 
-from acpq import local
 from acpq.client.client import Client
-from acpq.client.handle import RunHandle
 from acpq.client.options import RunOptions
-from acpq.client.views import Run, RunFailedError
+from acpq.client.runs.handle import RunHandle
+from acpq.cluster import local
+from acpq.config.home import Home
 from acpq.errors import UsageError, suggest
 from acpq.flows.bundle import bundle_flow
 from acpq.flows.flow import Flow
 from acpq.flows.nodes import FlowNode
 from acpq.flows.scripting import STAND_IN, signature, unsigned
-from acpq.home import Home
+from acpq.history.views import Run, RunFailedError
 
 _DEFAULTS: RunOptions = {"permissions": "approve-all", "timeout": "2m", "ttl": "5s"}
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}

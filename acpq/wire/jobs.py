@@ -2,14 +2,14 @@
 
 from typing import Any, Literal
 
-from acpq.ids import derived_id
+from acpq.util.ids import derived_id
 from acpq.wire import Wire
 from acpq.wire.graph import Code, Node, Spot
 from acpq.wire.options import Options, Place
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, Usage
 from acpq.wire.sessions import Conversation
-from acpq.wire.trees import Origin, Worktree
 from acpq.wire.values import Item, Value
+from acpq.wire.worktrees import Origin, Worktree
 
 
 class StepRef(Wire, frozen=True):

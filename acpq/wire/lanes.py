@@ -1,6 +1,6 @@
 """A lane orders the turns of a saved session, or the steps that share a `Limit`."""
 
-from acpq.ids import derived_id
+from acpq.util.ids import derived_id
 from acpq.wire import Wire
 from acpq.wire.sessions import SavedSession
 

@@ -8,10 +8,10 @@ from acpq.wire.jobs import Call, Job, Passed, Result, SessionTotal
 from acpq.wire.lanes import Ticket
 from acpq.wire.loops import Alarm, Attend, Define, Progress, Steer
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
-from acpq.wire.presence import Nudge, Question
 from acpq.wire.runs import Grant, Spec
 from acpq.wire.sessions import Conversation, SavedSession
 from acpq.wire.values import Value
+from acpq.wire.workers import Nudge, Question
 
 
 class Submit(Wire, frozen=True, tag="Submit"):
@@ -187,7 +187,7 @@ class Hint(Wire, frozen=True, tag="Hint"):
 class PublishStop(Wire, frozen=True, tag="PublishStop"):
     """Let workers see a stop before they start a job that is already in a queue."""
 
-    scope: str  # see `acpq.bus.stops`
+    scope: str  # see `acpq.bus.records.stops`
 
 
 class Erase(Wire, frozen=True, tag="Erase"):

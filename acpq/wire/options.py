@@ -4,10 +4,10 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from acpq import limits
+from acpq.util import limits
 from acpq.wire import Wire
 from acpq.wire.graph import Mode, SandboxMode
-from acpq.wire.trees import Origin, Reshipped
+from acpq.wire.worktrees import Origin, Reshipped
 
 Action = Literal["approve", "deny", "escalate"]
 Unattended = Literal["deny", "fail", "wait"]

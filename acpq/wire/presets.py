@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from acpq.wire import Wire
 from acpq.wire.outcomes import Failure
-from acpq.wire.trees import Strategy
+from acpq.wire.worktrees import Strategy
 
 Phase = Literal["pre_run", "pre_iteration", "post_iteration", "post_run"]
 OnHookError = Literal["warn", "block", "suspend"]

@@ -10,9 +10,9 @@ from acpq.wire.graph import Program, Spot
 from acpq.wire.jobs import Given, Result, Seat, SessionTotal, StepRef
 from acpq.wire.options import Options
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, Status, Usage
-from acpq.wire.presence import Question
 from acpq.wire.sessions import Conversation
 from acpq.wire.values import Item, Value
+from acpq.wire.workers import Question
 
 
 class Finished(Wire, frozen=True, tag="Finished"):

@@ -3,8 +3,8 @@
 from acpq.wire import Wire
 from acpq.wire.options import Place, Setup
 from acpq.wire.outcomes import NO_USAGE, Outcome, Usage
-from acpq.wire.trees import Worktree
 from acpq.wire.values import Value
+from acpq.wire.worktrees import Worktree
 
 
 class Conversation(Wire, frozen=True):

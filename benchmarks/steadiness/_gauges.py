@@ -7,11 +7,11 @@ from statistics import median
 
 import psutil
 
-from acpq import local
-from acpq.bus.connection import Address
+from acpq.bus.access import Address
 from acpq.bus.layout import STREAMS
 from acpq.bus.store import open_store
-from acpq.home import Home
+from acpq.cluster import local
+from acpq.config.home import Home
 
 MB = 1e6
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from acpq import limits
-from acpq.limits import MIB
+from acpq.util import limits
+from acpq.util.limits import MIB
 from benchmarks.harness import Figure
 from benchmarks.steadiness._costs import cost_of
 from tests.steadiness.sized_jobs import FRAME_WRAPPING

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 import anyio
 
 from acpq.bus.layout import EVENTS
-from acpq.durations import parse_duration
+from acpq.util.durations import parse_duration
 from benchmarks.harness import Figure, bench_user, cluster_processes
 from benchmarks.steadiness import _gauges as gauges
 from benchmarks.steadiness._mixed_work import MixedWork

@@ -1,6 +1,6 @@
 """A job ten times the size may cost ten times the processor time and memory, and no more."""
 
-from acpq.limits import MIB
+from acpq.util.limits import MIB
 from benchmarks.harness import Figure
 from benchmarks.steadiness._costs import cost_of
 

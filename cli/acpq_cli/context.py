@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from acpq.home import Home
-from acpq.settings import Format
+from acpq.config.home import Home
+from acpq.config.settings import Format
 from acpq_cli.flags.common import text
-from acpq_cli.parameters import Option
+from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.formats import table
 from acpq_cli.render.streams import Stream
 

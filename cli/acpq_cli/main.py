@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from acpq.errors import AcpqError, UsageError
 from acpq_cli import garbage
-from acpq_cli.argv import flag_value, parse
-from acpq_cli.parameters import Command
-from acpq_cli.shortcut import read_plain_line
-from acpq_cli.verbs import COMMANDS, DAEMONS
+from acpq_cli.parsing.argv import flag_value, parse
+from acpq_cli.parsing.fastpath import read_plain_line
+from acpq_cli.parsing.parameters import Command
+from acpq_cli.parsing.registry import COMMANDS, DAEMONS
 
 INTERRUPTED = 130
 _BROKEN_PIPE = 141
@@ -45,15 +45,15 @@ def _run(argv: list[str]) -> int:
         garbage.collect_seldom()
     if command and (values := read_plain_line(command.parameters, line.arguments)) is not None:
         return command.call(**values) or 0
-    from acpq_cli import app
+    from acpq_cli.parsing import app
 
     return app.run_command(line.command, line.arguments) if command else app.show_help(line.command)
 
 
 def _agent_names(argv: list[str]) -> set[str]:
-    from acpq.agents import agent_names
-    from acpq.home import Home, expanded
-    from acpq.settings import load_settings
+    from acpq.config.agents import agent_names
+    from acpq.config.home import Home, expanded
+    from acpq.config.settings import load_settings
 
     cwd = expanded(flag_value(argv, "--cwd") or ".").resolve()
     return agent_names(load_settings(Home.current(), cwd).settings.agents)

@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
-from acpq import faults
-from acpq.bus import cleaning, index, presence, signals, stops, totals
-from acpq.bus.inbox import post
 from acpq.bus.layout import EVENTS, JOBS
+from acpq.bus.records import cleaning, index, presence, signals, stops, totals
+from acpq.bus.records.inbox import post
 from acpq.bus.store import Store
+from acpq.util import crashpoints
 from acpq.wire.events import Batch
 from acpq.wire.messages import (
     Acknowledge,
@@ -27,7 +27,7 @@ from acpq.wire.messages import (
     Withdraw,
     run_journal,
 )
-from acpq_coordinator.chronicle import is_ending
+from acpq_coordinator.monitoring.run_observer import is_ending
 
 # What an event tells of must be there for whoever reads the event and then looks.
 _EARLY = (PublishStop, Enlist, Ask, Withdraw, Tell)
@@ -40,11 +40,11 @@ async def carry_out_entry(store: Store, journal: str, entry: Entry[Any, Any]) ->
     await carry_out(store, journal, cause, early)
     if is_ending(entry):
         await totals.record_ending(store, name, entry.head)
-        faults.passed("coordinator.carried")
+        crashpoints.passed("coordinator.carried")
     if entry.notes or entry.closes:
         batch = Batch(journal, entry.number, entry.notes, closes=entry.closes)
         await store.write(EVENTS, name, batch, name)
-        faults.passed("coordinator.evented")
+        crashpoints.passed("coordinator.evented")
     await carry_out(store, journal, cause, late)
 
 
@@ -75,4 +75,4 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
                 await cleaning.erase_run(store, name)
             case Erase():
                 await cleaning.erase_contents(store, name)
-        faults.passed("coordinator.carried")
+        crashpoints.passed("coordinator.carried")

@@ -11,14 +11,14 @@ from typing import Any
 
 import anyio
 
-from acpq import faults
 from acpq.bus.store import Store
+from acpq.util import crashpoints
 from acpq.wire.messages import Entry, Envelope
-from acpq_coordinator.chronicle import Observer
 from acpq_coordinator.decision import Decision, Machine
 from acpq_coordinator.effects import carry_out, carry_out_entry
 from acpq_coordinator.lanes import Lanes
 from acpq_coordinator.loops.decide import Loops
+from acpq_coordinator.monitoring.run_observer import Observer
 from acpq_coordinator.runs.decide import Runs
 
 MACHINES: dict[str, Machine[Any]] = {"run": Runs(), "lane": Lanes(), "loop": Loops()}
@@ -82,7 +82,7 @@ class Journal:
         if sequence is None:
             await self._catch_up()
         else:
-            faults.passed("coordinator.journalled")
+            crashpoints.passed("coordinator.journalled")
             self._take(entry, sequence, self._machine.apply(self._state, entry))
             if self._observer:
                 self._observer(self._name, entry)

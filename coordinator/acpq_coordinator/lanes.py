@@ -26,8 +26,8 @@ from acpq.wire.messages import (
     run_journal,
 )
 from acpq.wire.outcomes import Failure
-from acpq.wire.presence import Nudge
 from acpq.wire.runs import Grant
+from acpq.wire.workers import Nudge
 from acpq_coordinator.decision import Decision
 
 

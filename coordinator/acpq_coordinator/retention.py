@@ -6,22 +6,22 @@ from contextlib import aclosing, suppress
 
 import anyio
 
-from acpq.bus import cleaning, index, totals
+from acpq.bus.consumers import open_reader
 from acpq.bus.jetstream import ApiError
 from acpq.bus.layout import JOBS, JOURNAL, SNAPSHOTS, STATE, Stream
-from acpq.bus.pulls import open_reader
+from acpq.bus.records import cleaning, index, totals
 from acpq.bus.store import Store
 from acpq.bus.streams import lift_consumer_limits
 from acpq.bus.sweeping import skipping_on_error, stored_messages
+from acpq.config.timing import Timing
 from acpq.errors import StoreFullError
-from acpq.ids import new_id
-from acpq.timing import Timing
+from acpq.util.ids import new_id
 from acpq.wire.jobs import worker_queue
 from acpq.wire.lanes import Lane, is_limit_lane
 from acpq.wire.messages import Clean, Entry, Envelope, lane_journal, run_journal
-from acpq.wire.presence import Presence
+from acpq.wire.workers import Presence
 from acpq_coordinator.journals import Journals
-from acpq_coordinator.loops.upkeep import clean_loops
+from acpq_coordinator.loops.retention import clean_loops
 
 # However short the retention, a tombstone outlasts any redelivery by far.
 _TOMBSTONE_LEASES = 20

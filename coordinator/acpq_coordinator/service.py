@@ -9,21 +9,21 @@ import anyio
 from anyio.abc import TaskStatus
 
 from acpq.bus.access import is_inbox
-from acpq.bus.cleaning import read_head
-from acpq.bus.inbox import inbox_key, result_envelope
+from acpq.bus.consumers import Delivery, Queue, open_queue
 from acpq.bus.layout import INBOX
-from acpq.bus.pulls import Delivery, Queue, open_queue
+from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.inbox import inbox_key, result_envelope
 from acpq.bus.store import Store
+from acpq.config.timing import Timing
 from acpq.errors import AcpqError, NotFoundError
-from acpq.timing import Timing
 from acpq.wire.jobs import Result
 from acpq.wire.messages import Envelope, Tend, run_journal
 from acpq.wire.outcomes import FINAL
-from acpq_coordinator.chronicle import Chronicle, Observer
 from acpq_coordinator.journals import MACHINES, Journals
-from acpq_coordinator.loops.upkeep import is_stale_alarm
+from acpq_coordinator.loops.retention import is_stale_alarm
+from acpq_coordinator.monitoring.run_observer import Chronicle, Observer
 from acpq_coordinator.retention import sweep_forever, tombstone_seconds
-from acpq_coordinator.tending import tend
+from acpq_coordinator.watchdog import tend
 
 CONSUMER = "coordinators"
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from acpq.agents import AGENTS
+from acpq.config.agents import AGENTS
+from acpq.config.home import Home
 from acpq.errors import UsageError
-from acpq.home import Home
 from acpq_worker.agents.asking import claude
 from acpq_worker.agents.asking.changes import PlainLaunch
 from acpq_worker.agents.asking.launch import asking_launch

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acpq.settings import Price
+from acpq.config.settings import Price
 from acpq.wire.sessions import Conversation
-from acpq_worker.agents.prices import ModelTokens, NoPriceError, estimate, tokens_by_model
-from acpq_worker.agents.running_total import RunningTotal
+from acpq_worker.agents.cost.prices import ModelTokens, NoPriceError, estimate, tokens_by_model
+from acpq_worker.agents.cost.running_total import RunningTotal
 
 pytestmark = pytest.mark.anyio
 

@@ -3,7 +3,7 @@
 import pytest
 
 from acpq.bus.layout import EVENTS
-from acpq.limits import EVENT_BYTES, MIB
+from acpq.util.limits import EVENT_BYTES, MIB
 from tests.flows.author import Author
 from tests.rig.waiting import eventually
 

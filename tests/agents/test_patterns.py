@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
+from acpq.config.policy_rules import check_policy
 from acpq.errors import UsageError
-from acpq.policy_rules import check_policy
 from acpq.wire.options import Permissions, Policy
 from acpq_worker.agents.permissions import deed_of
 from acpq_worker.agents.policy.rulings import rule_on

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acpq.agents import AGENTS, Row
-from acpq.settings import MODES
+from acpq.config.agents import AGENTS, Row
+from acpq.config.settings import MODES
 from acpq.wire.options import Permissions, Policy
 from acpq_worker.agents.permissions import CANCELLED, Deed, approval, deed_of, refusal
 from acpq_worker.agents.policy.rulings import rule_on

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from acpq.client.views import RunFailedError
+from acpq.history.views import RunFailedError
 from tests.agents.talk import first_event
 
 pytestmark = pytest.mark.anyio

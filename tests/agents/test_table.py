@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from acpq.agents import AGENTS, resolve
-from acpq.settings import AgentEntry
+from acpq.config.agents import AGENTS, resolve
+from acpq.config.settings import AgentEntry
 from tests.agents.talk import first_event, json_values
 from tests.rig.waiting import is_alive
 

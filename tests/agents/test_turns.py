@@ -8,9 +8,9 @@ import random
 import anyio
 import pytest
 
-from acpq.bus.events import open_events
+from acpq.bus.records.events import open_events
 from acpq.errors import UsageError
-from acpq.limits import FRAME_BYTES, MIB, PROMPT_BYTES
+from acpq.util.limits import FRAME_BYTES, MIB, PROMPT_BYTES
 from tests.agents.talk import events_of, json_values
 from tests.rig.user import script
 

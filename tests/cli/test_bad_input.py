@@ -4,8 +4,9 @@ import subprocess
 
 import pytest
 
-from acpq import Client, limits
+from acpq import Client
 from acpq.errors import BrokerError, UsageError
+from acpq.util import limits
 from acpq_cli.local.broker import LISTENING_LINE, free_port
 from tests.rig.user import ACPQ, script
 from tests.rig.waiting import wait_until

@@ -6,10 +6,10 @@ from typing import Literal, get_args, get_origin
 import pytest
 
 from acpq.errors import UsageError
-from acpq_cli import app
-from acpq_cli.argv import parse
-from acpq_cli.parameters import Command
-from acpq_cli.verbs import COMMANDS
+from acpq_cli.parsing import app
+from acpq_cli.parsing.argv import parse
+from acpq_cli.parsing.parameters import Command
+from acpq_cli.parsing.registry import COMMANDS
 
 MEANINGFUL = {"--allowed-tools", "--append-system-prompt", "--cursor", "-m", "--until"}
 

@@ -10,7 +10,7 @@ UNNEEDED = (
     "acpq.flows",
     "acpq.git",
     "acpq.presets",
-    "acpq_cli.app",
+    "acpq_cli.parsing.app",
     "acpq_cli.local",
     "acpq_coordinator",
     "acpq_worker",

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpq.errors import UsageError
-from acpq_cli import app
-from acpq_cli.argv import parse
-from acpq_cli.verbs import COMMANDS, GROUPS, SWITCHES, VERBS
+from acpq_cli.parsing import app
+from acpq_cli.parsing.argv import parse
+from acpq_cli.parsing.registry import COMMANDS, GROUPS, SWITCHES, VERBS
 
 
 def line(*argv):

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acpq_cli import app
-from acpq_cli.parameters import Argument, Command, Option
-from acpq_cli.shortcut import read_plain_line
-from acpq_cli.verbs import COMMANDS
+from acpq_cli.parsing import app
+from acpq_cli.parsing.fastpath import read_plain_line
+from acpq_cli.parsing.parameters import Argument, Command, Option
+from acpq_cli.parsing.registry import COMMANDS
 
 VALUES = ["x", "two words", " padded ", "3", "0.5", "-1", "json", "deny", "~/é", "-", "--", ""]
 

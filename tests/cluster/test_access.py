@@ -13,10 +13,10 @@ import pytest
 from acpq import Client
 from acpq.bus.access import Address, DeniedError
 from acpq.bus.connection import open_connection
-from acpq.cluster import configured_address
+from acpq.cluster.address import configured_address
 from acpq.errors import BrokerError, UsageError
+from acpq_cli.cluster_init.certificates import Authority
 from acpq_cli.local.broker import LISTENING_LINE, free_port
-from acpq_cli.provision.certificates import Authority
 from tests.cluster.creds import operator_mode
 from tests.rig.secured import SecuredCluster, Service
 from tests.rig.waiting import wait_until

@@ -5,12 +5,12 @@ import os
 import pytest
 
 from acpq import Client
-from acpq.cluster import configured_address, read_cluster_file
+from acpq.cluster.address import configured_address, read_cluster_file
+from acpq.config.home import Home
 from acpq.errors import UsageError
-from acpq.home import Home
-from acpq_cli.provision.files import write_cluster
-from acpq_cli.provision.nodes import parse_nodes
-from acpq_worker.cluster_access import check_client_settings, flow_variables, worker_variables
+from acpq_cli.cluster_init.files import write_cluster
+from acpq_cli.cluster_init.nodes import parse_nodes
+from acpq_worker.jobs.cluster_access import check_client_settings, flow_variables, worker_variables
 from tests.rig.secured import SecuredCluster
 
 pytestmark = pytest.mark.anyio

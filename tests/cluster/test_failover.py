@@ -5,8 +5,8 @@ import signal
 import anyio
 import pytest
 
+from acpq.bus.consumers import open_reader
 from acpq.bus.layout import EVENTS
-from acpq.bus.pulls import open_reader
 from acpq.bus.store import open_store
 from tests.rig.namespace import rerun_isolated
 from tests.rig.network import Network

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 import pytest
 
 from acpq.errors import UsageError
-from acpq_cli.provision.files import write_cluster
-from acpq_cli.provision.nodes import parse_nodes
+from acpq_cli.cluster_init.files import write_cluster
+from acpq_cli.cluster_init.nodes import parse_nodes
 from tests.rig.secured import Service, loopback_brokers
 from tests.rig.user import User, clean_environment
 from tests.rig.waiting import assert_no_process_left, wait_until

@@ -10,8 +10,8 @@ from pathlib import Path
 import acpq
 import acpq.client
 import acpq.testing
-from acpq_cli.app import parameters_of
-from acpq_cli.verbs import COMMANDS
+from acpq_cli.parsing.app import parameters_of
+from acpq_cli.parsing.registry import COMMANDS
 
 RELEASED = Path(__file__).with_name("public.txt")
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 from msgspec import inspect
 
-from acpq.client.archives import Archive
-from acpq.cluster import ClusterFile
-from acpq.environment import Environment
+from acpq.client.sessions.archives import Archive
+from acpq.cluster.address import ClusterFile
+from acpq.config.environment import Environment
 from acpq.wire import (
     control,
     events,
@@ -19,15 +19,15 @@ from acpq.wire import (
     lanes,
     loops,
     messages,
-    presence,
     presets,
     runs,
     sessions,
     totals,
-    trees,
+    workers,
+    worktrees,
 )
-from acpq_cli.editor.records import Header, Line
-from acpq_worker.trees.site import SiteNote
+from acpq_cli.acp_server.records import Header, Line
+from acpq_worker.worktrees.local import SiteNote
 
 LISTING = Path(__file__).with_suffix(".txt")
 
@@ -40,11 +40,11 @@ ROOTS = {
     "receipt": messages.Receipt,
     "event": events.Event,
     "transcript": sessions.Turn,
-    "worker": presence.Presence,
-    "verdict": presence.Verdict,
+    "worker": workers.Presence,
+    "verdict": workers.Verdict,
     "ending": totals.RunEnding,
     "totals": totals.Totals,
-    "layer": trees.Layer,
+    "layer": worktrees.Layer,
     "control": control.Control,
     "check": loops.Check,
     "preset_plan": presets.Plan,

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpq.wire.events import Event
-from acpq_cli.dashboard.story import Story
+from acpq_cli.dashboard.timeline import Story
 from acpq_cli.dashboard.transcript import Transcript
 
 CHUNKS = st.builds(str.__mul__, st.text("a\n", max_size=3), st.sampled_from([1, 900, 9000]))

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from acpq import local
-from acpq.home import Home
+from acpq.cluster import local
+from acpq.config.home import Home
 from tests.dashboard.site import open_browser
 from tests.rig.tools import ToolMissing
 from tests.rig.user import script

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpq.errors import UsageError
-from acpq_cli.editor import menu
-from acpq_cli.editor.defaults import default_words
-from acpq_cli.editor.grammar import (
+from acpq_cli.acp_server import menu
+from acpq_cli.acp_server.defaults import default_words
+from acpq_cli.acp_server.grammar import (
     Help,
     Invocation,
     Objective,
@@ -17,7 +17,7 @@ from acpq_cli.editor.grammar import (
     split_words,
     unwrap,
 )
-from acpq_cli.editor.paths import map_paths
+from acpq_cli.acp_server.paths import map_paths
 from acpq_cli.flags.common import RunFlags
 
 TAGS = st.sampled_from(["user_message", "user", "MESSAGE", "Query", "prompt"])

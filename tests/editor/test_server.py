@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from acpq.limits import FRAME_BYTES
-from acpq_cli.editor import menu
+from acpq.util.limits import FRAME_BYTES
+from acpq_cli.acp_server import menu
 from tests.editor.editor import editing, exit_code, quoted
 from tests.rig.user import script
 from tests.rig.waiting import processes_of, wait_until

@@ -1,6 +1,6 @@
 """Looking at a cluster from outside."""
 
-from acpq.bus.connection import Address
+from acpq.bus.access import Address
 from acpq.bus.store import open_store
 
 

@@ -14,15 +14,16 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from acpq import local
-from acpq.bus.connection import Address, open_connection
+from acpq.bus.access import Address
+from acpq.bus.connection import open_connection
+from acpq.bus.consumers import open_reader
 from acpq.bus.jetstream import JetStream
 from acpq.bus.layout import EVENTS, STREAMS
-from acpq.bus.pulls import open_reader
 from acpq.bus.store import open_store
 from acpq.bus.streams import MOST_CONSUMERS
+from acpq.cluster import local
+from acpq.config.home import Home
 from acpq.errors import AcpqError, BrokerError, UsageError
-from acpq.home import Home
 from acpq_cli.local import binary, downloads
 from acpq_cli.local.start import up
 from tests.engine.test_local_plumbing import NODE_ARGV, processes, until

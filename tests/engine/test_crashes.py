@@ -14,7 +14,7 @@ import anyio
 import pytest
 
 from acpq.bus.layout import CLAIMS, JOURNAL
-from acpq.faults import Point
+from acpq.util.crashpoints import Point
 from acpq.wire.jobs import Claim, Result
 from acpq.wire.messages import Entry, run_journal
 from acpq.wire.outcomes import FINAL

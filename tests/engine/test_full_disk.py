@@ -8,7 +8,7 @@ import pytest
 
 from acpq.bus.layout import OBJECTS
 from acpq.errors import StoreFullError
-from acpq.limits import MIB
+from acpq.util.limits import MIB
 from tests.engine.facts import outcomes, store_of, turns
 from tests.rig.cluster import Cluster, local_cluster
 from tests.rig.namespace import rerun_isolated

@@ -5,13 +5,13 @@ import signal
 import anyio
 import pytest
 
-from acpq.bus.claims import write_claim
 from acpq.bus.layout import CLAIMS, JOBS
-from acpq.home import Home
+from acpq.bus.records.claims import write_claim
+from acpq.config.home import Home
 from acpq.wire.jobs import Claim, Held, place_queue
 from acpq.wire.messages import Tend
 from acpq.wire.options import Place
-from acpq_coordinator.tending import tend
+from acpq_coordinator.watchdog import tend
 from tests.engine.facts import outcomes, replay, said, store_of, turns
 from tests.rig.user import script
 from tests.rig.waiting import eventually, is_alive, is_frozen

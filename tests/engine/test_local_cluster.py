@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import pytest
 
-from acpq import local
-from acpq.home import Home
+from acpq.cluster import local
+from acpq.config.home import Home
 from tests.engine.facts import outcomes, turns
 from tests.rig.cluster import QUICK_LEASE
 from tests.rig.user import script

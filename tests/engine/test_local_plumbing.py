@@ -18,18 +18,18 @@ from typing import Any
 import psutil
 import pytest
 
-from acpq import local
+from acpq.cluster import local
+from acpq.cluster.local import ClusterFiles, Endpoint, attach, status, stop
+from acpq.config.home import Home, write_private
 from acpq.errors import AcpqError, NewerFormatError, UsageError
-from acpq.home import Home, write_private
-from acpq.local import ClusterFiles, Endpoint, attach, status, stop
 from acpq_cli.local import log, probe
 from acpq_cli.local.start import up
 from tests.rig.brokers import Broker, chosen_binary
 
 NODE = """
 import json, os, select, signal, sys
-from acpq.home import Home
-from acpq.local import status
+from acpq.config.home import Home
+from acpq.cluster.local import status
 from acpq_cli.local import lifeline
 
 home = Home.current()
@@ -58,7 +58,7 @@ NODE_ARGV = [sys.executable, "-P", "-c", NODE]
 UP = f"""
 import sys
 from acpq.errors import AcpqError
-from acpq.home import Home
+from acpq.config.home import Home
 from acpq_cli.local.start import up
 
 print("note: starting", file=sys.stderr)

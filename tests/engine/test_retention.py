@@ -6,19 +6,20 @@ import time
 
 import pytest
 
-from acpq.bus import index, layout, presence
-from acpq.bus.connection import Address
+from acpq.bus import layout
+from acpq.bus.access import Address
+from acpq.bus.records import index, presence
 from acpq.bus.store import open_store
+from acpq.config.home import Home
+from acpq.config.timing import Timing
 from acpq.errors import NotFoundError
-from acpq.home import Home
-from acpq.timing import Timing
 from acpq.wire.messages import run_journal
-from acpq.wire.presence import Presence
+from acpq.wire.workers import Presence
 from acpq_coordinator.journals import Journals
 from acpq_coordinator.retention import _forget_sessions, _forget_workers, sweep
 from acpq_worker.cleanup.pools import clean_pools
 from acpq_worker.cleanup.submissions import _remove_environments
-from acpq_worker.intake import open_intake
+from acpq_worker.jobs.poller import open_intake
 from tests.rig.cluster import local_cluster
 from tests.rig.user import User
 from tests.rig.waiting import wait_until

@@ -7,9 +7,9 @@ import pytest
 
 from acpq.bus.jetstream import FORMAT_HEADER
 from acpq.bus.layout import DESCRIPTION_PREFIX, INBOX, JOBS, JOURNAL, STREAMS
+from acpq.config.home import Home
 from acpq.errors import DeadlineError, NewerFormatError
-from acpq.home import Home
-from acpq.ids import new_id
+from acpq.util.ids import new_id
 from acpq.wire import FORMAT
 from acpq.wire.jobs import place_queue
 from acpq.wire.messages import run_journal

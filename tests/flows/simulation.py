@@ -14,12 +14,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from acpq import stretch
-from acpq.bus.inbox import result_envelope
 from acpq.bus.layout import EVENTS, INBOX, JOBS, JOURNAL, SNAPSHOTS, STATE
+from acpq.bus.records.inbox import result_envelope
 from acpq.bus.store import Found
-from acpq.client.history import read_history
 from acpq.flows.paths import follow
+from acpq.history.journal import read_history
+from acpq.rules import inline_steps
 from acpq.wire.graph import Fork
 from acpq.wire.jobs import Answered, Passed, Pick, Result, Returned
 from acpq.wire.messages import Envelope, Onward, Resume, Tend, run_journal
@@ -213,7 +213,7 @@ class Simulation:
                 result = replace(result, pick=Pick(path, items=json.dumps(items), count=len(items)))
             elif path:
                 result = replace(result, pick=Pick(path, follow(path, output)))
-        following = job.id not in self._has_told and stretch.go_on(job, result, passed)
+        following = job.id not in self._has_told and inline_steps.go_on(job, result, passed)
         if not following or self.random.random() < 0.3:
             return self._report(result)
         timed = replace(result, start={}, started=1.0, ended=2.0)

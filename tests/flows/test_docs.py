@@ -14,8 +14,8 @@ from acpq.client.approvals import Approvals
 from acpq.client.loops.handle import LoopHandle
 from acpq.client.loops.registry import Loops
 from acpq.client.options import RunOptions
-from acpq.client.presets import Presets
-from acpq.client.sessions import Sessions
+from acpq.client.presets.registry import Presets
+from acpq.client.sessions.registry import Sessions
 from tests.worktrees.repos import make_repository
 
 ROOT = Path(__file__).parents[2]

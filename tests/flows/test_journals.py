@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from acpq.bus.inbox import result_envelope
-from acpq.client.history import read_history
+from acpq.bus.records.inbox import result_envelope
+from acpq.history.journal import read_history
 from acpq.wire.graph import Graph, Next, Node, Program
 from acpq.wire.jobs import Result
 from acpq.wire.messages import Envelope, Submit, run_journal

@@ -9,8 +9,8 @@ from unittest.mock import patch
 
 import pytest
 
-from acpq.client.views import RunFailedError
 from acpq.errors import UsageError
+from acpq.history.views import RunFailedError
 from acpq.testing import InTurn, Script, ScriptedCluster
 from tests.flows.author import PREAMBLE
 from tests.rig.user import clean_environment

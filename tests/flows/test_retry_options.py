@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from acpq.client.options import RunOptions
 from acpq.client.places import Where
-from acpq.client.retry_options import _with_option, with_renewed_credentials
+from acpq.client.runs.retry_options import _with_option, with_renewed_credentials
 from acpq.wire.options import Options, Place
 from tests.rig.user import script
 

@@ -7,8 +7,8 @@ from random import Random
 import pytest
 
 from acpq.bus.layout import JOURNAL
-from acpq.client.history import walking_order
-from acpq.client.retry import check_fit, retried
+from acpq.client.runs.retry import check_fit, retried
+from acpq.history.journal import walking_order
 from acpq.wire.graph import Fork
 from acpq.wire.jobs import Answered
 from acpq.wire.messages import Cancel, Entry, Submit, run_journal

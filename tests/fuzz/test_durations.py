@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acpq.durations import format_duration, parse_duration
 from acpq.errors import UsageError
+from acpq.util.durations import format_duration, parse_duration
 from tests.fuzz.inputs import spliced
 
 UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}

@@ -2,14 +2,14 @@
 
 import pytest
 
-from acpq import schedules
 from acpq.acp.content import prompt_text
+from acpq.config.home import Home
 from acpq.errors import UsageError
 from acpq.flows.paths import follow
-from acpq.home import Home
-from acpq.presets.loading import load
-from acpq.presets.sources import change_override, parse_assignment
-from acpq.tomltext import from_toml
+from acpq.presets.loading.builder import load
+from acpq.presets.loading.sources import change_override, parse_assignment
+from acpq.rules import schedules
+from acpq.util.tomltext import from_toml
 from acpq_cli.flags.common import Output, RunFlags, Scope
 from acpq_cli.flags.prompts import PromptSource
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from acpq.acp.content import encode_prompt, prompt_text
 from acpq.acp.peer import ClosedError, Peer, RpcError, parse_frame
 from acpq.errors import UsageError
-from acpq.jsontext import to_json
-from acpq.limits import MIB
+from acpq.util.jsontext import to_json
+from acpq.util.limits import MIB
+from acpq_cli.acp_server.grammar import attachments, typed_text
 from acpq_cli.dashboard.transcript import Transcript
-from acpq_cli.editor.grammar import attachments, typed_text
 from acpq_cli.render.conversation import Conversation
 from acpq_cli.render.streams import Stream
 from tests.fuzz.inputs import damaged_json, json_values

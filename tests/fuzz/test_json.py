@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpq.errors import UsageError
-from acpq.jsontext import from_json, to_json
-from acpq.limits import JSON_DEPTH, MIB
+from acpq.util.jsontext import from_json, to_json
+from acpq.util.limits import JSON_DEPTH, MIB
 from tests.fuzz.inputs import json_values
 
 

@@ -7,15 +7,16 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
+from acpq.config.home import Home
 from acpq.errors import UsageError
-from acpq.home import Home
-from acpq.presets import gates, keys
-from acpq.presets.chains import named_chains
-from acpq.presets.loading import load
-from acpq.presets.sources import change_override, parse_assignment
-from acpq.presets.texts import topology_text
-from acpq.presets.verdicts import verdict_in
-from acpq.tomltext import read_toml
+from acpq.presets.engine import gates
+from acpq.presets.engine.texts import topology_text
+from acpq.presets.engine.verdicts import verdict_in
+from acpq.presets.loading import keys
+from acpq.presets.loading.builder import load
+from acpq.presets.loading.chains import named_chains
+from acpq.presets.loading.sources import change_override, parse_assignment
+from acpq.util.tomltext import read_toml
 from acpq.wire.presets import Evidence, Gate, Preset
 from tests.fuzz.inputs import damaged_json, damaged_toml, spliced
 

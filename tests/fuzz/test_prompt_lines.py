@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpq.errors import UsageError
-from acpq_cli.editor import menu
-from acpq_cli.editor.grammar import Invocation, Objective, read_prompt, split_words
+from acpq_cli.acp_server import menu
+from acpq_cli.acp_server.grammar import Invocation, Objective, read_prompt, split_words
 from acpq_cli.flags.common import Scope
 from acpq_cli.flags.prompts import PromptSource
 from tests.fuzz.inputs import spliced

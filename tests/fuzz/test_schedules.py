@@ -6,8 +6,8 @@ from itertools import islice
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acpq import schedules
 from acpq.errors import UsageError
+from acpq.rules import schedules
 from acpq.wire.loops import Schedule
 from tests.fuzz.inputs import spliced
 

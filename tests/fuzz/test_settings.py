@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpq.client.loops.options import schedule_of
+from acpq.config.home import Home
+from acpq.config.settings import load_settings
 from acpq.errors import UsageError
-from acpq.home import Home
-from acpq.settings import load_settings
 from acpq.wire.options import Permissions, Policy
 from acpq_cli.flags.common import Output, RunFlags
 from acpq_cli.flags.loops_file import read_loops_file

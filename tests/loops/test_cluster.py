@@ -6,12 +6,12 @@ from collections import Counter
 import anyio
 import pytest
 
-from acpq import local
-from acpq.bus import loops
 from acpq.bus.layout import EVENTS, OBJECTS, SNAPSHOTS, STATE
+from acpq.bus.records import loops
+from acpq.cluster import local
+from acpq.config.home import Home
 from acpq.errors import NotFoundError
-from acpq.home import Home
-from acpq_coordinator.loops.upkeep import trim_log
+from acpq_coordinator.loops.retention import trim_log
 from tests.loops.facts import eventually, prompts
 from tests.rig.waiting import wait_until
 

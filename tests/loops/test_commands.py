@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 import pytest
 
 from acpq.client.places import locate
+from acpq.config.home import Home
 from acpq.errors import UsageError
-from acpq.home import Home
-from acpq_cli.argv import parse
 from acpq_cli.flags.loops_file import read_loops_file
+from acpq_cli.parsing.argv import parse
 from tests.loops.facts import prompts
 from tests.rig.user import script
 from tests.rig.waiting import wait_until

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
+from acpq.config.home import Home
 from acpq.errors import AcpqError
-from acpq.home import Home
 from acpq_cli.local import login
 
 

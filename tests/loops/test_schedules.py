@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acpq import schedules
 from acpq.errors import UsageError
+from acpq.rules import schedules
 from acpq.wire.loops import Schedule
 
 HELSINKI = "Europe/Helsinki"

@@ -3,9 +3,9 @@
 import json
 import socket
 
+from acpq_cli.daemon.logs import as_text
 from acpq_cli.local import log
 from acpq_cli.local.log_reader import LogReader
-from acpq_cli.monitoring.logs import as_text
 from tests.metrics.scraping import free_port, is_ready, scrape, shows
 from tests.rig.waiting import wait_until
 
@@ -13,12 +13,12 @@ BREAKAGE = """
 import os, sys
 
 if "acpq_cli.local.node" in sys.orig_argv and os.path.exists(__file__ + ".broken"):
-    import acpq_cli.daemon
+    import acpq_cli.daemon.roles
 
     async def run_roles(*_, **__):
         raise RuntimeError("a library is damaged")
 
-    acpq_cli.daemon.run_roles = run_roles
+    acpq_cli.daemon.roles.run_roles = run_roles
 """
 
 

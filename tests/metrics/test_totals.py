@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acpq.bus import totals
-from acpq.bus.connection import Address
+from acpq.bus.access import Address
 from acpq.bus.layout import ENDINGS
+from acpq.bus.records import totals
 from acpq.bus.store import open_store
 from acpq.wire.runs import RunHead
-from acpq_coordinator.census import Backlog
-from acpq_coordinator.metrics import MOST_NAMED_QUEUES, by_label
+from acpq_coordinator.monitoring.cluster_stats import Backlog
+from acpq_coordinator.monitoring.metrics import MOST_NAMED_QUEUES, by_label
 from tests.metrics.scraping import free_port, is_ready, scrape, shows
 from tests.rig.waiting import eventually
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from acpq.errors import AcpqError, UsageError
-from acpq.limits import TREE_BYTES
+from acpq.util.limits import TREE_BYTES
 from tests.rig.user import script
 from tests.rig.waiting import eventually
 from tests.worktrees.repos import files_in, git, make_repository

@@ -3,8 +3,8 @@
 import pytest
 
 from acpq.bus.store import open_store
+from acpq.config.home import Home
 from acpq.errors import NotFoundError
-from acpq.home import Home
 from acpq.wire.jobs import worker_address
 from acpq_worker.cleanup.pools import clean_pools
 from tests.places.fleet import notices, running_step

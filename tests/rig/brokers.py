@@ -10,13 +10,10 @@ import time
 from pathlib import Path
 from typing import Self
 
+from acpq.cluster.packages import has_apt, keep_program
 from acpq.errors import AcpqError, suggest
-from acpq.packages import has_apt, keep_program
 from acpq_cli.local import broker
-from acpq_cli.local.binary import (
-    broker_version,
-    find_broker,
-)
+from acpq_cli.local.binary import broker_version, find_broker
 from acpq_cli.local.downloads import debian_broker
 
 SUITES = {"2.9.10": "bookworm", "2.10.27": "trixie", "2.15.1": "forky"}

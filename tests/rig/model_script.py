@@ -25,8 +25,8 @@ import shlex
 import sys
 from typing import NamedTuple
 
-from acpq.testing.agent_demo import chores_in, json_answer
-from acpq.testing.agent_script import embedded_scripts, without_scripts
+from acpq.testing.agent.demo import chores_in, json_answer
+from acpq.testing.agent.script import embedded_scripts, without_scripts
 
 MARKER = "MOCK"
 OK = {"say": "ok"}
@@ -42,7 +42,7 @@ SHELL_TOOLS = (
     "shell",
 )
 DO_CHORE = (
-    "import sys; from pathlib import Path; from acpq.testing.agent_demo import Chore; "
+    "import sys; from pathlib import Path; from acpq.testing.agent.demo import Chore; "
     "chore = Chore(*sys.argv[1:]); chore.save(Path(), chore.content(Path()))"
 )
 

@@ -4,10 +4,10 @@ import re
 import subprocess
 from pathlib import Path
 
-from acpq.cluster import read_cluster_file
+from acpq.cluster.address import read_cluster_file
+from acpq_cli.cluster_init.files import write_cluster
+from acpq_cli.cluster_init.nodes import parse_nodes
 from acpq_cli.local.broker import LISTENING_LINE, free_port, is_port_free
-from acpq_cli.provision.files import write_cluster
-from acpq_cli.provision.nodes import parse_nodes
 from tests.rig.cluster import QUICK_LEASE
 from tests.rig.user import ACPQ, User, clean_environment
 from tests.rig.waiting import assert_no_process_left, wait_until

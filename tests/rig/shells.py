@@ -3,8 +3,8 @@
 import os
 import shutil
 
-from acpq.local import LockFile
-from acpq.packages import unpacked_package
+from acpq.cluster.local import LockFile
+from acpq.cluster.packages import unpacked_package
 from tests.rig.tools import ToolMissing, tools_directory
 
 PACKAGES = {"zsh": ("zsh", "zsh-common"), "fish": ("fish", "libpcre2-32-0")}

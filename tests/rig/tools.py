@@ -17,8 +17,8 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from acpq.cluster.packages import fetch_program, unpacked_package
 from acpq.errors import AcpqError
-from acpq.packages import fetch_program, unpacked_package
 
 NODE_MAJOR = 22
 NODE = "node@22.22.3"

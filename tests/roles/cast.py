@@ -6,9 +6,9 @@ import re
 import shlex
 import subprocess
 
-from acpq.home import Home
+from acpq.config.home import Home
 from acpq_cli.context import Context
-from acpq_cli.invoking import invoke
+from acpq_cli.invoke import invoke
 from acpq_cli.render.streams import Stream
 
 # `{1}` in a step is the tool, as the prompt gives it.

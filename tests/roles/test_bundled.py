@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from acpq.home import Home
-from acpq.presets.loading import load
-from acpq.presets.sources import BUNDLED
+from acpq.config.home import Home
+from acpq.presets.loading.builder import load
+from acpq.presets.loading.sources import BUNDLED
 from tests.roles.cast import cast, emit, roles_played
 
 WAYS = {

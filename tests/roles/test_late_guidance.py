@@ -3,7 +3,7 @@
 import pytest
 
 from acpq.errors import UsageError
-from acpq.presets import graph
+from acpq.presets.engine import graph
 from acpq.wire.presets import AddTask, Guide, Task
 from tests.rig.waiting import eventually
 from tests.roles.cast import PAIR, cast, emit, prompts

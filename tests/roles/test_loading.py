@@ -2,11 +2,11 @@
 
 import pytest
 
+from acpq.config.home import Home
 from acpq.errors import UsageError
-from acpq.home import Home
-from acpq.presets.backends import agent_for
-from acpq.presets.loading import load
-from acpq.presets.sources import parse_assignment
+from acpq.presets.loading.backends import agent_for
+from acpq.presets.loading.builder import load
+from acpq.presets.loading.sources import parse_assignment
 from acpq.wire.presets import Evidence, Gate
 from tests.roles.cast import PAIR
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import pytest
 
-from acpq import local
-from acpq.home import Home
+from acpq.cluster import local
+from acpq.config.home import Home
 from tests.rig import real_agents
 from tests.rig.cluster import local_cluster
 from tests.rig.mock_model import MockModel

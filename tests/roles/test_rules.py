@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acpq.home import Home
-from acpq.presets import gates, graph, prompts
-from acpq.presets.desk import TOOL, Briefing, Desk
-from acpq.presets.loading import load
-from acpq.presets.routing import Ended, Router, first_state
+from acpq.config.home import Home
+from acpq.presets.engine import gates, graph, prompts
+from acpq.presets.engine.router import Ended, Router, first_state
+from acpq.presets.loading.builder import load
+from acpq.presets.tool.files import TOOL, Briefing, Desk
 from acpq.wire.outcomes import Failure
 from acpq.wire.presets import (
     AddTask,

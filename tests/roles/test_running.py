@@ -3,7 +3,7 @@
 import pytest
 
 from acpq.errors import UsageError
-from acpq.presets.keeping import MOST_MEMOS, new_memo
+from acpq.presets.engine.tasks_and_memory import MOST_MEMOS, new_memo
 from tests.rig.waiting import is_alive, wait_until
 from tests.roles.cast import (
     PAIR,

@@ -4,8 +4,8 @@ import json
 import shlex
 import sys
 
-from acpq import settings
-from acpq.home import Home
+from acpq.config import settings
+from acpq.config.home import Home
 from tests.rig.user import script
 
 # It keeps no log, which a strict sandbox would not let it write.

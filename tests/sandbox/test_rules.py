@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpq import Flow
+from acpq.config.home import Home
+from acpq.config.settings import SANDBOX_MODES, SandboxSettings, load_settings, trust
 from acpq.errors import FlowError, UsageError
-from acpq.home import Home
-from acpq.settings import SANDBOX_MODES, SandboxSettings, load_settings, trust
 from acpq.wire.options import Permissions, Policy
 from acpq_worker.sandbox.confinement import access_to
 from acpq_worker.sandbox.jobs import mode_in_force, refuses_all_changes

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from acpq.client.archives import read_archive
+from acpq.client.sessions.archives import read_archive
 from acpq.errors import NewerFormatError, UsageError
 from tests.rig.user import User, script
 from tests.sessions.helpers import reply

@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from acpq_cli.app import parameters_of
 from acpq_cli.commands.completion import candidates
-from acpq_cli.verbs import COMMANDS, SWITCHES
+from acpq_cli.parsing.app import parameters_of
+from acpq_cli.parsing.registry import COMMANDS, SWITCHES
 from tests.rig.shells import shell
 from tests.rig.tools import ToolMissing
 from tests.rig.user import ACPQ

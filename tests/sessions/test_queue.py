@@ -7,10 +7,10 @@ from contextlib import suppress
 import anyio
 import pytest
 
-from acpq import local
 from acpq.client.link import RefusedError
+from acpq.cluster import local
+from acpq.config.home import Home
 from acpq.errors import NotFoundError
-from acpq.home import Home
 from tests.rig.cluster import QUICK_LEASE
 from tests.rig.user import script
 from tests.rig.waiting import is_alive, wait_until

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import anyio
 import pytest
 
-from acpq.client.views import RunFailedError
 from acpq.errors import AcpqError, NotFoundError, UsageError
+from acpq.history.views import RunFailedError
 from tests.rig.user import script
 from tests.sessions.helpers import reply, scope_of, until
 

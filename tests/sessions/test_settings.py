@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
+from acpq.config.home import Home
+from acpq.config.settings import create_user_file, load_settings, trust
 from acpq.errors import UsageError
-from acpq.home import Home
-from acpq.settings import create_user_file, load_settings, trust
 from tests.rig.user import script
 
 

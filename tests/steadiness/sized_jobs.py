@@ -5,8 +5,8 @@ import json
 import random
 
 from acpq.errors import AcpqError
-from acpq.limits import MIB
-from acpq.presets.keeping import changed, new_memo
+from acpq.presets.engine.tasks_and_memory import changed, new_memo
+from acpq.util.limits import MIB
 from acpq.wire.presets import Remember
 from tests.rig.user import script
 from tests.roles.cast import PAIR, cast, commit_all, emit, prompts

@@ -2,8 +2,8 @@
 
 import pytest
 
-from acpq import limits
 from acpq.errors import UsageError
+from acpq.util import limits
 from tests.rig.user import script
 from tests.steadiness.sized_jobs import RunFailedError, SizedJobs
 

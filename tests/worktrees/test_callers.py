@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from acpq.environment import without_caller
+from acpq.config.environment import without_caller
 from tests.rig.user import ACPQ, script
 from tests.roles.cast import git as git_as_user
 from tests.worktrees.repos import git

@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from acpq.home import Home
-from acpq.ids import new_id
-from acpq.local import LockFile, try_lock
+from acpq.cluster.local import LockFile, try_lock
+from acpq.config.home import Home
+from acpq.util.ids import new_id
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from acpq.wire.graph import Kind
 from acpq.wire.outcomes import Outcome
-from acpq_worker.attempt import Attempt
-from acpq_worker.meter import Meter
+from acpq_worker.jobs.attempt import Attempt
+from acpq_worker.jobs.meter import Meter
 from acpq_worker.service import Worker
 
 _JOB_SECONDS = (0.005, 0.025, 0.1, 0.5, 2, 10, 30, 60, 120, 300, 900, 1800, 3600, 14400)

@@ -11,32 +11,32 @@ from typing import Literal, NamedTuple
 import anyio
 from anyio.abc import TaskGroup
 
-from acpq.bus import presence, signals
-from acpq.bus.pulls import Delivery, Queue
+from acpq.bus.consumers import Delivery, Queue
+from acpq.bus.records import presence, signals
 from acpq.bus.store import Store
+from acpq.config.home import Home
+from acpq.config.places import DEFAULT_POOL
+from acpq.config.timing import Timing
 from acpq.errors import AcpqError, StoreFullError
-from acpq.home import Home
-from acpq.places import DEFAULT_POOL
-from acpq.timing import Timing
 from acpq.version import __version__
 from acpq.wire.graph import SandboxMode
 from acpq.wire.jobs import Call, run_of, worker_address
 from acpq.wire.options import Place
-from acpq.wire.presence import Nudge, Presence
-from acpq_worker.abilities import has_agent, named_agents
+from acpq.wire.workers import Nudge, Presence
+from acpq_worker.agents.installed import has_agent, named_agents
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.cleanup.pools import clean_pools_forever, clone_limit
 from acpq_worker.cleanup.submissions import clean_submissions_forever
 from acpq_worker.cleanup.worktrees import clean_worktrees_forever
 from acpq_worker.hosts.pool import HostPool
 from acpq_worker.identity import worker_id
-from acpq_worker.intake import Intake, may_hold_jobs, open_intake
-from acpq_worker.jobs import Jobs
-from acpq_worker.lease import Deadlines
-from acpq_worker.meter import Meter
+from acpq_worker.jobs.claim import Deadlines
+from acpq_worker.jobs.meter import Meter
+from acpq_worker.jobs.poller import Intake, may_hold_jobs, open_intake
+from acpq_worker.jobs.runner import Jobs
 from acpq_worker.processes import Spawner, open_spawner
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
-from acpq_worker.steps import Items, Means
+from acpq_worker.steps.runner import Items, Means
 
 _CHORE_SECONDS = 0.5
 _AGENTS_SECONDS = 60.0

@@ -9,13 +9,13 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from acpq.bus import loops
-from acpq.client.handle import RunHandle
+from acpq.bus.records import loops
 from acpq.client.link import Link, who
 from acpq.client.loops.views import LoopView, TickView, view_of, view_of_passed
-from acpq.client.reports import summarize
+from acpq.client.runs.handle import RunHandle
 from acpq.errors import NotFoundError
-from acpq.ids import new_id
+from acpq.history.reports import summarize
+from acpq.util.ids import new_id
 from acpq.wire.events import Event
 from acpq.wire.loops import Action, Loop, Passed, Steer, loop_journal
 from acpq.wire.messages import Receipt

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast, get_args
 import msgspec
 from msgspec.structs import replace
 
-from acpq import schedules
 from acpq.acp.content import Prompt, encode_prompt, prompt_text
 from acpq.bus.objects import blob_of
 from acpq.client.link import Link
 from acpq.client.options import RunOptions, agent_of, resolve_options, settings_of_run
-from acpq.client.starting import ExecDisabledError, freeze_flow
-from acpq.durations import Duration, parse_duration
+from acpq.client.runs.starting import ExecDisabledError, freeze_flow
+from acpq.config.timing import Timing
 from acpq.errors import UsageError, suggest
-from acpq.ids import derived_id
-from acpq.jsontext import to_json
-from acpq.limits import OUTPUT_BYTES
-from acpq.text import inert, one_line, well_formed
-from acpq.timing import Timing
+from acpq.rules import schedules
+from acpq.util.durations import Duration, parse_duration
+from acpq.util.ids import derived_id
+from acpq.util.jsontext import to_json
+from acpq.util.limits import OUTPUT_BYTES
+from acpq.util.text import inert, one_line, well_formed
 from acpq.wire.graph import single_step
 from acpq.wire.loops import Overlap, Plan, Schedule
 from acpq.wire.runs import Spec
@@ -92,7 +92,7 @@ def prepare(link: Link, prompt: Prompt | None, keywords: LoopOptions) -> Definit
     options = resolve_options(link, cast(RunOptions, own), is_flow=prompt is None)
     settings, bundle = settings_of_run(link, options), None
     if "preset" in given:
-        from acpq.client.preset_plans import plan_preset
+        from acpq.client.presets.specs import plan_preset
 
         objective = prompt if prompt is None or isinstance(prompt, str) else prompt_text(prompt)
         own["worktree"] = own.get("worktree") or None  # The preset may ask for one.

@@ -9,18 +9,18 @@ import anyio
 from msgspec.structs import replace
 
 from acpq.acp.content import Prompt
-from acpq.bus import inbox, loops
 from acpq.bus.layout import STATE
+from acpq.bus.records import inbox, loops
 from acpq.client.link import Link
 from acpq.client.loops.handle import LoopHandle, describe, no_such_loop
 from acpq.client.loops.options import Definition, LoopOptions, check_is_ahead, prepare
 from acpq.client.loops.views import Change, LoopView
-from acpq.client.session import placed_in, read_lane
-from acpq.client.sessions import Sessions
-from acpq.client.starting import with_start
+from acpq.client.runs.starting import with_start
+from acpq.client.sessions.handle import placed_in, read_lane
+from acpq.client.sessions.registry import Sessions
 from acpq.errors import AcpqError, FlowError, NotFoundError, UsageError
-from acpq.ids import LENGTH, could_start_id, new_id
-from acpq.text import well_formed
+from acpq.util.ids import LENGTH, could_start_id, new_id
+from acpq.util.text import well_formed
 from acpq.wire.loops import Attend, Define, Loop, Steer, loop_journal
 from acpq.wire.messages import Envelope
 

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from acpq import schedules
-from acpq.client.views import View, moment, optional_moment
-from acpq.loop_budgets import spent_today
+from acpq.history.views import View, moment, optional_moment
+from acpq.rules import schedules
+from acpq.rules.loop_budgets import spent_today
 from acpq.wire.loops import Cause, EndReason, Loop, LoopStatus, Passed, Tick
 from acpq.wire.outcomes import Status
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Annotated
 
 from acpq.errors import UsageError
-from acpq_cli.editor.chat import Editor
-from acpq_cli.editor.server import Service, serve
+from acpq_cli.acp_server.chat import Editor
+from acpq_cli.acp_server.server import Service, serve
 from acpq_cli.flags.common import RunFlags, text
-from acpq_cli.parameters import Option
+from acpq_cli.parsing.parameters import Option
 
 _CONSOLE = {"promptCapabilities": {"embeddedContext": True}}
 # What the agent itself takes is not known until it has started. It then refuses the rest by name.
@@ -47,10 +47,10 @@ async def acp(
 
     def open_service(editor: Editor) -> Service:
         if proxy is None:
-            from acpq_cli.editor.console import Console
+            from acpq_cli.acp_server.console import Console
 
             return Console(editor, flags, Path(project).resolve() if project else None)
-        from acpq_cli.editor.proxy import Proxy
+        from acpq_cli.acp_server.proxy import Proxy
 
         return Proxy(editor, replace(flags, agent=proxy))
 

@@ -3,19 +3,19 @@
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from acpq import local
-from acpq.agents import agent_names
-from acpq.cluster import configured_address
+from acpq.cluster import local
+from acpq.cluster.address import configured_address
+from acpq.config.agents import agent_names
+from acpq.config.home import Home, expanded
+from acpq.config.settings import load_settings
 from acpq.errors import AcpqError
-from acpq.home import Home, expanded
-from acpq.settings import load_settings
-from acpq.text import one_line
-from acpq_cli.app import parameters_of
-from acpq_cli.argv import bare_words, flag_value
-from acpq_cli.parameters import Argument
+from acpq.util.text import one_line
+from acpq_cli.parsing.app import parameters_of
+from acpq_cli.parsing.argv import bare_words, flag_value
+from acpq_cli.parsing.parameters import Argument
+from acpq_cli.parsing.registry import COMMANDS, GROUPS, VERBS
 from acpq_cli.render.formats import status_text
 from acpq_cli.render.streams import out
-from acpq_cli.verbs import COMMANDS, GROUPS, VERBS
 
 Candidates = dict[str, str]  # a word, and what it means
 

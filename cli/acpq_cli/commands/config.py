@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 import msgspec
 
-from acpq import settings
 from acpq.client.options import directory_of
+from acpq.config import settings
+from acpq.config.home import Home
 from acpq.errors import UsageError
-from acpq.home import Home
 from acpq_cli.context import Context
 from acpq_cli.flags.common import Output, text
 from acpq_cli.flags.sessions import Lookup
-from acpq_cli.parameters import Option
+from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.formats import chosen_format, show_json, table
 from acpq_cli.render.secrets import masked_agent, masked_argv, masked_server
 from acpq_cli.render.streams import err, out
@@ -29,7 +29,7 @@ async def show(
     It is a table on a terminal, and otherwise JSON. Example: acpq config show --cwd ~/project
     """
     if preset is not None:
-        from acpq_cli.commands.preset_config import show_preset
+        from acpq_cli.commands.presets.config import show_preset
 
         show_preset(context, preset)
         return

@@ -8,7 +8,7 @@ from acpq_cli.context import Context
 from acpq_cli.dashboard import control
 from acpq_cli.dashboard.guard import LOOPBACK
 from acpq_cli.flags.common import text
-from acpq_cli.parameters import Argument, Option
+from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.streams import out
 
 Action = Annotated[

@@ -10,26 +10,26 @@ from typing import Annotated, Literal
 import anyio
 from msgspec import Struct
 
-from acpq import local
 from acpq.acp.frames import dig
-from acpq.agents import ALIASES, DEMO, Row, agent_names, canonical, resolve
 from acpq.client.client import Client
 from acpq.client.options import directory_of
-from acpq.client.views import RunFailedError, WorkerView
-from acpq.cluster import configured_address
-from acpq.durations import parse_duration
+from acpq.cluster import local
+from acpq.cluster.address import configured_address
+from acpq.config.agents import ALIASES, DEMO, Row, agent_names, canonical, resolve
+from acpq.config.home import Home
+from acpq.config.settings import Settings, load_settings
 from acpq.errors import AcpqError
-from acpq.home import Home
-from acpq.limits import MIB
-from acpq.settings import Settings, load_settings
-from acpq.text import one_line
+from acpq.history.views import RunFailedError, WorkerView
+from acpq.util.durations import parse_duration
+from acpq.util.limits import MIB
+from acpq.util.text import one_line
 from acpq.version import __version__
-from acpq.wire.presence import BUBBLEWRAP_NOT_FETCHED
-from acpq_cli.commands.fleet import asking_status, installation
+from acpq.wire.workers import BUBBLEWRAP_NOT_FETCHED
+from acpq_cli.commands.cluster.fleet import asking_status, installation
 from acpq_cli.flags.common import Output, Scope, duration
 from acpq_cli.local.binary import installed_broker, least_version
 from acpq_cli.local.broker import should_sync
-from acpq_cli.parameters import Option
+from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.formats import chosen_format, show_json
 from acpq_cli.render.streams import Style, err, out
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import anyio
 
+from acpq.config.home import Home
 from acpq.errors import AcpqError
-from acpq.home import Home
 from acpq_cli.dashboard.control import Files, Seat
 from acpq_cli.dashboard.server import serve
 

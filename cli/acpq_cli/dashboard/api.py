@@ -12,17 +12,17 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from acpq.agents import ALIASES, agent_names, canonical
-from acpq.client.handle import RunHandle
 from acpq.client.options import RunOptions
+from acpq.client.runs.handle import RunHandle
+from acpq.config.agents import ALIASES, agent_names, canonical
+from acpq.config.home import Home
+from acpq.config.settings import load_settings
 from acpq.errors import NotFoundError, UsageError
-from acpq.home import Home
-from acpq.limits import MIB
-from acpq.presets.sources import available
-from acpq.settings import load_settings
+from acpq.presets.loading.sources import available
+from acpq.util.limits import MIB
 from acpq.wire.graph import Mode
 from acpq_cli.dashboard.fleet import Fleet
-from acpq_cli.dashboard.uplink import AWAY, Uplink
+from acpq_cli.dashboard.reconnecting import AWAY, Uplink
 from acpq_cli.dashboard.watches import Watches
 
 T = TypeVar("T")

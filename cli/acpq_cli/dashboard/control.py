@@ -15,9 +15,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from acpq.cluster.local import POLL_SECONDS, LockFile, try_lock, write_pid, write_state
+from acpq.config.home import Home, write_private
 from acpq.errors import AcpqError, UsageError
-from acpq.home import Home, write_private
-from acpq.local import POLL_SECONDS, LockFile, try_lock, write_pid, write_state
 
 PORT = 4800
 HOST = "127.0.0.1"

@@ -10,9 +10,9 @@ from typing import Any
 import anyio
 import msgspec
 
-from acpq.client.views import RunSummary
 from acpq.errors import AcpqError, NotFoundError
-from acpq_cli.dashboard.uplink import Uplink
+from acpq.history.views import RunSummary
+from acpq_cli.dashboard.reconnecting import Uplink
 
 SHOWN_KINDS = ("exec", "prompt", "flow", "preset")
 

@@ -15,14 +15,14 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from acpq.cluster.local import write_state
+from acpq.config.home import Home
 from acpq.errors import AcpqError, BrokerError, NotFoundError, UsageError
-from acpq.home import Home
-from acpq.local import write_state
 from acpq_cli.dashboard.api import Api, Body, json_response, read_body
 from acpq_cli.dashboard.control import SERVING, Seat
 from acpq_cli.dashboard.fleet import Fleet
 from acpq_cli.dashboard.guard import HEADERS, Guard
-from acpq_cli.dashboard.uplink import Uplink
+from acpq_cli.dashboard.reconnecting import Uplink
 from acpq_cli.dashboard.watches import Watches
 
 STATIC = Path(__file__).with_name("static")

@@ -9,11 +9,11 @@ import anyio
 from anyio.abc import TaskGroup
 
 from acpq.client.client import Client
-from acpq.client.handle import RunHandle
+from acpq.client.runs.handle import RunHandle
 from acpq.errors import AcpqError, NotFoundError, UsageError
-from acpq.ids import retry_id
-from acpq_cli.dashboard.story import Story
-from acpq_cli.dashboard.uplink import Uplink
+from acpq.util.ids import retry_id
+from acpq_cli.dashboard.reconnecting import Uplink
+from acpq_cli.dashboard.timeline import Story
 
 _KEPT_SECONDS = 60.0
 _LOOK_SECONDS = 0.5

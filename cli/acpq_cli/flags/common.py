@@ -5,17 +5,17 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
-from acpq.agents import agent_names
-from acpq.cluster import configured_address
+from acpq.cluster.address import configured_address
+from acpq.config.agents import agent_names
+from acpq.config.home import Home, expanded
+from acpq.config.settings import MODES, Format, check_servers, convert, load_settings
 from acpq.errors import UsageError, suggest
-from acpq.home import Home, expanded
-from acpq.jsontext import from_json
-from acpq.limits import MIB
-from acpq.settings import MODES, Format, check_servers, convert, load_settings
-from acpq.text import read_text
+from acpq.util.jsontext import from_json
+from acpq.util.limits import MIB
+from acpq.util.text import read_text
 from acpq.wire.graph import SandboxMode
 from acpq.wire.options import AuthPolicy, ContextLoss, McpServer, Policy, Unattended
-from acpq_cli.parameters import Option
+from acpq_cli.parsing.parameters import Option
 
 if TYPE_CHECKING:
     from acpq.client.options import RunOptions

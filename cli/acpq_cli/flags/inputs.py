@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Annotated
 
 from acpq.errors import UsageError
-from acpq.jsontext import from_json
-from acpq.limits import OUTPUT_BYTES
-from acpq.text import decode_text, read_text
+from acpq.util.jsontext import from_json
+from acpq.util.limits import OUTPUT_BYTES
+from acpq.util.text import decode_text, read_text
 from acpq_cli.flags.common import text
 
 

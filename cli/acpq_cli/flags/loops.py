@@ -8,7 +8,7 @@ from acpq.client.loops.options import LoopOptions
 from acpq.wire.loops import Overlap
 from acpq_cli.flags.common import Output, RunFlags, duration, text
 from acpq_cli.flags.presets import PresetFlags
-from acpq_cli.parameters import Option
+from acpq_cli.parsing.parameters import Option
 
 
 @dataclass

@@ -7,13 +7,13 @@ from typing import Any, get_args
 
 import msgspec
 
-from acpq import schedules
 from acpq.acp.content import Prompt
 from acpq.client.loops.options import LoopOptions
 from acpq.client.loops.registry import naming
+from acpq.config.home import expanded
 from acpq.errors import UsageError, suggest
-from acpq.home import expanded
-from acpq.tomltext import read_toml
+from acpq.rules import schedules
+from acpq.util.tomltext import read_toml
 from acpq_cli.flags.common import Output, RunFlags
 from acpq_cli.flags.inputs import JsonInput
 from acpq_cli.flags.loops import LoopFlags

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from acpq.errors import UsageError
-from acpq_cli.parameters import Option
+from acpq_cli.parsing.parameters import Option
 
 LogFormat = Annotated[Literal["text", "json"], Option(help="How it logs to stderr.")]
 

@@ -19,7 +19,7 @@ class PresetFlags:
     def settings(self) -> dict[str, Any]:
         if self.iterations is None and not self.assignments:
             return {}
-        from acpq.presets.sources import parse_assignment
+        from acpq.presets.loading.sources import parse_assignment
 
         settings = dict(map(parse_assignment, self.assignments or ()))
         if self.iterations is not None:

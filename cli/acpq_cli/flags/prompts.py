@@ -10,11 +10,11 @@ import msgspec
 from acpq.acp.content import CAPABILITIES, Prompt, encode_prompt, text_block
 from acpq.acp.frames import as_object
 from acpq.errors import UsageError
-from acpq.jsontext import from_json
-from acpq.limits import PROMPT_BYTES
-from acpq.text import decode_text, read_text, well_formed
+from acpq.util.jsontext import from_json
+from acpq.util.limits import PROMPT_BYTES
+from acpq.util.text import decode_text, read_text, well_formed
 from acpq_cli.flags.common import Scope, text
-from acpq_cli.parameters import Argument
+from acpq_cli.parsing.parameters import Argument
 
 _KINDS = ("text", "resource_link", *CAPABILITIES)
 _START_OF_BLOCKS = re.compile(rf'\[\s*\{{\s*"type"\s*:\s*"({"|".join(_KINDS)})"')

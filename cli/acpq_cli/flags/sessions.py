@@ -7,10 +7,10 @@ from dataclasses import dataclass, fields
 from typing import Annotated, TypeVar, get_args
 
 from acpq.client.client import Client
-from acpq.client.session import Session
+from acpq.client.sessions.handle import Session
 from acpq.errors import UsageError
 from acpq_cli.flags.common import RunFlags, Scope, text
-from acpq_cli.parameters import Argument
+from acpq_cli.parsing.parameters import Argument
 from acpq_cli.render.streams import notice
 
 T = TypeVar("T")

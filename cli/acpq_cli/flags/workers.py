@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+from acpq.config.places import check_name
 from acpq.errors import AcpqError, UsageError
-from acpq.places import check_name
 from acpq.wire.graph import SandboxMode
-from acpq_cli.parameters import Option
+from acpq_cli.parsing.parameters import Option
 
 
 @dataclass

@@ -8,8 +8,8 @@ import anyio
 import msgspec
 
 from acpq.client.client import Client
-from acpq.client.views import Approval
 from acpq.errors import NotFoundError, UsageError
+from acpq.history.views import Approval
 from acpq_cli.render.streams import err, notice
 
 _POLL_SECONDS = 0.5

@@ -7,8 +7,8 @@ import anyio
 
 from acpq.client.client import Client
 from acpq.client.loops.handle import LoopHandle
+from acpq.config.settings import Format
 from acpq.errors import NotFoundError
-from acpq.settings import Format
 from acpq.wire.events import Event
 from acpq_cli.following.runs import Follower
 from acpq_cli.render.choice import view_for

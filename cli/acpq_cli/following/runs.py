@@ -10,10 +10,10 @@ import msgspec
 from anyio.abc import TaskStatus
 
 from acpq.client.client import Client
-from acpq.client.handle import RunHandle
-from acpq.client.views import Approval, RunSummary
-from acpq.settings import Format
-from acpq.text import one_line
+from acpq.client.runs.handle import RunHandle
+from acpq.config.settings import Format
+from acpq.history.views import Approval, RunSummary
+from acpq.util.text import one_line
 from acpq.wire.events import Event
 from acpq_cli.flags.common import Output, can_ask
 from acpq_cli.main import INTERRUPTED

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from acpq.broker_versions import OLDEST_BROKER, is_older, release_numbers
+from acpq.cluster.local import NOTICE_PREFIX, ClusterFiles, LockFile
+from acpq.cluster.packages import cache_directory, keep_program
+from acpq.config.home import cannot_write, write_private
 from acpq.errors import AcpqError, UsageError
-from acpq.home import cannot_write, write_private
-from acpq.local import NOTICE_PREFIX, ClusterFiles, LockFile
-from acpq.packages import cache_directory, keep_program
+from acpq.util.broker_versions import OLDEST_BROKER, is_older, release_numbers
 
 _NAME = "nats-server"
 _SYSTEM_DIRECTORY = "/usr/sbin"

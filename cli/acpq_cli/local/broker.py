@@ -5,8 +5,8 @@ import socket
 from pathlib import Path
 from string import Template
 
+from acpq.config.home import write_private
 from acpq.errors import AcpqError
-from acpq.home import write_private
 
 # The server logs this once its store is recovered and the port is its own.
 LISTENING_LINE = "Listening for client connections on"

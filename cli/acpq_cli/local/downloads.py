@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from acpq.broker_versions import release_numbers
+from acpq.cluster.packages import DEBIAN_KEYRING, has_apt, packaged_program, unpacked_package
 from acpq.errors import AcpqError
-from acpq.packages import DEBIAN_KEYRING, has_apt, packaged_program, unpacked_package
+from acpq.util.broker_versions import release_numbers
 
 RELEASES_URL = "https://github.com/nats-io/nats-server/releases/download"
 # The newest version that the tests run on.

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from acpq.text import well_formed
+from acpq.util.text import well_formed
 
 Entry = dict[str, Any]
 

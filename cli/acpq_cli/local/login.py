@@ -5,10 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from acpq.cluster import configured_address
+from acpq.cluster.address import configured_address
+from acpq.config.home import Home, cannot_write
 from acpq.errors import AcpqError, UsageError
-from acpq.home import Home, cannot_write
-from acpq.ids import derived_id
+from acpq.util.ids import derived_id
 from acpq_cli.render.streams import notice
 
 # No key belongs in such a file. Each loop has its own environment, privately.

@@ -5,7 +5,7 @@ import sys
 import traceback
 
 from acpq.errors import AcpqError
-from acpq.text import one_line
+from acpq.util.text import one_line
 from acpq_cli import garbage
 from acpq_cli.main import first_of
 

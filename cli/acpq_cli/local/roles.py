@@ -5,11 +5,11 @@ from typing import Any
 
 import anyio
 
-from acpq.bus.connection import Address
-from acpq_cli.daemon import Roles, run_roles
+from acpq.bus.access import Address
+from acpq_cli.daemon.roles import Roles, run_roles
 from acpq_cli.flags.monitoring import MetricsFlags
-from acpq_cli.local import lifeline
-from acpq_cli.verbs import DAEMON_LOOP
+from acpq_cli.local import supervisor_pipe
+from acpq_cli.parsing.registry import DAEMON_LOOP
 
 _REPORT_SECONDS = 0.25
 _INBOX_SECONDS = 5.0
@@ -18,19 +18,19 @@ _INBOX_SECONDS = 5.0
 async def _keep_in_touch(roles: Roles, *, is_watched: bool) -> None:
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_report_activity, roles, is_watched)
-        await anyio.wait_readable(lifeline.supervisor_gone())
+        await anyio.wait_readable(supervisor_pipe.supervisor_gone())
         roles.stop(patience=2)
 
 
 async def _report_activity(roles: Roles, is_watched: bool) -> None:
     reported, checked = None, 0.0
-    activity: lifeline.Activity = "busy"
+    activity: supervisor_pipe.Activity = "busy"
     while True:
         await anyio.sleep(_REPORT_SECONDS)
         if roles.worker is None or roles.coordinator is None:
             continue
         if reported is None:
-            lifeline.report_recovery()
+            supervisor_pipe.report_recovery()
         if roles.worker.has_worked():
             activity, checked = "busy", 0.0
         elif anyio.current_time() > checked + _INBOX_SECONDS:
@@ -39,14 +39,14 @@ async def _report_activity(roles: Roles, is_watched: bool) -> None:
             activity = "scheduled" if has_work or is_watched else "idle"
             checked = anyio.current_time()
         if activity != reported:
-            lifeline.report(reported := activity)
+            supervisor_pipe.report(reported := activity)
         if activity != "busy":
             with anyio.CancelScope(deadline=checked + _INBOX_SECONDS):
                 await roles.worker.wait_for_work()
 
 
 def run(flags: dict[str, Any]) -> None:
-    endpoint = lifeline.endpoint()
+    endpoint = supervisor_pipe.endpoint()
     metrics = MetricsFlags(flags.pop("metrics_port", None), flags.pop("metrics_host", None))
     address = Address((endpoint.url,), endpoint.token)
     anyio.run(

@@ -6,10 +6,10 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
+from acpq.cluster.local import ClusterFiles, write_pid, write_state
+from acpq.config.home import Home, cannot_write, write_private
+from acpq.config.timing import duration_setting
 from acpq.errors import AcpqError
-from acpq.home import Home, cannot_write, write_private
-from acpq.local import ClusterFiles, write_pid, write_state
-from acpq.timing import duration_setting
 from acpq_cli.local.binary import find_broker, least_version
 from acpq_cli.local.supervisor import Plan
 

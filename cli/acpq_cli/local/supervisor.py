@@ -16,9 +16,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from acpq.errors import AcpqError, StoreFullError
-from acpq.home import Home, write_private
-from acpq.local import (
+from acpq.cluster.local import (
     BROKER_GRACE_SECONDS,
     FORMAT,
     NODE_GRACE_SECONDS,
@@ -29,10 +27,12 @@ from acpq.local import (
     write_pid,
     write_state,
 )
+from acpq.config.home import Home, write_private
+from acpq.errors import AcpqError, StoreFullError
 from acpq.version import __version__
-from acpq_cli.local import binary, broker, lifeline, log, sweeper
-from acpq_cli.local.part import Part
+from acpq_cli.local import binary, broker, log, reaper, supervisor_pipe
 from acpq_cli.local.probe import BrokerProbe
+from acpq_cli.local.supervised_process import Part
 
 _FIRST_LISTEN_SECONDS = 110.0
 _LONGEST_SLEEP_SECONDS = 5.0
@@ -69,7 +69,7 @@ class Supervisor:
 
     def run(self) -> None:
         outputs = [self._broker.output, self._node.output]
-        watcher = sweeper.post(self._home, self._lifeline, outputs)
+        watcher = reaper.post(self._home, self._lifeline, outputs)
         try:
             while not self._is_stopping:
                 self._tend()
@@ -182,7 +182,7 @@ class Supervisor:
         return version
 
     def _start_node(self, lock: int) -> None:
-        environment = {**os.environ, lifeline.VARIABLE: f"{self._lifeline},{lock}"}
+        environment = {**os.environ, supervisor_pipe.VARIABLE: f"{self._lifeline},{lock}"}
         self._node.start(self._plan.node_argv, environment, lock, self._lifeline)
         # A node that is told to crash must be able to recover.
         os.environ.pop("ACPQ_CRASH_AT", None)

@@ -4,7 +4,7 @@ import os
 
 from msgspec.structs import replace
 
-from acpq.settings import Format
+from acpq.config.settings import Format
 from acpq.wire.events import Event
 from acpq_cli.render.streams import err, out
 from acpq_cli.render.turns import JsonTurn, QuietTurn, ReadFilter, TextTurn

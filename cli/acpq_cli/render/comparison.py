@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from acpq.client.views import Run
-from acpq.settings import Format
-from acpq.text import one_line
+from acpq.config.settings import Format
+from acpq.history.views import Run
+from acpq.util.text import one_line
 from acpq_cli.render.formats import cost_text, show_json, table
 from acpq_cli.render.streams import err, out
 

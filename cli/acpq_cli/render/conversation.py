@@ -7,7 +7,7 @@ import msgspec
 
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_object, as_objects, dig
-from acpq.text import one_line
+from acpq.util.text import one_line
 from acpq_cli.render.streams import Stream, Style
 
 SUPPRESSED = "[read output suppressed]"

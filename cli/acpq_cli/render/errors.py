@@ -7,7 +7,7 @@ from acpq.errors import AcpqError, FlowError
 from acpq_cli.render.streams import err, out
 
 if TYPE_CHECKING:
-    from acpq.client.views import RunSummary
+    from acpq.history.views import RunSummary
 
 # By exit code: the name and the JSON-RPC code that acpx gives.
 _KINDS = {

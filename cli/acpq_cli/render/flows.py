@@ -4,11 +4,11 @@ import msgspec
 
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_object
-from acpq.client.handle import RunHandle
-from acpq.client.reports import step_label
-from acpq.client.views import RunSummary
-from acpq.durations import format_duration
-from acpq.text import one_line
+from acpq.client.runs.handle import RunHandle
+from acpq.history.reports import step_label
+from acpq.history.views import RunSummary
+from acpq.util.durations import format_duration
+from acpq.util.text import one_line
 from acpq.wire.events import Event
 from acpq.wire.outcomes import Usage
 from acpq_cli.render.formats import (

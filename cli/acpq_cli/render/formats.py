@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from acpq.durations import format_duration
+from acpq.config.home import Home, expanded
+from acpq.config.settings import Format, load_settings
 from acpq.errors import UsageError
-from acpq.home import Home, expanded
-from acpq.settings import Format, load_settings
-from acpq.text import inert, one_line
+from acpq.util.durations import format_duration
+from acpq.util.text import inert, one_line
 from acpq.wire.outcomes import Usage
 from acpq_cli.flags.common import Output
 from acpq_cli.render import errors

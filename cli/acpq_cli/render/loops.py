@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 
 from acpq.client.loops.options import flag_of
 from acpq.client.loops.views import CommandFailureView, LoopView, TickView
-from acpq.durations import format_duration
-from acpq.text import one_line
+from acpq.util.durations import format_duration
+from acpq.util.text import one_line
 from acpq.wire.events import Event
 from acpq.wire.outcomes import Failure, exit_code
 from acpq_cli.context import Context

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from acpq.client.preset_runs import PresetRun, PresetView
-from acpq.text import one_line
+from acpq.client.presets.handle import PresetRun, PresetView
+from acpq.util.text import one_line
 from acpq_cli.context import Context
 from acpq_cli.render.formats import ago, usage_text
 

@@ -1,9 +1,9 @@
 """A role loop as it goes: a heading for each turn, what its agent says, and where it hands over."""
 
-from acpq.client.handle import RunHandle
-from acpq.client.views import RunSummary
-from acpq.presets.graph import FINISH, OURS
-from acpq.text import one_line
+from acpq.client.runs.handle import RunHandle
+from acpq.history.views import RunSummary
+from acpq.presets.engine.graph import FINISH, OURS
+from acpq.util.text import one_line
 from acpq.wire.events import Event
 from acpq_cli.render.flows import TextFlow
 from acpq_cli.render.formats import STATUS_STYLES, dotted, elapsed, usage_text

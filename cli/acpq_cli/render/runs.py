@@ -4,9 +4,9 @@ import textwrap
 
 import msgspec
 
-from acpq.client.reports import step_label
-from acpq.client.views import Run, RunSummary, StepAttempt
-from acpq.settings import Format
+from acpq.config.settings import Format
+from acpq.history.reports import step_label
+from acpq.history.views import Run, RunSummary, StepAttempt
 from acpq_cli.context import Context
 from acpq_cli.render.formats import (
     STATUS_STYLES,

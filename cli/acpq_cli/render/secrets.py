@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from acpq.environment import REFERENCE, SECRET_NAME
-from acpq.settings import AgentEntry
+from acpq.config.environment import REFERENCE, SECRET_NAME
+from acpq.config.settings import AgentEntry
 from acpq.wire.options import McpServer, Pair
 
 HIDDEN = "***"

@@ -8,9 +8,9 @@ import msgspec
 
 from acpq.acp.content import prompt_text
 from acpq.acp.frames import Json, as_objects
-from acpq.client.session_views import SessionSummary, TurnView
-from acpq.settings import Format
-from acpq.text import one_line
+from acpq.client.sessions.views import SessionSummary, TurnView
+from acpq.config.settings import Format
+from acpq.util.text import one_line
 from acpq_cli.render.formats import ago, show_json, table, usage_text
 from acpq_cli.render.streams import out
 

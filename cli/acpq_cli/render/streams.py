@@ -8,7 +8,7 @@ from typing import Literal, TextIO
 
 import msgspec
 
-from acpq.text import inert
+from acpq.util.text import inert
 
 Style = Literal["", "bold", "dim", "red", "green", "yellow", "cyan"]
 

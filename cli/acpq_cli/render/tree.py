@@ -12,8 +12,8 @@ from rich.live import Live
 from rich.segment import Segment, Segments
 from rich.text import Text
 
-from acpq.durations import format_duration
-from acpq.text import inert, one_line
+from acpq.util.durations import format_duration
+from acpq.util.text import inert, one_line
 from acpq.wire.events import Event
 from acpq.wire.outcomes import Usage
 from acpq_cli.render.flows import TextFlow

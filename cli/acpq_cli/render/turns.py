@@ -2,8 +2,8 @@
 
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_object, dig
-from acpq.client.handle import RunHandle
-from acpq.client.views import RunSummary
+from acpq.client.runs.handle import RunHandle
+from acpq.history.views import RunSummary
 from acpq.wire.events import Event
 from acpq_cli.render.conversation import SUPPRESSED, Conversation
 from acpq_cli.render.errors import failure_frame

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from acpq.client.handle import RunHandle
-from acpq.client.views import RunSummary
+from acpq.client.runs.handle import RunHandle
+from acpq.history.views import RunSummary
 from acpq.wire.events import Event
 from acpq_cli.render.streams import err, notice
 

@@ -4,10 +4,10 @@ import msgspec
 
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_object, dig
-from acpq.client.session_views import SessionEvent
-from acpq.client.views import Run
-from acpq.settings import Format
-from acpq.text import one_line
+from acpq.client.sessions.views import SessionEvent
+from acpq.config.settings import Format
+from acpq.history.views import Run
+from acpq.util.text import one_line
 from acpq_cli.render.conversation import Conversation
 from acpq_cli.render.formats import dotted, usage_text
 from acpq_cli.render.streams import out

@@ -1,7 +1,7 @@
 """Telling where a run's changes are."""
 
-from acpq.client.views import WorktreeView
-from acpq.text import one_line
+from acpq.history.views import WorktreeView
+from acpq.util.text import one_line
 from acpq_cli.render.streams import err
 
 _MOST_LISTED = 20

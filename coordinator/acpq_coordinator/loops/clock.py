@@ -2,8 +2,8 @@
 
 from itertools import chain, islice, takewhile
 
-from acpq import schedules
-from acpq.durations import format_duration
+from acpq.rules import schedules
+from acpq.util.durations import format_duration
 from acpq.wire.loops import Alarm, Ending, SkipReason, loop_journal
 from acpq.wire.messages import Send
 from acpq_coordinator.loops import spending, ticks

@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from acpq import schedules
-from acpq.durations import format_duration
-from acpq.loop_budgets import left_in_all, left_today, spent_today
+from acpq.rules import schedules
+from acpq.rules.loop_budgets import left_in_all, left_today, spent_today
+from acpq.util.durations import format_duration
 from acpq.wire.events import Note, note
 from acpq.wire.loops import Ending, Loop, Passed, Plan, Tick
 from acpq.wire.messages import Effect

@@ -3,9 +3,9 @@
 import msgspec
 from msgspec.structs import replace
 
-from acpq.ids import check_id, derived_id
-from acpq.loop_budgets import budget_for_run
-from acpq.text import one_line
+from acpq.rules.loop_budgets import budget_for_run
+from acpq.util.ids import check_id, derived_id
+from acpq.util.text import one_line
 from acpq.wire.graph import single_step
 from acpq.wire.loops import Check, Tick
 from acpq.wire.messages import Send, Submit, run_journal

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from acpq.budgets import BUDGET, unpriced_message
-from acpq.loop_budgets import budget_for_run
+from acpq.rules.budgets import BUDGET, unpriced_message
+from acpq.rules.loop_budgets import budget_for_run
 from acpq.wire.loops import Ending, Progress, RetriedRun, Tick
 from acpq.wire.messages import Send, StopTurns, run_journal
 from acpq.wire.outcomes import Failure

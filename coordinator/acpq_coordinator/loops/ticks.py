@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from acpq.text import one_line
+from acpq.util.text import one_line
 from acpq.wire.loops import (
     UNMET,
     Cause,

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from acpq.budgets import is_budget_failure
+from acpq.rules.budgets import is_budget_failure
 from acpq.wire.graph import PAID_KINDS
 from acpq.wire.jobs import SAVED, Result
 from acpq.wire.runs import Working

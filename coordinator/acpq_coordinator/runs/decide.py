@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from acpq import stretch
 from acpq.bus.layout import JOURNAL
-from acpq.durations import format_duration
+from acpq.rules import inline_steps
+from acpq.util.durations import format_duration
 from acpq.wire.graph import PRESET, Fork
 from acpq.wire.jobs import SAVED, Answered, Result, Reused
 from acpq.wire.messages import (
@@ -58,8 +58,8 @@ from acpq.wire.runs import (
 from acpq_coordinator.decision import Decision
 from acpq_coordinator.runs.costs import with_known_cost
 from acpq_coordinator.runs.draft import ref
+from acpq_coordinator.runs.lane_tickets import join_lane, ticket_of
 from acpq_coordinator.runs.state import ROOT, Run, RunState, apply
-from acpq_coordinator.runs.tickets import join_lane, ticket_of
 from acpq_coordinator.runs.walk import Walk
 
 
@@ -161,7 +161,7 @@ def _on_cancel(walk: Walk, cancel: Cancel) -> Receipt:
 
 
 def _on_passed(walk: Walk, report: Result | Onward) -> None:
-    """Record the steps that a worker went through by itself, in a stretch (`acpq.stretch`).
+    """Record the steps that a worker went through by itself, in a stretch (`acpq.rules.inline_steps`).
 
     They have run, so they count even if the branch has been told to stop meanwhile.
     """
@@ -173,7 +173,7 @@ def _on_passed(walk: Walk, report: Result | Onward) -> None:
             walk.record(Finished(passed.step, passed.result, final=True))
         last = report.passed[-1].next
         walk.move(report.branch, replace(at, step=Step(last.node, last.ordinal)))
-        walk.effects.append(Tell(stretch.events_of(at.job, at.queue, report.passed)))
+        walk.effects.append(Tell(inline_steps.events_of(at.job, at.queue, report.passed)))
 
 
 def _on_result(walk: Walk, result: Result) -> None:

@@ -1,13 +1,13 @@
 """Turning a step into a job, and choosing its queue."""
 
-from acpq import stretch
+from acpq.rules import inline_steps
 from acpq.wire.graph import PRESET, Next, Node
 from acpq.wire.jobs import SAVED, Call, Job, Summary, place_queue, worker_queue
 from acpq.wire.messages import Dispatch, Tend
 from acpq.wire.runs import Forked, Step, Working
 from acpq.wire.values import Value
 from acpq_coordinator.runs.draft import Draft, ref
-from acpq_coordinator.runs.placing import agent_ahead, place_step
+from acpq_coordinator.runs.placement import agent_ahead, place_step
 from acpq_coordinator.runs.state import ROOT, Branch
 
 _WATCH_SECONDS = 2.0
@@ -38,7 +38,7 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
         and _has_leeway(draft)
         and not (is_away or worktree or errand or step.given)
     ):
-        ahead = stretch.nodes_ahead(spec.program.graphs[branch.graph], step.node, branch.join)
+        ahead = inline_steps.nodes_ahead(spec.program.graphs[branch.graph], step.node, branch.join)
     job = Job(
         id=f"{draft.run.id}.{draft.run.jobs + 1}",
         key=f"{spec.first_run or draft.run.id}:{branch_id}:{step.ordinal}",
@@ -100,7 +100,7 @@ def _has_leeway(draft: Draft) -> bool:
     """Near the run's limit of steps, each is counted before the next begins."""
     run = draft.run
     left = draft.spec.options.max_steps - (run.steps - run.kept_steps)
-    return left > (stretch.MOST_STEPS + 1) * (run.busy + 1)
+    return left > (inline_steps.MOST_STEPS + 1) * (run.busy + 1)
 
 
 def _watch_seconds(draft: Draft, branch: Branch) -> float:

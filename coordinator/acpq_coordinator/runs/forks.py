@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from acpq.budgets import is_budget_failure
+from acpq.rules.budgets import is_budget_failure
 from acpq.wire.graph import Fork
 from acpq.wire.outcomes import Failure
 from acpq.wire.runs import Done, Forked

@@ -36,7 +36,7 @@ from acpq.wire.runs import (
 )
 from acpq.wire.sessions import Conversation
 from acpq.wire.values import Item, Value
-from acpq_coordinator.runs import trees
+from acpq_coordinator.runs import workdirs
 
 ROOT = ""
 
@@ -59,7 +59,7 @@ class Branch(Struct, frozen=True):
     gathered: list[Summary] | None = None  # for the join that it is at
     conversations: dict[str, Conversation] = {}
     worker: str | None = None  # where its conversations are live
-    footing: trees.Footing = trees.Footing()
+    footing: workdirs.Footing = workdirs.Footing()
     working_children: int = 0
     busy_children: int = 0
     failed_branches: int = 0  # of the forks that it, or a branch that it took in, went on from
@@ -219,15 +219,15 @@ def _open(run: Run, branches: Branches, record: Opened) -> None:
     )
 
 
-def _footing(run: str, spec: Spec, branch: str, parent: Branch | None) -> trees.Footing:
+def _footing(run: str, spec: Spec, branch: str, parent: Branch | None) -> workdirs.Footing:
     if parent is None:
-        return trees.of_root(run, spec, branch)
+        return workdirs.of_root(run, spec, branch)
     assert isinstance(parent.at, Forked | Calling)
     node = spec.program.graphs[parent.graph].nodes[parent.at.step.node]
     if isinstance(parent.at, Calling):
-        return trees.of_subflow(parent.footing, has_spot=node.spot is not None)
+        return workdirs.of_subflow(parent.footing, has_spot=node.spot is not None)
     assert isinstance(node.edge, Fork)
-    return trees.of_fork(run, spec, branch, parent.footing, node.edge)
+    return workdirs.of_fork(run, spec, branch, parent.footing, node.edge)
 
 
 def _move(run: Run, branches: Branches, branch: Branch, to: Position | None) -> Run:
@@ -270,7 +270,7 @@ def _finish(run: Run, branches: Branches, record: Finished) -> Run:
         run = replace(run, has_changes=run.has_changes or result.worktree.has_changes)
     branch = find(branches, step.branch)
     if result.worktree or result.origin or result.seat or branch.footing.last:
-        branch = replace(branch, footing=trees.after_step(branch.footing, result))
+        branch = replace(branch, footing=workdirs.after_step(branch.footing, result))
     if record.kept:
         run = replace(run, kept_steps=run.kept_steps + record.final)
     else:
@@ -302,13 +302,13 @@ def _use_seat(branches: Branches, branch: Branch, result: Result) -> None:
     if seat or result.worktree:
         seat = seat or Seat(branch.footing.owner, branch.footing.key)
         owner, pinned_to = find(branches, seat.branch), worker_of(at.queue) if at else None
-        footing = trees.after_use(owner.footing, seat, result, pinned_to)
+        footing = workdirs.after_use(owner.footing, seat, result, pinned_to)
         branches[owner.id] = replace(owner, footing=footing)
     detour = result.detour
     if detour and detour.spot and detour.errand and detour.errand.kind == "locate_branch":
         owner = find(branches, detour.errand.branch)
         branches[owner.id] = replace(
-            owner, footing=trees.after_locating(owner.footing, detour.spot)
+            owner, footing=workdirs.after_locating(owner.footing, detour.spot)
         )
 
 
@@ -327,7 +327,7 @@ def _gather(branches: Branches, parent: Branch) -> None:
     if not (isinstance(parent.at, Forked) and parent.at.failure):
         failed = sum(c.failed_branches if c.at == Done("ok") else is_fork for c in closed)
         parent = replace(parent, failed_branches=parent.failed_branches + failed)
-    footing = trees.after_gathering(parent.footing, footings, is_fork=is_fork)
+    footing = workdirs.after_gathering(parent.footing, footings, is_fork=is_fork)
     branches[parent.id] = replace(parent, at=None, footing=footing)
     for child in closed:
         if isinstance(branches, dict):

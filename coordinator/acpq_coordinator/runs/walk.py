@@ -5,15 +5,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from acpq import limits, routing
-from acpq.budgets import budget_failure, is_budget_failure, is_spent
-from acpq.bus import stops
-from acpq.durations import format_duration
+from acpq.bus.records import stops
+from acpq.rules import routing
+from acpq.rules.budgets import budget_failure, is_budget_failure, is_spent
+from acpq.util import limits
+from acpq.util.durations import format_duration
 from acpq.wire.graph import PAID_KINDS
 from acpq.wire.jobs import SAVED, Answered, Result, Returned, Reused, StepRef
 from acpq.wire.messages import Ask, Hint, PublishStop, Tend, Wake, Withdraw
 from acpq.wire.outcomes import Failure, Outcome, Status
-from acpq.wire.presence import Nudge, Question
 from acpq.wire.runs import (
     Asking,
     Calling,
@@ -33,11 +33,12 @@ from acpq.wire.runs import (
     Working,
 )
 from acpq.wire.values import Item
+from acpq.wire.workers import Nudge, Question
 from acpq_coordinator.runs import forks
 from acpq_coordinator.runs.dispatch import dispatch
 from acpq_coordinator.runs.draft import Draft, ref
+from acpq_coordinator.runs.lane_tickets import join_lane, lane_of, leave_lane
 from acpq_coordinator.runs.state import ROOT, KeptKey, child_id, children
-from acpq_coordinator.runs.tickets import join_lane, lane_of, leave_lane
 
 _STATUSES: dict[Outcome, Status] = {"timed_out": "timed_out", "cancelled": "cancelled"}
 

@@ -8,16 +8,16 @@ from contextlib import contextmanager
 import anyio
 import anyio.to_thread
 
-from acpq import faults
-from acpq.bus import presence
+from acpq.bus.records import presence
 from acpq.bus.store import Store
-from acpq.text import one_line
-from acpq.wire.presence import Question, Verdict
+from acpq.util import crashpoints
+from acpq.util.text import one_line
+from acpq.wire.workers import Question, Verdict
 from acpq_worker.agents.permissions import READING_KINDS, Deed, Ruling
 from acpq_worker.agents.policy.rulings import rule_on
 from acpq_worker.agents.questions import describe
-from acpq_worker.attempt import Attempt
-from acpq_worker.notes import NoteWriter
+from acpq_worker.jobs.attempt import Attempt
+from acpq_worker.jobs.event_writer import NoteWriter
 
 _POLL_SECONDS = 1.0
 _WITHDRAW_SECONDS = 2.0
@@ -138,7 +138,7 @@ class Approver:
         )
         try:
             await presence.ask(self._store, question)
-            faults.passed("worker.asked")
+            crashpoints.passed("worker.asked")
             about = {"title": one_line(deed.title), "toolCallId": deed.call_id}
             attempt.notes.add("permission_asked", approval=question.id, **about)
             with anyio.move_on_after(timeout or None):

@@ -1,14 +1,14 @@
 """Control steps: what is asked of an agent besides a prompt."""
 
 from acpq.acp.frames import Json
-from acpq.ids import new_id
+from acpq.util.ids import new_id
 from acpq.wire.control import Control, ListSessions, NewSession
 from acpq.wire.jobs import SAVED
 from acpq.wire.sessions import Conversation
-from acpq_worker.agents.dialogue import Wanted, open_dialogue
+from acpq_worker.agents.conversation import Wanted, open_dialogue
 from acpq_worker.agents.pool import AgentPool
-from acpq_worker.attempt import Attempt
-from acpq_worker.surroundings import Surroundings
+from acpq_worker.jobs.attempt import Attempt
+from acpq_worker.jobs.environment import Surroundings
 
 
 async def run_control(

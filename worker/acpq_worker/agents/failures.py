@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from acpq.acp.frames import Json, as_object, dig
 from acpq.acp.peer import AUTH_REQUIRED, RpcError
-from acpq.text import one_line
+from acpq.util.text import one_line
 from acpq.wire.outcomes import Failure, Usage
 
 _OUT_OF_QUOTA = re.compile(

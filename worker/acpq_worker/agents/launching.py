@@ -7,14 +7,14 @@ import msgspec
 from msgspec.structs import replace
 
 from acpq.acp.frames import Json
-from acpq.agents import DEMO, Asking, Launch, resolve
-from acpq.ids import derived_id
+from acpq.config.agents import DEMO, Asking, Launch, resolve
+from acpq.util.ids import derived_id
 from acpq.wire.options import McpServer, Options, Setup
 from acpq_worker.agents.asking.changes import ASK_READS, PlainLaunch
 from acpq_worker.agents.asking.launch import asking_launch
 from acpq_worker.agents.asking.modes import must_ask, must_ask_reads
 from acpq_worker.agents.process import ProcessKey, auth_name
-from acpq_worker.surroundings import Surroundings
+from acpq_worker.jobs.environment import Surroundings
 
 _AUTH_PREFIXES = ("ACPQ_AUTH_", "ACPX_AUTH_")
 _CLAUDE_USER_SETTINGS = ("ACPQ_CLAUDE_INCLUDE_USER_SETTINGS", "ACPX_CLAUDE_INCLUDE_USER_SETTINGS")

@@ -9,9 +9,9 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from acpq.acp.frames import Json, as_object, as_objects, dig
-from acpq.agents import Row
+from acpq.config.agents import Row
 from acpq.wire.options import Action
-from acpq.wire.presence import Verdict
+from acpq.wire.workers import Verdict
 
 CANCELLED: Json = {"outcome": {"outcome": "cancelled"}}
 READING_KINDS = ("read", "search")

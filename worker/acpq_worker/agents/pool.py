@@ -10,14 +10,14 @@ import anyio
 from anyio.abc import TaskGroup
 
 from acpq.acp.peer import ClosedError, RpcError
-from acpq.agents import Launch
 from acpq.bus.store import Store
-from acpq.timing import Timing
-from acpq.wire.presence import LiveSession
+from acpq.config.agents import Launch
+from acpq.config.timing import Timing
 from acpq.wire.sessions import Conversation
+from acpq.wire.workers import LiveSession
 from acpq_worker.agents.process import AgentProcess, ProcessKey
 from acpq_worker.agents.session import Session
-from acpq_worker.meter import Meter
+from acpq_worker.jobs.meter import Meter
 from acpq_worker.processes import Spawner
 
 # Sessions leave memory behind, the more so where they cannot be closed.

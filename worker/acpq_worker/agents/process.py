@@ -21,19 +21,19 @@ from acpq.acp.peer import (
     RpcError,
     parse_frame,
 )
-from acpq.agents import Launch, Row, identify
-from acpq.durations import format_duration
-from acpq.environment import SECRET_NAME
-from acpq.text import one_line
+from acpq.config.agents import Launch, Row, identify
+from acpq.config.environment import SECRET_NAME
+from acpq.util.durations import format_duration
+from acpq.util.text import one_line
 from acpq.version import __version__
 from acpq.wire.options import AuthPolicy, Pair
 from acpq.wire.outcomes import Failure
-from acpq.wire.presence import Verdict
+from acpq.wire.workers import Verdict
 from acpq_worker.agents.asking.pi import unwrap_tool_call
 from acpq_worker.agents.failures import failure_of
 from acpq_worker.agents.permissions import deed_of, refusal
 from acpq_worker.agents.session import Session
-from acpq_worker.attempt import LostError, StepError, describe_exit
+from acpq_worker.jobs.attempt import LostError, StepError, describe_exit
 from acpq_worker.processes import Child, Spawner, SpawnError
 from acpq_worker.sandbox.confinement import ConfinedSpawner, Confinement, sharing_tmp
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from difflib import unified_diff
 
-from acpq.text import one_line
+from acpq.util.text import one_line
 from acpq_worker.agents.permissions import Deed, FileChange
 
 _TITLE_CHARACTERS = 500

@@ -9,13 +9,13 @@ import anyio.to_thread
 
 from acpq.acp.frames import Json, as_object, as_objects
 from acpq.acp.peer import INTERNAL_ERROR, NOT_FOUND, RpcError
-from acpq.text import one_line
-from acpq.wire.presence import Verdict
+from acpq.util.text import one_line
+from acpq.wire.workers import Verdict
 from acpq_worker.agents import files, permissions
 from acpq_worker.agents.approver import Approver, note_decision
 from acpq_worker.agents.permissions import Deed, FileChange
 from acpq_worker.agents.session import Session
-from acpq_worker.notes import NoteWriter
+from acpq_worker.jobs.event_writer import NoteWriter
 from acpq_worker.sandbox.confinement import Confinement
 
 

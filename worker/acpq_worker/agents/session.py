@@ -10,16 +10,16 @@ from anyio.abc import TaskGroup
 
 from acpq.acp.frames import Json, as_object, as_objects, dig
 from acpq.bus.store import Store
-from acpq.ids import new_id
-from acpq.settings import Price
+from acpq.config.settings import Price
+from acpq.util.ids import new_id
 from acpq.wire.options import McpServer, Setup
-from acpq.wire.presence import Verdict
 from acpq.wire.sessions import Conversation
+from acpq.wire.workers import Verdict
 from acpq_worker.agents.approver import note_decision
+from acpq_worker.agents.cost.running_total import RunningTotal
 from acpq_worker.agents.permissions import Deed
-from acpq_worker.agents.running_total import RunningTotal
 from acpq_worker.agents.terminals import Terminals
-from acpq_worker.notes import NoteWriter
+from acpq_worker.jobs.event_writer import NoteWriter
 
 if TYPE_CHECKING:
     from acpq_worker.agents.process import AgentProcess

@@ -10,20 +10,20 @@ import anyio.to_thread
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_object, dig
 from acpq.acp.peer import CANCELLED, Call, ClosedError, RpcError
-from acpq.durations import format_duration
-from acpq.limits import MIB, OUTPUT_BYTES
-from acpq.text import one_line
+from acpq.util.durations import format_duration
+from acpq.util.limits import MIB, OUTPUT_BYTES
+from acpq.util.text import one_line
 from acpq.wire.outcomes import Failure
-from acpq.wire.presence import Verdict
-from acpq_worker.agents import failures, permissions, pi
+from acpq.wire.workers import Verdict
+from acpq_worker.agents import failures, permissions, pi_record
 from acpq_worker.agents.approver import Approver, note_decision
+from acpq_worker.agents.cost.turn import TurnCost
 from acpq_worker.agents.permissions import Deed
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.agents.requests import Requests
 from acpq_worker.agents.session import Session
-from acpq_worker.agents.turn_cost import TurnCost
-from acpq_worker.attempt import Attempt, Exchange, StepError, StoppedError
-from acpq_worker.stopping import OVER_BUDGET
+from acpq_worker.jobs.attempt import Attempt, Exchange, StepError, StoppedError
+from acpq_worker.jobs.stopping import OVER_BUDGET
 
 # Larger frames of our own are left out of the events; the result has the prompt.
 _SHOWN_PROMPT_CHARACTERS = 64_000
@@ -177,7 +177,9 @@ class Turn:
         if row.keeps_pi_record and result.get("stopReason") == "end_turn":
             home, session = self._process.variables.get("HOME", ""), self._session.agent_id
             started = self._exchange.started
-            recorded = await anyio.to_thread.run_sync(pi.recorded_error, home, session, started)
+            recorded = await anyio.to_thread.run_sync(
+                pi_record.recorded_error, home, session, started
+            )
             if recorded is None and not self._has_last_word:
                 return "it stopped without a closing reply, as it does when its model fails"
             return recorded or ""

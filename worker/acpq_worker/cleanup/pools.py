@@ -9,12 +9,12 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from acpq.bus.cleaning import read_head
 from acpq.bus.layout import SNAPSHOTS
+from acpq.bus.records.cleaning import read_head
 from acpq.bus.store import Store
 from acpq.bus.sweeping import skipping_on_error
+from acpq.config.home import Home
 from acpq.errors import UsageError
-from acpq.home import Home
 from acpq.wire.lanes import Lane
 from acpq.wire.messages import Entry, lane_journal
 
@@ -44,7 +44,7 @@ async def clean_pools(home: Home, store: Store, limit: int) -> None:
             if await _is_over(store, scratch):
                 await anyio.to_thread.run_sync(partial(shutil.rmtree, scratch, ignore_errors=True))
     if (home.path / "clones").exists():
-        from acpq_worker.trees.trimming import trim
+        from acpq_worker.worktrees.clone_cache import trim
 
         await trim(home, store, limit)
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import anyio
 
-from acpq.bus.cleaning import read_head
+from acpq.bus.records.cleaning import read_head
 from acpq.errors import AcpqError
 from acpq.wire.jobs import Job
 from acpq.wire.outcomes import FINAL, Outcome
-from acpq_worker.attempt import Attempt
-from acpq_worker.directories import scratch_directory
-from acpq_worker.steps import Means
+from acpq_worker.jobs.attempt import Attempt
+from acpq_worker.jobs.directories import scratch_directory
+from acpq_worker.steps.runner import Means
 
 _LOOK_SECONDS = 0.5
 
@@ -80,7 +80,7 @@ class LeftoverProcesses:
     def _own_directory(self, job: Job) -> Path | None:
         """None where the job works in a directory that outlasts the run, such as a checkout."""
         if job.worktree:
-            from acpq_worker.trees.site import sites_directory
+            from acpq_worker.worktrees.local import sites_directory
 
             return sites_directory(self._means.home) / Path(job.worktree.name).name
         is_scratch = job.options.place.kind == "pool"

@@ -8,12 +8,12 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from acpq.bus import loops
 from acpq.bus.layout import SNAPSHOTS
+from acpq.bus.records import loops
 from acpq.bus.store import Store
 from acpq.bus.sweeping import skipping_on_error, stored_messages, used_by, used_by_runs
-from acpq.home import Home
-from acpq.timing import Timing
+from acpq.config.home import Home
+from acpq.config.timing import Timing
 from acpq.wire.loops import loop_journal
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead

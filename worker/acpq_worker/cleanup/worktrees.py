@@ -5,11 +5,11 @@ from pathlib import Path
 
 import anyio
 
-from acpq.bus.cleaning import TOMBSTONES
 from acpq.bus.layout import STATE
+from acpq.bus.records.cleaning import TOMBSTONES
 from acpq.bus.store import Store
+from acpq.config.home import Home
 from acpq.errors import AcpqError
-from acpq.home import Home
 
 _SECONDS = 2.0
 
@@ -22,7 +22,7 @@ async def clean_worktrees_forever(home: Home, store: Store) -> None:
         await anyio.sleep(_SECONDS)
         if not (sites := _sites(home.path / "worktrees")):
             continue
-        from acpq_worker.trees.removal import tidy
+        from acpq_worker.worktrees.removal import tidy
 
         with suppress(AcpqError):  # The broker is away.
             last = await store.js.last(STATE, TOMBSTONES)

@@ -12,9 +12,8 @@ import anyio.to_thread
 import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from acpq.limits import FRAME_BYTES
+from acpq.util.limits import FRAME_BYTES
 from acpq.wire.outcomes import Failure
-from acpq_worker.attempt import Attempt, LostError, StepError, describe_exit
 from acpq_worker.hosts.protocol import (
     END_OF_LOG,
     WHERE_SIGNAL,
@@ -25,6 +24,7 @@ from acpq_worker.hosts.protocol import (
     Response,
     Returns,
 )
+from acpq_worker.jobs.attempt import Attempt, LostError, StepError, describe_exit
 from acpq_worker.processes import Child
 from acpq_worker.sandbox.confinement import Confinement, program_pid
 

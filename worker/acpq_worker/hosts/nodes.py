@@ -13,11 +13,11 @@ from acpq.flows.context import Context
 from acpq.flows.flow import Flow
 from acpq.flows.nodes import FlowNode
 from acpq.flows.paths import show
+from acpq.flows.placement import NAMES, spot_of
 from acpq.flows.replies import extract_json, request_for
 from acpq.flows.scripting import STAND_IN, signature
-from acpq.flows.spots import NAMES, spot_of
-from acpq.jsontext import to_json
-from acpq.limits import OUTPUT_BYTES
+from acpq.util.jsontext import to_json
+from acpq.util.limits import OUTPUT_BYTES
 from acpq.wire.graph import Spot
 from acpq_worker.hosts.protocol import Ask, Request
 

@@ -12,21 +12,16 @@ import msgspec
 from anyio.abc import TaskGroup
 
 from acpq.bus.store import Store
-from acpq.home import Home, cannot_write
+from acpq.config.home import Home, cannot_write
 from acpq.wire.graph import Code
 from acpq.wire.outcomes import Failure
-from acpq_worker.attempt import Attempt, StepError
-from acpq_worker.cluster_access import flow_variables
 from acpq_worker.hosts.host import Host, Key
-from acpq_worker.hosts.protocol import (
-    Apply,
-    Fetch,
-    Request,
-    Returns,
-)
+from acpq_worker.hosts.protocol import Apply, Fetch, Request, Returns
+from acpq_worker.jobs.attempt import Attempt, StepError
+from acpq_worker.jobs.cluster_access import flow_variables
+from acpq_worker.jobs.environment import Surroundings
 from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.confinement import ConfinedSpawner
-from acpq_worker.surroundings import Surroundings
 
 # Starting a host takes longer than this, and most functions take less.
 _PATIENCE_SECONDS = 0.02
@@ -80,7 +75,7 @@ class HostPool:
     async def _answer(self, around: Surroundings, attempt: Attempt, asked: Fetch | Apply) -> bytes:
         if isinstance(asked, Fetch):
             return await self._objects.get(asked.blob)
-        from acpq_worker.trees.landing import land
+        from acpq_worker.worktrees.apply import land
 
         return msgspec.json.encode(await land(self._store, attempt.job.run, asked.items, around))
 

@@ -12,10 +12,10 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
+from acpq.cluster.packages import cache_directory, fetch_program, has_apt
 from acpq.errors import AcpqError
-from acpq.packages import cache_directory, fetch_program, has_apt
-from acpq.text import one_line
-from acpq.wire.presence import BUBBLEWRAP_NOT_FETCHED
+from acpq.util.text import one_line
+from acpq.wire.workers import BUBBLEWRAP_NOT_FETCHED
 from acpq_worker.sandbox.confinement import ROOT, SSH_INCLUDES, TMP, Confinement
 
 _ADVICE = "install bubblewrap, or set ACPQ_BWRAP to its path"

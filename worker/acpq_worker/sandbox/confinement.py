@@ -12,9 +12,9 @@ import anyio
 import anyio.to_thread
 import psutil
 
-from acpq.agents import Substitutes
-from acpq.home import cannot_write
-from acpq.ids import new_id
+from acpq.config.agents import Substitutes
+from acpq.config.home import cannot_write
+from acpq.util.ids import new_id
 from acpq_worker.processes import Child, Spawner, SpawnError
 from acpq_worker.processes.spawner import explain_missing
 

@@ -5,27 +5,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from acpq.agents import DEMO, Launch
+from acpq.config.agents import DEMO, Launch
+from acpq.config.settings import SANDBOX_MODES
 from acpq.errors import UsageError
-from acpq.settings import SANDBOX_MODES
 from acpq.wire.graph import PRESET, SandboxMode
 from acpq.wire.options import Permissions
 from acpq.wire.outcomes import Failure
-from acpq.wire.trees import Remote
-from acpq_worker.attempt import Attempt, StepError
-from acpq_worker.cluster_access import CREDENTIAL_FILES
+from acpq.wire.worktrees import Remote
+from acpq_worker.jobs.attempt import Attempt, StepError
+from acpq_worker.jobs.cluster_access import CREDENTIAL_FILES
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
 from acpq_worker.sandbox.confinement import ROOT, Confinement
-from acpq_worker.sandbox.rules import (
-    PathRules,
-    SandboxRequest,
-    WorktreePaths,
-    is_secret,
-    resolved,
-)
+from acpq_worker.sandbox.rules import PathRules, SandboxRequest, WorktreePaths, is_secret, resolved
 
 if TYPE_CHECKING:
-    from acpq_worker.surroundings import Surroundings
+    from acpq_worker.jobs.environment import Surroundings
 
 _READING_KINDS = ("read", "search", "fetch", "think")
 # In ACPQ_HOME: the files that make agents ask, and the user's presets with their scripts.
@@ -77,7 +71,7 @@ class JobSandbox:
         if launch.name == DEMO:
             writable.append(f"{around.home.path}/demo/")
         if job.code is None and job.graph == PRESET:
-            from acpq.presets.desk import state_directory
+            from acpq.presets.tool.files import state_directory
 
             writable.append(f"{state_directory(resolved(cwd), '')}/")
         request = self._request(around, around.cwd, worktree, launch.argv)._replace(
@@ -152,7 +146,7 @@ def _worktree_at(around: "Surroundings", directory: str) -> WorktreePaths | None
     path, worktrees = resolved(directory), resolved(around.home.path / "worktrees")
     if worktrees not in path.parents:
         return None
-    from acpq_worker.trees.site import Site
+    from acpq_worker.worktrees.local import Site
 
     site = Site(around.home, path.relative_to(worktrees).parts[0], around.variables)
     if (note := site.read()) is None:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import acpq
 import acpq_worker
+from acpq.config.home import cannot_write
+from acpq.config.settings import PROJECT_FILES, SandboxSettings
 from acpq.errors import UsageError
-from acpq.home import cannot_write
-from acpq.settings import PROJECT_FILES, SandboxSettings
 from acpq_worker.sandbox.confinement import ROOT, TMP, Access, access_to
 
 _CREDENTIALS = (

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from acpq.acp.frames import Json, as_object
-from acpq.agents import Substitutes
+from acpq.config.agents import Substitutes
+from acpq.config.home import Home, cannot_write, write_private
 from acpq.errors import UsageError
-from acpq.home import Home, cannot_write, write_private
 from acpq.wire.outcomes import Failure
-from acpq_worker.attempt import StepError
+from acpq_worker.jobs.attempt import StepError
 
 # Set for an agent that must ask before it reads, too. With it the agent gets a process of its own.
 ASK_READS = "ACPQ_ASK_READS"

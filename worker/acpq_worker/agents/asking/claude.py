@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from acpq.acp.frames import Json, dig
-from acpq.agents import Row
+from acpq.config.agents import Row
 from acpq_worker.agents.asking.changes import ASK_READS, as_strings, read_settings, user_home
 
 _RELATIVE_TO_SETTINGS = re.compile(r"(Read|Edit|Write)\(/(?!/)")

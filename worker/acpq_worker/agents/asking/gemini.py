@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from acpq.acp.frames import Json, as_objects, dig
-from acpq.tomltext import from_toml
+from acpq.util.tomltext import from_toml
 from acpq_worker.agents.asking.changes import (
     LaunchChanges,
     PlainLaunch,

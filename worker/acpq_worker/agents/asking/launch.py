@@ -5,7 +5,7 @@ from itertools import takewhile
 from pathlib import PurePath
 from typing import NamedTuple
 
-from acpq.agents import Asking, Substitutes
+from acpq.config.agents import Asking, Substitutes
 from acpq_worker.agents.asking import codex, gemini, opencode, pi
 from acpq_worker.agents.asking.changes import LaunchChanges, PlainLaunch
 

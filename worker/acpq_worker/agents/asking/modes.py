@@ -4,12 +4,12 @@ import json
 
 from msgspec.structs import replace
 
-from acpq.agents import Asking
-from acpq.policy_rules import pattern_rule
+from acpq.config.agents import Asking
+from acpq.config.policy_rules import pattern_rule
 from acpq.wire.options import Permissions, Policy, Setup
 from acpq_worker.agents.asking.changes import cannot_ask
 from acpq_worker.agents.session import Session
-from acpq_worker.agents.settings import current_mode, offered_modes
+from acpq_worker.agents.session_setup import current_mode, offered_modes
 
 
 def must_ask(permissions: Permissions) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
-from acpq.policy_rules import PatternRule, pattern_rule
+from acpq.config.policy_rules import PatternRule, pattern_rule
 from acpq_worker.agents.permissions import EDITING_KINDS, READING_KINDS, Deed
 from acpq_worker.agents.policy import commands, paths, urls
 from acpq_worker.agents.policy.shell import ShellScript, ShellWord, SimpleCommand

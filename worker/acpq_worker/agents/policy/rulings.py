@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from acpq.policy_rules import PatternRule, pattern_rule
+from acpq.config.policy_rules import PatternRule, pattern_rule
 from acpq.wire.options import Action, Permissions, Policy
 from acpq_worker.agents.permissions import KINDS, READING_KINDS, Deed, Ruling, first_word
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from acpq.text import well_formed
+from acpq.util.text import well_formed
 
 _BASH = Language(tree_sitter_bash.language())
 # Parsing holds up the worker's other jobs, and Linux allows no longer argument to `sh -c`.

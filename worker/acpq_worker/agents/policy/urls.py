@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from acpq.policy_rules import url_pattern
+from acpq.config.policy_rules import url_pattern
 from acpq_worker.agents.policy.commands import wildcard_match
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}

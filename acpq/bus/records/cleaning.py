@@ -1,0 +1,58 @@
+"""Deleting what a run, a session or a loop has stored."""
+
+from collections.abc import Container
+
+from acpq.bus.layout import CLAIMS, EVENTS, INDEX, JOBS, JOURNAL, OBJECTS, STATE, TRANSCRIPTS
+from acpq.bus.records.index import index_key
+from acpq.bus.records.worktrees import has_unapplied_changes
+from acpq.bus.store import Store
+from acpq.util.ids import retry_id
+from acpq.wire.messages import Entry, run_journal
+from acpq.wire.outcomes import FINAL
+from acpq.wire.runs import RunHead
+
+TOMBSTONES = "tombstone.*"
+
+
+async def read_head(store: Store, run: str) -> tuple[RunHead, float] | None:
+    """A run in brief, and the time of its last entry."""
+    last = await store.read(JOURNAL, run_journal(run), Entry[object, RunHead])
+    return (last.value.head, last.value.time) if last else None
+
+
+async def reason_to_spare(
+    store: Store, run: str, head: RunHead, going: Container[str] = (), *, force: bool = False
+) -> str | None:
+    """`going` has the runs that are cleaned along with this one."""
+    if head.status not in FINAL:
+        return "it has not ended"
+    retry = None if retry_id(run) in going else await read_head(store, retry_id(run))
+    if retry and not retry[0].cleaned:
+        return f"its retry {retry_id(run)} uses its results"
+    if head.has_changes and not force and await has_unapplied_changes(store, run):
+        return "its worktree has changes; use `acpq runs apply`, or drop them with --force"
+    return None
+
+
+async def erase_contents(store: Store, owner: str) -> None:
+    await store.remove(EVENTS, owner)
+    await store.remove(TRANSCRIPTS, owner)
+    await store.remove(OBJECTS, f"{owner}.>")
+
+
+async def erase_run(store: Store, run: str) -> None:
+    """Delete all but the journal's last entry, which is the tombstone."""
+    # Jobs go before their claims, or a repeated one would run again.
+    await store.remove(JOBS, f"*.{run}.*")
+    await store.remove(CLAIMS, f"{run}.*")
+    await store.remove(STATE, f"question.{run}.*")
+    await store.remove(STATE, f"stop.{run}.*")
+    await store.remove(STATE, f"verdict.{run}.*")
+    await store.remove(STATE, f"applied.{run}.*")
+    await store.remove(STATE, f"letter.{run}.*")
+    await store.remove(STATE, f"preset.{run}")
+    await store.remove(JOURNAL, run_journal(run), keep_last=True)
+    await erase_contents(store, run)
+    await store.js.append(STATE, f"tombstone.{run}", b"", expected=0)
+    # Last, so that a sweep finds a run whose cleaning was cut short.
+    await store.remove(INDEX, index_key(run))

@@ -1,0 +1,62 @@
+"""Posting to the coordinators."""
+
+import math
+from collections.abc import Callable
+
+import anyio
+import msgspec
+
+from acpq.bus.layout import INBOX
+from acpq.bus.store import Store
+from acpq.util import crashpoints
+from acpq.util.ids import new_id
+from acpq.wire.jobs import Result, run_of
+from acpq.wire.messages import Command, Envelope, Message, Receipt, Report, run_journal
+
+_CHECK_SECONDS = 0.5
+_FIRST_WAIT_SECONDS = 3.0
+_LONGEST_WAIT_SECONDS = 60.0
+
+
+def inbox_key(body: Message) -> str:
+    if isinstance(body, Command):
+        return "command"
+    return "report" if isinstance(body, Report) else "internal"
+
+
+async def post(store: Store, envelope: Envelope) -> None:
+    await store.write(INBOX, inbox_key(envelope.body), envelope, envelope.to.partition(".")[2])
+
+
+def result_envelope(result: Result) -> Envelope:
+    return Envelope(f"result.{result.job}", run_journal(run_of(result.job)), result)
+
+
+async def command(
+    store: Store,
+    to: str,
+    body: Command,
+    on_delay: Callable[[], None],
+    check: Callable[[], None] = lambda: None,
+) -> Receipt:
+    """Post a command and wait until it is journalled.
+
+    A receipt can be lost, so the command is posted again now and then. Every command is
+    decided the same way twice. `check` is called during the wait, and may end it by raising.
+    """
+    reply = store.connection.new_subject()
+    send, receive = anyio.create_memory_object_stream[bytes](math.inf)
+    wait = _FIRST_WAIT_SECONDS
+    with send, receive:
+        async with store.connection.subscribed(reply, lambda m: send.send_nowait(m.data)):
+            while True:
+                await post(store, Envelope(new_id(), to, body, reply=reply))
+                crashpoints.passed("client.posted")
+                with anyio.move_on_after(wait):
+                    while True:
+                        with anyio.move_on_after(_CHECK_SECONDS):
+                            return msgspec.json.decode(await receive.receive(), type=Receipt)
+                        check()
+                if wait == _FIRST_WAIT_SECONDS:
+                    on_delay()
+                wait = min(wait * 2, _LONGEST_WAIT_SECONDS)

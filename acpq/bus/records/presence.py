@@ -1,0 +1,69 @@
+"""Workers' reports, and the questions that wait for a person."""
+
+import time
+
+from acpq.bus.layout import STATE
+from acpq.bus.store import Found, Store
+from acpq.util import crashpoints
+from acpq.wire.jobs import worker_address
+from acpq.wire.workers import Presence, Question, Verdict
+
+
+async def announce(store: Store, presence: Presence) -> None:
+    address = worker_address(presence.id)
+    await store.write(STATE, f"worker.{address}", presence, address)
+    crashpoints.passed("worker.announced")
+
+
+async def read_worker(store: Store, worker: str) -> Presence | None:
+    """The report of the worker, or of the one that took its address. None if both are gone."""
+    found = await store.read(STATE, f"worker.{worker_address(worker)}", Presence)
+    return found.value if found and is_alive(found, await store.now()) else None
+
+
+async def is_gone(store: Store, worker: str) -> bool:
+    found = await store.read(STATE, f"worker.{worker_address(worker)}", Presence)
+    if found is None or found.value.id != worker:
+        return True
+    # Asking for the broker's time is a write, which a report that looks fresh is not worth.
+    return not is_alive(found, time.time()) and not is_alive(found, await store.now())
+
+
+async def read_workers(store: Store) -> list[Found[Presence]]:
+    return await store.read_all(STATE, "worker.*", Presence)
+
+
+def is_alive(report: Found[Presence], now: float) -> bool:
+    return report.value.state != "gone" and now - report.time < report.value.lease
+
+
+async def ask(store: Store, question: Question) -> None:
+    await store.write(STATE, _key("question", question.id), question, question.id.partition("-")[0])
+
+
+async def withdraw(store: Store, question: str) -> None:
+    if stored := await store.js.last(STATE, _key("question", question)):
+        await store.js.delete(STATE, stored.sequence)
+
+
+async def read_questions(store: Store, run: str = "*") -> list[Question]:
+    """Some may be stale, left by a worker that died."""
+    pattern = f"question.{run}.*"
+    if not await store.js.first(STATE, pattern):
+        return []
+    return [found.value for found in await store.read_all(STATE, pattern, Question)]
+
+
+async def give_verdict(store: Store, question: str, verdict: Verdict) -> Verdict:
+    """The verdict that holds: this one, unless another came first."""
+    await store.write(STATE, _key("verdict", question), verdict, question, expected=0)
+    return await read_verdict(store, question) or verdict
+
+
+async def read_verdict(store: Store, question: str) -> Verdict | None:
+    found = await store.read(STATE, _key("verdict", question), Verdict)
+    return found.value if found else None
+
+
+def _key(kind: str, question: str) -> str:
+    return f"{kind}.{question.replace('-', '.')}"

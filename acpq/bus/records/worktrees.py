@@ -1,0 +1,78 @@
+"""A run's worktrees as its journal has them, and which of their changes have been applied."""
+
+from msgspec import Struct
+
+from acpq.bus.layout import JOURNAL, STATE
+from acpq.bus.store import Store
+from acpq.util.ids import retry_id
+from acpq.wire.messages import run_journal
+from acpq.wire.runs import Finished, Record
+from acpq.wire.worktrees import Worktree
+
+
+class _Entry(Struct):
+    records: list[Record] = []
+
+
+async def read_worktrees(store: Store, run: str) -> list[Worktree]:
+    """Each one as its last step left it, in the order of their items."""
+    found: dict[str, Worktree] = {}
+    for entry in await store.read_all(JOURNAL, run_journal(run), _Entry):
+        for record in entry.value.records:
+            if isinstance(record, Finished) and (saved := record.result.worktree):
+                known = found.setdefault(saved.item, saved)
+                found[saved.item] = known if saved.is_behind(known) else saved
+    return [found[item] for item in sorted(found, key=_item_order)]
+
+
+async def mark_applied(store: Store, worktree: Worktree) -> None:
+    await store.js.append(STATE, _key(worktree), b"", expected=0)
+    for earlier in await _earlier_states(store, worktree):
+        await store.js.append(STATE, _superseded_key(earlier), b"", expected=0)
+
+
+async def _earlier_states(store: Store, worktree: Worktree) -> list[Worktree]:
+    """The same worktree, as the runs before a retry left it."""
+    run, states = worktree.first_run, list[Worktree]()
+    while await store.js.last(JOURNAL, run_journal(retry_id(run))):
+        for state in await read_worktrees(store, run):
+            if state.item == worktree.item and state.has_changes:
+                if _key(state) == _key(worktree):
+                    return states
+                states.append(state)
+        run = retry_id(run)
+    return states
+
+
+async def is_applied(store: Store, worktree: Worktree) -> bool:
+    return await store.js.last(STATE, _key(worktree)) is not None
+
+
+async def has_unapplied_changes(store: Store, run: str) -> bool:
+    for worktree in await read_worktrees(store, run):
+        is_settled = not worktree.has_changes or await is_applied(store, worktree)
+        if not is_settled and not await store.js.last(STATE, _superseded_key(worktree)):
+            return True
+    return False
+
+
+def _key(worktree: Worktree) -> str:
+    # The first run of a chain of retries is the last to be cleaned.
+    assert worktree.latest is not None
+    return f"applied.{worktree.first_run}.{worktree.latest.commit}"
+
+
+def _superseded_key(worktree: Worktree) -> str:
+    return f"{_key(worktree)}-superseded"
+
+
+def _item_order(item: str) -> list[tuple[str, int, int]]:
+    """A part is a branch's `INDEX` or `FORK.INDEX`, or a node's `NAME` or `NAME.VISIT`."""
+    order = []
+    for part in filter(None, item.split("-")):
+        first, _, last = part.partition(".")
+        if first.isdecimal():
+            order.append(("", int(first) if last else 1, int(last or first)))
+        else:
+            order.append((first, int(last or 1), 0))
+    return order

@@ -1,0 +1,1 @@
+"""Starting and steering role loops."""

@@ -1,0 +1,212 @@
+"""One role loop: where it stands, what its iterations did, and sending things to it."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import asdict
+
+from acpq.bus.layout import EVENTS
+from acpq.bus.records import presets
+from acpq.client.link import Link
+from acpq.client.runs.handle import RunHandle
+from acpq.errors import UsageError, suggest
+from acpq.history.journal import read_history
+from acpq.history.views import RunSummary, View, moment
+from acpq.presets.engine import graph, tasks_and_memory
+from acpq.presets.engine.prompts import last_iteration
+from acpq.presets.engine.router import first_state, take_letters
+from acpq.presets.engine.topology import known_events, routed_to, suggested
+from acpq.presets.engine.turn_actions import LONGEST_PAYLOAD, check_event
+from acpq.presets.tool.files import state_directory
+from acpq.util.text import well_formed
+from acpq.wire.outcomes import FINAL, Usage
+from acpq.wire.presets import (
+    AddTask,
+    EditTask,
+    Emit,
+    Forget,
+    Guide,
+    Letter,
+    Memo,
+    Plan,
+    Preset,
+    Priority,
+    Remember,
+    State,
+    Task,
+)
+
+
+class Standing(NamedTuple):
+    """The state as of the last finished step, with all that has been sent to the run since."""
+
+    plan: Plan
+    state: State
+    directory: str  # where its steps run
+    updated: float
+
+    @property
+    def preset(self) -> Preset:
+        return self.plan.presets[self.state.stage]
+
+
+class PresetView(RunSummary, frozen=True, kw_only=True):
+    preset: str
+    chain: list[str]
+    objective: str
+    iteration: int  # the one under way, or else the last
+    max_iterations: int
+    role: str | None
+    event: str
+    stop_reason: str | None
+    open_tasks: int
+    pending_guidance: list[str]
+    work_directory: str
+    state_directory: str
+    updated_at: datetime
+
+
+class Iteration(View, frozen=True, kw_only=True):
+    iteration: int
+    role: str
+    event: str | None  # the one that led to it
+    emitted: str | None
+    outcome: str
+    seconds: float | None
+    usage: Usage
+    prompt: str
+    output: str
+
+
+class PresetRun:
+    def __init__(self, link: Link, handle: RunHandle) -> None:
+        self.handle = handle
+        self.run_id = handle.run_id
+        self._link = link
+
+    async def standing(self) -> Standing:
+        store = self._link.store
+        history = await read_history(store, self.run_id)
+        plan = msgspec.json.decode(await store.objects.get_json(history.spec.input), type=Plan)
+        state, directory = first_state(self.run_id, history.head.created), history.head.cwd
+        if stored := history.outputs().get(graph.ROUTE):
+            state = msgspec.json.decode(await store.objects.get_json(stored), type=State)
+        worktree = history.finished[-1].result.worktree if history.finished else None
+        if worktree and worktree.directory:
+            directory = f"{worktree.directory}/{worktree.origin.subdirectory}".rstrip("/")
+        letters = await presets.read_letters(store, state.origin, state.letters)
+        take_letters(plan.presets[state.stage], state, letters)
+        heard = None if history.head.status in FINAL else await store.js.last(EVENTS, self.run_id)
+        return Standing(plan, state, directory, heard.time if heard else history.updated)
+
+    async def show(self) -> PresetView:
+        summary, standing = await self.handle.summary(), await self.standing()
+        plan, state, preset = standing.plan, standing.state, standing.preset
+        is_in_turn = state.doing == "turn" and not summary.is_final
+        ending = summary.failure.code if summary.failure else state.reason
+        return PresetView(
+            **asdict(summary),
+            preset=preset.name,
+            chain=[each.name for each in plan.presets],
+            objective=plan.objective,
+            iteration=state.iteration + is_in_turn,
+            max_iterations=last_iteration(preset, state),
+            role=suggested(preset, state.event.topic)[0].id if is_in_turn else None,
+            event=preset.completion if summary.ok else state.event.topic,
+            stop_reason=ending if summary.is_final else None,
+            open_tasks=sum(not task.done for task in state.tasks),
+            pending_guidance=state.guidance,
+            work_directory=standing.directory,
+            state_directory=str(state_directory(standing.directory, state.origin)),
+            updated_at=moment(standing.updated),
+        )
+
+    async def iterations(self) -> list[Iteration]:
+        """Each with its last attempt's prompt and reply, and the usage of all its attempts."""
+        found: dict[int, Iteration] = {}
+        number = 1
+        for step in (await self.handle.show()).steps:
+            name = step.node.rpartition("/")[2]
+            if step.node == graph.ROUTE and step.outcome == "ok":
+                state = msgspec.convert(step.output, State)
+                if state.scratchpad and (page := state.scratchpad[-1]).iteration == number:
+                    facts = {"event": page.event, "emitted": page.emitted, "outcome": page.outcome}
+                    found[number] = msgspec.structs.replace(found[number], **facts)
+                number = state.iteration + 1
+            elif step.kind == "acp" and name != graph.REVIEW:
+                took = (
+                    step.ended_at - step.started_at if step.started_at and step.ended_at else None
+                )
+                found[number] = Iteration(
+                    iteration=number,
+                    role=name,
+                    event=None,
+                    emitted=None,
+                    outcome=step.outcome,
+                    seconds=took.total_seconds() if took else None,
+                    usage=found[number].usage + step.usage if number in found else step.usage,
+                    prompt=step.prompt or "",
+                    output=step.reply or "",
+                )
+        return list(found.values())
+
+    async def guide(self, text: str, *, interrupt: bool = False) -> None:
+        """The next prompt has it. With `interrupt`, the turn under way is ended first."""
+        text = tasks_and_memory.checked_text(text, "the guidance", LONGEST_PAYLOAD)
+        await self._send(Guide(text, interrupt))
+
+    async def interrupt(self) -> None:
+        """End the turn under way. The loop goes on with another."""
+        await self._send(Guide(interrupts=True))
+
+    async def emit(self, topic: str, payload: str = "") -> None:
+        """Route on this event once the turn under way has ended."""
+        check_event(event := Emit(well_formed(topic), well_formed(payload)))
+        preset = (await self.standing()).preset
+        if topic not in known_events(preset) and not routed_to(preset, topic):
+            advice = suggest(topic, known_events(preset))
+            raise UsageError(f"{preset.name} has no event {topic!r}; {advice}")
+        await self._send(event)
+
+    async def add_task(
+        self, text: str, priority: Priority = "normal", *, soft: bool = False
+    ) -> Task:
+        state = await self._send(
+            AddTask(Task("", tasks_and_memory.checked_text(text, "the task"), priority, soft))
+        )
+        return state.tasks[-1]
+
+    async def edit_task(self, edit: EditTask) -> None:
+        await self._send(msgspec.structs.replace(edit, text=well_formed(edit.text)))
+
+    async def remember(self, memo: Memo) -> None:
+        await self._send(Remember(memo))
+
+    async def forget(self, memo_id: str) -> None:
+        await self._send(Forget(memo_id))
+
+    async def _send(self, letter: Letter) -> State:
+        """Gives the state as it is with the letter."""
+        summary = await self.handle.summary()
+        while True:
+            state = (await self.standing()).state
+            if summary.ok or state.sealed_by == self.run_id or state.next == graph.FINISH:
+                raise UsageError(
+                    f"the run {self.run_id} has completed its turns; start another with `acpq run`"
+                )
+            if isinstance(letter, AddTask):
+                tasks_and_memory.add_task(state, letter.task)
+            elif isinstance(letter, EditTask):
+                tasks_and_memory.edit_task(state, letter)
+            elif isinstance(letter, Remember | Forget):
+                state.memory = tasks_and_memory.changed(state.memory, letter)
+            if await presets.write_letter(
+                self._link.store, state.origin, state.letters + 1, letter
+            ):
+                break
+        if summary.is_final:
+            self._link.notice(
+                f"the run has ended; this counts after `acpq runs retry {self.run_id}`"
+            )
+        return state

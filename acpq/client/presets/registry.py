@@ -1,0 +1,92 @@
+"""Role loops: starting them, finding them, and the memory that a project's loops share."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Unpack
+
+from acpq.bus.records import index, presets
+from acpq.client.link import Link
+from acpq.client.options import RunOptions, directory_of
+from acpq.client.presets.handle import PresetRun, PresetView
+from acpq.client.presets.specs import project_of
+from acpq.client.runs import starting
+from acpq.client.runs.handle import RunHandle
+from acpq.errors import NotFoundError, UsageError
+from acpq.wire.graph import PRESET
+from acpq.wire.outcomes import FINAL
+from acpq.wire.presets import Memo
+from acpq.wire.runs import RunHead
+
+Directory = str | os.PathLike[str] | None
+
+
+class Presets:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def run(
+        self,
+        preset: str | Sequence[str],
+        objective: str | None = None,
+        *,
+        settings: Mapping[str, Any] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> RunHandle:
+        """Run a preset, given by name or path, or a list of them as a chain."""
+        return await starting.start_preset(self._link, preset, objective, settings, options)
+
+    async def get(self, run: RunHandle) -> PresetRun:
+        if (kind := (await run.summary()).kind) != PRESET:
+            raise UsageError(
+                f"the run {run.run_id} is no role loop, but a {kind}; see `acpq loops`"
+            )
+        return PresetRun(self._link, run)
+
+    async def current(self, cwd: Directory = None) -> PresetRun:
+        """The role loop in progress in or around this directory, or else the latest."""
+        here = directory_of(cwd)
+        runs = [(run, head) for run, head, _ in await self._all() if here.is_relative_to(head.cwd)]
+        going = [run for run, head in runs if head.status not in FINAL]
+        if len(going) > 1:
+            raise UsageError(f"{', '.join(going[:5])} are in progress here; name one with --run")
+        if not runs:
+            raise NotFoundError(f"no role loop has run in {here}; start one with `acpq run`")
+        return PresetRun(self._link, RunHandle(self._link, going[0] if going else runs[0][0]))
+
+    async def _all(self) -> list[tuple[str, RunHead, float]]:
+        heads = {
+            run: await self._link.head(run) for run in await index.role_loops(self._link.store)
+        }
+        return [(run, *found) for run, found in heads.items() if found and not found[0].cleaned]
+
+    async def list(
+        self, *, ended_within: timedelta = timedelta(0), ended_in: Directory = None
+    ) -> list[PresetView]:
+        """Those in progress, and those that ended that recently and there. Newest first."""
+        views, horizon = [], time.time() - ended_within.total_seconds()
+        for run, head, updated in await self._all():
+            is_there = ended_in is None or Path(ended_in).is_relative_to(head.cwd)
+            if head.status not in FINAL or (ended_within and updated > horizon and is_there):
+                with suppress(NotFoundError):  # It was cleaned meanwhile.
+                    views.append(await PresetRun(self._link, RunHandle(self._link, run)).show())
+        return views
+
+    def memory(self, cwd: Directory = None) -> "ProjectMemory":
+        return ProjectMemory(self._link, project_of(self._link, directory_of(cwd)))
+
+
+class ProjectMemory:
+    def __init__(self, link: Link, project: str) -> None:
+        self._store = link.store
+        self._project = project
+
+    async def read(self) -> list[Memo]:
+        return await presets.read_memory(self._store, self._project)
+
+    async def change(self, change: Callable[[list[Memo]], list[Memo]]) -> None:
+        """The function is called again if another writer came between."""
+        await presets.change_memory(self._store, self._project, change)

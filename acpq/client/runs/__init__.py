@@ -1,0 +1,1 @@
+"""Starting, following, retrying and cleaning runs."""

@@ -1,0 +1,75 @@
+"""Cleaning runs before their retention is over."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing, contextmanager
+
+from acpq.bus.access import DeniedError
+from acpq.bus.records import cleaning, index
+from acpq.client.link import Link
+from acpq.errors import AcpqError, BrokerError, StoreFullError
+from acpq.history.views import View
+from acpq.wire.messages import Clean, run_journal
+from acpq.wire.outcomes import FINAL
+
+
+class Cleaning(View, frozen=True, kw_only=True):
+    cleaned: list[str]
+    spared: dict[str, str]  # with the reason
+
+
+async def clean_runs(
+    link: Link, named: Sequence[str], age: float, *, dry_run: bool, force: bool
+) -> Cleaning:
+    store, horizon = link.store, time.time() - age
+    runs = list(named)
+    if not named:
+        async with aclosing(index.oldest_first(store, horizon if age else math.inf)) as stored:
+            runs = [run async for run in stored]
+    heads = {}
+    cleaned: dict[str, None] = {}
+    spared: dict[str, str] = {}
+    for run in runs:
+        with _spared_if_unreadable(run, spared):
+            if found := await link.head(run):
+                heads[run] = found
+    # Newest first, since a retry holds on to the run before it.
+    for run, (head, updated) in sorted(heads.items(), key=lambda item: -item[1][0].created):
+        if head.cleaned or (age and updated > horizon) or not (named or head.status in FINAL):
+            continue
+        with _spared_if_unreadable(run, spared):
+            if reason := await cleaning.reason_to_spare(
+                store, run, head, going=cleaned, force=force
+            ):
+                spared[run] = reason
+        if run in spared:
+            continue
+        if not dry_run:
+            await _clean(link, run)
+        cleaned[run] = None
+    return Cleaning(cleaned=list(cleaned), spared=spared)
+
+
+@contextmanager
+def _spared_if_unreadable(run: str, spared: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except BrokerError:
+        raise
+    except AcpqError as error:
+        spared[run] = str(error)
+
+
+async def _clean(link: Link, run: str) -> None:
+    try:
+        await link.command(run_journal(run), Clean())
+    except StoreFullError:
+        try:
+            await cleaning.erase_contents(link.store, run)  # Makes room for the command.
+        except DeniedError as error:
+            raise StoreFullError(
+                "the broker is full, and a client may not delete from it; "
+                "run this again with ACPQ_CLUSTER pointing at coordinator.json"
+            ) from error
+        await link.command(run_journal(run), Clean())

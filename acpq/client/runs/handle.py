@@ -1,0 +1,130 @@
+"""A handle on one run."""
+
+import os
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import TYPE_CHECKING
+
+from acpq.bus.records.events import open_events
+from acpq.client.link import Link, who
+from acpq.history.journal import no_such_run, read_spec
+from acpq.history.reports import report, summarize
+from acpq.history.views import Applied, Diff, Run, RunSummary
+from acpq.history.waiting import Waiting
+from acpq.wire.events import Event
+from acpq.wire.messages import Cancel, run_journal
+from acpq.wire.worktrees import Strategy
+
+if TYPE_CHECKING:
+    from acpq.history.graphs import GraphView
+
+
+class RunHandle:
+    """Dropping a handle, or the client, leaves the run going."""
+
+    def __init__(
+        self,
+        link: Link,
+        run_id: str,
+        *,
+        is_new: bool = False,
+        was_found_by_key: bool = False,
+        differences: Sequence[str] = (),
+    ) -> None:
+        self.run_id = run_id
+        self.is_new = is_new  # False if its key had started it before
+        self.was_found_by_key = was_found_by_key  # another call submitted the run
+        self.differences = differences  # how a retry differs from the run before, unasked
+        self._link = link
+
+    def __repr__(self) -> str:
+        return f"<run {self.run_id}>"
+
+    async def events(self, after: int = 0, *, follow: bool = True) -> AsyncGenerator[Event]:
+        """Each event once and in order, from the cursor `after` to the end of the run."""
+        async with aclosing(self.batches(after, follow=follow)) as batches:
+            async for batch in batches:
+                for event in batch:
+                    yield event
+
+    async def batches(self, after: int = 0, *, follow: bool = True) -> AsyncGenerator[list[Event]]:
+        """The same events, in lists of those that arrived together."""
+        waiting = Waiting(self._link)
+        async with open_events(self._link.store, self.run_id) as log:
+            while (events := await log.next(follow=follow)) is not None or follow:
+                if events is None:
+                    await self.summary()  # It may have been cleaned meanwhile.
+                    await self._link.check_deadline(self.run_id)
+                    if trouble := self._link.node_trouble():
+                        self._link.notice(f"waiting: {trouble}")
+                    await waiting.explain()
+                    continue
+                waiting.see(events)
+                if unseen := [event for event in events if event.cursor > after]:
+                    yield unseen
+                if events and events[-1].type == "run_finished":
+                    self._link.forget_deadline(self.run_id)
+                    return
+                if follow and log.is_caught_up:
+                    await self._link.check_deadline(self.run_id)
+
+    async def wait(self) -> RunSummary:
+        """Wait for the run's final state."""
+        if not (summary := await self.summary()).is_final:
+            async for _ in self.batches():
+                pass
+            summary = await self.summary()
+        return summary
+
+    async def result(self) -> Run:
+        """Wait for the run's final state, good or bad: look at `ok`, or call `check()`."""
+        await self.wait()
+        return await self.show()
+
+    async def cancel(self, reason: str | None = None) -> bool:
+        """Have the run stop, which `wait` sees through. False if it had ended."""
+        cancel = Cancel(reason or f"the run was cancelled by {who()}")
+        return (await self._link.command(run_journal(self.run_id), cancel)).changed
+
+    async def summary(self) -> RunSummary:
+        found = await self._link.head(self.run_id)
+        if found is None or found[0].cleaned or not found[0].kind:
+            raise no_such_run(self.run_id, is_cleaned=found is not None and found[0].cleaned)
+        return await summarize(self._link, self.run_id, *found)
+
+    async def show(self, *, steps: bool = True) -> Run:
+        """The run as it is now."""
+        return await report(self._link, self.run_id, with_steps=steps)
+
+    async def graphs(self) -> "list[GraphView]":
+        """The run's graph, then those of its subflows."""
+        from acpq.history.graphs import views_of
+
+        return views_of((await read_spec(self._link.store, self.run_id)).program)
+
+    async def diff(
+        self, *items: str | int, cwd: str | os.PathLike[str] | None = None
+    ) -> list[Diff]:
+        """What the finished steps changed in these items' worktrees, or else in the run's."""
+        from acpq.client.runs import worktrees
+
+        await self.summary()
+        return await worktrees.diffs(self._link, self.run_id, items, cwd)
+
+    async def apply(self, *items: str | int, cwd: str | os.PathLike[str] | None = None) -> Applied:
+        """Merge those changes into the checkout that the run came from, or the one at `cwd`.
+
+        On a ConflictError nothing has changed.
+        """
+        from acpq.client.runs import worktrees
+
+        await self.summary()
+        return await worktrees.apply(self._link, self.run_id, items, cwd)
+
+    async def merge(
+        self, strategy: Strategy = "squash", *, cwd: str | os.PathLike[str] | None = None
+    ) -> Applied:
+        """Like `apply`, but as commits on the branch that is checked out."""
+        from acpq.client.runs import worktrees
+
+        return await worktrees.merge(self._link, await self.summary(), strategy, cwd)

@@ -1,0 +1,38 @@
+"""A key stands for one task. Asking for another under the same key is refused."""
+
+from acpq.client.link import Link
+from acpq.errors import UsageError
+from acpq.history.journal import no_such_run, read_spec
+from acpq.wire.runs import Spec
+
+
+async def check_key(link: Link, run: str, wanted: Spec) -> Spec | None:
+    """The spec of the run that the key has already, if there is one."""
+    found = await link.head(run)
+    if found and found[0].cleaned:
+        raise no_such_run(run, is_cleaned=True)
+    if not found or not found[0].kind:
+        return None
+    stored = await read_spec(link.store, run)
+    theirs, ours = _task(stored), _task(wanted)
+    if differing := [part for part in ours if ours[part] != theirs.get(part)]:
+        raise UsageError(
+            f"the key belongs to the run {run}, which has another {differing[0]}; "
+            f"use another key, or follow that run with `acpq runs watch {run}`"
+        )
+    return stored
+
+
+def _task(spec: Spec) -> dict[str, object]:
+    """What decides the answer. Limits, permissions and the environment may differ."""
+    options, program = spec.options, spec.program
+    return {
+        "command": spec.kind,
+        "session": spec.session,
+        # The same flow may be submitted from another checkout.
+        "flow or preset": (program.graphs, program.code and program.code.bundle.digest),
+        "input" if spec.kind == "flow" else "prompt": spec.input,
+        "agent": options.agent,
+        "model or agent setting": options.setup,
+        "directory": (options.place, options.cwd, options.worktree is None),
+    }

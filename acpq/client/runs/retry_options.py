@@ -1,0 +1,142 @@
+"""A retry's options: those of the run before, changed only where the caller says so."""
+
+import os
+import sys
+from collections.abc import Collection, Mapping
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from acpq.client.link import Link
+from acpq.client.options import RunOptions, resolve_options
+from acpq.config.environment import SECRET_NAME, Environment, load_environment, save_environment
+from acpq.errors import AcpqError, UsageError
+from acpq.wire.options import Options, Pair
+from acpq.wire.runs import Spec
+
+# Where a keyword lands in a run's options, if not under its own name.
+_FIELDS = {
+    "permissions": ("permissions", "mode"),
+    "policy": ("permissions", "policy"),
+    "non_interactive_permissions": ("permissions", "unattended"),
+    "approval_timeout": ("permissions", "timeout"),
+    "config_options": ("setup", "options"),
+}
+_NAMES_SHOWN = 6
+
+
+def options_for_retry(link: Link, spec: Spec, keywords: RunOptions) -> tuple[Options, list[str]]:
+    """The options, and a notice for each difference that no keyword asked for."""
+    old, notices = spec.options, list[str]()
+    given = _changes(old, keywords)
+    if "env" in given and not link.local_secret:
+        raise UsageError(
+            "on a real cluster workers use their own environment; leave out --current-env or env="
+        )
+    is_here = old.place.name == link.home.host_id
+    new = resolve_options(link, cast(RunOptions, {**given, "cwd": old.cwd if is_here else None}))
+    options = replace(old, permissions=replace(old.permissions, attended=new.permissions.attended))
+    if "agent" in given and new.agent != old.agent:
+        if spec.session:
+            raise UsageError("a saved session keeps its agent; leave out -a and --agent")
+        options = replace(options, setup=old.setup.without_choices())
+        chosen = {"model": old.setup.model, "mode": old.setup.mode}
+        left_out = [f"the {k} {v}" for k, v in chosen.items() if v and k not in given]
+        left_out += [f"the option {pair.name}" for pair in old.setup.options]
+        if left_out:
+            notices.append(f"the retry has another agent, and leaves out {', '.join(left_out)}")
+    if given.keys() & {"system_prompt", "append_system_prompt"}:  # They exclude each other.
+        setup = replace(options.setup, system_prompt=None, append_system_prompt=None)
+        options = replace(options, setup=setup)
+    if "config_options" in given:
+        values = {pair.name: pair.value for pair in (*options.setup.options, *new.setup.options)}
+        pairs = tuple(Pair(name, value) for name, value in values.items())
+        new = replace(new, setup=replace(new.setup, options=pairs))
+    for name in given.keys() - {"interactive", "env"}:
+        options = _with_option(options, new, name)
+    if old.environment and new.environment and link.local_secret:
+        current = load_environment(link.home, new.environment)
+        environment = _environment(link, old.environment, current, given, notices)
+        saved = save_environment(link.home, environment, link.local_secret)
+        options = replace(options, environment=saved)
+    return options, notices
+
+
+def _changes(old: Options, keywords: RunOptions) -> dict[str, Any]:
+    given = {name: value for name, value in keywords.items() if value is not None}
+    if "cwd" in given or "key" in given:
+        raise UsageError("a retry goes on in the same directory and has no key; leave them out")
+    if given.pop("worktree", False) and not old.worktree:
+        raise UsageError("a retry goes on in the same directory; leave out --worktree")
+    for name in ("pool", "workspace", "repo", "ship"):
+        if given.pop(name, None):
+            raise UsageError(f"a retry goes on in the same place; leave out --{name}")
+    return given
+
+
+def _with_option(options: Options, source: Options, name: str) -> Options:
+    default = ("setup", name) if hasattr(options.setup, name) else (name,)
+    match _FIELDS.get(name, default):
+        case (part, field):
+            value = getattr(getattr(source, part), field)
+            return replace(options, **{part: replace(getattr(options, part), **{field: value})})
+    return replace(options, **{name: getattr(source, name)})
+
+
+def _environment(
+    link: Link, name: str, current: Environment, given: Collection[str], notices: list[str]
+) -> Environment:
+    """On the local cluster the environment's file also holds the MCP servers."""
+    try:
+        earlier = load_environment(link.home, name)
+    except AcpqError:
+        notices.append(
+            "the earlier run's environment and MCP servers are no longer stored, "
+            "so the retry has the current ones"
+        )
+        return current
+    servers = current.mcp_servers if "mcp_servers" in given else earlier.mcp_servers
+    if "env" in given:
+        return replace(current, mcp_servers=servers)
+    variables = with_renewed_credentials(earlier.variables, current.variables)
+    if renewed := _differing(earlier.variables, variables):
+        notices.append(f"the retry takes the current value of {_listed(renewed)}")
+    if kept := _differing(variables, current.variables):
+        notices.append(
+            f"the retry keeps the earlier run's environment, which differs in {_listed(kept)}; "
+            "`acpq runs retry --current-env` takes the current one"
+        )
+    python = earlier.python
+    if not os.path.exists(python):
+        notices.append(f"{python} is gone, so the retry runs flow code with {sys.executable}")
+        python = sys.executable
+    return replace(earlier, variables=variables, python=python, mcp_servers=servers)
+
+
+def with_renewed_credentials(
+    earlier: Mapping[str, str], current: Mapping[str, str]
+) -> dict[str, str]:
+    """The earlier variables, with each credential that is new or has changed.
+
+    Variables that share the credential's first word come along. Otherwise a new OPENAI_API_KEY
+    could be sent to the earlier OPENAI_BASE_URL, which may belong to another provider.
+    """
+    changed = [name for name, value in current.items() if earlier.get(name) != value]
+    families = {name.partition("_")[0] for name in changed if SECRET_NAME.search(name)}
+
+    def is_renewed(name: str) -> bool:
+        is_new_ssh_agent = name == "SSH_AUTH_SOCK" and name in changed
+        return is_new_ssh_agent or name.partition("_")[0] in families
+
+    variables = {name: value for name, value in earlier.items() if not is_renewed(name)}
+    variables |= {name: value for name, value in current.items() if is_renewed(name)}
+    return dict(sorted(variables.items()))
+
+
+def _differing(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in {*one, *other} if one.get(name) != other.get(name))
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more

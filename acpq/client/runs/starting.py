@@ -1,0 +1,257 @@
+"""Making the spec of each kind of run, and having it accepted."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from acpq.acp.content import Prompt, encode_prompt, prompt_text
+from acpq.bus.access import DeniedError
+from acpq.bus.layout import OBJECTS
+from acpq.bus.objects import blob_of
+from acpq.bus.records.loops import read_loop
+from acpq.client.link import Link
+from acpq.client.options import RunOptions, resolve_options, settings_of_run
+from acpq.client.places import where_in
+from acpq.client.runs.handle import RunHandle
+from acpq.config.settings import MODES
+from acpq.errors import AcpqError, NotFoundError, UsageError
+from acpq.history.journal import read_history, read_spec
+from acpq.util.ids import derived_id, new_id, retry_id
+from acpq.util.jsontext import to_json
+from acpq.util.limits import OUTPUT_BYTES
+from acpq.util.text import one_line
+from acpq.wire.control import Control
+from acpq.wire.graph import Code, Program, single_step
+from acpq.wire.options import Options
+from acpq.wire.outcomes import FINAL
+from acpq.wire.runs import Spec
+from acpq.wire.sessions import SavedSession
+from acpq.wire.worktrees import Reshipped
+
+if TYPE_CHECKING:
+    from acpq.flows.flow import Flow
+
+_WITHDRAW_SECONDS = 2.0
+
+
+async def start_prompt(
+    link: Link,
+    prompt: Prompt,
+    keywords: RunOptions,
+    session: SavedSession | None = None,
+    reshipped: Reshipped | None = None,
+) -> RunHandle:
+    spec = await prompt_spec(link, run := _run_id(keywords), prompt, keywords, session)
+    spec = replace(spec, options=replace(spec.options, reshipped=reshipped))
+    return await submit(link, run, spec, keywords)
+
+
+async def prompt_spec(
+    link: Link, run: str, prompt: Prompt, keywords: RunOptions, session: SavedSession | None = None
+) -> Spec:
+    blocks = encode_prompt(prompt)
+    options = _options(link, keywords, session)
+    if session is None and settings_of_run(link, options).disable_exec:
+        raise ExecDisabledError("exec is turned off by disableExec in the settings; use a session")
+    return Spec(
+        kind="prompt" if session else "exec",
+        name=one_line(prompt if isinstance(prompt, str) else prompt_text(prompt), 80),
+        program=single_step("prompt"),
+        input=await link.store.objects.put_json(run, blocks),
+        options=await with_start(link, run, options, keywords),
+        session=session.id if session else None,
+    )
+
+
+def refuse_worktree(keywords: RunOptions) -> None:
+    if keywords.get("worktree"):
+        raise UsageError("a saved session stays in its directory; use --worktree with exec")
+
+
+async def run_control(
+    link: Link, control: Control, keywords: RunOptions, session: SavedSession | None = None
+) -> dict[str, Any]:
+    """Do a control step, and give its output."""
+    handle = await finish_control(link, control, keywords, session)
+    return dict((await handle.show(steps=False)).outputs["control"])
+
+
+async def finish_control(
+    link: Link,
+    control: Control,
+    keywords: RunOptions,
+    session: SavedSession | None = None,
+    owner: str | None = None,
+) -> RunHandle:
+    """`owner` is the session that it opens."""
+    refuse_worktree(keywords)
+    run, options = new_id(), replace(_options(link, keywords, session), budget=None)
+    if owner and options.place.kind == "pool":
+        options = replace(options, owner=owner)
+    options = await with_start(link, owner or run, options, keywords)
+    text, name = msgspec.json.encode(control).decode(), type(control).__name__
+    lane = session.id if session else None
+    spec = Spec("control", name, single_step("control"), text, options, lane)
+    handle = await submit(link, run, spec, {})
+    try:
+        (await handle.wait()).check()
+    except anyio.get_cancelled_exc_class():
+        # Its caller never learns the run's id, and would not expect a setting to take hold later.
+        with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
+            await handle.cancel("the command was interrupted")
+        raise
+    return handle
+
+
+async def start_flow(
+    link: Link, flow: "Flow | str | os.PathLike[str]", flow_input: object, keywords: RunOptions
+) -> RunHandle:
+    encoded = to_json(flow_input, "the input", OUTPUT_BYTES)
+    options, run = resolve_options(link, keywords, is_flow=True), _run_id(keywords)
+    program = await _store_flow(link, run, flow, options)
+    stored_input = await link.store.objects.put_json(run, encoded)
+    name = one_line(program.graphs[program.main].name, 80)
+    options = await with_start(link, run, options, keywords)
+    return await submit(link, run, Spec("flow", name, program, stored_input, options), keywords)
+
+
+async def start_preset(
+    link: Link,
+    presets: str | Sequence[str],
+    objective: str | None,
+    settings: Mapping[str, Any] | None,
+    keywords: RunOptions,
+) -> RunHandle:
+    from acpq.client.presets.specs import plan_preset
+
+    run = _run_id(keywords)
+    spec, plan = plan_preset(link, presets, objective, settings, keywords)
+    options = await with_start(link, run, spec.options, keywords)
+    stored_plan = await link.store.objects.put_json(run, plan)
+    return await submit(link, run, replace(spec, input=stored_plan, options=options), keywords)
+
+
+async def start_retry(
+    link: Link,
+    earlier: str,
+    from_node: str | None,
+    flow: "Flow | str | os.PathLike[str] | None",
+    keywords: RunOptions,
+) -> RunHandle:
+    from acpq.client.runs.retry import budget_in_loop, check_fit, retried
+    from acpq.client.runs.retry_options import options_for_retry
+
+    history = await read_history(link.store, earlier)
+    run, spec = retry_id(earlier), history.spec
+    if (later := await link.head(run)) and later[0].kind:
+        raise _already_retried(earlier, run)
+    if history.head.status not in FINAL:
+        raise UsageError(f"the run {earlier} has not ended; wait for it, or cancel it")
+    if flow and spec.kind != "flow":
+        raise UsageError(f"the run {earlier} is no flow; leave out --flow")
+    again = retried(earlier, history, from_node)
+    options, differences = options_for_retry(link, spec, keywords)
+    if spec.loop and (loop := await read_loop(link.store, spec.loop)):
+        budget = budget_in_loop(loop, spec, keywords.get("budget"), time.time())
+        options = replace(options, budget=budget)
+    program = await _store_flow(link, run, flow, options) if flow else spec.program
+    if flow:
+        check_fit(history, again.kept, program)
+    again = replace(again, program=program, options=options, submitter=new_id())
+    await link.start(run, again)
+    if (await read_spec(link.store, run)).submitter != again.submitter:
+        raise _already_retried(earlier, run)
+    for difference in differences:
+        link.notice(difference, again=True)
+    return RunHandle(link, run, is_new=True, differences=differences)
+
+
+def _already_retried(earlier: str, retry: str) -> UsageError:
+    return UsageError(f"{earlier} was already retried as {retry}; watch or retry that one")
+
+
+class ExecDisabledError(AcpqError):
+    """The settings turn `exec` off."""
+
+
+async def _store_flow(
+    link: Link, run: str, flow: "Flow | str | os.PathLike[str]", options: Options
+) -> Program:
+    program, bundle = freeze_flow(run, flow, options)
+    await link.store.objects.put(run, bundle)
+    return program
+
+
+def freeze_flow(
+    owner: str, flow: "Flow | str | os.PathLike[str]", options: Options
+) -> tuple[Program, bytes]:
+    """The program, and the bundle that must be stored for it."""
+    from acpq.flows.bundle import bundle_flow
+
+    program, bundle, path, variable = bundle_flow(flow)
+    for graph in program.graphs.values():
+        needed = graph.permissions or MODES[0]
+        if MODES.index(needed) > MODES.index(options.permissions.mode):
+            raise UsageError(f"the flow {graph.name} needs {needed}; grant it with --{needed}")
+    code = Code(blob_of(owner, bundle), path.name, variable, str(path.parent))
+    return replace(program, code=code), bundle
+
+
+async def with_start(link: Link, run: str, options: Options, keywords: RunOptions) -> Options:
+    """A worktree starts from the files as they are now, however long the run then waits."""
+    if options.worktree is None or options.worktree.travels:
+        return options
+    from acpq.client.runs.worktrees import frozen
+
+    is_shipped = options.place.kind == "pool"
+    origin = await frozen(link, run, options.worktree, keywords.get("env"), is_shipped=is_shipped)
+    return replace(options, worktree=origin)
+
+
+async def submit(link: Link, run: str, spec: Spec, keywords: RunOptions) -> RunHandle:
+    """Have the run accepted, or find the one that the key has."""
+    spec = replace(spec, submitter=new_id())
+    if not keywords.get("key"):
+        await link.start(run, spec)
+        return RunHandle(link, run, is_new=True)
+    from acpq.client.runs.keys import check_key
+
+    await link.start(run, spec)
+    try:
+        stored = await check_key(link, run, spec)
+    except NotFoundError:  # The key's run was cleaned, and would not be cleaned again.
+        with suppress(DeniedError):
+            await link.store.remove(OBJECTS, f"{run}.>")
+        raise
+    is_new = stored is not None and stored.submitter == spec.submitter
+    return RunHandle(link, run, is_new=is_new, was_found_by_key=not is_new)
+
+
+def _run_id(keywords: RunOptions) -> str:
+    return derived_id("key", key) if (key := keywords.get("key")) else new_id()
+
+
+def _options(link: Link, keywords: RunOptions, session: SavedSession | None) -> Options:
+    if session is None:
+        return resolve_options(link, keywords)
+    refuse_worktree(keywords)
+    scope = session.scope
+    here = where_in({"cwd": scope.cwd if scope.place.name == link.home.host_id else None})
+    return in_session(resolve_options(link, {**keywords, **here, "agent": scope.agent}), session)
+
+
+def in_session(options: Options, session: SavedSession) -> Options:
+    scope, worktree = session.scope, session.conversation.worktree
+    return replace(
+        options,
+        place=scope.place,
+        cwd=scope.cwd,
+        worktree=worktree.origin if worktree else None,
+        owner=session.id if scope.place.kind == "pool" else None,
+    )

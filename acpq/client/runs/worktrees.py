@@ -1,0 +1,116 @@
+"""A run's worktrees, from the caller's side."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import asdict, replace
+
+from acpq.bus.records.worktrees import is_applied, read_worktrees
+from acpq.client.link import Link
+from acpq.client.options import directory_of
+from acpq.errors import UsageError
+from acpq.git.changes import apply_to, patch_of, with_items
+from acpq.git.origins import root_of
+from acpq.git.repository import Repository
+from acpq.git.shipping import ship
+from acpq.git.snapshots import Vault, first_snapshot, in_thread
+from acpq.history.views import Applied, Diff, RunSummary, WorktreeView
+from acpq.util.text import one_line
+from acpq.wire.worktrees import Origin, Remote, Strategy, Worktree
+
+Directory = str | os.PathLike[str] | None
+
+
+async def frozen(
+    link: Link, owner: str, origin: Origin, env: Mapping[str, str] | None, *, is_shipped: bool
+) -> Origin:
+    root, vault = root_of(origin), Vault(link.store.objects, owner)
+
+    def freeze() -> Origin:
+        repository = Repository.around(root, os.environ if env is None else env)
+        if not is_shipped:
+            return replace(origin, start=first_snapshot(repository, vault))
+        source, start = ship(repository, link.home.host_id, vault)
+        return replace(origin, source=source, start=start)
+
+    made = await in_thread(freeze)
+    if made.start and made.start.layer:
+        link.notice(f"the worktree starts with the uncommitted changes in {root}")
+    return made
+
+
+async def views(link: Link, run: str) -> list[WorktreeView]:
+    return [await _view(link, worktree) for worktree in await read_worktrees(link.store, run)]
+
+
+async def diffs(link: Link, run: str, items: Sequence[str | int], cwd: Directory) -> list[Diff]:
+    found = []
+    for worktree in await _chosen(link, run, items):
+        checkout = _checkout(link, worktree, cwd)
+        patch = await patch_of(link.store, link.home, worktree, checkout, os.environ)
+        if nested := worktree.state.nested:
+            where = f"{one_line(', '.join(nested))}, which is only in {worktree.directory}"
+            link.notice(f"the patch lacks the work in the nested repository {where}")
+        found.append(Diff(**asdict(await _view(link, worktree)), patch=patch))
+    return found
+
+
+async def apply(link: Link, run: str, items: Sequence[str | int], cwd: Directory) -> Applied:
+    chosen = await _chosen(link, run, items)
+    if len(chosen) > 1 and not items:
+        names = one_line(", ".join(worktree.item for worktree in chosen))
+        raise UsageError(f"the items {names} each have changes; choose with --item, once or more")
+    if not chosen:
+        return Applied(directory=None, items=[], files=[])
+    checkout = _checkout(link, chosen[0], cwd)
+    root, files = await apply_to(link.store, link.home, chosen, checkout, os.environ)
+    return Applied(directory=str(root), items=[w.item for w in chosen if w.item], files=files)
+
+
+async def merge(link: Link, run: RunSummary, strategy: Strategy, cwd: Directory) -> Applied:
+    from acpq.git.committing import commit_to
+
+    if not run.is_final:
+        raise UsageError(f"the run {run.run_id} has not ended; wait for it, or cancel it")
+    if not (chosen := await _chosen(link, run.run_id, ())):
+        return Applied(directory=None, items=[], files=[])
+    if len(chosen) > 1:
+        raise UsageError("several items have changes; choose with `acpq runs apply --item`")
+    checkout = _checkout(link, chosen[0], cwd)
+    root, files = await commit_to(link.store, chosen[0], checkout, os.environ, strategy, run.name)
+    return Applied(directory=str(root), items=[w.item for w in chosen if w.item], files=files)
+
+
+async def _chosen(link: Link, run: str, items: Sequence[str | int]) -> list[Worktree]:
+    """Those named, else the run's own if it has changes, else the items that have."""
+    worktrees = await read_worktrees(link.store, run)
+    if not worktrees:
+        advice = "runs get one from --worktree, --repo or --ship"
+        raise UsageError(f"no step of {run} has ended in a worktree; {advice}")
+    if items:
+        return with_items(worktrees, items)
+    changed = [worktree for worktree in worktrees if worktree.has_changes]
+    if len(changed) > 1 and not changed[0].item:
+        link.notice("this is the run's own worktree; --item chooses that of a branch")
+        return changed[:1]
+    return changed
+
+
+def _checkout(link: Link, worktree: Worktree, cwd: Directory) -> Path:
+    source = worktree.origin.source
+    if isinstance(source, Remote):
+        return directory_of(cwd)
+    is_here = source.host == link.home.host_id and os.path.isdir(source.root)
+    return Path(source.root) if is_here and cwd is None else directory_of(cwd)
+
+
+async def _view(link: Link, worktree: Worktree) -> WorktreeView:
+    return WorktreeView(
+        item=worktree.item or None,
+        directory=worktree.directory or "",
+        git_branch=worktree.git_branch,
+        files=await link.store.objects.get_value(worktree.changed),
+        has_changes=worktree.has_changes,
+        applied=worktree.has_changes and await is_applied(link.store, worktree),
+    )

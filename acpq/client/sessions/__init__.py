@@ -1,0 +1,1 @@
+"""Saved sessions: conversations with an agent that outlast a run."""

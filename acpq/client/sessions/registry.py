@@ -1,0 +1,283 @@
+"""Finding and making sessions. A scope (agent, directory, name) points at its latest one."""
+
+import builtins
+import os
+import shlex
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+import msgspec
+
+from acpq.bus.layout import SNAPSHOTS, STATE
+from acpq.bus.records.worktrees import read_worktrees
+from acpq.client.link import Link
+from acpq.client.options import RunOptions, agent_of, directory_of, settings_for
+from acpq.client.places import Where, locate, where_in
+from acpq.client.runs.starting import finish_control, run_control
+from acpq.client.sessions.handle import Session, live_sessions, read_lane, settled
+from acpq.config.agents import agent_names
+from acpq.errors import AcpqError, NotFoundError, UsageError
+from acpq.util.ids import LENGTH, could_start_id, derived_id, new_id
+from acpq.util.text import well_formed
+from acpq.wire.control import ListSessions, NewSession
+from acpq.wire.lanes import Lane
+from acpq.wire.messages import Entry, ForgetSession, OpenSession, lane_journal
+from acpq.wire.sessions import Conversation, SavedSession, Scope
+
+if TYPE_CHECKING:
+    from acpq.client.sessions.views import SessionSummary
+
+Directory = str | os.PathLike[str] | None
+
+
+class Sessions:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def find(
+        self,
+        name: str | None = None,
+        *,
+        agent: str | None = None,
+        or_closed: bool = False,
+        **where: Unpack[Where],
+    ) -> Session | None:
+        """The nearest open session, from the directory up to its repository's root."""
+        scope, closed = self._scope(name, agent, where), None
+        is_here = scope.place.kind == "host"
+        for directory in _up_to_the_root(Path(scope.cwd)) if is_here else [scope.cwd]:
+            session, _ = await self._at(msgspec.structs.replace(scope, cwd=str(directory)))
+            if session and not session.is_closed:
+                return session
+            closed = closed or session
+        return closed if or_closed else None
+
+    async def get(
+        self,
+        name: str | None = None,
+        *,
+        agent: str | None = None,
+        or_closed: bool = False,
+        **where: Unpack[Where],
+    ) -> Session:
+        """Like `find`, but raises NotFoundError. A session's id will do for its name, anywhere."""
+        if session := await self.find(name, agent=agent, or_closed=or_closed, **where):
+            return session
+        scope = self._scope(name, agent, where)
+        if name and len(name) == LENGTH and could_start_id(name):
+            saved = (await read_lane(self._link, name)).session
+            is_wanted = saved and (agent is None or saved.scope.agent == scope.agent)
+            if saved and is_wanted and (or_closed or not saved.closed):
+                return Session(self._link, saved)
+        is_name = shlex.quote(scope.agent) == scope.agent and "/" not in scope.agent
+        words = [scope.agent] if is_name else ["--agent", scope.agent]
+        words += [f"--{k}={v}" for k, v in where.items() if v and k not in ("cwd", "ship")]
+        words += ["--ship"] if where.get("ship") else []
+        there = scope.cwd or f"the {scope.place.kind} {scope.place.name}"
+        command = ["acpq", *words, "sessions", "new", *(() if name is None else ("--name", name))]
+        which = "no session" if name is None else f"no session named {name!r}"
+        raise NotFoundError(f"there is {which} in {there}; start one: {shlex.join(command)}")
+
+    async def new(
+        self, name: str | None = None, *, resume: str | None = None, **options: Unpack[RunOptions]
+    ) -> Session:
+        """Start a session, and once it works, close the one that it replaces.
+
+        `resume` is the id of a session that the agent has, to go on with.
+        """
+        scope = self._scope(name, options.get("agent"), where_in(options))
+        session = await self._create(scope, resume, options)
+        while True:
+            earlier, sequence = await self._at(scope)
+            # Closed first: if we died in between, no open session would be out of reach.
+            is_in_the_way = earlier and earlier.id != session.id and not earlier.is_closed
+            if earlier and is_in_the_way and (cancelled := await earlier.close()):
+                self._link.notice(
+                    f"closing {earlier.id} cancelled its turns {', '.join(cancelled)}"
+                )
+            if await self._point(scope, session, sequence):
+                return session
+
+    async def ensure(
+        self, name: str | None = None, *, resume: str | None = None, **options: Unpack[RunOptions]
+    ) -> tuple[Session, bool]:
+        """The nearest open session or else a new one, and whether it is new."""
+        if found := await self.find(name, agent=options.get("agent"), **where_in(options)):
+            return found, False
+        scope = self._scope(name, options.get("agent"), where_in(options))
+        session = await self._create(scope, resume, options)
+        holder = await self._claim(scope, session)
+        return holder, holder.id == session.id
+
+    async def list(
+        self, *, agent: str | None = None, everyone: bool = False, **where: Unpack[Where]
+    ) -> "builtins.list[SessionSummary]":
+        """This agent's sessions in this place, or with `everyone` all, the last used first.
+
+        `cwd` only says whose settings name the agent.
+        """
+        from acpq.client.sessions.views import summarize_session
+
+        scope, live = self._scope(None, agent, where), await live_sessions(self._link)
+        summaries = []
+        for saved, lane in await self._all(None if everyone else scope):
+            if (current := await settled(self._link, saved.id, lane)).session:
+                summaries.append(summarize_session(current, live.get(saved.id)))
+        return sorted(summaries, key=lambda summary: summary.last_used_at, reverse=True)
+
+    async def list_from_agent(
+        self, *, cursor: str | None = None, within: Directory = None, **options: Unpack[RunOptions]
+    ) -> dict[str, Any]:
+        """The agent's own answer to `session/list`. It is started for this."""
+        directory = None if within is None else os.path.realpath(within)  # noqa: ASYNC240
+        output = await run_control(self._link, ListSessions(cursor, directory), options)
+        if "list" not in output:
+            raise AcpqError("the agent cannot list its sessions; `acpq sessions` lists the saved")
+        return dict(output["list"])
+
+    async def probe(self, **options: Unpack[RunOptions]) -> dict[str, Any]:
+        """Start the agent, open a session and end both. Gives its answer to `initialize`."""
+        once: RunOptions = {**options, "fresh": True}
+        return dict((await run_control(self._link, NewSession(new_id()), once))["agent"])
+
+    async def prune(
+        self,
+        *,
+        agent: str | None = None,
+        everyone: bool = False,
+        before: datetime | None = None,
+        dry_run: bool = False,
+        **where: Unpack[Where],
+    ) -> "builtins.list[SessionSummary]":
+        """Delete the closed ones among those that `list` gives, transcripts included."""
+        pruned = []
+        for session in await self.list(agent=agent, everyone=everyone, **where):
+            if session.closed_at is None or session.running or session.queued:
+                continue
+            if before and session.closed_at.timestamp() >= before.timestamp():
+                continue
+            journal = lane_journal(session.session_id)
+            if dry_run or (await self._link.command(journal, ForgetSession())).changed:
+                pruned.append(session)
+        return pruned
+
+    async def import_(
+        self,
+        archive: Mapping[str, Any],
+        name: str | None = None,
+        *,
+        agent: str | None = None,
+        cwd: Directory = None,
+        source: str = "the archive",
+    ) -> Session:
+        """Open a session that goes on from an export, acpx's too. Errors call it `source`."""
+        from acpq.client.sessions.archives import read_archive, store_archive
+
+        content = read_archive(archive, source)
+        was, directory = content.session, content.directory if cwd is None else cwd
+        if cwd is None and not os.path.isdir(directory):  # noqa: ASYNC240
+            raise UsageError(f"the session's directory {directory} is not here; give --cwd")
+        names = agent_names(settings_for(self._link, directory_of(directory)).agents)
+        # A file from elsewhere must never choose a command to run.
+        if agent is None and was.agent not in names:
+            raise UsageError(f"{source} is of the agent {was.agent!r}; name one with -a or --agent")
+        scope = self._scope(
+            was.name if name is None else name, agent or was.agent, {"cwd": directory}
+        )
+        if scope.agent != was.agent and {scope.agent, was.agent} <= names:
+            raise UsageError(f"{source} is of {was.agent}, not {scope.agent}; use -a {was.agent}")
+        if twin := await self._known(scope, was.record_id, was.acp_session_id):
+            raise UsageError(f"{source} is here already, as {twin.id}; close and prune that first")
+        holder, _ = await self._at(scope)
+        if holder is None or holder.is_closed:
+            session = await self._open(await store_archive(self._link.store, content, scope))
+            if (holder := await self._claim(scope, session)).id == session.id:
+                if was.setup.mode:
+                    self._link.notice(f"the session is in the agent's mode {was.setup.mode!r}")
+                return session
+        raise UsageError(f"the session {holder.id} is open there; close it, or give another --name")
+
+    async def _all(self, like: Scope | None) -> builtins.list[tuple[SavedSession, Lane]]:
+        found = await self._link.store.read_all(SNAPSHOTS, lane_journal("*"), Entry[None, Lane])
+        return [
+            (saved, lane)
+            for lane in (entry.value.head for entry in found)
+            if (saved := lane.session)
+            if like is None or (saved.scope.place, saved.scope.agent) == (like.place, like.agent)
+        ]
+
+    async def _known(self, like: Scope, *ids: str | None) -> SavedSession | None:
+        """The agent's session with one of these ids, ours or the agent's own; an open one first."""
+        matches = [
+            saved
+            for saved, _ in await self._all(like)
+            if {saved.id, saved.conversation.agent_session} & (set(ids) - {None})
+        ]
+        return min(matches, key=lambda saved: saved.closed is not None, default=None)
+
+    async def _claim(self, scope: Scope, session: Session) -> Session:
+        """Give a scope to a session, unless an open one has it; then close ours and give that."""
+        while True:
+            holder, sequence = await self._at(scope)
+            if holder and holder.id != session.id and not holder.is_closed:
+                await session.close()
+                return holder
+            if await self._point(scope, session, sequence):
+                return session
+
+    async def _create(self, scope: Scope, resume: str | None, options: RunOptions) -> Session:
+        from acpq.client.sessions.views import models_in
+
+        if options.get("worktree"):
+            raise UsageError("a saved session stays in its directory; use --worktree with exec")
+        if resume is not None and (known := await self._known(scope, resume)):
+            resume = known.conversation.agent_session or resume
+            # Two lanes would take turns in one conversation at once.
+            if not (holder := await self._known(scope, resume) or known).closed:
+                raise UsageError(f"that is the open session {holder.id}; use it, or close it first")
+        control = NewSession(session_id := new_id(), resume)
+        handle = await finish_control(self._link, control, options, owner=session_id)
+        output = (await handle.show(steps=False)).outputs["control"]
+        conversation = msgspec.convert(output["conversation"], Conversation)
+        if options.get("repo") or options.get("ship"):
+            (worktree,) = await read_worktrees(self._link.store, handle.run_id)
+            conversation = msgspec.structs.replace(conversation, worktree=worktree)
+        now, (model, models) = time.time(), models_in(output["offer"])
+        saved = SavedSession(scope, conversation, now, now, first_model=model, models=models)
+        return await self._open(saved)
+
+    async def _open(self, saved: SavedSession) -> Session:
+        await self._link.command(lane_journal(saved.id), OpenSession(saved))
+        return Session(self._link, saved)
+
+    async def _at(self, scope: Scope) -> tuple[Session | None, int]:
+        if (pointer := await self._link.store.read(STATE, _key(scope), str)) is None:
+            return None, 0
+        saved = (await read_lane(self._link, pointer.value)).session
+        return Session(self._link, saved) if saved else None, pointer.sequence
+
+    async def _point(self, scope: Scope, session: Session, expected: int) -> bool:
+        store = self._link.store
+        return await store.write(STATE, _key(scope), session.id, session.id, expected) is not None
+
+    def _scope(self, name: str | None, agent: str | None, where: Where) -> Scope:
+        if name == "":
+            raise UsageError("the session's name is empty; give one, or leave it out")
+        home, name = self._link.home, name and well_formed(name)
+        place, cwd, here, _ = locate(home, where)
+        agent = agent_of(agent, settings_for(self._link, here))
+        return Scope(place, agent, f"{home.host_id}:{cwd}" if where.get("ship") else cwd, name)
+
+
+def _key(scope: Scope) -> str:
+    name = () if scope.name is None else (scope.name,)
+    return f"scope.{derived_id(scope.place.kind, scope.place.name, scope.agent, scope.cwd, *name)}"
+
+
+def _up_to_the_root(directory: Path) -> list[Path]:
+    chain = [directory, *directory.parents]
+    root = next((n for n, each in enumerate(chain) if (each / ".git").exists()), 0)
+    return chain[: root + 1]

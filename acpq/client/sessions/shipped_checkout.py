@@ -1,0 +1,99 @@
+"""A shipped session's worktree beside the checkout that it came from, as both change."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from acpq.bus.records.worktrees import is_applied
+from acpq.client.link import Link
+from acpq.errors import ConflictError, UsageError
+from acpq.git.changes import apply_to, patch_of
+from acpq.git.merging import Change, merged_tree
+from acpq.git.repository import Repository
+from acpq.git.shipping import refuse_incomplete
+from acpq.git.snapshots import Vault, extend, fetch, in_thread
+from acpq.git.staging import staged
+from acpq.history.views import Applied
+from acpq.wire.sessions import SavedSession
+from acpq.wire.worktrees import GitState, Reshipped, Shipped, Worktree
+
+
+class Mirror:
+    """The two directories, as they were when the session was looked up."""
+
+    def __init__(self, link: Link, saved: SavedSession) -> None:
+        worktree = saved.conversation.worktree
+        source = worktree.origin.source if worktree else None
+        if not worktree or not isinstance(source, Shipped) or source.host != link.home.host_id:
+            raise UsageError(f"the session {saved.id} was not shipped from here; start one that is")
+        self.here = source.root
+        self.there = worktree.directory or source.root
+        self._link = link
+        self._session = saved.id
+        self._worktree = worktree
+
+    async def diff(self) -> bytes:
+        """What the agent has changed and `apply` has not brought here, as a patch."""
+        link, worktree = self._link, self._worktree
+        if not await self._has_news():
+            return b""
+        return await patch_of(link.store, link.home, worktree, Path(self.here), os.environ)
+
+    async def apply(self) -> Applied:
+        """On a ConflictError nothing has changed."""
+        link, here = self._link, Path(self.here)
+        files: list[str] = []
+        if await self._has_news():
+            _, files = await apply_to(link.store, link.home, [self._worktree], here, os.environ)
+        return Applied(directory=self.here, items=[], files=files)
+
+    async def reshipped(self, env: Mapping[str, str] | None) -> Reshipped | None:
+        """The checkout as it is now, with the agent's unapplied changes on top."""
+        has_news, vault = await self._has_news(), Vault(self._link.store.objects, self._session)
+
+        def work() -> Reshipped | None:
+            repository = Repository.around(Path(self.here), os.environ if env is None else env)
+            return _rebased(repository, vault, self._worktree, keeps_changes=has_news)
+
+        try:
+            return await in_thread(work)
+        except ConflictError as conflict:
+            self._link.notice(
+                "this turn does not see your latest edits, for they conflict with the agent's in "
+                f"{', '.join(conflict.files[:20])}; undo yours there, or start a new session"
+            )
+            return None
+
+    async def _has_news(self) -> bool:
+        return self._worktree.has_changes and not await is_applied(self._link.store, self._worktree)
+
+
+def _rebased(
+    repository: Repository, vault: Vault, worktree: Worktree, *, keeps_changes: bool
+) -> Reshipped | None:
+    was, last, head = worktree.origin.start, worktree.latest, repository.head()
+    assert was is not None
+    assert last is not None
+    with staged(repository) as stage:
+        is_the_same = (stage.files, head) == (was.files, was.head)
+        if is_the_same and keeps_changes == worktree.has_changes:
+            return None
+        refuse_incomplete(repository, stage.files, str(repository.root))
+        fetch(repository, vault, last)
+        files, their_head, state = stage.files, head, GitState()
+        if keeps_changes:
+            stage.keep([was.files, last.files])
+            files = merged_tree(repository, stage.files, Change(was.files, last.files))
+            their_head = last.head if head == was.head else head
+            state = worktree.state
+            if state.baseline:
+                baseline = merged_tree(repository, stage.files, Change(was.files, state.baseline))
+                state = replace(state, baseline=baseline)
+        start = extend(repository, vault, last, stage.files, head)
+        latest = extend(repository, vault, start, files, their_head, state)
+    differing = repository.differences(state.baseline or start.files, latest.files)
+    changed = vault.put_paths(sorted({*differing, *state.nested}))
+    origin = replace(worktree.origin, start=start)
+    return Reshipped(last.commit, replace(worktree, origin=origin, latest=latest, changed=changed))

@@ -1,0 +1,1 @@
+"""Finding the cluster: a configured broker, or the local cluster."""

@@ -1,0 +1,345 @@
+"""The local cluster as a client sees it: attach to it, look at it, stop it.
+
+Each part holds a lock on a file for as long as it lives. The kernel drops that lock however the
+part ends, so the pid in the file is believed only while the file is locked.
+"""
+
+import fcntl
+import json
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from acpq.config.home import Home, cannot_write
+from acpq.errors import AcpqError, NewerFormatError, StoreFullError, UsageError
+from acpq.util.broker_versions import OLDEST_BROKER, is_older, release_numbers
+from acpq.version import __version__
+
+FORMAT = 1
+# -P keeps files in the current directory from standing in for our modules.
+UP_ARGV = (sys.executable, "-P", "-m", "acpq_cli", "up")
+# Lines of `up`'s stderr that begin so are passed on at once; the last other line is its error.
+NOTICE_PREFIX = "note: "
+POLL_SECONDS = 0.01
+NODE_GRACE_SECONDS = 20.0
+BROKER_GRACE_SECONDS = 10.0
+
+_STOP_SECONDS = NODE_GRACE_SECONDS + BROKER_GRACE_SECONDS + 5
+_KILL_SECONDS = 10.0
+_LISTEN_SECONDS = 120.0
+# Whoever holds a lock may be downloading the broker.
+_LOCK_SECONDS = 900.0
+# Fixed-width fields are overwritten in place, which needs no rename and no free disk space.
+_FIELD_BYTES = 16
+_LEAST_ROOM_BYTES = 4 << 20
+
+
+class Endpoint(NamedTuple):
+    url: str
+    token: str
+
+    def __repr__(self) -> str:
+        return f"Endpoint(url={self.url!r}, token=...)"
+
+
+class Record(NamedTuple):
+    """What the cluster was last started with."""
+
+    port: int
+    token: str
+    version: str
+    python_version: str
+    python_prefix: str
+    broker_binary: str
+    broker_version: str
+    syncs: bool
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return Endpoint(f"nats://127.0.0.1:{self.port}", self.token)
+
+
+class Status(NamedTuple):
+    """`pids` has the live ones of supervisor, broker and node; what follows `log` needs a run."""
+
+    running: bool
+    pids: dict[str, int]
+    log: Path
+    url: str | None = None
+    version: str | None = None
+    activity: str | None = None
+    broker_binary: str | None = None
+    broker_version: str | None = None
+    syncs: bool | None = None
+
+
+class LockFile:
+    """A file to lock, which can also hold its owner's pid and a word about its state."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextmanager
+    def opened(self) -> Iterator[int]:
+        try:
+            descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise cannot_write(self.path, error) from error
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    @contextmanager
+    def held(self, mode: int = fcntl.LOCK_EX) -> Iterator[int]:
+        """The locked descriptor. A child that inherits it keeps the lock after the block ends."""
+        deadline = time.monotonic() + _LOCK_SECONDS
+        with self.opened() as descriptor:
+            while not try_lock(descriptor, mode):
+                if time.monotonic() > deadline:
+                    raise AcpqError(f"another process keeps {self.path} locked; end it and retry")
+                time.sleep(POLL_SECONDS)
+            yield descriptor
+
+    def owner(self) -> tuple[int, str] | None:
+        """The live owner's pid (0 until it has written one) and state, or None."""
+        with self.opened() as descriptor:
+            if try_lock(descriptor, fcntl.LOCK_SH):
+                return None
+            fields = os.pread(descriptor, 2 * _FIELD_BYTES, 0).decode(errors="replace")
+        pid = fields[:_FIELD_BYTES].strip()
+        return int(pid) if pid.isdecimal() else 0, fields[_FIELD_BYTES:].strip()
+
+    def state(self) -> str | None:
+        owner = self.owner()
+        return owner[1] if owner else None
+
+    def end_owner(self, grace: float) -> None:
+        """Ask the owner to end, kill it after the grace, and wait until it is gone."""
+        for request, seconds in ((signal.SIGTERM, grace), (signal.SIGKILL, _KILL_SECONDS)):
+            deadline = time.monotonic() + seconds
+            is_sent = False
+            while time.monotonic() < deadline:
+                if (owner := self.owner()) is None:
+                    return
+                if (pid := owner[0]) and not is_sent:
+                    with suppress(ProcessLookupError, PermissionError):
+                        os.kill(pid, request)
+                        os.kill(pid, signal.SIGCONT)
+                    is_sent = True
+                time.sleep(POLL_SECONDS)
+        raise AcpqError(f"the process that has {self.path} locked does not end; end it and retry")
+
+
+def try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        raise AcpqError(
+            f"cannot lock a file in ACPQ_HOME: {error.strerror}; put it on a local disk"
+        ) from error
+    return True
+
+
+def write_pid(descriptor: int, pid: int) -> None:
+    os.pwrite(descriptor, str(pid).encode().ljust(_FIELD_BYTES), 0)
+
+
+def write_state(descriptor: int, state: str) -> None:
+    os.pwrite(descriptor, state.encode().ljust(_FIELD_BYTES), _FIELD_BYTES)
+
+
+class ClusterFiles:
+    """Everything that the local cluster keeps under the home."""
+
+    def __init__(self, home: Home) -> None:
+        self.directory = directory = home.directory("local")
+        self.record = directory / "cluster.json"
+        self.store = directory / "store"
+        self.worker_args = directory / "worker-args.json"
+        self.log = directory / "cluster.log"
+        # The last words of a node that keeps crashing. One that gets going removes it.
+        self.node_failure = directory / "node-failure"
+        # Its state is "starting", "listening" or "stopping".
+        self.supervisor = LockFile(directory / "supervisor.lock")
+        self.broker = LockFile(directory / "store.lock")
+        # Its state is "busy", "scheduled" or "idle".
+        self.node = LockFile(directory / "node.lock")
+        # Shared by clients, and taken exclusively to stop a cluster that nobody uses.
+        self.clients = LockFile(directory / "clients.lock")
+        # Held while starting or stopping.
+        self.change = LockFile(directory / "change.lock")
+        # Held by the one client, of many first ones, that runs `up`.
+        self.launch = LockFile(directory / "launch.lock")
+
+    def read_record(self) -> Record | None:
+        try:
+            stored = json.loads(self.record.read_bytes())
+            if stored["format"] > FORMAT:
+                raise NewerFormatError(f"{self.record} was written by a newer acpq; upgrade acpq")
+            return Record(*(stored[field] for field in Record._fields))
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+
+    def check_room(self) -> None:
+        """The broker is not started on a full disk, so this tells why it may be away."""
+        with suppress(OSError):
+            disk = os.statvfs(self.directory)
+            if disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_ROOM_BYTES:
+                raise StoreFullError(
+                    f"the disk of {self.directory} is full; "
+                    "free some space, and accepted work goes on"
+                )
+
+    def node_trouble(self) -> str | None:
+        """Why the coordinator and the worker are away, if they crash at every start."""
+        try:
+            cause = self.node_failure.read_text(encoding="utf-8", errors="replace")
+        except OSError:
+            return None
+        return (
+            f"the local coordinator and worker crash at every start ({cause}); "
+            "see `acpq logs`, mend that, then run `acpq down`"
+        )
+
+    def wait_until_listening(self) -> Record | None:
+        """The record, once the broker listens. None if no supervisor runs, or it ends first."""
+        deadline = time.monotonic() + _LISTEN_SECONDS
+        while (state := self.supervisor.state()) is not None:
+            if state == "listening" and self.broker.owner():
+                if record := self.read_record():
+                    return record
+                raise AcpqError(f"{self.record} is missing or damaged; run `acpq down` and retry")
+            self.check_room()
+            if time.monotonic() > deadline:
+                raise AcpqError(f"the local broker does not come up; see {self.log}")
+            time.sleep(POLL_SECONDS)
+        return None
+
+    def end_parts(self) -> None:
+        """End whatever runs, with or without a supervisor. The caller holds `change`."""
+        self.supervisor.end_owner(_STOP_SECONDS)
+        self.node.end_owner(NODE_GRACE_SECONDS)
+        self.broker.end_owner(BROKER_GRACE_SECONDS)
+        self.node_failure.unlink(missing_ok=True)
+
+
+@contextmanager
+def attach(home: Home, start: bool = True) -> Iterator[Endpoint | None]:
+    """Use the local cluster, which neither stops for idleness nor upgrades meanwhile.
+
+    Yields None only if `start` is false and no cluster runs.
+    """
+    files = ClusterFiles(home)
+    if start and _is_outdated(files.read_record()):
+        _upgrade_if_unused(home, files)
+    with files.clients.held(fcntl.LOCK_SH) as lock:
+        record = files.wait_until_listening()
+        if record is None and start:
+            record = _launch(home, files)
+        try:
+            yield record.endpoint if record else None
+        finally:
+            # The supervisor looks only now and then, and learns of short visits from this.
+            with suppress(OSError):
+                os.utime(lock)
+
+
+def status(home: Home) -> Status:
+    files = ClusterFiles(home)
+    parts = {"supervisor": files.supervisor, "broker": files.broker, "node": files.node}
+    pids = {name: owner[0] for name, lock in parts.items() if (owner := lock.owner()) and owner[0]}
+    if "supervisor" not in pids or (record := files.read_record()) is None:
+        return Status(running="supervisor" in pids, pids=pids, log=files.log)
+    return Status(
+        running=True,
+        pids=pids,
+        log=files.log,
+        url=record.endpoint.url,
+        version=record.version,
+        activity=files.node.state(),
+        broker_binary=record.broker_binary,
+        broker_version=record.broker_version,
+        syncs=record.syncs,
+    )
+
+
+def stop(home: Home) -> bool:
+    """Stop the cluster and forget the worker's flags. False if no part of it was running."""
+    files = ClusterFiles(home)
+    with files.change.held():
+        was_running = any(lock.owner() for lock in (files.supervisor, files.node, files.broker))
+        files.end_parts()
+        files.worker_args.unlink(missing_ok=True)
+    return was_running
+
+
+def python_version() -> str:
+    return ".".join(map(str, sys.version_info[:3]))
+
+
+def _is_outdated(record: Record | None) -> bool:
+    if record is None:
+        return False
+    if is_older(record.broker_version, OLDEST_BROKER):
+        return True
+    # The prefix names an installation; its executable goes by several names.
+    ours = (__version__, python_version(), sys.prefix)
+    theirs = (record.version, record.python_version, record.python_prefix)
+    if ours == theirs:
+        return False
+    return [*map(release_numbers, ours[:2])] >= [*map(release_numbers, theirs[:2])]
+
+
+def _upgrade_if_unused(home: Home, files: ClusterFiles) -> None:
+    with files.clients.opened() as lock:
+        if not try_lock(lock, fcntl.LOCK_EX):
+            return
+        with files.change.held():
+            if not files.supervisor.owner() or files.node.state() == "busy":
+                return
+            if not _is_outdated(files.read_record()):
+                return
+            files.end_parts()
+        _launch(home, files)
+
+
+def _launch(home: Home, files: ClusterFiles) -> Record:
+    with files.launch.held():
+        if record := files.wait_until_listening():
+            return record
+        _run_up(home)
+        if record := files.wait_until_listening():
+            return record
+    raise AcpqError(f"the local cluster stopped as soon as it had started; see {files.log}")
+
+
+def _run_up(home: Home) -> None:
+    import subprocess  # Slow to import, and the warm path does without it.
+
+    complaint = ""
+    with subprocess.Popen(
+        UP_ARGV,
+        env={**os.environ, "ACPQ_HOME": str(home.path)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        errors="replace",
+    ) as up:
+        for line in up.stderr or ():
+            if line.startswith(NOTICE_PREFIX):
+                print(line, end="", file=sys.stderr, flush=True)
+            else:
+                complaint = line.strip() or complaint
+    if up.returncode:
+        # The caller puts its own label before the message.
+        cause = complaint.removeprefix("acpq: ").removeprefix("error: ")
+        kind = UsageError if up.returncode == UsageError.exit_code else AcpqError
+        raise kind(cause or f"`acpq up` ended with status {up.returncode}; run it to see why")

@@ -1,0 +1,1 @@
+"""What a user can set: files, environment variables, and the table of agents."""

@@ -1,0 +1,303 @@
+"""The table of agents: how to launch each one, and what is special about it."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from acpq.config.settings import AgentEntry
+from acpq.errors import UsageError
+
+
+class AskingProof(NamedTuple):
+    """Text that a session's modes carry once the agent asks, and what to do if it is missing."""
+
+    text: str
+    advice: str
+
+
+class Asking(Struct, frozen=True):
+    """How acpq makes an agent ask before an edit, a command or a fetch."""
+
+    # Its own modes in which it asks. A session that starts in another mode is put into the first.
+    modes: tuple[str, ...] = ()
+    # The module in the worker's `agents/asking` that changes its command or its environment.
+    launch: Literal["codex", "gemini", "opencode", "pi"] | None = None
+    # The tools that get an `ask` rule in the session's `claudeCode` options.
+    claude_tools: tuple[str, ...] = ()
+    claude_reading_tools: tuple[str, ...] = ()  # the same, if a policy restricts reads
+    proof: AskingProof | None = None
+
+
+class Row(Struct, frozen=True):
+    command: str = ""
+    # What runs if `command` is not installed.
+    download: str | None = None
+    # Its `agentInfo.name`, by which it is known behind a wrapper.
+    calls_itself: str | None = None
+    # Agents that have tools of their own do worse with ours, so few are offered fs and terminals.
+    needs_services: bool = False
+    one_session: bool = False
+    # Seconds of quiet after a response, in which late chunks still count for the turn.
+    drain: float = 0.1
+    # Its shell commands run on after a cancel, so the process is ended then.
+    outlives_cancel: bool = False
+    # None if the agent's own settings decide what it asks about.
+    asking: Asking | None = None
+    # A pattern for the message chunks that are its adapter's remarks, and no part of a reply.
+    remarks: str | None = None
+    # With these words it passes a model's error on as a reply.
+    error_reply: str | None = None
+    # A model's error shows only in pi's own record of the session.
+    keeps_pi_record: bool = False
+    # Its running total of a session's cost survives any restart.
+    keeps_cost_total: bool = False
+    takes_unlisted_models: bool = False
+    client_info: dict[str, str] | None = None
+    client_meta: dict[str, Any] = {}
+    claude_options: dict[str, Any] = {}
+    answers: dict[str, dict[str, Any]] = {}
+    # Of several options that reject, these let the turn go on.
+    gentle_rejections: tuple[str, ...] = ()
+    # Permission requests with such an id are questions, which no option answers safely.
+    question_prefix: str | None = None
+    # An authentication method, and the variable that satisfies it. None needs no variable.
+    credentials: dict[str, str | None] = {}
+    # A flag, and what releases that refuse it call it.
+    older_flag: tuple[str, str] | None = None
+    takes_limits_as_flags: bool = False
+    startup_advice: str | None = None
+    # Where it keeps logins and sessions, which the sandbox leaves writable. A folder ends in a
+    # slash, and `${NAME:-default}` means what it does in a shell.
+    state_paths: tuple[str, ...] = ()
+    # Variables by which the agent tells its commands that they run inside its session.
+    nesting_variables: tuple[str, ...] = ()
+
+
+_NPX = "npx -y "
+_XDG_FOLDERS = (
+    "${XDG_DATA_HOME:-~/.local/share}",
+    "${XDG_STATE_HOME:-~/.local/state}",
+    "${XDG_CACHE_HOME:-~/.cache}",
+    "${XDG_CONFIG_HOME:-~/.config}",
+)
+_SESSION_FAILURES = {"jetbrains": {"air": {"version": 1, "capabilities": ["sessionFailure"]}}}
+
+AGENTS: dict[str, Row] = {
+    "antigravity": Row(
+        "agy_acp_server.par" + (" --uid=" if sys.platform == "linux" else ""),
+        calls_itself="antigravity-acp",
+        question_prefix="interaction_",
+    ),
+    "claude": Row(
+        "claude-agent-acp",
+        _NPX + "@agentclientprotocol/claude-agent-acp",
+        calls_itself="@agentclientprotocol/claude-agent-acp",
+        asking=Asking(
+            modes=("default", "plan", "dontAsk"),
+            claude_tools=(
+                *("Edit", "Write", "NotebookEdit"),
+                *("Bash", "PowerShell", "Monitor"),
+                *("WebFetch", "WebSearch"),
+            ),
+            claude_reading_tools=("Read", "Grep"),
+        ),
+        takes_unlisted_models=True,
+        nesting_variables=(
+            "CLAUDECODE",
+            "CLAUDE_CODE_ENTRYPOINT",
+            "CLAUDE_CODE_SESSION_ID",
+            "CLAUDE_CODE_SSE_PORT",
+            "CLAUDE_PROJECT_DIR",
+        ),
+        state_paths=("${CLAUDE_CONFIG_DIR:-~/.claude}/", "~/.claude.json"),
+        # With the user's settings too, their plugins start twice.
+        claude_options={"settingSources": ["project", "local"]},
+    ),
+    "codex": Row(
+        "codex-acp",
+        _NPX + "@agentclientprotocol/codex-acp",
+        calls_itself="@agentclientprotocol/codex-acp",
+        asking=Asking(modes=("read-only",), launch="codex"),
+        outlives_cancel=True,
+        nesting_variables=(
+            "CODEX_SANDBOX",
+            "CODEX_SANDBOX_NETWORK_DISABLED",
+            "CODEX_THREAD_ID",
+            "CODEX_TOOL_CALL_ID",
+        ),
+        state_paths=("${CODEX_HOME:-~/.codex}/",),
+        # Otherwise a model's error arrives as reply text, followed by `end_turn`. A client that
+        # asks for failures gets commands' output only if it asks for that too.
+        client_meta={**_SESSION_FAILURES, "terminal_output": True},
+        gentle_rejections=("decline", "reject_permissions"),
+    ),
+    "copilot": Row(
+        "copilot --acp --stdio",
+        state_paths=("~/.copilot/",),
+        nesting_variables=("COPILOT_CLI",),
+        startup_advice="update it if it lacks --acp",
+    ),
+    "cursor": Row(
+        "cursor-agent acp", state_paths=("~/.cursor/",), nesting_variables=("CURSOR_AGENT",)
+    ),
+    "devin": Row(
+        "devin acp",
+        client_meta={"cognition.ai/requestDiagnostics": True},
+        client_info={"name": "windsurf", "version": "1.110.1"},
+        answers={"_cognition.ai/request_diagnostics": {}},
+    ),
+    "droid": Row("droid exec --output-format acp", state_paths=("~/.factory/",)),
+    # Without our fs and terminals it acts unasked, and a second session costs the first its turns.
+    "fast-agent": Row(
+        "fast-agent-acp",
+        "uvx fast-agent-mcp acp",
+        calls_itself="fast-agent-acp",
+        needs_services=True,
+        one_session=True,
+        error_reply="I hit an internal error while calling the model: ",
+    ),
+    "fx": Row("fx acp"),
+    "gemini": Row(
+        "gemini --acp",
+        calls_itself="gemini-cli",
+        asking=Asking(modes=("default", "plan"), launch="gemini"),
+        older_flag=("--acp", "--experimental-acp"),
+        nesting_variables=("GEMINI_CLI",),
+        state_paths=("${GEMINI_CLI_HOME:-~}/.gemini/",),
+        startup_advice="it may be waiting for a login: set GEMINI_API_KEY or GOOGLE_API_KEY",
+    ),
+    "grok-build": Row(
+        "grok agent stdio", credentials={"xai.api_key": "XAI_API_KEY", "cached_token": None}
+    ),
+    "iflow": Row("iflow --experimental-acp"),
+    "junie": Row("junie --acp=true"),
+    "kilocode": Row("kilo acp", _NPX + "@kilocode/cli acp"),
+    "kimi": Row("kimi acp"),
+    "kiro": Row("kiro-cli-chat acp"),
+    "mcode": Row("mcode acp"),
+    "mux": Row("mux acp", _NPX + "mux acp"),
+    "openclaw": Row("openclaw acp"),
+    "opencode": Row(
+        "opencode acp",
+        _NPX + "opencode-ai acp",
+        keeps_cost_total=True,
+        nesting_variables=("OPENCODE", "OPENCODE_CLIENT", "OPENCODE_PID"),
+        state_paths=tuple(f"{folder}/opencode/" for folder in _XDG_FOLDERS),
+        calls_itself="OpenCode",
+        asking=Asking(
+            launch="opencode",
+            proof=AskingProof(
+                "(asks acpq first)",
+                "it did not load acpq's plugin; run it without OPENCODE_PURE and --pure, "
+                "and pass OPENCODE_CONFIG_CONTENT on to it",
+            ),
+        ),
+    ),
+    "pi": Row(
+        "pi-acp",
+        _NPX + "pi-acp",
+        calls_itself="pi-acp",
+        # Opening a session kills the children of the others.
+        one_session=True,
+        asking=Asking(launch="pi"),
+        remarks=r"Retrying( \(attempt .*\))?\.\.\.|Retry finished, resuming\."
+        r"|Context nearing limit, running .*|Automatic compaction finished; .*",
+        keeps_pi_record=True,
+        nesting_variables=("PI_CODING_AGENT",),
+        state_paths=("~/.pi/", "${PI_CODING_AGENT_DIR:-~/.pi/agent}/"),
+        startup_advice="it also needs `pi`",
+    ),
+    "pool": Row("pool acp"),
+    "qoder": Row("qodercli --acp", takes_limits_as_flags=True),
+    "qwen": Row("qwen --acp", state_paths=("~/.qwen/",), nesting_variables=("QWEN_CODE",)),
+    "trae": Row("traecli acp serve"),
+    "zeroclaw": Row("zeroclaw acp"),
+}
+ALIASES = {"factory-droid": "droid", "factorydroid": "droid"}
+DEMO = "demo"
+
+_UNKNOWN = Row(needs_services=True)
+
+
+# Pairs of a file of the agent's own, and the copy that the sandbox shows the agent in its place.
+Substitutes = tuple[tuple[Path, Path], ...]
+
+
+class Launch(NamedTuple):
+    name: str
+    argv: tuple[str, ...]
+    row: Row
+    substitutes: Substitutes = ()
+
+
+def agent_names(configured: Mapping[str, AgentEntry]) -> set[str]:
+    return {*AGENTS, *ALIASES, DEMO, *configured}
+
+
+def canonical(agent: str, configured: Mapping[str, AgentEntry]) -> str:
+    """An agent's one name, or a command line as it was given."""
+    name = agent.strip().lower()
+    if name in configured or name in AGENTS or name == DEMO:
+        return name
+    return ALIASES.get(name, agent.strip())
+
+
+def resolve(agent: str, configured: Mapping[str, AgentEntry], path: str | None) -> Launch:
+    """How to start an agent that is given by name or as a command line."""
+    name = canonical(agent, configured)
+    entry = configured.get(name, AgentEntry())
+    if entry.argv or entry.command:
+        argv = entry.argv or (*split_command(entry.command or ""), *entry.args)
+        row = _recognise(argv) or AGENTS.get(name, _UNKNOWN)
+    elif name == DEMO:
+        argv, row = (sys.executable, "-P", "-m", "acpq.testing.agent", "--demo"), _UNKNOWN
+    elif name in AGENTS:
+        row = AGENTS[name]
+        argv = split_command(row.command)
+        if row.download and not shutil.which(argv[0], path=path):
+            argv = split_command(row.download)
+    else:
+        argv = split_command(name)
+        name, row = PurePath(argv[0]).name, _recognise(argv) or _UNKNOWN
+    changes = {
+        "drain": entry.drain,
+        "one_session": entry.one_session,
+        "needs_services": entry.services,
+    }
+    return Launch(name, argv, replace(row, **{k: v for k, v in changes.items() if v is not None}))
+
+
+def identify(row: Row, own_name: object) -> Row:
+    """The row for an agent whose command did not give it away, once it has said who it is."""
+    known = (each for each in AGENTS.values() if own_name and each.calls_itself == own_name)
+    if row.command or (found := next(known, None)) is None:
+        return row
+    return replace(found, drain=row.drain, one_session=row.one_session or found.one_session)
+
+
+def split_command(command: str) -> tuple[str, ...]:
+    try:
+        argv = tuple(shlex.split(command))
+    except ValueError as error:
+        raise UsageError(f"cannot split the agent's command: {error}; check its quotes") from error
+    if not argv:
+        raise UsageError("the agent's command is empty; name an agent or give a command")
+    return argv
+
+
+def _recognise(argv: tuple[str, ...]) -> Row | None:
+    """The row of an agent that is launched by a path, a package name or a wrapper."""
+    words = {PurePath(word).name.partition("@")[0] for word in argv if "=" not in word}
+    for row in AGENTS.values():
+        program, *arguments = row.command.split()
+        packages = [word for word in (row.download or "").split()[1:] if word not in ("-y", "acp")]
+        names = {program, *(PurePath(package).name for package in packages)} - {"cli"}
+        if words & names and (not arguments or any("acp" in w or w == arguments[0] for w in argv)):
+            return row
+    return None

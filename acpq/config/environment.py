@@ -1,0 +1,111 @@
+"""The submitter's environment, handed to a local worker in a private file and not by the broker."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from acpq.config.agents import AGENTS
+from acpq.config.home import Home, write_private
+from acpq.errors import AcpqError, NewerFormatError
+from acpq.util.ids import derived_id
+from acpq.wire import FORMAT
+from acpq.wire.options import McpServer
+
+# How an MCP server's `env` and `headers` name a variable of the worker's.
+REFERENCE = re.compile(r"\$\{(\w+)\}")
+SECRET_NAME = re.compile(
+    "KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|AUTHORIZATION|COOKIE|ACP[QX]_AUTH_", re.IGNORECASE
+)
+
+# These differ from one command to the next, and would keep every agent cold.
+_VOLATILE = frozenset({"_", "OLDPWD", "PWD", "SHLVL", "COLUMNS", "LINES", "TMUX_PANE", "WINDOWID"})
+
+# Git sets these for a hook or an alias, and they tie every git command to the caller's repository.
+# They are `git rev-parse --local-env-vars` and what else describes the calling command, except
+# GIT_CONFIG_COUNT: git never sets that, and containers pass credentials and safe.directory in it.
+_GIT_VARIABLES = (
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_CONFIG",
+    "GIT_CONFIG_PARAMETERS",
+    "GIT_DIR",
+    "GIT_GLOB_PATHSPECS",
+    "GIT_GRAFT_FILE",
+    "GIT_ICASE_PATHSPECS",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_INTERNAL_SUPER_PREFIX",
+    "GIT_LITERAL_PATHSPECS",
+    "GIT_NAMESPACE",
+    "GIT_NOGLOB_PATHSPECS",
+    "GIT_NO_REPLACE_OBJECTS",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_QUARANTINE_PATH",
+    "GIT_REFLOG_ACTION",
+    "GIT_REPLACE_REF_BASE",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
+)
+_CALLER_VARIABLES = frozenset(_GIT_VARIABLES).union(
+    *(row.nesting_variables for row in AGENTS.values())
+)
+
+
+class Environment(Struct, frozen=True):
+    variables: dict[str, str]
+    python: str
+    mcp_servers: tuple[McpServer, ...] = ()
+    format: int = FORMAT
+
+
+def without_caller(variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables, less those of a git command or an agent from within which acpq was called."""
+    kept = {name: value for name, value in variables.items() if name not in _CALLER_VARIABLES}
+    if "GIT_INDEX_FILE" in variables:  # A commit's hooks are given the date of that commit.
+        kept.pop("GIT_AUTHOR_DATE", None)
+    return kept
+
+
+def capture(
+    variables: Mapping[str, str] | None = None, mcp_servers: tuple[McpServer, ...] = ()
+) -> Environment:
+    pairs = sorted(without_caller(os.environ if variables is None else variables).items())
+    return Environment({k: v for k, v in pairs if k not in _VOLATILE}, sys.executable, mcp_servers)
+
+
+def save_environment(home: Home, environment: Environment, secret: str) -> str:
+    """The file's name. With `secret` in its digest, the name gives nothing away."""
+    # The standard encoder, since a variable may hold bytes that are not UTF-8.
+    text = json.dumps(msgspec.to_builtins(environment))
+    name = derived_id(secret, text)
+    with suppress(FileNotFoundError):
+        os.utime(environment_path(home, name))  # Its age tells when it was last used.
+        return name
+    write_private(environment_path(home, name), text.encode())
+    return name
+
+
+def load_environment(home: Home, name: str) -> Environment:
+    path = environment_path(home, name)
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > FORMAT:
+            raise NewerFormatError(f"{path} was written by a newer acpq; upgrade acpq")
+        servers = msgspec.convert(stored["mcp_servers"], tuple[McpServer, ...])
+        return Environment(without_caller(stored["variables"]), stored["python"], servers)
+    except (OSError, ValueError, LookupError, msgspec.ValidationError) as error:
+        raise AcpqError(
+            f"the submitter's environment is missing from {path}; submit the work again"
+        ) from error
+
+
+def environment_path(home: Home, name: str) -> Path:
+    return home.directory("environments") / f"{Path(name).name}.json"

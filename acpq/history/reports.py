@@ -1,0 +1,220 @@
+"""Putting together what is known of a run."""
+
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from acpq.acp.content import prompt_text
+from acpq.bus.layout import CLAIMS
+from acpq.bus.records.claims import read_claim
+from acpq.bus.records.presence import is_gone
+from acpq.bus.store import Store
+from acpq.client.approvals import pending_approvals
+from acpq.client.link import Link
+from acpq.history.journal import History, read_history
+from acpq.history.views import Run, RunSummary, StepAttempt, moment, optional_moment
+from acpq.history.waiting import reasons, worker_is_gone
+from acpq.wire.jobs import Claim, Held
+from acpq.wire.outcomes import FINAL, Failure, Status
+from acpq.wire.runs import (
+    Asking,
+    Done,
+    Finished,
+    Forked,
+    InForkQueue,
+    InLane,
+    Position,
+    RunHead,
+    Working,
+)
+
+# Beyond this many unfinished steps, whether each has been claimed is not looked up.
+_CLAIMS_READ = 600
+
+
+async def summarize(link: Link, run: str, head: RunHead, updated: float) -> RunSummary:
+    status, waiting = await _status(link, run, head)
+    return RunSummary(
+        run_id=run,
+        status=status,
+        waiting=waiting,
+        kind=head.kind,
+        name=head.name,
+        agent=head.agent,
+        cwd=head.cwd,
+        created_at=moment(head.created),
+        ended_at=moment(updated) if head.status in FINAL else None,
+        step_count=head.steps,
+        usage=head.usage,
+        error=describe_failure(head.failure) if head.failure else None,
+        failure=head.failure,
+        session_id=head.session,
+        retry_of=head.retry_of,
+        loop_id=head.loop,
+        has_changes=head.has_changes,
+        failed_branches=head.failed_branches,
+    )
+
+
+def step_label(node: str | None, branch: str | None) -> str:
+    items = [part.rpartition(".")[2] for part in (branch or "").split("/") if part]
+    return f"{node}{''.join(f'[{item}]' for item in items)}"
+
+
+def describe_failure(failure: Failure) -> str:
+    where = failure.node and step_label(failure.node, failure.branch)
+    return f"{where}: {failure.message}" if where else failure.message
+
+
+async def _status(link: Link, run: str, head: RunHead) -> tuple[Status, list[str]]:
+    """The status, and what the run waits for if its worker is gone.
+
+    The journal hears of a job only when it ends, and never of a permission request or a death.
+    """
+    if head.status not in ("queued", "running"):
+        return head.status, []
+    latest = await link.store.read(CLAIMS, f"{run}.*", Claim)
+    if latest is None:
+        return head.status, []
+    waiting: list[str] = []
+    # Only then is the whole journal worth reading.
+    if latest.value.worker and await is_gone(link.store, latest.value.worker):
+        waiting, is_working = await _waiting(link, await read_history(link.store, run))
+        if waiting and not is_working:
+            return "queued", waiting
+    asked = await pending_approvals(link, run, kind="permission")
+    return "waiting" if asked else "running", waiting
+
+
+async def report(link: Link, run: str, *, with_steps: bool = True) -> Run:
+    store = link.store
+    history = await read_history(store, run)
+    summary = await summarize(link, run, history.head, history.updated)
+    if not summary.is_final and not summary.waiting:
+        summary = replace(summary, waiting=(await _waiting(link, history))[0])
+    steps = await _steps(store, history) if with_steps else []
+    worktrees = []
+    if any(finished.result.worktree for finished in history.finished):
+        from acpq.client.runs.worktrees import views
+
+        worktrees = await views(link, run)
+    return Run(
+        **asdict(summary),
+        input=await store.objects.get_value(history.spec.input),
+        outputs={n: await store.objects.get_value(v) for n, v in history.outputs().items()},
+        steps=steps,
+        worktrees=worktrees,
+        approvals=[] if summary.is_final else await pending_approvals(link, run),
+    )
+
+
+async def _waiting(link: Link, history: History) -> tuple[list[str], bool]:
+    """Why steps are not running, and whether a live worker has any step."""
+    queued: dict[str, str | None] = {}
+    lanes = set()
+    gone: dict[str, bool] = {}  # by worker
+    backlogged = set()  # queues with an unclaimed job, whose later jobs need no look
+    for branch, at in list(history.positions.items())[-_CLAIMS_READ:]:
+        if isinstance(at, InLane):
+            limit = history.node(branch, at.step.node).limit
+            lanes.add(
+                f"for the limit {limit.key!r}" if limit else "for the session's earlier turns"
+            )
+        elif isinstance(at, InForkQueue):
+            lanes.add("for a place in a fork's limit")
+        elif isinstance(at, Working) and at.queue not in backlogged:
+            claim = await read_claim(link.store, at.job)
+            holder = claim.value.worker if claim and isinstance(claim.value, Held) else None
+            if holder and holder not in gone:
+                gone[holder] = await is_gone(link.store, holder)
+            if claim is None:
+                backlogged.add(at.queue)
+            if claim is None or (holder and gone[holder]):
+                queued.setdefault(at.queue, at.step.agent)
+    deaths = [worker_is_gone(worker) for worker, has_died in gone.items() if has_died]
+    others = await reasons(link, queued.items()) if queued else []
+    return [*deaths, *sorted(lanes), *others], not all(gone.values())
+
+
+async def _steps(store: Store, history: History) -> list[StepAttempt]:
+    steps: list[StepAttempt] = []
+    # A checkpoint or a subflow is one attempt, though two jobs begin and finish it.
+    begun: dict[tuple[str, int], StepAttempt] = {}
+    for finished in history.finished:
+        attempt, key = await _attempt(store, history, finished), finished.step
+        if finished.halfway:
+            begun[key.branch, key.ordinal] = attempt
+        elif finished.result.outcome != "moved" and not _is_refused_answer(finished):
+            first = begun.pop((key.branch, key.ordinal), None) if finished.final else None
+            steps.append(_joined(first, attempt) if first else attempt)
+    unfinished = [
+        (branch, at)
+        for branch, at in history.positions.items()
+        if not isinstance(at, Done | Forked)
+    ]
+    for number, (branch, at) in enumerate(unfinished):
+        attempt = await _under_way(store, history, branch, at, number < _CLAIMS_READ)
+        first = begun.get((branch, at.step.ordinal))
+        steps.append(_joined(first, attempt) if first else attempt)
+    return steps
+
+
+def _is_refused_answer(finished: Finished) -> bool:
+    return finished.result.failure is not None and finished.result.failure.code == "answer"
+
+
+def _joined(first: StepAttempt, last: StepAttempt) -> StepAttempt:
+    asked = first.output if first.kind == "checkpoint" and isinstance(first.output, str) else None
+    log = (first.log or "") + (last.log or "")
+    return replace(last, started_at=first.started_at, prompt=asked, log=log or None)
+
+
+async def _attempt(store: Store, history: History, finished: Finished) -> StepAttempt:
+    step, result, load = finished.step, finished.result, store.objects.get_value
+    prompt: Any = await load(result.prompt)
+    return StepAttempt(
+        node=step.node,
+        kind=history.node(step.branch, step.node).kind,
+        branch=step.branch,
+        step=step.ordinal,
+        attempt=step.attempt,
+        outcome=result.outcome,
+        kept=finished.kept,
+        worker=result.worker,
+        started_at=optional_moment(result.started),
+        ended_at=optional_moment(result.ended),
+        prompt=prompt and prompt_text(prompt),
+        reply=await load(result.reply),
+        output=await load(result.output),
+        log=await load(result.log),
+        error=result.failure.message if result.failure else None,
+        detail=result.failure.detail if result.failure else None,
+        stop_reason=result.stop_reason,
+        usage=result.usage,
+        granted=result.granted,
+        refused=result.refused,
+        sandbox=result.sandbox,
+    )
+
+
+async def _under_way(
+    store: Store, history: History, branch: str, at: Position, reads_claim: bool
+) -> StepAttempt:
+    assert not isinstance(at, Done)
+    node = history.node(branch, at.step.node)
+    attempt = StepAttempt(
+        node=node.name,
+        kind=node.kind,
+        branch=branch,
+        step=at.step.ordinal,
+        attempt=at.step.attempt,
+        outcome="waiting" if isinstance(at, Asking) else "running" if node.subflow else "queued",
+    )
+    claim = await read_claim(store, at.job) if isinstance(at, Working) and reads_claim else None
+    if claim is None:
+        return attempt
+    since = claim.value.since if isinstance(claim.value, Held) else claim.value.started
+    started = optional_moment(since)
+    if isinstance(held := claim.value, Held) and await is_gone(store, held.worker):
+        return replace(attempt, worker=held.worker, error=worker_is_gone(held.worker))
+    return replace(attempt, outcome="running", worker=claim.value.worker, started_at=started)

@@ -1,0 +1,101 @@
+"""Why a job waits."""
+
+import re
+from collections.abc import Iterable
+
+from acpq.bus.records import presence
+from acpq.client.link import Link
+from acpq.errors import NewerFormatError, StoreFullError
+from acpq.util.text import one_line
+from acpq.wire.events import Event
+from acpq.wire.jobs import worker_address, worker_of
+from acpq.wire.workers import Presence
+
+NO_SLOT = "for a free slot; see `acpq workers`"
+
+_PLACE_QUEUE = re.compile(r"(\w+)-(.+)-(?:main|bulk)(?:-\w{12})?")
+
+# A queue, and the agent that a worker needs in order to pull from it.
+Queued = tuple[str, str | None]
+
+
+class Waiting:
+    """Says why a run that has gone quiet is waiting, if it is for want of a worker."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._queued: dict[str | None, Queued] = {}  # by branch
+        self._running: dict[str | None, tuple[str | None, Queued | None]] = {}  # with the worker
+        self._is_in_line = False
+
+    def see(self, events: list[Event]) -> None:
+        for event in events:
+            if event.type == "step_queued":
+                self._queued[event.branch] = event.data["queue"], event.data.get("needs")
+                self._is_in_line = False
+            elif event.type == "step_started":
+                queued = self._queued.pop(event.branch, None)
+                self._running[event.branch] = event.data.get("worker"), queued
+            elif event.type in ("step_finished", "step_paused", "answer_refused"):
+                self._queued.pop(event.branch, None)
+                self._running.pop(event.branch, None)
+            elif event.type == "run_accepted":
+                self._is_in_line = "session" in event.data
+
+    async def explain(self) -> None:
+        if self._is_in_line:
+            self._link.notice("waiting for the session's earlier turns")
+        jobs = list(self._queued.values())
+        for worker, queued in set(self._running.values()):
+            if worker and await presence.is_gone(self._link.store, worker):
+                self._link.notice(f"waiting: {worker_is_gone(worker)}")
+                jobs += [queued] if queued else []
+        for reason in await reasons(self._link, jobs):
+            if reason != NO_SLOT:
+                self._link.notice(f"waiting: {reason}")
+            elif not self._running:
+                self._link.notice(f"waiting {reason}")
+
+
+def worker_is_gone(worker: str) -> str:
+    return f"the worker {worker} is gone; another takes over once its lease has run out"
+
+
+async def reasons(link: Link, jobs: Iterable[Queued]) -> list[str]:
+    queued = dict.fromkeys(jobs)
+    try:
+        now = await link.store.now()
+        reports = await presence.read_workers(link.store) if queued else []
+    except (StoreFullError, NewerFormatError) as error:
+        return [str(error)]
+    alive = [report.value for report in reports if presence.is_alive(report, now)]
+    return list(dict.fromkeys(filter(None, (_reason(link, alive, *each) for each in queued))))
+
+
+def _reason(link: Link, alive: list[Presence], queue: str, agent: str | None) -> str | None:
+    if found := None if worker_of(queue) else _PLACE_QUEUE.fullmatch(queue):
+        kind, name = found.groups()
+        there = [w for w in alive if any((p.kind, p.name) == (kind, name) for p in w.places)]
+        place = "this host" if name == link.home.host_id else f"the {kind} {name}"
+        if not (workers := [worker for worker in there if worker.state == "serving"]):
+            return f"no worker serves {place}; {_advice(link, kind, name)}"
+        # Workers list their agents' names, but cannot list all commands.
+        if agent and not (workers := [worker for worker in workers if agent in worker.agents]):
+            return (
+                f"no free worker of {place} has the agent {one_line(agent, 80)}; install it on one"
+            )
+    else:
+        workers = [worker for worker in alive if worker_address(worker.id) == worker_of(queue)]
+    return NO_SLOT if workers and all(each.busy >= each.slots for each in workers) else None
+
+
+def _advice(link: Link, kind: str, name: str) -> str:
+    if kind == "host":
+        elsewhere = "start `acpq worker` there, or submit with --ship, --repo or --pool"
+        return "see `acpq doctor`" if link.local_secret else elsewhere
+    flag = f"--{kind} {name}{'=DIR' if kind == 'workspace' else ''}"
+    return (
+        f"`acpq down`, then `acpq up {flag}`"
+        if link.local_secret
+        else f"start `acpq worker {flag}`"
+    )

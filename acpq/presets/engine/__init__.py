@@ -1,0 +1,1 @@
+"""The rules by which a role loop's roles take turns."""

@@ -1,0 +1,401 @@
+"""Every move of a role loop: from the state and the step that just ended, to the next. No I/O."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from acpq.presets.engine import graph
+from acpq.presets.engine.tasks_and_memory import blocking
+from acpq.presets.engine.topology import (
+    GIVE_UP,
+    NOT_ACCEPTED,
+    START,
+    may_promise,
+    routed_to,
+    suggested,
+)
+from acpq.presets.engine.turn_actions import Ledger
+from acpq.presets.engine.verdicts import UNKNOWN, Verdict, verdict_in
+from acpq.rules.budgets import unpriced_message
+from acpq.util.durations import format_duration
+from acpq.util.text import one_line
+from acpq.wire.outcomes import Failure
+from acpq.wire.presets import (
+    Duty,
+    Emit,
+    Fault,
+    Forget,
+    Guide,
+    Letter,
+    Page,
+    Plan,
+    Preset,
+    Remember,
+    Sealed,
+    State,
+    TurnReport,
+)
+
+WHOLE_PAGES = 4
+_PAGES = 50
+_HEADLINE_CHARACTERS = 120
+_NODES = {"accept": graph.ACCEPT, "pause": graph.PAUSE, "stop": graph.STOP, "finish": graph.FINISH}
+
+
+class Ended(NamedTuple):
+    """The step that the state had asked for."""
+
+    output: Any = None
+    failure: Failure | None = None
+
+
+def first_state(run: str, now: float) -> State:
+    return State("", run, run, Emit(START), agenda=["pre_run", "plan"], since=now)
+
+
+def take_letters(preset: Preset, state: State, letters: Sequence[Letter]) -> None:
+    for letter in letters:
+        state.letters += 1
+        if isinstance(letter, Guide):
+            state.guidance += [letter.text] if letter.text else []
+        elif isinstance(letter, Emit):
+            state.ordered.append(letter)
+        elif isinstance(letter, Sealed):
+            state.sealed_by = letter.run
+        else:
+            Ledger(preset, state).enter(letter)
+
+
+class Router:
+    """It changes `state`, and gathers the events to show and the changes to project memory."""
+
+    def __init__(self, plan: Plan, state: State, run: str, now: float) -> None:
+        self.state = state
+        self.notes: list[tuple[str, dict[str, Any]]] = []
+        self.for_project: list[Remember | Forget] = []
+        self._plan = plan
+        self._now = now
+        if state.run != run:
+            state.run = run
+            self._renew_limits()
+
+    @property
+    def _preset(self) -> Preset:
+        return self._plan.presets[self.state.stage]
+
+    def advance(self, ended: Ended, letters: Sequence[Letter] = ()) -> State:
+        state, tasks = self.state, list(self.state.tasks)
+        if not state.next:
+            self._note_start()
+        report = None
+        if state.doing in ("turn", "review") and not ended.failure:
+            report = msgspec.convert(ended.output, TurnReport)
+        shown = report.letters - state.letters if report else 0
+        take_letters(self._preset, state, letters[:shown])
+        if report and state.doing == "turn" and not report.interrupted:
+            state.guidance, state.feedback, state.redirect = [], "", ""
+        take_letters(self._preset, state, letters[shown:])
+        match state.doing:
+            case "turn" if report:
+                self._after_turn(report)
+            case "turn":
+                self._after_failed_turn(ended)
+            case "review":
+                self._after_review(report, ended)
+            case "accept":
+                self._after_acceptance(_faults(ended))
+            case "ask":
+                self._after_question(ended)
+            case "pause":
+                self._after_pause(ended)
+            case "stop":
+                state.agenda, state.failure = state.agenda or ["plan"], None
+            case "pre_run" | "pre_iteration" | "post_iteration" | "post_run":
+                self._after_hooks(_faults(ended))
+        if state.tasks != tasks:
+            self._note("tasks_changed", tasks=state.tasks)
+        self._choose_step()
+        return state
+
+    def _choose_step(self) -> None:
+        state = self.state
+        while True:
+            preset, duty = self._preset, state.agenda.pop(0)
+            if {"accept", "close"} & {duty, *state.agenda} and self._holds_up_completion():
+                owed = [each for each in (duty, *state.agenda) if each == "post_iteration"]
+                state.claim, state.agenda = None, [*owed, "plan"]
+            elif duty == "plan":
+                self._plan_iteration()
+            elif duty == "close":
+                self._close_stage()
+            elif node := self._node_for(preset, duty):
+                state.doing, state.next = duty, node
+                return
+
+    def _holds_up_completion(self) -> bool:
+        """Whether a person has sent something since the completion was claimed."""
+        state = self.state
+        has_task = blocking(state.tasks) and not state.reason.startswith("verdict_")
+        return not state.failure and bool(state.guidance or state.ordered or has_task)
+
+    def _node_for(self, preset: Preset, duty: Duty) -> str | None:
+        if duty in ("turn", "review", "ask"):
+            role = suggested(preset, self.state.event.topic)[0].id
+            name = {"review": graph.REVIEW, "ask": graph.ASK}.get(duty, role)
+            return graph.node_name(self._plan, preset, name)
+        has_hooks = any(hook.phase == duty for hook in preset.hooks)
+        return graph.HOOKS if has_hooks else _NODES.get(duty)
+
+    def _plan_iteration(self) -> None:
+        state, review = self.state, self._preset.review
+        if state.ordered:
+            self._obey(state.ordered.pop(0))
+        elif failure := self._limit_reached():
+            self._stop(failure)
+        elif (
+            review
+            and state.reviewed < state.iteration
+            and (done := state.iteration - state.stage_start)
+            and (done % review.every == 0 or (review.after_first and done == 1))
+        ):
+            state.agenda = ["review", "plan"]
+        else:
+            state.agenda = ["pre_iteration", "turn"]
+
+    def _obey(self, event: Emit) -> None:
+        """A person's event needs no role's leave, but completes nothing unchecked."""
+        self._note("event_emitted", topic=event.topic, payload=event.payload, source="operator")
+        self.state.agenda = ["plan"]
+        claim = event if event.topic == self._preset.completion else None
+        self._follow(event, [event.topic], claim, "completion_event")
+
+    def _limit_reached(self) -> Failure | None:
+        state, limits, name = self.state, self._preset.limits, self._preset.name
+        if limits.runtime and self._now - state.since >= limits.runtime:
+            runtime = format_duration(limits.runtime)
+            return Failure("timeout", f"{name} reached its max_runtime of {runtime} unfinished")
+        if limits.cost and state.cost >= limits.cost:
+            return Failure(
+                "budget", f"{name} reached its max_cost_usd of ${limits.cost:g} unfinished"
+            )
+        if limits.cost and state.unpriced:
+            return Failure("budget", unpriced_message(state.unpriced))
+        if limits.stall and state.idle >= max(limits.stall, 2):
+            message = f"{name} stalled: {state.idle} turns repeated themselves and changed no file"
+            if not (lacking := self._lacking()):
+                return Failure("stalled", message)
+            if state.nudges >= limits.nudges:
+                return Failure("premature_quit", f"{message}, though {lacking}")
+            state.nudges, state.idle = state.nudges + 1, 0
+            state.feedback += f"\nThe loop is repeating itself, and {lacking}. Try another way."
+        if state.iteration - state.counted_from >= limits.iterations:
+            count = f"{limits.iterations} iteration{'s' * (limits.iterations != 1)}"
+            return Failure("max_iterations", f"{name} reached its limit of {count} unfinished")
+        return None
+
+    def _lacking(self) -> str:
+        missing = [event for event in self._preset.required if event not in self.state.seen]
+        reasons = [f"{', '.join(missing)} has not been emitted"] if missing else []
+        if tasks := blocking(self.state.tasks):
+            reasons.append(f"{', '.join(tasks)} is still open")
+        return " and ".join(reasons)
+
+    def _after_turn(self, report: TurnReport) -> None:
+        state, before = self.state, self.state.event.topic
+        role = suggested(self._preset, before)[0].id
+        ledger = self._enter(report, may_emit=True)
+        state.iteration += 1
+        state.invalid += ledger.invalid
+        if state.signatures.get(role) != report.signature or report.interrupted:
+            state.idle = 1
+        else:
+            state.idle = 0 if report.changed_files else state.idle + 1
+        state.signatures[role] = report.signature
+        if ledger.refusal:
+            state.feedback = f"The last turn's event was refused: {ledger.refusal}."
+        elif not (ledger.emitted or ledger.question or report.interrupted):
+            state.feedback = "The last turn emitted no event, so its role goes again."
+        claim, reason = ledger.claim, "completion_event"
+        is_quiet = not (ledger.emitted or ledger.invalid or report.interrupted)
+        if report.promised and is_quiet and may_promise(self._preset, before):
+            claim, reason = Emit(self._preset.completion, report.reply), "completion_promise"
+        state.agenda = ["plan"]
+        # A person is to be heard before anything completes.
+        if ledger.question or state.ordered or state.guidance:
+            claim = state.claim = None
+        outcome = self._follow(ledger.emitted, ledger.topics, claim, reason)
+        if ledger.question and not state.failure:
+            state.question, state.agenda, outcome = ledger.question, ["ask", "plan"], "ask:waiting"
+        elif outcome == "continue" and (ledger.invalid or report.interrupted):
+            outcome = "interrupted" if report.interrupted else "rejected:event.invalid"
+        state.agenda.insert(0, "post_iteration")
+        emitted = ledger.emitted.topic if ledger.emitted else None
+        self._write_page(Page(state.iteration, role, before, emitted, outcome, report.reply))
+
+    def _enter(self, report: TurnReport, *, may_emit: bool) -> Ledger:
+        ledger = Ledger(self._preset, self.state, may_emit=may_emit)
+        for act in report.acts:
+            ledger.enter(act)
+        self.for_project += ledger.for_project
+        self.state.cost = round(self.state.cost + report.cost, 9)
+        self.state.unpriced = self.state.unpriced or report.unpriced
+        return ledger
+
+    def _follow(
+        self, event: Emit | None, topics: list[str], claim: Emit | None, reason: str
+    ) -> str:
+        """Route on an event, and give the outcome."""
+        state, preset = self.state, self._preset
+        state.seen = [each for each in preset.required if each in (*state.seen, *topics)]
+        if event and event.topic == GIVE_UP:
+            why = one_line(event.payload, 600) or "it gave no reason"
+            self._stop(Failure("gave_up", f"{preset.name} gave up: {why}"))
+            return "stop:gave_up"
+        if claim:
+            state.claim, state.reason = claim.payload, reason
+        elif preset.must_be_last or state.reason != "completion_event":
+            state.claim = None
+        if state.claim is not None and not self._lacking():
+            if event and event.topic != preset.completion:
+                state.event = event
+            return self._claim_completion()
+        if claim:
+            state.feedback = f"The loop cannot complete yet: {self._lacking()}."
+        if event and (claim or event.topic != preset.completion):
+            state.event = event
+        return "continue:routed_event" if event else "continue"
+
+    def _claim_completion(self) -> str:
+        if any(criterion.command for criterion in self._preset.acceptance):
+            self.state.agenda = ["accept"]
+            return "provisional:awaiting_acceptance"
+        self.state.agenda = ["post_run", "close"]
+        return f"complete:{self.state.reason}"
+
+    def _write_page(self, page: Page) -> None:
+        pages = [*self.state.scratchpad, page][-_PAGES:]
+        if len(pages) > WHOLE_PAGES:
+            old = pages[-WHOLE_PAGES - 1]
+            headline = one_line(old.text.strip().partition("\n")[0], _HEADLINE_CHARACTERS)
+            pages[-WHOLE_PAGES - 1] = replace(old, text=headline)
+        self.state.scratchpad = pages
+        facts = msgspec.structs.asdict(page)
+        del facts["text"]
+        self._note("iteration_finished", **facts)
+
+    def _after_failed_turn(self, ended: Ended) -> None:
+        assert ended.failure is not None
+        state, runtime = self.state, self._preset.limits.runtime
+        if ended.failure.code in graph.PASSING_FAILURES and not self._plan.is_scheduled:
+            state.agenda, state.failure = ["pause", "plan"], ended.failure
+        elif runtime and self._now - state.since >= runtime:
+            state.agenda = ["plan"]
+        else:
+            self._stop(ended.failure)
+
+    def _after_acceptance(self, faults: list[Fault]) -> None:
+        state = self.state
+        self._note("acceptance_finished", passed=not faults, failed=[f.what for f in faults])
+        if not faults and not blocking(state.tasks):
+            state.agenda = ["post_run", "close"]
+            return
+        said = "\n\n".join(f"{fault.what}\n{fault.output}".strip() for fault in faults)
+        state.claim, state.agenda = None, ["plan"]
+        state.feedback = f"Completion was claimed, but not accepted.\n{said or self._lacking()}"
+        if routed_to(self._preset, NOT_ACCEPTED):
+            state.event = Emit(NOT_ACCEPTED, "; ".join(fault.what for fault in faults))
+
+    def _after_question(self, ended: Ended) -> None:
+        state = self.state
+        answer = (
+            "Nobody answered in time; use your own judgement." if ended.failure else ended.output
+        )
+        state.guidance.append(f"An earlier turn asked: {state.question}\nThe answer: {answer}")
+        self._note("question_closed", answered=not ended.failure)
+        state.question = ""
+
+    def _after_pause(self, ended: Ended) -> None:
+        state = self.state
+        assert state.failure is not None
+        if ended.output == graph.RESUME:
+            state.failure = None
+        else:
+            state.agenda.insert(0, "stop")
+
+    def _after_review(self, report: TurnReport | None, ended: Ended) -> None:
+        state, review = self.state, self._preset.review
+        assert review is not None
+        verdict = Verdict(UNKNOWN, ended.failure.message if ended.failure else "")
+        if report:
+            self._enter(report, may_emit=False)
+            verdict = verdict_in(report.reply, review.min_confidence)
+        state.reviewed = state.iteration
+        if report and report.interrupted:
+            return
+        self._note("review_finished", verdict=verdict.word, reasoning=verdict.reasoning)
+        why = one_line(verdict.reasoning, 600)
+        if verdict.word == "REDIRECT":
+            state.redirect = verdict.text
+        elif verdict.word in ("EXIT", "TAKEOVER"):
+            state.claim, state.reason = verdict.text, f"verdict_{verdict.word.lower()}"
+            self._claim_completion()
+        elif verdict.word == "GIVE_UP":
+            self._stop(Failure("gave_up", f"the review of {self._preset.name} gave up: {why}"))
+        elif verdict.word == UNKNOWN and review.on_error != "continue":
+            self._stop(Failure("review_unknown", f"the review came to no verdict: {why}"))
+
+    def _after_hooks(self, faults: list[Fault]) -> None:
+        state = self.state
+        for fault in faults:
+            failure = Failure("hook", f"the {state.doing} hook {fault.what}", fault.output or None)
+            if fault.on_error == "warn" or state.failure:
+                self._note("notice", code="hook", message=failure.message)
+            else:
+                # Whoever resumes or retries has the hook run again.
+                halt: Duty = "pause" if fault.on_error == "suspend" else "stop"
+                state.agenda, state.failure = [halt, state.doing, *state.agenda], failure
+
+    def _stop(self, failure: Failure) -> None:
+        self.state.failure, self.state.agenda = failure, ["post_run", "stop"]
+
+    def _close_stage(self) -> None:
+        state, preset = self.state, self._preset
+        state.results.append(state.claim or "")
+        self._note("preset_finished", preset=preset.name, reason=state.reason, summary=state.claim)
+        if state.stage + 1 == len(self._plan.presets):
+            state.agenda = ["finish"]
+            return
+        state.stage, state.stage_start = state.stage + 1, state.iteration
+        state.event, state.agenda = Emit(START), ["pre_run", "plan"]
+        state.seen, state.signatures, state.claim, state.feedback = [], {}, None, ""
+        self._renew_limits()
+        self._note_start()
+
+    def _renew_limits(self) -> None:
+        state = self.state
+        state.counted_from, state.since = state.iteration, self._now
+        state.cost, state.unpriced, state.idle, state.nudges = 0.0, None, 0, 0
+
+    def _note_start(self) -> None:
+        preset = self._preset
+        self._note(
+            "preset_started",
+            preset=preset.name,
+            stage=self.state.stage + 1,
+            stages=len(self._plan.presets),
+            limit=preset.limits.iterations,
+            completion=preset.completion,
+            promise=preset.promise,
+            objective=one_line(self._plan.objective, 2000),
+        )
+
+    def _note(self, kind: str, /, **data: Any) -> None:
+        self.notes.append((kind, data))
+
+
+def _faults(ended: Ended) -> list[Fault]:
+    if ended.failure:
+        return [Fault(f"could not be run: {ended.failure.message}", "")]
+    return msgspec.convert(ended.output, list[Fault])

@@ -1,0 +1,108 @@
+"""Tasks and memory: what a role loop keeps between its fresh sessions."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from acpq.errors import NotFoundError, UsageError
+from acpq.util.ids import derived_id
+from acpq.util.text import well_formed
+from acpq.wire.presets import EditTask, Forget, Memo, MemoKind, Remember, State, Task
+
+MOST_TASKS = 500
+MOST_MEMOS = 500
+_MEMORY_BYTES = 400_000  # A project's must fit in one message.
+_LONGEST_TEXT = 2000
+
+
+def checked_text(text: str, what: str, longest: int = _LONGEST_TEXT) -> str:
+    if not text.strip():
+        raise UsageError(f"{what} is empty; give its text")
+    if len(text) > longest:
+        raise UsageError(f"{what} is longer than {longest:,} characters; put the rest in a file")
+    return well_formed(text.strip())
+
+
+def next_task_id(state: State) -> str:
+    return f"task-{state.task_count + 1}"
+
+
+def add_task(state: State, task: Task) -> Task:
+    """It gets the next id, since another may have taken the one that it came with."""
+    if len(state.tasks) >= MOST_TASKS:
+        raise UsageError(f"a run holds at most {MOST_TASKS} tasks; remove some")
+    task = replace(task, id=next_task_id(state), text=checked_text(task.text, "the task"))
+    state.tasks.append(task)
+    state.task_count += 1
+    return task
+
+
+def edit_task(state: State, edit: EditTask) -> None:
+    index = next((n for n, task in enumerate(state.tasks) if task.id == edit.id), None)
+    if index is None:
+        raise NotFoundError(f"there is no task {edit.id[:80]!r}; see `task list`")
+    if edit.action == "remove":
+        del state.tasks[index]
+    elif edit.action == "complete":
+        state.tasks[index] = replace(state.tasks[index], done=True)
+    else:
+        state.tasks[index] = replace(state.tasks[index], text=checked_text(edit.text, "the task"))
+
+
+def blocking(tasks: Iterable[Task]) -> list[str]:
+    return [task.id for task in tasks if not task.done and not task.soft]
+
+
+def new_memo(kind: MemoKind, words: Sequence[str], now: float) -> Memo:
+    """Its id comes from what it says, so adding it twice keeps one."""
+    key = ""
+    if kind != "learning":
+        if len(words) < 2:
+            first = "CATEGORY" if kind == "preference" else "KEY"
+            raise UsageError(
+                f"a {kind} entry has two parts; write `memory add {kind} {first} TEXT`"
+            )
+        key, words = checked_text(words[0], "the key", 200), words[1:]
+    text = checked_text(" ".join(words), "the entry")
+    return Memo(f"mem-{derived_id(kind, key, text)[:6]}", kind, text, now, key)
+
+
+def changed(memos: Sequence[Memo], change: Remember | Forget) -> list[Memo]:
+    if isinstance(change, Forget):
+        return [memo for memo in memos if memo.id != change.id]
+    new = change.memo
+    kept = [
+        memo
+        for memo in memos
+        if memo.id != new.id and not (new.kind == memo.kind == "meta" and new.key == memo.key)
+    ]
+    if len(kept) >= MOST_MEMOS or len(msgspec.json.encode([*kept, new])) > _MEMORY_BYTES:
+        raise UsageError("memory is full; remove or prune some entries")
+    return [*kept, new]
+
+
+def find_memo(memos: Iterable[Memo], memo_id: str) -> Memo:
+    if found := next((memo for memo in memos if memo.id == memo_id), None):
+        return found
+    raise NotFoundError(f"there is no memory entry {memo_id[:80]!r}; see `memory list`")
+
+
+def not_promoted(own: Iterable[Memo], project: Iterable[Memo]) -> list[Memo]:
+    promoted = {memo.id for memo in project}
+    return [memo for memo in own if memo.id not in promoted]
+
+
+def matching(memos: Iterable[Memo], text: str) -> list[Memo]:
+    return [memo for memo in memos if text.casefold() in f"{memo.key} {memo.text}".casefold()]
+
+
+def repeated(memos: Iterable[Memo]) -> list[Memo]:
+    """Learnings that say what an earlier one says, but for case, spacing and the full stop."""
+    first: dict[str, Memo] = {}
+    return [
+        memo
+        for memo in memos
+        if memo.kind == "learning"
+        if first.setdefault(" ".join(memo.text.casefold().split()).rstrip("."), memo) is not memo
+    ]

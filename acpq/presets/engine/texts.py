@@ -1,0 +1,61 @@
+"""A role loop's state in words. Prompts, the agent's tool and the command line share these."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+from acpq.presets.engine import gates
+from acpq.presets.engine.tasks_and_memory import not_promoted
+from acpq.wire.presets import Memo, Page, Preset, Priority, Task
+
+
+def memory_text(project: Sequence[Memo], run: Sequence[Memo]) -> str:
+    lines = []
+    for tier, memos in (("Project", project), ("This run", not_promoted(run, project))):
+        lines += [f"{tier}:"] if memos else []
+        for memo in sorted(memos, key=lambda memo: memo.kind != "preference"):
+            label = f"{memo.kind} {memo.key}".strip()
+            lines.append(f"- [{memo.id}] {label}: {memo.text}")
+    return "\n".join(lines)
+
+
+def memory_status(project: Sequence[Memo], run: Sequence[Memo], budget: int) -> str:
+    size = len(memory_text(project, run))
+    return (
+        f"{len(project)} in the project and {len(run)} in the run; "
+        f"{size:,} characters, of which a prompt takes {budget:,}"
+    )
+
+
+def tasks_text(tasks: Sequence[Task]) -> str:
+    def line(task: Task) -> str:
+        marks = [task.priority] * (task.priority != "normal") + ["soft"] * task.soft
+        remark = f" ({', '.join(marks)})" if marks else ""
+        return f"- [{'x' if task.done else ' '}] {task.id}{remark}: {task.text}"
+
+    order = get_args(Priority)
+    return "\n".join(map(line, sorted(tasks, key=lambda t: (t.done, order.index(t.priority)))))
+
+
+def scratchpad_text(pages: Sequence[Page]) -> str:
+    def entry(page: Page) -> str:
+        head = f"Iteration {page.iteration}, {page.role}, emitted {page.emitted or 'nothing'}:"
+        text = page.text.strip()
+        return f"{head}\n{text}\n" if "\n" in text else f"{head} {text}"
+
+    return "\n".join(map(entry, pages)).strip()
+
+
+def topology_text(preset: Preset) -> str:
+    lines = [f"{role.id} emits {', '.join(role.emits) or 'anything'}" for role in preset.roles]
+    lines += [f"{event} -> {', '.join(roles)}" for event, roles in preset.handoff.items()]
+    lines += [f"{gate.event} needs {gates.describe(gate)}" for gate in preset.gates]
+    after = f", after {', '.join(preset.required)}" if preset.required else ""
+    return "\n".join([*lines, f"{preset.completion} completes{after}"])
+
+
+def within(text: str, characters: int) -> str:
+    """Cut from the end, at a line's end. 0 is no limit."""
+    if not characters or len(text) <= characters:
+        return text
+    kept = text[: characters + 1].rpartition("\n")[0]
+    return f"{kept}\n(more is left out; the tool lists it all)".strip()

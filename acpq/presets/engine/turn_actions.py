@@ -1,0 +1,120 @@
+"""What one turn has done with its tool.
+
+The tool judges each act with this, so the agent hears a refusal at once. Routing judges them all
+again, so nothing is gained by writing the tool's files by hand.
+"""
+
+import re
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from acpq.errors import AcpqError, UsageError
+from acpq.presets.engine import gates, tasks_and_memory
+from acpq.presets.engine.topology import BOOKKEEPING, GIVE_UP, allowed
+from acpq.wire.presets import Act, AddTask, EditTask, Emit, Forget, Preset, Remember, State
+
+LONGEST_PAYLOAD = 20_000
+TOPIC = re.compile(r"[^\s]{1,200}")
+
+
+class Answer(NamedTuple):
+    is_accepted: bool
+    message: str
+
+
+class Ledger:
+    """It changes the tasks and the memory of `state`."""
+
+    def __init__(self, preset: Preset, state: State, *, may_emit: bool = True) -> None:
+        self.emitted: Emit | None = None  # the last event that routes
+        self.claim: Emit | None = None
+        self.topics: list[str] = []
+        self.question = ""
+        self.refusal = ""  # the last one, unless an event was accepted after it
+        self.invalid = 0
+        self.for_project: list[Remember | Forget] = []
+        self._preset = preset
+        self._state = state
+        self._may_emit = may_emit
+        self._task_ids: dict[str, str] = {}
+
+    def enter(self, act: Act) -> Answer:
+        try:
+            if isinstance(act, Emit):
+                return self._emit(act)
+            return Answer(True, self._keep(act))
+        except AcpqError as error:
+            if isinstance(act, Emit):
+                self.invalid, self.refusal = self.invalid + 1, str(error)
+            return Answer(False, str(error))
+
+    def _emit(self, event: Emit) -> Answer:
+        preset, topic = self._preset, event.topic
+        if not self._may_emit:
+            raise UsageError("a review emits no events; end your reply with the verdict")
+        check_event(event)
+        if topic == preset.ask_event:
+            self.question = tasks_and_memory.checked_text(
+                event.payload, "the question", LONGEST_PAYLOAD
+            )
+            return Answer(True, f"emitted {topic}; end your turn, and the next gets the answer")
+        if topic in BOOKKEEPING and topic not in allowed(preset, self._state.event.topic):
+            self.topics.append(topic)
+            return Answer(True, f"emitted {topic}")
+        self._check_allowed(topic)
+        for gate in preset.gates:
+            if gate.event == topic and (short := gates.shortfall(gate, event.payload)):
+                self._route(Emit(short.event, f"{short.reason}\n{event.payload}".strip()))
+                self.refusal = short.reason
+                return Answer(False, f"{short.reason}. Unless you emit again, {short.event} counts")
+        if topic == preset.completion and (tasks := tasks_and_memory.blocking(self._state.tasks)):
+            raise UsageError(f"{topic} waits for open tasks: {', '.join(tasks)}; complete them")
+        self._route(event)
+        return Answer(True, f"emitted {topic}")
+
+    def _check_allowed(self, topic: str) -> None:
+        choices = allowed(self._preset, self._state.event.topic)
+        if choices and topic not in (*choices, GIVE_UP):
+            raise UsageError(f"{topic} is not allowed in this turn; emit {' or '.join(choices)}")
+
+    def _route(self, event: Emit) -> None:
+        self.emitted, self.refusal = event, ""
+        self.topics.append(event.topic)
+        if event.topic == self._preset.completion:
+            self.claim = event
+        elif self._preset.must_be_last or event.topic == GIVE_UP:
+            self.claim = None
+
+    def _keep(self, act: AddTask | EditTask | Remember | Forget) -> str:
+        state = self._state
+        match act:
+            case AddTask(task):
+                self._task_ids[task.id] = tasks_and_memory.add_task(state, task).id
+                return self._task_ids[task.id]
+            case EditTask():
+                tasks_and_memory.edit_task(
+                    state, replace(act, id=self._task_ids.get(act.id, act.id))
+                )
+                return f"{act.action}d {act.id}"
+            case Remember(memo, in_project=True):
+                state.memory = tasks_and_memory.changed(state.memory, Forget(memo.id))
+                self.for_project.append(act)
+                return f"stored {memo.id} for the project"
+            case Remember(memo):
+                state.memory = tasks_and_memory.changed(state.memory, act)
+                return f"stored {memo.id} for this run"
+            case _:
+                if all(memo.id != act.id for memo in state.memory):
+                    self.for_project.append(act)
+                state.memory = tasks_and_memory.changed(state.memory, act)
+                return f"removed {act.id}"
+
+
+def check_event(event: Emit) -> None:
+    if not TOPIC.fullmatch(event.topic):
+        raise UsageError("an event's name is one word; put the summary in an argument of its own")
+    if len(event.payload) > LONGEST_PAYLOAD:
+        raise UsageError(
+            f"the summary is longer than {LONGEST_PAYLOAD:,} characters; put the rest in a file"
+        )

@@ -1,0 +1,1 @@
+"""From a preset's files to a checked preset."""

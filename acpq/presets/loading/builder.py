@@ -1,0 +1,292 @@
+"""From a preset's files to a checked `Preset`."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+from acpq.config.agents import agent_names
+from acpq.config.home import Home
+from acpq.errors import UsageError, suggest
+from acpq.presets.engine import topology
+from acpq.presets.engine.graph import OURS
+from acpq.presets.loading import keys, sources
+from acpq.presets.loading.backends import agent_in
+from acpq.presets.loading.sources import Merged, Source
+from acpq.util.limits import MIB
+from acpq.util.text import read_text
+from acpq.wire.presets import (
+    Backend,
+    Criterion,
+    Evidence,
+    Gate,
+    Hook,
+    Limits,
+    Phase,
+    Preset,
+    Review,
+    Role,
+)
+from acpq.wire.worktrees import Strategy
+
+_CLEAN_TREE = Criterion(
+    "Everything is committed",
+    'changes=$(git status --porcelain) && echo "$changes" && test -z "$changes"',
+)
+_SHELL_KEYS = ("hook", "acceptance.verify", "acceptance.criteria")
+
+
+class Loaded(NamedTuple):
+    preset: Preset
+    source: Source
+    description: str
+    objective: str  # for when none is given
+    needs_all_tools: bool
+    wants_worktree: bool
+    merge: Strategy | None
+    # The files that name commands and that came with the project, and not from the user.
+    project_files: list[str]
+    warnings: list[str]
+
+
+def load(preset: str, home: Home, cwd: Path, settings: Mapping[str, Any] | None = None) -> Loaded:
+    source = sources.find(preset, home, cwd)
+    merged = sources.merge(source, home, cwd, dict(settings or {}))
+    builder = _Builder(source, merged)
+    built, values = builder.build(), builder.values
+    theirs = {str(sources.repo_override(cwd, source.name))}
+    theirs |= set(map(str, source.files)) if source.shelf == "project" else set()
+    origins = {merged.settings[key].origin for key in _keys_with_commands(built, values)}
+    warnings = [
+        f"{path}: acpq does not act on {', '.join(dict.fromkeys(ignored))}"
+        for path, ignored in merged.ignored.items()
+    ]
+    return Loaded(
+        built,
+        source,
+        values["description"] or _first_prose(source),
+        builder.prose("event_loop.prompt"),
+        values["backend.trust_all_tools"],
+        values["worktree.enabled"] or values["worktree.automerge"],
+        values["worktree.merge_strategy"] if values["worktree.automerge"] else None,
+        sorted(theirs & origins),
+        warnings + [f"the preset {source.name}: {flaw}" for flaw in topology.flaws(built)],
+    )
+
+
+def _keys_with_commands(preset: Preset, values: dict[str, Any]) -> list[str]:
+    named = {None, *agent_names({})}
+    found = [key for key in values if key.startswith(_SHELL_KEYS)]
+    found += ["role"] if {role.backend.agent for role in preset.roles} - named else []
+    for table, owner in (("backend", preset), ("review", preset.review)):
+        if owner and owner.backend.agent not in named:
+            found += [f"{table}.{key}" for key in ("provider", "command", "args")]
+    return [key for key in found if values[key]]
+
+
+def _first_prose(source: Source) -> str:
+    if not source.path.is_dir() or not (readme := source.path / "README.md").exists():
+        return ""
+    lines = map(str.strip, read_text(readme, "the file", MIB).splitlines())
+    return next((line for line in lines if line and not line.startswith(("#", "<!--"))), "")
+
+
+class _Builder:
+    def __init__(self, source: Source, merged: Merged) -> None:
+        self._source = source
+        self._merged = merged
+        self.values = {
+            key: self._read(reader, merged.settings[key].value, key, self._origin(key))
+            for key, (reader, _) in (keys.SETTINGS | keys.LISTS).items()
+        }
+
+    def build(self) -> Preset:
+        values, roles = self.values, self._roles()
+        loop = {key.removeprefix("event_loop."): value for key, value in values.items()}
+        backend = self._backend(values, "backend.", self._origin("backend.args"))
+        timeout = loop["max_iteration_runtime"] or backend.timeout
+        completion = values["completion"] or loop["completion_event"]
+        gates = tuple(map(self._gate, values["gate"]))
+        # The promise carries no evidence, so it would be a way around the gate.
+        is_gated = any(gate.event == completion and gate.evidence for gate in gates) and any(
+            completion in role.emits or not role.emits for role in roles
+        )
+        return Preset(
+            name=self._source.name,
+            directory=str(self._source.directory),
+            instructions=self.prose("harness.instructions", "harness.md"),
+            roles=roles,
+            handoff=self._handoff([role.id for role in roles]),
+            completion=completion,
+            promise="" if is_gated else loop["completion_promise"].strip(),
+            ask_event=loop["ask_event"],
+            limits=Limits(
+                iterations=loop["max_iterations"],
+                runtime=loop["max_runtime"],
+                cost=loop["max_cost_usd"],
+                stall=loop["stall_iterations"],
+                nudges=loop["premature_max_rearms"],
+                pauses=loop["transient_max_pauses"],
+                first_pause=loop["transient_pause"],
+                longest_pause=loop["transient_backoff_cap"],
+                question=loop["ask_timeout"],
+                command=values["acceptance.timeout"],
+                memory_characters=values["memory.prompt_budget_chars"],
+                task_characters=values["tasks.prompt_budget_chars"],
+            ),
+            required=self._required(roles),
+            must_be_last=loop["completion_must_be_last"],
+            gates=gates,
+            hooks=self._hooks(),
+            acceptance=self._acceptance(),
+            review=self._review(len(roles)) if values["review.enabled"] else None,
+            backend=Backend(backend.agent, backend.model, backend.mode, timeout),
+        )
+
+    def prose(self, key: str, usual_file: str | None = None) -> str:
+        """The key's text, or that of the file which KEY_file names."""
+        name = self.values[f"{key}_file"]
+        usual = usual_file and self._source.path / usual_file
+        if self.values[key] or (name in ("", usual_file) and not (usual and usual.exists())):
+            return str(self.values[key])
+        return self._file(name or str(usual_file), f"{key}_file", self._origin(f"{key}_file"))
+
+    def _file(self, name: str, key: str, origin: str) -> str:
+        if not os.path.isfile(path := self._source.directory / name):
+            root = self._source.directory
+            near = [str(each.relative_to(root)) for each in path.parent.glob("*.md")]
+            raise UsageError(
+                f"{key} in {origin} names the missing file {name}; {suggest(name, near)}"
+            )
+        return read_text(path, "the prompt", MIB)
+
+    def _origin(self, key: str) -> str:
+        return self._merged.settings[key].origin
+
+    def _read(self, reader: keys.Reader, value: object, key: str, origin: str) -> Any:
+        return None if value is None else reader(value, f"{key} in {origin}")
+
+    def _table(
+        self,
+        table: dict[str, Any],
+        known: dict[str, tuple[keys.Reader, Any]],
+        name: str,
+        *needed: str,
+    ) -> dict[str, Any]:
+        origin = self._origin(name.partition(".")[0])
+        for key in table.keys() - known.keys():
+            keys.refuse_typo(key, known, f"a {name} in {origin}")
+            self._ignore(f"{name}.{key}", origin)
+        for key in needed:
+            if not table.get(key):
+                raise UsageError(f"a {name} in {origin} has no {key}; add it")
+        return {
+            key: self._read(reader, table.get(key, default), f"{name}.{key}", origin)
+            for key, (reader, default) in known.items()
+        }
+
+    def _ignore(self, key: str, origin: str) -> None:
+        self._merged.ignored.setdefault(origin, []).append(key)
+
+    def _backend(self, values: dict[str, Any], prefix: str, origin: str) -> Backend:
+        kind, provider, command, args, mode, model, timeout = (
+            values[prefix + key]
+            for key in ("kind", "provider", "command", "args", "agent", "model", "timeout_ms")
+        )
+        agent, has_used_args = agent_in(kind, provider, command, args)
+        if args and not has_used_args:
+            self._ignore(f"{prefix}args", origin)
+        return Backend(agent, model or None, mode or None, timeout)
+
+    def _roles(self) -> tuple[Role, ...]:
+        roles: dict[str, Role] = {}
+        origin = self._origin("role")
+        for table in self.values["role"]:
+            role = self._table(table, keys.ROLE, "role", "id")
+            if (name := role["id"]) in roles or name.startswith(OURS):
+                raise UsageError(f"role.id {name!r} in {origin} is taken; choose another")
+            prompt = role["prompt"]
+            if not prompt and role["prompt_file"]:
+                prompt = self._file(role["prompt_file"], "role.prompt_file", origin)
+                if not prompt.strip():
+                    raise UsageError(
+                        f"role.prompt_file in {origin} names the empty file {role['prompt_file']}; "
+                        "write the role's prompt there"
+                    )
+            roles[name] = Role(name, prompt, role["emits"], self._backend(role, "backend_", origin))
+        return tuple(roles.values()) or (Role("agent", "Work towards the objective."),)
+
+    def _handoff(self, roles: list[str]) -> dict[str, tuple[str, ...]]:
+        handoff = {}
+        for event, (value, origin) in self._merged.handoff.items():
+            what = f"handoff.{event} in {origin}"
+            handoff[event] = keys.words(value, what)
+            for role in handoff[event]:
+                if role not in roles:
+                    raise UsageError(
+                        f"{what} names the unknown role {role!r}; {suggest(role, roles)}"
+                    )
+            try:
+                re.compile(topology.pattern_in(event) or "")
+            except (re.error, OverflowError) as error:
+                raise UsageError(f"{what} is no regular expression: {error}; correct it") from None
+        return handoff
+
+    def _required(self, roles: tuple[Role, ...]) -> tuple[str, ...]:
+        """A loop that could never complete would only spend money."""
+        key = "event_loop.required_events"
+        emitted = {topic for role in roles for topic in role.emits}
+        for event in self.values[key] if all(role.emits for role in roles) else ():
+            if event not in emitted | topology.BOOKKEEPING:
+                raise UsageError(
+                    f"{key} in {self._origin(key)} has {event!r}, which no role emits; "
+                    + suggest(event, emitted)
+                )
+        return tuple(self.values[key])
+
+    def _gate(self, table: dict[str, Any]) -> Gate:
+        gate = self._table(table, keys.GATE, "gate", "event")
+        evidence = {key: Evidence(key) for key in gate["requires"]}
+        for each in gate["evidence"]:
+            typed = Evidence(**self._table(each, keys.EVIDENCE, "gate.evidence", "key"))
+            evidence[typed.key] = typed
+        blocked = gate["blocked"] or f"{gate['event'].rpartition('.')[0] or gate['event']}.blocked"
+        return Gate(gate["event"], tuple(evidence.values()), blocked, gate["failed"] or blocked)
+
+    def _hooks(self) -> tuple[Hook, ...]:
+        is_strict = self.values["hooks.strict"]
+        hooks = [
+            Hook(phase, command, "block" if is_strict and phase == "pre_run" else "warn")
+            for phase in get_args(Phase)
+            if (command := self.values[f"hooks.{phase}"])
+        ]
+        for table in self.values["hook"]:
+            hook = self._table(table, keys.HOOK, "hook", "phase", "command")
+            if hook["phase"] in get_args(Phase):
+                hooks.append(Hook(**hook))
+            else:
+                self._ignore(f"hook.phase = {hook['phase']}", self._origin("hook"))
+        return tuple(hooks)
+
+    def _acceptance(self) -> tuple[Criterion, ...]:
+        values = self.values
+        commands = filter(
+            str.strip, (values["acceptance.verify_cmd"], *values["acceptance.verify_cmds"])
+        )
+        criteria = [Criterion(command, command) for command in commands]
+        for criterion in values["acceptance.criteria"]:
+            text, _, command = criterion.partition(" :: " if " :: " in criterion else "::")
+            criteria.append(Criterion(text.strip(), command.strip() or None))
+        return (*criteria, *([_CLEAN_TREE] if values["acceptance.assert_clean_tree"] else []))
+
+    def _review(self, roles: int) -> Review:
+        values = self.values
+        return Review(
+            values["review.every_iterations"] or roles,
+            values["review.adversarial_first"],
+            values["review.min_confidence"],
+            values["review.on_error"],
+            self.prose("review.prompt", "metareview.md"),
+            self._backend(values, "review.", self._origin("review.args")),
+        )

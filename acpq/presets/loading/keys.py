@@ -1,0 +1,189 @@
+"""The keys of preset files: what each may hold, its default, and those that we do not act on."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from difflib import get_close_matches
+from typing import Any, get_args
+
+from acpq.errors import UsageError, suggest
+from acpq.util.durations import parse_duration
+from acpq.wire.presets import EvidenceType, OnHookError, OnUnknown, Phase
+from acpq.wire.worktrees import Strategy
+
+# A reader takes a value and the words that name its place, and gives it in our terms.
+Reader = Callable[[Any, str], Any]
+
+
+def _wrong(what: str, value: object, wanted: str) -> UsageError:
+    return UsageError(f"{what} cannot be {value!r:.80}; {wanted}")
+
+
+def text(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        raise _wrong(what, value, "give text in quotes")
+    return value
+
+
+def texts(value: object, what: str) -> tuple[str, ...]:
+    if isinstance(value, str):
+        return (value,) if value.strip() else ()
+    if not isinstance(value, list):
+        raise _wrong(what, value, "give a list of texts")
+    return tuple(text(each, what) for each in value)
+
+
+def words(value: object, what: str) -> tuple[str, ...]:
+    return tuple(w.strip() for each in texts(value, what) for w in each.split(",") if w.strip())
+
+
+def switch(value: object, what: str) -> bool:
+    if str(value).lower() not in ("true", "false"):
+        raise _wrong(what, value, "give true or false")
+    return str(value).lower() == "true"
+
+
+def number(value: object, what: str) -> float:
+    try:
+        amount = float(str(value))
+    except ValueError:
+        amount = math.nan
+    if not 0 <= amount < 1e12:
+        raise _wrong(what, value, "give a number, 0 or more")
+    return amount
+
+
+def count(value: object, what: str) -> int:
+    if not (amount := number(value, what)).is_integer():
+        raise _wrong(what, value, "give a whole number")
+    return int(amount)
+
+
+def positive(value: object, what: str) -> int:
+    if not (amount := count(value, what)):
+        raise _wrong(what, value, "give 1 or more")
+    return amount
+
+
+def duration(value: Any, what: str) -> float:
+    return parse_duration(value, what, bare_unit="ms")
+
+
+def tables(value: object, what: str) -> list[dict[str, Any]]:
+    if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+        raise _wrong(what, value, "give a list of tables, each under [[its name]]")
+    return value
+
+
+def one_of(*choices: str) -> Reader:
+    def read(value: object, what: str) -> str:
+        if value not in choices:
+            raise _wrong(what, value, suggest(str(value), choices))
+        return str(value)
+
+    return read
+
+
+def _backend(prefix: str, timeout: int | None = None) -> dict[str, tuple[Reader, Any]]:
+    plain = ("kind", "provider", "command", "agent", "model")
+    return {f"{prefix}{key}": (text, "") for key in plain} | {
+        f"{prefix}args": (texts, []),
+        f"{prefix}timeout_ms": (duration, timeout),
+    }
+
+
+SETTINGS: dict[str, tuple[Reader, Any]] = {
+    "name": (text, ""),
+    "description": (text, ""),
+    "completion": (text, ""),
+    "event_loop.max_iterations": (positive, 3),
+    "event_loop.max_iteration_runtime": (duration, 0),
+    "event_loop.max_runtime": (duration, 0),
+    "event_loop.max_cost_usd": (number, 0),
+    "event_loop.stall_iterations": (count, 0),
+    "event_loop.premature_max_rearms": (count, 1),
+    "event_loop.transient_max_pauses": (count, 3),
+    "event_loop.transient_pause": (duration, "5s"),
+    "event_loop.transient_backoff_cap": (duration, "30s"),
+    "event_loop.completion_event": (text, "task.complete"),
+    "event_loop.completion_promise": (text, "LOOP_COMPLETE"),
+    "event_loop.required_events": (words, []),
+    "event_loop.completion_must_be_last": (switch, False),
+    "event_loop.prompt": (text, ""),
+    "event_loop.prompt_file": (text, ""),
+    "event_loop.ask_event": (text, "human.ask"),
+    "event_loop.ask_timeout": (duration, "5m"),
+    **_backend("backend.", 300_000),
+    "backend.trust_all_tools": (switch, True),
+    "review.enabled": (switch, True),
+    "review.every_iterations": (count, 0),
+    "review.adversarial_first": (switch, True),
+    "review.min_confidence": (number, 0.5),
+    "review.on_error": (one_of(*get_args(OnUnknown)), "hold"),
+    "review.prompt": (text, ""),
+    "review.prompt_file": (text, ""),
+    **_backend("review."),
+    "acceptance.verify_cmd": (text, ""),
+    "acceptance.verify_cmds": (texts, []),
+    "acceptance.criteria": (texts, []),
+    "acceptance.timeout": (duration, "5m"),
+    "acceptance.assert_clean_tree": (switch, False),
+    **{f"hooks.{phase}": (text, "") for phase in get_args(Phase)},
+    "hooks.strict": (switch, False),
+    "memory.prompt_budget_chars": (count, 8000),
+    "tasks.prompt_budget_chars": (count, 4000),
+    "harness.instructions": (text, ""),
+    "harness.instructions_file": (text, ""),
+    "worktree.enabled": (switch, False),
+    "worktree.automerge": (switch, False),
+    "worktree.merge_strategy": (one_of(*get_args(Strategy)), "squash"),
+}
+LISTS: dict[str, tuple[Reader, Any]] = dict.fromkeys(("role", "gate", "hook"), (tables, []))
+ROLE: dict[str, tuple[Reader, Any]] = {
+    "id": (text, ""),
+    "emits": (words, []),
+    "prompt": (text, ""),
+    "prompt_file": (text, ""),
+    **_backend("backend_"),
+}
+GATE: dict[str, tuple[Reader, Any]] = {
+    "event": (text, ""),
+    "requires": (words, []),
+    "evidence": (tables, []),
+    "blocked": (text, ""),
+    "failed": (text, ""),
+}
+EVIDENCE: dict[str, tuple[Reader, Any]] = {
+    "key": (text, ""),
+    "type": (one_of(*get_args(EvidenceType)), "generic"),
+    "min": (number, None),
+    "max": (number, None),
+    "status": (text, None),
+}
+HOOK: dict[str, tuple[Reader, Any]] = {
+    "phase": (one_of(*get_args(Phase), "pre_emit", "post_emit"), None),
+    "command": (text, ""),
+    "on_error": (one_of(*get_args(OnHookError)), "warn"),
+}
+
+# Keys of autoloop's that are spelt almost like one of ours.
+_NOT_TYPOS = ("backend.profile", "backend_profile", "review.profile", "profiles.default")
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def refuse_typo(key: str, known: Collection[str], where: str) -> None:
+    """A misspelt limit or check must not pass for a key that we merely do not act on."""
+    table, _, name = key.rpartition(".")
+    for candidate in () if key in _NOT_TYPOS else get_close_matches(key, known):
+        its_table, _, its_name = candidate.rpartition(".")
+        pair = (name, its_name) if table == its_table else (table, its_table)
+        if (table == its_table or name == its_name) and get_close_matches(
+            pair[0], [pair[1]], 1, 0.8
+        ):
+            raise UsageError(f"{where} has the unknown key {key}; did you mean {candidate!r}?")

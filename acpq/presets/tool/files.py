@@ -1,0 +1,110 @@
+"""The files by which a worker and the agent's tool talk, since a sandbox allows nothing else.
+
+They lie in the run's directory, where an agent may write. None of them is a record: each turn
+starts by writing them anew from the run's state.
+"""
+
+import fcntl
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from acpq.errors import UsageError
+from acpq.util.limits import MIB
+from acpq.wire.presets import Act, Memo, Preset, State
+
+TOOL = "tool"
+MOST_ACT_BYTES = 2 * MIB
+
+_RUNS = ".acpq/runs"
+_decode_act = msgspec.json.Decoder(Act).decode
+
+
+class Briefing(Struct):
+    """What the tool knows at the start of a turn."""
+
+    preset: Preset
+    state: State
+    project_memory: list[Memo]
+
+
+def state_directory(cwd: str | Path, origin: str) -> Path:
+    return Path(cwd, _RUNS, origin)
+
+
+class Desk:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self._briefing = directory / ".turn/briefing.json"
+        self._acts = directory / ".turn/acts.jsonl"
+
+    def prepare(self) -> None:
+        self._briefing.parent.mkdir(parents=True, exist_ok=True)
+        if not os.path.lexists(ignored := self.directory.parent / ".gitignore"):
+            _write(ignored, b"*\n")
+        argv = [sys.executable, "-I", "-m", "acpq.presets.tool", str(self.directory)]
+        _write(
+            self.directory / TOOL, os.fsencode(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'), 0o755
+        )
+
+    def open_turn(self, briefing: Briefing) -> float:
+        """Gives the file system's time, which may lag behind the clock's."""
+        self.prepare()
+        _write(self._acts, b"")
+        _write(self._briefing, msgspec.json.encode(briefing))
+        return self._briefing.stat().st_mtime
+
+    def close_turn(self) -> None:
+        with suppress(OSError):
+            self._briefing.unlink()
+
+    def briefing(self) -> Briefing:
+        try:
+            return msgspec.json.decode(self._briefing.read_bytes(), type=Briefing)
+        except (FileNotFoundError, msgspec.DecodeError):
+            raise UsageError("no turn is under way; outside one, use `acpq emit`") from None
+
+    def acts(self) -> list[Act]:
+        acts = []
+        with (
+            suppress(OSError),
+            open(os.open(self._acts, os.O_RDONLY | os.O_NONBLOCK), "rb") as file,
+        ):
+            for line in (file.read(2 * MOST_ACT_BYTES) or b"").split(b"\n")[:-1]:
+                with suppress(ValueError, msgspec.DecodeError, RecursionError):
+                    acts.append(_decode_act(line))
+        return acts
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """An agent may run several commands at once."""
+        with self._briefing.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def record(self, act: Act) -> None:
+        with self._acts.open("ab") as file:
+            if file.tell() > MOST_ACT_BYTES:
+                raise UsageError("this turn has used the tool too much; end it")
+            file.write(msgspec.json.encode(act) + b"\n")
+
+    def keep(self, what: str, iteration: int, text: str) -> None:
+        """For the tool's `inspect`. The run has its own copy."""
+        with suppress(OSError):
+            _write(self.kept(what, iteration), text.encode(errors="replace"))
+
+    def kept(self, what: str, iteration: int) -> Path:
+        return self._briefing.with_name(f"{what}-{iteration}.md")
+
+
+def _write(path: Path, content: bytes, mode: int = 0o644) -> None:
+    """As a new file, so that a link which an agent left there leads nowhere."""
+    path.unlink(missing_ok=True)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        file.write(content)

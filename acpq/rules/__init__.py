@@ -1,0 +1,1 @@
+"""Pure rules that coordinators, workers and clients must apply alike."""

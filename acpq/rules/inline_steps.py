@@ -1,0 +1,74 @@
+"""A stretch: compute steps that one job goes through, with no coordinator between them.
+
+The write that claims each further step also stores the result of the one before, on the job's one
+claim. So whoever takes that claim over or cancels it finds every step that was passed.
+"""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from acpq.rules.routing import route
+from acpq.wire.events import Batch, Note, note
+from acpq.wire.graph import Fork, Graph, Node, targets
+from acpq.wire.jobs import Job, Passed, Result, StepRef, Summary
+from acpq.wire.runs import Finished
+
+# Each write of the claim repeats the results so far, so a stretch is kept short.
+MOST_STEPS = 32
+_MOST_CHARACTERS = 16_000
+
+
+def nodes_ahead(graph: Graph, first: str, join: str | None) -> dict[str, Node]:
+    """The nodes that a job which begins at `first` may go on to."""
+    ahead: dict[str, Node] = {}
+    reached = [graph.nodes[first]] if _is_plain(graph.nodes[first]) else []
+    for node in reached:
+        for name in [] if isinstance(node.edge, Fork) else targets(node.edge):
+            is_new = name not in ahead and name != join and len(ahead) < MOST_STEPS
+            if is_new and _is_plain(graph.nodes[name]):
+                reached.append(ahead.setdefault(name, graph.nodes[name]))
+    return ahead
+
+
+def _is_plain(node: Node) -> bool:
+    return node.kind == "compute" and not (node.limit or node.spot or node.forks_worktrees)
+
+
+def go_on(job: Job, result: Result, passed: Sequence[Passed]) -> Job | None:
+    """The job at its next step, unless a coordinator must decide what follows this result."""
+    if len(passed) >= MOST_STEPS or result.outcome != "ok" or result.output is None:
+        return None
+    if sum(len(str(each.result.output)) for each in passed) > _MOST_CHARACTERS:
+        return None
+    step = job.step
+    following = route(job.node, result, step.attempt)
+    if not isinstance(following, str) or (node := job.ahead.get(following)) is None:
+        return None
+    return replace(
+        job,
+        key=f"{job.key.rpartition(':')[0]}:{step.ordinal + 1}",
+        step=StepRef(step.branch, step.ordinal + 1, following, 1),
+        node=node,
+        timeout=job.options.step_timeout if node.timeout is None else node.timeout,
+        attempts=node.attempts or job.options.attempts,
+        outputs=job.outputs | {step.node: result.output},
+        results=job.results | {step.node: Summary("ok", attempt=step.attempt)},
+        branches=None,
+    )
+
+
+def events_of(job: str, queue: str, passed: Sequence[Passed]) -> Batch:
+    """The job's first batch. Its worker and a coordinator may both write it; readers take one."""
+    notes: list[Note] = []
+    for each in passed:
+        result = each.result
+        assert result.start is not None
+        assert result.started
+        assert result.ended
+        notes += [
+            note("step_started", result.started, each.step, **result.start),
+            Finished(each.step, result, final=True).note(result.ended),
+            note("step_queued", result.ended, each.next, kind="compute", queue=queue),
+        ]
+    return Batch(job, 0, notes)

@@ -1,0 +1,70 @@
+"""Where a finished step leads."""
+
+from typing import NamedTuple
+
+from acpq.errors import suggest
+from acpq.util import limits
+from acpq.util.text import one_line
+from acpq.wire.graph import RESULT_PREFIX, Fork, Next, Node, Switch
+from acpq.wire.jobs import Result
+from acpq.wire.outcomes import Failure, Outcome
+from acpq.wire.values import Value
+
+
+class Split(NamedTuple):
+    branches: int
+    items: Value | None
+
+
+class End(NamedTuple):
+    outcome: Outcome
+    failure: Failure | None = None
+
+
+def route(node: Node, result: Result, attempt: int) -> str | Split | End:
+    """The next node's name, a fork, or the end of the branch."""
+    edge = node.edge
+    if isinstance(edge, Switch) and edge.reads_result and result.outcome != "cancelled":
+        case = _result_fields(result, attempt)[edge.on.removeprefix(RESULT_PREFIX)]
+        if result.outcome == "ok" or case in edge.cases or edge.default:
+            return _choose(edge, case)
+    if result.outcome != "ok" or edge is None:
+        return End(result.outcome, result.failure)
+    if isinstance(edge, Next):
+        return edge.to
+    if isinstance(edge, Fork) and edge.over is None:
+        return Split(len(edge.to), None)
+    pick = result.pick
+    assert pick is not None
+    if isinstance(edge, Switch):
+        if pick.case is not None:
+            return _choose(edge, pick.case)
+        return edge.default or _dead_end(f"{pick.problem}; mend the output, or add default=")
+    if pick.problem:
+        return _dead_end(f"{pick.problem}; mend the output, or over=")
+    if pick.count > limits.BRANCHES:
+        return _dead_end(
+            f"{pick.path} has {pick.count:,} items, past the limit of {limits.BRANCHES:,} "
+            "branches; fan out over groups of them"
+        )
+    return Split(pick.count, pick.items)
+
+
+def _result_fields(result: Result, attempt: int) -> dict[str, str]:
+    return {
+        "outcome": result.outcome,
+        "attempt": str(attempt),
+        "code": result.failure.code if result.failure else "",
+        "stop_reason": result.stop_reason or "",
+    }
+
+
+def _choose(switch: Switch, case: str) -> str | End:
+    if target := switch.cases.get(case, switch.default):
+        return target
+    advice = suggest(case[:200], switch.cases)
+    return _dead_end(f"{switch.on} is {one_line(case, 80)!r}, which has no case; {advice}")
+
+
+def _dead_end(message: str) -> End:
+    return End("failed", Failure("route", message))

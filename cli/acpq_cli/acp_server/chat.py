@@ -1,0 +1,91 @@
+"""One session as the editor sees it: what we show there, and what we ask."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import anyio
+import msgspec
+from anyio.abc import TaskGroup
+
+from acpq.acp.content import text_block
+from acpq.acp.frames import Json, dig
+from acpq.acp.peer import Peer
+from acpq.util.text import inert, well_formed
+from acpq_cli.acp_server.stdio import Outlet
+
+
+@dataclass
+class Editor:
+    peer: Peer
+    outlet: Outlet
+    tasks: TaskGroup  # they end when the editor leaves
+    is_verbose: bool
+    capabilities: Json
+
+    @property
+    def has_forms(self) -> bool:
+        return dig(self.capabilities, "elicitation", "form") is not None
+
+    def put(self, frame: Json) -> None:
+        self.outlet.put(msgspec.json.encode({"jsonrpc": "2.0", **frame}) + b"\n")
+
+
+class Chat:
+    def __init__(self, editor: Editor, session_id: str) -> None:
+        self.editor = editor
+        self.id = session_id
+        self.is_open = anyio.Event()  # the editor has had the response that opens the session
+        self._is_mid_message = False
+        self._uses: Counter[str] = Counter()
+
+    def unique(self, name: str) -> str:
+        """A tool call's id. A run that is watched twice must not rewrite its first showing."""
+        self._uses[name] += 1
+        return name if self._uses[name] == 1 else f"{name}-{self._uses[name]}"
+
+    def update(self, update: Json) -> None:
+        self._is_mid_message |= update.get("sessionUpdate") == "agent_message_chunk"
+        params = {"sessionId": self.id, "update": update}
+        self.editor.put({"method": "session/update", "params": params})
+
+    def chunk(self, text: str, speaker: str = "agent_message") -> None:
+        self.update({"sessionUpdate": f"{speaker}_chunk", "content": text_block(well_formed(text))})
+
+    def say(self, text: str) -> None:
+        """A paragraph of our own, apart from what an agent has said."""
+        self.chunk("\n\n" * self._is_mid_message + inert(text).rstrip("\n") + "\n\n")
+        self._is_mid_message = False
+
+    def warn(self, text: str) -> None:
+        self.say(f"[warn] {text}")
+
+    def debug(self, text: str) -> None:
+        if self.editor.is_verbose:
+            self.chunk(inert(text).rstrip("\n") + "\n", "agent_thought")
+
+    def begin_turn(self) -> None:
+        self._is_mid_message = False
+
+    def replay_prompt(self, blocks: list[Json]) -> None:
+        for block in blocks:
+            self.update({"sessionUpdate": "user_message_chunk", "content": block})
+        self.begin_turn()
+
+    async def ask(self, method: str, params: Json) -> Json:
+        """If we stop waiting, the editor is told to take the question down."""
+        await self.is_open.wait()
+        call = await self.editor.peer.call(method, {**params, "sessionId": self.id})
+        try:
+            return await call.result()
+        finally:
+            if not call.settled.is_set():
+                withdrawn = {"requestId": call.request["id"]}
+                self.editor.put({"method": "$/cancel_request", "params": withdrawn})
+
+
+def fenced(text: str, language: str = "") -> str:
+    """Editors read Markdown, which would fold a table's columns and act on a user's text."""
+    fence = "```"
+    while fence in text:
+        fence += fence
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

@@ -1,0 +1,211 @@
+"""Sessions in which the editor talks to acpq itself."""
+
+from functools import partial
+from pathlib import Path
+
+from acpq.acp.content import text_block
+from acpq.acp.frames import Json
+from acpq.acp.peer import RpcError
+from acpq.config.home import Home
+from acpq.errors import AcpqError, BrokerError, NotFoundError, UsageError
+from acpq.history.views import Approval
+from acpq_cli.acp_server import grammar, menu
+from acpq_cli.acp_server.chat import Chat, Editor, fenced
+from acpq_cli.acp_server.dashboard import control_dashboard
+from acpq_cli.acp_server.dispatch import Dispatcher, Started, Watch
+from acpq_cli.acp_server.following import follow_loop, follow_run
+from acpq_cli.acp_server.narration import narrator_for
+from acpq_cli.acp_server.records import Line, Record, forget_old_records, list_records
+from acpq_cli.acp_server.session_tasks import END_TURN, Errand, Session
+from acpq_cli.acp_server.subcommands import Said
+from acpq_cli.flags.common import RunFlags
+
+_STILL_GOING = (
+    "Nothing was started, for {} is still going. Follow it with `/watch`, steer it with `/guide`, "
+    f"or start another run with `/run {grammar.DEFAULT_PRESET}`."
+)
+
+
+class Console:
+    def __init__(self, editor: Editor, flags: RunFlags, project: Path | None) -> None:
+        self.flags = flags
+        self.project = project
+        self.home = Home.current()
+        self._editor = editor
+        forget_old_records(self.home)
+
+    async def new(self, cwd: Path, params: Json) -> tuple[Session, Json]:
+        (record := Record(self.home, cwd)).create()
+        return ConsoleSession(Chat(self._editor, record.id), self, record), {"sessionId": record.id}
+
+    async def load(self, session_id: str, cwd: Path, params: Json) -> tuple[Session, Json]:
+        record = Record(self.home, cwd, session_id)
+        session = ConsoleSession(Chat(self._editor, record.id), self, record)
+        for line in record.read():
+            await session.replay(line)
+        return session, {}
+
+    async def list(self, cwd: Path | None) -> list[Json]:
+        return list_records(self.home, cwd)
+
+
+class ConsoleSession(Session):
+    def __init__(self, chat: Chat, console: Console, record: Record) -> None:
+        super().__init__(chat)
+        self._console = console
+        self._record = record
+
+    def welcome(self) -> None:
+        super().welcome()
+        commands = menu.advertised(menu.COMMANDS)
+        self.chat.update(
+            {"sessionUpdate": "available_commands_update", "availableCommands": commands}
+        )
+
+    def begin(self, blocks: list[Json]) -> Errand:
+        asker = next((errand for errand in self.errands if errand.question), None)
+        return self.start(partial(self._take, blocks, asker))
+
+    async def replay(self, line: Line) -> None:
+        if line.prompt is not None:
+            return self.chat.replay_prompt([text_block(line.prompt)])
+        if line.reply is not None:
+            return self.chat.say(line.reply)
+        errand = self.start(partial(self._find_again, line))
+        try:
+            await errand.outcome()
+        except RpcError as error:
+            if error.data is None:  # A run's own failure has been told.
+                self.chat.warn(error.message)
+        return None
+
+    async def _find_again(self, line: Line, errand: Errand) -> Json:
+        client = await errand.connect()
+        if line.loop:
+            loop = await client.loops.get(line.loop)
+            return await follow_loop(errand, loop, await loop.cursor(), at_load=True)
+        handle = await client.run(line.run or "")
+        view = narrator_for(self.chat, await handle.summary())
+        return await follow_run(errand, handle, view, at_load=True)
+
+    async def _take(self, blocks: list[Json], asker: Errand | None, errand: Errand) -> Json:
+        text = grammar.unwrap(typed := grammar.typed_text(blocks))
+        self._record.add(prompt=text)
+        try:
+            if asker and asker.question and text and not text.startswith("/"):
+                return await self._answer(errand, asker, asker.question, text)
+            return await self._read(errand, grammar.read_prompt(typed), blocks)
+        except (UsageError, NotFoundError) as error:
+            return self._reply(f"[error] {error}", error.exit_code)
+
+    async def _read(self, errand: Errand, reading: grammar.Reading, blocks: list[Json]) -> Json:
+        match reading:
+            case grammar.Help():
+                return self._reply(menu.help_text())
+            case grammar.Unclear(message):
+                return self._reply(message, UsageError.exit_code)
+            case grammar.Objective(text):
+                # "Go on" in a session that was loaded must not pay for the same work twice.
+                if going := [e.subject for e in self.errands if e.subject and not e.is_over]:
+                    return self._reply(_STILL_GOING.format(going[-1]), UsageError.exit_code)
+                words, is_bare = ["run", grammar.DEFAULT_PRESET, "--", text], False
+            case grammar.Invocation(words, is_bare):
+                pass
+        try:
+            response = await self._carry_out(errand, words, grammar.attachments(blocks))
+        except (UsageError, NotFoundError) as error:
+            if not is_bare or errand.subject:
+                raise
+            return self._reply(grammar.both_readings(str(error)), error.exit_code)
+        if is_bare and (words[0] == "guide" or words[:2] == ["task", "add"]):
+            self.chat.say(
+                f"If that was an objective, send it after `/run {grammar.DEFAULT_PRESET}`."
+            )
+        return response
+
+    async def _carry_out(self, errand: Errand, words: list[str], attached: str) -> Json:
+        console = self._console
+        if words[0] == "dashboard":
+            project = console.project or self._record.cwd
+            return await control_dashboard(errand, words, console.home, project)
+        dispatcher = Dispatcher(errand, console.home, self._record, console.flags)
+        try:
+            result = await dispatcher.carry_out(words, attached)
+        except (UsageError, NotFoundError, BrokerError):
+            raise
+        except AcpqError as error:
+            if errand.subject:
+                raise
+            return self._reply(f"[error] {error}", error.exit_code)
+        if isinstance(result, Said):
+            text = (result.out + result.err).rstrip()
+            return self._reply(fenced(text) if text else "(no output)", result.code)
+        if isinstance(result, Watch):
+            return await self._watch(errand, result.name)
+        return await self._see_through(errand, result) if isinstance(result, Started) else result
+
+    async def _see_through(self, errand: Errand, started: Started) -> Json:
+        handle = started.handle
+        try:
+            self._record.add(run=handle.run_id)
+        except AcpqError as error:
+            self.chat.warn(f"loading this session will not find the run {handle.run_id}: {error}")
+        if not started.is_followed and not errand.cancelled.is_set():
+            self.chat.say(f"Accepted. Follow it with `/watch {handle.run_id}`.")
+            return {**END_TURN, "_meta": {"acpq": {"runId": handle.run_id, "status": "queued"}}}
+        return await follow_run(errand, handle, narrator_for(self.chat, await handle.summary()))
+
+    async def _watch(self, errand: Errand, name: str | None) -> Json:
+        client = await errand.connect()
+        started = [found for line in self._record.read() if (found := line.run or line.loop)]
+        if name is None and not started:
+            raise UsageError(
+                "this session has started nothing; give an id from `/runs` or `/loops`"
+            )
+        name = started[-1] if name is None else name
+        for other in self.errands:
+            if name and (other.subject or "").startswith(name) and not other.is_over:
+                return await self._wait_for(errand, other)
+        try:
+            handle = await client.run(name)
+        except NotFoundError as no_run:
+            try:
+                loop = await client.loops.get(name)
+            except NotFoundError:
+                raise no_run from None
+            cursor = await loop.cursor()
+            return await follow_loop(errand, loop, cursor, is_ours=loop.loop_id in started)
+        view = narrator_for(self.chat, await handle.summary())
+        return await follow_run(errand, handle, view, is_ours=handle.run_id in started)
+
+    async def _wait_for(self, errand: Errand, other: Errand) -> Json:
+        if question := other.question:
+            waiting = await (await errand.connect()).approvals.list(question.run_id)
+            if any(each.id == question.id for each in waiting):
+                return self._reply(f"The run waits for you: {question.summary}")
+            other.question = None
+        return await self.join(errand, other)
+
+    async def _answer(self, errand: Errand, asker: Errand, question: Approval, text: str) -> Json:
+        client = await errand.connect()
+        try:
+            await client.approvals.answer_text(question.id, text)
+        except NotFoundError:
+            self._settle(asker, question)
+            late = "That question no longer waits, so nothing was done with your message."
+            return self._reply(
+                f"{late} Send it again to start a run on it.", NotFoundError.exit_code
+            )
+        self._settle(asker, question)
+        if asker.question:  # The next one came at once.
+            return END_TURN
+        return await self.join(errand, asker)
+
+    def _settle(self, asker: Errand, question: Approval) -> None:
+        if asker.question is question:
+            asker.question = None
+
+    def _reply(self, text: str, exit_code: int = 0) -> Json:
+        self.chat.say(text)
+        self._record.add(reply=text)
+        return {**END_TURN, "_meta": {"acpq": {"exitCode": exit_code}}} if exit_code else END_TURN

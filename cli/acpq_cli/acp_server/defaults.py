@@ -1,0 +1,33 @@
+"""The server's own run flags, which count for each command that does not give them."""
+
+from dataclasses import fields
+from typing import get_args
+
+from acpq_cli.flags.common import RunFlags
+from acpq_cli.parsing.parameters import Option
+
+# A command that gives one of a group takes none of it from the server.
+_GROUPS = (
+    {"-a", "--agent-name", "--default-agent", "--agent", "-b", "--backend"},
+    {"--approve-all", "--approve-reads", "--deny-all"},
+    {"--system-prompt", "--append-system-prompt"},
+    {"--worktree", "--no-worktree", "--ship", "--repo", "--workspace"},
+)
+
+
+def default_words(flags: RunFlags, words: list[str]) -> list[str]:
+    own = words[: words.index("--")] if "--" in words else words
+    given = {word.partition("=")[0] if word.startswith("--") else word[:2] for word in own}
+    given |= {flag for group in _GROUPS if group & given for flag in group}
+    added = []
+    for field in fields(flags):
+        option: Option = get_args(field.type)[1]
+        flag, value = "--" + field.name.replace("_", "-"), getattr(flags, field.name)
+        opposite = f"--no-{flag[2:]}"
+        if value == field.default or given & {flag, opposite, *option.names}:
+            continue
+        if isinstance(value, bool):
+            added.append(flag if value else opposite)
+        else:
+            added += [f"{flag}={each}" for each in (value if isinstance(value, list) else [value])]
+    return added

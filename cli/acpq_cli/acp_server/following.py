@@ -1,0 +1,103 @@
+"""Seeing a run or a loop through in the editor: its events, its questions, and a cancel."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from functools import partial
+
+import anyio
+
+from acpq.acp.frames import Json
+from acpq.acp.peer import INTERNAL_ERROR, RpcError
+from acpq.client.loops.handle import LoopHandle
+from acpq.client.runs.handle import RunHandle
+from acpq.errors import AcpqError, BrokerError, NotFoundError
+from acpq_cli.acp_server.narration import narrator_for
+from acpq_cli.acp_server.questions import Questions
+from acpq_cli.acp_server.session_tasks import CANCELLED, END_TURN, Errand
+from acpq_cli.acp_server.views import BY_EDITOR, TurnView
+from acpq_cli.main import first_of
+from acpq_cli.render.loops import event_line, firings_text
+
+
+async def follow_run(
+    errand: Errand,
+    handle: RunHandle,
+    view: TurnView,
+    *,
+    is_ours: bool = True,
+    at_load: bool = False,
+) -> Json:
+    """With `at_load`, whoever waits is released once the run's past has been shown."""
+    errand.subject = handle.run_id
+    try:
+        async with errand.stopped_by(partial(handle.cancel, BY_EDITOR) if is_ours else None):
+            response = await _show_run(errand, handle, view, at_load)
+    except ExceptionGroup as raised:
+        if isinstance(error := first_of(raised), BrokerError):
+            advice = f"the run may still be going: `acpq runs watch {handle.run_id}`"
+            raise AcpqError(f"{error}; {advice}") from None
+        raise error from None
+    return response
+
+
+async def follow_loop(
+    errand: Errand,
+    handle: LoopHandle,
+    after: int = 0,
+    *,
+    is_ours: bool = True,
+    at_load: bool = False,
+) -> Json:
+    errand.subject, chat = handle.loop_id, errand.chat
+    loop = await handle.show()
+    if not loop.ended_at:
+        chat.say(f"Loop {loop.name}, {loop.schedule}. {firings_text(loop)}")
+        if at_load:
+            errand.release()
+    stop: Callable[[], Awaitable[object]] = partial(handle.cancel, BY_EDITOR)
+    if not after or not loop.ended_at:
+        async with errand.stopped_by(stop if is_ours else None):
+            going = [t.run_id for t in loop.under_way if t.run_id and t.outcome != "checking"]
+            await _show_ticks(errand, handle, after, going if after else [])
+    loop = await handle.show()
+    chat.say(f"The loop {loop.name} has ended: {loop.error or loop.message}")
+    if loop.error and not errand.cancelled.is_set():
+        raise RpcError(INTERNAL_ERROR, loop.error, {"exitCode": loop.exit_code})
+    return CANCELLED if errand.cancelled.is_set() else END_TURN
+
+
+async def _show_ticks(errand: Errand, handle: LoopHandle, after: int, going: list[str]) -> None:
+    async def show(run_id: str) -> None:
+        # The loop says how each run ended, and one may have been cleaned already.
+        with suppress(NotFoundError, RpcError):
+            run = await handle.run(run_id)
+            await _show_run(errand, run, narrator_for(errand.chat, await run.summary()), False)
+
+    for run_id in going:
+        await show(run_id)
+    async with aclosing(handle.events(after)) as events:
+        async for event in events:
+            if line := event_line(event):
+                (errand.chat.warn if line[1] else errand.chat.say)(line[0])
+            if event.type == "tick_started" and event.data["runId"] not in going:
+                await show(event.data["runId"])
+
+
+async def _show_run(errand: Errand, handle: RunHandle, view: TurnView, at_load: bool) -> Json:
+    client, cursor, has_ended = await errand.connect(), 0, False
+    async with anyio.create_task_group() as tasks:
+        questions = Questions(errand, client, handle.run_id, view, tasks)
+        for is_live in (False, True) if at_load else (True,):
+            async with aclosing(handle.batches(cursor, follow=is_live)) as batches:
+                async for batch in batches:
+                    for event in batch:
+                        view.show(event)
+                        questions.see(event)
+                    cursor, has_ended = batch[-1].cursor, batch[-1].type == "run_finished"
+                    await questions.put_new()
+                    await errand.chat.editor.outlet.keep_up()
+            if has_ended:
+                break
+            errand.release()
+        tasks.cancel_scope.cancel()
+    return await view.conclude(handle, await handle.summary())

@@ -1,0 +1,152 @@
+"""One agent's session, passed through from a saved session on the cluster."""
+
+from contextlib import aclosing, suppress
+from functools import partial
+
+from acpq.acp.content import text_block
+from acpq.acp.frames import Json, as_object, as_objects, dig
+from acpq.acp.peer import RpcError
+from acpq.client.client import Client
+from acpq.client.options import RunOptions
+from acpq.client.places import where_in
+from acpq.client.runs.handle import RunHandle
+from acpq.client.sessions.handle import Session as SavedSession
+from acpq.client.sessions.views import TurnView as PastTurn
+from acpq.errors import NotFoundError
+from acpq_cli.acp_server.chat import Chat
+from acpq_cli.acp_server.following import follow_run
+from acpq_cli.acp_server.grammar import attachment_text
+from acpq_cli.acp_server.server import text_field
+from acpq_cli.acp_server.session_tasks import END_TURN, Errand, Session
+from acpq_cli.acp_server.views import TurnView
+from acpq_cli.render.streams import notice
+
+COMMANDS_UPDATE = "available_commands_update"
+# Those that the session remembers. Given again with each turn, they would undo the editor's choice.
+_SETUP = ("model", "config_options")
+
+
+class ProxySession(Session):
+    def __init__(self, chat: Chat, options: RunOptions) -> None:
+        super().__init__(chat)
+        self.options = options.copy()
+        for name in _SETUP:
+            self.options.pop(name, None)  # type: ignore[misc]
+        self.warning: str | None = None  # for the first turn, where it will be seen
+        self._takes_resources = True
+        self.commands: Json | None = None
+        self._heard = 0  # the cursor in what the agent says between turns
+        self._listener: Errand | None = None
+
+    async def saved(self, client: Client) -> SavedSession:
+        agent = self.options.get("agent")
+        return await client.sessions.get(self.chat.id, agent=agent, **where_in(self.options))
+
+    async def send(self, saved: SavedSession, blocks: list[Json]) -> RunHandle:
+        return await saved.prompt(blocks, **self.options)
+
+    def for_editor(self, value: Json) -> Json:
+        return value
+
+    def view(self) -> TurnView:
+        return TurnView(self.chat)
+
+    async def describe(self, saved: SavedSession) -> Json:
+        """The modes and options, for the response that opens the session."""
+        offer = await saved.describe(**self.options)
+        abilities = dig(offer.agent, "agentCapabilities", "promptCapabilities")
+        self._takes_resources = bool(dig(abilities, "embeddedContext"))
+        self._note_commands(offer.updates)
+        modes = {"modes": offer.modes} if offer.modes else {}
+        return modes | ({"configOptions": offer.config_options} if offer.config_options else {})
+
+    async def restore(self, saved: SavedSession) -> Json:
+        async with aclosing(saved.asides(follow=False)) as asides:
+            async for event in asides:
+                self._heard = event.cursor
+                self._note_commands([as_object(event.data.get("update"))])
+        summary = await saved.summary()
+        going = [*filter(None, [summary.running, *summary.queued])]
+        # An attempt that was lost is a turn of the transcript, and its run shows all its attempts.
+        turns = {turn.run_id: turn for turn in await saved.history() if turn.run_id not in going}
+        for run_id, turn in [*turns.items(), *((run_id, None) for run_id in going)]:
+            with suppress(RpcError):
+                await self.start(partial(self._replay, run_id, turn)).outcome()
+        if going:  # The agent can be asked only after them.
+            self.start(self._describe_later)
+            return {}
+        return await self.describe(saved)
+
+    def welcome(self) -> None:
+        super().welcome()
+        if self.commands:
+            self.chat.update(self.for_editor(self.commands))
+        self._listen()
+
+    def begin(self, blocks: list[Json]) -> Errand:
+        self._listen()
+        return self.start(partial(self._take_turn, blocks))
+
+    async def configure(self, method: str, params: Json) -> Json:
+        options = self.options.copy()
+        if is_mode := method == "session/set_mode":
+            options["mode"] = text_field(params, "modeId")
+        else:
+            options["config_options"] = {
+                text_field(params, "configId"): text_field(params, "value")
+            }
+        async with Client(on_notice=notice) as client:
+            now = await (await self.saved(client)).set(**options)
+        return {} if is_mode else {"configOptions": now}
+
+    async def _take_turn(self, blocks: list[Json], errand: Errand) -> Json:
+        if not self._takes_resources:
+            blocks = [
+                text_block(attachment_text(b)) if b["type"] == "resource" else b for b in blocks
+            ]
+        saved = await self.saved(await errand.connect())
+        if errand.cancelled.is_set():
+            return END_TURN
+        if self.warning:
+            self.chat.warn(self.warning)
+            self.warning = None
+        return await follow_run(errand, await self.send(saved, blocks), self.view())
+
+    async def _replay(self, run_id: str, turn: PastTurn | None, errand: Errand) -> Json:
+        client = await errand.connect()
+        if turn:
+            self.chat.replay_prompt([*map(self.for_editor, turn.prompt)])
+        try:
+            handle = await client.run(run_id)
+        except NotFoundError:  # It has been cleaned, and the transcript is what is left.
+            self.chat.chunk(turn.reply if turn else "")
+            return END_TURN
+        if turn is None:
+            if (await handle.summary()).kind == "control":
+                return END_TURN
+            prompt = (await handle.show(steps=False)).input
+            self.chat.replay_prompt([*map(self.for_editor, as_objects(prompt))])
+        return await follow_run(errand, handle, self.view(), at_load=True)
+
+    async def _describe_later(self, errand: Errand) -> Json:
+        described = await self.describe(await self.saved(await errand.connect()))
+        if options := described.get("configOptions"):
+            self.chat.update({"sessionUpdate": "config_option_update", "configOptions": options})
+        return END_TURN
+
+    def _listen(self) -> None:
+        if self._listener is None or self._listener.is_over:
+            self._listener = self.start(self._pass_on_asides)
+
+    async def _pass_on_asides(self, errand: Errand) -> Json:
+        saved = await self.saved(await errand.connect())
+        async with aclosing(saved.asides(self._heard)) as asides:
+            async for event in asides:
+                self._heard = event.cursor
+                self.chat.update(self.for_editor(as_object(event.data.get("update"))))
+        return END_TURN
+
+    def _note_commands(self, updates: list[Json]) -> None:
+        for update in updates:
+            if update.get("sessionUpdate") == COMMANDS_UPDATE:
+                self.commands = update

@@ -1,0 +1,226 @@
+"""`loops`: scheduled loops, from any machine."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+
+from msgspec.structs import replace
+
+from acpq.client.client import Client
+from acpq.client.loops.handle import LoopHandle
+from acpq.client.presets.handle import PresetRun
+from acpq.config.settings import Format
+from acpq.errors import AcpqError, NotFoundError, UsageError
+from acpq_cli.context import Context
+from acpq_cli.flags.common import Output, can_ask, text
+from acpq_cli.following.loops import LoopFollower
+from acpq_cli.local.login import warn_of_reboot
+from acpq_cli.parsing.parameters import Argument, Option
+from acpq_cli.render.formats import chosen_format, show_json, table
+from acpq_cli.render.loops import firings_text, show_loop, show_loops
+from acpq_cli.render.preset_runs import HEADER, row_of, show_preset_run
+from acpq_cli.render.streams import notice, out
+
+Name = Annotated[str, Argument(metavar="NAME", help="A loop's name, or the start of its id.")]
+
+_DONE = {"create": "created", "update": "updated", "remove": "removed"}
+
+
+async def list_(
+    context: Context,
+    output: Output,
+    everything: Annotated[
+        bool, Option("--all", help="Foreground loops, and the role loops here, that ended too.")
+    ] = False,
+) -> None:
+    """List scheduled loops, with their next firing, last outcome and cost, then role loops.
+
+    Example: acpq loops list --format json
+    """
+    client = await context.connect()
+    loops = await client.loops.list(everything=everything)
+    age = timedelta.max if everything else timedelta(0)
+    runs = await client.presets.list(ended_within=age, ended_in=context.cwd)
+    if context.format != "text":
+        names = [loop.name for loop in loops] + [run.run_id for run in runs]
+        return context.show([*loops, *runs], "", names)
+    if loops or not runs:
+        show_loops(context, loops)
+    if runs:
+        context.out.write("\n" if loops else "")
+        table(HEADER, map(row_of, runs), context.out)
+    return None
+
+
+async def show(
+    context: Context,
+    name: Name,
+    output: Output,
+    limit: Annotated[
+        int | None, Option(min=0, help="This many ticks; 0 is all. [10]", metavar="N")
+    ] = None,
+) -> None:
+    """Show a loop, with its latest runs and skips, or a role loop.
+
+    Example: acpq loops show nightly --limit 100
+    """
+    client = await context.connect()
+    try:
+        handle = await client.loops.get(name)
+    except NotFoundError as missing:
+        return await show_preset_run(context, await _role_loop(client, name, missing))
+    if context.format == "events":
+        async for event in handle.events(follow=False):
+            context.out.json(event)
+        return None
+    loop = await handle.show()
+    if limit is not None:
+        loop = replace(loop, history=await handle.history(limit or None))
+    return show_loop(context, loop) if context.format == "text" else context.show(loop, loop.status)
+
+
+async def watch(
+    output: Output,
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help="Needed if there are several.")
+    ] = None,
+    cursor: Annotated[int | None, text("Start after this event; 0 is all.", metavar="N")] = None,
+) -> int:
+    """Follow a loop and its runs from now on, to its end. Ctrl-C leaves it going.
+
+    Example: acpq loops watch nightly
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        try:
+            handle = await client.loops.get(name or await _the_only_loop(client))
+        except NotFoundError as missing:
+            from acpq_cli.commands.runs import manage
+
+            run = await _role_loop(client, name or "", missing)
+            return await manage.watch(run.run_id, output, max(cursor or 0, 0))
+        after = await handle.cursor() if cursor is None else max(cursor, 0)
+        if cursor is not None or not (await handle.show()).ended_at:
+            follower = LoopFollower(client, handle, chosen, output.suppress_reads, can_ask())
+            await follower.follow(after)
+        loop = await handle.show()
+    notice(f"the loop {loop.name} has ended: {loop.error or loop.message}")
+    return loop.exit_code or 0
+
+
+async def pause(name: Name, output: Output) -> None:
+    """Start no more runs until the loop is resumed. A run that is under way goes on.
+
+    Example: acpq loops pause nightly
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        handle = await client.loops.get(name)
+        await _tell(handle, chosen, "is paused" if await handle.pause() else "was already paused")
+
+
+async def resume(name: Name, output: Output) -> None:
+    """Let a paused loop go on.
+
+    Example: acpq loops resume nightly
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        handle = await client.loops.get(name)
+        what = "is resumed" if await handle.resume() else "was not paused"
+        await _tell(handle, chosen, f"{what}. {firings_text(await handle.show())}")
+
+
+async def trigger(name: Name, output: Output) -> None:
+    """Have a tick now, even if the loop is paused. --overlap, --if and the budgets hold.
+
+    Example: acpq loops trigger nightly
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        handle = await client.loops.get(name)
+        tick = await handle.trigger()
+        if tick.outcome == "skipped":
+            raise AcpqError(f"tick {tick.tick} was skipped: {tick.message}; see `acpq loops show`")
+        if tick.run_id:
+            await handle.run(tick.run_id)
+    if chosen in ("json", "events"):
+        show_json(tick)
+    elif tick.run_id:
+        out.line(tick.run_id)
+    elif chosen == "text":
+        out.line(f"Tick {tick.tick} is {tick.outcome}; see `acpq loops show`.")
+
+
+async def rm(
+    name: Name,
+    output: Output,
+    cancel: Annotated[bool, Option("--cancel", help="Cancel a run that is under way.")] = False,
+) -> None:
+    """Remove a loop. Its runs stay, and one that is under way goes on.
+
+    Example: acpq loops rm nightly
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        handle = await client.loops.get(name)
+        going = await handle.remove()
+        if cancel:
+            await handle.cancel()
+            await handle.result()
+        for run in () if cancel else going:
+            notice(f"its run {run} goes on; `acpq runs cancel {run}` stops that")
+        await _tell(handle, chosen, "is removed")
+
+
+async def apply(
+    file: Annotated[Path, Argument(metavar="FILE", help="TOML, with tables [loops.NAME].")],
+    output: Output,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would change.")] = False,
+    prune: Annotated[
+        bool, Option("--prune", help="Remove every detached loop that the file lacks.")
+    ] = False,
+) -> None:
+    """Make the cluster's loops match a file.
+
+    Example: acpq loops apply loops.toml --prune --dry-run
+    """
+    from acpq_cli.flags.loops_file import read_loops_file
+
+    chosen, wanted = chosen_format(output), read_loops_file(file)
+    async with Client(on_notice=notice) as client:
+        changes = await client.loops.apply(wanted, prune=prune, dry_run=dry_run)
+        if chosen in ("json", "events"):
+            return show_json(changes)
+        for change in changes if chosen == "text" else ():
+            what = _DONE.get(change.action, change.action)
+            if dry_run and change.action in _DONE:
+                what = f"would be {what}"
+            elif change.action in ("create", "update"):
+                what += f". {firings_text(await (await client.loops.get(change.name)).show())}"
+            out.line(f"{change.name}: {what}")
+    if chosen == "text" and not dry_run and any(change.action == "create" for change in changes):
+        warn_of_reboot()
+    return None
+
+
+async def _role_loop(client: Client, name: str, missing: NotFoundError) -> PresetRun:
+    try:
+        return await client.presets.get(await client.run(name))
+    except (NotFoundError, UsageError):
+        raise missing from None
+
+
+async def _the_only_loop(client: Client) -> str:
+    going = [loop for loop in await client.loops.list() if not loop.ended_at]
+    if len(going) != 1:
+        raise UsageError(f"{len(going)} loops are going; name one from `acpq loops list`")
+    return going[0].loop_id
+
+
+async def _tell(handle: LoopHandle, chosen: Format, what: str) -> None:
+    loop = await handle.show()
+    if chosen in ("json", "events"):
+        show_json(loop)
+    elif chosen == "text":
+        out.line(f"The loop {loop.name} {what}")

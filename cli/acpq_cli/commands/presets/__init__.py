@@ -1,0 +1,1 @@
+"""Commands on role loops and their presets."""

@@ -1,0 +1,246 @@
+"""`inspect`: the views of a role loop."""
+
+import csv
+import difflib
+import io
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import anyio.to_thread
+import msgspec
+
+from acpq.client.presets.handle import Iteration, PresetRun
+from acpq.errors import NotFoundError, UsageError, suggest
+from acpq.presets.engine import texts
+from acpq.presets.engine.topology import BOOKKEEPING, flaws
+from acpq.presets.loading.builder import load
+from acpq.util.text import one_line
+from acpq.wire.events import Event
+from acpq.wire.presets import Page
+from acpq_cli.commands.presets import memory, steering
+from acpq_cli.commands.presets.steering import WhichRun, chosen_run
+from acpq_cli.context import Context
+from acpq_cli.flags.common import text
+from acpq_cli.parsing.parameters import Argument, Option
+from acpq_cli.render.formats import usage_text
+from acpq_cli.render.presets import JOURNALLED
+
+InspectFormat = Literal["text", "terminal", "md", "json", "csv", "graph"]
+
+
+@dataclass
+class Wish:
+    context: Context
+    selectors: list[str]
+    run: str | None
+    shape: InspectFormat
+    topic: str | None
+    iteration: int | None
+
+    async def loop(self) -> PresetRun:
+        """Views that need no selector take a run's id as one."""
+        return await chosen_run(self.context, self.run or next(iter(self.selectors), None))
+
+    async def iterations(self, count: int) -> list[Iteration]:
+        named, numbers = self.selectors[:-count], self.selectors[-count:]
+        if len(numbers) < count or not all(n.isdecimal() and len(n) < 10 for n in numbers):
+            raise UsageError(
+                f"this view needs the number of {'an iteration' if count == 1 else 'two'}"
+            )
+        loop = await chosen_run(self.context, self.run or next(iter(named), None))
+        known = {each.iteration: each for each in await loop.iterations()}
+        if missing := [number for number in numbers if int(number) not in known]:
+            raise NotFoundError(f"{loop.run_id} has no iteration {missing[0]}; it has {len(known)}")
+        return [known[int(number)] for number in numbers]
+
+    def table(self, value: object, header: tuple[str, ...], rows: list[tuple[Any, ...]]) -> None:
+        rows = [tuple("" if cell is None else cell for cell in row) for row in rows]
+        if self.shape == "csv":
+            csv.writer(sheet := io.StringIO(), lineterminator="\n").writerows([header, *rows])
+            self.context.out.verbatim(sheet.getvalue())
+        else:
+            self.context.listing(value, [name.upper() for name in header], rows, "Nothing yet.")
+
+
+async def inspect(
+    context: Context,
+    target: Annotated[str, Argument(metavar="VIEW")],
+    selectors: Annotated[list[str] | None, Argument(metavar="[SELECTOR]...")] = None,
+    run: WhichRun = None,
+    format: Annotated[InspectFormat | None, Option(help="[default: text]")] = None,  # noqa: A002
+    topic: Annotated[str | None, text("In the journal, only this event or type.")] = None,
+    iteration: Annotated[
+        int | None, text("In the journal, only this iteration.", "--iter", metavar="N")
+    ] = None,
+) -> None:
+    """Look into a role loop.
+
+    VIEW is scratchpad, prompt N, output N, diff N M, journal, coordination, metrics, usage, memory,
+    tasks, artifacts, chain, or topology with or without a preset.
+
+    Example: acpq inspect output 3 --run k3f9
+    """
+    shape = format or "text"
+    if target not in _VIEWS:
+        nearest = suggest(target, _VIEWS)
+        views = "" if nearest.startswith("choose") else f" The views are {', '.join(_VIEWS)}"
+        raise UsageError(f"there is no view {target!r}; {nearest}{views}")
+    if shape in _ONLY_FOR and target not in _ONLY_FOR[shape]:
+        raise UsageError(f"--format {shape} is for {', '.join(_ONLY_FOR[shape])}; use text or json")
+    await _VIEWS[target](Wish(context, selectors or [], run, shape, topic, iteration))
+
+
+async def _scratchpad(wish: Wish) -> None:
+    pages = [
+        Page(each.iteration, each.role, each.event or "", each.emitted, each.outcome, each.output)
+        for each in await (await wish.loop()).iterations()
+    ]
+    wish.context.show(pages, texts.scratchpad_text(pages) or "No iteration yet.")
+
+
+async def _prompt(wish: Wish) -> None:
+    (found,) = await wish.iterations(1)
+    wish.context.show({"iteration": found.iteration, "prompt": found.prompt}, found.prompt)
+
+
+async def _output(wish: Wish) -> None:
+    (found,) = await wish.iterations(1)
+    wish.context.show({"iteration": found.iteration, "output": found.output}, found.output)
+
+
+async def _diff(wish: Wish) -> None:
+    pair, found = await wish.iterations(2), {}
+    for part in ("prompt", "output"):
+        before, after = (getattr(each, part).splitlines() for each in pair)
+        old, new = (f"{part} {each.iteration}" for each in pair)
+        found[part] = "\n".join(difflib.unified_diff(before, after, old, new, lineterm=""))
+    wish.context.show(found, "\n".join(filter(None, found.values())) or "They are the same.")
+
+
+async def _journal(wish: Wish, keeps: Callable[[Event], bool] = lambda _: True) -> None:
+    found, rows, number = [], [], 0
+    async for event in (await wish.loop()).handle.events(follow=False):
+        if event.type not in JOURNALLED:
+            continue
+        number, name = event.data.get("iteration", number), event.data.get("topic", event.type)
+        if (
+            keeps(event)
+            and wish.topic in (None, name, event.type)
+            and wish.iteration in (None, number)
+        ):
+            facts = [f"{key}={value}" for key, value in event.data.items() if key != "iteration"]
+            found.append(event)
+            rows.append((number, event.type, one_line(" ".join(facts), 300)))
+    wish.table(found, ("iteration", "type", "facts"), rows)
+
+
+async def _coordination(wish: Wish) -> None:
+    await _journal(wish, lambda event: event.data.get("topic") in BOOKKEEPING)
+
+
+async def _metrics(wish: Wish) -> None:
+    header = ("iteration", "role", "event", "emitted", "seconds", "outcome")
+    rows = [
+        tuple(getattr(each, name) for name in header)
+        for each in await (await wish.loop()).iterations()
+    ]
+    wish.table([dict(zip(header, row, strict=True)) for row in rows], header, rows)
+
+
+async def _usage(wish: Wish) -> None:
+    loop = await wish.loop()
+    iterations, total = await loop.iterations(), (await loop.handle.summary()).usage
+    each = [{"iteration": i.iteration, "role": i.role, "usage": i.usage} for i in iterations]
+    rows = [
+        (i.iteration, i.role, i.usage.total_tokens, i.usage.cost, i.usage.estimated_cost)
+        for i in iterations
+    ]
+    header = ("iteration", "role", "tokens", "usd", "estimated")
+    wish.table({"total": total, "iterations": each}, header, rows)
+    if wish.shape != "csv" and not wish.context.wants_json:
+        wish.context.out.line(
+            f"This run in all: {usage_text(total) or 'the agent reported nothing'}"
+        )
+
+
+async def _memory(wish: Wish) -> None:
+    await memory.list_(wish.context, wish.run or next(iter(wish.selectors), None))
+
+
+async def _tasks(wish: Wish) -> None:
+    await steering.list_tasks(wish.context, (await wish.loop()).run_id)
+
+
+async def _artifacts(wish: Wish) -> None:
+    view = await (await wish.loop()).show()
+
+    def listed() -> list[str]:
+        ours = [Path(view.state_directory, name) for name in (".turn", "tool")]
+        paths = filter(Path.is_file, Path(view.state_directory).rglob("*"))
+        return sorted(str(path) for path in paths if not any(map(path.is_relative_to, ours)))
+
+    files = await anyio.to_thread.run_sync(listed)
+    facts = {"workDirectory": view.work_directory, "stateDirectory": view.state_directory}
+    lines = [f"work:  {view.work_directory}", f"state: {view.state_directory}", *files]
+    wish.context.show(facts | {"files": files}, "\n".join(lines))
+
+
+async def _chain(wish: Wish) -> None:
+    loop = await wish.loop()
+    standing, status = await loop.standing(), (await loop.handle.summary()).status
+    results = standing.state.results
+    header, rows = ("step", "preset", "status", "summary"), []
+    for index, preset in enumerate(standing.plan.presets):
+        state = (
+            "completed"
+            if index < len(results)
+            else status
+            if index == len(results)
+            else "not begun"
+        )
+        rows.append((index + 1, preset.name, state, "".join(results[index : index + 1])))
+    wish.table([dict(zip(header, row, strict=True)) for row in rows], header, rows)
+
+
+async def _topology(wish: Wish) -> None:
+    context = wish.context
+    if wish.selectors:
+        loaded = load(wish.selectors[0], context.home, context.cwd)
+        preset, warnings = loaded.preset, loaded.warnings
+    else:
+        preset = (await (await wish.loop()).standing()).preset
+        warnings = flaws(preset)
+    said = texts.topology_text(preset)
+    if wish.shape == "graph":
+        edges = [(role.id, event) for role in preset.roles for event in role.emits]
+        edges += [(event, role) for event, roles in preset.handoff.items() for role in roles]
+        lines = [f"  {json.dumps(role.id)} [shape=box]" for role in preset.roles]
+        lines += [f"  {json.dumps(start)} -> {json.dumps(end)}" for start, end in edges]
+        said = "\n".join(["digraph {", *lines, "}"])
+    context.show(msgspec.to_builtins(preset) | {"warnings": warnings}, said)
+    for warning in warnings:
+        context.err.line(f"note: {warning}", "yellow")
+
+
+_VIEWS: dict[str, Callable[[Wish], Awaitable[None]]] = {
+    "scratchpad": _scratchpad,
+    "prompt": _prompt,
+    "output": _output,
+    "diff": _diff,
+    "journal": _journal,
+    "coordination": _coordination,
+    "metrics": _metrics,
+    "usage": _usage,
+    "memory": _memory,
+    "tasks": _tasks,
+    "artifacts": _artifacts,
+    "chain": _chain,
+    "topology": _topology,
+}
+_ONLY_FOR = {
+    "csv": ("metrics", "usage", "journal", "coordination", "chain"),
+    "graph": ("topology",),
+}

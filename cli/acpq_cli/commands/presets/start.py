@@ -1,0 +1,156 @@
+"""`run`, `chain` and `list`: starting role loops."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from acpq.client.runs.handle import RunHandle
+from acpq.errors import UsageError
+from acpq.presets.loading import sources
+from acpq.presets.loading.backends import agent_for
+from acpq.presets.loading.builder import load
+from acpq.presets.loading.chains import named_chains, presets_in
+from acpq.util.text import read_text
+from acpq.wire.worktrees import Strategy
+from acpq_cli.commands.runs.flows import Wait
+from acpq_cli.context import Context
+from acpq_cli.flags.common import Output, RunFlags, Starting, text
+from acpq_cli.flags.presets import PresetFlags
+from acpq_cli.parsing.parameters import Argument, Option
+
+
+@dataclass
+class Launch(PresetFlags):
+    backend: Annotated[
+        str | None, text("The agent, by autoloop's name too.", "-b", "--backend", metavar="NAME")
+    ] = None
+    file: Annotated[
+        Path | None, text("Read the objective from a file.", "-f", "--file", metavar="FILE")
+    ] = None
+    no_worktree: Annotated[
+        bool, Option("--no-worktree", help="Work here, whatever the preset says.")
+    ] = False
+    automerge: Annotated[
+        bool, Option("--automerge", help="Work in a worktree, and merge it on completion.")
+    ] = False
+    merge_strategy: Annotated[Strategy | None, Option(help="For --automerge. [squash]")] = None
+    wait: Wait = False
+
+    def settings(self) -> dict[str, Any]:
+        merging = {"automerge": self.automerge, "merge_strategy": self.merge_strategy}
+        return super().settings() | {f"worktree.{k}": v for k, v in merging.items() if v}
+
+
+async def run(
+    context: Context,
+    launch: Launch,
+    starting: Starting,
+    flags: RunFlags,
+    output: Output,
+    words: Annotated[list[str] | None, Argument(metavar="PRESET [OBJECTIVE]...")] = None,
+    preset: Annotated[
+        str | None,
+        text("The preset, so that all words are the objective.", "-p", "--preset", "--preset-file"),
+    ] = None,
+    chain: Annotated[str | None, text("Several presets in turn.", metavar="A,B")] = None,
+) -> RunHandle:
+    """Have a preset's roles take turns at an objective until it is met.
+
+    PRESET is a name from `acpq list`, a directory or a .toml file.
+
+    Example: acpq run autocode "add a login page" -a claude --approve-all
+    """
+    words = list(words or ())
+    if preset and chain:
+        raise UsageError("--preset and --chain exclude each other; keep one")
+    if not (preset or chain or words):
+        raise UsageError('run needs a preset; write `acpq run autocode "…"`, and see `acpq list`')
+    names = presets_in(chain, context.cwd, context.note) if chain else [preset or words.pop(0)]
+    return await _start(context, names, words, launch, starting, flags, output)
+
+
+async def run_chain(
+    context: Context,
+    chain: Annotated[str, Argument(metavar="A,B,C|NAME", help="Presets, or a chain's name.")],
+    launch: Launch,
+    starting: Starting,
+    flags: RunFlags,
+    output: Output,
+    words: Annotated[list[str] | None, Argument(metavar="[OBJECTIVE]...")] = None,
+) -> RunHandle:
+    """Run presets in turn, as one run. Each begins only if the one before it completed.
+
+    Example: acpq chain run autocode,autotest "add a login page" --approve-all
+    """
+    names = presets_in(chain, context.cwd, context.note)
+    return await _start(context, names, words or [], launch, starting, flags, output)
+
+
+async def list_chains(context: Context) -> None:
+    """List the chains that chains.toml names.
+
+    Example: acpq chain list
+    """
+    chains = named_chains(context.cwd, context.note)
+    presets = ", ".join(sources.available(context.home, context.cwd))
+    context.listing(
+        [{"name": name, "steps": steps} for name, steps in chains.items()],
+        ("CHAIN", "PRESETS"),
+        [(name, ",".join(steps)) for name, steps in chains.items()],
+        f"No chain is named here. `acpq chain run A,B OBJECTIVE` takes any of {presets}.",
+    )
+
+
+async def list_(context: Context) -> None:
+    """List the presets: this project's, yours, and the bundled ones.
+
+    Example: acpq list --format json
+    """
+    found: list[dict[str, Any]] = []
+    for name, source in sources.available(context.home, context.cwd).items():
+        entry: dict[str, Any] = {"name": name, "source": source.shelf, "path": str(source.path)}
+        try:
+            loaded = load(name, context.home, context.cwd)
+            roles = [role.id for role in loaded.preset.roles]
+            entry |= {"description": loaded.description, "roles": roles, "error": None}
+        except UsageError as error:
+            entry |= {"description": "", "roles": [], "error": str(error)}
+        found.append(entry)
+    rows = [
+        (e["name"], e["source"], f"broken: {e['error']}" if e["error"] else e["description"])
+        for e in found
+    ]
+    context.listing(found, ("PRESET", "FROM", "PURPOSE"), rows, "No presets.")
+
+
+async def _start(
+    context: Context,
+    names: list[str],
+    words: list[str],
+    launch: Launch,
+    starting: Starting,
+    flags: RunFlags,
+    output: Output,
+) -> RunHandle:
+    # Elsewhere, --cwd is a directory within the worker's.
+    is_elsewhere = flags.workspace or flags.repo or (flags.pool and not flags.ship)
+    flags = replace(flags, cwd=flags.cwd if is_elsewhere else context.cwd)
+    if launch.backend:
+        if flags.agent or flags.agent_name:
+            raise UsageError("both -b and another flag name the agent; keep one")
+        flags.agent = agent_for(launch.backend)
+    if launch.no_worktree and (flags.worktree or launch.automerge):
+        raise UsageError("--no-worktree excludes --worktree and --automerge; keep one")
+    options = flags.options(
+        output,
+        key=starting.key,
+        interactive=context.can_ask and not starting.no_wait,
+        worktree=False if launch.no_worktree else flags.worktree or None,
+    )
+    said = [read_text(flags.file(launch.file), "the objective")] if launch.file else []
+    objective = "\n\n".join(filter(None, [" ".join(words), *said]))
+    if (words or said) and not objective.strip():
+        # Left out, it would be the preset's own or PROMPT.md, which is other work.
+        raise UsageError("the objective is empty; write one, or leave it out")
+    client = await context.connect()
+    return await client.presets.run(names, objective, settings=launch.settings(), **options)

@@ -1,0 +1,1 @@
+"""Commands that start runs, and that act on runs and their changes."""

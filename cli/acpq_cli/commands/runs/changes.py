@@ -1,0 +1,93 @@
+"""`runs diff` and `runs apply`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from acpq.client.client import Client
+from acpq.errors import ConflictError
+from acpq.history.views import Diff
+from acpq_cli.flags.common import Output, text
+from acpq_cli.parsing.parameters import Argument, Option
+from acpq_cli.render.formats import chosen_format, show_json
+from acpq_cli.render.streams import Style, err, notice, out
+from acpq_cli.render.worktrees import count_files
+
+RunId = Annotated[str, Argument(metavar="ID", help="A run's id, or the start of it.")]
+Items = Annotated[list[str] | None, text("This branch's worktree; repeatable.", metavar="ITEM")]
+Checkout = Annotated[
+    Path | None, text("The checkout to use. [the one that the run came from]", metavar="DIR")
+]
+
+_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}
+
+
+async def diff(
+    run_id: RunId,
+    output: Output,
+    item: Items = None,
+    cwd: Checkout = None,
+    name_only: Annotated[bool, Option("--name-only", help="List the files only.")] = False,
+) -> None:
+    """Show what a run has changed in its worktrees, as a patch for `git apply`.
+
+    Example: acpq runs diff k3f9 --item 2
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        diffs = await (await client.run(run_id)).diff(*item or (), cwd=cwd)
+    if chosen in ("json", "events"):
+        return show_json([msgspec.to_builtins(each) | {"patch": each.text} for each in diffs])
+    for each in diffs:
+        if len(diffs) > 1:
+            out.line(f"# item {each.item}, on {each.git_branch}", "yellow")
+        if name_only or chosen == "quiet":
+            out.verbatim("".join(f"{path}\n" for path in each.files))
+        else:
+            _show_patch(each)
+    if chosen == "text" and not any(each.files for each in diffs):
+        err.line("No file has changed.", "dim")
+    return None
+
+
+async def apply(run_id: RunId, output: Output, item: Items = None, cwd: Checkout = None) -> int:
+    """Merge a run's changes into your files, uncommitted. A conflict changes nothing.
+
+    Example: acpq runs apply k3f9 --item 0 --item 2
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        handle = await client.run(run_id)
+        if not (run := await handle.summary()).is_final:
+            notice("the run has not ended, so this applies its finished steps only")
+        elif not run.ok:
+            notice(f"the run did not complete ({run.status}), so its changes may be unfinished")
+        try:
+            applied = await handle.apply(*item or (), cwd=cwd)
+        except ConflictError as error:
+            if chosen not in ("json", "events"):
+                raise
+            show_json({"files": [], "conflicts": error.files})
+            err.line(f"acpq: {error}", "red")
+            return error.exit_code
+    if chosen in ("json", "events"):
+        show_json(msgspec.to_builtins(applied) | {"conflicts": []})
+        return 0
+    out.verbatim("".join(f"{path}\n" for path in applied.files))
+    if chosen == "text" and applied.files:
+        err.line(f"Changed {count_files(applied.files)} in {applied.directory}.", "dim")
+    elif chosen == "text" and applied.directory:
+        err.line(f"Nothing to do: {applied.directory} has these changes.", "dim")
+    elif chosen == "text":
+        err.line("Nothing to do: the run changed no file.", "dim")
+    return 0
+
+
+def _show_patch(diff: Diff) -> None:
+    if out.is_terminal:
+        for line in diff.text.removesuffix("\n").split("\n"):
+            out.write(f"{line}\n", _STYLES.get(line[:1], ""))
+    else:
+        out.flush()
+        out.file.buffer.write(diff.patch)

@@ -1,0 +1,38 @@
+"""`runs clean`."""
+
+from typing import Annotated
+
+from acpq.util.durations import parse_duration
+from acpq_cli.context import Context
+from acpq_cli.flags.common import Output, text
+from acpq_cli.parsing.parameters import Argument, Option
+
+
+async def clean(
+    context: Context,
+    output: Output,
+    run_ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Only these.")] = None,
+    older_than: Annotated[
+        str | None,
+        text(
+            "Only those that ended this long ago.",
+            "--older-than",
+            "--max-age",
+            metavar="DAYS|DURATION",
+        ),
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    force: Annotated[bool, Option("--force", help="Drop changes that were not applied.")] = False,
+) -> int:
+    """Delete finished runs with their events and outputs: those named, or else all.
+
+    Example: acpq runs clean --older-than 7
+    """
+    age = parse_duration(0 if older_than is None else older_than, "--older-than", "d")
+    client = await context.connect()
+    done = await client.clean(*run_ids or (), older_than=age, dry_run=dry_run, force=force)
+    count = f"{len(done.cleaned):,} run{'' if len(done.cleaned) == 1 else 's'}"
+    context.show(done, f"Would clean {count}." if dry_run else f"Cleaned {count}.", done.cleaned)
+    for run, reason in done.spared.items():
+        context.err.line(f"note: {run} is kept: {reason}", "yellow")
+    return 1 if run_ids and done.spared else 0

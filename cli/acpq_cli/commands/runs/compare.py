@@ -1,0 +1,116 @@
+"""`compare`."""
+
+import sys
+from typing import Annotated
+
+import anyio
+
+from acpq.client.client import Client
+from acpq.client.runs.handle import RunHandle
+from acpq.cluster.address import configured_address
+from acpq.config.agents import agent_names
+from acpq.config.home import Home
+from acpq.config.settings import load_settings
+from acpq.errors import UsageError, suggest
+from acpq_cli.flags.common import Output, RunFlags, Starting, can_ask, text
+from acpq_cli.flags.prompts import PromptSource
+from acpq_cli.following.runs import Follower, Interrupts
+from acpq_cli.main import INTERRUPTED
+from acpq_cli.parsing.parameters import Argument, Option
+from acpq_cli.render.comparison import exit_code, row_of, show_rows
+from acpq_cli.render.formats import chosen_format, elapsed, show_json
+from acpq_cli.render.streams import err, notice, out
+from acpq_cli.render.view import View
+
+Words = Annotated[
+    list[str], Argument(metavar="AGENT... TEXT", help="Names or command lines, then the prompt.")
+]
+PromptFile = Annotated[
+    str | None,
+    text(
+        "Read the prompt from a file; - is stdin.", "-f", "--file", "--prompt-file", metavar="FILE"
+    ),
+]
+
+
+async def compare(
+    words: Words,
+    starting: Starting,
+    flags: RunFlags,
+    output: Output,
+    file: PromptFile = None,
+    as_json: Annotated[bool, Option("--json", help="Short for --format json.")] = False,
+) -> int:
+    """Give several agents the same prompt at once, each in a worktree of its own.
+
+    Each gets an equal share of --budget.
+
+    Example: acpq compare codex claude opencode --approve-all "fix the failing test"
+    """
+    output.format = "json" if as_json else output.format
+    chosen = chosen_format(output, flags.cwd)
+    agents, said = _split(words, has_file=file is not None)
+    _check_names(agents, flags)
+    prompt = PromptSource(said, file).read(flags)
+    options = flags.options(output, attended=not starting.no_wait, key=starting.key)
+    async with Client(on_notice=notice) as client:
+        handles = await client.compare(agents, prompt, **options)
+        pairs = list(zip(agents, handles, strict=True))
+        if starting.no_wait:
+            if chosen in ("json", "events"):
+                show_json([await handle.show() for handle in handles])
+            else:
+                out.verbatim("".join(f"{handle.run_id}\n" for handle in handles))
+            return 0
+        interrupts = Interrupts(*handles)
+        follower, screen = Follower(client, View(), asks=can_ask()), anyio.Lock()
+        async with anyio.create_task_group() as watching:
+            await watching.start(interrupts.watch)
+            async with anyio.create_task_group() as waiting:
+                for agent, handle in pairs:
+                    waiting.start_soon(_wait, agent, handle, follower, screen, chosen == "text")
+            watching.cancel_scope.cancel()
+        rows = [row_of(agent, await handle.show()) for agent, handle in pairs]
+    show_rows(rows, chosen)
+    return INTERRUPTED if interrupts.has_come else exit_code(rows)
+
+
+async def _wait(
+    agent: str, handle: RunHandle, follower: Follower, screen: anyio.Lock, tells: bool
+) -> None:
+    """Whoever holds the screen may be waiting for an answer."""
+    if tells:
+        err.line(f"{agent}: acpq runs watch {handle.run_id}", "dim")
+    async for event in handle.events():
+        if event.type == "permission_asked":
+            async with screen:
+                await follower.raise_question(event, agent)
+        elif event.type == "notice" or event.data.get("outcome") == "lost":
+            async with screen:
+                follower.view.show(event)
+    if tells:
+        run = await handle.summary()
+        async with screen:
+            err.line(f"{agent}: {run.status} after {elapsed(run.created_at, run.ended_at)}", "dim")
+
+
+def _split(words: list[str], *, has_file: bool) -> tuple[list[str], list[str]]:
+    """The prompt is in a file, or all that follows `--`, or else the last word."""
+    # The parser has dropped the `--`.
+    after = len(sys.argv) - 1 - sys.argv.index("--") if "--" in sys.argv else 0
+    if (count := len(words) - (after or (0 if has_file else 1))) < 1:
+        raise UsageError('compare needs agents and a prompt; write compare codex claude "TEXT"')
+    return words[:count], words[count:]
+
+
+def _check_names(agents: list[str], flags: RunFlags) -> None:
+    if configured_address():
+        return  # Only the worker knows its names.
+    known = agent_names(load_settings(Home.current(), flags.file(".").resolve()).settings.agents)
+    for agent in agents:
+        if len(agent.split()) < 2 and "/" not in agent and agent.lower() not in known:
+            advice = suggest(agent.lower(), known)
+            advice = (
+                advice if advice.startswith("did") else "see `acpq agents`, or quote the prompt"
+            )
+            raise UsageError(f"there is no agent {agent!r}; {advice}")

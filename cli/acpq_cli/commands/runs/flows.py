@@ -1,0 +1,39 @@
+"""`submit` and `flow`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from acpq.client.client import Client
+from acpq.client.runs.handle import RunHandle
+from acpq_cli.flags.common import Output, RunFlags, Starting, text
+from acpq_cli.flags.inputs import JsonInput
+from acpq_cli.following.runs import see_through
+from acpq_cli.parsing.parameters import Argument, Option
+from acpq_cli.render.formats import chosen_format
+
+FlowFile = Annotated[Path, Argument(metavar="FLOW.py", help="The flow's file.")]
+Wait = Annotated[bool, Option("--wait", help="Without a terminal, stay at a checkpoint too.")]
+MaxSteps = Annotated[int | None, text("Fail after this many steps. [100000]", metavar="N")]
+
+
+async def submit(
+    flow: FlowFile,
+    given: JsonInput,
+    starting: Starting,
+    flags: RunFlags,
+    output: Output,
+    wait: Wait = False,
+    max_steps: MaxSteps = None,
+) -> int:
+    """Run a flow.
+
+    Example: acpq submit examples/briefs/flow.py -a demo --approve-all
+    """
+    chosen, flow_input = chosen_format(output, flags.cwd), given.read({})
+    attended = not starting.no_wait
+    options = flags.options(output, attended=attended, key=starting.key, max_steps=max_steps)
+
+    async def start(client: Client) -> RunHandle:
+        return await client.submit(flow, flow_input, **options)
+
+    return await see_through(start, chosen, output, no_wait=starting.no_wait, stays=wait)

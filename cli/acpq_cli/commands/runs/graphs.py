@@ -1,0 +1,52 @@
+"""`flow check` and `flow graph`, which need no cluster."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from acpq.config.settings import MODES
+from acpq.flows import drawing
+from acpq.flows.bundle import bundle_flow
+from acpq_cli.flags.common import Output
+from acpq_cli.parsing.parameters import Argument, Option
+from acpq_cli.render.formats import chosen_format, dotted, show_json
+from acpq_cli.render.streams import out
+
+FlowFile = Annotated[Path, Argument(metavar="FLOW.py", help="The flow's file.")]
+
+
+def check(flow: FlowFile, output: Output) -> None:
+    """Load a flow and check its graph, as submitting it would. No node runs.
+
+    Example: acpq flow check examples/review/flow.py
+    """
+    chosen, bundled = chosen_format(output), bundle_flow(flow)
+    main, graphs = bundled.program.main, bundled.program.graphs
+    needs = max(
+        (g.permissions for g in graphs.values() if g.permissions), key=MODES.index, default=None
+    )
+    nodes, subflows = list(graphs[main].nodes), [key for key in graphs if key != main]
+    if chosen in ("json", "events"):
+        facts = {"nodes": nodes, "subflows": subflows, "files": bundled.files, "permissions": needs}
+        show_json({"name": main, **facts})
+    elif chosen == "text":
+        inner = f"runs {', '.join(subflows)}" if subflows else None
+        size = f"{len(nodes)} node{'s' * (len(nodes) != 1)}"
+        out.line(dotted(f"{main} passes", size, inner, needs and f"needs --{needs}"))
+        out.line(f"bundles {', '.join(bundled.files)}", "dim")
+
+
+def graph(
+    flow: FlowFile,
+    format: Annotated[  # noqa: A002
+        Literal["mermaid", "dot", "json"], Option(help="The language to draw it in.")
+    ] = "mermaid",
+) -> None:
+    """Print a flow's graph, with its subflows.
+
+    Example: acpq flow graph examples/review/flow.py --format dot | dot -Tsvg > review.svg
+    """
+    program = bundle_flow(flow).program
+    if format == "json":
+        show_json(program)
+    else:
+        out.write(drawing.dot(program) if format == "dot" else drawing.mermaid(program))

@@ -1,0 +1,230 @@
+"""`runs`: any run, from any machine."""
+
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import anyio
+
+from acpq.client.client import Client
+from acpq.client.runs.handle import RunHandle
+from acpq.config.settings import Format
+from acpq.errors import DeadlineError, NotFoundError, UsageError, suggest
+from acpq.history.views import RunSummary
+from acpq.util.durations import parse_duration
+from acpq.wire.outcomes import Status
+from acpq_cli.commands.runs.flows import MaxSteps, Wait
+from acpq_cli.context import Context
+from acpq_cli.flags.common import Output, RunFlags, can_ask, duration, text
+from acpq_cli.flags.inputs import JsonInput
+from acpq_cli.following.runs import Follower, conclude, see_through
+from acpq_cli.parsing.parameters import Argument, Option
+from acpq_cli.render.choice import view_for
+from acpq_cli.render.errors import show_failure
+from acpq_cli.render.formats import chosen_format, show_json, status_text
+from acpq_cli.render.runs import show_run, show_runs
+from acpq_cli.render.streams import err, notice, out
+
+RunId = Annotated[str, Argument(metavar="ID", help="A run's id, or the start of it.")]
+NoWait = Annotated[bool, Option("--no-wait", help="Return as soon as it is accepted.")]
+
+_KINDS = ("exec", "prompt", "flow", "preset", "control", "check")
+
+
+async def list_(
+    context: Context,
+    output: Output,
+    status: Annotated[list[str] | None, text("Only this; repeatable.", metavar="STATUS")] = None,
+    kind: Annotated[
+        list[str] | None, text("Only this; repeatable.", metavar="|".join(_KINDS))
+    ] = None,
+    name: Annotated[str | None, text("Only with this in the name.", "--name", "--flow")] = None,
+    agent: Annotated[
+        str | None, text("Only this agent's.", "-a", "--agent-name", "--agent")
+    ] = None,
+    cwd: Annotated[Path | None, text("Only in or under this directory.", metavar="DIR")] = None,
+    session_id: Annotated[str | None, text("Only this session's turns.", metavar="ID")] = None,
+    since: Annotated[str | None, duration("Only those at most this old.")] = None,
+    limit: Annotated[int, Option(min=0, help="At most this many; 0 is all.", metavar="N")] = 50,
+) -> None:
+    """List runs, newest first.
+
+    Example: acpq runs list --status failed --since 12h
+    """
+    age = timedelta(seconds=parse_duration(since, "--since")) if since else None
+    filters: dict[str, Any] = {"status": _choices(status, get_args(Status), "--status")}
+    if kind:
+        filters["kind"] = _choices(kind, _KINDS, "--kind")
+    client = await context.connect()
+    runs = await client.runs(
+        limit=limit or None,
+        name=name,
+        agent=agent,
+        cwd=cwd and context.cwd,
+        session_id=session_id,
+        since=None if age is None else datetime.now(UTC) - age,
+        **filters,
+    )
+    show_runs(context, runs)
+
+
+async def show(run_id: RunId, output: Output) -> None:
+    """Show a run, with each attempt's prompt, reply, output, log and error.
+
+    Long texts are cut, unless --verbose is given. Example: acpq runs show k3f9
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        handle = await client.run(run_id)
+        if chosen == "events":
+            async for event in handle.events(follow=False):
+                out.json(event)
+        else:
+            show_run(await handle.show(), chosen, in_full=output.verbose)
+
+
+async def wait(
+    run_id: RunId,
+    output: Output,
+    timeout: Annotated[str | None, duration("Give up waiting; the run goes on.")] = None,
+) -> int:
+    """Wait for a run's final state, and exit with its code.
+
+    Example: acpq runs wait k3f9 --format json
+    """
+    chosen, seconds = chosen_format(output), parse_duration(timeout or 0, "--timeout")
+    async with Client(on_notice=notice) as client:
+        handle = await client.run(run_id)
+        with anyio.move_on_after(seconds or None) as waiting:
+            run = await handle.wait()
+        if waiting.cancelled_caught:
+            raise DeadlineError(
+                f"the run {handle.run_id} has not ended after {timeout}; it goes on"
+            )
+        await _show_ending(handle, run, chosen)
+    if not run.ok:
+        show_failure(run)
+    return run.exit_code
+
+
+async def watch(
+    run_id: RunId,
+    output: Output,
+    cursor: Annotated[int, Option(min=0, help="Start after this event.", metavar="N")] = 0,
+) -> int:
+    """Replay a run, and follow it to its end. Ctrl-C leaves it going.
+
+    Example: acpq runs watch k3f9 --format events
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        handle = await client.run(run_id)
+        view = view_for((await handle.summary()).kind, chosen, output.suppress_reads)
+        run = await Follower(client, view, stays=True, asks=can_ask()).follow(handle, cursor)
+        return await conclude(view, handle, run)
+
+
+async def cancel(run_id: RunId, output: Output, no_wait: NoWait = False) -> None:
+    """Cancel a run, and wait until it has stopped.
+
+    Example: acpq runs cancel k3f9
+    """
+    chosen = chosen_format(output)
+    async with Client(on_notice=notice) as client:
+        handle = await client.run(run_id)
+        was_going = await handle.cancel()
+        run = await (handle.summary() if no_wait else handle.wait())
+        if chosen in ("json", "events"):
+            show_json(await handle.show())
+        elif chosen == "quiet":
+            out.line(run.run_id)
+        elif was_going:
+            out.line(f"{run.run_id} {run.status if run.is_final else 'is being cancelled'}")
+        else:
+            out.line(
+                f"{run.run_id} had already ended: {status_text(run.status, run.failed_branches)}"
+            )
+
+
+async def resume(
+    run_id: RunId, given: JsonInput, output: Output, no_wait: NoWait = False, wait: Wait = False
+) -> int:
+    """Answer a run's checkpoint, and follow the run from there.
+
+    Without an answer it asks on the terminal. Example: acpq runs resume k3f9 --input-json '"ship"'
+    """
+    chosen, unanswered = chosen_format(output), object()
+    answer = given.read(unanswered)
+
+    async def start(client: Client) -> RunHandle:
+        handle = await client.run(run_id)
+        waiting = [a for a in await client.approvals.list(handle.run_id) if a.kind == "checkpoint"]
+        if not waiting:
+            status = (await handle.summary()).status
+            raise NotFoundError(f"the run {handle.run_id} is {status}, and at no checkpoint")
+        if answer is unanswered and can_ask() and not no_wait:
+            return handle
+        if len(waiting) > 1:
+            raise UsageError(
+                f"{len(waiting)} checkpoints wait; use `acpq approvals answer ID VALUE`"
+            )
+        await client.approvals.answer(waiting[0], None if answer is unanswered else answer)
+        return handle
+
+    return await see_through(start, chosen, output, no_wait=no_wait, stays=wait)
+
+
+async def retry(
+    run_id: RunId,
+    flags: RunFlags,
+    output: Output,
+    from_node: Annotated[
+        str | None, text("Go back to this node's last step.", "--from", metavar="NODE")
+    ] = None,
+    flow: Annotated[Path | None, text("Use this corrected code.", metavar="FILE")] = None,
+    current_env: Annotated[
+        bool, Option("--current-env", help="Use this command's environment variables.")
+    ] = False,
+    no_wait: NoWait = False,
+    wait: Wait = False,
+    max_steps: MaxSteps = None,
+) -> int:
+    """Go on from where a run failed, as a new run that keeps all that had succeeded.
+
+    It has the first run's options, but for those given. Example: acpq runs retry k3f9 --flow fix.py
+    """
+    chosen = chosen_format(output)
+    options = flags.options(output, attended=not no_wait, max_steps=max_steps)
+    if current_env:
+        options["env"] = os.environ
+
+    async def start(client: Client) -> RunHandle:
+        return await client.retry(run_id, from_node=from_node, flow=flow, **options)
+
+    return await see_through(start, chosen, output, no_wait=no_wait, stays=wait)
+
+
+async def _show_ending(handle: RunHandle, run: RunSummary, chosen: Format) -> None:
+    if chosen in ("json", "events"):
+        return show_json(await handle.show())
+    if run.kind == "preset" and chosen == "text":
+        return await view_for(run.kind, chosen, False).conclude(handle, run)
+    if run.kind not in ("flow", "preset"):
+        reply = (await handle.show()).text
+        out.verbatim(reply if reply.endswith("\n") or not reply else f"{reply}\n")
+    elif chosen == "quiet":
+        out.line(run.run_id)
+    else:
+        out.json((await handle.show(steps=False)).outputs, pretty=True)
+    status = status_text(run.status, run.failed_branches)
+    is_told = chosen == "text" or status != run.status
+    return err.line(f"run {run.run_id} {status}", "dim") if is_told else None
+
+
+def _choices(given: list[str] | None, known: tuple[str, ...], flag: str) -> list[str]:
+    values = [value.strip() for each in given or () for value in each.split(",")]
+    for value in values:
+        if value not in known:
+            raise UsageError(f"{flag} cannot be {value!r}; {suggest(value, known)}")
+    return values

@@ -1,0 +1,56 @@
+"""`exec` and `prompt`."""
+
+from typing import Annotated
+
+from acpq.client.client import Client
+from acpq.client.runs.handle import RunHandle
+from acpq.util.text import one_line
+from acpq_cli.flags.common import Output, RunFlags, Starting, text
+from acpq_cli.flags.prompts import PromptSource
+from acpq_cli.following.runs import see_through
+from acpq_cli.parsing.parameters import Option
+from acpq_cli.render.formats import chosen_format
+from acpq_cli.render.streams import err
+
+Fresh = Annotated[bool, Option("--fresh", help="Take a new process, and end it afterwards.")]
+SessionName = Annotated[str | None, text("A named session.", "-s", "--session", metavar="NAME")]
+
+
+async def exec_(
+    source: PromptSource, starting: Starting, flags: RunFlags, output: Output, fresh: Fresh = False
+) -> int:
+    """Send one prompt, in a throwaway session.
+
+    Example: acpq codex --approve-all exec "fix the failing test"
+    """
+    chosen, prompt = chosen_format(output, flags.cwd), source.read(flags)
+    options = flags.options(output, attended=not starting.no_wait, key=starting.key, fresh=fresh)
+
+    async def start(client: Client) -> RunHandle:
+        return await client.exec(prompt, **options)
+
+    return await see_through(start, chosen, output, no_wait=starting.no_wait)
+
+
+async def prompt(
+    source: PromptSource,
+    starting: Starting,
+    flags: RunFlags,
+    output: Output,
+    session: SessionName = None,
+) -> int:
+    """Take a turn in a saved session. The verb may be left out.
+
+    Example: acpq codex -s docs "and now the changelog"
+    """
+    chosen, prompt = chosen_format(output, flags.cwd), source.read(flags)
+    options = flags.options(output, attended=not starting.no_wait, key=starting.key)
+
+    async def start(client: Client) -> RunHandle:
+        saved = await client.sessions.get(session, agent=options.get("agent"), **flags.where())
+        if chosen == "text":
+            title = saved.id if saved.name is None else f"{one_line(saved.name)} ({saved.id})"
+            err.line(f"[session] {title} · {saved.cwd}", "dim")
+        return await saved.prompt(prompt, **options)
+
+    return await see_through(start, chosen, output, no_wait=starting.no_wait)

@@ -1,0 +1,197 @@
+"""`worktree`: the runs that work apart from your files."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+
+from acpq.errors import NotFoundError, UsageError
+from acpq.history.views import Run, WorktreeView
+from acpq.wire.worktrees import Checkout, Strategy
+from acpq_cli.commands.presets.steering import RunId
+from acpq_cli.context import Context
+from acpq_cli.parsing.parameters import Argument, Option
+from acpq_cli.render.formats import ago
+from acpq_cli.render.worktrees import count_files
+
+if TYPE_CHECKING:
+    from acpq_worker.worktrees.local import Site, SiteNote
+
+_RUNS_SEARCHED = 500
+
+
+async def list_(context: Context) -> None:
+    """List the worktrees of this directory's runs that are in use, hold changes or were kept.
+
+    Example: acpq worktree list
+    """
+    found = [(run, worktree) for run in await _runs_here(context) for worktree in run.worktrees]
+    rows: list[tuple[object, ...]] = [
+        (
+            run.run_id,
+            _state(run, tree),
+            tree.git_branch,
+            len(tree.files),
+            ago(run.created_at),
+            run.name,
+        )
+        for run, tree in found
+    ]
+    facts = [_facts(*pair) for pair in found]
+    for site, note, reason in await _kept(context, partial(_belongs_to, context.cwd.resolve())):
+        branch, directory = note.worktree.git_branch, str(site.directory)
+        rows.append((note.run, "kept", branch, "", "", f"{directory}: {reason}"))
+        view = WorktreeView(
+            item=note.worktree.item or None,
+            directory=directory,
+            git_branch=branch,
+            files=[],
+            has_changes=True,
+            applied=False,
+        )
+        own = {"runId": note.run, "status": "kept", "createdAt": None, "reason": reason}
+        facts.append({**own, **msgspec.to_builtins(view)})
+    header = ("RUN", "STATUS", "BRANCH", "FILES", "CREATED", "NAME")
+    context.listing(facts, header, rows, "No worktrees.")
+
+
+async def show(context: Context, run_id: RunId) -> None:
+    """Show where a run's worktrees are, and what has changed in them.
+
+    Example: acpq worktree show k3f9
+    """
+    run = await (await (await context.connect()).run(run_id)).show(steps=False)
+    if not run.worktrees:
+        raise UsageError(f"no step of {run.run_id} has ended in a worktree; --worktree gives one")
+    lines = [
+        line
+        for tree in run.worktrees
+        for line in (
+            f"{tree.git_branch}: {_state(run, tree)}, {count_files(tree.files)} changed",
+            f"in {tree.directory}",
+            *(f"  {path}" for path in tree.files),
+        )
+    ]
+    facts = [_facts(run, tree) for tree in run.worktrees]
+    context.show(facts, "\n".join(lines), [tree.directory for tree in run.worktrees])
+
+
+async def diff(
+    context: Context,
+    run_id: RunId,
+    patch: Annotated[bool, Option("--patch", help="Show the changes themselves.")] = False,
+) -> None:
+    """List the files that a run has changed in its worktree.
+
+    Example: acpq worktree diff k3f9 --patch
+    """
+    diffs = await (await (await context.connect()).run(run_id)).diff()
+    files, text = [path for each in diffs for path in each.files], "".join(d.text for d in diffs)
+    facts = {"files": files} | ({"patch": text} if patch else {})
+    context.show(facts, (text if patch else "\n".join(files)) or "No file has changed.", files)
+
+
+async def merge(
+    context: Context,
+    run_id: RunId,
+    strategy: Annotated[
+        Strategy, Option(help="One commit, a merge, or its own commits.")
+    ] = "squash",
+) -> None:
+    """Commit a run's changes on the branch that you have checked out. A conflict changes nothing.
+
+    Example: acpq worktree merge k3f9 --strategy rebase
+    """
+    merged = await (await (await context.connect()).run(run_id)).merge(strategy)
+    said = f"Merged {count_files(merged.files)} into {merged.directory}."
+    context.show(merged, said if merged.files else "There is nothing to merge.", merged.files)
+
+
+async def clean(
+    context: Context,
+    run_id: Annotated[str | None, Argument(metavar="[ID]", help="Only this run.")] = None,
+    everything: Annotated[bool, Option("--all", help="Not only the merged ones.")] = False,
+    force: Annotated[bool, Option("--force", help="Drop changes that were not merged.")] = False,
+) -> int:
+    """Delete finished runs whose worktrees are merged, along with the worktrees and branches.
+
+    Example: acpq worktree clean --all --force
+    """
+    if run_id and (kept := await _kept(context, lambda note: note.run == run_id)):
+        return await _remove_kept(context, run_id, kept, force=force)
+    ids = [] if run_id is None else [run_id]
+    for run in () if ids else await _runs_here(context):
+        states = {_state(run, tree) for tree in run.worktrees if tree.has_changes}
+        ids += [run.run_id] if states and (everything or states == {"merged"}) else []
+    if not ids:
+        context.show({"cleaned": [], "spared": {}}, "There is nothing to clean.", [])
+        return 0
+    done = await (await context.connect()).clean(*ids, force=force)
+    lines = [f"cleaned {run}" for run in done.cleaned]
+    lines += [f"kept {run}: {reason}" for run, reason in done.spared.items()]
+    context.show(done, "\n".join(lines), done.cleaned)
+    return int(bool(run_id and done.spared))
+
+
+async def _kept(
+    context: Context, wanted: Callable[["SiteNote"], bool]
+) -> list[tuple["Site", "SiteNote", str]]:
+    """The worktrees that are still on this host though their runs were cleaned, with the reason."""
+    from acpq.git.snapshots import in_thread
+    from acpq_worker.worktrees.removal import on_disk, why_kept
+
+    client, found = await context.connect(), []
+    for site, note in await in_thread(partial(on_disk, context.home)):
+        if wanted(note):
+            try:
+                await client.run(note.run)
+            except NotFoundError:
+                found.append((site, note, await in_thread(partial(why_kept, site, note))))
+    return found
+
+
+def _belongs_to(directory: Path, note: "SiteNote") -> bool:
+    """A worktree that has no checkout on this host is listed in every directory."""
+    source = note.worktree.origin.source
+    if not isinstance(source, Checkout) or not (root := Path(source.root)).is_dir():
+        return True
+    return directory.is_relative_to(root) or root.is_relative_to(directory)
+
+
+async def _remove_kept(
+    context: Context, run_id: str, kept: list[tuple["Site", "SiteNote", str]], *, force: bool
+) -> int:
+    from acpq.git.snapshots import in_thread
+    from acpq_worker.worktrees.removal import remove
+
+    if not force:
+        reason = f"{kept[0][2]}; look in {kept[0][0].directory}, and drop it with --force"
+        context.show({"cleaned": [], "spared": {run_id: reason}}, f"kept {run_id}: {reason}", [])
+        return 1
+    for site, note, _ in kept:
+        await in_thread(partial(remove, site, note, is_cleaned=True, force=True))
+    context.show({"cleaned": [run_id], "spared": {}}, f"cleaned {run_id}", [run_id])
+    return 0
+
+
+async def _runs_here(context: Context) -> list[Run]:
+    client = await context.connect()
+    runs = await client.runs(limit=_RUNS_SEARCHED, cwd=context.cwd)
+    # A retry goes on in the worktree of the run before it.
+    retried = {run.retry_of for run in runs}
+    return [
+        await (await client.run(run.run_id)).show(steps=False)
+        for run in runs
+        if (run.has_changes or not run.is_final) and run.run_id not in retried
+    ]
+
+
+def _state(run: Run, worktree: WorktreeView) -> str:
+    return "merged" if worktree.applied else run.status
+
+
+def _facts(run: Run, worktree: WorktreeView) -> dict[str, object]:
+    own = {"runId": run.run_id, "status": _state(run, worktree), "createdAt": run.created_at}
+    return {**own, **msgspec.to_builtins(worktree)}

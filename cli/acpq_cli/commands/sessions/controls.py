@@ -1,0 +1,107 @@
+"""`cancel`, `status`, `set` and `set-mode`: acting on the session of this directory."""
+
+from typing import Annotated
+
+from acpq.client.client import Client
+from acpq.client.options import directory_of
+from acpq.client.sessions.handle import Session
+from acpq.config.home import Home
+from acpq.config.settings import load_settings
+from acpq.errors import NotFoundError, UsageError
+from acpq_cli.flags.common import Output, RunFlags, Scope
+from acpq_cli.flags.sessions import Lookup, Name, opened
+from acpq_cli.parsing.parameters import Argument
+from acpq_cli.render.formats import chosen_format
+from acpq_cli.render.sessions import action, show_outcome, show_status
+from acpq_cli.render.streams import notice
+
+
+async def cancel(flags: Lookup, output: Output, name: Name = None) -> None:
+    """Cancel the session's running turn. Queued turns go ahead; `runs cancel ID` cancels one.
+
+    Example: acpq codex cancel -s docs
+    """
+    chosen = chosen_format(output, flags.cwd)
+    async with Client(on_notice=notice) as client:
+        session = await _if_any(client, name, flags)
+        run = await session.cancel() if session else None
+    fields = {
+        "action": "cancel_result",
+        "acpxRecordId": session.id if session else "unknown",
+        "cancelled": run is not None,
+        "runId": run.run_id if run else None,
+    }
+    show_outcome(chosen, fields, "cancel requested" if run else "nothing to cancel")
+
+
+async def status(flags: Lookup, output: Output, name: Name = None) -> None:
+    """Show whether the session's agent runs, what is queued, and what it has cost.
+
+    Example: acpq codex status --format json
+    """
+    chosen = chosen_format(output, flags.cwd)
+    async with Client(on_notice=notice) as client:
+        session = await _if_any(client, name, flags)
+        summary = await session.summary() if session else None
+    settings = load_settings(Home.current(), directory_of(flags.file("."))).settings
+    show_status(summary, flags.chosen_agent() or settings.default_agent, chosen)
+
+
+async def set_mode(
+    mode: Annotated[str, Argument(metavar="MODE", help="One of the agent's modes.")],
+    flags: RunFlags,
+    output: Output,
+    name: Name = None,
+) -> None:
+    """Set the session's mode, after the turns that are queued. It is remembered.
+
+    Example: acpq claude set-mode plan
+    """
+    chosen, options = chosen_format(output, flags.cwd), flags.options(output, mode=_given(mode))
+    async with opened(name, flags) as session:
+        was_cold = (await session.summary()).pid is None
+        await session.set(**options)
+        fields = action("mode_set", await session.summary(), modeId=mode, resumed=was_cold)
+    show_outcome(chosen, fields, f"mode set: {mode}", mode)
+
+
+async def set_(
+    key: Annotated[str, Argument(metavar="KEY", help="`model`, or an option of the agent's.")],
+    value: Annotated[str, Argument(metavar="VALUE")],
+    flags: RunFlags,
+    output: Output,
+    name: Name = None,
+) -> None:
+    """Set the session's model or another option, after the turns that are queued.
+
+    It is remembered. Example: acpq codex set reasoning_effort high
+    """
+    chosen, options = chosen_format(output, flags.cwd), flags.options(output)
+    if _given(key) == "model":
+        options["model"] = _given(value)
+    else:
+        options["config_options"] = {**(options.get("config_options") or {}), key: value}
+    async with opened(name, flags) as session:
+        was_cold = (await session.summary()).pid is None
+        offered = await session.set(**options)
+        summary = await session.summary()
+    if key == "model":
+        fields = action("model_set", summary, modelId=value)
+        text = f"model set: {value}"
+    else:
+        fields = action("config_set", summary, configId=key, value=value, configOptions=offered)
+        text = f"config set: {key}={value} ({len(offered)} options)"
+    show_outcome(chosen, fields | {"resumed": was_cold}, text, value)
+
+
+async def _if_any(client: Client, name: str | None, scope: Scope) -> Session | None:
+    try:
+        return await client.sessions.get(name, agent=scope.chosen_agent(), **scope.where())
+    except NotFoundError:
+        return None
+
+
+def _given(word: str) -> str:
+    if not word.strip():
+        raise UsageError("an argument is empty; say what to set")
+    return word

@@ -1,0 +1,146 @@
+"""`sessions history`, `read`, `watch`, `export` and `import`: what was said in a session."""
+
+import sys
+from contextlib import aclosing
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from acpq.client.client import Client
+from acpq.config.home import write_private
+from acpq.errors import UsageError
+from acpq.util.jsontext import from_json
+from acpq.util.limits import ARCHIVE_BYTES, check_size
+from acpq.util.text import decode_text, read_text
+from acpq_cli.flags.common import Output, text
+from acpq_cli.flags.sessions import Lookup, Name, Named, opened
+from acpq_cli.parsing.parameters import Argument, Option
+from acpq_cli.render.formats import chosen_format
+from acpq_cli.render.sessions import action, show_history, show_outcome
+from acpq_cli.render.streams import notice, out
+from acpq_cli.render.watching import watcher_for
+
+
+async def history(
+    named: Named,
+    flags: Lookup,
+    output: Output,
+    limit: Annotated[int, Option(min=1, help="The last so many messages.", metavar="N")] = 20,
+) -> None:
+    """Show a session's latest messages, one a line.
+
+    Example: acpq codex sessions history docs --limit 6
+    """
+    await _show(named, flags, output, limit, whole=False)
+
+
+async def read(
+    named: Named,
+    flags: Lookup,
+    output: Output,
+    tail: Annotated[
+        int | None, Option(min=1, help="Only the last so many messages.", metavar="N")
+    ] = None,
+) -> None:
+    """Show a session's messages in full.
+
+    Example: acpq codex sessions read docs --tail 2
+    """
+    await _show(named, flags, output, tail, whole=True)
+
+
+async def watch(
+    named: Named,
+    flags: Lookup,
+    output: Output,
+    cursor: Annotated[str | None, text("Start after this line of the JSON output.")] = None,
+    no_follow: Annotated[bool, Option("--no-follow", help="Stop after the replay.")] = False,
+) -> None:
+    """Replay a session and follow it until it is closed. Ctrl-C leaves it going.
+
+    It shows what the agent says between turns too. Example: acpq codex sessions watch -s docs
+    """
+    watcher = watcher_for(chosen_format(output, flags.cwd), output.suppress_reads)
+    agent = flags.chosen_agent()
+    async with Client(on_notice=notice) as client:
+        session = await client.sessions.get(
+            named.name, agent=agent, **flags.where(), or_closed=True
+        )
+        async with aclosing(session.events(cursor, follow=not no_follow)) as events:
+            async for seen in events:
+                is_edge = seen.event.type in ("run_accepted", "run_finished")
+                run = await (await client.run(seen.event.run_id)).show() if is_edge else None
+                watcher.show(seen, run)
+                out.flush()
+    out.end_line()
+
+
+async def export(
+    named: Named,
+    flags: Lookup,
+    output: Output,
+    target: Annotated[
+        str, text("The file to write; - is stdout.", "-o", "--output", metavar="FILE")
+    ],
+    force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a session to a file, from which it can go on elsewhere.
+
+    Example: acpq codex sessions export docs --output docs.json
+    """
+    chosen = chosen_format(output, flags.cwd)
+    async with opened(named.name, flags, or_closed=True) as session:
+        archive, summary = await session.export(), await session.summary()
+    if target == "-":
+        check_size("the archive", len(msgspec.json.encode(archive)), ARCHIVE_BYTES)
+        out.json(archive)
+        return
+    path = Path(target)
+    _write(path, msgspec.json.format(msgspec.json.encode(archive), indent=2) + b"\n", force)
+    fields = action("session_exported", summary, output=str(path))
+    show_outcome(chosen, fields, f"exported session to {path}", str(path))
+
+
+async def import_(
+    file: Annotated[str, Argument(metavar="FILE", help="acpq's or acpx's archive; - is stdin.")],
+    flags: Lookup,
+    output: Output,
+    name: Name = None,
+) -> None:
+    """Open a session from a file. The agent need never have seen it.
+
+    Example: acpq codex sessions import docs.json --cwd .
+    """
+    chosen, agent = chosen_format(output, flags.cwd), flags.chosen_agent()
+    if file == "-":
+        source = "the archive on stdin"
+        content = decode_text(sys.stdin.buffer.read(ARCHIVE_BYTES + 1), source, ARCHIVE_BYTES)
+    else:
+        source, content = file, read_text(Path(file), "the archive", ARCHIVE_BYTES)
+    archive = from_json(content, source)
+    async with Client(on_notice=notice) as client:
+        session = await client.sessions.import_(
+            archive, name, agent=agent, cwd=flags.cwd, source=source
+        )
+        summary = await session.summary()
+    fields = action("session_imported", summary, record_id=session.id, cwd=session.cwd)
+    show_outcome(chosen, fields, f"imported session {session.id} at {session.cwd}", session.id)
+
+
+async def _show(named: Named, flags: Lookup, output: Output, most: int | None, whole: bool) -> None:
+    chosen = chosen_format(output, flags.cwd)
+    async with opened(named.name, flags, or_closed=True) as session:
+        turns = await session.history(most and (most + 1) // 2)
+        show_history(await session.summary(), turns, most, chosen, whole)
+
+
+def _write(path: Path, content: bytes, force: bool) -> None:
+    check_size("the archive", len(content), ARCHIVE_BYTES)
+    path = path.resolve()
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path} is not a plain file; give the name of one")
+    if path.exists() and not force:
+        raise UsageError(f"{path} exists; give another name, or replace it with --force")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_private(path, content)

@@ -1,0 +1,151 @@
+"""`sessions`: starting, listing and ending saved sessions."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+from acpq.client.client import Client
+from acpq.errors import UsageError
+from acpq.util.durations import parse_duration
+from acpq_cli.flags.common import Output, RunFlags, text
+from acpq_cli.flags.sessions import Lookup, Name, Named, opened
+from acpq_cli.parsing.parameters import Option
+from acpq_cli.render.formats import chosen_format
+from acpq_cli.render.sessions import (
+    action,
+    show_agents_sessions,
+    show_outcome,
+    show_session,
+    show_sessions,
+)
+from acpq_cli.render.streams import err, notice
+
+Resume = Annotated[
+    str | None, text("Go on with a session that the agent has.", "--resume-session", metavar="ID")
+]
+Everyone = Annotated[bool, Option("--all", help="Of every agent and every host.")]
+
+
+async def list_(
+    flags: Lookup,
+    output: Output,
+    everyone: Everyone = False,
+    from_agent: Annotated[
+        bool, Option("--from-agent", help="Start the agent, and list the sessions that it has.")
+    ] = False,
+    cursor: Annotated[str | None, text("The agent's next page; implies --from-agent.")] = None,
+    filter_cwd: Annotated[
+        Path | None, text("Only this directory's; implies --from-agent.", metavar="DIR")
+    ] = None,
+    local: Annotated[bool, Option("--local", help="The saved sessions. [default]")] = False,
+) -> None:
+    """List an agent's saved sessions in every directory, the last used first.
+
+    Example: acpq codex sessions list
+    """
+    chosen, agent = chosen_format(output, flags.cwd), flags.chosen_agent()
+    asks = from_agent or cursor is not None or filter_cwd is not None
+    if asks and (local or everyone):
+        raise UsageError("--local and --all list saved sessions, not an agent's; leave them out")
+    async with Client(on_notice=notice) as client:
+        if asks:
+            within, options = filter_cwd and flags.file(filter_cwd), flags.options(output)
+            answer = await client.sessions.list_from_agent(cursor=cursor, within=within, **options)
+            show_agents_sessions(answer, chosen)
+            return
+        sessions = await client.sessions.list(agent=agent, **flags.where(), everyone=everyone)
+        show_sessions(sessions, chosen)
+        if chosen == "text" and not sessions and await client.sessions.list(everyone=True):
+            err.line("Other agents have some; see `acpq sessions list --all`.", "dim")
+
+
+async def new(flags: RunFlags, output: Output, name: Name = None, resume: Resume = None) -> None:
+    """Start a session here. Once it works, the one that it replaces is closed.
+
+    Example: acpq codex sessions new --name docs
+    """
+    chosen, options = chosen_format(output, flags.cwd), flags.options(output)
+    async with Client(on_notice=notice) as client:
+        earlier = await client.sessions.find(name, agent=options.get("agent"), **flags.where())
+        session = await (await client.sessions.new(name, resume=resume, **options)).summary()
+    replaced = earlier.id if earlier and earlier.cwd == session.cwd else None
+    fields = action("session_ensured", session, created=True, replacedSessionId=replaced)
+    line = f"{session.session_id}\t(replaced {replaced})" if replaced else session.session_id
+    show_outcome(chosen, fields, line, session.session_id)
+
+
+async def ensure(flags: RunFlags, output: Output, name: Name = None, resume: Resume = None) -> None:
+    """Print the id of the nearest open session, which is started if there is none.
+
+    Example: acpq codex sessions ensure --name docs
+    """
+    chosen, options = chosen_format(output, flags.cwd), flags.options(output)
+    async with Client(on_notice=notice) as client:
+        session, is_new = await client.sessions.ensure(name, resume=resume, **options)
+        if not is_new and (flags.model or flags.config_option):
+            await session.set(**options)
+        fields = action("session_ensured", await session.summary(), created=is_new)
+    line = f"{session.id}\t({'created' if is_new else 'existing'})"
+    show_outcome(chosen, fields, line, session.id)
+
+
+async def close(named: Named, flags: Lookup, output: Output) -> None:
+    """Close a session. Its running and queued turns are cancelled; its history stays.
+
+    Example: acpq codex sessions close docs
+    """
+    chosen = chosen_format(output, flags.cwd)
+    async with opened(named.name, flags) as session:
+        if cancelled := await session.close():
+            notice(f"closing it cancelled its turns {', '.join(cancelled)}")
+        fields = action("session_closed", await session.summary(), cancelledRuns=cancelled)
+    show_outcome(chosen, fields, session.id, "")
+
+
+async def show(named: Named, flags: Lookup, output: Output) -> None:
+    """Show a session: its settings, its queue and what it has cost.
+
+    Example: acpq codex sessions show docs --format json
+    """
+    chosen = chosen_format(output, flags.cwd)
+    async with opened(named.name, flags, or_closed=True) as session:
+        show_session(await session.summary(), chosen)
+
+
+async def prune(
+    flags: Lookup,
+    output: Output,
+    everyone: Everyone = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say which would go.")] = False,
+    before: Annotated[str | None, text("Only if closed before this.", metavar="DATE")] = None,
+    older_than: Annotated[str | None, text("Only if closed so long ago.", metavar="DAYS")] = None,
+    _always: Annotated[bool, Option("--include-history", hidden=True)] = False,
+) -> None:
+    """Delete an agent's closed sessions in every directory, with their history.
+
+    Example: acpq codex sessions prune --older-than 30 --dry-run
+    """
+    chosen, agent = chosen_format(output, flags.cwd), flags.chosen_agent()
+    limit = _closed_before(before, older_than)
+    async with Client(on_notice=notice) as client:
+        sessions = await client.sessions.prune(
+            agent=agent, **flags.where(), everyone=everyone, before=limit, dry_run=dry_run
+        )
+    pruned = [session.session_id for session in sessions]
+    name = "sessions_prune_dry_run" if dry_run else "sessions_pruned"
+    fields = {"action": name, "dryRun": dry_run, "count": len(pruned), "pruned": pruned}
+    count = f"{len(pruned)} session{'' if len(pruned) == 1 else 's'}"
+    lines = [f"{'Would prune' if dry_run else 'Pruned'} {count}", *(f"  {id_}" for id_ in pruned)]
+    show_outcome(chosen, fields, "\n".join(lines), "\n".join(pruned))
+
+
+def _closed_before(before: str | None, older_than: str | None) -> datetime | None:
+    if before is not None:
+        try:
+            moment = datetime.fromisoformat(before)
+        except ValueError:
+            raise UsageError(f"--before cannot be {before!r}; write it like 2026-01-31") from None
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    if older_than is None:
+        return None
+    return datetime.now(UTC) - timedelta(seconds=parse_duration(older_than, "--older-than", "d"))

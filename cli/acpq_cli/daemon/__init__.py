@@ -1,0 +1,1 @@
+"""Running a coordinator or a worker, with its logs, health and metrics."""

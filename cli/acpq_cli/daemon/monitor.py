@@ -1,0 +1,128 @@
+"""The pages of a metrics port. Only a daemon that is given one imports this."""
+
+import logging
+import math
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+
+from acpq.bus.connection import UnavailableError
+from acpq.bus.layout import STATE
+from acpq.bus.store import Store
+from acpq.errors import AcpqError, UsageError
+from acpq.version import __version__
+from acpq_cli.daemon.metrics_server import Answer, Server
+from acpq_coordinator.monitoring.cluster_stats import take_census
+from acpq_coordinator.monitoring.metrics import CoordinatorMetrics
+from acpq_worker.metrics import WorkerMetrics
+
+if TYPE_CHECKING:
+    from acpq_cli.daemon.roles import Roles
+
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_PROBE_SECONDS = 2.0
+# Together these keep every figure under 5 s old.
+_CENSUS_SECONDS = 4.0
+_REUSE_SECONDS = 0.5
+_PORT_SECONDS = 2.0
+
+log = logging.getLogger("acpq.metrics")
+
+
+class Monitor:
+    def __init__(
+        self, roles: "Roles", *, coordinates: bool, works: bool, store_disk: Path | None
+    ) -> None:
+        prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+        registry = self._registry = CollectorRegistry()
+        self.coordinator = CoordinatorMetrics(registry, store_disk) if coordinates else None
+        self.worker = WorkerMetrics(registry) if works else None
+        ProcessCollector(registry=registry)
+        version = Gauge("acpq_build_info", "The version that runs.", ["version"], registry=registry)
+        version.labels(__version__).set(1)
+        self._is_up = Gauge("acpq_broker_up", "Whether the broker answers.", registry=registry)
+        self._reconnects = Counter(
+            "acpq_broker_reconnects", "Times that the broker came back.", registry=registry
+        )
+        self._roles = roles
+        self._store: Store | None = None
+        self._counting = anyio.Lock()
+        self._counted_at = -math.inf
+
+    def watch(self, store: Store) -> None:
+        self._store = store
+        connection = store.connection
+        connection.on_change.add(lambda: self._reconnects.inc(connection.is_connected))
+
+    async def serve(self, server: Server) -> None:
+        await server.serve(
+            {"/metrics": self._metrics, "/healthz": self._health, "/readyz": self._readiness}
+        )
+
+    async def serve_when_free(self, address: tuple[str, int]) -> None:
+        """The local cluster starts with nobody looking, and its work must not wait for a port."""
+        told = ""
+        while True:
+            try:
+                return await self.serve(Server(address))
+            except UsageError as error:
+                if told != str(error):
+                    log.warning("no metrics for now: %s", told := str(error))
+            await anyio.sleep(_PORT_SECONDS)
+
+    async def _metrics(self) -> Answer:
+        is_up = await self._broker_trouble() is None
+        self._is_up.set(is_up)
+        if self.coordinator and self._store and is_up:
+            await self._count(self.coordinator, self._store)
+        elif self.coordinator:
+            self.coordinator.census, self._counted_at = None, -math.inf
+        if self.worker and self._roles.worker:
+            self.worker.look_at(self._roles.worker)
+        text = prometheus_client.generate_latest(self._registry).decode()
+        return Answer(200, text, _CONTENT_TYPE)
+
+    async def _count(self, metrics: CoordinatorMetrics, store: Store) -> None:
+        asked, problem = anyio.current_time(), "it took too long"
+        with anyio.move_on_after(_CENSUS_SECONDS):
+            async with self._counting:
+                try:
+                    if asked > self._counted_at + _REUSE_SECONDS:
+                        began = anyio.current_time()
+                        metrics.census, self._counted_at = await take_census(store), began
+                    return
+                except AcpqError as error:
+                    problem = str(error)
+        log.warning("a scrape lacks the cluster's figures: %s", problem)
+        metrics.census, self._counted_at = None, -math.inf
+
+    async def _health(self) -> Answer:
+        return _verdict(await self._broker_trouble())
+
+    async def _readiness(self) -> Answer:
+        return _verdict(await self._broker_trouble() or self._role_trouble())
+
+    def _role_trouble(self) -> str | None:
+        worker = self._roles.worker
+        if self.coordinator and self._roles.coordinator is None:
+            return "the coordinator is starting"
+        if self.worker and not (worker and worker.is_taking):
+            return "the worker takes no jobs, as it is starting or stopping"
+        return None
+
+    async def _broker_trouble(self) -> str | None:
+        """A connection alone says little: its broker may be frozen, or have no majority."""
+        if self._store is None:
+            return "waiting for the broker and its streams"
+        with anyio.move_on_after(_PROBE_SECONDS), suppress(UnavailableError, AcpqError):
+            await self._store.js.call_once(f"STREAM.INFO.{STATE.name}", {})
+            return None
+        return "the broker does not answer"
+
+
+def _verdict(trouble: str | None) -> Answer:
+    return Answer(503, f"{trouble}\n") if trouble else Answer(200, "ok\n")

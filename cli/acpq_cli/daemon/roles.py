@@ -1,0 +1,98 @@
+"""Running a coordinator, a worker or both in this process, until a signal ends it."""
+
+import logging
+import signal
+import socket
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack
+from typing import Any
+
+import anyio
+from anyio.abc import TaskStatus
+
+from acpq.bus.access import Address
+from acpq.bus.store import open_store
+from acpq.config.home import Home
+from acpq.config.timing import Timing
+from acpq_cli.daemon.logs import set_up_logging
+from acpq_coordinator.service import Coordinator
+from acpq_worker.service import Worker, WorkerSettings, open_worker
+
+log = logging.getLogger("acpq")
+
+
+class Roles:
+    def __init__(self, *, drains: bool) -> None:
+        self.coordinator: Coordinator | None = None
+        self.worker: Worker | None = None
+        self.ending = anyio.CancelScope()
+        self._drains = drains
+
+    def stop(self, patience: float) -> None:
+        """Let running steps finish, or if that was asked before, stop them and report them lost."""
+        if self.worker is None:
+            self.ending.cancel()
+        elif self._drains:
+            log.info("finishing %d running steps; signal again to stop them", self.worker.attempts)
+            self._drains = False
+            self.worker.drain()
+        else:
+            self.worker.interrupt()
+            # With the broker away they cannot be reported, and their leases must do it.
+            self.ending.deadline = min(self.ending.deadline, anyio.current_time() + patience)
+
+
+async def run_roles(
+    address: Address,
+    *,
+    coordinates: bool,
+    worker_flags: dict[str, Any] | None,
+    companion: Callable[[Roles], Coroutine[Any, Any, None]] | None = None,
+    metrics_address: tuple[str, int] | None = None,
+    log_format: str = "text",
+) -> None:
+    """`companion` runs beside the roles. With one, the first signal already stops the steps."""
+    set_up_logging(log_format)
+    timing, roles = Timing.from_environment(), Roles(drains=companion is None)
+    async with anyio.create_task_group() as helpers:
+        await helpers.start(_obey_signals, roles, 2 * timing.kill_grace + 2)
+        if companion:
+            helpers.start_soon(companion, roles)
+        monitor = None
+        if metrics_address:
+            from acpq_cli.daemon.metrics_server import Server
+            from acpq_cli.daemon.monitor import Monitor
+
+            disk = Home.current().path if companion else None
+            works = worker_flags is not None
+            monitor = Monitor(roles, coordinates=coordinates, works=works, store_disk=disk)
+            if companion:
+                helpers.start_soon(monitor.serve_when_free, metrics_address)
+            else:
+                helpers.start_soon(monitor.serve, Server(metrics_address))
+        with roles.ending:
+            async with AsyncExitStack() as stack:
+                name = "acpq worker" if worker_flags is not None else "acpq coordinator"
+                store = await stack.enter_async_context(open_store(address, name))
+                if monitor:
+                    monitor.watch(store)
+                tasks = await stack.enter_async_context(anyio.create_task_group())
+                if coordinates:
+                    metrics = monitor and monitor.coordinator
+                    coordinator = Coordinator(store, timing, metrics.observe if metrics else None)
+                    await tasks.start(coordinator.serve)
+                    roles.coordinator = coordinator
+                if worker_flags is not None:
+                    settings = WorkerSettings(**{"name": socket.gethostname(), **worker_flags})
+                    home, meter = Home.current(), monitor.worker if monitor else None
+                    async with open_worker(settings, home, store, timing, meter) as roles.worker:
+                        await roles.worker.serve()
+                    tasks.cancel_scope.cancel()
+        helpers.cancel_scope.cancel()
+
+
+async def _obey_signals(roles: Roles, patience: float, *, task_status: TaskStatus[None]) -> None:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        task_status.started()
+        async for _ in signals:
+            roles.stop(patience)

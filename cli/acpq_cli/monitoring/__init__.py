@@ -1,1 +1,0 @@
-"""What daemons show of themselves: metrics, health and logs."""

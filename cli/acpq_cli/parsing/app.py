@@ -1,0 +1,142 @@
+"""Making typer commands of the functions that `verbs` lists."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+from typer._click.exceptions import ClickException
+from typer.core import TyperCommand
+
+from acpq.errors import UsageError
+from acpq_cli.parsing.parameters import Argument, Command, Option, Parameter
+from acpq_cli.parsing.registry import COMMANDS, GROUPS
+
+_HELP = """Coding agents as durable, distributed jobs.
+
+Flags go before or after the verb, and an agent's name may come first.
+
+\b
+Examples:
+  acpq demo exec "hello"
+  acpq codex --approve-all exec "fix the failing test"
+  acpq submit flow.py -a claude
+"""
+
+# Here an empty value means none, off or from the start, or is the very text to pass on.
+_MAY_BE_EMPTY = frozenset(
+    {"--allowed-tools", "--append-system-prompt", "--cursor", "--message", "--until", "value"}
+)
+
+
+class _NoEmptyValues(TyperCommand):
+    """An unset shell variable must not pass for "all", "no limit" or the current directory."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        rest = super().parse_args(ctx, list(args))
+        # As they were written, since an empty path has by now become ".".
+        written, _, _ = self.make_parser(ctx).parse_args(list(args))
+        for parameter in self.params:
+            value = written.get(parameter.name or "")
+            if _MAY_BE_EMPTY.intersection(parameter.opts):
+                continue
+            if parameter.param_type_name == "argument":
+                if value == "":
+                    name = (parameter.metavar or parameter.opts[0]).strip("[]").upper()
+                    raise UsageError(f"the argument {name} cannot be ''; give a value")
+            elif value == "" or (isinstance(value, list) and "" in value):
+                flags = {word.partition("=")[0] for word in args}.intersection(parameter.opts)
+                flag = min(flags or parameter.opts)
+                raise UsageError(f"{flag} cannot be ''; give a value, or leave the flag out")
+        return rest
+
+
+def run_command(command: str, arguments: list[str]) -> int:
+    app = _typer()
+    app.command(cls=_NoEmptyValues)(_callback(command))
+    return _invoke(app, f"acpq {command}", arguments)
+
+
+def command_of(command: str) -> Any:
+    app = _typer()
+    app.command(cls=_NoEmptyValues)(_callback(command))
+    return typer.main.get_command(app)
+
+
+def parameters_of(command: str) -> list[Any]:
+    return list(command_of(command).params)
+
+
+def help_of(command: str) -> str:
+    built = command_of(command)
+    return str(built.get_help(built.make_context(f"acpq {command}", [], resilient_parsing=True)))
+
+
+def read_line(command: str, arguments: list[str]) -> dict[str, Any]:
+    """Each parameter's value, without running the command."""
+    values: dict[str, Any] = {}
+    app = _typer()
+    app.command(cls=_NoEmptyValues)(_callback(command, values.update))
+    _invoke(app, f"acpq {command}", arguments)
+    return values
+
+
+def show_help(group: str) -> int:
+    return _invoke(whole_app(), "acpq", [*group.split(), "--help"])
+
+
+def whole_app() -> typer.Typer:
+    root = _typer(help=_HELP)
+    groups = {}
+    for name, (purpose, _) in GROUPS.items():
+        example = next(command for command in COMMANDS if command.startswith(f"{name} "))
+        groups[name] = _typer(help=f"{purpose}\n\nExample: acpq {example} --help")
+        root.add_typer(groups[name], name=name)
+    for command in COMMANDS:
+        group, _, name = command.rpartition(" ")
+        groups.get(group, root).command(name)(_callback(command))
+    return root
+
+
+def _typer(**settings: Any) -> typer.Typer:
+    return typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        **settings,
+    )
+
+
+def _invoke(app: typer.Typer, name: str, arguments: list[str]) -> int:
+    try:
+        code = typer.main.get_command(app).main(arguments, name, standalone_mode=False)
+    except ClickException as error:
+        cause = " ".join(error.format_message().split()).rstrip(".").replace("Value error, ", "")
+        raise UsageError(f"{cause[0].lower()}{cause[1:]}; see `{name} --help`") from None
+    except typer.Abort:
+        raise KeyboardInterrupt from None
+    return code or 0
+
+
+def _callback(name: str, instead: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    command = Command(name)
+
+    def callback(**values: Any) -> Any:
+        return (instead or command.call)(**values)
+
+    parameters = [_for_typer(parameter) for parameter in command.parameters]
+    callback.__doc__ = command.function.__doc__
+    callback.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    callback.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return callback
+
+
+def _for_typer(parameter: Parameter) -> inspect.Parameter:
+    name, kind, role, default = parameter
+    if isinstance(role, Option):
+        role = typer.Option(*role.names, **role.settings)
+    elif isinstance(role, Argument):
+        role = typer.Argument(**role.settings)
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, keyword, default=default, annotation=Annotated[kind, role])

@@ -1,0 +1,63 @@
+"""Keeping what loops store bounded. All of it can be repeated, by any coordinator."""
+
+from acpq.bus.layout import EVENTS, SNAPSHOTS, STATE
+from acpq.bus.records import cleaning, loops
+from acpq.bus.store import Store
+from acpq.bus.sweeping import skipping_on_error, stored_messages, used_by_runs
+from acpq.wire.events import Batch
+from acpq.wire.loops import Alarm, Loop, loop_journal
+from acpq.wire.messages import Envelope
+
+KEPT_TICKS = 10_000
+
+
+async def is_stale_alarm(store: Store, envelope: Envelope) -> bool:
+    if not isinstance(envelope.body, Alarm):
+        return False
+    loop = await loops.read_loop(store, envelope.to.partition(".")[2])
+    return loop is None or loop.alarm != envelope.due
+
+
+async def clean_loops(store: Store, horizon: float) -> None:
+    """Delete the loops that ended before `horizon`, and trim the others' logs."""
+    found: dict[str, Loop] = {}
+    for stored in await stored_messages(store, SNAPSHOTS, loop_journal("*")):
+        key = stored.key.partition(".")[2]
+        with skipping_on_error(f"the loop {key}"):
+            found[key] = (await store.decode(stored, loops.Snapshot)).head
+    over = {key for key, loop in found.items() if loop.ended and loop.ended < horizon}
+    if over:
+        # A run, or a retry of it, reads its input and its code from its loop's blobs.
+        over -= await used_by_runs(store, over, lambda head: head.loop)
+    for key, loop in found.items():
+        with skipping_on_error(f"the loop {key}"):
+            if key in over:
+                await _erase(store, key, loop)
+            elif loop.tally.ticks > KEPT_TICKS:
+                await trim_log(store, key, loop.tally.ticks - KEPT_TICKS)
+
+
+async def trim_log(store: Store, loop: str, last_tick: int) -> None:
+    """Delete the log's start, as far as it tells of no tick after `last_tick`."""
+    passed: list[int] = []
+    after = 0
+    while stored := await store.js.first(EVENTS, loop, after):
+        notes = (await store.decode(stored, Batch)).notes
+        ticks = [n.data["tick"] + n.data.get("count", 1) - 1 for n in notes if "tick" in n.data]
+        if ticks and max(ticks) > last_tick:
+            return
+        passed.append(after := stored.sequence)
+        while ticks and passed:
+            await store.js.delete(EVENTS, passed.pop(0))
+
+
+async def _erase(store: Store, key: str, loop: Loop) -> None:
+    if await loops.read_loop(store, key) != loop:
+        return  # It has been started afresh.
+    # The name goes first, so that giving it again makes a new loop and does not revive this one.
+    holder, sequence = await loops.read_name(store, loop.plan.name)
+    if holder == key:
+        await store.js.delete(STATE, sequence)
+    if await loops.read_loop(store, key) == loop:
+        await cleaning.erase_contents(store, key)
+        await store.remove(SNAPSHOTS, loop_journal(key))

@@ -1,0 +1,1 @@
+"""A coordinator's log lines, totals and metrics."""

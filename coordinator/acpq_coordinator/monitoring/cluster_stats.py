@@ -1,0 +1,119 @@
+"""The cluster as it is now, read from the broker. Nothing here reads stored runs."""
+
+import re
+import time
+from collections import Counter
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from acpq.bus.jetstream import ApiError
+from acpq.bus.layout import JOBS, STREAMS
+from acpq.bus.records import presence, totals
+from acpq.bus.records.claims import read_claim
+from acpq.bus.store import Store
+from acpq.errors import StoreFullError
+from acpq.wire.jobs import Held, place_queue, worker_queue
+from acpq.wire.workers import Presence
+
+_NO_CONSUMER = 10014
+# A place has a queue for single steps and one for branches, and those again for each agent.
+_QUEUE_SUFFIX = re.compile(r"-(main|bulk)(-[a-z2-7]{12})?$")
+
+
+class Backlog(NamedTuple):
+    waiting: int = 0
+    unserved: int = 0  # of those, the ones that no worker is there to take
+    oldest: float = 0.0  # seconds
+
+    def plus(self, other: "Backlog") -> "Backlog":
+        oldest = max(self.oldest, other.oldest)
+        return Backlog(self.waiting + other.waiting, self.unserved + other.unserved, oldest)
+
+
+class Census(NamedTuple):
+    runs: dict[str, int]
+    queues: dict[str, Backlog]  # by place, such as `pool-gpu`, if it has jobs or a worker
+    workers: Counter[str]
+    approvals: Counter[str]
+    stored_bytes: dict[str, int]
+    limit_bytes: float | None
+
+
+async def take_census(store: Store) -> Census:
+    now = await _now(store)
+    workers = [r.value for r in await presence.read_workers(store) if presence.is_alive(r, now)]
+    listing = await store.js.call("STREAM.LIST", {"subject": "acpq.>"})
+    streams = {stream["config"]["name"]: stream for stream in listing.get("streams") or []}
+    stored = {s.word: streams[s.name]["state"]["bytes"] for s in STREAMS if s.name in streams}
+    replicas = max((stream["config"]["num_replicas"] for stream in streams.values()), default=1)
+    limit = (await store.js.call("INFO"))["limits"]["max_storage"]
+    return Census(
+        runs=(await totals.read_totals(store)).runs,
+        queues=await _backlogs(store, workers, now),
+        workers=Counter(worker.state for worker in workers),
+        approvals=await _approvals(store, {worker.id for worker in workers}),
+        stored_bytes=stored,
+        # An account is charged for every replica.
+        limit_bytes=limit / replicas if limit > 0 else None,
+    )
+
+
+async def _now(store: Store) -> float:
+    with suppress(StoreFullError):
+        return await store.now()
+    return time.time()
+
+
+async def _backlogs(store: Store, workers: list[Presence], now: float) -> dict[str, Backlog]:
+    attended = {place for worker in workers for place in _places_of(worker)}
+    served = {place for w in workers if w.state == "serving" for place in _places_of(w)}
+    backlogs = dict.fromkeys(attended, Backlog())
+    for queue, waiting in (await _stored_jobs(store)).items():
+        place, after = _QUEUE_SUFFIX.sub("", queue), 0
+        if consumer := await _consumer(store, queue):
+            waiting, after = consumer["num_pending"], consumer["delivered"]["stream_seq"]
+            if place not in attended:  # What its workers had in hand waits too.
+                waiting += consumer["num_ack_pending"]
+                after = consumer["ack_floor"]["stream_seq"]
+        if waiting and (oldest := await store.js.first(JOBS, f"{queue}.>", after)):
+            unserved = 0 if consumer and place in served else waiting
+            backlog = Backlog(waiting, unserved, max(now - oldest.time, 0))
+            backlogs[place] = backlogs.get(place, Backlog()).plus(backlog)
+    return backlogs
+
+
+def _places_of(worker: Presence) -> list[str]:
+    queues = [worker_queue(worker.id), *(place_queue(p, bulk=False) for p in worker.places)]
+    return [_QUEUE_SUFFIX.sub("", queue) for queue in queues]
+
+
+async def _stored_jobs(store: Store) -> Counter[str]:
+    """By queue, running ones included. Only this shows a queue that never had a worker."""
+    jobs: Counter[str] = Counter()
+    while True:
+        page = {"subjects_filter": JOBS.subject(">"), "offset": jobs.total()}
+        info = await store.js.call(f"STREAM.INFO.{JOBS.name}", page)
+        subjects = info["state"].get("subjects") or {}
+        jobs.update(JOBS.key(subject).partition(".")[0] for subject in subjects)
+        if not subjects or jobs.total() >= info.get("total", 0):
+            return jobs
+
+
+async def _consumer(store: Store, queue: str) -> dict[str, Any] | None:
+    try:
+        return await store.js.call(f"CONSUMER.INFO.{JOBS.name}.{queue}")
+    except ApiError as error:
+        if error.code != _NO_CONSUMER:
+            raise
+        return None
+
+
+async def _approvals(store: Store, workers: set[str]) -> Counter[str]:
+    pending: Counter[str] = Counter()
+    for question in await presence.read_questions(store):
+        # A worker that died has left its questions behind.
+        claim = await read_claim(store, question.job) if question.job else None
+        is_held = claim and isinstance(claim.value, Held) and claim.value.worker in workers
+        if question.job is None or is_held:
+            pending[question.kind] += 1
+    return pending

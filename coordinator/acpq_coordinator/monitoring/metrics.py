@@ -1,0 +1,109 @@
+"""A coordinator's metrics: the cluster's figures, and counts of what it decided itself."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from acpq.rules import schedules
+from acpq.wire.loops import Loop
+from acpq.wire.messages import Entry
+from acpq.wire.outcomes import FINAL
+from acpq_coordinator.monitoring.cluster_stats import Backlog, Census
+from acpq_coordinator.monitoring.run_observer import lost_attempts
+
+# A submitter can make up any number of pools.
+MOST_NAMED_QUEUES = 50
+_SUMMED_QUEUES = {"host": "hosts", "worker": "workers"}
+_LATENESS_SECONDS = (0.05, 0.25, 1, 5, 15, 60, 120, 300, 900, 3600)
+
+
+class CoordinatorMetrics(Collector):
+    def __init__(self, registry: CollectorRegistry, store_disk: Path | None) -> None:
+        self.census: Census | None = None  # None when the broker gave none: no figure is stale
+        self._store_disk = store_disk
+        self._lost = Counter(
+            "acpq_lost_attempts", "Attempts whose worker went away.", registry=registry
+        )
+        self._ticks = Counter(
+            "acpq_loop_ticks", "Ticks of loops that are over.", ["outcome"], registry=registry
+        )
+        self._lateness = Histogram(
+            "acpq_loop_tick_lateness_seconds",
+            "From a scheduled tick's time, jitter included, to the start of its run.",
+            buckets=_LATENESS_SECONDS,
+            registry=registry,
+        )
+        for outcome in (*sorted(FINAL), "skipped", "missed"):
+            self._ticks.labels(outcome)
+        registry.register(self)
+
+    def observe(self, name: str, entry: Entry[Any, Any]) -> None:
+        if not isinstance(entry.head, Loop):
+            for _ in lost_attempts(entry):
+                self._lost.inc()
+            return
+        for note in entry.notes:
+            data = note.data
+            if note.type in ("tick_finished", "tick_skipped"):
+                outcome = "missed" if data.get("reason") == "missed" else data["outcome"]
+                self._ticks.labels(outcome).inc(data.get("count", 1))
+            elif note.type == "tick_started" and data["cause"] == "schedule":
+                firing = schedules.jittered(entry.head.plan.schedule, name, data["due"])
+                self._lateness.observe(max(note.time - firing, 0))
+
+    def collect(self) -> Iterator[Metric]:
+        if (census := self.census) is None:
+            return
+        runs = CounterMetricFamily(
+            "acpq_runs", "Runs that have ended, in the whole cluster.", labels=["status"]
+        )
+        for status in sorted(FINAL):
+            runs.add_metric([status], census.runs.get(status, 0))
+        yield runs
+        queues = by_label(census.queues)
+        for name, field, meaning in (
+            ("depth", "waiting", "Jobs that wait for a slot."),
+            ("unserved_jobs", "unserved", "Waiting jobs that no worker is there to take."),
+            ("oldest_job_age_seconds", "oldest", "How long the oldest waiting job has waited."),
+        ):
+            values = {label: getattr(backlog, field) for label, backlog in queues.items()}
+            yield _gauge(f"acpq_queue_{name}", meaning, "queue", values)
+        workers = {state: census.workers[state] for state in ("serving", "draining")}
+        yield _gauge("acpq_workers", "Workers that are there.", "state", workers)
+        pending = {kind: census.approvals[kind] for kind in ("permission", "checkpoint")}
+        yield _gauge("acpq_approvals_pending", "Questions that wait for a person.", "kind", pending)
+        yield _gauge("acpq_store_bytes", "What one replica holds.", "stream", census.stored_bytes)
+        if limit := self._limit(census):
+            yield GaugeMetricFamily("acpq_store_limit_bytes", "What one replica may hold.", limit)
+
+    def _limit(self, census: Census) -> float | None:
+        if self._store_disk:
+            with suppress(OSError):
+                return sum(census.stored_bytes.values()) + shutil.disk_usage(self._store_disk).free
+        return census.limit_bytes
+
+
+def by_label(queues: Mapping[str, Backlog]) -> dict[str, Backlog]:
+    """Pools and workspaces by name, and one sum each for hosts, workers and the rest."""
+    summed = dict.fromkeys([*_SUMMED_QUEUES.values(), "other", "pool-default"], Backlog())
+    most = len(summed) + MOST_NAMED_QUEUES
+    # Made-up names must not crowd out the queues that have workers.
+    for queue, backlog in sorted(queues.items(), key=lambda pair: (pair[1].unserved > 0, pair[0])):
+        label = _SUMMED_QUEUES.get(queue.partition("-")[0]) or queue
+        if label not in summed and len(summed) >= most:
+            label = "other"
+        summed[label] = summed.get(label, Backlog()).plus(backlog)
+    return summed
+
+
+def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(name, meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

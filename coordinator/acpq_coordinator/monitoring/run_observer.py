@@ -1,0 +1,63 @@
+"""What follows from the entries that this coordinator appends: log lines, and the totals."""
+
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import anyio
+
+from acpq.bus.records import totals
+from acpq.bus.store import Store
+from acpq.errors import AcpqError
+from acpq.wire.jobs import Result
+from acpq.wire.messages import Entry
+from acpq.wire.outcomes import FINAL
+from acpq.wire.runs import Finished, RunHead
+
+Observer = Callable[[str, Entry[Any, Any]], None]
+
+# One write of the totals covers all the runs that end in this time.
+_GATHER_SECONDS = 0.5
+
+log = logging.getLogger("acpq.coordinator")
+
+
+class Chronicle:
+    def __init__(self, store: Store, observer: Observer | None) -> None:
+        self._store = store
+        self._observer = observer
+        self._has_ending = anyio.Event()
+
+    def note(self, name: str, entry: Entry[Any, Any]) -> None:
+        for result in lost_attempts(entry):
+            log.warning("an attempt was lost", extra={"run": name, "job": result.job})
+        if is_ending(entry):
+            self._has_ending.set()
+            facts = {"run": name, "status": entry.head.status, "loop": entry.head.loop}
+            log.info("a run ended", extra=facts)
+        if self._observer:
+            self._observer(name, entry)
+
+    async def keep_totals(self) -> None:
+        """Even with no metrics port, so that a first scrape has no backlog to count."""
+        while True:
+            await self._has_ending.wait()
+            await anyio.sleep(_GATHER_SECONDS)
+            self._has_ending = anyio.Event()
+            try:
+                await totals.advance(self._store)
+            except AcpqError as error:
+                log.warning("could not count the runs that ended: %s", error)
+
+
+def is_ending(entry: Entry[Any, Any]) -> bool:
+    head = entry.head
+    return isinstance(head, RunHead) and head.status in FINAL and not head.cleaned
+
+
+def lost_attempts(entry: Entry[Any, Any]) -> Iterator[Result]:
+    for record in entry.records:
+        # The last attempt that a step is allowed counts as failed, and keeps only the code.
+        is_failure = isinstance(record, Finished) and not record.kept and record.result.failure
+        if is_failure and record.result.failure.code == "lost" and record.result.job:
+            yield record.result

@@ -1,0 +1,52 @@
+"""Seeing a job to its result when no worker can be relied on to: a cancel, or a worker gone."""
+
+from msgspec.structs import replace
+
+from acpq.bus.layout import JOBS
+from acpq.bus.records import presence, signals
+from acpq.bus.records.claims import lost_result, read_claim, seconds_to_takeover, write_claim
+from acpq.bus.store import Store
+from acpq.util import crashpoints
+from acpq.wire.jobs import Claim, Result
+from acpq.wire.messages import Tend
+from acpq.wire.workers import Nudge
+
+_STOPPING_SECONDS = 1.0
+
+
+async def tend(store: Store, chore: Tend) -> Result | float:
+    """The job's result, or the seconds after which to look again."""
+    while True:
+        found = await read_claim(store, chore.job)
+        claim: Claim
+        if found is None:
+            if chore.stop:
+                claim = Result(chore.job, chore.branch, "cancelled")
+            elif chore.call:
+                await signals.call(store, chore.call)
+                return chore.every
+            elif await _may_yet_take(store, chore):
+                return chore.every
+            else:
+                claim = Result(chore.job, chore.branch, "moved")
+        elif isinstance(held := found.value, Result):
+            if held.ended is None:
+                # No worker finished this job, so none may be there to acknowledge it.
+                await store.remove(JOBS, f"{chore.queue}.{chore.job}")
+            return held
+        elif (seconds := await seconds_to_takeover(store, held, found.time)) <= 0:
+            claim = lost_result(chore.job, chore.branch, held)
+        elif not chore.stop:
+            return seconds
+        elif held.stop:
+            await signals.nudge(store, held.worker, Nudge(job=chore.job))
+            return min(seconds, _STOPPING_SECONDS)
+        else:
+            claim = replace(held, stop=True)
+        if await write_claim(store, chore.job, claim, found.sequence if found else 0):
+            crashpoints.passed("coordinator.settled")
+
+
+async def _may_yet_take(store: Store, chore: Tend) -> bool:
+    report = await presence.read_worker(store, chore.worker) if chore.worker else None
+    return report is not None and (report.state == "serving" or chore.outwaits_drain)

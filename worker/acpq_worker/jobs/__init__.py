@@ -1,0 +1,1 @@
+"""Taking a job from its queue, claiming it, and reporting its result."""

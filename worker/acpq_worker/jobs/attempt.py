@@ -1,0 +1,124 @@
+"""An attempt under way: what it has done so far, and the means to stop it."""
+
+import signal
+import time
+from typing import TYPE_CHECKING, Literal
+
+import anyio
+
+from acpq.acp.frames import Json
+from acpq.wire.jobs import Detour, Job, SessionTotal
+from acpq.wire.outcomes import NO_USAGE, Failure, Usage
+from acpq.wire.sessions import Conversation
+from acpq_worker.jobs.event_writer import NoteWriter
+
+if TYPE_CHECKING:
+    from acpq_worker.jobs.stopping import StopChecker
+    from acpq_worker.worktrees.capture import Stay
+
+Interruption = Literal["cancelled", "lost", "timed_out"]
+
+_KEPT_LOG_CHARACTERS = 64_000
+
+
+class StepError(Exception):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+class LostError(Exception):
+    """The attempt was cut short through no fault of its own, and is to be repeated."""
+
+
+class StoppedError(Exception):
+    """The run was stopped, or with a failure, its budget allows no turn."""
+
+    def __init__(self, failure: Failure | None) -> None:
+        self.failure = failure
+
+
+class MovedError(Exception):
+    """The step has not begun, and its job is to be placed anew."""
+
+    def __init__(self, detour: Detour | None = None) -> None:
+        self.detour = detour
+
+
+class Exchange:
+    """A prompt that was sent, and as much of the reply as came."""
+
+    def __init__(self, prompt: list[Json]) -> None:
+        self.prompt = prompt
+        self.started = time.time()
+        self.chunks: list[str] = []
+        self.tools: list[str] = []
+        self.usage = NO_USAGE
+
+    @property
+    def reply(self) -> str:
+        return "".join(self.chunks)
+
+
+class Attempt:
+    """It outlives a stop, so that what was done and spent is recorded however it ends."""
+
+    def __init__(self, job: Job, notes: NoteWriter, stops: "StopChecker") -> None:
+        self.job = job
+        self.notes = notes
+        self.stops = stops
+        self.started = time.time()
+        self.scope = anyio.CancelScope()
+        self.interruption: Interruption | None = None
+        self.reason = ""
+        self.starting: str | None = None  # what an agent that is not yet ready has to answer
+        self.stuck_at: str | None = None  # the user's frames in a function that timed out
+        self.nudged = anyio.Event()
+        self.log_text = ""
+        self.exchanges: list[Exchange] = []
+        self.conversation: tuple[str, Conversation] | None = None
+        self.stay: Stay | None = None
+        self.detour: Detour | None = None
+        self.stop_reason: str | None = None
+        self.sandbox: str | None = None  # the protection that is in force, in words
+        self.session_total: SessionTotal | None = None
+        self.cost_changed = anyio.Event()
+        self.questions = 0
+        self.granted = 0
+        self.refused = 0
+
+    @property
+    def usage(self) -> Usage:
+        return sum((exchange.usage for exchange in self.exchanges), NO_USAGE)
+
+    @property
+    def cost(self) -> float:
+        return self.usage.cost or 0.0
+
+    def interrupt(self, interruption: Interruption, reason: str = "") -> None:
+        if self.interruption is None:
+            self.interruption, self.reason = interruption, reason
+            self.scope.cancel()
+
+    def nudge(self) -> None:
+        self.nudged.set()
+        self.nudged = anyio.Event()
+
+    def notice(self, message: str, code: str) -> None:
+        self.notes.add("notice", code=code, message=message)
+
+    def keep_in_log(self, text: str) -> None:
+        """Add to the log that the result stores, and write no event."""
+        self.log_text = (self.log_text + text)[-_KEPT_LOG_CHARACTERS:]
+
+    async def log(self, text: str) -> None:
+        self.keep_in_log(text)
+        self.notes.add("log", text=text)
+        await self.notes.keep_up()
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with {code}"
+    names = {member.value: member.name for member in signal.Signals}
+    return f"was ended by {names.get(-code, f'signal {-code}')}"

@@ -1,0 +1,147 @@
+"""Holding a job's claim: taking it, renewing it, and trading it for a result."""
+
+import asyncio
+import time
+
+import anyio
+from msgspec.structs import replace
+
+from acpq.bus.consumers import Delivery
+from acpq.bus.records.claims import read_claim, write_claim
+from acpq.bus.store import Store
+from acpq.config.timing import Timing
+from acpq.util import crashpoints
+from acpq.wire.jobs import Held, Passed, Result
+from acpq_worker.jobs.attempt import Attempt
+from acpq_worker.jobs.event_writer import when_there_is_room
+from acpq_worker.processes import Spawner
+
+_CORRECTION_SECONDS = 0.05
+
+
+class Deadlines:
+    """Tells the guardians when the first lease runs out, for they act even if we are frozen."""
+
+    def __init__(self, spawner: Spawner) -> None:
+        self._spawner = spawner
+        self._deadlines: dict[str, float] = {}
+        self._told: float | None = None
+        self._is_stale = False
+
+    def set(self, job: str, deadline: float | None) -> None:
+        if deadline is None:
+            self._deadlines.pop(job, None)
+        else:
+            self._deadlines[job] = deadline
+        if deadline is not None and (self._told is None or deadline < self._told):
+            self._tell()
+        elif not self._is_stale:
+            # What they were told is early, which is safe. Quick steps share one correction.
+            self._is_stale = True
+            asyncio.get_running_loop().call_later(_CORRECTION_SECONDS, self._tell)
+
+    def _tell(self) -> None:
+        self._told, self._is_stale = min(self._deadlines.values(), default=None), False
+        # The event loop's clock need not be the one that processes share.
+        offset = time.monotonic() - asyncio.get_running_loop().time()
+        self._spawner.hold_until(None if self._told is None else self._told + offset)
+
+    def renew(self, job: str, deadline: float) -> None:
+        if job in self._deadlines:
+            self.set(job, deadline)
+
+
+class Lease:
+    """`is_fenced` means that another holds or has settled the claim, so we may write no more."""
+
+    def __init__(self, store: Store, timing: Timing, job: str, held: Held) -> None:
+        self.is_fenced = False
+        self._store = store
+        self._timing = timing
+        self._job = job
+        self._held = held
+        self._sequence = 0
+        # Taken before the write, so that we never think the lease longer than others do.
+        self._renewed = anyio.current_time()
+
+    @property
+    def expiry(self) -> float:
+        return self._renewed + self._timing.lease
+
+    @property
+    def has_run_out(self) -> bool:
+        return anyio.current_time() >= self.expiry
+
+    @property
+    def must_stop(self) -> bool:
+        return self._held.stop
+
+    @property
+    def passed(self) -> tuple[Passed, ...]:
+        return self._held.passed
+
+    async def take(self) -> bool:
+        """False if the job is or was another's."""
+        await self._renew()
+        return await self._freshen()
+
+    async def pass_on(self, passed: Passed) -> bool:
+        """Store a step's result and claim the next step, in one write. False if taken over."""
+        self._held = replace(self._held, since=time.time(), passed=(*self.passed, passed))
+        while not self.is_fenced and not await self._renew():
+            pass
+        return await self._freshen()
+
+    async def _freshen(self) -> bool:
+        """Renew again if the last write was slow, so that no step starts on a stale lease."""
+        while not self.is_fenced and anyio.current_time() > self._renewed + self._timing.renewal:
+            await self._renew()
+        return not self.is_fenced
+
+    async def keep(self, attempt: Attempt, delivery: Delivery, deadlines: Deadlines) -> None:
+        """Renew until cancelled. Stops the attempt if told to, or if the claim slips away."""
+        with anyio.CancelScope(deadline=self.expiry) as lease:
+            while not self.is_fenced:
+                if self.must_stop:
+                    attempt.interrupt("cancelled")
+                with anyio.CancelScope(deadline=self._renewed + self._timing.renewal) as wait:
+                    await attempt.nudged.wait()
+                if not wait.cancelled_caught:
+                    await self._look()
+                elif await self._renew():
+                    crashpoints.passed("worker.renewed")
+                    lease.deadline = self.expiry
+                    deadlines.renew(self._job, self.expiry)
+                    await delivery.hold()
+        attempt.interrupt("lost", "the worker's lease ran out")
+
+    async def settle(self, result: Result) -> bool:
+        """Store the result. A lease that ran out does not matter unless somebody took over."""
+        while not self.is_fenced:
+            if await when_there_is_room(lambda: self._write(result)):
+                return True
+            if (found := await read_claim(self._store, self._job)) and found.value == result:
+                return True
+            await self._look()
+        return False
+
+    async def _renew(self) -> bool:
+        began = anyio.current_time()
+        if await when_there_is_room(lambda: self._write(self._held)):
+            self._renewed = began
+            return True
+        await self._look()
+        return False
+
+    async def _write(self, claim: Held | Result) -> bool:
+        sequence = await write_claim(self._store, self._job, claim, self._sequence)
+        self._sequence = sequence or self._sequence
+        return sequence is not None
+
+    async def _look(self) -> None:
+        """Learn who wrote last: we ourselves, a coordinator that wants a stop, or a successor."""
+        found = await read_claim(self._store, self._job)
+        if found and isinstance(found.value, Held) and found.value.holder == self._held.holder:
+            self._sequence, self._held = found.sequence, replace(self._held, stop=found.value.stop)
+        else:
+            self.is_fenced = True

@@ -1,0 +1,53 @@
+"""Where a job runs, and with what environment."""
+
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from acpq.config.environment import REFERENCE, capture, load_environment
+from acpq.config.home import Home
+from acpq.config.settings import Settings, load_settings
+from acpq.errors import UsageError
+from acpq.wire.options import McpServer, Options, Pair
+from acpq_worker.jobs.cluster_access import worker_variables
+from acpq_worker.sandbox.jobs import JobSandbox
+
+
+class Surroundings:
+    def __init__(self, home: Home, options: Options, cwd: str, sandbox: JobSandbox) -> None:
+        self.home = home
+        self.sandbox = sandbox
+        self.name = options.environment
+        self.cwd = self._project = cwd
+        if self.name:
+            environment = load_environment(home, self.name)
+        else:
+            environment = capture(worker_variables(), options.mcp_servers)
+        self.variables = environment.variables
+        self.python = environment.python
+        self.mcp_servers = tuple(_fill_in(s, self.variables) for s in environment.mcp_servers)
+
+    def move(self, cwd: str, variables: dict[str, str], build: str) -> None:
+        """Go into a worktree. An agent that is warm from an earlier `build` has lost its cwd."""
+        self.cwd = cwd
+        self.variables = {**variables, "ACPQ_WORKTREE_BUILD": build}
+
+    def variables_in(self, cwd: str) -> dict[str, str]:
+        return {**self.variables, "PWD": cwd}
+
+    def settings(self) -> Settings:
+        user_directory = Path(self.variables["HOME"]) if "HOME" in self.variables else None
+        return load_settings(self.home, Path(self._project), user_directory).settings
+
+
+def _fill_in(server: McpServer, variables: dict[str, str]) -> McpServer:
+    def value_of(reference: re.Match[str]) -> str:
+        if reference[1] not in variables:
+            raise UsageError(f"the MCP server {server.name!r} needs {reference[0]}; export it")
+        return variables[reference[1]]
+
+    def filled(pairs: tuple[Pair, ...]) -> tuple[Pair, ...]:
+        return tuple(Pair(pair.name, REFERENCE.sub(value_of, pair.value)) for pair in pairs)
+
+    return replace(server, env=filled(server.env), headers=filled(server.headers))

@@ -1,0 +1,118 @@
+"""Writing events, in numbered batches of whatever queued up during the last write."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import anyio
+import msgspec
+
+from acpq.bus.layout import EVENTS
+from acpq.bus.objects import CHUNK_BYTES
+from acpq.bus.store import Store
+from acpq.errors import StoreFullError
+from acpq.util import crashpoints
+from acpq.util.limits import EVENT_BYTES, MIB
+from acpq.wire.events import Batch, Note, note
+from acpq.wire.jobs import StepRef
+
+T = TypeVar("T")
+
+_BATCH_BYTES = CHUNK_BYTES // 2
+_BACKLOG_BYTES = 4 << 20
+_FULL_SECONDS = 1.0
+
+PAST_THE_LIMIT = f"the output is past the limit of {EVENT_BYTES // MIB} MiB of events"
+
+log = logging.getLogger("acpq.worker")
+
+
+class NoteWriter:
+    def __init__(self, store: Store, log: str, writer: str, step: StepRef | None = None) -> None:
+        self.is_past_limit = False
+        self.on_limit: Callable[[], None] = lambda: None
+        self._size = 0
+        self._store = store
+        self._log = log
+        self._writer = writer
+        self._step = step
+        self._queued: deque[bytes] = deque()
+        self._backlog = 0
+        self._batches = 0
+        self._added = anyio.Event()
+        self._written = anyio.Event()
+
+    def add(self, kind: str, /, **data: Any) -> None:
+        """Past the limit only the end of the turn is kept, which has the turn's usage."""
+        if self.is_past_limit and kind != "turn_finished":
+            return
+        encoded = msgspec.json.encode(note(kind, time.time(), **data))
+        self._size += len(encoded)
+        if self._size > EVENT_BYTES and kind != "turn_finished":
+            message = f"{PAST_THE_LIMIT}, and no more is stored"
+            encoded = msgspec.json.encode(
+                note("notice", time.time(), code="limit", message=message)
+            )
+            self.is_past_limit = True
+            self.on_limit()
+        self._queued.append(encoded)
+        self._backlog += len(encoded)
+        self._added.set()
+
+    def take_if_alone(self, kind: str) -> Note | None:
+        """Withdraw the first note, if it is of this kind, unwritten, and the only one."""
+        if self._batches or len(self._queued) != 1:
+            return None
+        if (first := msgspec.json.decode(self._queued[0], type=Note)).type != kind:
+            return None
+        self._queued.clear()
+        self._backlog = 0
+        return first
+
+    async def keep_up(self, backlog: int = _BACKLOG_BYTES) -> None:
+        """Wait until no more than this is unwritten, so that a flood slows its source."""
+        while self._backlog > backlog:
+            await self._written.wait()
+
+    async def flush(self) -> None:
+        await self.keep_up(0)
+
+    async def write_forever(self) -> None:
+        try:
+            while True:
+                await self._added.wait()
+                self._added = anyio.Event()
+                while self._queued:
+                    await self._write_batch()
+        finally:
+            self._backlog = -(1 << 62)  # Nobody may wait for a writer that has gone.
+            self._written.set()
+
+    async def _write_batch(self) -> None:
+        notes: list[Any] = []
+        size = 0
+        while self._queued and size < _BATCH_BYTES:
+            size += len(self._queued[0])
+            notes.append(msgspec.Raw(self._queued.popleft()))
+        self._batches += 1
+        batch = Batch(self._writer, self._batches, notes, self._step)
+        await when_there_is_room(lambda: self._store.write(EVENTS, self._log, batch, self._log))
+        crashpoints.passed("worker.evented")
+        self._backlog -= size
+        self._written.set()
+        self._written = anyio.Event()
+
+
+async def when_there_is_room(write: Callable[[], Awaitable[T]]) -> T:
+    """Work that is paid for is held on to while the store is full."""
+    has_warned = False
+    while True:
+        try:
+            return await write()
+        except StoreFullError as error:
+            if not has_warned:
+                log.warning("%s", error)
+            has_warned = True
+        await anyio.sleep(_FULL_SECONDS)

@@ -1,0 +1,15 @@
+"""What a worker tells of its work. Without a metrics port, nobody listens."""
+
+from acpq.wire.outcomes import Outcome
+from acpq_worker.jobs.attempt import Attempt
+
+
+class Meter:
+    def attempt_began(self, attempt: Attempt, queued: float) -> None:
+        pass
+
+    def attempt_ended(self, attempt: Attempt, outcome: Outcome) -> None:
+        pass
+
+    def agent_started(self, seconds: float) -> None:
+        pass

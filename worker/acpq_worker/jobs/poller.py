@@ -1,0 +1,92 @@
+"""Taking jobs from queues: only with a free slot, and only from a queue that may have one."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import anyio
+
+from acpq.bus.consumers import Delivery, Queue, open_queue
+from acpq.bus.layout import JOBS
+from acpq.bus.records import signals
+from acpq.bus.store import Store
+from acpq.wire.jobs import Call, place_queue, worker_queue
+from acpq.wire.options import Place
+
+# Only a new job is signalled, so a redelivery is found by polling.
+_POLL_SECONDS = 1.0
+
+
+class Intake:
+    def __init__(self, store: Store, lease: float, stack: AsyncExitStack) -> None:
+        self.queues: dict[str, Queue] = {}
+        self._store = store
+        self._lease = lease
+        self._stack = stack
+        # A run that has begun goes first, but any single run goes before a fork's branches.
+        self._ranks: list[list[str]] = [[], [], [], []]
+        self._called: dict[str, Call] = {}
+        self._rung: set[str] = set()
+        self._bell = anyio.Event()
+        self._next_poll = 0.0
+
+    async def open(self, name: str, *, own: bool = False, bulk: bool) -> None:
+        if name not in self.queues:
+            await self._stack.enter_async_context(signals.on_ring(self._store, name, self.ring))
+            queue = open_queue(self._store.js, JOBS, name, f"{name}.>", self._lease)
+            self.queues[name] = await self._stack.enter_async_context(queue)
+            self._ranks[2 * bulk + (not own)].append(name)
+
+    def answer(self, call: Call) -> None:
+        """Join the queue of the workers that have the agent, at the next pull."""
+        self._called[call.queue] = call
+        self.ring(call.queue)
+
+    def ring(self, queue: str) -> None:
+        """Note that the queue may have a job."""
+        self._rung.add(queue)
+        self._bell.set()
+
+    async def wait(self) -> None:
+        """Return when some queue is worth a look."""
+        if not self._rung:
+            self._bell = anyio.Event()
+            with anyio.CancelScope(deadline=self._next_poll):
+                await self._bell.wait()
+        if anyio.current_time() >= self._next_poll:
+            if self._rung or await may_hold_jobs(self._store):
+                self._rung.update(self.queues)
+            self._next_poll = anyio.current_time() + _POLL_SECONDS
+
+    async def pull(self) -> Delivery | None:
+        while self._called:
+            name, call = self._called.popitem()
+            await self.open(name, bulk=call.bulk)
+        for rank in self._ranks:
+            for name in [name for name in rank if name in self._rung]:
+                self._rung.discard(name)
+                if delivery := await self.queues[name].next():
+                    if delivery.pending or delivery.deliveries > 1:
+                        self._rung.add(name)
+                    # Queues of one rank take turns.
+                    rank.remove(name)
+                    rank.append(name)
+                    return delivery
+        return None
+
+
+async def may_hold_jobs(store: Store) -> bool:
+    """One request, which spares an idle cluster one for each queue."""
+    return bool((await store.js.state(JOBS))["messages"])
+
+
+@asynccontextmanager
+async def open_intake(
+    store: Store, worker: str, places: Sequence[Place], lease: float
+) -> AsyncIterator[Intake]:
+    async with AsyncExitStack() as stack:
+        intake = Intake(store, lease, stack)
+        for bulk in (False, True):
+            await intake.open(worker_queue(worker, bulk=bulk), own=True, bulk=bulk)
+            for place in places:
+                await intake.open(place_queue(place, bulk=bulk), bulk=bulk)
+        yield intake

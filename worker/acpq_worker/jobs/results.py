@@ -1,0 +1,114 @@
+"""Making a result of an attempt that has ended, however it ended."""
+
+import time
+
+import msgspec
+from msgspec.structs import replace
+
+from acpq.bus.records.transcripts import write_turn
+from acpq.bus.store import Store
+from acpq.errors import AcpqError, StoreFullError
+from acpq.flows.paths import case_name, follow, show
+from acpq.util import crashpoints
+from acpq.wire.graph import Fork
+from acpq.wire.jobs import SAVED, Job, Pick, Result
+from acpq.wire.outcomes import Failure, Outcome
+from acpq.wire.sessions import Conversation, Turn
+from acpq_worker.jobs.attempt import Attempt
+
+
+async def make_result(
+    store: Store,
+    worker: str,
+    attempt: Attempt,
+    outcome: Outcome,
+    output: bytes | None,
+    failure: Failure | None,
+) -> Result:
+    job, objects, exchanges = attempt.job, store.objects, attempt.exchanges
+    is_halfway = job.node.kind in ("checkpoint", "subflow") and job.given is None
+    worktree = origin = None
+    if stay := attempt.stay:
+        try:
+            worktree = await stay.save()
+            if outcome == "ok" and not job.worktree and not is_halfway:
+                origin = await stay.origin()
+        except StoreFullError:
+            raise
+        except AcpqError as error:
+            if outcome == "ok":
+                outcome, output, failure = "failed", None, Failure("worktree", str(error))
+            else:
+                attempt.notice(str(error), "worktree")
+        await attempt.notes.flush()
+    conversations = {} if outcome == "lost" else await _transcribe(store, attempt, outcome)
+    if worktree and SAVED in conversations:
+        conversations[SAVED] = replace(conversations[SAVED], worktree=worktree)
+    # A single prompt is the run's input, and a plain reply is the output: each is one blob.
+    return Result(
+        job.id,
+        job.step.branch,
+        outcome,
+        output=None if output is None else await objects.put_json(job.run, output),
+        pick=None if output is None or is_halfway else await _pick(store, job, output),
+        failure=failure,
+        worker=worker,
+        started=attempt.started,
+        ended=time.time(),
+        prompt=await objects.put_value(job.run, exchanges[0].prompt) if exchanges else None,
+        reply=await objects.put_value(job.run, exchanges[-1].reply) if exchanges else None,
+        log=await objects.put_value(job.run, attempt.log_text) if attempt.log_text else None,
+        stop_reason=attempt.stop_reason,
+        usage=attempt.usage,
+        session_total=attempt.session_total,
+        granted=attempt.granted,
+        refused=attempt.refused,
+        sandbox=attempt.sandbox,
+        conversations=conversations,
+        # What a loop's check changes is no work to keep the run for.
+        worktree=None if job.node.kind == "check" else worktree,
+        seat=job.seat,
+        detour=attempt.detour,
+        origin=origin,
+    )
+
+
+async def _pick(store: Store, job: Job, output: bytes) -> Pick | None:
+    if (path := job.node.output_path) is None:
+        return None
+    try:
+        value = follow(path, msgspec.json.decode(output))
+    except LookupError as error:
+        return Pick(path, problem=str(error))
+    if isinstance(job.node.edge, Fork):
+        if not isinstance(value, list):
+            return Pick(path, problem=f"{path} is {show(value)}, which is not a list")
+        return Pick(path, items=await store.objects.put_value(job.run, value), count=len(value))
+    if (case := case_name(value)) is None:
+        return Pick(path, problem=f"{path} is {show(value)}, not a string, number or boolean")
+    return Pick(path, case=case[:1000])
+
+
+async def _transcribe(store: Store, attempt: Attempt, outcome: Outcome) -> dict[str, Conversation]:
+    if attempt.conversation is None:
+        return {}
+    key, conversation = attempt.conversation
+    run = attempt.job.run
+    # A saved session's transcript outlives the runs of its turns.
+    owner = conversation.id if key == SAVED else run
+    for exchange in attempt.exchanges:
+        turn = Turn(
+            run,
+            conversation.last_turn,
+            exchange.started,
+            time.time(),
+            await store.objects.put_value(owner, exchange.prompt),
+            await store.objects.put_value(owner, exchange.reply),
+            outcome,
+            tuple(exchange.tools),
+            exchange.usage,
+        )
+        sequence = await write_turn(store, owner, turn)
+        conversation = replace(conversation, last_turn=sequence, turns=conversation.turns + 1)
+        crashpoints.passed("worker.transcribed")
+    return {key: conversation}

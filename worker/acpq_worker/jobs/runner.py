@@ -1,0 +1,299 @@
+"""From a delivery to a reported result. The delivery is only a hint; the claim is the truth."""
+
+import logging
+import time
+from functools import partial
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec.structs import replace
+
+from acpq.bus.consumers import Delivery
+from acpq.bus.layout import EVENTS
+from acpq.bus.records.claims import lost_result, read_claim, seconds_to_takeover, write_claim
+from acpq.bus.records.inbox import post, result_envelope
+from acpq.config.timing import Timing
+from acpq.errors import AcpqError, BrokerError
+from acpq.rules import inline_steps
+from acpq.util import crashpoints
+from acpq.util.durations import format_duration
+from acpq.util.ids import new_id
+from acpq.wire.graph import PAID_KINDS
+from acpq.wire.jobs import Held, Job, Passed, Result
+from acpq.wire.messages import Envelope, Onward, Spent, run_journal
+from acpq.wire.outcomes import Failure, Outcome
+from acpq_worker.cleanup.processes import LeftoverProcesses
+from acpq_worker.jobs.attempt import Attempt, LostError, MovedError, StepError, StoppedError
+from acpq_worker.jobs.claim import Deadlines, Lease
+from acpq_worker.jobs.event_writer import PAST_THE_LIMIT, NoteWriter, when_there_is_room
+from acpq_worker.jobs.meter import Meter
+from acpq_worker.jobs.results import make_result
+from acpq_worker.jobs.stopping import StopChecker
+from acpq_worker.steps.runner import Means, Step
+
+# Without a budget to watch, a cost need not be journalled the moment that it is known.
+_COST_SECONDS = 1.0
+# A compute step writes no event until it has run for this long. A stretch (`acpq.rules.inline_steps`) takes
+# no new step after the same time, so none is added to those that an `Onward` has reported.
+_QUICK_SECONDS = 0.1
+# A job that was published twice leaves its queue this soon after its step, however long the lease.
+_SECOND_LOOK_SECONDS = 5.0
+# How soon a job that must wait for another repeated job to end is looked at again.
+_APART_SECONDS = 0.5
+# For this many leases a worker remembers what it spent on a run.
+_SPENDING_LEASES = 10
+
+log = logging.getLogger("acpq.worker")
+
+Ending = tuple[Outcome, bytes | None, Failure | None]
+
+
+class Jobs:
+    def __init__(
+        self,
+        worker: str,
+        name: str,
+        means: Means,
+        timing: Timing,
+        deadlines: Deadlines,
+        meter: Meter,
+    ) -> None:
+        self.attempts: dict[str, Attempt] = {}
+        self.is_taking = True
+        self.leftovers = LeftoverProcesses(means, self.attempts)
+        self._worker = worker
+        self._worker_name = name
+        self._means = means
+        self._store = means.store
+        self._timing = timing
+        self._deadlines = deadlines
+        self._meter = meter
+        self._stops = StopChecker(means.store, self.attempts, _SPENDING_LEASES * timing.lease)
+        self._repeats: list[Job] = []  # the jobs in hand whose steps were lost before
+
+    async def take(self, delivery: Delivery) -> None:
+        job = await self._store.decode(delivery.stored, Job)
+        if not job.losses:
+            return await self._claim_and_run(job, delivery)
+        if self._repeats and any(map(_must_run_apart, [job, *self._repeats])):
+            if await read_claim(self._store, job.id):
+                return await self._follow_up(job, delivery)
+            return await delivery.again_in(_APART_SECONDS)
+        self._repeats.append(job)
+        try:
+            return await self._claim_and_run(job, delivery)
+        finally:
+            self._repeats.remove(job)
+
+    async def _claim_and_run(self, job: Job, delivery: Delivery) -> None:
+        held = Held(new_id(), self._worker, time.time(), self._timing.takeover)
+        lease = Lease(self._store, self._timing, job.id, held)
+        if not await lease.take():
+            return await self._follow_up(job, delivery)
+        crashpoints.passed("worker.claimed")
+        queued, horizon = delivery.stored.time, anyio.current_time() + _QUICK_SECONDS
+        while True:
+            attempt = Attempt(job, NoteWriter(self._store, job.run, job.id, job.step), self._stops)
+            self._meter.attempt_began(attempt, queued)
+            result = following = None
+            try:
+                if made := await self._attempt(attempt, lease, delivery):
+                    # Only a step that was over before it wrote an event has its start here.
+                    if made.start is not None and self.is_taking and anyio.current_time() < horizon:
+                        following = inline_steps.go_on(job, made, lease.passed)
+                    result = await _store_result(lease, job, made, following)
+            finally:
+                self._meter.attempt_ended(attempt, result.outcome if result else "lost")
+            if result is None or following is None:
+                return await self._conclude(attempt, result, delivery)
+            crashpoints.passed("worker.passed")
+            job, queued = following, time.time()
+
+    async def _conclude(self, attempt: Attempt, result: Result | None, delivery: Delivery) -> None:
+        if result is None:
+            ids = _ids(attempt.job)
+            return log.warning("a job was taken over, so its outcome is dropped", extra=ids)
+        # A quick step that went well is not worth the time that its line would take.
+        if attempt.exchanges or result.outcome not in ("ok", "moved"):
+            _log_ending(attempt, result)
+        crashpoints.passed("worker.stored")
+        self._means.agents.confirm(result.conversations.values())
+        return await self._report(result, delivery)
+
+    async def _follow_up(self, job: Job, delivery: Delivery) -> None:
+        """Deal with a job that has been claimed before."""
+        while found := await read_claim(self._store, job.id):
+            if isinstance(claim := found.value, Result):
+                return await self._report(claim, delivery)
+            if (seconds := await seconds_to_takeover(self._store, claim, found.time)) > 0:
+                return await delivery.again_in(min(seconds, _SECOND_LOOK_SECONDS))
+            lost = lost_result(job.id, job.step.branch, claim)
+            if await write_claim(self._store, job.id, lost, found.sequence):
+                crashpoints.passed("worker.stored")
+        # Either its run was cleaned, and the job went first, or a deposed broker answered.
+        return await delivery.again_in(self._timing.renewal)
+
+    async def _report(self, result: Result, delivery: Delivery) -> None:
+        await when_there_is_room(lambda: post(self._store, result_envelope(result)))
+        crashpoints.passed("worker.reported")
+        await delivery.ack()
+
+    async def _attempt(self, attempt: Attempt, lease: Lease, delivery: Delivery) -> Result | None:
+        job, notes = attempt.job, attempt.notes
+        self.attempts[job.id] = attempt
+        if lease.has_run_out:
+            # We were frozen since the claim, and another worker may have the step by now.
+            attempt.interrupt("lost", "the worker's lease ran out")
+        elif lease.must_stop:
+            attempt.interrupt("cancelled")
+        result = None
+        try:
+            async with anyio.create_task_group() as tasks:
+                self._deadlines.set(job.id, lease.expiry)
+                must_write = anyio.Event()
+                tasks.start_soon(self._accompany, attempt, lease, delivery, must_write, tasks)
+                if job.node.kind in PAID_KINDS:
+                    tasks.start_soon(self._report_costs, attempt)
+                notes.on_limit = attempt.scope.cancel
+                ending = await self._perform(attempt)
+                await self.leftovers.after_step(job, ending[0])
+                self._deadlines.set(job.id, None)
+                if not lease.is_fenced:
+                    # A step that was over at once tells of its start in its result: a write less.
+                    start = notes.take_if_alone("step_started")
+                    if not start:
+                        must_write.set()
+                        await notes.flush()
+                    result = await when_there_is_room(
+                        lambda: make_result(self._store, self._worker, attempt, *ending)
+                    )
+                    if start:
+                        result = replace(result, start=start.data)
+                tasks.cancel_scope.cancel()
+        finally:
+            self._deadlines.set(job.id, None)
+            del self.attempts[job.id]
+            self._stops.count(attempt)
+        return result
+
+    async def _accompany(
+        self,
+        attempt: Attempt,
+        lease: Lease,
+        delivery: Delivery,
+        must_write: anyio.Event,
+        tasks: TaskGroup,
+    ) -> None:
+        """Write the attempt's events and renew its lease."""
+        if attempt.job.node.kind == "compute" and not lease.must_stop:
+            with anyio.move_on_after(_QUICK_SECONDS):
+                await must_write.wait()
+        tasks.start_soon(self._write_events, attempt, lease.passed, delivery)
+        await lease.keep(attempt, delivery, self._deadlines)
+
+    async def _write_events(
+        self, attempt: Attempt, passed: tuple[Passed, ...], delivery: Delivery
+    ) -> None:
+        job = attempt.job
+        if passed:
+            onward = Onward(job.id, job.step.branch, passed)
+            envelope = Envelope(f"onward.{job.id}", run_journal(job.run), onward)
+            await when_there_is_room(partial(post, self._store, envelope))
+            crashpoints.passed("worker.onward")
+            batch = inline_steps.events_of(job.id, delivery.stored.key.partition(".")[0], passed)
+            await when_there_is_room(partial(self._store.write, EVENTS, job.run, batch, job.run))
+        await attempt.notes.write_forever()
+
+    async def _perform(self, attempt: Attempt) -> Ending:
+        job = attempt.job
+        if attempt.interruption:
+            return _interrupted(attempt)
+        if job.timeout:
+            attempt.scope.deadline = anyio.current_time() + job.timeout
+        try:
+            with attempt.scope:
+                # Only a fork's jobs queue in such numbers that they outrun their cancels.
+                if job.step.branch and job.node.kind != "compute":
+                    is_paid = job.node.kind in PAID_KINDS and not job.given
+                    await self._stops.check(job, is_paid=is_paid)
+                self.leftovers.before_step(job)
+                return "ok", await Step(self._means, attempt).perform(), None
+        except StepError as error:
+            is_late = error.failure.code in ("timeout", "startup_timeout", "idle_timeout")
+            failure = error.failure
+            if failure.code == "auth_required" and job.node.kind != "compute":
+                # A login belongs to one machine, and the user may have many.
+                where = f"on the worker {self._worker_name} ({self._worker})"
+                failure = replace(failure, message=f"{failure.message}; do that {where}")
+            return "timed_out" if is_late else "failed", None, failure
+        except StoppedError as stopped:
+            return "cancelled", None, stopped.failure
+        except MovedError as moved:
+            attempt.detour = moved.detour
+            return "moved", None, None
+        except (LostError, BrokerError) as error:
+            attempt.interrupt("lost", str(error))
+        except AcpqError as error:
+            return "failed", None, Failure("setup", str(error))
+        except Exception as error:
+            log.exception("a job met a fault in acpq", extra=_ids(job))
+            message = f"acpq failed ({error!r}); the worker's log has the details for a bug report"
+            return "failed", None, Failure("internal", message)
+        return _interrupted(attempt)
+
+    async def _report_costs(self, attempt: Attempt) -> None:
+        job = attempt.job
+        while True:
+            await attempt.cost_changed.wait()
+            if job.options.budget is None:
+                await anyio.sleep(_COST_SECONDS)
+            attempt.cost_changed = anyio.Event()
+            spent = Spent(job.id, job.step.branch, attempt.cost, attempt.session_total)
+            envelope = Envelope(f"spent.{job.id}.{spent.cost}", run_journal(job.run), spent)
+            await when_there_is_room(partial(post, self._store, envelope))
+            crashpoints.passed("worker.spent")
+
+
+def _must_run_apart(job: Job) -> bool:
+    """Whether a job may not share its worker with another job that was lost before.
+
+    A step that kills its worker takes the steps beside it along. After one loss they are all
+    repeated side by side, since most losses are no step's fault. After a second, or for a last
+    attempt, they are kept apart, so that only the step at fault can run out of attempts.
+    """
+    return job.losses >= min(2, job.attempts - 1)
+
+
+async def _store_result(
+    lease: Lease, job: Job, result: Result, following: Job | None
+) -> Result | None:
+    if following:
+        return result if await lease.pass_on(Passed(job.step, result, following.step)) else None
+    result = replace(result, passed=lease.passed)
+    return result if await lease.settle(result) else None
+
+
+def _ids(job: Job) -> dict[str, object]:
+    return {"run": job.run, "job": job.id, "node": job.step.node}
+
+
+def _log_ending(attempt: Attempt, result: Result) -> None:
+    # A failure's message may quote a prompt or a file, so only its code is logged.
+    facts = {"outcome": result.outcome, "code": result.failure and result.failure.code}
+    seconds = round(time.time() - attempt.started, 3)
+    log.info("a job ended", extra={**_ids(attempt.job), **facts, "seconds": seconds})
+
+
+def _interrupted(attempt: Attempt) -> Ending:
+    if attempt.interruption == "lost":
+        return "lost", None, Failure("lost", attempt.reason)
+    waiting = attempt.starting and f"the agent had not answered {attempt.starting}"
+    if attempt.interruption == "cancelled":
+        return "cancelled", None, Failure("starting", waiting) if waiting else None
+    if attempt.notes.is_past_limit:
+        message = f"{PAST_THE_LIMIT} for one step; print less, or write to a file"
+        return "failed", None, Failure("output_too_large", message, attempt.stuck_at)
+    message = f"the step did not end within {format_duration(attempt.job.timeout)}"
+    message += f" ({waiting})" if waiting else ""
+    message += "; raise its timeout= or --step-timeout"
+    return "timed_out", None, Failure("timeout", message, attempt.stuck_at)

@@ -1,0 +1,1 @@
+"""Doing the step that a job asks for."""

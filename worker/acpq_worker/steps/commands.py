@@ -1,0 +1,65 @@
+"""Running a check, a hook or an acceptance command, with its output in the attempt's log."""
+
+import codecs
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import anyio
+
+from acpq_worker.jobs.attempt import Attempt, LostError
+from acpq_worker.processes import Child, Spawner
+from acpq_worker.sandbox.confinement import ConfinedSpawner
+
+_STREAMED_CHARACTERS = 64_000
+_TAIL_CHARACTERS = 4000
+
+
+class Exit(NamedTuple):
+    code: int | None  # None if the time ran out
+    tail: str  # the end of its output
+
+
+async def run_command(
+    spawner: Spawner | ConfinedSpawner,
+    attempt: Attempt,
+    argv: Sequence[str],
+    *,
+    cwd: str,
+    env: Mapping[str, str],
+    limit: float | None,
+    stdin: bytes = b"",
+) -> Exit:
+    """Return once the command and all that it started are gone."""
+    child = await spawner.spawn(argv, cwd=cwd, env=env, merge_stderr=True)
+    code, tail = None, ""
+
+    async def read() -> None:
+        nonlocal tail
+        decoder, count = codecs.getincrementaldecoder("utf-8")("replace"), 0
+        async for chunk in child.stdout:
+            text = decoder.decode(chunk)
+            tail = (tail + text)[-_TAIL_CHARACTERS:]
+            if count < _STREAMED_CHARACTERS:
+                await attempt.log(text)
+            else:  # A flood must not fill the event log.
+                attempt.keep_in_log(text)
+            count += len(text)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(read)
+        tasks.start_soon(_feed, child, stdin)
+        try:
+            with anyio.move_on_after(limit):
+                code = await child.wait()
+        finally:
+            await child.stop()
+    if child.expired:
+        raise LostError("the worker's lease ran out")
+    return Exit(code, tail)
+
+
+async def _feed(child: Child, stdin: bytes) -> None:
+    with suppress(anyio.BrokenResourceError):  # It need not read its input.
+        await child.send(stdin)
+    child.close_stdin()

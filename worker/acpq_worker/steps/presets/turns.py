@@ -1,0 +1,170 @@
+"""One turn of a role, or of the reviewer, in a session of its own."""
+
+import re
+import time
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from acpq.acp.content import text_block
+from acpq.bus.records import presets
+from acpq.config.home import cannot_write
+from acpq.presets.engine import prompts
+from acpq.presets.engine.router import take_letters
+from acpq.presets.engine.topology import suggested
+from acpq.presets.engine.turn_actions import Ledger
+from acpq.presets.tool.files import Briefing, Desk, state_directory
+from acpq.util.ids import derived_id, new_id
+from acpq.wire.presets import Act, Emit, Guide, Plan, State, TurnReport
+from acpq.wire.sessions import Conversation
+from acpq_worker.agents.conversation import Wanted, open_dialogue
+from acpq_worker.agents.pool import AgentPool
+from acpq_worker.jobs.attempt import Attempt, StepError
+from acpq_worker.jobs.environment import Surroundings
+from acpq_worker.steps.presets.changes import has_changed_since
+
+_REPLY_CHARACTERS = 8000
+_WATCH_SECONDS = 0.25
+_TRANSIENT = re.compile(
+    r"\b(50[0234]|529)\b|overloaded|server.error|unavailable|bad gateway|timed? ?out|try again"
+    r"|ECONN|ENOTFOUND|EAI_AGAIN|connection (error|reset|refused|closed)|stream disconnected",
+    re.IGNORECASE,
+)
+
+
+class RoleTurn:
+    def __init__(
+        self, agents: AgentPool, attempt: Attempt, around: Surroundings, plan: Plan, state: State
+    ) -> None:
+        self._agents = agents
+        self._attempt = attempt
+        self._around = around
+        self._plan = plan
+        self._state = state
+        self._preset = plan.presets[state.stage]
+        self._role = suggested(self._preset, state.event.topic)[0]
+        self._is_review = state.doing == "review"
+        self._desk = Desk(state_directory(around.cwd, state.origin))
+        self._ledger = Ledger(self._preset, state, may_emit=not self._is_review)
+        self._acts: list[Act] = []
+        self._tasks = list(state.tasks)
+
+    async def take(self) -> TurnReport:
+        state, store, desk, attempt = self._state, self._agents.store, self._desk, self._attempt
+        iteration = state.iteration + (not self._is_review)
+        letters = await presets.read_letters(store, state.origin, state.letters)
+        take_letters(self._preset, state, letters)
+        project = await presets.read_memory(store, self._plan.project)
+        write = prompts.review_prompt if self._is_review else prompts.role_prompt
+        prompt = write(self._plan, state, project, desk.directory)
+        try:
+            began = desk.open_turn(Briefing(self._preset, state, project))
+        except OSError as error:
+            raise cannot_write(desk.directory, error) from error
+        self._announce(iteration)
+        self._shorten_to_runtime()
+        try:
+            is_interrupted = await self._converse(prompt)
+        finally:
+            desk.close_turn()
+            self._show_acts()
+        reply = attempt.exchanges[-1].reply if attempt.exchanges else ""
+        if not self._is_review:
+            desk.keep("prompt", iteration, prompt)
+            desk.keep("output", iteration, reply)
+        emitted = [act for act in self._acts if isinstance(act, Emit)]
+        # An agent that cannot run its tool apologises in new words each time.
+        said = reply.strip() if emitted or not self._role.emits else ""
+        signature = derived_id(said, msgspec.json.encode([emitted, state.tasks]).decode())
+        is_repeat = self._preset.limits.stall and state.signatures.get(self._role.id) == signature
+        return TurnReport(
+            iteration,
+            reply if len(reply) <= _REPLY_CHARACTERS else f"…{reply[-_REPLY_CHARACTERS:]}",
+            state.letters,
+            tuple(self._acts),
+            promised=prompts.has_promise(self._preset, reply),
+            interrupted=is_interrupted,
+            signature=signature,
+            changed_files=bool(is_repeat) and await has_changed_since(self._around, began),
+            cost=attempt.cost,
+            unpriced=attempt.usage.unpriced,
+        )
+
+    def _announce(self, iteration: int) -> None:
+        self._attempt.notes.add(
+            "review_started" if self._is_review else "iteration_started",
+            preset=self._preset.name,
+            iteration=iteration,
+            limit=prompts.last_iteration(self._preset, self._state),
+            role=None if self._is_review else self._role.id,
+            event=self._state.event.topic,
+        )
+        self._show_acts()
+
+    def _shorten_to_runtime(self) -> None:
+        scope, runtime = self._attempt.scope, self._preset.limits.runtime
+        if runtime and self._state.run == self._attempt.job.run:
+            left = self._state.since + runtime - time.time()
+            scope.deadline = min(scope.deadline, anyio.current_time() + left)
+
+    async def _converse(self, prompt: str) -> bool:
+        """True if a person interrupted it."""
+        failure: Exception | None = None
+        async with anyio.create_task_group() as tasks:
+            with anyio.CancelScope() as turn:
+                tasks.start_soon(self._watch, turn)
+                try:
+                    async with open_dialogue(
+                        self._agents, self._attempt, self._around, self._wanted()
+                    ) as dialogue:
+                        await dialogue.turn([text_block(prompt)])
+                except Exception as error:  # Raised in here, it would come out in a group.
+                    failure = error
+            tasks.cancel_scope.cancel()
+        if isinstance(failure, StepError) and failure.failure.code == "agent_error":
+            is_passing = _TRANSIENT.search(failure.failure.message)
+            raise StepError(replace(failure.failure, code="transient")) if is_passing else failure
+        if failure:
+            raise failure
+        return turn.cancelled_caught
+
+    def _wanted(self) -> Wanted:
+        options, review = self._attempt.job.options, self._preset.review
+        agent, setup = options.agent, options.setup
+        own = review.backend if review and self._is_review else self._role.backend
+        for backend in (self._preset.backend, own):
+            if backend.agent not in (None, agent):
+                agent, setup = backend.agent or agent, setup.without_choices()
+            setup = replace(
+                setup, model=backend.model or setup.model, mode=backend.mode or setup.mode
+            )
+        return Wanted(agent, self._around.cwd, setup, Conversation(new_id()), None)
+
+    async def _watch(self, turn: anyio.CancelScope) -> None:
+        """Show what the agent does with its tool, and look out for an interruption."""
+        read = self._state.letters
+        while True:
+            await anyio.sleep(_WATCH_SECONDS)
+            self._show_acts()
+            letters = await presets.read_letters(self._agents.store, self._state.origin, read)
+            read += len(letters)
+            if any(isinstance(letter, Guide) and letter.interrupts for letter in letters):
+                turn.cancel()
+
+    def _show_acts(self) -> None:
+        notes = self._attempt.notes
+        for act in self._desk.acts()[len(self._acts) :]:
+            self._acts.append(act)
+            answer = self._ledger.enter(act)
+            if isinstance(act, Emit):
+                notes.add(
+                    "event_emitted" if answer.is_accepted else "event_refused",
+                    topic=act.topic,
+                    payload=act.payload,
+                    source="agent",
+                    reason=None if answer.is_accepted else answer.message,
+                )
+        if self._state.tasks != self._tasks:
+            self._tasks = list(self._state.tasks)
+            notes.add("tasks_changed", tasks=self._tasks)

@@ -1,0 +1,70 @@
+"""An attempt's stay in a worktree, or in a directory that worktrees are to start from."""
+
+from pathlib import Path
+
+import anyio.from_thread
+from msgspec.structs import replace
+
+from acpq.bus.objects import Objects
+from acpq.git.origins import find_origin, root_of
+from acpq.git.repository import Repository
+from acpq.git.snapshots import Vault, first_snapshot, in_thread
+from acpq.wire.worktrees import Origin, Worktree
+from acpq_worker.jobs.attempt import Attempt
+from acpq_worker.jobs.directories import within
+from acpq_worker.jobs.environment import Surroundings
+from acpq_worker.worktrees.local import Site
+
+
+class Stay:
+    def __init__(self, objects: Objects, attempt: Attempt, around: Surroundings) -> None:
+        self._attempt = attempt
+        self._job = attempt.job
+        self._around = around
+        self._vault = Vault(objects, attempt.job.options.owner or attempt.job.run)
+        self._site: Site | None = None
+
+    async def begin(self, origin: Origin | None = None) -> None:
+        """Move the surroundings into the job's worktree, which may be given another start."""
+        job, around = self._job, self._around
+        if (wanted := job.worktree) is None:
+            if job.node.kind in ("acp", "decision"):  # Fail before the turn is paid for.
+                await in_thread(lambda: find_origin(around.cwd, around.home, around.variables))
+            return
+        newer = job.options.reshipped
+        if newer and wanted.latest and wanted.latest.commit == newer.replaces:
+            wanted = newer.worktree
+        wanted = replace(wanted, origin=origin or wanted.origin)
+        site = Site(around.home, wanted.name, around.variables)
+
+        def enter() -> tuple[Path, str]:
+            note = site.enter(job.run, wanted, self._vault, self._tell, shared=job.shares_worktree)
+            self._site = site
+            cwd = site.directory / wanted.origin.subdirectory
+            within(str(site.directory), str(cwd))
+            cwd.mkdir(parents=True, exist_ok=True)  # Git keeps no empty or ignored directory.
+            return cwd, note.build
+
+        cwd, build = await in_thread(enter)
+        around.move(str(cwd), around.variables, build)
+
+    async def save(self) -> Worktree | None:
+        if (site := self._site) is None:
+            return None
+        return await in_thread(lambda: site.save(self._vault, self._tell))
+
+    async def origin(self) -> Origin:
+        """The plain directory as it is now, for the worktrees of the fork that follows."""
+        around = self._around
+
+        def look() -> Origin:
+            origin = find_origin(around.cwd, around.home, around.variables)
+            repository = Repository.around(root_of(origin), around.variables)
+            if (start := first_snapshot(repository, self._vault)).layer:
+                self._tell(f"the worktrees start with the uncommitted changes in {repository.root}")
+            return replace(origin, start=start)
+
+        return await in_thread(look)
+
+    def _tell(self, message: str) -> None:
+        anyio.from_thread.run_sync(self._attempt.notice, message, "worktree")

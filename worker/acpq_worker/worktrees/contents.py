@@ -1,0 +1,49 @@
+"""What a worktree on disk holds now."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from acpq.git.baselines import baseline_with, taken_commits, with_copied_files
+from acpq.git.nested import nested_work, with_submodules_of_start
+from acpq.git.repository import Repository, printable
+from acpq.git.staging import staged
+from acpq.git.unfinished import operation_under_way
+from acpq.wire.worktrees import GitState, Worktree
+
+_MOST_CONFLICTS = 100
+
+
+class WorktreeContents(NamedTuple):
+    files: str
+    head: str
+    state: GitState
+    omissions: list[str]
+
+
+def read_contents(
+    repository: Repository, worktree: Worktree, branches: Sequence[str]
+) -> WorktreeContents:
+    """`worktree` is as last stored, and `branches` are those that its source had at first."""
+    start, before = worktree.origin.start, worktree.state
+    assert start is not None
+    last = worktree.latest or start
+    head = repository.commit_at("HEAD") or last.head
+    unfinished = operation_under_way(repository)
+    with staged(repository, with_hidden=True) as stage:
+        if stage.files != last.files:
+            stage.keep([start.files])
+        files = stage.files
+        if files != last.files:
+            files = with_submodules_of_start(repository, files, start)
+        taken, baseline = before.taken, before.baseline
+        if head != last.head or unfinished or before.unfinished:
+            refs = [f"refs/heads/{name}" for name in branches]
+            taken = taken_commits(repository, start, head, last.head, taken, refs)
+        if (files, head, taken) != (last.files, last.head, before.taken):
+            base = baseline_with(repository, start, taken, head, files) if taken else start.files
+            base = with_copied_files(repository, start, base, files)
+            baseline = None if base == start.files else base
+        nested = nested_work(stage, baseline or start.files)
+    conflicts = tuple(map(printable, stage.unmerged[:_MOST_CONFLICTS]))
+    state = GitState(taken, baseline, nested, unfinished, conflicts)
+    return WorktreeContents(files, head, state, stage.omissions)
