@@ -51,7 +51,7 @@ class FrameTooLargeError(Exception):
         super().__init__(f"a frame past the limit of {FRAME_BYTES // MIB} MiB")
 
 
-class Handler(Protocol):
+class PeerHandler(Protocol):
     async def on_request(self, frame: Json) -> Json:
         """The result. This runs in a task of its own."""
 
@@ -62,7 +62,7 @@ class Handler(Protocol):
         """A line that is not a JSON-RPC frame."""
 
 
-class Call:
+class PendingRequest:
     """A request of ours. It can be waited for again after a cancelled wait."""
 
     def __init__(self, request: Json) -> None:
@@ -86,28 +86,28 @@ class Call:
 
 
 class Peer:
-    def __init__(self, send: Callable[[bytes], Awaitable[None]], handler: Handler) -> None:
+    def __init__(self, send: Callable[[bytes], Awaitable[None]], handler: PeerHandler) -> None:
         self._send = send
         self._handler = handler
         self._ids = itertools.count()
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, PendingRequest] = {}
         self._is_closed = False
 
-    def prepare(self, method: str, params: Json) -> Call:
+    def prepare(self, method: str, params: Json) -> PendingRequest:
         """A request that is still to be given to `send`."""
         number = next(self._ids)
-        call = Call({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
+        call = PendingRequest({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
         if self._is_closed:
             call.settled.set()
         else:
             self._calls[number] = call
         return call
 
-    async def send(self, call: Call) -> None:
+    async def send(self, call: PendingRequest) -> None:
         if not call.settled.is_set():
             await self._write(call.request)
 
-    async def call(self, method: str, params: Json) -> Call:
+    async def call(self, method: str, params: Json) -> PendingRequest:
         await self.send(call := self.prepare(method, params))
         return call
 

@@ -11,7 +11,7 @@ from nats.aio.client import RawCredentials
 
 from acpq.errors import BrokerError, UsageError
 
-Role = Literal["client", "worker", "coordinator"]
+ClusterRole = Literal["client", "worker", "coordinator"]
 
 JETSTREAM_API = "$JS.API."
 # How an account without streams names the API of the one with them. It has a `$JS.API` of its own.
@@ -35,17 +35,17 @@ class DeniedError(BrokerError):
     """The broker does not permit these credentials to do that."""
 
 
-class Address(NamedTuple):
+class BrokerAddress(NamedTuple):
     urls: tuple[str, ...]
     token: str | None = None
     login: tuple[str, str] | None = None  # a user and a password
     creds: str | None = None  # the text of a NATS credentials file
     authority: str | None = None  # certificates in PEM, trusted in place of the system's
-    role: Role | None = None  # known only from a cluster file
+    role: ClusterRole | None = None  # known only from a cluster file
     source: str = "ACPQ_URL"  # the setting to check when it does not work
 
     @classmethod
-    def parse(cls, text: str, source: str = "ACPQ_URL") -> "Address":
+    def parse(cls, text: str, source: str = "ACPQ_URL") -> "BrokerAddress":
         """Credentials in any one URL hold for all."""
         urls, token, login = [], None, None
         for url in text.split(","):

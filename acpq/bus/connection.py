@@ -15,12 +15,12 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from acpq.bus.access import Address
+from acpq.bus.access import BrokerAddress
 from acpq.errors import BrokerError
 from acpq.util.ids import new_id
 
 T = TypeVar("T")
-Handler = Callable[[Msg], None]
+MessageHandler = Callable[[Msg], None]
 
 NO_JETSTREAM = "JetStream does not answer"
 REQUEST_SECONDS = 5.0
@@ -53,7 +53,7 @@ class _Client(Client):
 
 
 class Connection:
-    def __init__(self, address: Address, patience: float) -> None:
+    def __init__(self, address: BrokerAddress, patience: float) -> None:
         self.address = address
         self.patience = patience
         self.inbox = f"{address.inboxes}.{new_id()}"
@@ -153,7 +153,7 @@ class Connection:
         )
 
     @asynccontextmanager
-    async def subscribed(self, subject: str, handle: Handler) -> AsyncIterator[None]:
+    async def subscribed(self, subject: str, handle: MessageHandler) -> AsyncIterator[None]:
         # Iterating over a subscription can lose a message when cancelled; a callback cannot.
         async def deliver(message: Msg) -> None:
             handle(message)
@@ -240,7 +240,7 @@ class Connection:
 
 @asynccontextmanager
 async def open_connection(
-    address: Address, name: str, patience: float = math.inf
+    address: BrokerAddress, name: str, patience: float = math.inf
 ) -> AsyncIterator[Connection]:
     """Connect. With endless patience, which is for daemons, also wait for the broker to start."""
     for tries in itertools.count():

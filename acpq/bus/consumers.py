@@ -12,7 +12,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from acpq.bus.connection import REQUEST_SECONDS, Connection, status_of
-from acpq.bus.jetstream import JetStream, Stored
+from acpq.bus.jetstream import JetStream, StoredMessage
 from acpq.bus.layout import Stream
 from acpq.errors import BrokerError
 from acpq.util.ids import new_id
@@ -31,7 +31,7 @@ class Delivery(NamedTuple):
     """A message from a consumer. Its acknowledgements are not fenced, and may be lost."""
 
     connection: Connection
-    stored: Stored
+    stored: StoredMessage
     reply: str
     deliveries: int
     consumer_sequence: int
@@ -112,7 +112,7 @@ class Puller:
                 return
             deliveries, sequence, own, nanos, pending = map(int, numbers)
             key, headers = self._stream.key(message.subject), message.headers or {}
-            stored = Stored(key, sequence, nanos / 1e9, headers, message.data)
+            stored = StoredMessage(key, sequence, nanos / 1e9, headers, message.data)
             self._arrived.append(
                 Delivery(self._connection, stored, message.reply, deliveries, own, pending)
             )
@@ -131,7 +131,7 @@ async def _pulling(connection: Connection, stream: Stream, consumer: str) -> Asy
         connection.on_change.discard(puller._give_up)
 
 
-class Queue:
+class QueueConsumer:
     """A durable consumer on a work queue, shared by all who serve it."""
 
     def __init__(self, js: JetStream, puller: Puller, operation: str, request: dict[str, Any]):
@@ -165,7 +165,7 @@ class Queue:
 @asynccontextmanager
 async def open_queue(
     js: JetStream, stream: Stream, name: str, pattern: str, ack_wait: float
-) -> AsyncIterator[Queue]:
+) -> AsyncIterator[QueueConsumer]:
     config = {
         "durable_name": name,
         "filter_subject": stream.subject(pattern),
@@ -178,7 +178,7 @@ async def open_queue(
     }
     async with _pulling(js.connection, stream, name) as puller:
         operation = f"CONSUMER.DURABLE.CREATE.{stream.name}.{name}"
-        queue = Queue(js, puller, operation, {"stream_name": stream.name, "config": config})
+        queue = QueueConsumer(js, puller, operation, {"stream_name": stream.name, "config": config})
         await queue.declare()
         try:
             yield queue
@@ -186,7 +186,7 @@ async def open_queue(
             await queue._hand_back()
 
 
-class Reader:
+class StreamReader:
     """Gives a subject's messages once each and in order, across reconnects.
 
     It asks for more only when its caller does, so a slow caller holds up nobody.
@@ -207,7 +207,7 @@ class Reader:
         self._expected = 0  # the consumer's next number; 0 while we have no consumer
         self._last_pull = 0.0
 
-    async def next(self, *, follow: bool) -> Stored | None:
+    async def next(self, *, follow: bool) -> StoredMessage | None:
         """The next message. Without `follow`, None at the end; with it, None now and then."""
         if self._singly and not follow and not self._expected:
             self._singly -= 1
@@ -217,14 +217,14 @@ class Reader:
             return await self._ask_leader()
         return stored
 
-    async def _ask_leader(self) -> Stored | None:
+    async def _ask_leader(self) -> StoredMessage | None:
         stored = await self._js.first(self._stream, self._pattern, self._after)
         self.is_caught_up = stored is None
         if stored:
             self._after, self._expected = stored.sequence, 0
         return stored
 
-    async def _consume(self, follow: bool) -> Stored | None:
+    async def _consume(self, follow: bool) -> StoredMessage | None:
         while True:
             if not self._expected or time.monotonic() - self._last_pull > _READER_IDLE_SECONDS / 2:
                 # Each try has a new name, as a name stays with its broker, even a dead one.
@@ -281,9 +281,9 @@ class Reader:
 @asynccontextmanager
 async def open_reader(
     js: JetStream, stream: Stream, pattern: str, after: int = 0
-) -> AsyncIterator[Reader]:
+) -> AsyncIterator[StreamReader]:
     async with _pulling(js.connection, stream, "") as puller:
-        reader = Reader(js, puller, stream, pattern, after)
+        reader = StreamReader(js, puller, stream, pattern, after)
         try:
             yield reader
         finally:

@@ -26,7 +26,7 @@ _RIVAL_UNDER_WAY = 10164
 _FULL = {10002, 10023, 10047, 10077}
 
 
-class Stored(NamedTuple):
+class StoredMessage(NamedTuple):
     key: str
     sequence: int
     time: float  # by the broker's clock
@@ -34,7 +34,7 @@ class Stored(NamedTuple):
     body: bytes
 
 
-class ApiError(BrokerError):
+class JetStreamError(BrokerError):
     def __init__(self, code: int, description: str) -> None:
         super().__init__(f"the broker refused a request: {description}; see its log")
         self.code, self.description = code, description
@@ -69,39 +69,39 @@ class JetStream:
             headers[_EXPECTED_HEADER] = str(expected)
         try:
             return int((await self._request(stream.subject(key), body, headers))["seq"])
-        except ApiError as error:
+        except JetStreamError as error:
             if error.code == _CONFLICT:
                 return None
             raise
 
-    async def last(self, stream: Stream, key: str) -> Stored | None:
+    async def last(self, stream: Stream, key: str) -> StoredMessage | None:
         return await self._get(stream, {"last_by_subj": stream.subject(key)})
 
-    async def at(self, stream: Stream, sequence: int) -> Stored | None:
+    async def at(self, stream: Stream, sequence: int) -> StoredMessage | None:
         return await self._get(stream, {"seq": sequence})
 
-    async def first(self, stream: Stream, pattern: str, after: int = 0) -> Stored | None:
+    async def first(self, stream: Stream, pattern: str, after: int = 0) -> StoredMessage | None:
         return await self._get(stream, {"seq": after + 1, "next_by_subj": stream.subject(pattern)})
 
     async def delete(self, stream: Stream, sequence: int) -> None:
         try:
             await self.call(f"STREAM.MSG.DELETE.{stream.name}", {"seq": sequence, "no_erase": True})
-        except ApiError as error:
+        except JetStreamError as error:
             if error.code not in _NO_MESSAGE:
                 raise
 
     async def state(self, stream: Stream) -> dict[str, Any]:
         return dict((await self.call(f"STREAM.INFO.{stream.name}"))["state"])
 
-    async def _get(self, stream: Stream, which: dict[str, Any]) -> Stored | None:
+    async def _get(self, stream: Stream, which: dict[str, Any]) -> StoredMessage | None:
         try:
             found = (await self.call(f"STREAM.MSG.GET.{stream.name}", which))["message"]
-        except ApiError as error:
+        except JetStreamError as error:
             if error.code in _NO_MESSAGE:
                 return None
             raise
         lines = b64decode(found.get("hdrs", "")).decode().split("\r\n")[1:]
-        return Stored(
+        return StoredMessage(
             stream.key(found["subject"]),
             found["seq"],
             datetime.fromisoformat(found["time"]).timestamp(),
@@ -147,4 +147,4 @@ def _exception(error: dict[str, Any]) -> Exception:
         return UnavailableError(description)
     if code == _NO_STREAM:
         return BrokerError("the broker has lost acpq's streams; check its store directory")
-    return ApiError(code, description)
+    return JetStreamError(code, description)

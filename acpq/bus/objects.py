@@ -16,7 +16,7 @@ CHUNK_BYTES = 512 << 10
 _INLINE_BYTES = 4 << 10
 
 
-class Objects:
+class ObjectStore:
     def __init__(self, js: JetStream) -> None:
         self._js = js
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, get_args
 
-from acpq.bus.access import Role
+from acpq.bus.access import ClusterRole
 from acpq.bus.layout import (
     CLAIMS,
     EVENTS,
@@ -15,10 +15,10 @@ from acpq.bus.layout import (
     Stream,
 )
 
-ROLES: tuple[Role, ...] = get_args(Role)
+ROLES: tuple[ClusterRole, ...] = get_args(ClusterRole)
 
 
-class Permissions(NamedTuple):
+class SubjectPermissions(NamedTuple):
     """No two of a role's patterns overlap, or the broker would pass a message on twice."""
 
     sends: tuple[str, ...]  # each has at most one answer
@@ -50,7 +50,7 @@ _SHARED_WRITES = (
 )
 
 PERMISSIONS = {
-    "client": Permissions(
+    "client": SubjectPermissions(
         sends=(
             *_READING,
             *_SHARED_WRITES,
@@ -63,7 +63,7 @@ PERMISSIONS = {
         pulls=(*_api("CONSUMER.MSG.NEXT", *_LOGS, rest=".*"),),
         hears=("_INBOX.client.>",),
     ),
-    "worker": Permissions(
+    "worker": SubjectPermissions(
         sends=(
             *_READING,
             *_SHARED_WRITES,

@@ -8,12 +8,12 @@ from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 import msgspec
 
-from acpq.bus.access import Address
+from acpq.bus.access import BrokerAddress
 from acpq.bus.connection import Connection, open_connection
 from acpq.bus.consumers import open_reader
-from acpq.bus.jetstream import FORMAT_HEADER, JetStream, Stored, check_format
+from acpq.bus.jetstream import FORMAT_HEADER, JetStream, StoredMessage, check_format
 from acpq.bus.layout import STATE, Stream
-from acpq.bus.objects import CHUNK_BYTES, Objects
+from acpq.bus.objects import CHUNK_BYTES, ObjectStore
 from acpq.bus.streams import prepare
 from acpq.errors import AcpqError
 from acpq.wire.values import Blob
@@ -24,7 +24,7 @@ T = TypeVar("T")
 _SPILLED_HEADER = "Acpq-Spilled"
 
 
-class Found(NamedTuple, Generic[T]):
+class StoredValue(NamedTuple, Generic[T]):
     value: T
     sequence: int
     time: float
@@ -38,7 +38,7 @@ class Store:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.js = JetStream(connection)
-        self.objects = Objects(self.js)
+        self.objects = ObjectStore(self.js)
 
     async def write(
         self, stream: Stream, key: str, value: object, owner: str, expected: int | None = None
@@ -51,10 +51,10 @@ class Store:
         return await self.js.append(stream, key, body, expected, headers)
 
     @overload
-    async def decode(self, stored: Stored, kind: type[T]) -> T: ...
+    async def decode(self, stored: StoredMessage, kind: type[T]) -> T: ...
     @overload
-    async def decode(self, stored: Stored, kind: object) -> Any: ...
-    async def decode(self, stored: Stored, kind: Any) -> Any:
+    async def decode(self, stored: StoredMessage, kind: object) -> Any: ...
+    async def decode(self, stored: StoredMessage, kind: Any) -> Any:
         check_format(stored.headers.get(FORMAT_HEADER, ""))
         try:
             return _decoder(kind).decode(await self.body(stored))
@@ -64,28 +64,30 @@ class Store:
                 "check that every acpq on this cluster has the same version"
             ) from error
 
-    async def body(self, stored: Stored) -> bytes:
+    async def body(self, stored: StoredMessage) -> bytes:
         if _SPILLED_HEADER in stored.headers:
             return await self.objects.get(_decoder(Blob).decode(stored.body))
         return stored.body
 
     @overload
-    async def read(self, stream: Stream, key: str, kind: type[T]) -> Found[T] | None: ...
+    async def read(self, stream: Stream, key: str, kind: type[T]) -> StoredValue[T] | None: ...
     @overload
-    async def read(self, stream: Stream, key: str, kind: object) -> Found[Any] | None: ...
-    async def read(self, stream: Stream, key: str, kind: object) -> Found[Any] | None:
+    async def read(self, stream: Stream, key: str, kind: object) -> StoredValue[Any] | None: ...
+    async def read(self, stream: Stream, key: str, kind: object) -> StoredValue[Any] | None:
         """The last message on a subject."""
         if (stored := await self.js.last(stream, key)) is None:
             return None
-        return Found(await self.decode(stored, kind), stored.sequence, stored.time)
+        return StoredValue(await self.decode(stored, kind), stored.sequence, stored.time)
 
     async def read_all(
         self, stream: Stream, pattern: str, kind: type[T], after: int = 0
-    ) -> list[Found[T]]:
+    ) -> list[StoredValue[T]]:
         found = []
         async with open_reader(self.js, stream, pattern, after) as reader:
             while stored := await reader.next(follow=False):
-                found.append(Found(await self.decode(stored, kind), stored.sequence, stored.time))
+                found.append(
+                    StoredValue(await self.decode(stored, kind), stored.sequence, stored.time)
+                )
         return found
 
     async def remove(self, stream: Stream, pattern: str, *, keep_last: bool = False) -> None:
@@ -111,7 +113,7 @@ class Store:
 
 @asynccontextmanager
 async def open_store(
-    address: Address, name: str, patience: float = math.inf
+    address: BrokerAddress, name: str, patience: float = math.inf
 ) -> AsyncIterator[Store]:
     async with open_connection(address, name, patience) as connection:
         store = Store(connection)

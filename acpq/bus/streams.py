@@ -11,7 +11,7 @@ import anyio
 
 from acpq.bus.access import DeniedError
 from acpq.bus.connection import Connection
-from acpq.bus.jetstream import ApiError, JetStream, check_format
+from acpq.bus.jetstream import JetStream, JetStreamError, check_format
 from acpq.bus.layout import DESCRIPTION_PREFIX, STREAMS, Stream
 from acpq.errors import BrokerError, StoreFullError, UsageError
 from acpq.util.broker_versions import OLDEST_BROKER, is_older
@@ -43,7 +43,7 @@ async def prepare(js: JetStream) -> None:
                 return await _create(js, missing)
         except DeniedError:
             may_create = False
-        except ApiError as error:
+        except JetStreamError as error:
             if error.code != _NO_PEERS:
                 raise
             problem = (
@@ -71,7 +71,7 @@ async def _lift_consumer_limits(js: JetStream, listing: dict[str, Any]) -> None:
     for config in _configs(listing):
         if config["name"] in ours and config["max_consumers"] <= 0:
             # The account may have a limit of its own, or the stream's leader may be older.
-            with suppress(ApiError, DeniedError, StoreFullError):
+            with suppress(JetStreamError, DeniedError, StoreFullError):
                 lifted = config | {"max_consumers": MOST_CONSUMERS}
                 await js.call(f"STREAM.UPDATE.{config['name']}", lifted)
 
@@ -102,7 +102,7 @@ async def _create(js: JetStream, streams: list[Stream]) -> None:
     for stream in streams:
         try:
             await _create_stream(js, stream.config() | {"num_replicas": int(replicas)})
-        except ApiError as error:
+        except JetStreamError as error:
             if error.code == _NOT_A_CLUSTER:
                 raise UsageError("one broker cannot hold replicas; unset ACPQ_REPLICAS") from error
             if error.code != _STREAM_EXISTS:
@@ -113,7 +113,7 @@ async def _create_stream(js: JetStream, config: dict[str, Any]) -> None:
     operation = f"STREAM.CREATE.{config['name']}"
     try:
         await js.call(operation, config | {"max_consumers": MOST_CONSUMERS})
-    except ApiError as error:
+    except JetStreamError as error:
         if error.code != _TOO_MANY_CONSUMERS:
             raise
         await js.call(operation, config)  # The account's own limit then holds.

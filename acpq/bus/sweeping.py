@@ -8,12 +8,12 @@ from typing import TypeVar
 import msgspec
 
 from acpq.bus.consumers import open_reader
-from acpq.bus.jetstream import Stored
+from acpq.bus.jetstream import StoredMessage
 from acpq.bus.layout import JOURNAL, Stream
 from acpq.bus.records import index
 from acpq.bus.store import Store
 from acpq.errors import AcpqError, BrokerError
-from acpq.wire.messages import Entry, run_journal
+from acpq.wire.messages import JournalEntry, run_journal
 from acpq.wire.runs import RunHead
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ def skipping_on_error(what: str) -> Iterator[None]:
         log.warning("could not clean %s: %s", what, error, exc_info=not is_expected)
 
 
-async def stored_messages(store: Store, stream: Stream, pattern: str) -> list[Stored]:
+async def stored_messages(store: Store, stream: Stream, pattern: str) -> list[StoredMessage]:
     """Not yet decoded, so that the caller can skip a damaged message."""
     found = []
     if await store.js.first(stream, pattern):
@@ -49,14 +49,14 @@ async def used_by_runs(
     async with aclosing(index.oldest_first(store)) as runs:
         async for run in runs:
             if last := await store.js.last(JOURNAL, run_journal(run)):
-                kind = Entry[object, RunHead]
+                kind = JournalEntry[object, RunHead]
                 used |= await used_by(store, last, kind, names, lambda entry: name_in(entry.head))
     return used
 
 
 async def used_by(
     store: Store,
-    stored: Stored,
+    stored: StoredMessage,
     kind: type[T],
     names: Collection[str],
     name_in: Callable[[T], str | None],

@@ -3,16 +3,16 @@
 from acpq.bus.records import presence, signals
 from acpq.bus.records.claims import read_claim, seconds_to_takeover
 from acpq.bus.records.events import open_events
-from acpq.client.link import Link, who
+from acpq.client.link import ClientConnection, who
 from acpq.errors import NotFoundError, UsageError
 from acpq.history.views import Approval, moment, optional_moment
 from acpq.util.ids import new_id
 from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
-from acpq.wire.jobs import Held
-from acpq.wire.messages import Resume, run_journal
+from acpq.wire.jobs import ActiveClaim
+from acpq.wire.messages import AnswerCheckpoint, run_journal
 from acpq.wire.outcomes import FINAL
-from acpq.wire.workers import Nudge, Question, Verdict
+from acpq.wire.workers import PermissionAnswer, Question, WorkerSignal
 
 # The choices that `allow` and `deny` stand for at a checkpoint.
 _YES = ("allow", "approve", "yes", "accept")
@@ -20,7 +20,7 @@ _NO = ("deny", "reject", "no")
 
 
 class Approvals:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: ClientConnection) -> None:
         self._link = link
 
     async def list(self, run_id: str | None = None) -> list[Approval]:
@@ -79,11 +79,11 @@ class Approvals:
                     "or end its run with `acpq runs cancel`"
                 )
             return await self._resume(approval, meant[0] if meant else True)
-        ours = Verdict(allowed, who(), option)
+        ours = PermissionAnswer(allowed, who(), option)
         verdict = await presence.give_verdict(store, approval.id, ours)
         job = approval.id.rpartition("p")[0].replace("-", ".")
         if (claim := await read_claim(store, job)) and claim.value.worker:
-            await signals.nudge(store, claim.value.worker, Nudge(job=job))
+            await signals.nudge(store, claim.value.worker, WorkerSignal(job=job))
         if verdict.allowed != allowed:
             how = "allowed" if verdict.allowed else "denied"
             raise NotFoundError(f"{approval.id} was already {how} by {verdict.by}")
@@ -93,7 +93,8 @@ class Approvals:
         link, run, ours = self._link, approval.run_id, new_id()
         answer = await link.store.objects.put_json(run, to_json(value, "the answer", OUTPUT_BYTES))
         await link.command(
-            run_journal(run), Resume(approval.id, approval.branch, answer, ours, who(), is_text)
+            run_journal(run),
+            AnswerCheckpoint(approval.id, approval.branch, answer, ours, who(), is_text),
         )
         # The flow's own code judges the answer, on a worker, and the events tell how.
         is_given = False
@@ -112,7 +113,9 @@ class Approvals:
         raise _not_waiting(approval.id)
 
 
-async def pending_approvals(link: Link, run: str, kind: str | None = None) -> list[Approval]:
+async def pending_approvals(
+    link: ClientConnection, run: str, kind: str | None = None
+) -> list[Approval]:
     approvals = []
     for question in await presence.read_questions(link.store, run):
         if kind in (None, question.kind) and await _is_open(link, question):
@@ -131,7 +134,7 @@ async def pending_approvals(link: Link, run: str, kind: str | None = None) -> li
     return sorted(approvals, key=lambda approval: approval.asked_at)
 
 
-async def _is_open(link: Link, question: Question) -> bool:
+async def _is_open(link: ClientConnection, question: Question) -> bool:
     store = link.store
     if question.job is None:
         found = await link.head(question.id.partition("-")[0])
@@ -139,7 +142,7 @@ async def _is_open(link: Link, question: Question) -> bool:
     claim = await read_claim(store, question.job)
     if (
         not claim
-        or not isinstance(claim.value, Held)
+        or not isinstance(claim.value, ActiveClaim)
         or await presence.read_verdict(store, question.id)
     ):
         return False

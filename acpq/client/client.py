@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Self, Unpack
 import anyio.to_thread
 
 from acpq.acp.content import Prompt
-from acpq.bus.access import Address
+from acpq.bus.access import BrokerAddress
 from acpq.bus.records import index, presence
 from acpq.bus.store import open_store
 from acpq.client.approvals import Approvals
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.client.options import RunOptions
 from acpq.client.runs import starting
 from acpq.client.runs.handle import RunHandle
@@ -30,7 +30,7 @@ from acpq.history.reports import summarize
 from acpq.history.views import RunSummary, WorkerView, moment
 from acpq.util.durations import Duration, parse_duration
 from acpq.util.ids import LENGTH, could_start_id
-from acpq.wire.outcomes import Status
+from acpq.wire.outcomes import RunStatus
 
 if TYPE_CHECKING:
     from acpq.client.health import Health
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from acpq.client.loops.options import LoopOptions
     from acpq.client.loops.registry import Loops
     from acpq.client.presets.registry import Presets
-    from acpq.client.runs.cleaning import Cleaning
+    from acpq.client.runs.cleaning import CleanResult
     from acpq.flows.flow import Flow
 
 _LEAST_PATIENCE_SECONDS = 15.0
@@ -71,7 +71,7 @@ class Client:
         self._home = Home(Path(home)) if home else Home.current()
         self._on_notice = on_notice
         self._stack = AsyncExitStack()
-        self._open_link: Link | None = None
+        self._open_link: ClientConnection | None = None
 
     async def __aenter__(self) -> Self:
         patience = max(2 * Timing.from_environment().lease, _LEAST_PATIENCE_SECONDS)
@@ -81,9 +81,9 @@ class Client:
                 attached = local.attach(self._home)
                 endpoint = await anyio.to_thread.run_sync(stack.enter_context, attached)
                 assert endpoint is not None
-                address, secret = Address((endpoint.url,), endpoint.token), endpoint.token
+                address, secret = BrokerAddress((endpoint.url,), endpoint.token), endpoint.token
             store = await stack.enter_async_context(open_store(address, "acpq client", patience))
-            self._open_link = Link(store, self._home, secret, self._on_notice)
+            self._open_link = ClientConnection(store, self._home, secret, self._on_notice)
             self._stack = stack.pop_all()
         return self
 
@@ -94,7 +94,7 @@ class Client:
         await self._stack.aclose()
 
     @property
-    def _link(self) -> Link:
+    def _link(self) -> ClientConnection:
         if self._open_link is None:
             raise UsageError("the client is not open; use `async with acpq.Client() as client`")
         return self._open_link
@@ -191,7 +191,7 @@ class Client:
         self,
         *,
         limit: int | None = 50,
-        status: Collection[Status] = (),
+        status: Collection[RunStatus] = (),
         kind: Collection[str] = ("exec", "prompt", "flow", "preset"),
         name: str | None = None,
         agent: str | None = None,
@@ -232,7 +232,7 @@ class Client:
 
     async def clean(
         self, *run_ids: str, older_than: Duration = 0, dry_run: bool = False, force: bool = False
-    ) -> "Cleaning":
+    ) -> "CleanResult":
         """Delete finished runs: those named, or else all. Some are spared, each for a reason."""
         from acpq.client.runs.cleaning import clean_runs
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import anyio
 
 from acpq.bus.records import presence, signals
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.errors import NotFoundError, UsageError, suggest
-from acpq.wire.workers import Nudge
+from acpq.wire.workers import WorkerSignal
 
 _POLL_SECONDS = 0.25
 
 
-async def drain(link: Link, names: Sequence[str], *, wait: bool) -> list[str]:
+async def drain(link: ClientConnection, names: Sequence[str], *, wait: bool) -> list[str]:
     if link.local_secret:
         raise UsageError("the local cluster would start its worker again; use `acpq down`")
     store = link.store
@@ -26,7 +26,7 @@ async def drain(link: Link, names: Sequence[str], *, wait: bool) -> list[str]:
     chosen = left = [worker for worker in alive if {worker.id, worker.name} & set(names)]
     while left:
         for worker in left:
-            await signals.nudge(store, worker.id, Nudge(drain=True))
+            await signals.nudge(store, worker.id, WorkerSignal(drain=True))
         await anyio.sleep(_POLL_SECONDS)
         # One that its service manager has started again has another id, and is left alone.
         left = [

@@ -3,7 +3,7 @@
 import anyio
 
 from acpq.bus.records import inbox
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.history.views import View
 from acpq.util.ids import new_id
 from acpq.wire.messages import CloseSession, lane_journal
@@ -16,7 +16,7 @@ class Health(View, frozen=True, kw_only=True):
     has_coordinator: bool
 
 
-async def check_health(link: Link, seconds: float) -> Health:
+async def check_health(link: ClientConnection, seconds: float) -> Health:
     with anyio.move_on_after(seconds) as waiting:
         # A command that changes nothing is answered all the same, and leaves no record.
         await inbox.command(link.store, lane_journal(new_id()), CloseSession(), lambda: None)

@@ -11,21 +11,21 @@ import anyio
 from acpq.bus.records import inbox
 from acpq.bus.records.cleaning import read_head
 from acpq.bus.store import Store
-from acpq.cluster.local import ClusterFiles
+from acpq.cluster.local import LocalClusterFiles
 from acpq.config.home import Home
 from acpq.config.timing import Timing
 from acpq.errors import AcpqError, DeadlineError, NotFoundError
 from acpq.util import crashpoints
 from acpq.util.durations import format_duration
 from acpq.util.ids import new_id
-from acpq.wire.messages import Cancel, Command, Envelope, Receipt, Submit, run_journal
+from acpq.wire.messages import CancelRun, ClientCommand, Envelope, Receipt, SubmitRun, run_journal
 from acpq.wire.outcomes import FINAL
-from acpq.wire.runs import RunHead, Spec
+from acpq.wire.runs import RunHead, RunSpec
 
 _WITHDRAW_SECONDS = 2.0
 
 
-class Link:
+class ClientConnection:
     def __init__(
         self, store: Store, home: Home, local_secret: str | None, on_notice: Callable[[str], None]
     ) -> None:
@@ -36,7 +36,7 @@ class Link:
         self._on_notice = on_notice
         self._told: set[str] = set()
         self._deadlines: dict[str, float] = {}
-        self._local_files = ClusterFiles(home) if local_secret else None
+        self._local_files = LocalClusterFiles(home) if local_secret else None
         if self._local_files:
             store.connection.diagnose = self._local_files.check_room
 
@@ -45,12 +45,12 @@ class Link:
             self._told.add(message)
             self._on_notice(message)
 
-    async def command(self, journal: str, command: Command) -> Receipt:
+    async def command(self, journal: str, command: ClientCommand) -> Receipt:
         advice = "see `acpq doctor`" if self.local_secret else "start one with `acpq coordinator`"
         delay = f"no coordinator has answered yet; {advice}"
         self._check_node()
         # A run is withdrawn. Any other command stays in INBOX.
-        fate = "" if isinstance(command, Submit) else "; the command is kept until they start"
+        fate = "" if isinstance(command, SubmitRun) else "; the command is kept until they start"
         receipt = await inbox.command(
             self.store, journal, command, lambda: self.notice(delay), lambda: self._check_node(fate)
         )
@@ -65,7 +65,7 @@ class Link:
         if trouble := self.node_trouble():
             raise NodeFailedError(trouble + fate)
 
-    async def start(self, run: str, spec: Spec) -> None:
+    async def start(self, run: str, spec: RunSpec) -> None:
         """Return once a run with this id is accepted, which may be another submitter's."""
         assert spec.submitter is not None
         crashpoints.passed("client.stored")
@@ -73,10 +73,10 @@ class Link:
         timeout, began = spec.options.timeout, anyio.current_time()
         try:
             with anyio.fail_after(timeout):
-                receipt = await self.command(run_journal(run), Submit(spec))
+                receipt = await self.command(run_journal(run), SubmitRun(spec))
         except (TimeoutError, NodeFailedError, anyio.get_cancelled_exc_class()) as error:
             # The command may still wait in INBOX, and must not start work that nobody expects.
-            withdrawal = Cancel("its submitter gave up waiting", spec.submitter)
+            withdrawal = CancelRun("its submitter gave up waiting", spec.submitter)
             with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
                 # A run that is there has its own timeout to end by.
                 is_interrupted = not isinstance(error, TimeoutError | NodeFailedError)

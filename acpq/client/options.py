@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from acpq.client.link import Link
-from acpq.client.places import Where, locate
+from acpq.client.link import ClientConnection
+from acpq.client.places import PlaceOptions, locate
 from acpq.client.places import directory_of as directory_of
 from acpq.config.agents import canonical, split_command
 from acpq.config.environment import REFERENCE, SECRET_NAME, capture, save_environment
@@ -20,30 +20,30 @@ from acpq.errors import UsageError, suggest
 from acpq.util import limits
 from acpq.util.durations import Duration, parse_duration
 from acpq.util.jsontext import to_json
-from acpq.wire.graph import Mode, SandboxMode
+from acpq.wire.graph import PermissionMode, SandboxMode
 from acpq.wire.options import (
     AuthPolicy,
     ContextLoss,
     McpServer,
-    Options,
-    Pair,
-    Permissions,
+    NamedValue,
+    PermissionOptions,
     Place,
     Policy,
-    Setup,
+    ResolvedOptions,
+    SessionSetup,
     Unattended,
 )
-from acpq.wire.worktrees import Origin
+from acpq.wire.worktrees import WorktreeOrigin
 
 
-class RunOptions(Where, total=False):
+class RunOptions(PlaceOptions, total=False):
     """What everything that starts a run takes. None stands for the setting, or the default."""
 
     agent: str | None
     worktree: bool | None
     key: str | None
     env: Mapping[str, str] | None
-    permissions: Mode | None
+    permissions: PermissionMode | None
     policy: Mapping[str, Any] | None
     non_interactive_permissions: Unattended | None
     interactive: bool | None
@@ -75,7 +75,7 @@ class RunOptions(Where, total=False):
 
 
 _CHOICES: dict[str, tuple[str, ...]] = {
-    "permissions": get_args(Mode),
+    "permissions": get_args(PermissionMode),
     "non_interactive_permissions": get_args(Unattended),
     "sandbox": get_args(SandboxMode),
     "auth_policy": get_args(AuthPolicy),
@@ -87,17 +87,17 @@ _RANGES = {
     "max_turns": (1, 1 << 31),
     "max_steps": (1, limits.STEPS),
 }
-_USUAL = Options(Place("host", ""), "", "")
+_USUAL = ResolvedOptions(Place("host", ""), "", "")
 
 
-def settings_for(link: Link, cwd: Path) -> Settings:
+def settings_for(link: ClientConnection, cwd: Path) -> Settings:
     loaded = load_settings(link.home, cwd)
     for notice in loaded.notices:
         link.notice(notice)
     return loaded.settings
 
 
-def settings_of_run(link: Link, options: Options) -> Settings:
+def settings_of_run(link: ClientConnection, options: ResolvedOptions) -> Settings:
     is_here = options.place == Place("host", link.home.host_id)
     return settings_for(link, directory_of(options.cwd if is_here else None))
 
@@ -109,7 +109,9 @@ def agent_of(agent: str | None, settings: Settings) -> str:
     return name
 
 
-def resolve_options(link: Link, keywords: RunOptions, *, is_flow: bool = False) -> Options:
+def resolve_options(
+    link: ClientConnection, keywords: RunOptions, *, is_flow: bool = False
+) -> ResolvedOptions:
     given: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
     _check(given)
     location = locate(link.home, given)
@@ -133,12 +135,12 @@ def resolve_options(link: Link, keywords: RunOptions, *, is_flow: bool = False) 
     policy = convert(given["policy"], Policy, "the policy") if "policy" in given else None
     if policy:
         check_policy(policy)
-    options = Options(
+    options = ResolvedOptions(
         place=location.place,
         cwd=location.cwd,
         agent=agent_of(given.get("agent"), settings),
         environment=environment,
-        permissions=Permissions(
+        permissions=PermissionOptions(
             given.get("permissions", settings.default_permissions),
             policy,
             given.get("non_interactive_permissions", settings.non_interactive_permissions),
@@ -168,22 +170,22 @@ def resolve_options(link: Link, keywords: RunOptions, *, is_flow: bool = False) 
     )
     # What the coordinator could not read would never be answered.
     encoded = to_json(options, "an option", limits.MIB)
-    return convert(msgspec.json.decode(encoded), Options, "an option")
+    return convert(msgspec.json.decode(encoded), ResolvedOptions, "an option")
 
 
-def _origin(link: Link, cwd: Path, env: Mapping[str, str] | None) -> Origin:
+def _origin(link: ClientConnection, cwd: Path, env: Mapping[str, str] | None) -> WorktreeOrigin:
     from acpq.git.origins import find_origin
 
     return find_origin(cwd, link.home, os.environ if env is None else env)
 
 
-def _setup(given: dict[str, Any]) -> Setup:
+def _setup(given: dict[str, Any]) -> SessionSetup:
     if "system_prompt" in given and "append_system_prompt" in given:
         raise UsageError("--system-prompt and --append-system-prompt exclude each other; keep one")
-    return Setup(
+    return SessionSetup(
         given.get("mode"),
         given.get("model"),
-        tuple(Pair(name, value) for name, value in given.get("config_options", {}).items()),
+        tuple(NamedValue(name, value) for name, value in given.get("config_options", {}).items()),
         given.get("system_prompt"),
         given.get("append_system_prompt"),
         tuple(given["allowed_tools"]) if "allowed_tools" in given else None,

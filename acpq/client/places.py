@@ -9,10 +9,10 @@ from acpq.config.home import Home, expanded
 from acpq.config.places import DEFAULT_POOL, check_name, inner_path, parse_remote
 from acpq.errors import UsageError
 from acpq.wire.options import Place
-from acpq.wire.worktrees import Origin
+from acpq.wire.worktrees import WorktreeOrigin
 
 
-class Where(TypedDict, total=False):
+class PlaceOptions(TypedDict, total=False):
     """With `workspace` or `repo`, `cwd` is a directory within that."""
 
     cwd: str | os.PathLike[str] | None
@@ -26,7 +26,7 @@ class Location(NamedTuple):
     place: Place
     cwd: str  # as in `Options`
     here: Path  # the caller's own directory, whose settings count
-    remote: Origin | None = None
+    remote: WorktreeOrigin | None = None
 
 
 _EXCLUSIVE = (
@@ -48,8 +48,8 @@ def directory_of(cwd: str | os.PathLike[str] | None) -> Path:
     return directory
 
 
-def where_in(keywords: Mapping[str, Any]) -> Where:
-    return Where(
+def where_in(keywords: Mapping[str, Any]) -> PlaceOptions:
+    return PlaceOptions(
         cwd=keywords.get("cwd"),
         pool=keywords.get("pool"),
         workspace=keywords.get("workspace"),
@@ -73,7 +73,9 @@ def locate(home: Home, keywords: Mapping[str, Any]) -> Location:
     if "ship" in given:
         return Location(place, str(here := directory_of(cwd)), here)
     if "repo" in given:
-        origin = Origin(remote := parse_remote(given["repo"], "--repo"), inner_path(cwd, "--repo"))
+        origin = WorktreeOrigin(
+            remote := parse_remote(given["repo"], "--repo"), inner_path(cwd, "--repo")
+        )
         label = f"{remote} {origin.subdirectory}".rstrip()
         return Location(place, label, directory_of(None), origin)
     if unfit := given.keys() & {"cwd", "worktree"}:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from acpq.bus.access import Address, Role
+from acpq.bus.access import BrokerAddress, ClusterRole
 from acpq.errors import UsageError
 
 FILE_FORMAT = 1
@@ -22,7 +22,7 @@ class ClusterFile(msgspec.Struct, frozen=True):
     """One role's way into a cluster, as `acpq cluster init` writes it."""
 
     format: int
-    role: Role
+    role: ClusterRole
     urls: list[str]
     password: str
     authority: str
@@ -32,7 +32,7 @@ class _AnyClusterFile(msgspec.Struct):
     format: int
 
 
-def configured_address(*, has_own_home: bool = False) -> Address | None:
+def configured_address(*, has_own_home: bool = False) -> BrokerAddress | None:
     """The real cluster that the environment selects. None means the local one."""
     url, path = os.environ.get("ACPQ_URL"), os.environ.get("ACPQ_CLUSTER")
     if url and path:
@@ -51,9 +51,9 @@ def configured_address(*, has_own_home: bool = False) -> Address | None:
     return None
 
 
-def address_of(url: str) -> Address:
+def address_of(url: str) -> BrokerAddress:
     """Any NATS server, with the files that ACPQ_CA and ACPQ_CREDS name."""
-    address = Address.parse(url)
+    address = BrokerAddress.parse(url)
     if path := os.environ.get("ACPQ_CA"):
         address = address._replace(authority=_authority(_read(path, "ACPQ_CA"), path))
     if path := os.environ.get("ACPQ_CREDS"):
@@ -61,7 +61,7 @@ def address_of(url: str) -> Address:
     return address
 
 
-def read_cluster_file(path: str, setting: str) -> Address:
+def read_cluster_file(path: str, setting: str) -> BrokerAddress:
     text = _read(path, setting)
     try:
         if (found := msgspec.json.decode(text, type=_AnyClusterFile).format) > FILE_FORMAT:
@@ -73,7 +73,7 @@ def read_cluster_file(path: str, setting: str) -> Address:
         raise UsageError(
             f"{path} is not a cluster file; point {setting} at one that `acpq cluster init` wrote"
         ) from None
-    return Address.parse(",".join(file.urls), path)._replace(
+    return BrokerAddress.parse(",".join(file.urls), path)._replace(
         login=(file.role, file.password),
         authority=_authority(file.authority, path),
         role=file.role,

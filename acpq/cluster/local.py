@@ -47,7 +47,7 @@ class Endpoint(NamedTuple):
         return f"Endpoint(url={self.url!r}, token=...)"
 
 
-class Record(NamedTuple):
+class SupervisorRecord(NamedTuple):
     """What the cluster was last started with."""
 
     port: int
@@ -64,7 +64,7 @@ class Record(NamedTuple):
         return Endpoint(f"nats://127.0.0.1:{self.port}", self.token)
 
 
-class Status(NamedTuple):
+class LocalClusterStatus(NamedTuple):
     """`pids` has the live ones of supervisor, broker and node; what follows `log` needs a run."""
 
     running: bool
@@ -156,7 +156,7 @@ def write_state(descriptor: int, state: str) -> None:
     os.pwrite(descriptor, state.encode().ljust(_FIELD_BYTES), _FIELD_BYTES)
 
 
-class ClusterFiles:
+class LocalClusterFiles:
     """Everything that the local cluster keeps under the home."""
 
     def __init__(self, home: Home) -> None:
@@ -179,12 +179,12 @@ class ClusterFiles:
         # Held by the one client, of many first ones, that runs `up`.
         self.launch = LockFile(directory / "launch.lock")
 
-    def read_record(self) -> Record | None:
+    def read_record(self) -> SupervisorRecord | None:
         try:
             stored = json.loads(self.record.read_bytes())
             if stored["format"] > FORMAT:
                 raise NewerFormatError(f"{self.record} was written by a newer acpq; upgrade acpq")
-            return Record(*(stored[field] for field in Record._fields))
+            return SupervisorRecord(*(stored[field] for field in SupervisorRecord._fields))
         except (OSError, ValueError, LookupError, TypeError):
             return None
 
@@ -209,7 +209,7 @@ class ClusterFiles:
             "see `acpq logs`, mend that, then run `acpq down`"
         )
 
-    def wait_until_listening(self) -> Record | None:
+    def wait_until_listening(self) -> SupervisorRecord | None:
         """The record, once the broker listens. None if no supervisor runs, or it ends first."""
         deadline = time.monotonic() + _LISTEN_SECONDS
         while (state := self.supervisor.state()) is not None:
@@ -237,7 +237,7 @@ def attach(home: Home, start: bool = True) -> Iterator[Endpoint | None]:
 
     Yields None only if `start` is false and no cluster runs.
     """
-    files = ClusterFiles(home)
+    files = LocalClusterFiles(home)
     if start and _is_outdated(files.read_record()):
         _upgrade_if_unused(home, files)
     with files.clients.held(fcntl.LOCK_SH) as lock:
@@ -252,13 +252,13 @@ def attach(home: Home, start: bool = True) -> Iterator[Endpoint | None]:
                 os.utime(lock)
 
 
-def status(home: Home) -> Status:
-    files = ClusterFiles(home)
+def status(home: Home) -> LocalClusterStatus:
+    files = LocalClusterFiles(home)
     parts = {"supervisor": files.supervisor, "broker": files.broker, "node": files.node}
     pids = {name: owner[0] for name, lock in parts.items() if (owner := lock.owner()) and owner[0]}
     if "supervisor" not in pids or (record := files.read_record()) is None:
-        return Status(running="supervisor" in pids, pids=pids, log=files.log)
-    return Status(
+        return LocalClusterStatus(running="supervisor" in pids, pids=pids, log=files.log)
+    return LocalClusterStatus(
         running=True,
         pids=pids,
         log=files.log,
@@ -273,7 +273,7 @@ def status(home: Home) -> Status:
 
 def stop(home: Home) -> bool:
     """Stop the cluster and forget the worker's flags. False if no part of it was running."""
-    files = ClusterFiles(home)
+    files = LocalClusterFiles(home)
     with files.change.held():
         was_running = any(lock.owner() for lock in (files.supervisor, files.node, files.broker))
         files.end_parts()
@@ -285,7 +285,7 @@ def python_version() -> str:
     return ".".join(map(str, sys.version_info[:3]))
 
 
-def _is_outdated(record: Record | None) -> bool:
+def _is_outdated(record: SupervisorRecord | None) -> bool:
     if record is None:
         return False
     if is_older(record.broker_version, OLDEST_BROKER):
@@ -298,7 +298,7 @@ def _is_outdated(record: Record | None) -> bool:
     return [*map(release_numbers, ours[:2])] >= [*map(release_numbers, theirs[:2])]
 
 
-def _upgrade_if_unused(home: Home, files: ClusterFiles) -> None:
+def _upgrade_if_unused(home: Home, files: LocalClusterFiles) -> None:
     with files.clients.opened() as lock:
         if not try_lock(lock, fcntl.LOCK_EX):
             return
@@ -311,7 +311,7 @@ def _upgrade_if_unused(home: Home, files: ClusterFiles) -> None:
         _launch(home, files)
 
 
-def _launch(home: Home, files: ClusterFiles) -> Record:
+def _launch(home: Home, files: LocalClusterFiles) -> SupervisorRecord:
     with files.launch.held():
         if record := files.wait_until_listening():
             return record

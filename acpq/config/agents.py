@@ -21,7 +21,7 @@ class AskingProof(NamedTuple):
     advice: str
 
 
-class Asking(Struct, frozen=True):
+class AskingSpec(Struct, frozen=True):
     """How acpq makes an agent ask before an edit, a command or a fetch."""
 
     # Its own modes in which it asks. A session that starts in another mode is put into the first.
@@ -34,7 +34,7 @@ class Asking(Struct, frozen=True):
     proof: AskingProof | None = None
 
 
-class Row(Struct, frozen=True):
+class AgentSpec(Struct, frozen=True):
     command: str = ""
     # What runs if `command` is not installed.
     download: str | None = None
@@ -48,7 +48,7 @@ class Row(Struct, frozen=True):
     # Its shell commands run on after a cancel, so the process is ended then.
     outlives_cancel: bool = False
     # None if the agent's own settings decide what it asks about.
-    asking: Asking | None = None
+    asking: AskingSpec | None = None
     # A pattern for the message chunks that are its adapter's remarks, and no part of a reply.
     remarks: str | None = None
     # With these words it passes a model's error on as a reply.
@@ -88,17 +88,17 @@ _XDG_FOLDERS = (
 )
 _SESSION_FAILURES = {"jetbrains": {"air": {"version": 1, "capabilities": ["sessionFailure"]}}}
 
-AGENTS: dict[str, Row] = {
-    "antigravity": Row(
+AGENTS: dict[str, AgentSpec] = {
+    "antigravity": AgentSpec(
         "agy_acp_server.par" + (" --uid=" if sys.platform == "linux" else ""),
         calls_itself="antigravity-acp",
         question_prefix="interaction_",
     ),
-    "claude": Row(
+    "claude": AgentSpec(
         "claude-agent-acp",
         _NPX + "@agentclientprotocol/claude-agent-acp",
         calls_itself="@agentclientprotocol/claude-agent-acp",
-        asking=Asking(
+        asking=AskingSpec(
             modes=("default", "plan", "dontAsk"),
             claude_tools=(
                 *("Edit", "Write", "NotebookEdit"),
@@ -119,11 +119,11 @@ AGENTS: dict[str, Row] = {
         # With the user's settings too, their plugins start twice.
         claude_options={"settingSources": ["project", "local"]},
     ),
-    "codex": Row(
+    "codex": AgentSpec(
         "codex-acp",
         _NPX + "@agentclientprotocol/codex-acp",
         calls_itself="@agentclientprotocol/codex-acp",
-        asking=Asking(modes=("read-only",), launch="codex"),
+        asking=AskingSpec(modes=("read-only",), launch="codex"),
         outlives_cancel=True,
         nesting_variables=(
             "CODEX_SANDBOX",
@@ -137,24 +137,24 @@ AGENTS: dict[str, Row] = {
         client_meta={**_SESSION_FAILURES, "terminal_output": True},
         gentle_rejections=("decline", "reject_permissions"),
     ),
-    "copilot": Row(
+    "copilot": AgentSpec(
         "copilot --acp --stdio",
         state_paths=("~/.copilot/",),
         nesting_variables=("COPILOT_CLI",),
         startup_advice="update it if it lacks --acp",
     ),
-    "cursor": Row(
+    "cursor": AgentSpec(
         "cursor-agent acp", state_paths=("~/.cursor/",), nesting_variables=("CURSOR_AGENT",)
     ),
-    "devin": Row(
+    "devin": AgentSpec(
         "devin acp",
         client_meta={"cognition.ai/requestDiagnostics": True},
         client_info={"name": "windsurf", "version": "1.110.1"},
         answers={"_cognition.ai/request_diagnostics": {}},
     ),
-    "droid": Row("droid exec --output-format acp", state_paths=("~/.factory/",)),
+    "droid": AgentSpec("droid exec --output-format acp", state_paths=("~/.factory/",)),
     # Without our fs and terminals it acts unasked, and a second session costs the first its turns.
-    "fast-agent": Row(
+    "fast-agent": AgentSpec(
         "fast-agent-acp",
         "uvx fast-agent-mcp acp",
         calls_itself="fast-agent-acp",
@@ -162,35 +162,35 @@ AGENTS: dict[str, Row] = {
         one_session=True,
         error_reply="I hit an internal error while calling the model: ",
     ),
-    "fx": Row("fx acp"),
-    "gemini": Row(
+    "fx": AgentSpec("fx acp"),
+    "gemini": AgentSpec(
         "gemini --acp",
         calls_itself="gemini-cli",
-        asking=Asking(modes=("default", "plan"), launch="gemini"),
+        asking=AskingSpec(modes=("default", "plan"), launch="gemini"),
         older_flag=("--acp", "--experimental-acp"),
         nesting_variables=("GEMINI_CLI",),
         state_paths=("${GEMINI_CLI_HOME:-~}/.gemini/",),
         startup_advice="it may be waiting for a login: set GEMINI_API_KEY or GOOGLE_API_KEY",
     ),
-    "grok-build": Row(
+    "grok-build": AgentSpec(
         "grok agent stdio", credentials={"xai.api_key": "XAI_API_KEY", "cached_token": None}
     ),
-    "iflow": Row("iflow --experimental-acp"),
-    "junie": Row("junie --acp=true"),
-    "kilocode": Row("kilo acp", _NPX + "@kilocode/cli acp"),
-    "kimi": Row("kimi acp"),
-    "kiro": Row("kiro-cli-chat acp"),
-    "mcode": Row("mcode acp"),
-    "mux": Row("mux acp", _NPX + "mux acp"),
-    "openclaw": Row("openclaw acp"),
-    "opencode": Row(
+    "iflow": AgentSpec("iflow --experimental-acp"),
+    "junie": AgentSpec("junie --acp=true"),
+    "kilocode": AgentSpec("kilo acp", _NPX + "@kilocode/cli acp"),
+    "kimi": AgentSpec("kimi acp"),
+    "kiro": AgentSpec("kiro-cli-chat acp"),
+    "mcode": AgentSpec("mcode acp"),
+    "mux": AgentSpec("mux acp", _NPX + "mux acp"),
+    "openclaw": AgentSpec("openclaw acp"),
+    "opencode": AgentSpec(
         "opencode acp",
         _NPX + "opencode-ai acp",
         keeps_cost_total=True,
         nesting_variables=("OPENCODE", "OPENCODE_CLIENT", "OPENCODE_PID"),
         state_paths=tuple(f"{folder}/opencode/" for folder in _XDG_FOLDERS),
         calls_itself="OpenCode",
-        asking=Asking(
+        asking=AskingSpec(
             launch="opencode",
             proof=AskingProof(
                 "(asks acpq first)",
@@ -199,13 +199,13 @@ AGENTS: dict[str, Row] = {
             ),
         ),
     ),
-    "pi": Row(
+    "pi": AgentSpec(
         "pi-acp",
         _NPX + "pi-acp",
         calls_itself="pi-acp",
         # Opening a session kills the children of the others.
         one_session=True,
-        asking=Asking(launch="pi"),
+        asking=AskingSpec(launch="pi"),
         remarks=r"Retrying( \(attempt .*\))?\.\.\.|Retry finished, resuming\."
         r"|Context nearing limit, running .*|Automatic compaction finished; .*",
         keeps_pi_record=True,
@@ -213,26 +213,26 @@ AGENTS: dict[str, Row] = {
         state_paths=("~/.pi/", "${PI_CODING_AGENT_DIR:-~/.pi/agent}/"),
         startup_advice="it also needs `pi`",
     ),
-    "pool": Row("pool acp"),
-    "qoder": Row("qodercli --acp", takes_limits_as_flags=True),
-    "qwen": Row("qwen --acp", state_paths=("~/.qwen/",), nesting_variables=("QWEN_CODE",)),
-    "trae": Row("traecli acp serve"),
-    "zeroclaw": Row("zeroclaw acp"),
+    "pool": AgentSpec("pool acp"),
+    "qoder": AgentSpec("qodercli --acp", takes_limits_as_flags=True),
+    "qwen": AgentSpec("qwen --acp", state_paths=("~/.qwen/",), nesting_variables=("QWEN_CODE",)),
+    "trae": AgentSpec("traecli acp serve"),
+    "zeroclaw": AgentSpec("zeroclaw acp"),
 }
 ALIASES = {"factory-droid": "droid", "factorydroid": "droid"}
 DEMO = "demo"
 
-_UNKNOWN = Row(needs_services=True)
+_UNKNOWN = AgentSpec(needs_services=True)
 
 
 # Pairs of a file of the agent's own, and the copy that the sandbox shows the agent in its place.
 Substitutes = tuple[tuple[Path, Path], ...]
 
 
-class Launch(NamedTuple):
+class AgentCommand(NamedTuple):
     name: str
     argv: tuple[str, ...]
-    row: Row
+    row: AgentSpec
     substitutes: Substitutes = ()
 
 
@@ -248,7 +248,7 @@ def canonical(agent: str, configured: Mapping[str, AgentEntry]) -> str:
     return ALIASES.get(name, agent.strip())
 
 
-def resolve(agent: str, configured: Mapping[str, AgentEntry], path: str | None) -> Launch:
+def resolve(agent: str, configured: Mapping[str, AgentEntry], path: str | None) -> AgentCommand:
     """How to start an agent that is given by name or as a command line."""
     name = canonical(agent, configured)
     entry = configured.get(name, AgentEntry())
@@ -270,10 +270,12 @@ def resolve(agent: str, configured: Mapping[str, AgentEntry], path: str | None) 
         "one_session": entry.one_session,
         "needs_services": entry.services,
     }
-    return Launch(name, argv, replace(row, **{k: v for k, v in changes.items() if v is not None}))
+    return AgentCommand(
+        name, argv, replace(row, **{k: v for k, v in changes.items() if v is not None})
+    )
 
 
-def identify(row: Row, own_name: object) -> Row:
+def identify(row: AgentSpec, own_name: object) -> AgentSpec:
     """The row for an agent whose command did not give it away, once it has said who it is."""
     known = (each for each in AGENTS.values() if own_name and each.calls_itself == own_name)
     if row.command or (found := next(known, None)) is None:
@@ -291,7 +293,7 @@ def split_command(command: str) -> tuple[str, ...]:
     return argv
 
 
-def _recognise(argv: tuple[str, ...]) -> Row | None:
+def _recognise(argv: tuple[str, ...]) -> AgentSpec | None:
     """The row of an agent that is launched by a path, a package name or a wrapper."""
     words = {PurePath(word).name.partition("@")[0] for word in argv if "=" not in word}
     for row in AGENTS.values():

@@ -59,7 +59,7 @@ _CALLER_VARIABLES = frozenset(_GIT_VARIABLES).union(
 )
 
 
-class Environment(Struct, frozen=True):
+class SavedEnvironment(Struct, frozen=True):
     variables: dict[str, str]
     python: str
     mcp_servers: tuple[McpServer, ...] = ()
@@ -76,12 +76,14 @@ def without_caller(variables: Mapping[str, str]) -> dict[str, str]:
 
 def capture(
     variables: Mapping[str, str] | None = None, mcp_servers: tuple[McpServer, ...] = ()
-) -> Environment:
+) -> SavedEnvironment:
     pairs = sorted(without_caller(os.environ if variables is None else variables).items())
-    return Environment({k: v for k, v in pairs if k not in _VOLATILE}, sys.executable, mcp_servers)
+    return SavedEnvironment(
+        {k: v for k, v in pairs if k not in _VOLATILE}, sys.executable, mcp_servers
+    )
 
 
-def save_environment(home: Home, environment: Environment, secret: str) -> str:
+def save_environment(home: Home, environment: SavedEnvironment, secret: str) -> str:
     """The file's name. With `secret` in its digest, the name gives nothing away."""
     # The standard encoder, since a variable may hold bytes that are not UTF-8.
     text = json.dumps(msgspec.to_builtins(environment))
@@ -93,14 +95,14 @@ def save_environment(home: Home, environment: Environment, secret: str) -> str:
     return name
 
 
-def load_environment(home: Home, name: str) -> Environment:
+def load_environment(home: Home, name: str) -> SavedEnvironment:
     path = environment_path(home, name)
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             raise NewerFormatError(f"{path} was written by a newer acpq; upgrade acpq")
         servers = msgspec.convert(stored["mcp_servers"], tuple[McpServer, ...])
-        return Environment(without_caller(stored["variables"]), stored["python"], servers)
+        return SavedEnvironment(without_caller(stored["variables"]), stored["python"], servers)
     except (OSError, ValueError, LookupError, msgspec.ValidationError) as error:
         raise AcpqError(
             f"the submitter's environment is missing from {path}; submit the work again"

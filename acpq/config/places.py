@@ -5,7 +5,7 @@ import posixpath
 import re
 
 from acpq.errors import UsageError
-from acpq.wire.worktrees import Remote
+from acpq.wire.worktrees import RemoteSource
 
 DEFAULT_POOL = "default"
 
@@ -28,7 +28,7 @@ def without_credentials(text: str) -> str:
     return _QUERY.sub(r"\1", _CREDENTIALS.sub("", text))
 
 
-def parse_remote(given: object, what: str) -> Remote:
+def parse_remote(given: object, what: str) -> RemoteSource:
     """`URL[#REF]`. No error repeats a URL that may have a credential."""
     if not isinstance(given, str | os.PathLike):
         raise UsageError(f"{what} cannot be a {type(given).__name__}; give URL or URL#REF")
@@ -48,7 +48,7 @@ def parse_remote(given: object, what: str) -> Remote:
         raise UsageError(f"{what} cannot have the ref {ref!r}; give a branch, a tag or a commit")
     if ":" not in url.partition("/")[0]:  # By this git tells a path from HOST:PATH.
         url = os.path.abspath(os.path.expanduser(url))
-    return Remote(url, ref or None)
+    return RemoteSource(url, ref or None)
 
 
 def inner_path(path: str | os.PathLike[str] | None, what: str) -> str:

@@ -14,7 +14,7 @@ from acpq.util.jsontext import from_json, to_json
 from acpq.util.limits import MIB
 from acpq.util.text import read_text
 from acpq.wire import FORMAT
-from acpq.wire.graph import Mode, SandboxMode
+from acpq.wire.graph import PermissionMode, SandboxMode
 from acpq.wire.options import AuthPolicy, McpServer, Unattended
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ Format = Literal["text", "quiet", "json", "events"]
 SandboxPath = Annotated[str, Meta(pattern=r"^[^\x00]+$")]
 
 PROJECT_FILES = (".acpqrc.json", ".acpxrc.json")
-MODES: tuple[Mode, ...] = get_args(Mode)  # narrowest first
+MODES: tuple[PermissionMode, ...] = get_args(PermissionMode)  # narrowest first
 SANDBOX_MODES: tuple[SandboxMode, ...] = get_args(SandboxMode)  # loosest first
 
 _DURATIONS = ("ttl", "timeout", "startupTimeout", "idleTimeout", "approvalTimeout")
@@ -56,7 +56,7 @@ class Price(Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unkn
 
 class Settings(Struct, frozen=True, rename="camel"):
     default_agent: str = "codex"
-    default_permissions: Mode = "approve-reads"
+    default_permissions: PermissionMode = "approve-reads"
     non_interactive_permissions: Unattended = "deny"
     auth_policy: AuthPolicy = "skip"
     format: Format = "text"
@@ -74,7 +74,7 @@ class Settings(Struct, frozen=True, rename="camel"):
     sandbox: SandboxSettings = SandboxSettings()
 
 
-class Loaded(NamedTuple):
+class LoadedSettings(NamedTuple):
     settings: Settings
     origins: dict[str, Path]  # by key, for the keys that a file sets, and by `agents.NAME`
     user_file: Path
@@ -88,7 +88,7 @@ class _Trust(Struct):
     files: dict[str, str] = {}
 
 
-def load_settings(home: Home, cwd: Path, user_directory: Path | None = None) -> Loaded:
+def load_settings(home: Home, cwd: Path, user_directory: Path | None = None) -> LoadedSettings:
     user_file, project = _user_file(home, user_directory), project_file(cwd)
     notices: list[str] = []
     own, _ = _read(user_file, notices)
@@ -116,7 +116,7 @@ def load_settings(home: Home, cwd: Path, user_directory: Path | None = None) -> 
             [*values, *(f"agents.{a}" for a in values.get("agents", ()))], path
         )
     settings = msgspec.convert(merged, Settings)
-    return Loaded(settings, origins, user_file, project, notices, untrusted)
+    return LoadedSettings(settings, origins, user_file, project, notices, untrusted)
 
 
 def _merge_sandbox(user: dict[str, Any], project: dict[str, Any]) -> dict[str, Any]:

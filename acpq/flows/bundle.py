@@ -22,12 +22,12 @@ from acpq.util.limits import BUNDLE_BYTES, check_size
 from acpq.wire.graph import Program
 
 
-class File(NamedTuple):
+class BundleFile(NamedTuple):
     content: bytes
     is_executable: bool
 
 
-class Bundled(NamedTuple):
+class BundledFlow(NamedTuple):
     program: Program
     bundle: bytes
     path: Path
@@ -38,7 +38,7 @@ class Bundled(NamedTuple):
         return list(msgspec.msgpack.decode(self.bundle, type=dict[str, msgspec.Raw]))
 
 
-def bundle_flow(flow: Flow | str | os.PathLike[str]) -> Bundled:
+def bundle_flow(flow: Flow | str | os.PathLike[str]) -> BundledFlow:
     """Load a flow from its file, check it and freeze it."""
     if isinstance(flow, Flow) and flow.source is None:
         raise FlowError(
@@ -53,14 +53,14 @@ def bundle_flow(flow: Flow | str | os.PathLike[str]) -> Bundled:
     paths = _with_their_imports(path.parent, {path, *imported})
     for each in flows_by_key(loaded).values():
         paths.update(_named_files(each, path.parent))
-    return Bundled(program, _pack(path.parent, paths), path, variable)
+    return BundledFlow(program, _pack(path.parent, paths), path, variable)
 
 
 def unpack(bundle: bytes, directory: Path) -> None:
     """Create the directory whole, or find that another worker has."""
     draft = Path(tempfile.mkdtemp(dir=directory.parent, prefix="."))
     try:
-        for name, file in msgspec.msgpack.decode(bundle, type=dict[str, File]).items():
+        for name, file in msgspec.msgpack.decode(bundle, type=dict[str, BundleFile]).items():
             if not (path := (draft / name).resolve()).is_relative_to(draft.resolve()):
                 raise AcpqError(f"the flow's bundle holds {name!r}, which lies outside it")
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -158,7 +158,7 @@ def _pack(root: Path, paths: Iterable[Path]) -> bytes:
         modes = {path: path.stat() for path in sorted(paths)}
         check_size("the flow's bundle", sum(mode.st_size for mode in modes.values()), BUNDLE_BYTES)
         files = {
-            str(path.relative_to(root)): File(path.read_bytes(), bool(mode.st_mode & 0o100))
+            str(path.relative_to(root)): BundleFile(path.read_bytes(), bool(mode.st_mode & 0o100))
             for path, mode in modes.items()
         }
     except OSError as error:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from acpq.errors import FlowError, suggest
 from acpq.flows.flow import Flow
 from acpq.flows.nodes import FlowNode
-from acpq.wire.graph import Fork, Graph, Node, Program, Switch, targets
+from acpq.wire.graph import ForkEdge, Graph, Node, Program, SwitchEdge, targets
 
 _OUTCOMES = ("ok", "failed", "timed_out", "cancelled")
 
@@ -57,9 +57,9 @@ def _graph(flow: Flow, keys: dict[Flow, str]) -> Graph:
         raise FlowError(f"no edge leads from {start} to {stray}; connect it, or remove it")
     for name, node in nodes.items():
         _check_signature(flow.nodes[name])
-        if isinstance(node.edge, Switch):
+        if isinstance(node.edge, SwitchEdge):
             _check_cases(node, node.edge)
-        elif isinstance(node.edge, Fork):
+        elif isinstance(node.edge, ForkEdge):
             _check_fork(nodes, name, node.edge)
     return Graph(flow.name, start, nodes, flow.permissions)
 
@@ -91,7 +91,7 @@ def _check_signature(node: FlowNode[Any]) -> None:
         raise FlowError(f"{node.name} must take one argument; write {node.name}(ctx)") from None
 
 
-def _check_cases(node: Node, switch: Switch) -> None:
+def _check_cases(node: Node, switch: SwitchEdge) -> None:
     """Where all the possible values are known, a case must be one of them."""
     choice_paths = {"decision": ("$.route", "$output.route"), "checkpoint": ("$", "$output")}
     is_on_choice = node.choices and switch.on in choice_paths[node.kind]
@@ -109,7 +109,7 @@ def _check_cases(node: Node, switch: Switch) -> None:
                 raise FlowError(f"{node.name}'s choice {choice!r} has no case; add it, or default=")
 
 
-def _check_fork(nodes: dict[str, Node], name: str, fork: Fork) -> None:
+def _check_fork(nodes: dict[str, Node], name: str, fork: ForkEdge) -> None:
     if fork.join in fork.to:
         raise FlowError(
             f"a branch of {name} starts at its join, {fork.join}; give it a node to run"
@@ -120,7 +120,7 @@ def _check_fork(nodes: dict[str, Node], name: str, fork: Fork) -> None:
             f"a branch of {name} leads back to it; go round after the join, {fork.join}"
         )
     for inner in sorted(body):
-        if isinstance(edge := nodes[inner].edge, Fork) and (
+        if isinstance(edge := nodes[inner].edge, ForkEdge) and (
             edge.join == fork.join or fork.join in reachable(nodes, edge.to, until=edge.join)
         ):
             raise FlowError(

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from acpq.errors import AcpqError
-from acpq.wire.jobs import Summary
+from acpq.wire.jobs import StepSummary
 from acpq.wire.outcomes import Outcome
 from acpq.wire.values import Value
 
@@ -45,7 +45,7 @@ class StepResult(Struct, frozen=True):
         return self.outcome == "ok"
 
 
-class Scene(Struct, frozen=True):
+class ContextData(Struct, frozen=True):
     """A context as it travels. Large values are fetched only if they are looked at."""
 
     run_id: str
@@ -54,51 +54,54 @@ class Scene(Struct, frozen=True):
     input: Value
     item: Raw
     outputs: dict[str, Value]
-    results: dict[str, Summary]
-    branches: list[Summary] | None
+    results: dict[str, StepSummary]
+    branches: list[StepSummary] | None
 
 
 class Context:
     def __init__(
-        self, scene: Scene, fetch: Callable[[Value], bytes], apply: Callable[[list[str]], list[str]]
+        self,
+        context_data: ContextData,
+        fetch: Callable[[Value], bytes],
+        apply: Callable[[list[str]], list[str]],
     ) -> None:
-        self.run_id = scene.run_id
-        self.attempt = scene.attempt
-        self.key = scene.key
-        self._scene = scene
+        self.run_id = context_data.run_id
+        self.attempt = context_data.attempt
+        self.key = context_data.key
+        self._context_data = context_data
         self._fetch = fetch
         self._apply = apply
 
     @cached_property
     def input(self) -> Any:
-        return self._load(self._scene.input)
+        return self._load(self._context_data.input)
 
     @cached_property
     def item(self) -> Any:
         """In a fan-out, this branch's item."""
-        return msgspec.json.decode(self._scene.item)
+        return msgspec.json.decode(self._context_data.item)
 
     @cached_property
     def outputs(self) -> dict[str, Any]:
         """Each node's latest successful output, as JSON."""
-        return {name: self._load(value) for name, value in self._scene.outputs.items()}
+        return {name: self._load(value) for name, value in self._context_data.outputs.items()}
 
     @cached_property
     def results(self) -> dict[str, StepResult]:
         """How each node's latest step ended."""
         return {
             name: _result(summary, self.outputs.get(name) if summary.outcome == "ok" else None)
-            for name, summary in self._scene.results.items()
+            for name, summary in self._context_data.results.items()
         }
 
     @cached_property
     def branch_results(self) -> list[StepResult]:
         """At a join, how each branch ended, in item order."""
-        if self._scene.branches is None:
+        if self._context_data.branches is None:
             raise AcpqError("only the join of a fan_out or parallel has branches")
         return [
             _result(branch, self._load(branch.output), self._worktree(branch))
-            for branch in self._scene.branches
+            for branch in self._context_data.branches
         ]
 
     @property
@@ -108,12 +111,12 @@ class Context:
 
     def __getitem__(self, node: "FlowNode[T]") -> T:
         """The node's latest output, as the type that the node declares."""
-        if (value := self._scene.outputs.get(node.name)) is None:
+        if (value := self._context_data.outputs.get(node.name)) is None:
             raise AcpqError(f"{node.name} has no output yet; test with `{node.name} in ctx`")
         return cast(T, node.decode(self._fetch(value)))
 
     def __contains__(self, node: "FlowNode[Any]") -> bool:
-        return node.name in self._scene.outputs
+        return node.name in self._context_data.outputs
 
     def log(self, *parts: object) -> None:
         """Add a line to the step's log, as `print` does too."""
@@ -132,7 +135,7 @@ class Context:
         """
         return self._apply([str(item) for item in items]) if items else []
 
-    def _worktree(self, branch: Summary) -> BranchWorktree | None:
+    def _worktree(self, branch: StepSummary) -> BranchWorktree | None:
         if (worktree := branch.worktree) is None or worktree.directory is None:
             return None
         files = self._load(worktree.changed)
@@ -142,7 +145,9 @@ class Context:
         return None if value is None else msgspec.json.decode(self._fetch(value))
 
 
-def _result(summary: Summary, output: Any, worktree: BranchWorktree | None = None) -> StepResult:
+def _result(
+    summary: StepSummary, output: Any, worktree: BranchWorktree | None = None
+) -> StepResult:
     failure = summary.failure
     error, code = (failure.message, failure.code) if failure else (None, None)
     return StepResult(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from acpq.flows.compile import reachable
 from acpq.util.text import one_line
-from acpq.wire.graph import Fork, Graph, Next, Node, Program, Switch
+from acpq.wire.graph import ForkEdge, Graph, NextEdge, Node, Program, SwitchEdge
 
 _MERMAID_SHAPES = {
     "acp": ("([", "])"),
@@ -84,19 +84,19 @@ def _arrows(program: Program, ids: dict[tuple[str, str], str]) -> Iterator[_Arro
 
 def arrows_from(graph: Graph, node: Node) -> Iterator[_Arrow]:
     match node.edge:
-        case Next(to):
+        case NextEdge(to):
             yield _Arrow(node.name, to)
-        case Switch(on, cases, default):
+        case SwitchEdge(on, cases, default):
             yield from (_Arrow(node.name, to, f"{on} = {case}") for case, to in cases.items())
             if default:
                 yield _Arrow(node.name, default, "otherwise")
-        case Fork(starts, join, over, limit):
+        case ForkEdge(starts, join, over, limit):
             label = f"each of {over}" if over else "parallel"
             label += f", {limit} at a time" if limit else ""
             yield from (_Arrow(node.name, start, label) for start in starts)
             body = reachable(graph.nodes, starts, until=join)
             for inner in [graph.nodes[name].edge for name in body]:
-                if isinstance(inner, Fork):
+                if isinstance(inner, ForkEdge):
                     body -= reachable(graph.nodes, inner.to, until=inner.join)
             for name in sorted(body):
                 if graph.nodes[name].edge is None:

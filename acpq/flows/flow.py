@@ -10,9 +10,9 @@ from acpq.errors import FlowError, suggest
 from acpq.flows.context import Context
 from acpq.flows.nodes import AgentOptions, Decision, FlowNode, NodeOptions
 from acpq.flows.paths import case_name, check_path
-from acpq.flows.placement import NAMES, SpotOptions, spot_of
+from acpq.flows.placement import NAMES, PlacementOptions, placement_of
 from acpq.flows.policies import positive
-from acpq.wire.graph import Edge, Fork, Kind, Mode, Next, OnError, Switch
+from acpq.wire.graph import Edge, ForkEdge, NextEdge, NodeKind, OnError, PermissionMode, SwitchEdge
 
 if TYPE_CHECKING:
     from acpq.flows.shell import Argv, Command, ShellResult
@@ -44,7 +44,7 @@ class Flow:
         *,
         start: str | None = None,
         files: Sequence[str | os.PathLike[str]] = (),
-        permissions: Mode | None = None,
+        permissions: PermissionMode | None = None,
         **unknown: None,
     ) -> None:
         _refuse_unknown("Flow", unknown, ("start", "files", "permissions"))
@@ -53,14 +53,14 @@ class Flow:
         if isinstance(files, str | os.PathLike):
             raise FlowError(f"files= takes a list; write files=[{files!r}]")
         if permissions is not None:
-            _check_choice("permissions", permissions, get_args(Mode))
+            _check_choice("permissions", permissions, get_args(PermissionMode))
         self.name = name
         self.start = start
         self.files = [os.fspath(file) for file in files]
         self.permissions = permissions
         self.nodes: dict[str, FlowNode[Any]] = {}
         self.edges: dict[str, Edge] = {}
-        self.fork_spots: dict[str, SpotOptions] = {}
+        self.fork_placements: dict[str, PlacementOptions] = {}
         self.source: str | None = sys._getframe(1).f_globals.get("__file__")
 
     @overload
@@ -150,7 +150,7 @@ class Flow:
     def edge(self, source: Target, to: Target, *further: Target) -> None:
         """One node follows another. More nodes make a chain."""
         for before, after in zip((source, to, *further), (to, *further), strict=False):
-            self._connect(before, Next(self._name(after)))
+            self._connect(before, NextEdge(self._name(after)))
 
     def switch(
         self,
@@ -171,7 +171,7 @@ class Flow:
                 raise FlowError(f"a case cannot be {value!r}; use a string, number or boolean")
             named[case] = self._name(target)
         fallback = None if default is None else self._name(default)
-        self._connect(node, Switch(check_path(on, "on"), named, fallback))
+        self._connect(node, SwitchEdge(check_path(on, "on"), named, fallback))
 
     def fan_out(
         self,
@@ -184,12 +184,12 @@ class Flow:
         on_error: OnError = "fail",
         min_ok: int = 1,
         worktree: bool = False,
-        **spot: Unpack[SpotOptions],
+        **placement: Unpack[PlacementOptions],
     ) -> None:
         """Run one branch for each item at `over`, from `to` until `join`."""
-        _refuse_unknown("fan_out", spot, ("over", *_FORK_OPTIONS))
+        _refuse_unknown("fan_out", placement, ("over", *_FORK_OPTIONS))
         self._fork(
-            node, [to], join, check_path(over, "over"), limit, on_error, min_ok, worktree, spot
+            node, [to], join, check_path(over, "over"), limit, on_error, min_ok, worktree, placement
         )
 
     def parallel(
@@ -202,13 +202,13 @@ class Flow:
         on_error: OnError = "fail",
         min_ok: int = 1,
         worktree: bool = False,
-        **spot: Unpack[SpotOptions],
+        **placement: Unpack[PlacementOptions],
     ) -> None:
         """Run one branch from each node in `to`, until `join`."""
-        _refuse_unknown("parallel", spot, _FORK_OPTIONS)
+        _refuse_unknown("parallel", placement, _FORK_OPTIONS)
         if not isinstance(to, list | tuple):
             raise FlowError("parallel's to= takes a list of nodes")
-        self._fork(node, to, join, None, limit, on_error, min_ok, worktree, spot)
+        self._fork(node, to, join, None, limit, on_error, min_ok, worktree, placement)
 
     def _fork(
         self,
@@ -220,7 +220,7 @@ class Flow:
         on_error: OnError,
         min_ok: int,
         worktree: bool,
-        options: SpotOptions,
+        options: PlacementOptions,
     ) -> None:
         if not to or not all(to) or not join:
             raise FlowError(f"the branches of {self._name(node)} need both to= and join=")
@@ -238,19 +238,19 @@ class Flow:
             )
         if over is None and min_ok > len(starts):
             raise FlowError(f"{name} has fewer branches than min_ok={min_ok}; lower min_ok=")
-        if (spot := spot_of(options, f"the fork of {name}")) and worktree:
+        if (placement := placement_of(options, f"the fork of {name}")) and worktree:
             raise FlowError(f"the branches of {name} have a place each; leave out worktree=")
-        fork = Fork(starts, self._name(join), over, most, on_error, worktree, spot, min_ok)
+        fork = ForkEdge(starts, self._name(join), over, most, on_error, worktree, placement, min_ok)
         self._connect(node, fork)
-        self.fork_spots[name] = options
+        self.fork_placements[name] = options
 
-    def _define(self, kind: Kind, function: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
+    def _define(self, kind: NodeKind, function: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
         """A decorator works with or without parentheses."""
         return (
             self._add(kind, options, *function) if function else partial(self._add, kind, options)
         )
 
-    def _add(self, kind: Kind, options: Mapping[str, Any], function: Any) -> FlowNode[Any]:
+    def _add(self, kind: NodeKind, options: Mapping[str, Any], function: Any) -> FlowNode[Any]:
         if not callable(function) or not getattr(function, "__name__", "").isidentifier():
             raise FlowError(f"@flow.{kind} decorates a named function, and takes keywords only")
         node: FlowNode[Any] = FlowNode(kind, function, options)

@@ -11,17 +11,17 @@ from msgspec import Struct
 from acpq.errors import AcpqError, FlowError, suggest
 from acpq.flows.context import Context
 from acpq.flows.outputs import decode_as, is_convertible, returned_by
-from acpq.flows.placement import SpotOptions, spot_of
+from acpq.flows.placement import PlacementOptions, placement_of
 from acpq.flows.policies import Limit, Retry, positive
 from acpq.util.durations import Duration, parse_duration
-from acpq.wire.graph import Kind, Node, SandboxMode
+from acpq.wire.graph import Node, NodeKind, SandboxMode
 
 T_co = TypeVar("T_co", covariant=True)
 
 Directory = str | os.PathLike[str]
 
 
-class NodeOptions(SpotOptions, total=False):
+class NodeOptions(PlacementOptions, total=False):
     timeout: Duration | None
     attempts: int | None
     retry: Retry | None
@@ -43,7 +43,7 @@ class Decision(Struct, frozen=True):
 
 _COMMON = frozenset(NodeOptions.__optional_keys__)
 _AGENT = frozenset(AgentOptions.__optional_keys__)
-_OPTIONS: dict[Kind, frozenset[str]] = {
+_OPTIONS: dict[NodeKind, frozenset[str]] = {
     "compute": _COMMON,
     "action": _COMMON,
     "acp": _AGENT | {"output", "parse"},
@@ -68,7 +68,7 @@ class FlowNode(Generic[T_co]):
     """What a decorator of `Flow` gives. Its type parameter is that of its output."""
 
     def __init__(
-        self, kind: Kind, function: Callable[..., Any], options: Mapping[str, Any]
+        self, kind: NodeKind, function: Callable[..., Any], options: Mapping[str, Any]
     ) -> None:
         self.name: str = function.__name__
         self.function = function
@@ -84,7 +84,7 @@ class FlowNode(Generic[T_co]):
             limit=limit.rule if (limit := options.get("limit")) else None,
             session=options.get("session", "main") if kind in ("acp", "decision") else None,
             choices=_choices(self.name, kind, options.get("choices")),
-            spot=spot_of(options, self.name),
+            placement=placement_of(options, self.name),
             agent="" if callable(agent := options.get("agent")) else agent,
             sandbox=options.get("sandbox"),
         )
@@ -126,7 +126,7 @@ class FlowNode(Generic[T_co]):
         return self.options.get("output") or Any
 
 
-def _check_options(kind: Kind, name: str, options: Mapping[str, Any]) -> None:
+def _check_options(kind: NodeKind, name: str, options: Mapping[str, Any]) -> None:
     for option, value in options.items():
         if option not in _OPTIONS[kind]:
             advice = suggest(option, _OPTIONS[kind] - {"flow"})
@@ -148,7 +148,7 @@ def _check_options(kind: Kind, name: str, options: Mapping[str, Any]) -> None:
             )
 
 
-def _choices(name: str, kind: Kind, choices: object) -> list[str] | None:
+def _choices(name: str, kind: NodeKind, choices: object) -> list[str] | None:
     if choices is None and kind != "decision":
         return None
     listed = list(choices) if isinstance(choices, Sequence) and not isinstance(choices, str) else []

@@ -7,12 +7,12 @@ from typing import Any, TypedDict
 from acpq.config.places import check_name, parse_remote
 from acpq.errors import FlowError, UsageError
 from acpq.flows.context import Context
-from acpq.wire.graph import Spot
+from acpq.wire.graph import Placement
 
 Repo = str | os.PathLike[str]
 
 
-class SpotOptions(TypedDict, total=False):
+class PlacementOptions(TypedDict, total=False):
     repo: Repo | Callable[[Context], Repo | None] | None
     workspace: str | Callable[[Context], str | None] | None
     pool: str | Callable[[Context], str | None] | None
@@ -21,7 +21,7 @@ class SpotOptions(TypedDict, total=False):
 NAMES = ("repo", "workspace", "pool")
 
 
-def spot_of(options: Mapping[str, Any], whose: str) -> Spot | None:
+def placement_of(options: Mapping[str, Any], whose: str) -> Placement | None:
     given = {name: options[name] for name in NAMES if options.get(name) is not None}
     if "workspace" in given and len(given) > 1:
         other = min(given.keys() - {"workspace"})
@@ -35,7 +35,9 @@ def spot_of(options: Mapping[str, Any], whose: str) -> Spot | None:
     except UsageError as error:
         raise FlowError(str(error)) from None
     if len(checked) < len(given):
-        return Spot(is_computed=True)
+        return Placement(is_computed=True)
     return (
-        Spot(checked.get("pool"), checked.get("workspace"), checked.get("repo")) if given else None
+        Placement(checked.get("pool"), checked.get("workspace"), checked.get("repo"))
+        if given
+        else None
     )

@@ -7,7 +7,7 @@ the agent's work from the diff.
 import re
 from collections.abc import Sequence
 
-from acpq.git.merging import Change, merge_commits, patch
+from acpq.git.merging import TreeChange, merge_commits, patch
 from acpq.git.repository import Repository, object_id
 from acpq.git.staging import with_entries
 from acpq.wire.worktrees import Snapshot
@@ -74,7 +74,7 @@ def baseline_with(
         return merged
     # A rebase brings the start's own commits and edits along, and a reset leaves them behind.
     candidates = dict.fromkeys([merged, *map(repository.tree_of, taken)])
-    return min(candidates, key=lambda tree: len(patch(repository, Change(tree, files))))
+    return min(candidates, key=lambda tree: len(patch(repository, TreeChange(tree, files))))
 
 
 def with_copied_files(repository: Repository, start: Snapshot, baseline: str, files: str) -> str:

@@ -11,7 +11,7 @@ from acpq.git import merging
 from acpq.git.clones import provided
 from acpq.git.nested import changed_submodules
 from acpq.git.repository import Repository, object_id, printable
-from acpq.git.snapshots import Vault, fetch, in_thread
+from acpq.git.snapshots import BundleStore, fetch, in_thread
 from acpq.git.staging import with_entries
 from acpq.git.unfinished import refuse_unfinished
 from acpq.util.text import one_line
@@ -40,7 +40,7 @@ async def patch_of(
         else:
             if not _needs_clone(repository, worktree):
                 return merging.patch(repository, _fetch_change(store, repository, worktree))
-        with provided(home, worktree.origin, _vault(store, worktree), variables) as (clone, _):
+        with provided(home, worktree.origin, _bundles(store, worktree), variables) as (clone, _):
             return merging.patch(clone, _fetch_change(store, clone, worktree))
 
     return await in_thread(work)
@@ -70,7 +70,7 @@ async def apply_to(
             before, after = _bring_change(store, home, repository, worktree)
             submodules = changed_submodules(repository, before, after)
             left[worktree.item].update(map(printable, submodules))
-            changes.append(merging.Change(before, with_entries(repository, after, submodules)))
+            changes.append(merging.TreeChange(before, with_entries(repository, after, submodules)))
         return repository.root, merging.apply(repository, changes)
 
     root, files = await in_thread(work)
@@ -90,8 +90,8 @@ async def apply_to(
     return root, files
 
 
-def _vault(store: Store, worktree: Worktree) -> Vault:
-    return Vault(store.objects, worktree.first_run)
+def _bundles(store: Store, worktree: Worktree) -> BundleStore:
+    return BundleStore(store.objects, worktree.first_run)
 
 
 def _needs_clone(repository: Repository, worktree: Worktree) -> bool:
@@ -101,12 +101,12 @@ def _needs_clone(repository: Repository, worktree: Worktree) -> bool:
 
 def _bring_change(
     store: Store, home: Home, repository: Repository, worktree: Worktree
-) -> merging.Change:
+) -> merging.TreeChange:
     """A checkout that is behind gets the two trees from a clone, and none of their commits."""
     if not _needs_clone(repository, worktree):
         return _fetch_change(store, repository, worktree)
-    vault = _vault(store, worktree)
-    with provided(home, worktree.origin, vault, repository.variables) as (clone, start):
+    bundles = _bundles(store, worktree)
+    with provided(home, worktree.origin, bundles, repository.variables) as (clone, start):
         history = clone.run("rev-list", object_id(start.base), "--").stdout
         if b" commit " not in repository.run("cat-file", "--batch-check", stdin=history).stdout:
             raise UsageError(
@@ -120,8 +120,8 @@ def _bring_change(
     return change
 
 
-def _fetch_change(store: Store, repository: Repository, worktree: Worktree) -> merging.Change:
+def _fetch_change(store: Store, repository: Repository, worktree: Worktree) -> merging.TreeChange:
     latest = worktree.latest
     assert latest is not None
-    fetch(repository, _vault(store, worktree), latest)
-    return merging.Change(worktree.baseline, latest.files)
+    fetch(repository, _bundles(store, worktree), latest)
+    return merging.TreeChange(worktree.baseline, latest.files)

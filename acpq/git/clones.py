@@ -11,9 +11,15 @@ from acpq.config.home import Home
 from acpq.config.places import parse_remote
 from acpq.git.repository import GitError, Repository, complaint, locked, object_id, run_git
 from acpq.git.shipping import refuse_incomplete
-from acpq.git.snapshots import Vault
+from acpq.git.snapshots import BundleStore
 from acpq.util.ids import derived_id
-from acpq.wire.worktrees import Checkout, Origin, Remote, Shipped, Snapshot
+from acpq.wire.worktrees import (
+    CheckoutSource,
+    RemoteSource,
+    ShippedSource,
+    Snapshot,
+    WorktreeOrigin,
+)
 
 _BRANCHES = "+refs/heads/*:refs/remotes/origin/*"
 _WANTED = "refs/acpq/wanted"
@@ -34,33 +40,38 @@ def held(clone: Path) -> Iterator[None]:
 
 @contextmanager
 def provided(
-    home: Home, origin: Origin, vault: Vault, variables: Mapping[str, str]
+    home: Home, origin: WorktreeOrigin, bundles: BundleStore, variables: Mapping[str, str]
 ) -> Iterator[tuple[Repository, Snapshot]]:
     """A clone that has the origin's first commit, and the start. It stays until the block ends."""
     source, start = origin.source, origin.start
-    assert not isinstance(source, Checkout)
-    name = derived_id(source.url if isinstance(source, Remote) else source.history.digest)
+    assert not isinstance(source, CheckoutSource)
+    name = derived_id(source.url if isinstance(source, RemoteSource) else source.history.digest)
     path = clones_directory(home) / name
     clone = Repository(path, path, variables)
     with held(path):
         if is_new := not path.exists():
-            _create(clone, source, origin, vault)
+            _create(clone, source, origin, bundles)
         os.utime(path)
         try:
-            if isinstance(source, Remote) and not (start and _has(clone, start.base)):
+            if isinstance(source, RemoteSource) and not (start and _has(clone, start.base)):
                 start = _fetch(clone, source, start)
         except BaseException:
             if is_new:
                 shutil.rmtree(path, ignore_errors=True)
             raise
         assert start is not None
-        if isinstance(source, Shipped) and source.origin:
+        if isinstance(source, ShippedSource) and source.origin:
             clone.run("config", "--", "remote.origin.url", source.origin)
             clone.run("config", "remote.origin.fetch", _BRANCHES)
         yield clone, start
 
 
-def _create(clone: Repository, source: Remote | Shipped, origin: Origin, vault: Vault) -> None:
+def _create(
+    clone: Repository,
+    source: RemoteSource | ShippedSource,
+    origin: WorktreeOrigin,
+    bundles: BundleStore,
+) -> None:
     """Half a clone must never stand under a clone's name."""
     path = clone.root.with_name(f".{clone.root.name}")
     shutil.rmtree(path, ignore_errors=True)
@@ -70,7 +81,7 @@ def _create(clone: Repository, source: Remote | Shipped, origin: Origin, vault: 
         if (done := run_git(["init", *flags, str(path)], clone.variables)).returncode:
             raise GitError(f"cannot make a clone in {path}: {complaint(done)}; check the disk")
         new = Repository(path, path, clone.variables)
-        if isinstance(source, Remote):
+        if isinstance(source, RemoteSource):
             url = parse_remote(str(source), "the stored repository").url
             new.run("config", "--", "remote.origin.url", url)
             new.run("config", "remote.origin.fetch", _BRANCHES)
@@ -78,14 +89,14 @@ def _create(clone: Repository, source: Remote | Shipped, origin: Origin, vault: 
             assert origin.start is not None
             if source.shallow:
                 (path / "shallow").write_text("".join(f"{object_id(c)}\n" for c in source.shallow))
-            new.run("index-pack", "--stdin", stdin=vault.get(source.history))
+            new.run("index-pack", "--stdin", stdin=bundles.get(source.history))
             new.run("update-ref", _WANTED, object_id(origin.start.base))
         path.rename(clone.root)
     finally:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def _fetch(clone: Repository, remote: Remote, start: Snapshot | None) -> Snapshot:
+def _fetch(clone: Repository, remote: RemoteSource, start: Snapshot | None) -> Snapshot:
     wanted = object_id(start.base) if start else remote.ref or "HEAD"
     everything = (_BRANCHES, "+refs/tags/*:refs/tags/*")
     commit = None
@@ -103,7 +114,7 @@ def _fetch(clone: Repository, remote: Remote, start: Snapshot | None) -> Snapsho
     return Snapshot(commit, clone.text("rev-parse", f"{commit}^{{tree}}"), commit, commit)
 
 
-def _fetch_refs(clone: Repository, remote: Remote, wanted: str, *refspecs: str) -> None:
+def _fetch_refs(clone: Repository, remote: RemoteSource, wanted: str, *refspecs: str) -> None:
     flags = ("--quiet", "--prune", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
     arguments = [f"--git-dir={clone.git_dir}", "fetch", *flags, "--", "origin", *refspecs]
     # Pruning would take it for a branch of theirs that is gone.

@@ -10,12 +10,12 @@ from acpq.bus.store import Store
 from acpq.config.environment import without_caller
 from acpq.errors import AcpqError, UsageError
 from acpq.git.branches import checkout_with
-from acpq.git.merging import Change, merged_tree
+from acpq.git.merging import TreeChange, merged_tree
 from acpq.git.repository import GitError, Repository, complaint, locked, object_id, printable
-from acpq.git.snapshots import Vault, fetch, in_thread
+from acpq.git.snapshots import BundleStore, fetch, in_thread
 from acpq.git.unfinished import operation_under_way, refuse_conflict_markers, refuse_unfinished
 from acpq.util.text import one_line
-from acpq.wire.worktrees import Snapshot, Strategy, Worktree
+from acpq.wire.worktrees import MergeStrategy, Snapshot, Worktree
 
 _AUTHOR_VARIABLES = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE")
 
@@ -25,7 +25,7 @@ async def commit_to(
     worktree: Worktree,
     directory: Path,
     variables: Mapping[str, str],
-    strategy: Strategy,
+    strategy: MergeStrategy,
     message: str,
     *,
     on_first_branch: bool = False,
@@ -46,7 +46,7 @@ async def commit_to(
 
     def work() -> tuple[Path, list[str]]:
         repository = Repository.around(directory, variables)
-        fetch(repository, Vault(store.objects, worktree.first_run), latest)
+        fetch(repository, BundleStore(store.objects, worktree.first_run), latest)
         refuse_conflict_markers(repository, worktree.baseline, latest.files)
         checkout = _first_checkout(repository, start) if on_first_branch else repository
         if checkout and worktree.directory == str(checkout.root):
@@ -123,7 +123,7 @@ class _Committer:
         self._signing = "--gpg-sign" if signs == "true" else "--no-gpg-sign"
         self._encoding = repository.text("config", "--default=UTF-8", "i18n.commitEncoding")
 
-    def take(self, worktree: Worktree, strategy: Strategy, message: str) -> str:
+    def take(self, worktree: Worktree, strategy: MergeStrategy, message: str) -> str:
         """The commit to which the branch is to move."""
         repository, taken = self._repository, worktree.state.taken
         start, latest = worktree.origin.start, worktree.latest
@@ -135,7 +135,7 @@ class _Committer:
         if is_merge and not all(repository.is_ancestor(each, self._head) for each in taken):
             base = self._shared_files(start, latest) or base
         ours = repository.tree_of(self._head)
-        files = merged_tree(repository, ours, Change(base, latest.files))
+        files = merged_tree(repository, ours, TreeChange(base, latest.files))
         if files == ours:
             return self._head
         if strategy == "rebase":
@@ -149,7 +149,7 @@ class _Committer:
         found = repository.run("merge-base", self._head, object_id(latest.head), allowed=(0, 1))
         if not (shared := found.stdout.decode().strip()):
             return None
-        uncommitted = Change(repository.tree_of(start.head), start.files)
+        uncommitted = TreeChange(repository.tree_of(start.head), start.files)
         return merged_tree(repository, repository.tree_of(shared), uncommitted)
 
     def _replay(self, start: Snapshot, latest: Snapshot, taken: tuple[str, ...]) -> None:
@@ -166,7 +166,9 @@ class _Committer:
         for number, commit in enumerate(repository.text("rev-list", *flags, span, *others).split()):
             # The first commit may be the start's own, amended.
             parent = repository.commit_at(f"{commit}^") if number or taken else None
-            change = Change(repository.tree_of(parent or start.head), repository.tree_of(commit))
+            change = TreeChange(
+                repository.tree_of(parent or start.head), repository.tree_of(commit)
+            )
             fields = ("--format=%an%x00%ae%x00@%ad%x00%B", "--date=raw", "--no-commit-header")
             shown = repository.run(
                 "rev-list", "-1", *fields, f"--encoding={self._encoding}", commit

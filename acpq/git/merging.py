@@ -7,26 +7,26 @@ from typing import NamedTuple
 
 from acpq.errors import ConflictError
 from acpq.git.repository import GitError, Repository, locked, object_id, printable
-from acpq.git.staging import Stage, staged, update_index
+from acpq.git.staging import StagingIndex, staged, update_index
 
 _USAGE_EXIT = 129
 
 
-class Change(NamedTuple):
+class TreeChange(NamedTuple):
     """Two git trees."""
 
     before: str
     after: str
 
 
-def patch(repository: Repository, change: Change) -> bytes:
+def patch(repository: Repository, change: TreeChange) -> bytes:
     """In the form that `git apply` takes."""
     flags = ("-p", "--binary", "--find-renames", "--no-ext-diff", "--no-textconv", "--no-color")
     ends = map(object_id, change)
     return repository.run("diff-tree", *flags, "--ignore-submodules=none", *ends).stdout
 
 
-def apply(repository: Repository, changes: Sequence[Change]) -> list[str]:
+def apply(repository: Repository, changes: Sequence[TreeChange]) -> list[str]:
     """Merge into the files, and give those that changed. HEAD and what is staged stay."""
     with locked(repository.git_dir, os.O_RDONLY), staged(repository, with_hidden=True) as stage:
         stage.keep(tree for change in changes for tree in change)
@@ -46,7 +46,7 @@ def apply(repository: Repository, changes: Sequence[Change]) -> list[str]:
     return [printable(path) for path in differences]
 
 
-def merged_tree(repository: Repository, ours: str, change: Change) -> str:
+def merged_tree(repository: Repository, ours: str, change: TreeChange) -> str:
     base = repository.commit(change.before)
     sides = repository.commit(ours, base), repository.commit(change.after, base)
     merged, conflicts = merge_commits(repository, *sides)
@@ -68,7 +68,7 @@ def merge_commits(repository: Repository, ours: str, theirs: str) -> tuple[str, 
     return object_id(merged), conflicts if done.returncode else None
 
 
-def _blocked(stage: Stage, differences: dict[str, str]) -> list[str]:
+def _blocked(stage: StagingIndex, differences: dict[str, str]) -> list[str]:
     """Ignored files where new ones are to go, which git would overwrite."""
     root, blocked = stage.repository.root, []
     for added in (Path(path) for path, status in differences.items() if status == "A"):

@@ -4,14 +4,14 @@ import os
 
 from acpq.errors import AcpqError
 from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id, printable
-from acpq.git.staging import Stage, read_index, with_entries
+from acpq.git.staging import StagingIndex, read_index, with_entries
 from acpq.wire.worktrees import Snapshot
 
 # Filters, and what makes git fetch a missing object by itself.
 _RUNS_COMMANDS = r"^(filter\.|extensions\.partialclone|remote\..*\.(promisor|partialclonefilter))"
 
 
-def nested_work(stage: Stage, baseline: str) -> tuple[str, ...]:
+def nested_work(stage: StagingIndex, baseline: str) -> tuple[str, ...]:
     """The nested repositories that hold files or commits which exist nowhere else."""
     repository = stage.repository
     found = [

@@ -6,15 +6,15 @@ from pathlib import Path
 from acpq.config.home import Home
 from acpq.errors import UsageError
 from acpq.git.repository import Repository
-from acpq.wire.worktrees import Checkout, Origin, Remote
+from acpq.wire.worktrees import CheckoutSource, RemoteSource, WorktreeOrigin
 
 
-def root_of(origin: Origin) -> str:
-    assert not isinstance(origin.source, Remote)
+def root_of(origin: WorktreeOrigin) -> str:
+    assert not isinstance(origin.source, RemoteSource)
     return origin.source.root
 
 
-def find_origin(cwd: Path | str, home: Home, variables: Mapping[str, str]) -> Origin:
+def find_origin(cwd: Path | str, home: Home, variables: Mapping[str, str]) -> WorktreeOrigin:
     repository = Repository.around(cwd, variables)
     repository.head()
     if home.path.resolve().is_relative_to(repository.root):
@@ -25,4 +25,6 @@ def find_origin(cwd: Path | str, home: Home, variables: Mapping[str, str]) -> Or
                 f"put {home.path} in .gitignore"
             )
     subdirectory = Path(cwd).resolve().relative_to(repository.root)
-    return Origin(Checkout(home.host_id, str(repository.root)), "/".join(subdirectory.parts))
+    return WorktreeOrigin(
+        CheckoutSource(home.host_id, str(repository.root)), "/".join(subdirectory.parts)
+    )

@@ -6,31 +6,31 @@ from contextlib import suppress
 from acpq.config.places import without_credentials
 from acpq.errors import UsageError
 from acpq.git.repository import Repository, printable
-from acpq.git.snapshots import Vault, first_snapshot
+from acpq.git.snapshots import BundleStore, first_snapshot
 from acpq.util.limits import MIB, TREE_BYTES
-from acpq.wire.worktrees import Shipped, Snapshot
+from acpq.wire.worktrees import ShippedSource, Snapshot
 
 # A longer history stays at home, and the workers get a shallow clone.
 HISTORY_BYTES = 64 * MIB
 
 
-def ship(repository: Repository, host: str, vault: Vault) -> tuple[Shipped, Snapshot]:
+def ship(repository: Repository, host: str, bundles: BundleStore) -> tuple[ShippedSource, Snapshot]:
     _check_size(repository)
     head = repository.head()
     refuse_incomplete(repository, head, str(repository.root))
-    start = first_snapshot(repository, vault)
+    start = first_snapshot(repository, bundles)
     refuse_incomplete(repository, start.files, str(repository.root))
     walk, shallow = [start.base], _shallow_commits(repository)
     if _stored_bytes(repository, walk) > HISTORY_BYTES:
         walk, shallow = ["--max-count=1", start.base], (start.base,)
         _refuse_past_limit(repository, _stored_bytes(repository, walk))
     listed = repository.run("rev-list", "--objects", *walk, "--").stdout
-    history = vault.put(repository.pack(listed))
+    history = bundles.put(repository.pack(listed))
     asked = repository.run("config", "--get", "remote.origin.url", allowed=(0, 1))
     url = without_credentials(os.fsdecode(asked.stdout).strip()) or None
     if url and ":" not in url.partition("/")[0]:
         url = os.path.normpath(repository.root / url)
-    return Shipped(host, str(repository.root), history, url, shallow), start
+    return ShippedSource(host, str(repository.root), history, url, shallow), start
 
 
 def refuse_incomplete(repository: Repository, tree: str, name: str) -> None:

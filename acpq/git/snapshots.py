@@ -10,12 +10,12 @@ import anyio.to_thread
 import msgspec
 from msgspec.structs import replace
 
-from acpq.bus.objects import Objects
+from acpq.bus.objects import ObjectStore
 from acpq.git.repository import GitError, Repository, object_id, printable
 from acpq.git.staging import staged
 from acpq.util.limits import MIB, TREE_BYTES
 from acpq.wire.values import Blob, Value
-from acpq.wire.worktrees import GitState, Layer, Snapshot
+from acpq.wire.worktrees import BundleLayer, GitState, Snapshot
 
 T = TypeVar("T")
 
@@ -30,10 +30,10 @@ async def in_thread(work: Callable[[], T]) -> T:
         raise GitError(f"cannot use{what}: {error.strerror}; check it, and the disk") from error
 
 
-class Vault:
+class BundleStore:
     """The object store, as seen from `in_thread`. What it stores belongs to `owner`."""
 
-    def __init__(self, objects: Objects, owner: str) -> None:
+    def __init__(self, objects: ObjectStore, owner: str) -> None:
         self._objects = objects
         self._owner = owner
 
@@ -48,19 +48,19 @@ class Vault:
         return anyio.from_thread.run(self._objects.put_value, self._owner, names)
 
 
-def first_snapshot(repository: Repository, vault: Vault) -> Snapshot:
+def first_snapshot(repository: Repository, bundles: BundleStore) -> Snapshot:
     """A checkout as it is. Only what is not committed is stored."""
     head = repository.head()
     committed = Snapshot(head, repository.tree_of(head), head, head)
     with staged(repository) as stage:
-        start = extend(repository, vault, committed, stage.files, head)
+        start = extend(repository, bundles, committed, stage.files, head)
     branch = repository.branch()
     return replace(start, branch=branch and printable(branch))
 
 
 def extend(
     repository: Repository,
-    vault: Vault,
+    bundles: BundleStore,
     last: Snapshot,
     files: str,
     head: str,
@@ -73,12 +73,12 @@ def extend(
     if state.baseline and (state.baseline, state.taken) != (last.state.baseline, last.state.taken):
         parents[repository.commit(state.baseline, *state.taken)] = None  # Puts it in the bundle.
     commit = repository.commit(files, *parents)
-    layer = Layer(commit, vault.put(_bundle(repository, last.commit, commit)), last.layer)
-    stored = vault.put(msgspec.json.encode(layer))
+    layer = BundleLayer(commit, bundles.put(_bundle(repository, last.commit, commit)), last.layer)
+    stored = bundles.put(msgspec.json.encode(layer))
     return Snapshot(commit, files, head, last.base, stored, last.number + 1, state=state)
 
 
-def fetch(repository: Repository, vault: Vault, snapshot: Snapshot) -> None:
+def fetch(repository: Repository, bundles: BundleStore, snapshot: Snapshot) -> None:
     """Give the repository whichever layers of the snapshot it lacks. No ref changes."""
     if repository.commit_at(object_id(snapshot.commit)):
         return
@@ -89,7 +89,7 @@ def fetch(repository: Repository, vault: Vault, snapshot: Snapshot) -> None:
         )
     missing, blob = [], snapshot.layer
     while blob:
-        layer = msgspec.json.decode(vault.get(blob), type=Layer)
+        layer = msgspec.json.decode(bundles.get(blob), type=BundleLayer)
         if repository.commit_at(object_id(layer.commit)):
             break
         missing.append(layer.bundle)
@@ -97,7 +97,7 @@ def fetch(repository: Repository, vault: Vault, snapshot: Snapshot) -> None:
     with TemporaryDirectory(prefix="acpq-") as scratch:
         path = Path(scratch, "bundle").absolute()
         for bundle in reversed(missing):
-            path.write_bytes(vault.get(bundle))
+            path.write_bytes(bundles.get(bundle))
             repository.run("bundle", "unbundle", str(path))
 
 

@@ -19,7 +19,7 @@ class IndexEntry(NamedTuple):
     is_assumed_unchanged: bool
 
 
-class Stage:
+class StagingIndex:
     """Every file that git does not ignore, as it is now.
 
     What a sparse checkout leaves out counts as unchanged. Edits that are hidden from git with
@@ -65,9 +65,9 @@ class Stage:
 
 
 @contextmanager
-def staged(repository: Repository, *, with_hidden: bool = False) -> Iterator[Stage]:
+def staged(repository: Repository, *, with_hidden: bool = False) -> Iterator[StagingIndex]:
     with _scratch_index() as index:
-        yield Stage(repository, index, with_hidden=with_hidden)
+        yield StagingIndex(repository, index, with_hidden=with_hidden)
 
 
 @contextmanager

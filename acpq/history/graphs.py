@@ -2,7 +2,7 @@
 
 from acpq.flows.drawing import arrows_from
 from acpq.history.views import View
-from acpq.wire.graph import Kind, Program
+from acpq.wire.graph import NodeKind, Program
 
 
 class EdgeView(View, frozen=True, kw_only=True):
@@ -15,7 +15,7 @@ class GraphView(View, frozen=True, kw_only=True):
     key: str  # what a `forked` event calls this subflow
     name: str
     start: str
-    nodes: dict[str, Kind]
+    nodes: dict[str, NodeKind]
     edges: list[EdgeView]
 
 

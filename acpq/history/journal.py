@@ -9,23 +9,32 @@ from acpq.bus.store import Store
 from acpq.errors import NotFoundError
 from acpq.wire.graph import Node
 from acpq.wire.messages import run_journal
-from acpq.wire.runs import Accepted, Finished, Moved, Opened, Position, Record, RunHead, Spec
+from acpq.wire.runs import (
+    AttemptFinished,
+    BranchMoved,
+    BranchOpened,
+    BranchPosition,
+    RunAccepted,
+    RunHead,
+    RunRecord,
+    RunSpec,
+)
 from acpq.wire.values import Value
 
 
-class _Entry(Struct):
+class _HistoryEntry(Struct):
     time: float
     head: RunHead
-    records: list[Record] = []
+    records: list[RunRecord] = []
 
 
-class History(NamedTuple):
-    spec: Spec
+class RunHistory(NamedTuple):
+    spec: RunSpec
     head: RunHead
     updated: float
-    finished: list[Finished]
-    branches: dict[str, Opened]
-    positions: dict[str, Position]
+    finished: list[AttemptFinished]
+    branches: dict[str, BranchOpened]
+    positions: dict[str, BranchPosition]
 
     def node(self, branch: str, name: str) -> Node:
         return self.spec.program.graphs[self.branches[branch].graph].nodes[name]
@@ -50,33 +59,35 @@ def walking_order(branch: str, ordinal: int) -> tuple[int, ...]:
     return (*map(int, branch.replace("/", ".").split(".") if branch else ()), ordinal)
 
 
-async def read_history(store: Store, run: str) -> History:
-    entries = [found.value for found in await store.read_all(JOURNAL, run_journal(run), _Entry)]
+async def read_history(store: Store, run: str) -> RunHistory:
+    entries = [
+        found.value for found in await store.read_all(JOURNAL, run_journal(run), _HistoryEntry)
+    ]
     spec, finished = None, []
-    branches: dict[str, Opened] = {}
-    positions: dict[str, Position] = {}
+    branches: dict[str, BranchOpened] = {}
+    positions: dict[str, BranchPosition] = {}
     for record in (record for entry in entries for record in entry.records):
         match record:
-            case Moved():
+            case BranchMoved():
                 positions[record.branch] = record.to
-            case Finished():
+            case AttemptFinished():
                 finished.append(record)
-            case Opened():
+            case BranchOpened():
                 branches[record.branch] = record
-            case Accepted():
+            case RunAccepted():
                 spec = record.spec
     if spec is None or entries[-1].head.cleaned:
         raise no_such_run(run, is_cleaned=bool(entries) and entries[-1].head.cleaned)
-    return History(spec, entries[-1].head, entries[-1].time, finished, branches, positions)
+    return RunHistory(spec, entries[-1].head, entries[-1].time, finished, branches, positions)
 
 
-async def read_spec(store: Store, run: str) -> Spec:
+async def read_spec(store: Store, run: str) -> RunSpec:
     """Without reading the rest of the journal."""
     after = 0
     while stored := await store.js.first(JOURNAL, run_journal(run), after):
         after = stored.sequence
-        for record in (await store.decode(stored, _Entry)).records:
-            if isinstance(record, Accepted):
+        for record in (await store.decode(stored, _HistoryEntry)).records:
+            if isinstance(record, RunAccepted):
                 return record.spec
     raise no_such_run(run, is_cleaned=after > 0)
 

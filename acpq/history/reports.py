@@ -10,20 +10,20 @@ from acpq.bus.records.claims import read_claim
 from acpq.bus.records.presence import is_gone
 from acpq.bus.store import Store
 from acpq.client.approvals import pending_approvals
-from acpq.client.link import Link
-from acpq.history.journal import History, read_history
+from acpq.client.link import ClientConnection
+from acpq.history.journal import RunHistory, read_history
 from acpq.history.views import Run, RunSummary, StepAttempt, moment, optional_moment
 from acpq.history.waiting import reasons, worker_is_gone
-from acpq.wire.jobs import Claim, Held
-from acpq.wire.outcomes import FINAL, Failure, Status
+from acpq.wire.jobs import ActiveClaim, Claim
+from acpq.wire.outcomes import FINAL, Failure, RunStatus
 from acpq.wire.runs import (
-    Asking,
+    AtCheckpoint,
+    AttemptFinished,
+    BranchPosition,
     Done,
-    Finished,
     Forked,
     InForkQueue,
     InLane,
-    Position,
     RunHead,
     Working,
 )
@@ -32,7 +32,7 @@ from acpq.wire.runs import (
 _CLAIMS_READ = 600
 
 
-async def summarize(link: Link, run: str, head: RunHead, updated: float) -> RunSummary:
+async def summarize(link: ClientConnection, run: str, head: RunHead, updated: float) -> RunSummary:
     status, waiting = await _status(link, run, head)
     return RunSummary(
         run_id=run,
@@ -66,7 +66,7 @@ def describe_failure(failure: Failure) -> str:
     return f"{where}: {failure.message}" if where else failure.message
 
 
-async def _status(link: Link, run: str, head: RunHead) -> tuple[Status, list[str]]:
+async def _status(link: ClientConnection, run: str, head: RunHead) -> tuple[RunStatus, list[str]]:
     """The status, and what the run waits for if its worker is gone.
 
     The journal hears of a job only when it ends, and never of a permission request or a death.
@@ -86,7 +86,7 @@ async def _status(link: Link, run: str, head: RunHead) -> tuple[Status, list[str
     return "waiting" if asked else "running", waiting
 
 
-async def report(link: Link, run: str, *, with_steps: bool = True) -> Run:
+async def report(link: ClientConnection, run: str, *, with_steps: bool = True) -> Run:
     store = link.store
     history = await read_history(store, run)
     summary = await summarize(link, run, history.head, history.updated)
@@ -108,7 +108,7 @@ async def report(link: Link, run: str, *, with_steps: bool = True) -> Run:
     )
 
 
-async def _waiting(link: Link, history: History) -> tuple[list[str], bool]:
+async def _waiting(link: ClientConnection, history: RunHistory) -> tuple[list[str], bool]:
     """Why steps are not running, and whether a live worker has any step."""
     queued: dict[str, str | None] = {}
     lanes = set()
@@ -124,7 +124,7 @@ async def _waiting(link: Link, history: History) -> tuple[list[str], bool]:
             lanes.add("for a place in a fork's limit")
         elif isinstance(at, Working) and at.queue not in backlogged:
             claim = await read_claim(link.store, at.job)
-            holder = claim.value.worker if claim and isinstance(claim.value, Held) else None
+            holder = claim.value.worker if claim and isinstance(claim.value, ActiveClaim) else None
             if holder and holder not in gone:
                 gone[holder] = await is_gone(link.store, holder)
             if claim is None:
@@ -136,7 +136,7 @@ async def _waiting(link: Link, history: History) -> tuple[list[str], bool]:
     return [*deaths, *sorted(lanes), *others], not all(gone.values())
 
 
-async def _steps(store: Store, history: History) -> list[StepAttempt]:
+async def _steps(store: Store, history: RunHistory) -> list[StepAttempt]:
     steps: list[StepAttempt] = []
     # A checkpoint or a subflow is one attempt, though two jobs begin and finish it.
     begun: dict[tuple[str, int], StepAttempt] = {}
@@ -159,7 +159,7 @@ async def _steps(store: Store, history: History) -> list[StepAttempt]:
     return steps
 
 
-def _is_refused_answer(finished: Finished) -> bool:
+def _is_refused_answer(finished: AttemptFinished) -> bool:
     return finished.result.failure is not None and finished.result.failure.code == "answer"
 
 
@@ -169,7 +169,7 @@ def _joined(first: StepAttempt, last: StepAttempt) -> StepAttempt:
     return replace(last, started_at=first.started_at, prompt=asked, log=log or None)
 
 
-async def _attempt(store: Store, history: History, finished: Finished) -> StepAttempt:
+async def _attempt(store: Store, history: RunHistory, finished: AttemptFinished) -> StepAttempt:
     step, result, load = finished.step, finished.result, store.objects.get_value
     prompt: Any = await load(result.prompt)
     return StepAttempt(
@@ -198,7 +198,7 @@ async def _attempt(store: Store, history: History, finished: Finished) -> StepAt
 
 
 async def _under_way(
-    store: Store, history: History, branch: str, at: Position, reads_claim: bool
+    store: Store, history: RunHistory, branch: str, at: BranchPosition, reads_claim: bool
 ) -> StepAttempt:
     assert not isinstance(at, Done)
     node = history.node(branch, at.step.node)
@@ -208,13 +208,17 @@ async def _under_way(
         branch=branch,
         step=at.step.ordinal,
         attempt=at.step.attempt,
-        outcome="waiting" if isinstance(at, Asking) else "running" if node.subflow else "queued",
+        outcome="waiting"
+        if isinstance(at, AtCheckpoint)
+        else "running"
+        if node.subflow
+        else "queued",
     )
     claim = await read_claim(store, at.job) if isinstance(at, Working) and reads_claim else None
     if claim is None:
         return attempt
-    since = claim.value.since if isinstance(claim.value, Held) else claim.value.started
+    since = claim.value.since if isinstance(claim.value, ActiveClaim) else claim.value.started
     started = optional_moment(since)
-    if isinstance(held := claim.value, Held) and await is_gone(store, held.worker):
+    if isinstance(held := claim.value, ActiveClaim) and await is_gone(store, held.worker):
         return replace(attempt, worker=held.worker, error=worker_is_gone(held.worker))
     return replace(attempt, outcome="running", worker=claim.value.worker, started_at=started)

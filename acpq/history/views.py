@@ -6,8 +6,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from acpq.errors import AcpqError
-from acpq.wire.graph import Kind, SandboxMode
-from acpq.wire.outcomes import FINAL, Failure, Outcome, Status, Usage, exit_code
+from acpq.wire.graph import NodeKind, SandboxMode
+from acpq.wire.outcomes import FINAL, Failure, Outcome, RunStatus, Usage, exit_code
 
 
 class View(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -30,7 +30,7 @@ class Approval(View, frozen=True, kw_only=True):
 
 class RunSummary(View, frozen=True, kw_only=True):
     run_id: str
-    status: Status
+    status: RunStatus
     kind: str
     name: str
     agent: str
@@ -68,7 +68,7 @@ class RunSummary(View, frozen=True, kw_only=True):
 
 class StepAttempt(View, frozen=True, kw_only=True):
     node: str
-    kind: Kind
+    kind: NodeKind
     branch: str
     step: int
     attempt: int
@@ -107,7 +107,7 @@ class Diff(WorktreeView, frozen=True, kw_only=True):
         return self.patch.decode(errors="replace")
 
 
-class Applied(View, frozen=True, kw_only=True):
+class ApplyResult(View, frozen=True, kw_only=True):
     directory: str | None  # None if the run had nothing to apply
     items: list[str]
     files: list[str]  # those that this changed

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 
 from acpq.bus.records import presence
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.errors import NewerFormatError, StoreFullError
 from acpq.util.text import one_line
 from acpq.wire.events import Event
 from acpq.wire.jobs import worker_address, worker_of
-from acpq.wire.workers import Presence
+from acpq.wire.workers import WorkerHeartbeat
 
 NO_SLOT = "for a free slot; see `acpq workers`"
 
@@ -19,10 +19,10 @@ _PLACE_QUEUE = re.compile(r"(\w+)-(.+)-(?:main|bulk)(?:-\w{12})?")
 Queued = tuple[str, str | None]
 
 
-class Waiting:
+class WaitReasons:
     """Says why a run that has gone quiet is waiting, if it is for want of a worker."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: ClientConnection) -> None:
         self._link = link
         self._queued: dict[str | None, Queued] = {}  # by branch
         self._running: dict[str | None, tuple[str | None, Queued | None]] = {}  # with the worker
@@ -61,7 +61,7 @@ def worker_is_gone(worker: str) -> str:
     return f"the worker {worker} is gone; another takes over once its lease has run out"
 
 
-async def reasons(link: Link, jobs: Iterable[Queued]) -> list[str]:
+async def reasons(link: ClientConnection, jobs: Iterable[Queued]) -> list[str]:
     queued = dict.fromkeys(jobs)
     try:
         now = await link.store.now()
@@ -72,7 +72,9 @@ async def reasons(link: Link, jobs: Iterable[Queued]) -> list[str]:
     return list(dict.fromkeys(filter(None, (_reason(link, alive, *each) for each in queued))))
 
 
-def _reason(link: Link, alive: list[Presence], queue: str, agent: str | None) -> str | None:
+def _reason(
+    link: ClientConnection, alive: list[WorkerHeartbeat], queue: str, agent: str | None
+) -> str | None:
     if found := None if worker_of(queue) else _PLACE_QUEUE.fullmatch(queue):
         kind, name = found.groups()
         there = [w for w in alive if any((p.kind, p.name) == (kind, name) for p in w.places)]
@@ -89,7 +91,7 @@ def _reason(link: Link, alive: list[Presence], queue: str, agent: str | None) ->
     return NO_SLOT if workers and all(each.busy >= each.slots for each in workers) else None
 
 
-def _advice(link: Link, kind: str, name: str) -> str:
+def _advice(link: ClientConnection, kind: str, name: str) -> str:
     if kind == "host":
         elsewhere = "start `acpq worker` there, or submit with --ship, --repo or --pool"
         return "see `acpq doctor`" if link.local_secret else elsewhere

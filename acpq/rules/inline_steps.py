@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from acpq.rules.routing import route
-from acpq.wire.events import Batch, Note, note
-from acpq.wire.graph import Fork, Graph, Node, targets
-from acpq.wire.jobs import Job, Passed, Result, StepRef, Summary
-from acpq.wire.runs import Finished
+from acpq.wire.events import EventBatch, StoredEvent, note
+from acpq.wire.graph import ForkEdge, Graph, Node, targets
+from acpq.wire.jobs import InlineStep, Job, JobResult, StepRef, StepSummary
+from acpq.wire.runs import AttemptFinished
 
 # Each write of the claim repeats the results so far, so a stretch is kept short.
 MOST_STEPS = 32
@@ -24,7 +24,7 @@ def nodes_ahead(graph: Graph, first: str, join: str | None) -> dict[str, Node]:
     ahead: dict[str, Node] = {}
     reached = [graph.nodes[first]] if _is_plain(graph.nodes[first]) else []
     for node in reached:
-        for name in [] if isinstance(node.edge, Fork) else targets(node.edge):
+        for name in [] if isinstance(node.edge, ForkEdge) else targets(node.edge):
             is_new = name not in ahead and name != join and len(ahead) < MOST_STEPS
             if is_new and _is_plain(graph.nodes[name]):
                 reached.append(ahead.setdefault(name, graph.nodes[name]))
@@ -32,10 +32,10 @@ def nodes_ahead(graph: Graph, first: str, join: str | None) -> dict[str, Node]:
 
 
 def _is_plain(node: Node) -> bool:
-    return node.kind == "compute" and not (node.limit or node.spot or node.forks_worktrees)
+    return node.kind == "compute" and not (node.limit or node.placement or node.forks_worktrees)
 
 
-def go_on(job: Job, result: Result, passed: Sequence[Passed]) -> Job | None:
+def go_on(job: Job, result: JobResult, passed: Sequence[InlineStep]) -> Job | None:
     """The job at its next step, unless a coordinator must decide what follows this result."""
     if len(passed) >= MOST_STEPS or result.outcome != "ok" or result.output is None:
         return None
@@ -53,14 +53,14 @@ def go_on(job: Job, result: Result, passed: Sequence[Passed]) -> Job | None:
         timeout=job.options.step_timeout if node.timeout is None else node.timeout,
         attempts=node.attempts or job.options.attempts,
         outputs=job.outputs | {step.node: result.output},
-        results=job.results | {step.node: Summary("ok", attempt=step.attempt)},
+        results=job.results | {step.node: StepSummary("ok", attempt=step.attempt)},
         branches=None,
     )
 
 
-def events_of(job: str, queue: str, passed: Sequence[Passed]) -> Batch:
+def events_of(job: str, queue: str, passed: Sequence[InlineStep]) -> EventBatch:
     """The job's first batch. Its worker and a coordinator may both write it; readers take one."""
-    notes: list[Note] = []
+    notes: list[StoredEvent] = []
     for each in passed:
         result = each.result
         assert result.start is not None
@@ -68,7 +68,7 @@ def events_of(job: str, queue: str, passed: Sequence[Passed]) -> Batch:
         assert result.ended
         notes += [
             note("step_started", result.started, each.step, **result.start),
-            Finished(each.step, result, final=True).note(result.ended),
+            AttemptFinished(each.step, result, final=True).note(result.ended),
             note("step_queued", result.ended, each.next, kind="compute", queue=queue),
         ]
-    return Batch(job, 0, notes)
+    return EventBatch(job, 0, notes)

@@ -10,7 +10,7 @@ def spent_today(loop: Loop, now: float) -> float:
 
 
 def left_in_all(loop: Loop) -> float | None:
-    budget, spent = loop.plan.budget, loop.tally.cost - loop.before.cost
+    budget, spent = loop.plan.budget, loop.counts.cost - loop.before.cost
     return None if budget is None else round(budget - spent, 9)
 
 

@@ -5,38 +5,38 @@ from typing import NamedTuple
 from acpq.errors import suggest
 from acpq.util import limits
 from acpq.util.text import one_line
-from acpq.wire.graph import RESULT_PREFIX, Fork, Next, Node, Switch
-from acpq.wire.jobs import Result
+from acpq.wire.graph import RESULT_PREFIX, ForkEdge, NextEdge, Node, SwitchEdge
+from acpq.wire.jobs import JobResult
 from acpq.wire.outcomes import Failure, Outcome
 from acpq.wire.values import Value
 
 
-class Split(NamedTuple):
+class ForkRoute(NamedTuple):
     branches: int
     items: Value | None
 
 
-class End(NamedTuple):
+class EndRoute(NamedTuple):
     outcome: Outcome
     failure: Failure | None = None
 
 
-def route(node: Node, result: Result, attempt: int) -> str | Split | End:
+def route(node: Node, result: JobResult, attempt: int) -> str | ForkRoute | EndRoute:
     """The next node's name, a fork, or the end of the branch."""
     edge = node.edge
-    if isinstance(edge, Switch) and edge.reads_result and result.outcome != "cancelled":
+    if isinstance(edge, SwitchEdge) and edge.reads_result and result.outcome != "cancelled":
         case = _result_fields(result, attempt)[edge.on.removeprefix(RESULT_PREFIX)]
         if result.outcome == "ok" or case in edge.cases or edge.default:
             return _choose(edge, case)
     if result.outcome != "ok" or edge is None:
-        return End(result.outcome, result.failure)
-    if isinstance(edge, Next):
+        return EndRoute(result.outcome, result.failure)
+    if isinstance(edge, NextEdge):
         return edge.to
-    if isinstance(edge, Fork) and edge.over is None:
-        return Split(len(edge.to), None)
+    if isinstance(edge, ForkEdge) and edge.over is None:
+        return ForkRoute(len(edge.to), None)
     pick = result.pick
     assert pick is not None
-    if isinstance(edge, Switch):
+    if isinstance(edge, SwitchEdge):
         if pick.case is not None:
             return _choose(edge, pick.case)
         return edge.default or _dead_end(f"{pick.problem}; mend the output, or add default=")
@@ -47,10 +47,10 @@ def route(node: Node, result: Result, attempt: int) -> str | Split | End:
             f"{pick.path} has {pick.count:,} items, past the limit of {limits.BRANCHES:,} "
             "branches; fan out over groups of them"
         )
-    return Split(pick.count, pick.items)
+    return ForkRoute(pick.count, pick.items)
 
 
-def _result_fields(result: Result, attempt: int) -> dict[str, str]:
+def _result_fields(result: JobResult, attempt: int) -> dict[str, str]:
     return {
         "outcome": result.outcome,
         "attempt": str(attempt),
@@ -59,12 +59,12 @@ def _result_fields(result: Result, attempt: int) -> dict[str, str]:
     }
 
 
-def _choose(switch: Switch, case: str) -> str | End:
+def _choose(switch: SwitchEdge, case: str) -> str | EndRoute:
     if target := switch.cases.get(case, switch.default):
         return target
     advice = suggest(case[:200], switch.cases)
     return _dead_end(f"{switch.on} is {one_line(case, 80)!r}, which has no case; {advice}")
 
 
-def _dead_end(message: str) -> End:
-    return End("failed", Failure("route", message))
+def _dead_end(message: str) -> EndRoute:
+    return EndRoute("failed", Failure("route", message))

@@ -9,7 +9,7 @@ import os
 import signal
 from typing import Literal
 
-Point = Literal[
+CrashPoint = Literal[
     "client.stored",
     "client.posted",
     "client.accepted",
@@ -36,7 +36,7 @@ _point, _count, _signal = [*os.environ.pop("ACPQ_CRASH_AT", "").split(":"), "", 
 _passes = 0
 
 
-def passed(point: Point) -> None:
+def passed(point: CrashPoint) -> None:
     global _passes
     if point == _point:
         _passes += 1

@@ -17,4 +17,4 @@ class ListSessions(Wire, frozen=True, tag="ListSessions"):
     cwd: str | None = None
 
 
-Control = NewSession | ApplySetup | ListSessions
+AgentControl = NewSession | ApplySetup | ListSessions

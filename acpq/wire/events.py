@@ -6,7 +6,7 @@ from acpq.wire import Wire
 from acpq.wire.jobs import StepRef
 
 
-class Note(Wire, frozen=True):
+class StoredEvent(Wire, frozen=True):
     """An event as it is stored."""
 
     type: str
@@ -15,17 +15,17 @@ class Note(Wire, frozen=True):
     step: StepRef | None = None
 
 
-def note(kind: str, time: float, step: StepRef | None = None, /, **data: Any) -> Note:
+def note(kind: str, time: float, step: StepRef | None = None, /, **data: Any) -> StoredEvent:
     known = {name: value for name, value in data.items() if value is not None}
-    return Note(kind, time, known, step)
+    return StoredEvent(kind, time, known, step)
 
 
-class Batch(Wire, frozen=True):
+class EventBatch(Wire, frozen=True):
     """Readers drop a batch that repeats a number, or whose writer an earlier batch closed."""
 
     writer: str  # a job, a journal or a live session
     number: int
-    notes: list[Note]
+    notes: list[StoredEvent]
     step: StepRef | None = None  # for the notes that name none
     closes: tuple[str, ...] = ()
 

@@ -2,10 +2,12 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from acpq.wire import Wire
 from acpq.wire.values import Blob
 
-Kind = Literal[
+NodeKind = Literal[
     "compute",
     "action",
     "acp",
@@ -18,8 +20,8 @@ Kind = Literal[
     "check",
 ]
 # The kinds that send a prompt, and so cost money.
-PAID_KINDS: tuple[Kind, ...] = ("prompt", "acp", "decision")
-Mode = Literal["deny-all", "approve-reads", "approve-all"]
+PAID_KINDS: tuple[NodeKind, ...] = ("prompt", "acp", "decision")
+PermissionMode = Literal["deny-all", "approve-reads", "approve-all"]
 SandboxMode = Literal["off", "auto", "strict"]  # loosest first
 OnError = Literal["fail", "collect"]
 
@@ -28,11 +30,11 @@ RESULT_PREFIX = "$result."
 PRESET = "preset"
 
 
-class Next(Wire, frozen=True, tag="Next"):
+class NextEdge(Wire, frozen=True, tag="Next"):
     to: str
 
 
-class Switch(Wire, frozen=True, tag="Switch"):
+class SwitchEdge(Wire, frozen=True, tag="Switch"):
     on: str
     cases: dict[str, str]
     default: str | None = None
@@ -42,7 +44,7 @@ class Switch(Wire, frozen=True, tag="Switch"):
         return self.on.startswith(RESULT_PREFIX)
 
 
-class Spot(Wire, frozen=True):
+class Placement(Wire, frozen=True):
     """The place that a node, or each branch of a fork, has for itself."""
 
     pool: str | None = None
@@ -51,7 +53,7 @@ class Spot(Wire, frozen=True):
     is_computed: bool = False  # a function has yet to give it
 
 
-class Fork(Wire, frozen=True, tag="Fork"):
+class ForkEdge(Wire, frozen=True, tag="Fork"):
     """One branch for each item at `over`, or without it, one for each node in `to`."""
 
     to: list[str]
@@ -60,11 +62,11 @@ class Fork(Wire, frozen=True, tag="Fork"):
     limit: int | None = None
     on_error: OnError = "fail"
     worktree: bool = False
-    spot: Spot | None = None
+    placement: Placement | None = field(default=None, name="spot")
     min_ok: int = 1  # with fewer branches that succeed, the fork fails
 
 
-Edge = Next | Switch | Fork
+Edge = NextEdge | SwitchEdge | ForkEdge
 
 
 class RetryRule(Wire, frozen=True):
@@ -81,7 +83,7 @@ class LimitRule(Wire, frozen=True):
 
 class Node(Wire, frozen=True):
     name: str
-    kind: Kind
+    kind: NodeKind
     edge: Edge | None = None
     timeout: float | None = None  # 0 is no timeout; None is the run's default
     attempts: int | None = None
@@ -90,30 +92,30 @@ class Node(Wire, frozen=True):
     session: str | None = None
     choices: list[str] | None = None
     subflow: str | None = None
-    spot: Spot | None = None
+    placement: Placement | None = field(default=None, name="spot")
     agent: str | None = None  # None is the run's own, and "" one that a function gives
     sandbox: SandboxMode | None = None  # None is the run's own
 
     @property
     def forks_worktrees(self) -> bool:
-        return isinstance(self.edge, Fork) and self.edge.worktree
+        return isinstance(self.edge, ForkEdge) and self.edge.worktree
 
     @property
     def output_path(self) -> str | None:
         """The part of the output that the edge needs."""
-        if isinstance(self.edge, Switch) and not self.edge.reads_result:
+        if isinstance(self.edge, SwitchEdge) and not self.edge.reads_result:
             return self.edge.on
-        return self.edge.over if isinstance(self.edge, Fork) else None
+        return self.edge.over if isinstance(self.edge, ForkEdge) else None
 
 
 class Graph(Wire, frozen=True):
     name: str
     start: str
     nodes: dict[str, Node]
-    permissions: Mode | None = None
+    permissions: PermissionMode | None = None
 
 
-class Code(Wire, frozen=True):
+class FlowCode(Wire, frozen=True):
     """A flow's frozen files."""
 
     bundle: Blob
@@ -127,19 +129,19 @@ class Program(Wire, frozen=True):
 
     main: str
     graphs: dict[str, Graph]
-    code: Code | None = None
+    code: FlowCode | None = None
 
 
-def single_step(kind: Kind) -> Program:
+def single_step(kind: NodeKind) -> Program:
     return Program(kind, {kind: Graph(kind, kind, {kind: Node(kind, kind)})})
 
 
 def targets(edge: Edge | None) -> list[str]:
     match edge:
-        case Next():
+        case NextEdge():
             return [edge.to]
-        case Switch():
+        case SwitchEdge():
             return [*edge.cases.values(), *([edge.default] if edge.default else [])]
-        case Fork():
+        case ForkEdge():
             return [*edge.to, edge.join]
     return []

@@ -2,14 +2,16 @@
 
 from typing import Any, Literal
 
+from msgspec import field
+
 from acpq.util.ids import derived_id
 from acpq.wire import Wire
-from acpq.wire.graph import Code, Node, Spot
-from acpq.wire.options import Options, Place
+from acpq.wire.graph import FlowCode, Node, Placement
+from acpq.wire.options import Place, ResolvedOptions
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, Usage
 from acpq.wire.sessions import Conversation
-from acpq.wire.values import Item, Value
-from acpq.wire.worktrees import Origin, Worktree
+from acpq.wire.values import ForkItem, Value
+from acpq.wire.worktrees import Worktree, WorktreeOrigin
 
 
 class StepRef(Wire, frozen=True):
@@ -21,7 +23,7 @@ class StepRef(Wire, frozen=True):
     attempt: int
 
 
-class Summary(Wire, frozen=True):
+class StepSummary(Wire, frozen=True):
     """How a step or a branch ended, as later steps see it."""
 
     outcome: Outcome
@@ -32,7 +34,7 @@ class Summary(Wire, frozen=True):
     worktree: Worktree | None = None  # of a branch that has its own
 
 
-class Answered(Wire, frozen=True, tag="Answered"):
+class CheckpointAnswer(Wire, frozen=True, tag="Answered"):
     """A checkpoint's answer, still to be checked."""
 
     answer: Value
@@ -40,32 +42,32 @@ class Answered(Wire, frozen=True, tag="Answered"):
     is_text: bool = False  # typed by a person, and read as JSON only if the node takes no text
 
 
-class Returned(Wire, frozen=True, tag="Returned"):
+class SubflowOutputs(Wire, frozen=True, tag="Returned"):
     """The outputs of a subflow, still to be made into one."""
 
     outputs: dict[str, Value]
 
 
-class Reused(Wire, frozen=True, tag="Reused"):
+class ReusedOutput(Wire, frozen=True, tag="Reused"):
     """An output of an earlier run, to be read again for an edge that has changed."""
 
     output: Value
 
 
 # With one of these a job finishes its step, and does not call the node's function.
-Given = Answered | Returned | Reused
+StepInput = CheckpointAnswer | SubflowOutputs | ReusedOutput
 
 
-class Seat(Wire, frozen=True):
+class WorkdirRef(Wire, frozen=True):
     """One of a run's directories, away from the submitter's host."""
 
     branch: str  # the one that it belongs to
     key: str = ""  # "" for that branch's own, and else for a node's
     item: str = ""
-    spot: Spot | None = None  # without it, the run's place
+    placement: Placement | None = field(default=None, name="spot")  # without it, the run's place
 
 
-class Errand(Wire, frozen=True):
+class PlacementQuery(Wire, frozen=True):
     """What a job does in place of its step: work out the spot of a node or of a fork's branch,
     or offer its worker for a directory that several branches are to share."""
 
@@ -75,11 +77,11 @@ class Errand(Wire, frozen=True):
     node: str = ""  # the one that has the functions, or whose fork has
 
 
-class Detour(Wire, frozen=True):
+class Redirect(Wire, frozen=True):
     """Why a worker sent a job on."""
 
-    errand: Errand | None = None
-    spot: Spot | None = None
+    placement_query: PlacementQuery | None = field(default=None, name="errand")
+    placement: Placement | None = field(default=None, name="spot")
     agent: str | None = None  # which it lacks
 
 
@@ -89,24 +91,24 @@ class Job(Wire, frozen=True):
     step: StepRef
     node: Node
     graph: str
-    options: Options
+    options: ResolvedOptions
     input: Value
     timeout: float
     attempts: int
-    code: Code | None = None
-    item: Item | None = None
+    code: FlowCode | None = None
+    item: ForkItem | None = None
     outputs: dict[str, Value] = {}
-    results: dict[str, Summary] = {}
-    branches: list[Summary] | None = None
-    given: Given | None = None
+    results: dict[str, StepSummary] = {}
+    branches: list[StepSummary] | None = None
+    given: StepInput | None = None
     conversations: dict[str, Conversation] = {}
     worktree: Worktree | None = None
     shares_worktree: bool = False  # or any other directory
     is_last_in_directory: bool = False  # its branch has the directory, and ends with this step
-    seat: Seat | None = None
-    errand: Errand | None = None
+    workdir_ref: WorkdirRef | None = field(default=None, name="seat")
+    placement_query: PlacementQuery | None = field(default=None, name="errand")
     agent: str | None = None  # the one that it, or the next step in its directory, needs
-    called_for: str | None = None  # the agent of its `Call`, which whoever pulls it has
+    called_for: str | None = None  # every worker on its queue has this agent
     left_behind: str | None = None  # the worker whose files it cannot take along
     ahead: dict[str, Node] = {}  # those that it may go on to, in a stretch
     losses: int = 0  # earlier attempts at the step that were lost
@@ -120,7 +122,7 @@ class Job(Wire, frozen=True):
 SAVED = ""
 
 
-class Pick(Wire, frozen=True):
+class EdgeValue(Wire, frozen=True):
     """What an edge found in an output. The worker looks, since the coordinator reads no values."""
 
     path: str
@@ -137,12 +139,12 @@ class SessionTotal(Wire, frozen=True):
     amount: float
 
 
-class Result(Wire, frozen=True, tag="Result"):
+class JobResult(Wire, frozen=True, tag="Result"):
     job: str
     branch: str
     outcome: Outcome
     output: Value | None = None
-    pick: Pick | None = None
+    pick: EdgeValue | None = None
     failure: Failure | None = None
     worker: str | None = None
     started: float | None = None
@@ -156,24 +158,26 @@ class Result(Wire, frozen=True, tag="Result"):
     refused: int = 0
     start: dict[str, Any] | None = None  # its `step_started` event, if that was not written
     worktree: Worktree | None = None  # as the attempt left it
-    origin: Origin | None = None  # a plain directory as it left it, if worktrees start from there
-    seat: Seat | None = None
-    detour: Detour | None = None
+    origin: WorktreeOrigin | None = (
+        None  # a plain directory as it left it, if worktrees start from there
+    )
+    workdir_ref: WorkdirRef | None = field(default=None, name="seat")
+    redirect: Redirect | None = field(default=None, name="detour")
     conversations: dict[str, Conversation] = {}
     session_total: SessionTotal | None = None
-    passed: "tuple[Passed, ...]" = ()  # the job's steps before the one that this is the result of
+    passed: "tuple[InlineStep, ...]" = ()  # the job's earlier steps
     sandbox: str | None = None  # the protection that was in force, in words
 
 
-class Passed(Wire, frozen=True):
+class InlineStep(Wire, frozen=True):
     """A step that succeeded, and from which its job went straight on."""
 
     step: StepRef
-    result: Result
+    result: JobResult
     next: StepRef
 
 
-class Held(Wire, frozen=True, tag="Held"):
+class ActiveClaim(Wire, frozen=True, tag="Held"):
     """A claim whose attempt is under way. Writing it again renews it."""
 
     holder: str  # unique to one try at claiming, so that a writer knows its own write
@@ -181,10 +185,10 @@ class Held(Wire, frozen=True, tag="Held"):
     since: float
     takeover: float  # the holder's lease and kill grace
     stop: bool = False
-    passed: tuple[Passed, ...] = ()
+    passed: tuple[InlineStep, ...] = ()
 
 
-Claim = Held | Result
+Claim = ActiveClaim | JobResult
 
 
 def run_of(job_id: str) -> str:
@@ -214,7 +218,7 @@ def worker_of(queue: str) -> str | None:
     return queue.removeprefix("worker-").removesuffix("-bulk") if is_own else None
 
 
-class Call(Wire, frozen=True):
+class AgentQueue(Wire, frozen=True):
     """A queue for those workers of a place that have an agent. They open it when they hear this."""
 
     place: Place

@@ -7,7 +7,7 @@ from acpq.wire.sessions import SavedSession
 _LIMIT = "limit-"
 
 
-class Ticket(Wire, frozen=True):
+class LaneTicket(Wire, frozen=True):
     id: str
     run: str
     branch: str
@@ -16,7 +16,7 @@ class Ticket(Wire, frozen=True):
 
 
 class Lane(Wire, frozen=True):
-    tickets: tuple[Ticket, ...] = ()  # in the order accepted
+    tickets: tuple[LaneTicket, ...] = ()  # in the order accepted
     grants: int = 0
     session: SavedSession | None = None
 

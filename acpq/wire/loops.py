@@ -2,14 +2,16 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from acpq.wire import Wire
-from acpq.wire.outcomes import NO_USAGE, Failure, Status, Usage
-from acpq.wire.runs import Spec
+from acpq.wire.outcomes import NO_USAGE, Failure, RunStatus, Usage
+from acpq.wire.runs import RunSpec
 
 Overlap = Literal["skip", "queue", "replace", "allow"]
-Cause = Literal["schedule", "catch_up", "trigger", "retry"]
+TickCause = Literal["schedule", "catch_up", "trigger", "retry"]
 # `checking` runs --if, `ready` waits for the run that it replaces, and `judging` runs --until.
-Phase = Literal["queued", "checking", "ready", "running", "judging"]
+TickPhase = Literal["queued", "checking", "ready", "running", "judging"]
 SkipReason = Literal[
     "overlap", "replaced", "missed", "paused", "if", "quota", "daily_budget", "ending"
 ]
@@ -17,7 +19,7 @@ EndReason = Literal[
     "until", "max", "timeout", "budget", "once", "failures", "cancelled", "abandoned", "removed"
 ]
 LoopStatus = Literal["active", "paused", "ended", "removed"]
-Action = Literal["pause", "resume", "trigger", "cancel", "remove"]
+LoopAction = Literal["pause", "resume", "trigger", "cancel", "remove"]
 
 
 class Schedule(Wire, frozen=True):
@@ -30,10 +32,10 @@ class Schedule(Wire, frozen=True):
     jitter: float = 0.0
 
 
-class Plan(Wire, frozen=True):
+class LoopSpec(Wire, frozen=True):
     name: str
     schedule: Schedule
-    spec: Spec  # its timeout and budget are those of each run
+    spec: RunSpec  # its timeout and budget are those of each run
     digest: str = ""  # the same for the same definition, whatever the submitter's environment
     lease: float | None = None  # set if the loop lives only as long as its client
     overlap: Overlap = "skip"
@@ -58,7 +60,7 @@ class Plan(Wire, frozen=True):
         return bool(self.until or self.until_regex or self.until_cmd)
 
 
-class Check(Wire, frozen=True):
+class LoopCheck(Wire, frozen=True):
     """The input of a `check` step, which succeeds if any one of the three tests holds."""
 
     flag: str
@@ -78,9 +80,9 @@ class Tick(Wire, frozen=True):
 
     number: int
     due: float  # its nominal time
-    cause: Cause
+    cause: TickCause
     run: str
-    phase: Phase = "queued"
+    phase: TickPhase = "queued"
     iteration: int = 0  # its run's number among the loop's runs
     is_fallback: bool = False
     is_cancelled: bool = False
@@ -97,13 +99,13 @@ class RetriedRun(Wire, frozen=True):
     has_ended: bool = False
 
 
-class Passed(Wire, frozen=True, rename="camel"):
+class FinishedTick(Wire, frozen=True, rename="camel"):
     """A tick that is over, or a stretch of `count` skipped ones that goes on `through` a time."""
 
     tick: int
     due: float
-    cause: Cause
-    outcome: Status | Literal["skipped"]
+    cause: TickCause
+    outcome: RunStatus | Literal["skipped"]
     run_id: str | None = None
     reason: str | None = None  # why it was skipped, or the failure's code
     message: str | None = None
@@ -116,7 +118,7 @@ class Passed(Wire, frozen=True, rename="camel"):
     failed_branches: int = 0
 
 
-class Rest(Wire, frozen=True):
+class QuotaBackoff(Wire, frozen=True):
     """An agent is left alone, since it was out of quota."""
 
     until: float = 0.0
@@ -131,7 +133,7 @@ class CommandFailure(Wire, frozen=True):
     run: str | None = None  # the check that ran the command
 
 
-class Tally(Wire, frozen=True):
+class LoopCounts(Wire, frozen=True):
     ticks: int = 0
     runs: int = 0
     completed: int = 0
@@ -143,7 +145,7 @@ class Tally(Wire, frozen=True):
     turns_without_cost: int = 0
 
 
-class Ending(Wire, frozen=True):
+class LoopEnding(Wire, frozen=True):
     reason: EndReason
     message: str
 
@@ -151,33 +153,37 @@ class Ending(Wire, frozen=True):
 class Loop(Wire, frozen=True):
     """Its size does not grow with its age."""
 
-    plan: Plan
+    plan: LoopSpec
     created: float
     began: float  # its limits count from here, and from `before`
-    before: Tally = Tally()
-    tally: Tally = Tally()
+    before: LoopCounts = LoopCounts()
+    counts: LoopCounts = field(default=LoopCounts(), name="tally")
     handed_over: int = 0  # runs that the fallback did again, which --max leaves out
     due: float | None = None  # the next nominal time
     retry: float | None = None  # when to make up for a tick that was out of quota
-    alarm: float | None = None  # the due time of the one timer that counts
+    timer: float | None = field(
+        default=None, name="alarm"
+    )  # the due time of the one timer that counts
     ticks: tuple[Tick, ...] = ()
     hooks: tuple[str, ...] = ()  # runs of --on-failure and --on-done that are under way
     retried: tuple[RetriedRun, ...] = ()  # the latest, since a report may come twice
     hook_flags: dict[str, str] = {}  # by run
     command_failures: dict[str, CommandFailure] = {}  # by flag, until that command next works
-    recent: tuple[Passed, ...] = ()
-    last_run: Passed | None = None
+    recent: tuple[FinishedTick, ...] = ()
+    last_run: FinishedTick | None = None
     idle_since: float | None = None
     failures: int = 0  # in a row
-    rest: Rest = Rest()
-    fallback_rest: Rest = Rest()
+    rest: QuotaBackoff = QuotaBackoff()
+    fallback_rest: QuotaBackoff = QuotaBackoff()
     day: str = ""
     day_cost: float = 0.0
     paused: str | None = None  # why
     resumed: float = 0.0
     attended: float = 0.0  # when its client was last heard from
-    doubted: float | None = None  # when its client was first found to be silent
-    ending: Ending | None = None  # it ends once nothing is under way
+    client_silent_since: float | None = field(
+        default=None, name="doubted"
+    )  # when its client was first found to be silent
+    ending: LoopEnding | None = None  # it ends once nothing is under way
     ended: float | None = None
     # The latest commands, since each may come twice, with the number of the last tick after each.
     commands: dict[str, int] = {}
@@ -189,33 +195,33 @@ class Loop(Wire, frozen=True):
         return "ended" if self.ended else "paused" if self.paused else "active"
 
 
-class Define(Wire, frozen=True, tag="Define"):
+class DefineLoop(Wire, frozen=True, tag="Define"):
     """Create the loop, or update it."""
 
     id: str
-    plan: Plan
+    plan: LoopSpec
 
 
-class Steer(Wire, frozen=True, tag="Steer"):
+class LoopControl(Wire, frozen=True, tag="Steer"):
     id: str
-    action: Action
+    action: LoopAction
     reason: str  # such as "paused by ann@desk"
 
 
-class Attend(Wire, frozen=True, tag="Attend"):
+class ClientHeartbeat(Wire, frozen=True, tag="Attend"):
     """The loop's client is still there."""
 
 
-class Alarm(Wire, frozen=True, tag="Alarm"):
+class LoopTimer(Wire, frozen=True, tag="Alarm"):
     """Something of the loop's may be due."""
 
 
-class Progress(Wire, frozen=True, tag="Progress"):
+class RunProgress(Wire, frozen=True, tag="Progress"):
     """A run tells its loop what it has cost in all, and with `status`, how it ended."""
 
     run: str
     cost: float = 0.0
-    status: Status | None = None
+    status: RunStatus | None = None
     failure: Failure | None = None
     usage: Usage = NO_USAGE  # tells what is estimated or unknown
     is_retry: bool = False

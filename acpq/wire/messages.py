@@ -3,27 +3,27 @@
 from typing import Generic, TypeVar
 
 from acpq.wire import Wire
-from acpq.wire.events import Batch, Note
-from acpq.wire.jobs import Call, Job, Passed, Result, SessionTotal
-from acpq.wire.lanes import Ticket
-from acpq.wire.loops import Alarm, Attend, Define, Progress, Steer
+from acpq.wire.events import EventBatch, StoredEvent
+from acpq.wire.jobs import AgentQueue, InlineStep, Job, JobResult, SessionTotal
+from acpq.wire.lanes import LaneTicket
+from acpq.wire.loops import ClientHeartbeat, DefineLoop, LoopControl, LoopTimer, RunProgress
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
-from acpq.wire.runs import Grant, Spec
+from acpq.wire.runs import LaneGrant, RunSpec
 from acpq.wire.sessions import Conversation, SavedSession
 from acpq.wire.values import Value
-from acpq.wire.workers import Nudge, Question
+from acpq.wire.workers import Question, WorkerSignal
 
 
-class Submit(Wire, frozen=True, tag="Submit"):
-    spec: Spec
+class SubmitRun(Wire, frozen=True, tag="Submit"):
+    spec: RunSpec
 
 
-class Cancel(Wire, frozen=True, tag="Cancel"):
+class CancelRun(Wire, frozen=True, tag="Cancel"):
     reason: str
     submitter: str | None = None  # if set, only a run that this submitter created is cancelled
 
 
-class Resume(Wire, frozen=True, tag="Resume"):
+class AnswerCheckpoint(Wire, frozen=True, tag="Resume"):
     """An answer to a checkpoint."""
 
     approval: str
@@ -34,7 +34,7 @@ class Resume(Wire, frozen=True, tag="Resume"):
     is_text: bool = False  # as in `Answered`
 
 
-class Clean(Wire, frozen=True, tag="Clean"):
+class CleanRun(Wire, frozen=True, tag="Clean"):
     """Delete a run that has ended."""
 
 
@@ -50,7 +50,7 @@ class ForgetSession(Wire, frozen=True, tag="ForgetSession"):
     """Delete a closed session and its transcript."""
 
 
-class Spent(Wire, frozen=True, tag="Spent"):
+class CostReported(Wire, frozen=True, tag="Spent"):
     """What an attempt has cost so far. It counts even if the attempt is then lost."""
 
     job: str
@@ -65,37 +65,37 @@ class StopTurns(Wire, frozen=True, tag="StopTurns"):
     failure: Failure
 
 
-class Onward(Wire, frozen=True, tag="Onward"):
+class StepsCompleted(Wire, frozen=True, tag="Onward"):
     """A job has passed these steps, and is staying a while at the next."""
 
     job: str
     branch: str
-    passed: tuple[Passed, ...]
+    passed: tuple[InlineStep, ...]
 
 
-class Deadline(Wire, frozen=True, tag="Deadline"):
+class RunTimer(Wire, frozen=True, tag="Deadline"):
     """The run's timeout has passed."""
 
 
-class Wake(Wire, frozen=True, tag="Wake"):
+class StepTimer(Wire, frozen=True, tag="Wake"):
     """A step's back-off, or its time to wait for an answer or a subflow, has passed."""
 
     branch: str
 
 
-class Join(Wire, frozen=True, tag="Join"):
-    ticket: Ticket
+class JoinLane(Wire, frozen=True, tag="Join"):
+    ticket: LaneTicket
     depth: int | None = None  # for a session, how many turns may wait
 
 
-class Leave(Wire, frozen=True, tag="Leave"):
+class LeaveLane(Wire, frozen=True, tag="Leave"):
     ticket: str
     grant: int | None = None
     conversation: Conversation | None = None
     usage: Usage = NO_USAGE
 
 
-class Refuse(Wire, frozen=True, tag="Refuse"):
+class LaneRefusal(Wire, frozen=True, tag="Refuse"):
     """A lane turns a ticket away."""
 
     ticket: str
@@ -103,7 +103,7 @@ class Refuse(Wire, frozen=True, tag="Refuse"):
     failure: Failure
 
 
-class Tend(Wire, frozen=True, tag="Tend"):
+class WatchJob(Wire, frozen=True, tag="Tend"):
     """A chore, not a decision: watch a job's claim until it has a result."""
 
     job: str
@@ -113,16 +113,34 @@ class Tend(Wire, frozen=True, tag="Tend"):
     worker: str | None = None  # the only one that can take the job
     outwaits_drain: bool = False  # steps that the worker is finishing share the job's directory
     every: float = 2.0  # seconds between looks, while nobody has taken the job
-    call: Call | None = None  # to repeat until a worker takes the job
+    call: AgentQueue | None = None  # to repeat until a worker takes the job
 
 
-LoopCommand = Define | Steer | Attend
-Command = (
-    Submit | Cancel | Clean | Resume | OpenSession | CloseSession | ForgetSession | LoopCommand
+LoopCommand = DefineLoop | LoopControl | ClientHeartbeat
+ClientCommand = (
+    SubmitRun
+    | CancelRun
+    | CleanRun
+    | AnswerCheckpoint
+    | OpenSession
+    | CloseSession
+    | ForgetSession
+    | LoopCommand
 )
-Report = Result | Spent | Onward
-Internal = StopTurns | Deadline | Wake | Join | Leave | Grant | Refuse | Tend | Alarm | Progress
-Message = Command | Report | Internal
+WorkerReport = JobResult | CostReported | StepsCompleted
+InternalMessage = (
+    StopTurns
+    | RunTimer
+    | StepTimer
+    | JoinLane
+    | LeaveLane
+    | LaneGrant
+    | LaneRefusal
+    | WatchJob
+    | LoopTimer
+    | RunProgress
+)
+Message = ClientCommand | WorkerReport | InternalMessage
 
 
 class Envelope(Wire, frozen=True):
@@ -142,46 +160,46 @@ class Receipt(Wire, frozen=True):
     ticks: tuple[int, ...] = ()  # the one that a loop's trigger made
 
 
-class Send(Wire, frozen=True, tag="Send"):
+class SendMessage(Wire, frozen=True, tag="Send"):
     to: str
     body: Message
     due: float = 0.0
     reply: str | None = None
 
 
-class Dispatch(Wire, frozen=True, tag="Dispatch"):
+class DispatchJob(Wire, frozen=True, tag="Dispatch"):
     queue: str
     job: Job
 
 
-class Acknowledge(Wire, frozen=True, tag="Acknowledge"):
+class SendReceipt(Wire, frozen=True, tag="Acknowledge"):
     reply: str
     receipt: Receipt = Receipt()
 
 
-class Enlist(Wire, frozen=True, tag="Enlist"):
+class IndexRun(Wire, frozen=True, tag="Enlist"):
     """Put the run in the index."""
 
     is_preset: bool = False  # role loops have an index of their own too
 
 
-class Ask(Wire, frozen=True, tag="Ask"):
+class PublishQuestion(Wire, frozen=True, tag="Ask"):
     question: Question
 
 
-class Tell(Wire, frozen=True, tag="Tell"):
+class WriteEvents(Wire, frozen=True, tag="Tell"):
     """Write a job's events for it, ahead of the entry's own."""
 
-    batch: Batch
+    batch: EventBatch
 
 
-class Withdraw(Wire, frozen=True, tag="Withdraw"):
+class RemoveQuestion(Wire, frozen=True, tag="Withdraw"):
     question: str
 
 
-class Hint(Wire, frozen=True, tag="Hint"):
+class SignalWorker(Wire, frozen=True, tag="Hint"):
     worker: str
-    nudge: Nudge
+    nudge: WorkerSignal
 
 
 class PublishStop(Wire, frozen=True, tag="PublishStop"):
@@ -190,17 +208,28 @@ class PublishStop(Wire, frozen=True, tag="PublishStop"):
     scope: str  # see `acpq.bus.records.stops`
 
 
-class Erase(Wire, frozen=True, tag="Erase"):
+class DeleteData(Wire, frozen=True, tag="Erase"):
     """Delete what this journal's run or session has stored."""
 
 
-Effect = Send | Dispatch | Acknowledge | Enlist | Ask | Tell | Withdraw | Hint | PublishStop | Erase
+Effect = (
+    SendMessage
+    | DispatchJob
+    | SendReceipt
+    | IndexRun
+    | PublishQuestion
+    | WriteEvents
+    | RemoveQuestion
+    | SignalWorker
+    | PublishStop
+    | DeleteData
+)
 
 RecordT = TypeVar("RecordT")
 HeadT = TypeVar("HeadT")
 
 
-class Entry(Wire, Generic[RecordT, HeadT], frozen=True):
+class JournalEntry(Wire, Generic[RecordT, HeadT], frozen=True):
     """One decision in a journal. Its notes are published before its other effects."""
 
     number: int
@@ -209,7 +238,7 @@ class Entry(Wire, Generic[RecordT, HeadT], frozen=True):
     head: HeadT
     records: list[RecordT] = []
     effects: list[Effect] = []
-    notes: list[Note] = []
+    notes: list[StoredEvent] = []
     closes: tuple[str, ...] = ()  # jobs whose events end here
     # In a journal that keeps only its last entry: the latest messages before this one.
     earlier: tuple[str, ...] = ()

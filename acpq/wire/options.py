@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from acpq.util import limits
 from acpq.wire import Wire
-from acpq.wire.graph import Mode, SandboxMode
-from acpq.wire.worktrees import Origin, Reshipped
+from acpq.wire.graph import PermissionMode, SandboxMode
+from acpq.wire.worktrees import RebasedWorktree, WorktreeOrigin
 
-Action = Literal["approve", "deny", "escalate"]
+PolicyAction = Literal["approve", "deny", "escalate"]
 Unattended = Literal["deny", "fail", "wait"]
 AuthPolicy = Literal["skip", "fail"]
 ContextLoss = Literal["rebuild", "fail"]
@@ -19,18 +19,18 @@ class Policy(Wire, frozen=True, rename="camel", forbid_unknown_fields=True):
     auto_deny: tuple[str, ...] = ()
     auto_approve: tuple[str, ...] = ()
     escalate: tuple[str, ...] = ()
-    default_action: Action | None = None
+    default_action: PolicyAction | None = None
 
 
-class Permissions(Wire, frozen=True):
-    mode: Mode = "approve-reads"
+class PermissionOptions(Wire, frozen=True):
+    mode: PermissionMode = "approve-reads"
     policy: Policy | None = None
     unattended: Unattended = "deny"
     attended: bool = False  # the submitter is there to be asked
     timeout: float = 3600.0
 
 
-class Pair(Wire, frozen=True):
+class NamedValue(Wire, frozen=True):
     name: str
     value: str
 
@@ -40,23 +40,23 @@ class McpServer(Wire, frozen=True):
     type: Literal["stdio", "http", "sse"] = "stdio"
     command: str | None = None
     args: tuple[str, ...] = ()
-    env: tuple[Pair, ...] = ()
+    env: tuple[NamedValue, ...] = ()
     url: str | None = None
-    headers: tuple[Pair, ...] = ()
+    headers: tuple[NamedValue, ...] = ()
 
 
-class Setup(Wire, frozen=True):
+class SessionSetup(Wire, frozen=True):
     """How an agent's session is set up. It is set up so again whenever it is restored."""
 
     mode: str | None = None
     model: str | None = None
-    options: tuple[Pair, ...] = ()
+    options: tuple[NamedValue, ...] = ()
     system_prompt: str | None = None
     append_system_prompt: str | None = None
     allowed_tools: tuple[str, ...] | None = None
     max_turns: int | None = None
 
-    def without_choices(self) -> "Setup":
+    def without_choices(self) -> "SessionSetup":
         """Less the mode, model and options, which mean something to one agent only."""
         return replace(self, mode=None, model=None, options=())
 
@@ -68,13 +68,13 @@ class Place(Wire, frozen=True):
     name: str
 
 
-class Options(Wire, frozen=True):
+class ResolvedOptions(Wire, frozen=True):
     place: Place
     cwd: str  # in a workspace it is relative, and in a pool only for people to read
     agent: str  # a name or a command line, which the worker resolves
     environment: str | None = None  # names a private file on this host
-    permissions: Permissions = Permissions()
-    setup: Setup = Setup()
+    permissions: PermissionOptions = PermissionOptions()
+    setup: SessionSetup = SessionSetup()
     mcp_servers: tuple[McpServer, ...] = ()
     auth_policy: AuthPolicy = "skip"
     on_context_lost: ContextLoss = "rebuild"
@@ -92,7 +92,7 @@ class Options(Wire, frozen=True):
     idle_timeout: float = 1800.0
     ttl: float = 300.0
     budget: float | None = None
-    worktree: Origin | None = None
-    reshipped: Reshipped | None = None
+    worktree: WorktreeOrigin | None = None
+    reshipped: RebasedWorktree | None = None
     owner: str | None = None  # the session whose scratch directory or worktree it works in
     sandbox: SandboxMode = "auto"

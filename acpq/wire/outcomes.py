@@ -6,9 +6,9 @@ from acpq.wire import Wire
 
 # `lost`: the worker went away during the attempt. `moved`: the step, not begun, goes elsewhere.
 Outcome = Literal["ok", "failed", "timed_out", "cancelled", "lost", "moved"]
-Status = Literal["queued", "running", "waiting", "completed", "failed", "timed_out", "cancelled"]
+RunStatus = Literal["queued", "running", "waiting", "completed", "failed", "timed_out", "cancelled"]
 
-FINAL: frozenset[Status] = frozenset({"completed", "failed", "timed_out", "cancelled"})
+FINAL: frozenset[RunStatus] = frozenset({"completed", "failed", "timed_out", "cancelled"})
 
 
 class Failure(Wire, frozen=True):
@@ -55,7 +55,7 @@ _EXIT_CODES = {
 }
 
 
-def exit_code(status: Status, failure: Failure | None) -> int:
+def exit_code(status: RunStatus, failure: Failure | None) -> int:
     if status == "failed" and failure:
         return _EXIT_CODES.get(failure.code, 1)
     return {"failed": 1, "cancelled": 1, "timed_out": 3, "waiting": 6}.get(status, 0)

@@ -2,21 +2,21 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from acpq.wire import Wire
 from acpq.wire.outcomes import Failure
-from acpq.wire.worktrees import Strategy
+from acpq.wire.worktrees import MergeStrategy
 
-Phase = Literal["pre_run", "pre_iteration", "post_iteration", "post_run"]
+HookPhase = Literal["pre_run", "pre_iteration", "post_iteration", "post_run"]
 OnHookError = Literal["warn", "block", "suspend"]
 OnUnknown = Literal["hold", "exit", "continue"]
 EvidenceType = Literal["generic", "test", "lint", "typecheck", "coverage", "mutation"]
-Priority = Literal["high", "normal", "low"]
-MemoKind = Literal["preference", "learning", "meta"]
+TaskPriority = Literal["high", "normal", "low"]
+MemoryKind = Literal["preference", "learning", "meta"]
 
 
-class Backend(Wire, frozen=True):
+class RoleBackend(Wire, frozen=True):
     """Who takes a turn. None leaves it to the preset, and then to the run."""
 
     agent: str | None = None
@@ -25,11 +25,11 @@ class Backend(Wire, frozen=True):
     timeout: float | None = None
 
 
-class Role(Wire, frozen=True):
+class PresetRole(Wire, frozen=True):
     id: str
     prompt: str = ""
     emits: tuple[str, ...] = ()
-    backend: Backend = Backend()
+    backend: RoleBackend = RoleBackend()
 
 
 class Evidence(Wire, frozen=True):
@@ -48,7 +48,7 @@ class Gate(Wire, frozen=True):
 
 
 class Hook(Wire, frozen=True):
-    phase: Phase
+    phase: HookPhase
     command: str
     on_error: OnHookError = "warn"
 
@@ -58,16 +58,16 @@ class Criterion(Wire, frozen=True):
     command: str | None = None
 
 
-class Review(Wire, frozen=True):
+class ReviewSettings(Wire, frozen=True):
     every: int
     after_first: bool
     min_confidence: float
     on_error: OnUnknown
     prompt: str
-    backend: Backend
+    backend: RoleBackend
 
 
-class Limits(Wire, frozen=True):
+class PresetLimits(Wire, frozen=True):
     """0 turns off those on time, cost and stalls."""
 
     iterations: int
@@ -88,54 +88,54 @@ class Preset(Wire, frozen=True):
     name: str
     directory: str
     instructions: str
-    roles: tuple[Role, ...]
+    roles: tuple[PresetRole, ...]
     handoff: dict[str, tuple[str, ...]]
     completion: str
     promise: str
     ask_event: str
-    limits: Limits
+    limits: PresetLimits
     required: tuple[str, ...] = ()
     must_be_last: bool = False
     gates: tuple[Gate, ...] = ()
     hooks: tuple[Hook, ...] = ()
     acceptance: tuple[Criterion, ...] = ()
-    review: Review | None = None
-    backend: Backend = Backend()
+    review: ReviewSettings | None = None
+    backend: RoleBackend = RoleBackend()
 
 
-class Plan(Wire, frozen=True):
+class PresetPlan(Wire, frozen=True):
     """A role loop's input. Several presets are a chain."""
 
     objective: str
     presets: tuple[Preset, ...]
     project: str  # whose memory it shares
-    merge: Strategy | None = None  # of its worktree, once it is complete
+    merge: MergeStrategy | None = None  # of its worktree, once it is complete
     is_scheduled: bool = False  # if so, its loop deals with a lack of quota
 
 
-class Task(Wire, frozen=True):
+class PresetTask(Wire, frozen=True):
     id: str
     text: str
-    priority: Priority = "normal"
+    priority: TaskPriority = "normal"
     soft: bool = False
     done: bool = False
 
 
-class Memo(Wire, frozen=True):
+class MemoryEntry(Wire, frozen=True):
     id: str
-    kind: MemoKind
+    kind: MemoryKind
     text: str
     time: float
     key: str = ""  # a preference's category, or a meta entry's key
 
 
-class Emit(Wire, frozen=True, tag="Emit"):
+class EmitEvent(Wire, frozen=True, tag="Emit"):
     topic: str
     payload: str = ""
 
 
 class AddTask(Wire, frozen=True, tag="AddTask"):
-    task: Task
+    task: PresetTask
 
 
 class EditTask(Wire, frozen=True, tag="EditTask"):
@@ -144,29 +144,29 @@ class EditTask(Wire, frozen=True, tag="EditTask"):
     text: str = ""
 
 
-class Remember(Wire, frozen=True, tag="Remember"):
-    memo: Memo
+class AddMemory(Wire, frozen=True, tag="Remember"):
+    entry: MemoryEntry = field(name="memo")
     in_project: bool = False
 
 
-class Forget(Wire, frozen=True, tag="Forget"):
+class RemoveMemory(Wire, frozen=True, tag="Forget"):
     id: str
 
 
-class Guide(Wire, frozen=True, tag="Guide"):
+class GiveGuidance(Wire, frozen=True, tag="Guide"):
     text: str = ""
     interrupts: bool = False
 
 
-class Sealed(Wire, frozen=True, tag="Sealed"):
+class MessagesClosed(Wire, frozen=True, tag="Sealed"):
     """A completing run takes the next letter's number, so that no letter can arrive unread."""
 
     run: str
 
 
 # What an agent does with its tool, and what a person sends to a run.
-Act = Emit | AddTask | EditTask | Remember | Forget
-Letter = Act | Guide | Sealed
+ToolAction = EmitEvent | AddTask | EditTask | AddMemory | RemoveMemory
+OperatorMessage = ToolAction | GiveGuidance | MessagesClosed
 
 
 class TurnReport(Wire, frozen=True):
@@ -175,7 +175,7 @@ class TurnReport(Wire, frozen=True):
     iteration: int
     reply: str  # its end, if it is long
     letters: int  # how many of the run's letters its prompt took in
-    acts: tuple[Act, ...] = ()
+    acts: tuple[ToolAction, ...] = ()
     promised: bool = False
     interrupted: bool = False
     signature: str = ""  # of all that it said and did with the tool
@@ -184,7 +184,7 @@ class TurnReport(Wire, frozen=True):
     unpriced: str | None = None  # the model or agent, if its cost is unknown
 
 
-class Fault(Wire, frozen=True):
+class HookFailure(Wire, frozen=True):
     """A hook or an acceptance command that failed."""
 
     what: str
@@ -192,7 +192,7 @@ class Fault(Wire, frozen=True):
     on_error: OnHookError = "block"
 
 
-class Page(Wire, frozen=True):
+class IterationRecord(Wire, frozen=True):
     """An iteration in the scratchpad."""
 
     iteration: int
@@ -204,18 +204,20 @@ class Page(Wire, frozen=True):
 
 
 # `plan` and `close` need no step: they choose the next iteration, and end a preset.
-Duty = Literal[Phase, "plan", "turn", "accept", "ask", "review", "pause", "close", "stop", "finish"]
+PresetActivity = Literal[
+    HookPhase, "plan", "turn", "accept", "ask", "review", "pause", "close", "stop", "finish"
+]
 
 
-class State(Struct, omit_defaults=True):
+class PresetState(Struct, omit_defaults=True):
     """All that a role loop knows: the output of its routing step. Its size is bounded."""
 
     next: str  # a node
     origin: str  # the first of a chain of retries, which names its letters and its directory
     run: str
-    event: Emit  # the routing event
-    doing: Duty = "plan"
-    agenda: list[Duty] = []
+    event: EmitEvent  # the routing event
+    doing: PresetActivity = "plan"
+    agenda: list[PresetActivity] = []
     stage: int = 0
     iteration: int = 0  # finished ones, in all stages
     stage_start: int = 0
@@ -231,7 +233,7 @@ class State(Struct, omit_defaults=True):
     redirect: str = ""
     question: str = ""
     guidance: list[str] = []
-    ordered: list[Emit] = []  # by a person
+    ordered: list[EmitEvent] = []  # by a person
     letters: int = 0
     sealed_by: str = ""  # the run that has completed, and takes no more letters
     invalid: int = 0
@@ -239,9 +241,9 @@ class State(Struct, omit_defaults=True):
     nudges: int = 0
     reviewed: int = 0
     signatures: dict[str, str] = {}  # by role
-    scratchpad: list[Page] = []
-    tasks: list[Task] = []
+    scratchpad: list[IterationRecord] = []
+    tasks: list[PresetTask] = []
     task_count: int = 0
-    memory: list[Memo] = []
+    memory: list[MemoryEntry] = []
     results: list[str] = []  # of the stages that are complete
     failure: Failure | None = None  # why it pauses or stops

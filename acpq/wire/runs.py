@@ -2,30 +2,30 @@
 
 from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, field
 
 from acpq.wire import Wire
-from acpq.wire.events import Note, note
-from acpq.wire.graph import Program, Spot
-from acpq.wire.jobs import Given, Result, Seat, SessionTotal, StepRef
-from acpq.wire.options import Options
-from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, Status, Usage
+from acpq.wire.events import StoredEvent, note
+from acpq.wire.graph import Placement, Program
+from acpq.wire.jobs import JobResult, SessionTotal, StepInput, StepRef, WorkdirRef
+from acpq.wire.options import ResolvedOptions
+from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, RunStatus, Usage
 from acpq.wire.sessions import Conversation
-from acpq.wire.values import Item, Value
+from acpq.wire.values import ForkItem, Value
 from acpq.wire.workers import Question
 
 
-class Finished(Wire, frozen=True, tag="Finished"):
+class AttemptFinished(Wire, frozen=True, tag="Finished"):
     """An attempt ended."""
 
     step: StepRef
-    result: Result
+    result: JobResult
     # Neither is set if another attempt follows.
     final: bool = False
     halfway: bool = False  # a checkpoint has its summary, or a subflow its input
     kept: bool = False  # taken over from the run that this one retries, and not paid for again
 
-    def note(self, time: float, **data: Any) -> Note:
+    def note(self, time: float, **data: Any) -> StoredEvent:
         result, failure = self.result, self.result.failure
         return note(
             "step_paused" if self.halfway else "step_finished",
@@ -43,22 +43,22 @@ class Finished(Wire, frozen=True, tag="Finished"):
         )
 
 
-class Spec(Wire, frozen=True):
+class RunSpec(Wire, frozen=True):
     kind: str  # exec, prompt, control, check or flow
     name: str
     program: Program
     input: Value
-    options: Options
+    options: ResolvedOptions
     session: str | None = None
     retry_of: str | None = None
     first_run: str | None = None  # where a chain of retries began
-    kept: tuple[Finished, ...] = ()
+    kept: tuple[AttemptFinished, ...] = ()
     loop: str | None = None  # it is told what the run costs, and how it ends
     written_off: tuple[str, ...] = ()  # failed branches that the earlier run went on without
     submitter: str | None = None  # a random id of the call that submitted the run
 
 
-class Grant(Wire, frozen=True, tag="Grant"):
+class LaneGrant(Wire, frozen=True, tag="Grant"):
     """A lane lets a ticket's step run."""
 
     ticket: str
@@ -68,7 +68,7 @@ class Grant(Wire, frozen=True, tag="Grant"):
     conversation: Conversation | None = None
 
 
-class Step(Wire, frozen=True):
+class StepState(Wire, frozen=True):
     """A visit to a node, across its attempts."""
 
     node: str
@@ -76,49 +76,49 @@ class Step(Wire, frozen=True):
     attempt: int = 1
     lost: int = 0
     failed: int = 0
-    grant: Grant | None = None
-    given: Given | None = None
+    grant: LaneGrant | None = None
+    given: StepInput | None = None
     question: Question | None = None
     due: float | None = None  # when its back-off, or its wait for an answer or a subflow, ends
-    spot: Spot | None = None  # what its node's functions gave
+    placement: Placement | None = field(default=None, name="spot")  # what its node's functions gave
     agent: str | None = None  # one that a worker lacked
 
 
 class Delayed(Wire, frozen=True, tag="Delayed"):
-    step: Step
+    step: StepState
 
 
 class InLane(Wire, frozen=True, tag="InLane"):
-    step: Step
+    step: StepState
 
 
 class InForkQueue(Wire, frozen=True, tag="InForkQueue"):
     """Other branches took its place in a fork's `limit` while it waited, as for a person."""
 
-    step: Step
+    step: StepState
 
 
 class Working(Wire, frozen=True, tag="Working"):
-    step: Step
+    step: StepState
     job: str
     queue: str
     cost: float = 0.0  # reported so far
-    seat: Seat | None = None
+    workdir_ref: WorkdirRef | None = field(default=None, name="seat")
     session_total: SessionTotal | None = None  # as of `cost`
 
 
-class Asking(Wire, frozen=True, tag="Asking"):
-    step: Step
+class AtCheckpoint(Wire, frozen=True, tag="Asking"):
+    step: StepState
 
 
-class Calling(Wire, frozen=True, tag="Calling"):
-    step: Step
+class InSubflow(Wire, frozen=True, tag="Calling"):
+    step: StepState
     child: str
     expired: bool = False
 
 
 class Forked(Wire, frozen=True, tag="Forked"):
-    step: Step
+    step: StepState
     count: int
     items: Value | None = None
     opened: int = 0
@@ -132,48 +132,48 @@ class Done(Wire, frozen=True, tag="Done"):
     failure: Failure | None = None
 
 
-Position = Delayed | InLane | InForkQueue | Working | Asking | Calling | Forked | Done
+BranchPosition = Delayed | InLane | InForkQueue | Working | AtCheckpoint | InSubflow | Forked | Done
 
 
-class Accepted(Wire, frozen=True, tag="Accepted"):
-    spec: Spec
+class RunAccepted(Wire, frozen=True, tag="Accepted"):
+    spec: RunSpec
 
 
-class Abandoned(Wire, frozen=True, tag="Abandoned"):
+class SubmitAbandoned(Wire, frozen=True, tag="Abandoned"):
     """A submitter gave up before any run was accepted. Its `Submit` may still arrive."""
 
     submitter: str
     reason: str
 
 
-class Opened(Wire, frozen=True, tag="Opened"):
+class BranchOpened(Wire, frozen=True, tag="Opened"):
     branch: str
     graph: str
     parent: str | None = None
     join: str | None = None  # without it, the branch is a subflow or the root
     input: Value | None = None
-    item: Item | None = None
+    item: ForkItem | None = None
 
 
-class Moved(Wire, frozen=True, tag="Moved"):
+class BranchMoved(Wire, frozen=True, tag="Moved"):
     branch: str
-    to: Position
+    to: BranchPosition
 
 
-class Stopping(Wire, frozen=True, tag="Stopping"):
+class BranchStopping(Wire, frozen=True, tag="Stopping"):
     branch: str
 
 
-class Gathered(Wire, frozen=True, tag="Gathered"):
+class BranchesJoined(Wire, frozen=True, tag="Gathered"):
     """A branch took in what its children left, and they are forgotten."""
 
     branch: str
 
 
-class Halted(Wire, frozen=True, tag="Halted"):
+class RunStopping(Wire, frozen=True, tag="Halted"):
     """The run is to end so, once its attempts have stopped."""
 
-    status: Status
+    status: RunStatus
     failure: Failure
 
 
@@ -184,36 +184,36 @@ class TurnsStopped(Wire, frozen=True, tag="TurnsStopped"):
     is_spent: bool  # if not, a cost is unknown, and the turns under way may finish
 
 
-class Ended(Wire, frozen=True, tag="Ended"):
-    status: Status
+class RunEnded(Wire, frozen=True, tag="Ended"):
+    status: RunStatus
     failure: Failure | None = None
 
 
-class Cleaned(Wire, frozen=True, tag="Cleaned"):
+class RunCleaned(Wire, frozen=True, tag="Cleaned"):
     """All that stays of a cleaned run, so that its key or a redelivery cannot bring it back."""
 
-    status: Status
+    status: RunStatus
 
 
-Record = (
-    Accepted
-    | Abandoned
-    | Opened
-    | Moved
-    | Finished
-    | Stopping
-    | Gathered
-    | Halted
+RunRecord = (
+    RunAccepted
+    | SubmitAbandoned
+    | BranchOpened
+    | BranchMoved
+    | AttemptFinished
+    | BranchStopping
+    | BranchesJoined
+    | RunStopping
     | TurnsStopped
-    | Ended
-    | Cleaned
+    | RunEnded
+    | RunCleaned
 )
 
 
 class RunHead(Wire, frozen=True):
     """The run in brief. Every entry has it, so that a listing reads one entry for each run."""
 
-    status: Status
+    status: RunStatus
     kind: str
     name: str
     agent: str

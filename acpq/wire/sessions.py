@@ -1,7 +1,7 @@
 """Conversations with agents."""
 
 from acpq.wire import Wire
-from acpq.wire.options import Place, Setup
+from acpq.wire.options import Place, SessionSetup
 from acpq.wire.outcomes import NO_USAGE, Outcome, Usage
 from acpq.wire.values import Value
 from acpq.wire.worktrees import Worktree
@@ -11,7 +11,7 @@ class Conversation(Wire, frozen=True):
     """All that a worker needs to go on with a conversation, or to restore it."""
 
     id: str
-    setup: Setup = Setup()
+    setup: SessionSetup = SessionSetup()
     agent_session: str | None = None
     worker: str | None = None
     last_turn: int | None = None  # where in the transcripts
@@ -21,7 +21,7 @@ class Conversation(Wire, frozen=True):
     worktree: Worktree | None = None  # of a saved session with `--repo` or `--ship`
 
 
-class Turn(Wire, frozen=True):
+class TranscriptTurn(Wire, frozen=True):
     """A turn in our own transcript. Only those that a conversation links to count."""
 
     run: str
@@ -35,7 +35,7 @@ class Turn(Wire, frozen=True):
     usage: Usage = NO_USAGE
 
 
-class Scope(Wire, frozen=True):
+class SessionScope(Wire, frozen=True):
     place: Place
     agent: str
     cwd: str
@@ -43,7 +43,7 @@ class Scope(Wire, frozen=True):
 
 
 class SavedSession(Wire, frozen=True):
-    scope: Scope
+    scope: SessionScope
     conversation: Conversation
     created: float
     last_used: float

@@ -1,11 +1,11 @@
 """How many runs have ended in a cluster's whole life."""
 
 from acpq.wire import Wire
-from acpq.wire.outcomes import Status
+from acpq.wire.outcomes import RunStatus
 
 
 class RunEnding(Wire, frozen=True):
-    status: Status
+    status: RunStatus
     kind: str
 
 

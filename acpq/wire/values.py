@@ -15,7 +15,7 @@ class Blob(Wire, frozen=True):
 Value = str | Blob
 
 
-class Item(Wire, frozen=True):
+class ForkItem(Wire, frozen=True):
     """One element of the list that a fan-out goes over."""
 
     items: Value

@@ -15,7 +15,7 @@ class LiveSession(Wire, frozen=True):
     since: float
 
 
-class Presence(Wire, frozen=True):
+class WorkerHeartbeat(Wire, frozen=True):
     """A worker's report on itself. After a lease of silence the worker counts as gone."""
 
     id: str
@@ -46,7 +46,7 @@ class Question(Wire, frozen=True):
     deadline: float | None = None
 
 
-class Verdict(Wire, frozen=True):
+class PermissionAnswer(Wire, frozen=True):
     """The answer to a permission request. The first one written holds."""
 
     allowed: bool
@@ -54,7 +54,7 @@ class Verdict(Wire, frozen=True):
     option: str | None = None  # which of the agent's, if the person saw them
 
 
-class Nudge(Wire, frozen=True):
+class WorkerSignal(Wire, frozen=True):
     """A hint to a worker, which may be lost: whatever it says is also found by polling."""
 
     job: str | None = None  # its claim has changed, or its question has an answer

@@ -6,17 +6,17 @@ from acpq.wire import Wire
 from acpq.wire.values import Blob, Value
 
 # How a worktree's changes become commits on the user's branch.
-Strategy = Literal["squash", "merge", "rebase"]
+MergeStrategy = Literal["squash", "merge", "rebase"]
 
 
-class Checkout(Wire, frozen=True, tag="Checkout"):
+class CheckoutSource(Wire, frozen=True, tag="Checkout"):
     """A repository on one host."""
 
     host: str
     root: str
 
 
-class Remote(Wire, frozen=True, tag="Remote"):
+class RemoteSource(Wire, frozen=True, tag="Remote"):
     """A repository that each worker fetches for itself."""
 
     url: str
@@ -26,7 +26,7 @@ class Remote(Wire, frozen=True, tag="Remote"):
         return f"{self.url}#{self.ref}" if self.ref else self.url
 
 
-class Shipped(Wire, frozen=True, tag="Shipped"):
+class ShippedSource(Wire, frozen=True, tag="Shipped"):
     """A checkout whose commits are in the store."""
 
     host: str
@@ -37,10 +37,10 @@ class Shipped(Wire, frozen=True, tag="Shipped"):
 
 
 # Where a worktree's history comes from.
-Source = Checkout | Remote | Shipped
+WorktreeSource = CheckoutSource | RemoteSource | ShippedSource
 
 
-class Layer(Wire, frozen=True):
+class BundleLayer(Wire, frozen=True):
     """A git bundle that leads to `commit` from the layer below, or from the source's history."""
 
     commit: str
@@ -71,16 +71,16 @@ class Snapshot(Wire, frozen=True):
     state: GitState = GitState()
 
 
-class Origin(Wire, frozen=True):
+class WorktreeOrigin(Wire, frozen=True):
     """What a worktree starts from."""
 
-    source: Source
+    source: WorktreeSource
     subdirectory: str = ""  # where steps run
     start: Snapshot | None = None  # without it, the source as the first step finds it
 
     @property
     def travels(self) -> bool:
-        return not isinstance(self.source, Checkout)
+        return not isinstance(self.source, CheckoutSource)
 
 
 class Worktree(Wire, frozen=True):
@@ -89,7 +89,7 @@ class Worktree(Wire, frozen=True):
     first_run: str
     item: str  # "" for the run's own
     git_branch: str
-    origin: Origin
+    origin: WorktreeOrigin
     latest: Snapshot | None = None
     directory: str | None = None
     changed: Value = "[]"  # the paths in which `latest` differs from `baseline`
@@ -125,7 +125,7 @@ class Worktree(Wire, frozen=True):
         return self.latest.number < other.latest.number
 
 
-class Reshipped(Wire, frozen=True):
+class RebasedWorktree(Wire, frozen=True):
     """A session's worktree on a newer start. It counts only if no other turn came between."""
 
     replaces: str  # the commit of the snapshot that it was made from

@@ -7,7 +7,7 @@ from statistics import median
 
 import psutil
 
-from acpq.bus.access import Address
+from acpq.bus.access import BrokerAddress
 from acpq.bus.layout import STREAMS
 from acpq.bus.store import open_store
 from acpq.cluster import local
@@ -19,7 +19,7 @@ MB = 1e6
 @asynccontextmanager
 async def store_of(user):
     with local.attach(Home(user.home)) as endpoint:
-        async with open_store(Address((endpoint.url,), endpoint.token), "gauges") as store:
+        async with open_store(BrokerAddress((endpoint.url,), endpoint.token), "gauges") as store:
             yield store
 
 

@@ -14,19 +14,19 @@ from acpq.config.settings import Format
 from acpq_cli.flags.common import text
 from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.formats import table
-from acpq_cli.render.streams import Stream
+from acpq_cli.render.streams import OutputStream
 
 if TYPE_CHECKING:
     from acpq.client.client import Client
 
 
 @dataclass
-class Context:
+class CommandContext:
     connect: Callable[[], Awaitable["Client"]]  # called only by verbs that need the cluster
     home: Home
     cwd: Path
-    out: Stream
-    err: Stream
+    out: OutputStream
+    err: OutputStream
     can_ask: bool = False  # whether the front end puts a run's questions to a person
     format: Format = "text"
 

@@ -1,4 +1,4 @@
-"""Running a command that takes a `Context`: at the terminal, or for another front end."""
+"""Running a command that takes a `CommandContext`: at the terminal, or for another front end."""
 
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, cast, get_args
 from acpq.config.home import Home, expanded
 from acpq.config.settings import Format
 from acpq.errors import UsageError
-from acpq_cli.context import Context
-from acpq_cli.flags.common import Output, can_ask
+from acpq_cli.context import CommandContext
+from acpq_cli.flags.common import OutputFlags, can_ask
 from acpq_cli.parsing import argv
 from acpq_cli.parsing.fastpath import read_plain_line
-from acpq_cli.parsing.parameters import Command
+from acpq_cli.parsing.parameters import CliCommand
 from acpq_cli.parsing.registry import COMMANDS, VERBS
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.streams import err, notice, out
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from acpq.client.runs.handle import RunHandle
 
 
-async def invoke(words: Sequence[str], context: Context) -> "RunHandle | int":
+async def invoke(words: Sequence[str], context: CommandContext) -> "RunHandle | int":
     """The handle of the run that the command started, or else its exit code. Raises AcpqError."""
     from acpq_cli.parsing import app
 
@@ -36,7 +36,7 @@ async def invoke(words: Sequence[str], context: Context) -> "RunHandle | int":
     if argv.has_switch(line.arguments, "--help", "-h"):
         context.out.line(app.help_of(line.command))
         return 0
-    if not (command := Command(line.command)).takes_context:
+    if not (command := CliCommand(line.command)).takes_context:
         raise UsageError(f"`{line.command}` is for a terminal; run `acpq {line.command}` in one")
     flags = read_plain_line(command.parameters, line.arguments)
     flags = flags or app.read_line(line.command, line.arguments)
@@ -46,9 +46,9 @@ async def invoke(words: Sequence[str], context: Context) -> "RunHandle | int":
     return result or 0
 
 
-async def at_terminal(command: Command, flags: dict[str, Any]) -> int:
+async def at_terminal(command: CliCommand, flags: dict[str, Any]) -> int:
     arguments, cwd = command.arguments(flags), _directory(Path(), flags)
-    output = replace(arguments.get("output") or Output(), format=_format_in(flags))
+    output = replace(arguments.get("output") or OutputFlags(), format=_format_in(flags))
     chosen = chosen_format(output, cwd)
     async with AsyncExitStack() as stack:
         clients: list[Client] = []
@@ -60,7 +60,7 @@ async def at_terminal(command: Command, flags: dict[str, Any]) -> int:
                 clients.append(await stack.enter_async_context(Client(on_notice=notice)))
             return clients[0]
 
-        context = Context(connect, Home.current(), cwd, out, err, can_ask(), chosen)
+        context = CommandContext(connect, Home.current(), cwd, out, err, can_ask(), chosen)
         if "starting" not in arguments:
             return await command.function(context, **arguments) or 0
         from acpq_cli.following.runs import see_through

@@ -8,7 +8,7 @@ from acpq.errors import AcpqError, UsageError
 from acpq_cli import garbage
 from acpq_cli.parsing.argv import flag_value, parse
 from acpq_cli.parsing.fastpath import read_plain_line
-from acpq_cli.parsing.parameters import Command
+from acpq_cli.parsing.parameters import CliCommand
 from acpq_cli.parsing.registry import COMMANDS, DAEMONS
 
 INTERRUPTED = 130
@@ -40,7 +40,7 @@ def _reopen_closed_streams() -> None:
 def _run(argv: list[str]) -> int:
     with garbage.importing():
         line = parse(argv, lambda: _agent_names(argv))
-        command = Command(line.command) if line.command in COMMANDS else None
+        command = CliCommand(line.command) if line.command in COMMANDS else None
     if line.command not in DAEMONS:
         garbage.collect_seldom()
     if command and (values := read_plain_line(command.parameters, line.arguments)) is not None:

@@ -3,22 +3,22 @@
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from acpq.bus.layout import Stream
-from acpq.wire.events import Note
-from acpq.wire.messages import Effect, Entry, Envelope
+from acpq.wire.events import StoredEvent
+from acpq.wire.messages import Effect, Envelope, JournalEntry
 
 StateT = TypeVar("StateT")
 
 
-class Decision(NamedTuple):
+class JournalDecision(NamedTuple):
     # None if nothing changed. Then nothing is journalled, and the effects are only replies.
     head: object | None
     records: list[Any]
     effects: list[Effect]
-    notes: list[Note]
+    notes: list[StoredEvent]
     closes: tuple[str, ...] = ()
 
 
-class Machine(Protocol[StateT]):
+class JournalRules(Protocol[StateT]):
     """Rules with no I/O and no clock."""
 
     stream: Stream
@@ -26,11 +26,11 @@ class Machine(Protocol[StateT]):
 
     def empty(self, name: str) -> StateT: ...
 
-    def decide(self, state: StateT, envelope: Envelope, now: float) -> Decision:
+    def decide(self, state: StateT, envelope: Envelope, now: float) -> JournalDecision:
         """What a message means. The state is left as it is."""
 
-    def apply(self, state: StateT, entry: Entry[Any, Any]) -> StateT:
+    def apply(self, state: StateT, entry: JournalEntry[Any, Any]) -> StateT:
         """The state after an entry. The one passed in may be used up."""
 
-    def restore(self, name: str, entry: Entry[Any, Any]) -> StateT | None:
+    def restore(self, name: str, entry: JournalEntry[Any, Any]) -> StateT | None:
         """The state after an entry, if it follows from that entry alone."""

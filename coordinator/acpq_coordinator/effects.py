@@ -10,30 +10,30 @@ from acpq.bus.records import cleaning, index, presence, signals, stops, totals
 from acpq.bus.records.inbox import post
 from acpq.bus.store import Store
 from acpq.util import crashpoints
-from acpq.wire.events import Batch
+from acpq.wire.events import EventBatch
 from acpq.wire.messages import (
-    Acknowledge,
-    Ask,
-    Dispatch,
+    DeleteData,
+    DispatchJob,
     Effect,
-    Enlist,
-    Entry,
     Envelope,
-    Erase,
-    Hint,
+    IndexRun,
+    JournalEntry,
+    PublishQuestion,
     PublishStop,
-    Send,
-    Tell,
-    Withdraw,
+    RemoveQuestion,
+    SendMessage,
+    SendReceipt,
+    SignalWorker,
+    WriteEvents,
     run_journal,
 )
 from acpq_coordinator.monitoring.run_observer import is_ending
 
 # What an event tells of must be there for whoever reads the event and then looks.
-_EARLY = (PublishStop, Enlist, Ask, Withdraw, Tell)
+_EARLY = (PublishStop, IndexRun, PublishQuestion, RemoveQuestion, WriteEvents)
 
 
-async def carry_out_entry(store: Store, journal: str, entry: Entry[Any, Any]) -> None:
+async def carry_out_entry(store: Store, journal: str, entry: JournalEntry[Any, Any]) -> None:
     cause, name = f"{journal}.{entry.number}", journal.partition(".")[2]
     early = [effect for effect in entry.effects if isinstance(effect, _EARLY)]
     late = [effect for effect in entry.effects if not isinstance(effect, _EARLY)]
@@ -42,7 +42,7 @@ async def carry_out_entry(store: Store, journal: str, entry: Entry[Any, Any]) ->
         await totals.record_ending(store, name, entry.head)
         crashpoints.passed("coordinator.carried")
     if entry.notes or entry.closes:
-        batch = Batch(journal, entry.number, entry.notes, closes=entry.closes)
+        batch = EventBatch(journal, entry.number, entry.notes, closes=entry.closes)
         await store.write(EVENTS, name, batch, name)
         crashpoints.passed("coordinator.evented")
     await carry_out(store, journal, cause, late)
@@ -52,27 +52,27 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
     name = journal.partition(".")[2]
     for number, effect in enumerate(effects):
         match effect:
-            case Dispatch(queue, job):
+            case DispatchJob(queue, job):
                 await store.write(JOBS, f"{queue}.{job.id}", job, name)
                 await signals.ring(store, queue)
-            case Send(to, body, due, reply):
+            case SendMessage(to, body, due, reply):
                 await post(store, Envelope(f"{cause}.{number}", to, body, due, reply))
-            case Acknowledge(reply, receipt):
+            case SendReceipt(reply, receipt):
                 await store.connection.publish(reply, msgspec.json.encode(receipt))
-            case Enlist(is_preset):
+            case IndexRun(is_preset):
                 await index.enlist(store, name, is_preset=is_preset)
-            case Ask(question):
+            case PublishQuestion(question):
                 await presence.ask(store, question)
-            case Tell(batch):
+            case WriteEvents(batch):
                 await store.write(EVENTS, name, batch, name)
-            case Withdraw(question_id):
+            case RemoveQuestion(question_id):
                 await presence.withdraw(store, question_id)
-            case Hint(worker, nudge):
+            case SignalWorker(worker, nudge):
                 await signals.nudge(store, worker, nudge)
             case PublishStop(scope):
                 await stops.publish_stop(store, name, scope)
-            case Erase() if journal == run_journal(name):
+            case DeleteData() if journal == run_journal(name):
                 await cleaning.erase_run(store, name)
-            case Erase():
+            case DeleteData():
                 await cleaning.erase_contents(store, name)
         crashpoints.passed("coordinator.carried")

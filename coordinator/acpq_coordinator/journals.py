@@ -13,15 +13,19 @@ import anyio
 
 from acpq.bus.store import Store
 from acpq.util import crashpoints
-from acpq.wire.messages import Entry, Envelope
-from acpq_coordinator.decision import Decision, Machine
+from acpq.wire.messages import Envelope, JournalEntry
+from acpq_coordinator.decision import JournalDecision, JournalRules
 from acpq_coordinator.effects import carry_out, carry_out_entry
-from acpq_coordinator.lanes import Lanes
-from acpq_coordinator.loops.decide import Loops
-from acpq_coordinator.monitoring.run_observer import Observer
-from acpq_coordinator.runs.decide import Runs
+from acpq_coordinator.lanes import LaneRules
+from acpq_coordinator.loops.decide import LoopRules
+from acpq_coordinator.monitoring.run_observer import EntryObserver
+from acpq_coordinator.runs.decide import RunRules
 
-MACHINES: dict[str, Machine[Any]] = {"run": Runs(), "lane": Lanes(), "loop": Loops()}
+MACHINES: dict[str, JournalRules[Any]] = {
+    "run": RunRules(),
+    "lane": LaneRules(),
+    "loop": LoopRules(),
+}
 
 _CACHED_JOURNALS = 2000
 _REMEMBERED_MESSAGES = 16
@@ -31,7 +35,11 @@ class Journal:
     """What we know of one journal. It starts out as empty; a conflict corrects that."""
 
     def __init__(
-        self, store: Store, key: str, observer: Observer | None = None, shelf_life: float = math.inf
+        self,
+        store: Store,
+        key: str,
+        observer: EntryObserver | None = None,
+        shelf_life: float = math.inf,
     ) -> None:
         kind, _, self._name = key.partition(".")
         self.lock = anyio.Lock(fast_acquire=True)
@@ -50,7 +58,7 @@ class Journal:
         self._has_ended = False
         self._recent: tuple[str, ...] = ()
         self._seen: set[str] = set()
-        self._owed: Entry[Any, Any] | None = None
+        self._owed: JournalEntry[Any, Any] | None = None
 
     async def handle(self, envelope: Envelope) -> None:
         if self._learned and self._learned < time.time() - self._shelf_life:
@@ -71,11 +79,11 @@ class Journal:
                 await carry_out(self._store, self._key, envelope.id, decision.effects)
                 return
 
-    async def _append(self, message: str, decision: Decision, now: float) -> None:
+    async def _append(self, message: str, decision: JournalDecision, now: float) -> None:
         stream = self._machine.stream
         head, records, effects, notes, closes = decision
         earlier = self._recent if stream.keeps_last else ()
-        entry = Entry(
+        entry = JournalEntry(
             self._number + 1, message, now, head, records, effects, notes, closes, earlier
         )
         sequence = await self._store.write(stream, self._key, entry, self._name, self._sequence)
@@ -108,7 +116,7 @@ class Journal:
                 self._take(entry, sequence, machine.apply(self._state, entry))
         return True
 
-    def _take(self, entry: Entry[Any, Any], sequence: int, state: object) -> None:
+    def _take(self, entry: JournalEntry[Any, Any], sequence: int, state: object) -> None:
         self._state, self._sequence, self._number = state, sequence, entry.number
         self._owed, self._learned = entry, time.time()
         self._has_ended = self._machine.restore(self._name, entry) is not None
@@ -126,7 +134,7 @@ class Journals:
     nothing has been learned of it for `shelf_life` seconds.
     """
 
-    def __init__(self, store: Store, observer: Observer, shelf_life: float) -> None:
+    def __init__(self, store: Store, observer: EntryObserver, shelf_life: float) -> None:
         self._shelf_life = shelf_life
         self._store = store
         self._observer = observer

@@ -5,30 +5,30 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from acpq.bus.layout import SNAPSHOTS
-from acpq.wire.events import Note
-from acpq.wire.lanes import Lane, Ticket
+from acpq.wire.events import StoredEvent
+from acpq.wire.lanes import Lane, LaneTicket
 from acpq.wire.messages import (
-    Acknowledge,
-    Cancel,
+    CancelRun,
     CloseSession,
+    DeleteData,
     Effect,
-    Entry,
     Envelope,
-    Erase,
     ForgetSession,
-    Hint,
-    Join,
-    Leave,
+    JoinLane,
+    JournalEntry,
+    LaneRefusal,
+    LeaveLane,
     OpenSession,
     Receipt,
-    Refuse,
-    Send,
+    SendMessage,
+    SendReceipt,
+    SignalWorker,
     run_journal,
 )
 from acpq.wire.outcomes import Failure
-from acpq.wire.runs import Grant
-from acpq.wire.workers import Nudge
-from acpq_coordinator.decision import Decision
+from acpq.wire.runs import LaneGrant
+from acpq.wire.workers import WorkerSignal
+from acpq_coordinator.decision import JournalDecision
 
 
 class LaneState(NamedTuple):
@@ -36,63 +36,65 @@ class LaneState(NamedTuple):
     lane: Lane
 
 
-class Lanes:
+class LaneRules:
     stream = SNAPSHOTS
-    entry_type: object = Entry[None, Lane]
+    entry_type: object = JournalEntry[None, Lane]
 
     def empty(self, name: str) -> LaneState:
         return LaneState(name, Lane())
 
-    def decide(self, state: LaneState, envelope: Envelope, now: float) -> Decision:
+    def decide(self, state: LaneState, envelope: Envelope, now: float) -> JournalDecision:
         return decide(state, envelope, now)
 
-    def apply(self, state: LaneState, entry: Entry[Any, Any]) -> LaneState:
+    def apply(self, state: LaneState, entry: JournalEntry[Any, Any]) -> LaneState:
         return LaneState(state.name, entry.head)
 
-    def restore(self, name: str, entry: Entry[Any, Any]) -> LaneState:
+    def restore(self, name: str, entry: JournalEntry[Any, Any]) -> LaneState:
         return LaneState(name, entry.head)
 
 
-def decide(state: LaneState, envelope: Envelope, now: float) -> Decision:
+def decide(state: LaneState, envelope: Envelope, now: float) -> JournalDecision:
     lane, receipt = state.lane, Receipt()
     effects: list[Effect] = []
-    notes: list[Note] = []
+    notes: list[StoredEvent] = []
     match message := envelope.body:
-        case Join(ticket) if all(other.id != ticket.id for other in lane.tickets):
+        case JoinLane(ticket) if all(other.id != ticket.id for other in lane.tickets):
             if failure := _reason_to_refuse(lane, message):
                 effects.append(
-                    Send(run_journal(ticket.run), Refuse(ticket.id, ticket.branch, failure))
+                    SendMessage(
+                        run_journal(ticket.run), LaneRefusal(ticket.id, ticket.branch, failure)
+                    )
                 )
                 receipt = Receipt(failure)
             else:
                 lane = replace(lane, tickets=(*lane.tickets, ticket))
-        case Leave():
+        case LeaveLane():
             lane = _leave(lane, message, now)
         case OpenSession() if lane.session is None:
             lane = replace(lane, session=message.session)
         case CloseSession() if lane.session and not lane.session.closed:
             lane = replace(lane, session=replace(lane.session, closed=now))
             receipt = Receipt(runs=tuple(ticket.run for ticket in lane.tickets))
-            cancel = Cancel("its session was closed")
-            effects += [Send(run_journal(run), cancel) for run in receipt.runs]
+            cancel = CancelRun("its session was closed")
+            effects += [SendMessage(run_journal(run), cancel) for run in receipt.runs]
         case ForgetSession() if lane.session and lane.session.closed and not lane.tickets:
             lane = replace(lane, session=None)
-            effects.append(Erase())
+            effects.append(DeleteData())
         case ForgetSession():
             receipt = Receipt(changed=lane.session is None)
     session = lane.session
     if not (session and session.closed):
         lane = _grant(state.name, lane, effects, notes, now)
     elif lane != state.lane and not lane.tickets:
-        notes.append(Note("session_closed", now))
+        notes.append(StoredEvent("session_closed", now))
         if worker := session.conversation.worker:
-            effects.append(Hint(worker, Nudge(release=(session.id,))))
+            effects.append(SignalWorker(worker, WorkerSignal(release=(session.id,))))
     if envelope.reply:
-        effects.append(Acknowledge(envelope.reply, receipt))
-    return Decision(None if lane == state.lane else lane, [], effects, notes)
+        effects.append(SendReceipt(envelope.reply, receipt))
+    return JournalDecision(None if lane == state.lane else lane, [], effects, notes)
 
 
-def _reason_to_refuse(lane: Lane, join: Join) -> Failure | None:
+def _reason_to_refuse(lane: Lane, join: JoinLane) -> Failure | None:
     if join.depth is None:
         return None
     if lane.session is None or lane.session.closed:
@@ -103,8 +105,8 @@ def _reason_to_refuse(lane: Lane, join: Join) -> Failure | None:
     return None
 
 
-def _leave(lane: Lane, leave: Leave, now: float) -> Lane:
-    def is_leaving(ticket: Ticket) -> bool:
+def _leave(lane: Lane, leave: LeaveLane, now: float) -> Lane:
+    def is_leaving(ticket: LaneTicket) -> bool:
         # The number keeps a repeated Leave from writing back an old state of the conversation.
         return ticket.id == leave.ticket and leave.grant in (None, ticket.grant)
 
@@ -118,7 +120,9 @@ def _leave(lane: Lane, leave: Leave, now: float) -> Lane:
     return replace(lane, tickets=tickets, session=session)
 
 
-def _grant(name: str, lane: Lane, effects: list[Effect], notes: list[Note], now: float) -> Lane:
+def _grant(
+    name: str, lane: Lane, effects: list[Effect], notes: list[StoredEvent], now: float
+) -> Lane:
     tickets, grants = list(lane.tickets), lane.grants
     conversation = lane.session.conversation if lane.session else None
     for place, ticket in enumerate(tickets):
@@ -127,8 +131,8 @@ def _grant(name: str, lane: Lane, effects: list[Effect], notes: list[Note], now:
                 break
             grants += 1
             tickets[place] = replace(ticket, grant=grants)
-            grant = Grant(ticket.id, ticket.branch, name, grants, conversation)
-            effects.append(Send(run_journal(ticket.run), grant))
+            grant = LaneGrant(ticket.id, ticket.branch, name, grants, conversation)
+            effects.append(SendMessage(run_journal(ticket.run), grant))
             if conversation:
-                notes.append(Note("turn_granted", now, {"runId": ticket.run}))
+                notes.append(StoredEvent("turn_granted", now, {"runId": ticket.run}))
     return replace(lane, tickets=tuple(tickets), grants=grants)

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 import anyio
 
 from acpq.bus.consumers import open_reader
-from acpq.bus.jetstream import ApiError
+from acpq.bus.jetstream import JetStreamError
 from acpq.bus.layout import JOBS, JOURNAL, SNAPSHOTS, STATE, Stream
 from acpq.bus.records import cleaning, index, totals
 from acpq.bus.store import Store
@@ -18,8 +18,8 @@ from acpq.errors import StoreFullError
 from acpq.util.ids import new_id
 from acpq.wire.jobs import worker_queue
 from acpq.wire.lanes import Lane, is_limit_lane
-from acpq.wire.messages import Clean, Entry, Envelope, lane_journal, run_journal
-from acpq.wire.workers import Presence
+from acpq.wire.messages import CleanRun, Envelope, JournalEntry, lane_journal, run_journal
+from acpq.wire.workers import WorkerHeartbeat
 from acpq_coordinator.journals import Journals
 from acpq_coordinator.loops.retention import clean_loops
 
@@ -67,7 +67,7 @@ async def _clean_run(store: Store, journals: Journals, run: str, horizon: float)
     if (found := await cleaning.read_head(store, run)) is None or found[0].cleaned:
         await cleaning.erase_run(store, run)
     elif found[1] < horizon and not await cleaning.reason_to_spare(store, run, found[0]):
-        clean = Envelope(new_id(), run_journal(run), Clean())
+        clean = Envelope(new_id(), run_journal(run), CleanRun())
         try:
             await journals.handle(clean)
         except StoreFullError:
@@ -96,7 +96,7 @@ async def _forget_sessions(store: Store, horizon: float) -> None:
         while (stored := await lanes.next(follow=False)) and stored.time < horizon:
             name = stored.key.partition(".")[2]
             with skipping_on_error(f"the session {name}"):
-                lane = (await store.decode(stored, Entry[None, Lane])).head
+                lane = (await store.decode(stored, JournalEntry[None, Lane])).head
                 if not (lane.session or lane.tickets or is_limit_lane(name)):
                     pruned[name] = [(SNAPSHOTS, stored.sequence)]
     for pointer in await stored_messages(store, STATE, "scope.*") if pruned else ():
@@ -113,9 +113,9 @@ async def _forget_workers(store: Store, horizon: float) -> None:
     for report in await stored_messages(store, STATE, "worker.*"):
         if report.time < horizon:
             with skipping_on_error(report.key):
-                worker = (await store.decode(report, Presence)).id
+                worker = (await store.decode(report, WorkerHeartbeat)).id
                 for bulk in (False, True):
                     queue = worker_queue(worker, bulk=bulk)
-                    with suppress(ApiError):  # Another coordinator was first.
+                    with suppress(JetStreamError):  # Another coordinator was first.
                         await store.js.call(f"CONSUMER.DELETE.{JOBS.name}.{queue}")
                 await store.js.delete(STATE, report.sequence)

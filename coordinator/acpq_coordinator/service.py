@@ -9,19 +9,19 @@ import anyio
 from anyio.abc import TaskStatus
 
 from acpq.bus.access import is_inbox
-from acpq.bus.consumers import Delivery, Queue, open_queue
+from acpq.bus.consumers import Delivery, QueueConsumer, open_queue
 from acpq.bus.layout import INBOX
 from acpq.bus.records.cleaning import read_head
 from acpq.bus.records.inbox import inbox_key, result_envelope
 from acpq.bus.store import Store
 from acpq.config.timing import Timing
 from acpq.errors import AcpqError, NotFoundError
-from acpq.wire.jobs import Result
-from acpq.wire.messages import Envelope, Tend, run_journal
+from acpq.wire.jobs import JobResult
+from acpq.wire.messages import Envelope, WatchJob, run_journal
 from acpq.wire.outcomes import FINAL
 from acpq_coordinator.journals import MACHINES, Journals
-from acpq_coordinator.loops.retention import is_stale_alarm
-from acpq_coordinator.monitoring.run_observer import Chronicle, Observer
+from acpq_coordinator.loops.retention import is_stale_timer
+from acpq_coordinator.monitoring.run_observer import EntryObserver, RunObserver
 from acpq_coordinator.retention import sweep_forever, tombstone_seconds
 from acpq_coordinator.watchdog import tend
 
@@ -48,13 +48,13 @@ class _SharedRead:
 
 
 class Coordinator:
-    def __init__(self, store: Store, timing: Timing, observer: Observer | None = None) -> None:
+    def __init__(self, store: Store, timing: Timing, observer: EntryObserver | None = None) -> None:
         self._store = store
         self._timing = timing
-        self._chronicle = Chronicle(store, observer)
+        self._run_observer = RunObserver(store, observer)
         # Half, to allow for clocks that differ.
-        self._journals = Journals(store, self._chronicle.note, tombstone_seconds(timing) / 2)
-        self._inbox: Queue | None = None
+        self._journals = Journals(store, self._run_observer.note, tombstone_seconds(timing) / 2)
+        self._inbox: QueueConsumer | None = None
         self._room = anyio.Semaphore(_AT_ONCE, fast_acquire=True)
         self._in_hand: dict[str, Delivery] = {}
         self._reads: dict[str, _SharedRead] = {}
@@ -69,7 +69,7 @@ class Coordinator:
             self._inbox = inbox
             task_status.started()
             tasks.start_soon(sweep_forever, self._store, self._journals, self._timing)
-            tasks.start_soon(self._chronicle.keep_totals)
+            tasks.start_soon(self._run_observer.keep_totals)
             while True:
                 if delivery := await inbox.next(_PULL_SECONDS, _PULL_BATCH):
                     self._in_hand[delivery.reply] = delivery
@@ -122,18 +122,18 @@ class Coordinator:
             # Seldom, so that an idle loop costs next to nothing.
             is_looked_at = (delivery.deliveries + delivery.stored.sequence) % 10 == 0
             if is_looked_at and early > _TIMER_SECONDS:
-                if await is_stale_alarm(self._store, envelope):
+                if await is_stale_timer(self._store, envelope):
                     return None
                 early = envelope.due - time.time()
             return min(early, (_TIMER_PHASE_SECONDS - time.time()) % _TIMER_SECONDS)
-        if isinstance(envelope.body, Tend):
+        if isinstance(envelope.body, WatchJob):
             if await self._has_ended(envelope.to):
                 if delivery.deliveries > 1:
                     # Its own result may have ended the run, with that entry's effects still owed.
                     await self._journals.handle(envelope)
                 return None  # Its claims may have been cleaned.
             outcome = await tend(self._store, envelope.body)
-            if not isinstance(outcome, Result):
+            if not isinstance(outcome, JobResult):
                 return outcome
             envelope = result_envelope(outcome)
         await self._journals.handle(envelope)

@@ -7,29 +7,29 @@ from acpq.bus.records import presence, signals
 from acpq.bus.records.claims import lost_result, read_claim, seconds_to_takeover, write_claim
 from acpq.bus.store import Store
 from acpq.util import crashpoints
-from acpq.wire.jobs import Claim, Result
-from acpq.wire.messages import Tend
-from acpq.wire.workers import Nudge
+from acpq.wire.jobs import Claim, JobResult
+from acpq.wire.messages import WatchJob
+from acpq.wire.workers import WorkerSignal
 
 _STOPPING_SECONDS = 1.0
 
 
-async def tend(store: Store, chore: Tend) -> Result | float:
+async def tend(store: Store, chore: WatchJob) -> JobResult | float:
     """The job's result, or the seconds after which to look again."""
     while True:
         found = await read_claim(store, chore.job)
         claim: Claim
         if found is None:
             if chore.stop:
-                claim = Result(chore.job, chore.branch, "cancelled")
+                claim = JobResult(chore.job, chore.branch, "cancelled")
             elif chore.call:
                 await signals.call(store, chore.call)
                 return chore.every
             elif await _may_yet_take(store, chore):
                 return chore.every
             else:
-                claim = Result(chore.job, chore.branch, "moved")
-        elif isinstance(held := found.value, Result):
+                claim = JobResult(chore.job, chore.branch, "moved")
+        elif isinstance(held := found.value, JobResult):
             if held.ended is None:
                 # No worker finished this job, so none may be there to acknowledge it.
                 await store.remove(JOBS, f"{chore.queue}.{chore.job}")
@@ -39,7 +39,7 @@ async def tend(store: Store, chore: Tend) -> Result | float:
         elif not chore.stop:
             return seconds
         elif held.stop:
-            await signals.nudge(store, held.worker, Nudge(job=chore.job))
+            await signals.nudge(store, held.worker, WorkerSignal(job=chore.job))
             return min(seconds, _STOPPING_SECONDS)
         else:
             claim = replace(held, stop=True)
@@ -47,6 +47,6 @@ async def tend(store: Store, chore: Tend) -> Result | float:
             crashpoints.passed("coordinator.settled")
 
 
-async def _may_yet_take(store: Store, chore: Tend) -> bool:
+async def _may_yet_take(store: Store, chore: WatchJob) -> bool:
     report = await presence.read_worker(store, chore.worker) if chore.worker else None
     return report is not None and (report.state == "serving" or chore.outwaits_drain)

@@ -8,8 +8,8 @@ import pytest
 
 from acpq.config.policy_rules import check_policy
 from acpq.errors import UsageError
-from acpq.wire.options import Permissions, Policy
-from acpq_worker.agents.permissions import deed_of
+from acpq.wire.options import PermissionOptions, Policy
+from acpq_worker.agents.permissions import tool_request_of
 from acpq_worker.agents.policy.rulings import rule_on
 
 SEEDS = range(int(os.environ.get("ACPQ_TEST_SEEDS", 50)))
@@ -28,7 +28,9 @@ def fetch(url):
 
 
 def action(call, mode, root="/work", **policy):
-    return rule_on(deed_of(call), Permissions(mode, Policy(**policy)), str(root)).action
+    return rule_on(
+        tool_request_of(call), PermissionOptions(mode, Policy(**policy)), str(root)
+    ).action
 
 
 def approves(call, *rules, root="/work"):

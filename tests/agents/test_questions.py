@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from acpq.errors import UsageError
-from acpq_worker.agents.permissions import deed_of
+from acpq_worker.agents.permissions import tool_request_of
 from acpq_worker.agents.questions import describe
 from tests.agents.talk import first_event
 from tests.editor.editor import editing, quoted
@@ -26,7 +26,7 @@ def test_every_file_of_an_edit_is_shown_as_a_diff():
     old = "".join(f"{n}\r\n" for n in range(100))
     content = [diff("/a", old, old.replace("\n98\r", "\nlast\r")), diff("/b", None, "é")]
     call = {"title": "Edit", "kind": "edit", "content": content, "locations": [{"path": "/c"}]}
-    assert describe(deed_of(call)).split("\n  ") == [
+    assert describe(tool_request_of(call)).split("\n  ") == [
         *("Edit (edit)", "/c", "--- /a", "+++ /a", "@@ -96,5 +96,5 @@"),
         *(" 95", " 96", " 97", "-98", "+last", " 99"),
         *("--- /dev/null", "+++ /b", "@@ -0,0 +1 @@", "+é"),
@@ -35,7 +35,7 @@ def test_every_file_of_an_edit_is_shown_as_a_diff():
 
 def test_any_other_tool_is_shown_with_its_arguments():
     call = {"title": "db", "rawInput": {"sql": "DROP TABLE a", "hosts": ["b"]}}
-    assert describe(deed_of(call)) == 'db (other)\n  sql: DROP TABLE a\n  hosts: ["b"]'
+    assert describe(tool_request_of(call)) == 'db (other)\n  sql: DROP TABLE a\n  hosts: ["b"]'
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -44,7 +44,7 @@ def test_a_command_is_shown_whole_and_as_nothing_but_text(seed):
     pieces = ["a", "é", " ", "\n", "\t", "\r", "\x1b", "\x9b", "\u202e", "\u200b", "\ud800"]
     line = "x" + "".join(random.choices(pieces, k=random.choice([3, 3000]))) + "y"
     for call in ({"title": line, "kind": "execute"}, {"rawInput": {"command": line}}):
-        shown = describe(deed_of(call))
+        shown = describe(tool_request_of(call))
         assert shown.replace("\n", "").replace("\t", "").isprintable()
         assert all(each.startswith("  ") for each in shown.split("\n")[1:])
         spelled = shown.replace("\n  ", "\n").encode("latin-1", "backslashreplace")

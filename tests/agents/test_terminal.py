@@ -6,8 +6,8 @@ import json
 import pexpect
 import pytest
 
-from acpq_cli.render.conversation import Conversation
-from acpq_cli.render.streams import Stream
+from acpq_cli.render.conversation import ConversationPrinter
+from acpq_cli.render.streams import OutputStream
 from tests.rig.user import ACPQ, script
 
 EDIT = {"permission": "Rewrite \x1b[2Jit", "path": "notes.md"}
@@ -153,7 +153,7 @@ def test_tool_calls_read_well_as_real_agents_send_them():
         call("b", _meta={"terminal_output": {"data": "one\n"}}),
         call("b", status="failed", _meta={"terminal_output": {"data": "two\n"}}),
     ]
-    conversation = Conversation(Stream(text := io.StringIO()))
+    conversation = ConversationPrinter(OutputStream(text := io.StringIO()))
     for update in updates:
         conversation.show(update)
     assert text.getvalue().splitlines() == [

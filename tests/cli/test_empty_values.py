@@ -8,7 +8,7 @@ import pytest
 from acpq.errors import UsageError
 from acpq_cli.parsing import app
 from acpq_cli.parsing.argv import parse
-from acpq_cli.parsing.parameters import Command
+from acpq_cli.parsing.parameters import CliCommand
 from acpq_cli.parsing.registry import COMMANDS
 
 MEANINGFUL = {"--allowed-tools", "--append-system-prompt", "--cursor", "-m", "--until"}
@@ -16,7 +16,7 @@ MEANINGFUL = {"--allowed-tools", "--append-system-prompt", "--cursor", "-m", "--
 
 def needed_by(command):
     words = []
-    for each in Command(command).parameters:
+    for each in CliCommand(command).parameters:
         if each.default is inspect.Parameter.empty:
             words += getattr(each.role, "names", ())[:1]
             words.append(get_args(each.kind)[0] if get_origin(each.kind) is Literal else "1")

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import pytest
 
 from acpq import Client
-from acpq.bus.access import Address, DeniedError
+from acpq.bus.access import BrokerAddress, DeniedError
 from acpq.bus.connection import open_connection
 from acpq.cluster.address import configured_address
 from acpq.errors import BrokerError, UsageError
@@ -187,7 +187,7 @@ async def test_a_user_who_may_hear_no_answers_is_told_so(existing_nats):
 )
 def test_a_bad_url_is_refused_without_showing_it(url):
     with pytest.raises(UsageError, match="ACPQ_URL is not valid") as refused:
-        Address.parse(url)
+        BrokerAddress.parse(url)
     assert "s3cr" not in str(refused.value)
 
 

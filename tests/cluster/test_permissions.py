@@ -14,7 +14,7 @@ from acpq.bus.records import inbox
 from acpq.bus.store import open_store
 from acpq.errors import AcpqError
 from acpq.util.ids import new_id
-from acpq.wire.messages import Cancel, Envelope, run_journal
+from acpq.wire.messages import CancelRun, Envelope, run_journal
 from tests.rig.user import script
 from tests.rig.waiting import wait_until
 
@@ -170,7 +170,7 @@ async def test_a_coordinator_sends_receipts_only_to_inboxes(secured):
     run, key = new_id(), f"run.{new_id()}"
     async with store_of(secured, "client") as store:
         await inbox.post(
-            store, Envelope(new_id(), run_journal(run), Cancel("x"), reply=JOURNAL.subject(key))
+            store, Envelope(new_id(), run_journal(run), CancelRun("x"), reply=JOURNAL.subject(key))
         )
         wait_until(lambda: any(run in role.said() for role in secured.roles), "the refusal")
         assert await store.js.last(JOURNAL, key) is None

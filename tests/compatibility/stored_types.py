@@ -11,7 +11,7 @@ from msgspec import inspect
 
 from acpq.client.sessions.archives import Archive
 from acpq.cluster.address import ClusterFile
-from acpq.config.environment import Environment
+from acpq.config.environment import SavedEnvironment
 from acpq.wire import (
     control,
     events,
@@ -26,38 +26,38 @@ from acpq.wire import (
     workers,
     worktrees,
 )
-from acpq_cli.acp_server.records import Header, Line
-from acpq_worker.worktrees.local import SiteNote
+from acpq_cli.acp_server.records import SessionFileHeader, SessionFileLine
+from acpq_worker.worktrees.local import WorktreeRecord
 
 LISTING = Path(__file__).with_suffix(".txt")
 
 ROOTS = {
     "inbox": messages.Envelope,
-    "run": messages.Entry[runs.Record, runs.RunHead],
+    "run": messages.JournalEntry[runs.RunRecord, runs.RunHead],
     "lane": lanes.Lane,
     "loop": loops.Loop,
     "claim": jobs.Claim,
     "receipt": messages.Receipt,
     "event": events.Event,
-    "transcript": sessions.Turn,
-    "worker": workers.Presence,
-    "verdict": workers.Verdict,
+    "transcript": sessions.TranscriptTurn,
+    "worker": workers.WorkerHeartbeat,
+    "verdict": workers.PermissionAnswer,
     "ending": totals.RunEnding,
     "totals": totals.Totals,
-    "layer": worktrees.Layer,
-    "control": control.Control,
-    "check": loops.Check,
-    "preset_plan": presets.Plan,
-    "preset_state": presets.State,
+    "layer": worktrees.BundleLayer,
+    "control": control.AgentControl,
+    "check": loops.LoopCheck,
+    "preset_plan": presets.PresetPlan,
+    "preset_state": presets.PresetState,
     "preset_turn": presets.TurnReport,
-    "preset_fault": presets.Fault,
-    "preset_letter": presets.Letter,
+    "preset_fault": presets.HookFailure,
+    "preset_letter": presets.OperatorMessage,
     "archive_file": Archive,
     "cluster_file": ClusterFile,
-    "environment_file": Environment,
-    "editor_file_header": Header,
-    "editor_file_line": Line,
-    "worktree_file": SiteNote,
+    "environment_file": SavedEnvironment,
+    "editor_file_header": SessionFileHeader,
+    "editor_file_line": SessionFileLine,
+    "worktree_file": WorktreeRecord,
 }
 
 

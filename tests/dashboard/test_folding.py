@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpq.wire.events import Event
-from acpq_cli.dashboard.timeline import Story
+from acpq_cli.dashboard.timeline import RunTimeline
 from acpq_cli.dashboard.transcript import Transcript
 
 CHUNKS = st.builds(str.__mul__, st.text("a\n", max_size=3), st.sampled_from([1, 900, 9000]))
@@ -33,7 +33,7 @@ def test_a_diff_outlives_the_update_that_completes_its_call():
 
 
 def test_steps_know_their_subflow_and_a_kept_one_costs_nothing():
-    story = Story()
+    timeline = RunTimeline()
     kept = {"outcome": "ok", "kept": True, "usage": {"cost": 1.0}}
     events = [
         ("step_finished", kept, "first", "", 1),
@@ -42,8 +42,8 @@ def test_steps_know_their_subflow_and_a_kept_one_costs_nothing():
         ("step_queued", {}, "each", "2.0/1.3", 1),
     ]
     for cursor, (kind, data, *where) in enumerate(events, 1):
-        story.see(Event(cursor, kind, 1.0, "run", data, *where, 1))
-    assert [(step.graph, step.state, step.cost) for step in story.steps] == [
+        timeline.see(Event(cursor, kind, 1.0, "run", data, *where, 1))
+    assert [(step.graph, step.state, step.cost) for step in timeline.steps] == [
         ("", "ok", 0),
         ("", "running", 0),
         ("inner", "queued", 0),

@@ -1,11 +1,11 @@
 """Looking at a cluster from outside."""
 
-from acpq.bus.access import Address
+from acpq.bus.access import BrokerAddress
 from acpq.bus.store import open_store
 
 
 def store_of(cluster):
-    return open_store(Address.parse(cluster.broker.url), "test", patience=60)
+    return open_store(BrokerAddress.parse(cluster.broker.url), "test", patience=60)
 
 
 def outcomes(run):

@@ -14,7 +14,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from acpq.bus.access import Address
+from acpq.bus.access import BrokerAddress
 from acpq.bus.connection import open_connection
 from acpq.bus.consumers import open_reader
 from acpq.bus.jetstream import JetStream
@@ -147,7 +147,7 @@ async def test_an_unsupported_server_is_refused(tmp_path, monkeypatch):
         Broker(tmp_path, broker_binary(UNSUPPORTED)) as broker,
         pytest.raises(BrokerError, match=r"upgrade it to 2\.10 or newer"),
     ):
-        async with open_store(Address.parse(broker.url), "test"):
+        async with open_store(BrokerAddress.parse(broker.url), "test"):
             pass
 
 
@@ -172,8 +172,8 @@ async def test_the_store_of_an_unsupported_server_opens_whole_and_syncs(
     tmp_path, home, monkeypatch, version
 ):
     monkeypatch.delenv("ACPQ_SYNC", raising=False)
-    with Broker(local.ClusterFiles(home).directory, broker_binary(UNSUPPORTED)) as old:
-        async with open_connection(Address.parse(old.url), "test") as connection:
+    with Broker(local.LocalClusterFiles(home).directory, broker_binary(UNSUPPORTED)) as old:
+        async with open_connection(BrokerAddress.parse(old.url), "test") as connection:
             await create_streams_without_limits(js := JetStream(connection))
             for stream in STREAMS:
                 for number in range(12):
@@ -187,7 +187,7 @@ async def test_the_store_of_an_unsupported_server_opens_whole_and_syncs(
     up(home, [], NODE_ARGV)
     assert (local.status(home).broker_version, local.status(home).syncs) == (version, True)
     with local.attach(home, start=False) as endpoint:
-        async with open_store(Address((endpoint.url,), endpoint.token), "test") as store:
+        async with open_store(BrokerAddress((endpoint.url,), endpoint.token), "test") as store:
             assert await everything(store.js) == written
     assert len(written) > 5 * len(STREAMS)
 
@@ -197,7 +197,7 @@ def test_no_older_server_opens_the_store(tmp_path, home, monkeypatch, lost):
     install(tmp_path / "sbin", NEWEST)
     up(home, [], NODE_ARGV)
     local.stop(home)
-    (local.ClusterFiles(home).directory / lost).unlink()
+    (local.LocalClusterFiles(home).directory / lost).unlink()
     install(tmp_path / "bin", OLDEST)
     with monkeypatch.context() as patch:
         patch.setenv("ACPQ_NATS_SERVER", "nats-server")
@@ -220,7 +220,7 @@ def test_a_server_that_was_downgraded_meanwhile_is_not_restarted(tmp_path, home)
 @pytest.mark.parametrize("is_old_store", [False, True])
 async def test_a_stream_takes_more_than_a_thousand_readers(tmp_path, is_old_store):
     with Broker(tmp_path, broker_binary(OLDEST)) as broker:
-        address = Address.parse(broker.url)
+        address = BrokerAddress.parse(broker.url)
         if is_old_store:
             async with open_connection(address, "test") as connection:
                 await create_streams_without_limits(JetStream(connection))
@@ -255,6 +255,6 @@ async def test_an_account_with_its_own_limit_on_consumers_gets_its_streams(tmp_p
     with LimitedBroker(tmp_path, nats_server) as broker:
         for _ in ("creating", "reopening"):
             async with open_store(
-                Address.parse(f"nats://u:p@127.0.0.1:{broker.port}"), "t"
+                BrokerAddress.parse(f"nats://u:p@127.0.0.1:{broker.port}"), "t"
             ) as store:
                 assert (await store.js.call("INFO"))["streams"] == len(STREAMS)

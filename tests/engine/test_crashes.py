@@ -14,9 +14,9 @@ import anyio
 import pytest
 
 from acpq.bus.layout import CLAIMS, JOURNAL
-from acpq.util.crashpoints import Point
-from acpq.wire.jobs import Claim, Result
-from acpq.wire.messages import Entry, run_journal
+from acpq.util.crashpoints import CrashPoint
+from acpq.wire.jobs import Claim, JobResult
+from acpq.wire.messages import JournalEntry, run_journal
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
 from tests.engine.facts import outcomes, replay, store_of, turns
@@ -27,8 +27,8 @@ pytestmark = pytest.mark.anyio
 
 IS_FULL = bool(os.environ.get("ACPQ_TEST_ALL_CRASHES"))
 VICTIMS = ("coordinator", "worker", "broker", "agent", "client")
-CLIENT_POINTS = [point for point in get_args(Point) if point.startswith("client.")]
-ROLE_POINTS = [point for point in get_args(Point) if point not in CLIENT_POINTS]
+CLIENT_POINTS = [point for point in get_args(CrashPoint) if point.startswith("client.")]
+ROLE_POINTS = [point for point in get_args(CrashPoint) if point not in CLIENT_POINTS]
 # The first pass of these follows the blow before, or comes ahead of any work.
 PASSES = {"worker.stored": 2, "worker.reported": 2, "worker.announced": 2, "object.chunked": 2}
 
@@ -168,7 +168,7 @@ class Relay:
 
     async def compare_claims(self):
         for claim, _, _ in await self.store.read_all(CLAIMS, f"{self.handle.run_id}.*", Claim):
-            if isinstance(claim, Result):
+            if isinstance(claim, JobResult):
                 assert self.recorded.setdefault(claim.job, claim) == claim
 
 
@@ -190,7 +190,9 @@ async def test_a_run_survives_sigkill_at_each_point(cluster, blows):
         await eventually(lambda: relay.submitter.poll() is not None)
         assert relay.submitter.returncode == 0, relay.submitter.stderr.read()
 
-        entries = await store.read_all(JOURNAL, run_journal(run.run_id), Entry[object, RunHead])
+        entries = await store.read_all(
+            JOURNAL, run_journal(run.run_id), JournalEntry[object, RunHead]
+        )
         assert [entry.number for entry, _, _ in entries] == list(range(1, len(entries) + 1))
         assert sum(entry.head.status in FINAL for entry, _, _ in entries) == 1
 

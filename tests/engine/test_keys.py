@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from acpq.errors import UsageError
 from acpq.wire.graph import single_step
-from acpq.wire.messages import Cancel, Entry, Envelope, Submit
-from acpq.wire.options import Options, Place
-from acpq.wire.runs import Spec
-from acpq_coordinator.runs.decide import Runs
+from acpq.wire.messages import CancelRun, Envelope, JournalEntry, SubmitRun
+from acpq.wire.options import Place, ResolvedOptions
+from acpq.wire.runs import RunSpec
+from acpq_coordinator.runs.decide import RunRules
 from tests.flows.author import write_flow
 from tests.rig.user import script
 from tests.rig.waiting import eventually
@@ -21,21 +21,25 @@ from tests.worktrees.repos import make_repository
 
 pytestmark = pytest.mark.anyio
 
-SPEC = Spec("exec", "task", single_step("prompt"), "[]", Options(Place("host", "h"), "/", "agent"))
+SPEC = RunSpec(
+    "exec", "task", single_step("prompt"), "[]", ResolvedOptions(Place("host", "h"), "/", "agent")
+)
 HELD = script("begun\n", {"wait_for": "go"}, "done")
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_in_any_order_a_run_is_withdrawn_only_by_its_creator(seed):
-    runs, random = Runs(), Random(seed)
-    messages = [Submit(replace(SPEC, submitter=name)) for name in "aabb"] + [Cancel("gone", "b")]
+    runs, random = RunRules(), Random(seed)
+    messages = [SubmitRun(replace(SPEC, submitter=name)) for name in "aabb"] + [
+        CancelRun("gone", "b")
+    ]
     random.shuffle(messages)
     state = runs.empty("run")
     for number, message in enumerate(messages):
         decision = runs.decide(state, Envelope(str(number), "run.run", message), 0)
         if decision.head:
-            state = runs.apply(state, Entry(number, "", 0, decision.head, decision.records))
-    creator = next(each.spec.submitter for each in messages if isinstance(each, Submit))
+            state = runs.apply(state, JournalEntry(number, "", 0, decision.head, decision.records))
+    creator = next(each.spec.submitter for each in messages if isinstance(each, SubmitRun))
     assert bool(state.run.halted or state.run.ended) == (creator == "b")
 
 

@@ -8,8 +8,8 @@ import pytest
 from acpq.bus.layout import CLAIMS, JOBS
 from acpq.bus.records.claims import write_claim
 from acpq.config.home import Home
-from acpq.wire.jobs import Claim, Held, place_queue
-from acpq.wire.messages import Tend
+from acpq.wire.jobs import ActiveClaim, Claim, place_queue
+from acpq.wire.messages import WatchJob
 from acpq.wire.options import Place
 from acpq_coordinator.watchdog import tend
 from tests.engine.facts import outcomes, replay, said, store_of, turns
@@ -131,7 +131,7 @@ async def test_a_broker_outage_under_half_a_lease_disturbs_nothing(cluster):
 
 
 async def test_a_jump_of_the_clock_does_not_cost_a_live_worker_its_claim(cluster, monkeypatch):
-    held = Held("holder", "worker", since=0, takeover=12)
+    held = ActiveClaim("holder", "worker", since=0, takeover=12)
     async with store_of(cluster) as store, anyio.create_task_group() as tasks:
         sequence = await write_claim(store, "run.1", held, 0)
 
@@ -145,4 +145,4 @@ async def test_a_jump_of_the_clock_does_not_cost_a_live_worker_its_claim(cluster
             return await store.now() + 3600
 
         monkeypatch.setattr(store, "now", an_hour_later)
-        assert isinstance(await tend(store, Tend("run.1", "", "queue")), float)
+        assert isinstance(await tend(store, WatchJob("run.1", "", "queue")), float)

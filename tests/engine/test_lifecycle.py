@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from acpq.wire.runs import Asking, Done, Moved, Step, Working
+from acpq.wire.runs import AtCheckpoint, BranchMoved, Done, StepState, Working
 from acpq_coordinator.runs.lifecycle import MOVES, Between, is_allowed
-from acpq_coordinator.runs.state import Branch
+from acpq_coordinator.runs.state import BranchState
 
 PAGE = Path(__file__).parents[2] / "docs/architecture.md"
 
@@ -21,11 +21,11 @@ def test_the_manual_draws_the_table():
 
 def test_a_branch_with_a_job_waits_for_its_result_and_one_that_is_done_stays_so():
     def may_go(start, end):
-        branch = Branch("", "main", None, None, "null", None, is_fresh=True, at=start)
-        return is_allowed({"": branch}, Moved("", end))
+        branch = BranchState("", "main", None, None, "null", None, is_fresh=True, at=start)
+        return is_allowed({"": branch}, BranchMoved("", end))
 
-    working = Working(Step("build", 0), "job", "queue")
-    assert may_go(Asking(Step("build", 0)), working)
+    working = Working(StepState("build", 0), "job", "queue")
+    assert may_go(AtCheckpoint(StepState("build", 0)), working)
     assert not may_go(working, Done("ok"))
     assert not may_go(Done("ok"), working)
     assert not may_go(Done("failed"), Done("ok"))

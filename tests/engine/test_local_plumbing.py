@@ -19,7 +19,7 @@ import psutil
 import pytest
 
 from acpq.cluster import local
-from acpq.cluster.local import ClusterFiles, Endpoint, attach, status, stop
+from acpq.cluster.local import Endpoint, LocalClusterFiles, attach, status, stop
 from acpq.config.home import Home, write_private
 from acpq.errors import AcpqError, NewerFormatError, UsageError
 from acpq_cli.local import log, probe
@@ -126,7 +126,7 @@ def answer(port: int, token: str) -> bytes:
 
 
 def edit_record(home: Home, **changes: object) -> None:
-    path = ClusterFiles(home).record
+    path = LocalClusterFiles(home).record
     write_private(path, json.dumps(json.loads(path.read_text()) | changes).encode())
 
 
@@ -155,7 +155,7 @@ def test_the_token_is_needed_and_kept_private(home: Home) -> None:
     assert b"Authorization" in answer(port_of(endpoint), "wrong")
     for process in processes(home):
         assert endpoint.token not in str((process.cmdline(), process.environ()))
-    files = ClusterFiles(home)
+    files = LocalClusterFiles(home)
     assert endpoint.token not in files.log.read_text() + repr(endpoint)
     assert {p.stat().st_mode & 0o077 for p in files.directory.iterdir() if p.is_file()} == {0}
     assert (files.directory / "store" / "jetstream").is_dir()
@@ -175,7 +175,7 @@ def test_it_syncs_unless_told(home: Home, monkeypatch: pytest.MonkeyPatch, setti
     monkeypatch.setenv("ACPQ_SYNC", setting)
     up(home, [], NODE_ARGV)
     expected = setting != "0"
-    configuration = (ClusterFiles(home).directory / "nats.conf").read_text()
+    configuration = (LocalClusterFiles(home).directory / "nats.conf").read_text()
     assert status(home).syncs == expected == ("sync_interval: always" in configuration)
 
 
@@ -265,7 +265,7 @@ def test_the_next_command_clears_leftovers(home: Home, command: Callable[[Home],
 
 
 def test_a_stale_pid_is_not_believed(home: Home) -> None:
-    ClusterFiles(home).supervisor.path.write_text(str(os.getpid()))
+    LocalClusterFiles(home).supervisor.path.write_text(str(os.getpid()))
     assert not status(home).running
     assert not stop(home)
 
@@ -275,7 +275,7 @@ def test_it_ends_when_its_home_is_deleted(home: Home, monkeypatch: pytest.Monkey
     monkeypatch.setenv("ACPQ_TEST_ACTIVITY", "busy")
     visit(home)
     told(home, "starts")
-    shutil.rmtree(ClusterFiles(home).directory)
+    shutil.rmtree(LocalClusterFiles(home).directory)
     until(lambda: not processes(home))
 
 
@@ -328,14 +328,14 @@ def test_an_upgrade_restarts_an_unused_cluster(
 
 
 def test_a_newer_format_is_refused(home: Home) -> None:
-    ClusterFiles(home).record.write_text('{"format": 999}')
+    LocalClusterFiles(home).record.write_text('{"format": 999}')
     with pytest.raises(NewerFormatError):
         visit(home)
 
 
 def test_a_broker_that_cannot_start_says_why(home: Home) -> None:
-    ClusterFiles(home).store.mkdir()
-    (ClusterFiles(home).store / "jetstream").write_text("in the way")
+    LocalClusterFiles(home).store.mkdir()
+    (LocalClusterFiles(home).store / "jetstream").write_text("in the way")
     with pytest.raises(AcpqError, match=r"^nats-server did not start \(.*directory.*\); see .*$"):
         visit(home)
     assert status(home).pids == {}

@@ -7,19 +7,19 @@ import time
 import pytest
 
 from acpq.bus import layout
-from acpq.bus.access import Address
+from acpq.bus.access import BrokerAddress
 from acpq.bus.records import index, presence
 from acpq.bus.store import open_store
 from acpq.config.home import Home
 from acpq.config.timing import Timing
 from acpq.errors import NotFoundError
 from acpq.wire.messages import run_journal
-from acpq.wire.workers import Presence
+from acpq.wire.workers import WorkerHeartbeat
 from acpq_coordinator.journals import Journals
 from acpq_coordinator.retention import _forget_sessions, _forget_workers, sweep
 from acpq_worker.cleanup.pools import clean_pools
 from acpq_worker.cleanup.submissions import _remove_environments
-from acpq_worker.jobs.poller import open_intake
+from acpq_worker.jobs.poller import open_poller
 from tests.rig.cluster import local_cluster
 from tests.rig.user import User
 from tests.rig.waiting import wait_until
@@ -76,7 +76,7 @@ def user(cluster):
 
 
 async def stored_counts(user):
-    async with open_store(Address.parse(user.env["ACPQ_URL"]), "test") as store:
+    async with open_store(BrokerAddress.parse(user.env["ACPQ_URL"]), "test") as store:
         streams = set(layout.STREAMS) - {layout.STATE, layout.INBOX}
         counts = {stream.word: (await store.js.state(stream))["messages"] for stream in streams}
     return {word: count for word, count in counts.items() if count}
@@ -142,7 +142,7 @@ def test_old_runs_go_by_themselves_and_a_waiting_one_keeps_its_environment(tmp_p
 async def test_a_pruned_session_leaves_nothing_in_the_end_and_the_others_stay(user):
     async with (
         user.client() as client,
-        open_store(Address.parse(user.env["ACPQ_URL"]), "t") as store,
+        open_store(BrokerAddress.parse(user.env["ACPQ_URL"]), "t") as store,
     ):
         kept, closed, pruned = [await client.sessions.new(name, **user.options()) for name in "abc"]
         await pruned.close()
@@ -161,7 +161,7 @@ async def test_a_pruned_session_leaves_nothing_in_the_end_and_the_others_stay(us
 async def test_what_cannot_be_read_is_skipped_and_the_rest_is_cleaned(user, caplog):
     async with (
         user.client() as client,
-        open_store(Address.parse(user.env["ACPQ_URL"]), "t") as store,
+        open_store(BrokerAddress.parse(user.env["ACPQ_URL"]), "t") as store,
     ):
         runs = [await (await client.exec(text, **user.options())).result() for text in "abc"]
         damaged, by_command, by_sweep = (run.run_id for run in runs)
@@ -177,7 +177,7 @@ async def test_what_cannot_be_read_is_skipped_and_the_rest_is_cleaned(user, capl
         assert (await client.clean(by_command)).cleaned == [by_command]
 
         await store.js.append(layout.STATE, "worker.damaged", b"?")
-        await presence.announce(store, Presence("w", "w", "", 0, (), 1, 0, 30, 0, "gone"))
+        await presence.announce(store, WorkerHeartbeat("w", "w", "", 0, (), 1, 0, 30, 0, "gone"))
         journals = Journals(store, lambda *_: None, math.inf)
         await sweep(store, journals, Timing.from_environment(), time.time() + 1e9)
         assert [run async for run in index.oldest_first(store)] == [damaged]
@@ -198,9 +198,11 @@ async def test_what_cannot_be_read_is_skipped_and_the_rest_is_cleaned(user, capl
 
 
 async def test_a_forgotten_worker_leaves_no_consumer(cluster):
-    async with open_store(Address.parse(cluster.broker.url), "test") as store:
-        async with open_intake(store, "w", (), 30):
-            await presence.announce(store, Presence("w", "w", "", 0, (), 1, 0, 30, 0, "gone"))
+    async with open_store(BrokerAddress.parse(cluster.broker.url), "test") as store:
+        async with open_poller(store, "w", (), 30):
+            await presence.announce(
+                store, WorkerHeartbeat("w", "w", "", 0, (), 1, 0, 30, 0, "gone")
+            )
         assert (await store.js.state(layout.JOBS))["consumer_count"] == 2
         await _forget_workers(store, math.inf)
         assert (await store.js.state(layout.JOBS))["consumer_count"] == 0

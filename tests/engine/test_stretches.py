@@ -46,7 +46,7 @@ def executions(user):
     return [int(line) for line in (user.cwd / "executions").read_text().split()]
 
 
-async def story(handle):
+async def timeline(handle):
     events = [event for event in await replay(handle) if event.type.startswith("step_")]
     return [(event.step, event.type) for event in events]
 
@@ -62,7 +62,7 @@ async def test_steps_share_claims_and_each_is_told_of_in_order(cluster):
         assert outcomes(run) == ["ok"] * 101
         assert len(await store.read_all(CLAIMS, f"{run.run_id}.*", Claim)) < 101
         stages = ("step_queued", "step_started", "step_finished")
-        assert await story(handle) == list(product([step.step for step in run.steps], stages))
+        assert await timeline(handle) == list(product([step.step for step in run.steps], stages))
 
 
 async def test_a_worker_that_is_killed_between_two_steps_has_none_of_them_repeated(cluster):

@@ -11,7 +11,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from acpq.wire.graph import Code, Fork, Graph, LimitRule, Next, Node, Program, RetryRule, Switch
+from acpq.wire.graph import (
+    FlowCode,
+    ForkEdge,
+    Graph,
+    LimitRule,
+    NextEdge,
+    Node,
+    Program,
+    RetryRule,
+    SwitchEdge,
+)
 from acpq.wire.values import Blob
 
 LIMITS = {"one": 1, "two": 2}
@@ -21,7 +31,7 @@ _SHAPES = ["plain", "checkpoint", "switch", "handled", "cycle", "fan_out", "para
 def random_program(random, min_oks):
     builder = _Builder(random, min_oks)
     main = builder.graph(depth=3, free=list(LIMITS))
-    return Program(main, builder.graphs, Code(Blob("", "", 0), "flow.py", "flow", "/"))
+    return Program(main, builder.graphs, FlowCode(Blob("", "", 0), "flow.py", "flow", "/"))
 
 
 class _Builder:
@@ -54,7 +64,7 @@ class _Builder:
             kinds = ["compute"] * 5 + ["checkpoint"] + ["subflow"] * (depth > 0)
             return self._node(nodes, depth, free, edge, kind or random.choice(kinds))
 
-        onward = Next(then) if then else None
+        onward = NextEdge(then) if then else None
         match shape := random.choice(_SHAPES if depth else _SHAPES[:2]):
             case "plain":
                 return node(onward, "compute")
@@ -62,13 +72,13 @@ class _Builder:
                 return node(onward, shape)
             case "switch":
                 default = random.choice([None, block(then)])
-                return node(Switch("$.case", {"0": block(then), "1": block(then)}, default))
+                return node(SwitchEdge("$.case", {"0": block(then), "1": block(then)}, default))
             case "handled":
                 handler = random.choice([then, None]) or block(then)
-                return node(Switch("$result.outcome", {"ok": block(then)}, handler))
+                return node(SwitchEdge("$result.outcome", {"ok": block(then)}, handler))
             case "cycle":
                 counter, after = node(None, "compute"), block(then)
-                edge = Switch("$.lap", {"odd": block(counter), "even": after})
+                edge = SwitchEdge("$.lap", {"odd": block(counter), "even": after})
                 nodes[counter] = replace(nodes[counter], edge=edge)
                 return counter
         join = node(onward)
@@ -76,7 +86,7 @@ class _Builder:
         over = "$.items" if shape == "fan_out" else None
         on_error = random.choice(["fail", "collect"])
         min_ok = random.choice(self._min_oks) if on_error == "collect" else 1
-        return node(Fork(to, join, over, random.choice([None, 1, 2]), on_error, min_ok=min_ok))
+        return node(ForkEdge(to, join, over, random.choice([None, 1, 2]), on_error, min_ok=min_ok))
 
     def _node(self, nodes, depth, free, edge, kind):
         random, name = self.random, f"n{next(self._numbers)}"
@@ -172,14 +182,14 @@ class Interpreter:
             results[name], branches, edge = not culprits, None, node.edge
             if not culprits:
                 outputs[name] = last
-            if isinstance(edge, Switch) and edge.reads_result:
+            if isinstance(edge, SwitchEdge) and edge.reads_result:
                 name = edge.default if culprits else edge.cases["ok"]
             elif culprits:
                 return Ending(culprits, outputs, results, None)
-            elif isinstance(edge, Switch):
+            elif isinstance(edge, SwitchEdge):
                 if (name := edge.cases.get(last[edge.on[2:]], edge.default)) is None:
                     return Ending({call}, outputs, results, None)
-            elif isinstance(edge, Fork):
+            elif isinstance(edge, ForkEdge):
                 before, seen = set(self.certain), (inherited | outputs, inherited_results | results)
                 starts = [(to, item) for to in edge.to]
                 if edge.over:

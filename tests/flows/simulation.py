@@ -16,13 +16,13 @@ from msgspec.structs import replace
 
 from acpq.bus.layout import EVENTS, INBOX, JOBS, JOURNAL, SNAPSHOTS, STATE
 from acpq.bus.records.inbox import result_envelope
-from acpq.bus.store import Found
+from acpq.bus.store import StoredValue
 from acpq.flows.paths import follow
 from acpq.history.journal import read_history
 from acpq.rules import inline_steps
-from acpq.wire.graph import Fork
-from acpq.wire.jobs import Answered, Passed, Pick, Result, Returned
-from acpq.wire.messages import Envelope, Onward, Resume, Tend, run_journal
+from acpq.wire.graph import ForkEdge
+from acpq.wire.jobs import CheckpointAnswer, EdgeValue, InlineStep, JobResult, SubflowOutputs
+from acpq.wire.messages import AnswerCheckpoint, Envelope, StepsCompleted, WatchJob, run_journal
 from acpq.wire.outcomes import Failure
 from acpq_coordinator.journals import Journal
 from tests.flows.random_flows import LIMITS, Call
@@ -89,7 +89,7 @@ class MemoryStore:
 
 
 def _found(body, sequence, kind):
-    return Found(msgspec.json.decode(body, type=kind), sequence, 0.0)
+    return StoredValue(msgspec.json.decode(body, type=kind), sequence, 0.0)
 
 
 class Success(NamedTuple):
@@ -152,7 +152,7 @@ class Simulation:
     def _coordinate(self, coordinator):
         if coordinator.work is None:
             message = self._take(self.store.inbox)
-            if isinstance(message.body, Tend):
+            if isinstance(message.body, WatchJob):
                 return self._tend(message.body)
             if message.to not in coordinator.journals:
                 coordinator.journals[message.to] = Journal(self.store, message.to)
@@ -173,13 +173,14 @@ class Simulation:
         if chore.job not in self._results and (
             chore.job not in self._running or self.random.random() < 0.5
         ):
-            self._report(Result(chore.job, chore.branch, "cancelled"))
+            self._report(JobResult(chore.job, chore.branch, "cancelled"))
 
     def _answer(self):
         question = self.random.choice(list(self.store.questions.values()))
         answer = question.summary if self.random.random() < 0.8 else "null"
         self.post(
-            question.id.partition("-")[0], Resume(question.id, question.branch, answer, "", "")
+            question.id.partition("-")[0],
+            AnswerCheckpoint(question.id, question.branch, answer, "", ""),
         )
 
     def _claim(self):
@@ -198,37 +199,39 @@ class Simulation:
         job = self.random.choice(list(self._running.values()))
         if self.random.random() < 0.1:
             return self._report(
-                Result(job.id, job.step.branch, self.random.choice(["lost", "moved"]))
+                JobResult(job.id, job.step.branch, self.random.choice(["lost", "moved"]))
             )
         if (passed := self._passed[job.id]) and self.random.random() < 0.2:
             self._has_told.add(job.id)
-            return self.post(job.run, Onward(job.id, job.step.branch, passed))
+            return self.post(job.run, StepsCompleted(job.id, job.step.branch, passed))
         outcome, output, failure = self._perform(job)
-        result = Result(job.id, job.step.branch, outcome, failure=failure)
+        result = JobResult(job.id, job.step.branch, outcome, failure=failure)
         path = job.node.output_path
         if outcome == "ok":
             result = replace(result, output=json.dumps(output))
-            if path and isinstance(job.node.edge, Fork):
+            if path and isinstance(job.node.edge, ForkEdge):
                 items = follow(path, output)
-                result = replace(result, pick=Pick(path, items=json.dumps(items), count=len(items)))
+                result = replace(
+                    result, pick=EdgeValue(path, items=json.dumps(items), count=len(items))
+                )
             elif path:
-                result = replace(result, pick=Pick(path, follow(path, output)))
+                result = replace(result, pick=EdgeValue(path, follow(path, output)))
         following = job.id not in self._has_told and inline_steps.go_on(job, result, passed)
         if not following or self.random.random() < 0.3:
             return self._report(result)
         timed = replace(result, start={}, started=1.0, ended=2.0)
-        self._passed[job.id] += (Passed(job.step, timed, following.step),)
+        self._passed[job.id] += (InlineStep(job.step, timed, following.step),)
         self._running[job.id] = following
         return None
 
     def _perform(self, job):
         behaviour, node = self.behaviour, job.node
         match job.given:
-            case Answered("null"):
+            case CheckpointAnswer("null"):
                 return "failed", None, Failure("answer", "no answer")
-            case Answered(answer):
+            case CheckpointAnswer(answer):
                 return "ok", json.loads(answer), None
-            case Returned(outputs):
+            case SubflowOutputs(outputs):
                 return "ok", behaviour.returned(node, _loaded(outputs)), None
         call = behaviour.call(
             node,

@@ -14,7 +14,7 @@ from acpq import AcpqError, Context, Flow
 from acpq.errors import UsageError
 from acpq.flows import drawing
 from acpq.flows.bundle import bundle_flow
-from acpq.flows.context import Scene
+from acpq.flows.context import ContextData
 from tests.flows.author import write_flow
 from tests.rig.user import User, clean_environment
 
@@ -133,8 +133,10 @@ def read_back(declared, stored):
     def node(ctx): ...
 
     node.__annotations__ = {"ctx": "OnlyForTheTypeChecker", "return": declared}
-    scene = Scene("run", 1, "key", "{}", msgspec.Raw(b"null"), {"node": stored}, {}, None)
-    return Context(scene, str.encode, list)[Flow("f").compute(node)]
+    context_data = ContextData(
+        "run", 1, "key", "{}", msgspec.Raw(b"null"), {"node": stored}, {}, None
+    )
+    return Context(context_data, str.encode, list)[Flow("f").compute(node)]
 
 
 @pytest.mark.parametrize(

@@ -5,19 +5,28 @@ from collections import deque
 import msgspec
 import pytest
 
-from acpq.wire.graph import Code, Fork, Graph, LimitRule, Next, Node, Program
-from acpq.wire.jobs import Answered, Pick, Result
-from acpq.wire.messages import Cancel, Entry, Envelope, Join, Leave, Resume, Send, Submit
-from acpq.wire.options import Options, Place
+from acpq.wire.graph import FlowCode, ForkEdge, Graph, LimitRule, NextEdge, Node, Program
+from acpq.wire.jobs import CheckpointAnswer, EdgeValue, JobResult
+from acpq.wire.messages import (
+    AnswerCheckpoint,
+    CancelRun,
+    Envelope,
+    JoinLane,
+    JournalEntry,
+    LeaveLane,
+    SendMessage,
+    SubmitRun,
+)
+from acpq.wire.options import Place, ResolvedOptions
 from acpq.wire.outcomes import Failure
-from acpq.wire.runs import Asking, Grant, InForkQueue, Spec, Working
+from acpq.wire.runs import AtCheckpoint, InForkQueue, LaneGrant, RunSpec, Working
 from acpq.wire.values import Blob
-from acpq_coordinator.runs.decide import Runs
+from acpq_coordinator.runs.decide import RunRules
 
-OPTIONS = Options(Place("host", "h"), "/", "agent")
+OPTIONS = ResolvedOptions(Place("host", "h"), "/", "agent")
 TICKET = [
-    Node("plan", "acp", Next("review")),
-    Node("review", "checkpoint", Next("build")),
+    Node("plan", "acp", NextEdge("review")),
+    Node("review", "checkpoint", NextEdge("build")),
     Node("build", "acp"),
 ]
 
@@ -30,18 +39,22 @@ class ForkedRun:
     """A run that fans out over `count` items, with a test for its workers."""
 
     def __init__(self, count, body=TICKET, subflow=TICKET, **options):
-        items = Node("items", "acp", Fork([body[0].name], "join", "$", **options))
+        items = Node("items", "acp", ForkEdge([body[0].name], "join", "$", **options))
         graphs = [graph("main", items, *body, Node("join", "acp")), graph("sub", *subflow)]
-        program = Program("main", {g.name: g for g in graphs}, Code(Blob("", "", 0), "", "", ""))
-        self.state, self.sent = Runs().empty("r"), deque()
-        self.tell(Submit(Spec("flow", "test", program, "{}", OPTIONS)))
-        self.end("", pick=Pick("$", items="[]", count=count))
+        program = Program(
+            "main", {g.name: g for g in graphs}, FlowCode(Blob("", "", 0), "", "", "")
+        )
+        self.state, self.sent = RunRules().empty("r"), deque()
+        self.tell(SubmitRun(RunSpec("flow", "test", program, "{}", OPTIONS)))
+        self.end("", pick=EdgeValue("$", items="[]", count=count))
 
     def tell(self, message):
-        decision = Runs().decide(self.state, Envelope("m", "run.r", message), 0.0)
-        self.sent += [effect.body for effect in decision.effects if isinstance(effect, Send)]
+        decision = RunRules().decide(self.state, Envelope("m", "run.r", message), 0.0)
+        self.sent += [effect.body for effect in decision.effects if isinstance(effect, SendMessage)]
         self.head = decision.head or self.head
-        self.state = Runs().apply(self.state, Entry(1, "m", 0.0, self.head, decision.records))
+        self.state = RunRules().apply(
+            self.state, JournalEntry(1, "m", 0.0, self.head, decision.records)
+        )
 
     def at(self, kind):
         """The node of each branch that is in such a position."""
@@ -51,8 +64,8 @@ class ForkedRun:
     def end(self, branch, code=None, **more):
         job = self.state.branches[branch].at.job
         if code:
-            return self.tell(Result(job, branch, "failed", failure=Failure(code, f"no {code}")))
-        return self.tell(Result(job, branch, "ok", output="1", **more))
+            return self.tell(JobResult(job, branch, "failed", failure=Failure(code, f"no {code}")))
+        return self.tell(JobResult(job, branch, "ok", output="1", **more))
 
     def work_until_only_people_can(self):
         while working := self.at(Working):
@@ -60,8 +73,8 @@ class ForkedRun:
 
     def answer(self, branch):
         question = self.state.branches[branch].at.step.question
-        self.tell(Resume(question.id, branch, "1", "answer", "me"))
-        assert isinstance(self.state.branches[branch].at.step.given, Answered)
+        self.tell(AnswerCheckpoint(question.id, branch, "1", "answer", "me"))
+        assert isinstance(self.state.branches[branch].at.step.given, CheckpointAnswer)
         self.end(branch)
 
 
@@ -69,7 +82,7 @@ class ForkedRun:
 def test_waiting_takes_no_place_and_answers_wait_for_one(body):
     run = ForkedRun(8, body, limit=2)
     run.work_until_only_people_can()
-    asking = list(run.at(Asking))
+    asking = list(run.at(AtCheckpoint))
     assert (len(asking), run.head.status) == (8, "waiting")
     for branch in reversed(asking):
         run.answer(branch)
@@ -94,7 +107,7 @@ def test_an_answered_branch_goes_before_one_that_has_not_begun():
     run.end("0.1")
     assert run.at(Working) == {"0.0": "build"}
     run.answer("0.1")
-    run.tell(Cancel("enough"))
+    run.tell(CancelRun("enough"))
     run.end("0.0")
     assert run.head.status == "cancelled"
 
@@ -109,13 +122,13 @@ def test_waiting_takes_no_place_in_the_widest_fork():
 def test_a_branch_that_holds_a_lane_is_not_kept_out_by_one_that_waits_for_that_lane():
     call = Node("call", "subflow", subflow="sub", limit=LimitRule("deploy", 1))
     run = ForkedRun(2, [call], limit=1)
-    (join,) = [each for each in run.sent if isinstance(each, Join)]
-    run.tell(Grant(join.ticket.id, "0.0", "deploy", 1))
+    (join,) = [each for each in run.sent if isinstance(each, JoinLane)]
+    run.tell(LaneGrant(join.ticket.id, "0.0", "deploy", 1))
     run.work_until_only_people_can()
-    assert len([each for each in run.sent if isinstance(each, Join)]) == 2
+    assert len([each for each in run.sent if isinstance(each, JoinLane)]) == 2
     run.answer("0.0/0.0")
     run.work_until_only_people_can()
-    assert any(isinstance(each, Leave) for each in run.sent)
+    assert any(isinstance(each, LeaveLane) for each in run.sent)
 
 
 @pytest.mark.parametrize(
@@ -148,4 +161,4 @@ def test_a_list_that_is_too_short_for_min_ok_is_not_paid_for():
 
 def test_a_fork_stored_without_min_ok_needs_one_success():
     stored = b'{"type": "Fork", "to": ["a"], "join": "b", "on_error": "collect"}'
-    assert msgspec.json.decode(stored, type=Fork).min_ok == 1
+    assert msgspec.json.decode(stored, type=ForkEdge).min_ok == 1

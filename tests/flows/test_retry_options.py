@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpq.client.options import RunOptions
-from acpq.client.places import Where
+from acpq.client.places import PlaceOptions
 from acpq.client.runs.retry_options import _with_option, with_renewed_credentials
-from acpq.wire.options import Options, Place
+from acpq.wire.options import Place, ResolvedOptions
 from tests.rig.user import script
 
 pytestmark = pytest.mark.anyio
@@ -73,8 +73,8 @@ async def test_a_flag_replaces_only_what_it_names(user):
 
 
 def test_a_retry_knows_where_every_option_is_stored():
-    options = Options(Place("host", "h"), "/", "agent")
-    apart = {"key", "env", "interactive", *Where.__optional_keys__}
+    options = ResolvedOptions(Place("host", "h"), "/", "agent")
+    apart = {"key", "env", "interactive", *PlaceOptions.__optional_keys__}
     for name in RunOptions.__optional_keys__ - apart:
         assert _with_option(options, options, name) == options
 

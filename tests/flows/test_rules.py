@@ -9,20 +9,20 @@ import pytest
 from acpq.bus.layout import JOURNAL
 from acpq.client.runs.retry import check_fit, retried
 from acpq.history.journal import walking_order
-from acpq.wire.graph import Fork
-from acpq.wire.jobs import Answered
-from acpq.wire.messages import Cancel, Entry, Submit, run_journal
-from acpq.wire.options import Options, Place
+from acpq.wire.graph import ForkEdge
+from acpq.wire.jobs import CheckpointAnswer
+from acpq.wire.messages import CancelRun, JournalEntry, SubmitRun, run_journal
+from acpq.wire.options import Place, ResolvedOptions
 from acpq.wire.runs import (
+    BranchMoved,
+    BranchStopping,
     Delayed,
     Forked,
     InForkQueue,
     InLane,
-    Moved,
-    Record,
     RunHead,
-    Spec,
-    Stopping,
+    RunRecord,
+    RunSpec,
     Working,
 )
 from acpq_coordinator.runs.state import child_id
@@ -31,7 +31,7 @@ from tests.flows.simulation import Simulation, finish
 
 # Set ACPQ_TEST_SEEDS to search further.
 SEEDS = range(int(os.environ.get("ACPQ_TEST_SEEDS", 50)))
-OPTIONS = Options(Place("host", "h"), "/", "agent", attempts=1000)
+OPTIONS = ResolvedOptions(Place("host", "h"), "/", "agent", attempts=1000)
 
 seeded = pytest.mark.parametrize("seed", SEEDS)
 
@@ -49,17 +49,17 @@ class Case(Simulation):
 
     def submit(self, run):
         for _ in range(2):
-            self.post(run, Submit(Spec("flow", "random", self.program, "{}", OPTIONS)))
+            self.post(run, SubmitRun(RunSpec("flow", "random", self.program, "{}", OPTIONS)))
 
     def retry(self, earlier, from_node=None):
         spec = retried(earlier, history := self.history(earlier), from_node)
         check_fit(history, spec.kept, self.program)
-        self.post(run := f"{earlier}r", Submit(spec))
+        self.post(run := f"{earlier}r", SubmitRun(spec))
         return run
 
     def cancel_soon(self, run):
         self.play(self.random.randrange(300))
-        self.post(run, Cancel("enough"))
+        self.post(run, CancelRun("enough"))
 
     def status(self, run):
         self.assert_at_rest()
@@ -81,11 +81,13 @@ class Case(Simulation):
     def assert_forks_kept_their_limits(self, run):
         """After each decision, no fork has too many branches at work, or too few."""
         history, positions, stopping = self.history(run), {}, set()
-        for entry in finish(self.store.read_all(JOURNAL, run_journal(run), Entry[Record, RunHead])):
+        for entry in finish(
+            self.store.read_all(JOURNAL, run_journal(run), JournalEntry[RunRecord, RunHead])
+        ):
             for record in entry.value.records:
-                if isinstance(record, Moved):
+                if isinstance(record, BranchMoved):
                     positions[record.branch] = record.to
-                elif isinstance(record, Stopping):
+                elif isinstance(record, BranchStopping):
                     stopping.add(record.branch)
             for parent, at in positions.items():
                 if not isinstance(at, Forked):
@@ -102,7 +104,7 @@ class Case(Simulation):
 
 
 def is_at_work(position):
-    return isinstance(position, Working) and not isinstance(position.step.given, Answered)
+    return isinstance(position, Working) and not isinstance(position.step.given, CheckpointAnswer)
 
 
 def takes_a_place(position):
@@ -179,7 +181,7 @@ def test_retrying_a_completed_run_redoes_the_branches_that_it_collected_as_faile
         node.edge.to[0]
         for graph in case.program.graphs.values()
         for node in graph.nodes.values()
-        if isinstance(node.edge, Fork) and node.edge.on_error == "collect"
+        if isinstance(node.edge, ForkEdge) and node.edge.on_error == "collect"
         if getattr(graph.nodes[node.edge.to[0]].edge, "on", "") != "$result.outcome"
     }
     sound = case.expected()

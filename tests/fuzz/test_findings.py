@@ -10,7 +10,7 @@ from acpq.presets.loading.builder import load
 from acpq.presets.loading.sources import change_override, parse_assignment
 from acpq.rules import schedules
 from acpq.util.tomltext import from_toml
-from acpq_cli.flags.common import Output, RunFlags, Scope
+from acpq_cli.flags.common import OutputFlags, RunFlags, ScopeFlags
 from acpq_cli.flags.prompts import PromptSource
 
 
@@ -35,7 +35,7 @@ def test_an_override_whose_table_is_a_value_stays_as_it_is(tmp_path):
 def test_half_a_character_in_an_mcp_file_is_refused(tmp_path):
     (path := tmp_path / "mcp.json").write_text('{"mcpServers": [{"name": "a", "type": "\\ud83d"}]}')
     with pytest.raises(UsageError, match=r"mcp\.json is not valid"):
-        RunFlags(mcp_config=path).options(Output())
+        RunFlags(mcp_config=path).options(OutputFlags())
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_preset_past_the_system_s_limits_is_refused(folder, line, refusal):
 
 def test_a_path_with_a_null_is_refused():
     with pytest.raises(UsageError, match="null byte"):
-        PromptSource(file="\0").read(Scope())
+        PromptSource(file="\0").read(ScopeFlags())
 
 
 def test_a_link_with_a_field_named_text_is_still_a_link():
@@ -73,4 +73,4 @@ def test_a_time_in_the_year_one_is_refused():
 
 def test_a_file_may_be_named_like_the_home_of_nobody(tmp_path):
     (tmp_path / "~draft.md").write_text("hi")
-    assert PromptSource(file="~draft.md").read(Scope(cwd=tmp_path)) == "hi"
+    assert PromptSource(file="~draft.md").read(ScopeFlags(cwd=tmp_path)) == "hi"

@@ -16,8 +16,8 @@ from acpq.util.jsontext import to_json
 from acpq.util.limits import MIB
 from acpq_cli.acp_server.grammar import attachments, typed_text
 from acpq_cli.dashboard.transcript import Transcript
-from acpq_cli.render.conversation import Conversation
-from acpq_cli.render.streams import Stream
+from acpq_cli.render.conversation import ConversationPrinter
+from acpq_cli.render.streams import OutputStream
 from tests.fuzz.inputs import damaged_json, json_values
 
 TEXT = {"type": "text", "text": "hi"}
@@ -114,7 +114,7 @@ def test_whatever_came_before_a_frame_it_is_read_and_every_request_is_answered(l
 @given(st.lists(damaged_json(*UPDATES), max_size=2))
 def test_an_update_of_any_shape_can_be_shown(updates):
     screen, transcript = io.StringIO(), Transcript()
-    conversation = Conversation(Stream(screen))
+    conversation = ConversationPrinter(OutputStream(screen))
     for update in (*updates, UPDATES[0]):
         conversation.show(parse_frame(line_of(update)))
         transcript.see_update(parse_frame(line_of(update)))

@@ -90,7 +90,7 @@ def test_a_setting_is_kept_as_it_was_given_or_is_refused(folder, before, key, wr
 
 @given(spliced("tests=", "coverage=", "passed", "0 failed", "1", ".", " ", '"', "-"))
 def test_a_gate_opens_only_to_a_summary_with_each_key(summary):
-    assert gates.shortfall(GATE, summary) or ("tests=" in summary and "coverage=" in summary)
+    assert gates.gate_failure(GATE, summary) or ("tests=" in summary and "coverage=" in summary)
 
 
 @given(damaged_json({"verdict": "EXIT", "confidence": 0.9, "reasoning": "so"}))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from acpq.errors import UsageError
 from acpq_cli.acp_server import menu
 from acpq_cli.acp_server.grammar import Invocation, Objective, read_prompt, split_words
-from acpq_cli.flags.common import Scope
+from acpq_cli.flags.common import ScopeFlags
 from acpq_cli.flags.prompts import PromptSource
 from tests.fuzz.inputs import spliced
 
@@ -40,5 +40,5 @@ def test_splitting_loses_nothing_but_quotes_and_spaces(text):
 def test_a_prompts_file_is_text_or_blocks_or_is_refused(folder, text):
     (folder / "prompt").write_text(text)
     with suppress(UsageError):
-        prompt = PromptSource(file="prompt").read(Scope(cwd=folder))
+        prompt = PromptSource(file="prompt").read(ScopeFlags(cwd=folder))
         assert prompt == (text.strip() if isinstance(prompt, str) else json.loads(text))

@@ -11,11 +11,11 @@ from acpq.client.loops.options import schedule_of
 from acpq.config.home import Home
 from acpq.config.settings import load_settings
 from acpq.errors import UsageError
-from acpq.wire.options import Permissions, Policy
-from acpq_cli.flags.common import Output, RunFlags
+from acpq.wire.options import PermissionOptions, Policy
+from acpq_cli.flags.common import OutputFlags, RunFlags
 from acpq_cli.flags.loops_file import read_loops_file
 from acpq_cli.render.secrets import masked_agent, masked_server
-from acpq_worker.agents.permissions import Deed
+from acpq_worker.agents.permissions import ToolRequest
 from acpq_worker.agents.policy.rulings import rule_on
 from tests.fuzz.inputs import damaged_json, damaged_toml
 
@@ -70,10 +70,10 @@ def test_settings_that_load_can_be_shown_and_give_an_untrusted_project_no_agent(
 @given(damaged_json(POLICY))
 def test_a_policy_that_is_taken_gives_a_ruling(policy):
     with suppress(UsageError):
-        given = RunFlags(policy=json.dumps(policy)).options(Output())["policy"]
-        permissions = Permissions("deny-all", msgspec.convert(given, Policy))
+        given = RunFlags(policy=json.dumps(policy)).options(OutputFlags())["policy"]
+        permissions = PermissionOptions("deny-all", msgspec.convert(given, Policy))
         assert (
-            rule_on(Deed("Bash", "execute"), permissions).action != "approve"
+            rule_on(ToolRequest("Bash", "execute"), permissions).action != "approve"
             or "*" in policy["autoApprove"]
         )
 
@@ -82,7 +82,7 @@ def test_a_policy_that_is_taken_gives_a_ruling(policy):
 def test_mcp_servers_that_are_taken_can_be_started(folder, content):
     (path := folder / "mcp.json").write_text(json.dumps(content))
     with suppress(UsageError):
-        for server in RunFlags(mcp_config=path).options(Output())["mcp_servers"]:
+        for server in RunFlags(mcp_config=path).options(OutputFlags())["mcp_servers"]:
             assert server.get("command") or server["url"]
 
 

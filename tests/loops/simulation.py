@@ -9,21 +9,21 @@ from msgspec.structs import replace
 
 from acpq.client.loops.views import view_of
 from acpq.wire.graph import single_step
-from acpq.wire.loops import UNMET, Define, Loop, Plan, Progress, Schedule, Steer
-from acpq.wire.messages import Acknowledge, Cancel, Envelope, Send, StopTurns, Submit
-from acpq.wire.options import Options, Place, Setup
+from acpq.wire.loops import UNMET, DefineLoop, Loop, LoopControl, LoopSpec, RunProgress, Schedule
+from acpq.wire.messages import CancelRun, Envelope, SendMessage, SendReceipt, StopTurns, SubmitRun
+from acpq.wire.options import Place, ResolvedOptions, SessionSetup
 from acpq.wire.outcomes import Failure, Usage
-from acpq.wire.runs import Spec
+from acpq.wire.runs import RunSpec
 from acpq_coordinator.loops.decide import LoopState, decide
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 START = datetime.fromisoformat("2026-06-01T00:00:30Z").timestamp()
-OPTIONS = Options(Place("host", "h"), "/", "first", setup=Setup(model="large"))
+OPTIONS = ResolvedOptions(Place("host", "h"), "/", "first", setup=SessionSetup(model="large"))
 
 
 def plan_of(interval=None, cron=None, at=None, zone="UTC", jitter=0, run=None, **policies):
-    spec = Spec("exec", "task", single_step("prompt"), "[]", replace(OPTIONS, **run or {}))
-    return Plan("name", Schedule(zone, interval, cron, at, jitter), spec, **policies)
+    spec = RunSpec("exec", "task", single_step("prompt"), "[]", replace(OPTIONS, **run or {}))
+    return LoopSpec("name", Schedule(zone, interval, cron, at, jitter), spec, **policies)
 
 
 class Simulation:
@@ -64,10 +64,10 @@ class Simulation:
         return [n.time - self.loop.created for n in self.notes if n.type == "tick_started"]
 
     def define(self, **plan):
-        return self.send(Define(self._new_id(), plan_of(**plan)))
+        return self.send(DefineLoop(self._new_id(), plan_of(**plan)))
 
     def steer(self, action):
-        return self.send(Steer(self._new_id(), action, f"{action} by a test"))
+        return self.send(LoopControl(self._new_id(), action, f"{action} by a test"))
 
     def send(self, body, due=0.0):
         decision = decide(
@@ -81,18 +81,18 @@ class Simulation:
         self.notes += decision.notes
         for effect in decision.effects:
             match effect:
-                case Send(to, Submit(spec)):
+                case SendMessage(to, SubmitRun(spec)):
                     run = to.removeprefix("run.")
                     assert run not in self.specs
                     self.specs[run] = spec
                     self.going.append(run)
-                case Send(to, Cancel()):
+                case SendMessage(to, CancelRun()):
                     self.cancelled.append(to.removeprefix("run."))
-                case Send(to, StopTurns()):
+                case SendMessage(to, StopTurns()):
                     self.turns_stopped.append(to.removeprefix("run."))
-                case Send(_, alarm, due):
-                    heapq.heappush(self.timers, (due, next(self._ids), alarm))
-                case Acknowledge(_, receipt):
+                case SendMessage(_, timer, due):
+                    heapq.heappush(self.timers, (due, next(self._ids), timer))
+                case SendReceipt(_, receipt):
                     return receipt
         raise AssertionError("no receipt")
 
@@ -105,9 +105,9 @@ class Simulation:
             if not self.timers or self.timers[0][0] > end:
                 self.now = end
                 return
-            due, _, alarm = heapq.heappop(self.timers)
+            due, _, timer = heapq.heappop(self.timers)
             self.now = max(self.now, due)
-            self.send(alarm, due)
+            self.send(timer, due)
 
     def sleep(self, seconds):
         """Nothing runs meanwhile, as in a suspend or an outage."""
@@ -120,7 +120,7 @@ class Simulation:
         failure = (
             None if code == "ok" else Failure(UNMET if code == "no" else code, f"it is {code}")
         )
-        self.send(progress := Progress(run, cost, status, failure, Usage(**usage)))
+        self.send(progress := RunProgress(run, cost, status, failure, Usage(**usage)))
         return progress
 
     def _new_id(self):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from acpq.wire.loops import Progress
+from acpq.wire.loops import RunProgress
 from tests.loops.simulation import DAY, HOUR, MINUTE, Simulation
 
 
@@ -85,23 +85,23 @@ def test_runs_that_overlap_share_the_budget_as_they_spend():
     loop.wait(2 * MINUTE)
     first, second = loop.going
     for run, cost in ((first, 2.0), (first, 1.0), (first, 2.0), (second, 0.5)):
-        loop.send(Progress(run, cost))
+        loop.send(RunProgress(run, cost))
     assert (loop.view.cost, loop.turns_stopped) == (2.5, [])
-    loop.send(Progress(second, 1.0))
-    loop.send(Progress(second, 1.5))
+    loop.send(RunProgress(second, 1.0))
+    loop.send(RunProgress(second, 1.5))
     assert (loop.turns_stopped, loop.cancelled) == ([first, second], [])
 
 
 def test_a_retry_spends_from_the_loops_budgets_however_its_reports_arrive():
     loop = Simulation(interval=MINUTE, budget=5.0)
     loop.end("broken", cost=1.0)
-    ended = Progress("retry", 2.0, "completed", is_retry=True)
-    for report in (Progress("retry", 0.5, is_retry=True), ended, ended):
+    ended = RunProgress("retry", 2.0, "completed", is_retry=True)
+    for report in (RunProgress("retry", 0.5, is_retry=True), ended, ended):
         loop.send(report)
-    loop.send(Progress("retry", 1.0, is_retry=True))
+    loop.send(RunProgress("retry", 1.0, is_retry=True))
     loop.wait(MINUTE)
     assert (loop.view.cost, loop.view.cost_today, loop.runs[1].options.budget) == (3, 3, 2)
-    loop.send(Progress("another", 2.0, is_retry=True))
+    loop.send(RunProgress("another", 2.0, is_retry=True))
     assert loop.turns_stopped == [*loop.going, "another"]
 
 

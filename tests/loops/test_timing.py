@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acpq.wire.loops import Alarm, Attend, Define, Progress, Steer
+from acpq.wire.loops import ClientHeartbeat, DefineLoop, LoopControl, LoopTimer, RunProgress
 from tests.loops.simulation import DAY, HOUR, MINUTE, START, Simulation, plan_of
 
 EACH_MINUTE = "* * * * *"
@@ -151,7 +151,7 @@ def test_a_client_that_slept_along_with_the_cluster_keeps_its_loop():
     loop = Simulation(cron="@hourly", lease=30)
     loop.sleep(5.5 * HOUR)
     assert loop.runs == []
-    loop.send(Attend())
+    loop.send(ClientHeartbeat())
     assert (len(loop.runs), loop.view.status) == (1, "active")
 
 
@@ -168,9 +168,9 @@ def test_an_update_keeps_the_phase_unless_the_schedule_changes():
 def test_a_command_that_comes_again_late_undoes_nothing():
     loop = Simulation(cron="@daily", overlap="allow")
     early = [
-        Define("a", plan_of(cron="@hourly")),
-        Steer("b", "trigger", ""),
-        Steer("c", "pause", "p"),
+        DefineLoop("a", plan_of(cron="@hourly")),
+        LoopControl("b", "trigger", ""),
+        LoopControl("c", "pause", "p"),
     ]
     receipts = [loop.send(command) for command in early]
     loop.steer("resume")
@@ -213,7 +213,7 @@ POLICIES = st.fixed_dictionaries(
 @given(st.booleans(), POLICIES, st.lists(MOVES, min_size=10, max_size=40))
 def test_whatever_happens_each_tick_has_one_run_or_one_skip(is_cron, policies, moves):
     loop = Simulation(**{"cron": EACH_MINUTE} if is_cron else {"interval": 45}, **policies)
-    said = [Alarm()]
+    said = [LoopTimer()]
     for move, argument in moves:
         if move == "repeat":
             before = loop.loop
@@ -223,7 +223,7 @@ def test_whatever_happens_each_tick_has_one_run_or_one_skip(is_cron, policies, m
             getattr(loop, move)(argument)
         elif loop.going:
             ended = loop.end(argument, cost=1.0, index=-1)
-            said += [ended, Progress(ended.run, 0.5)]
+            said += [ended, RunProgress(ended.run, 0.5)]
         loop.wait(0)
         running = [run for run in loop.going if loop.specs[run].kind != "check"]
         assert len(running) <= 1 or policies["overlap"] == "allow"

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acpq.bus.access import Address
+from acpq.bus.access import BrokerAddress
 from acpq.bus.layout import ENDINGS
 from acpq.bus.records import totals
 from acpq.bus.store import open_store
 from acpq.wire.runs import RunHead
-from acpq_coordinator.monitoring.cluster_stats import Backlog
+from acpq_coordinator.monitoring.cluster_stats import QueueDepth
 from acpq_coordinator.monitoring.metrics import MOST_NAMED_QUEUES, by_label
 from tests.metrics.scraping import free_port, is_ready, scrape, shows
 from tests.rig.waiting import eventually
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.anyio
 
 
 def connected(cluster):
-    return open_store(Address.parse(cluster.broker.url), "test")
+    return open_store(BrokerAddress.parse(cluster.broker.url), "test")
 
 
 def ended(status):
@@ -84,8 +84,8 @@ async def test_crashes_around_an_ending_and_cleaning_leave_the_total_right(clust
 @given(st.integers(0, 200), st.integers(0, 100), st.integers(0, 100))
 def test_queue_labels_are_bounded_and_lose_no_job(pools, hosts, workers):
     counts = {"pool": pools, "host": hosts, "worker": workers}
-    queues = {f"{k}-{n}": Backlog(2, 2, n) for k, count in counts.items() for n in range(count)}
-    summed = by_label({**queues, "workspace-served": Backlog(1, 0, 0)})
+    queues = {f"{k}-{n}": QueueDepth(2, 2, n) for k, count in counts.items() for n in range(count)}
+    summed = by_label({**queues, "workspace-served": QueueDepth(1, 0, 0)})
     assert len(summed) <= MOST_NAMED_QUEUES + 4
     assert sum(backlog.waiting for backlog in summed.values()) == 2 * len(queues) + 1
     assert summed["hosts"] == (2 * hosts, 2 * hosts, max(hosts - 1, 0))

@@ -7,9 +7,9 @@ import shlex
 import subprocess
 
 from acpq.config.home import Home
-from acpq_cli.context import Context
+from acpq_cli.context import CommandContext
 from acpq_cli.invoke import invoke
-from acpq_cli.render.streams import Stream
+from acpq_cli.render.streams import OutputStream
 
 # `{1}` in a step is the tool, as the prompt gives it.
 TOOL = r"(?m:^(.+) also takes:$)"
@@ -77,9 +77,9 @@ async def verb(user, client, *words):
     async def connect():
         return client
 
-    out, err = Stream(io.StringIO()), Stream(io.StringIO())
+    out, err = OutputStream(io.StringIO()), OutputStream(io.StringIO())
     result = await invoke(
-        list(map(str, words)), Context(connect, Home(user.home), user.cwd, out, err)
+        list(map(str, words)), CommandContext(connect, Home(user.home), user.cwd, out, err)
     )
     return out.file.getvalue() if result == 0 else result
 

@@ -4,14 +4,14 @@ import pytest
 
 from acpq.errors import UsageError
 from acpq.presets.engine import graph
-from acpq.wire.presets import AddTask, Guide, Task
+from acpq.wire.presets import AddTask, GiveGuidance, PresetTask
 from tests.rig.waiting import eventually
 from tests.roles.cast import PAIR, cast, emit, prompts
 from tests.roles.test_rules import Loop, plan_of
 
 pytestmark = pytest.mark.anyio
 
-LATE = Guide("also the docs")
+LATE = GiveGuidance("also the docs")
 
 
 def at_the_judge(tmp_path, more=""):
@@ -28,7 +28,7 @@ def test_guidance_during_the_last_turn_holds_up_completion(tmp_path):
     assert loop.turn("task.complete") == graph.FINISH
 
 
-@pytest.mark.parametrize("letter", [LATE, AddTask(Task("", "also the docs"))])
+@pytest.mark.parametrize("letter", [LATE, AddTask(PresetTask("", "also the docs"))])
 @pytest.mark.parametrize(
     ("more", "node"),
     [

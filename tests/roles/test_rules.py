@@ -13,20 +13,20 @@ from hypothesis import strategies as st
 
 from acpq.config.home import Home
 from acpq.presets.engine import gates, graph, prompts
-from acpq.presets.engine.router import Ended, Router, first_state
+from acpq.presets.engine.router import EndedStep, PresetRouter, first_state
 from acpq.presets.loading.builder import load
-from acpq.presets.tool.files import TOOL, Briefing, Desk
+from acpq.presets.tool.files import TOOL, ToolFiles, TurnInput
 from acpq.wire.outcomes import Failure
 from acpq.wire.presets import (
     AddTask,
     EditTask,
-    Emit,
+    EmitEvent,
     Evidence,
     Gate,
-    Guide,
-    Plan,
-    State,
-    Task,
+    GiveGuidance,
+    PresetPlan,
+    PresetState,
+    PresetTask,
     TurnReport,
 )
 from tests.roles.cast import PAIR
@@ -35,7 +35,7 @@ from tests.roles.cast import PAIR
 def plan_of(name="autocode", **settings):
     settings = {key.replace("__", "."): value for key, value in settings.items()}
     with tempfile.TemporaryDirectory() as directory:
-        return Plan(
+        return PresetPlan(
             "x", (load(name, Home(Path(directory)), Path(directory), settings).preset,), "p"
         )
 
@@ -47,14 +47,14 @@ class Loop:
         self.step()
 
     def step(self, output=None, failure=None, letters=()):
-        stored = msgspec.json.decode(msgspec.json.encode(self.state), type=State)
-        ended = Ended(msgspec.to_builtins(output), failure)
-        self.state = Router(self.plan, stored, "r", 0).advance(ended, letters)
+        stored = msgspec.json.decode(msgspec.json.encode(self.state), type=PresetState)
+        ended = EndedStep(msgspec.to_builtins(output), failure)
+        self.state = PresetRouter(self.plan, stored, "r", 0).advance(ended, letters)
         assert self.state.next in self.nodes
         return self.state.next
 
     def turn(self, *acts, letters=(), reply="", **facts):
-        acts = tuple(Emit(*act.split(" ", 1)) if isinstance(act, str) else act for act in acts)
+        acts = tuple(EmitEvent(*act.split(" ", 1)) if isinstance(act, str) else act for act in acts)
         facts = {"signature": str(self.state.iteration)} | facts
         return self.step(TurnReport(0, reply, self.state.letters, acts, **facts), letters=letters)
 
@@ -89,7 +89,7 @@ def test_a_gate_routes_missing_and_failing_evidence_apart():
 )
 def test_evidence(payload, event):
     wanted = Evidence("tests", "test"), Evidence("coverage", "coverage", 80)
-    found = gates.shortfall(Gate("e", wanted, "blocked", "failed"), payload)
+    found = gates.gate_failure(Gate("e", wanted, "blocked", "failed"), payload)
     assert (found and found.event) == event
 
 
@@ -97,7 +97,7 @@ def test_the_promise_counts_only_when_nothing_else_is_wanting():
     assert Loop(plan_of()).turn(promised=True) == "planner"
     loop = Loop(plan_of()).reach_finalizer()
     assert loop.turn("no.such", promised=True) == "finalizer"
-    assert loop.turn(AddTask(Task("", "more")), promised=True) == "finalizer"
+    assert loop.turn(AddTask(PresetTask("", "more")), promised=True) == "finalizer"
     assert loop.turn(EditTask("complete", "task-1")) == "finalizer"
     assert loop.turn(promised=True) == graph.FINISH
     assert loop.state.reason == "completion_promise"
@@ -145,14 +145,16 @@ def test_two_roles_that_only_repeat_themselves_stall():
 
 def test_a_task_from_a_person_keeps_its_id_and_holds_a_completion_in_the_same_turn():
     loop = Loop(plan_of()).reach_finalizer()
-    own = AddTask(Task("task-1", "the agent's")), EditTask("complete", "task-1")
-    assert loop.turn(*own, "task.complete", letters=[AddTask(Task("", "mine"))]) == "finalizer"
+    own = AddTask(PresetTask("task-1", "the agent's")), EditTask("complete", "task-1")
+    assert (
+        loop.turn(*own, "task.complete", letters=[AddTask(PresetTask("", "mine"))]) == "finalizer"
+    )
     assert [(t.text, t.done) for t in loop.state.tasks] == [("mine", False), ("the agent's", True)]
 
 
 def test_an_event_from_a_person_overrules_a_completion_in_the_same_turn():
     loop = Loop(plan_of()).reach_finalizer()
-    assert loop.turn("task.complete", letters=[Emit("review.rejected", "no")]) == "builder"
+    assert loop.turn("task.complete", letters=[EmitEvent("review.rejected", "no")]) == "builder"
 
 
 def test_a_hook_that_suspends_runs_again_when_the_loop_is_resumed():
@@ -203,7 +205,7 @@ EVENTS = sorted({e for role in PLAN.presets[0].roles for e in role.emits} | {"hu
 def test_whatever_happens_a_loop_ends_and_completes_only_when_it_may(random):
     loop, reviewed, accepted = Loop(PLAN), False, False
     for _ in range(400):
-        state, letters = loop.state, [Guide("hm")] * random.randrange(2)
+        state, letters = loop.state, [GiveGuidance("hm")] * random.randrange(2)
         if state.doing in ("stop", "finish"):
             break
         if random.random() < 0.03:
@@ -228,16 +230,16 @@ def test_whatever_happens_a_loop_ends_and_completes_only_when_it_may(random):
 
 
 def test_the_tool_needs_no_environment_and_serves_commands_that_race(tmp_path):
-    desk, loop = Desk(tmp_path / "it's $here" / "runs" / "r"), Loop(plan_of())
+    tool_files, loop = ToolFiles(tmp_path / "it's $here" / "runs" / "r"), Loop(plan_of())
     preset = loop.plan.presets[0]
-    desk.open_turn(Briefing(preset, loop.state, []))
-    line = [desk.directory / TOOL, "task", "add", "x"]
+    tool_files.open_turn(TurnInput(preset, loop.state, []))
+    line = [tool_files.directory / TOOL, "task", "add", "x"]
     racing = [subprocess.Popen(line, env={}, cwd="/", stdout=subprocess.PIPE) for _ in range(3)]
     assert sorted(each.communicate()[0] for each in racing) == [b"task-%d\n" % n for n in (1, 2, 3)]
     for quoted in ("{{TOOL_PATH}}", '"{{TOOL_PATH}}"', "'{{STATE_DIR}}/tool'"):
-        command = prompts.expand(f"{quoted} task", preset, desk.directory, for_shell=True)
+        command = prompts.expand(f"{quoted} task", preset, tool_files.directory, for_shell=True)
         assert b"task-3" in subprocess.run(command, shell=True, capture_output=True).stdout
-    desk.close_turn()
+    tool_files.close_turn()
     late = subprocess.run(line, capture_output=True, text=True)
     assert late.returncode == 2
     assert "no turn is under way" in late.stderr

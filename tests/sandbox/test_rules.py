@@ -12,7 +12,7 @@ from acpq import Flow
 from acpq.config.home import Home
 from acpq.config.settings import SANDBOX_MODES, SandboxSettings, load_settings, trust
 from acpq.errors import FlowError, UsageError
-from acpq.wire.options import Permissions, Policy
+from acpq.wire.options import PermissionOptions, Policy
 from acpq_worker.sandbox.confinement import access_to
 from acpq_worker.sandbox.jobs import mode_in_force, refuses_all_changes
 from acpq_worker.sandbox.rules import PathRules, SandboxRequest, expand
@@ -76,7 +76,7 @@ def test_nothing_loosens_a_strict_run_or_a_strict_worker():
     ],
 )
 def test_deny_all_is_read_only_unless_a_policy_can_allow_a_change(policy, is_read_only):
-    assert refuses_all_changes(Permissions("deny-all", policy)) == is_read_only
+    assert refuses_all_changes(PermissionOptions("deny-all", policy)) == is_read_only
 
 
 def test_state_folders_follow_the_environment():

@@ -4,26 +4,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from acpq.wire.lanes import Lane, Ticket
+from acpq.wire.lanes import Lane, LaneTicket
 from acpq.wire.messages import (
-    Cancel,
+    CancelRun,
     CloseSession,
+    DeleteData,
     Envelope,
-    Erase,
     ForgetSession,
-    Join,
-    Leave,
+    JoinLane,
+    LaneRefusal,
+    LeaveLane,
     OpenSession,
-    Refuse,
-    Send,
+    SendMessage,
 )
 from acpq.wire.options import Place
 from acpq.wire.outcomes import Usage
-from acpq.wire.runs import Grant
-from acpq.wire.sessions import Conversation, SavedSession, Scope
+from acpq.wire.runs import LaneGrant
+from acpq.wire.sessions import Conversation, SavedSession, SessionScope
 from acpq_coordinator.lanes import LaneState, decide
 
-SESSION = SavedSession(Scope(Place("host", "h"), "agent", "/"), Conversation("s"), 0, 0)
+SESSION = SavedSession(SessionScope(Place("host", "h"), "agent", "/"), Conversation("s"), 0, 0)
 MOVES = st.lists(
     st.tuples(st.sampled_from(["join", "join", "finish", "give up", "repeat"]), st.integers(0, 99)),
     max_size=40,
@@ -45,8 +45,8 @@ class World:
         self.lane = decision.head or self.lane
         self.effects += decision.effects
         self.notes += [note.type for note in decision.notes]
-        bodies = [effect.body for effect in decision.effects if isinstance(effect, Send)]
-        for grant in (body for body in bodies if isinstance(body, Grant)):
+        bodies = [effect.body for effect in decision.effects if isinstance(effect, SendMessage)]
+        for grant in (body for body in bodies if isinstance(body, LaneGrant)):
             self.granted.append(grant.ticket)
             self.holding[grant.ticket] = grant
         return bodies
@@ -54,8 +54,10 @@ class World:
     def join(self):
         self.joined += 1
         name = f"t{self.joined}"
-        answers = self.send(Join(Ticket(name, name, "", self.capacity), self.depth))
-        refusal = next((body.failure.code for body in answers if isinstance(body, Refuse)), None)
+        answers = self.send(JoinLane(LaneTicket(name, name, "", self.capacity), self.depth))
+        refusal = next(
+            (body.failure.code for body in answers if isinstance(body, LaneRefusal)), None
+        )
         if not refusal:
             self.accepted.append(name)
             self.waiting.append(name)
@@ -68,7 +70,7 @@ class World:
         after = grant.conversation and replace(
             grant.conversation, turns=grant.conversation.turns + 1
         )
-        self.send(Leave(name, grant.number, after, Usage(total_tokens=1)))
+        self.send(LeaveLane(name, grant.number, after, Usage(total_tokens=1)))
 
     def play(self, move, pick):
         queued = [name for name in self.waiting if name not in self.holding]
@@ -81,9 +83,9 @@ class World:
             name = queued[pick % len(queued)]
             self.waiting.remove(name)
             self.accepted.remove(name)
-            self.send(Leave(name))
+            self.send(LeaveLane(name))
         elif move == "repeat":
-            old = [m for m in self.sent if isinstance(m, Leave) or m.ticket.id in self.waiting]
+            old = [m for m in self.sent if isinstance(m, LeaveLane) or m.ticket.id in self.waiting]
             if old:
                 before = self.lane
                 assert self.send(old[pick % len(old)]) == []
@@ -121,16 +123,16 @@ def test_closing_cancels_every_turn_grants_no_more_and_is_told_once(moves):
         world.play(*move)
     world.send(ForgetSession())
     granted, going = list(world.granted), list(world.waiting)
-    assert world.send(CloseSession()) == [Cancel("its session was closed")] * len(going)
+    assert world.send(CloseSession()) == [CancelRun("its session was closed")] * len(going)
     assert world.join() == "no_session"
     for name in going:
         world.send(ForgetSession())
-        assert Erase() not in world.effects
+        assert DeleteData() not in world.effects
         assert "session_closed" not in world.notes
-        world.send(Leave(name))
+        world.send(LeaveLane(name))
     world.send(CloseSession())
     world.send(OpenSession(SESSION))
     assert world.lane.session.closed
     assert (world.granted, world.notes.count("session_closed")) == (granted, 1)
     world.send(ForgetSession())
-    assert (world.lane.session, world.effects[-1]) == (None, Erase())
+    assert (world.lane.session, world.effects[-1]) == (None, DeleteData())

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from acpq.errors import UsageError
-from acpq_cli.flags.common import Output, RunFlags, Scope
+from acpq_cli.flags.common import OutputFlags, RunFlags, ScopeFlags
 from acpq_cli.flags.prompts import PromptSource
 from tests.rig.user import script
 
@@ -27,7 +27,7 @@ def read(request, tmp_path, monkeypatch):
         (tmp_path / "my prompt é.md").write_bytes(content)
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
         file = "my prompt é.md" if request.param == "file" else "-"
-        return PromptSource(list(words), file).read(Scope(cwd=tmp_path))
+        return PromptSource(list(words), file).read(ScopeFlags(cwd=tmp_path))
 
     return read
 
@@ -69,11 +69,11 @@ def test_policy_and_mcp_files_read_the_same_however_they_were_saved(tmp_path):
     policy, servers = {"autoDeny": ["édit"]}, [{"name": "a", "command": "b"}]
     for name, content in (("a policy", policy), ("an mcp", {"mcpServers": servers})):
         (tmp_path / name).write_bytes(as_windows_saves(json.dumps(content, indent=2)))
-    options = RunFlags(cwd=tmp_path, policy="a policy", mcp_config="an mcp").options(Output())
+    options = RunFlags(cwd=tmp_path, policy="a policy", mcp_config="an mcp").options(OutputFlags())
     assert (options["policy"], options["mcp_servers"]) == (policy, servers)
     (tmp_path / "a policy").write_text('{"autoDeny": [],\n}')
     with pytest.raises(UsageError, match=r"a policy is not valid JSON.* line 2"):
-        RunFlags(cwd=tmp_path, policy="a policy").options(Output())
+        RunFlags(cwd=tmp_path, policy="a policy").options(OutputFlags())
 
 
 def test_piped_blocks_reach_an_agent_that_takes_them(user):

@@ -5,9 +5,9 @@ import json
 import random
 
 from acpq.errors import AcpqError
-from acpq.presets.engine.tasks_and_memory import changed, new_memo
+from acpq.presets.engine.tasks_and_memory import changed, new_entry
 from acpq.util.limits import MIB
-from acpq.wire.presets import Remember
+from acpq.wire.presets import AddMemory
 from tests.rig.user import script
 from tests.roles.cast import PAIR, cast, commit_all, emit, prompts
 
@@ -197,14 +197,14 @@ class SizedJobs:
         assert run.text == "remembered"
         assert (await session.export())["turns"][:-1] == archive["turns"]
 
-    async def memos(self, count):
+    async def entries(self, count):
         """Added one by one, and then read by a role loop."""
         self.user.write("pair.toml", PAIR)
         memory = self.client.presets.memory(self.user.cwd)
         await memory.change(lambda _: [])
         for number in range(count):
-            memo = Remember(new_memo("learning", [f"Lesson {number}.", _noise(600)], number))
-            await memory.change(lambda memos, memo=memo: changed(memos, memo))
+            entry = AddMemory(new_entry("learning", [f"Lesson {number}.", _noise(600)], number))
+            await memory.change(lambda entries, entry=entry: changed(entries, entry))
         assert len(await memory.read()) == count
         roles = cast(self.user, maker=[emit("work.ready")], judge=[emit("task.complete")])
         await _ended(await self.client.presets.run("pair.toml", "make tea", **roles))

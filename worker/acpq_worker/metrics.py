@@ -6,7 +6,7 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from acpq.wire.graph import Kind
+from acpq.wire.graph import NodeKind
 from acpq.wire.outcomes import Outcome
 from acpq_worker.jobs.attempt import Attempt
 from acpq_worker.jobs.meter import Meter
@@ -31,7 +31,7 @@ class WorkerMetrics(Meter):
         tokens = counter("acpq_tokens", "Tokens that agents reported.", "direction")
         decisions = counter("acpq_permission_decisions", "Answers to agents' requests.", "decision")
         # Every series starts at zero, or `increase` would miss its first count.
-        kinds = get_args(Kind)
+        kinds = get_args(NodeKind)
         self._jobs = {(k, o): jobs.labels(k, o) for k in kinds for o in get_args(Outcome)}
         self._durations = {kind: durations.labels(kind) for kind in kinds}
         self._waits = histogram(

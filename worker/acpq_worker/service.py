@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import anyio
 from anyio.abc import TaskGroup
 
-from acpq.bus.consumers import Delivery, Queue
+from acpq.bus.consumers import Delivery, QueueConsumer
 from acpq.bus.records import presence, signals
 from acpq.bus.store import Store
 from acpq.config.home import Home
@@ -20,9 +20,9 @@ from acpq.config.timing import Timing
 from acpq.errors import AcpqError, StoreFullError
 from acpq.version import __version__
 from acpq.wire.graph import SandboxMode
-from acpq.wire.jobs import Call, run_of, worker_address
+from acpq.wire.jobs import AgentQueue, run_of, worker_address
 from acpq.wire.options import Place
-from acpq.wire.workers import Nudge, Presence
+from acpq.wire.workers import WorkerHeartbeat, WorkerSignal
 from acpq_worker.agents.installed import has_agent, named_agents
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.cleanup.pools import clean_pools_forever, clone_limit
@@ -30,13 +30,13 @@ from acpq_worker.cleanup.submissions import clean_submissions_forever
 from acpq_worker.cleanup.worktrees import clean_worktrees_forever
 from acpq_worker.hosts.pool import HostPool
 from acpq_worker.identity import worker_id
-from acpq_worker.jobs.claim import Deadlines
+from acpq_worker.jobs.claim import GuardianDeadlines
 from acpq_worker.jobs.meter import Meter
-from acpq_worker.jobs.poller import Intake, may_hold_jobs, open_intake
-from acpq_worker.jobs.runner import Jobs
+from acpq_worker.jobs.poller import JobPoller, may_hold_jobs, open_poller
+from acpq_worker.jobs.runner import JobRunner
 from acpq_worker.processes import Spawner, open_spawner
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
-from acpq_worker.steps.runner import Items, Means
+from acpq_worker.steps.runner import ForkItems, WorkerServices
 
 _CHORE_SECONDS = 0.5
 _AGENTS_SECONDS = 60.0
@@ -87,24 +87,26 @@ class Worker:
         self._taking = anyio.CancelScope()
         self._is_interrupted = False
         self._worked = anyio.Event()
-        self._queues: list[Queue] = []
+        self._queues: list[QueueConsumer] = []
         self._hosts = HostPool(home, spawner, store, tasks)
         self._agents = AgentPool(identity, store, spawner, timing, tasks, self._announce, meter)
         # Without the id's random part, a restarted worker finds what it left behind.
         self._bubblewrap = Bubblewrap(home.path / "sandbox" / worker_address(identity))
-        means = Means(
+        services = WorkerServices(
             home,
             store,
             self._hosts,
             self._agents,
-            Items(store),
+            ForkItems(store),
             spawner,
             workspaces,
             self._places,
             self._bubblewrap,
             settings.sandbox,
         )
-        self._jobs = Jobs(identity, settings.name, means, timing, Deadlines(spawner), meter)
+        self._jobs = JobRunner(
+            identity, settings.name, services, timing, GuardianDeadlines(spawner), meter
+        )
 
     @property
     def attempts(self) -> int:
@@ -143,11 +145,11 @@ class Worker:
         """Work until drained."""
         async with (
             signals.on_nudge(self._store, self.id, self._on_nudge),
-            open_intake(self._store, self.id, self._places, self._timing.lease) as intake,
-            signals.on_call(self._store, partial(self._on_call, intake)),
+            open_poller(self._store, self.id, self._places, self._timing.lease) as poller,
+            signals.on_call(self._store, partial(self._on_call, poller)),
             anyio.create_task_group() as chores,
         ):
-            self._queues = list(intake.queues.values())
+            self._queues = list(poller.queues.values())
             await self._announce()
             chores.start_soon(self._do_chores)
             chores.start_soon(self._look_for_agents)
@@ -159,11 +161,11 @@ class Worker:
             async with anyio.create_task_group() as jobs:
                 with self._taking:
                     while True:
-                        await intake.wait()
+                        await poller.wait()
                         await self._slots.acquire()
                         delivery = None
                         try:
-                            delivery = await intake.pull()
+                            delivery = await poller.pull()
                         finally:
                             if delivery:
                                 jobs.start_soon(self._work, delivery)
@@ -200,18 +202,18 @@ class Worker:
             self._worked.set()
             self._slots.release()
 
-    def _on_call(self, intake: Intake, call: Call) -> None:
+    def _on_call(self, poller: JobPoller, call: AgentQueue) -> None:
         # Each job that waits repeats its call, and one look serves for them all.
         is_news = time.monotonic() > self._declined.get(call.queue, 0) + _DECLINED_SECONDS
-        if is_news and call.place in self._places and call.queue not in intake.queues:
+        if is_news and call.place in self._places and call.queue not in poller.queues:
             is_workspace = call.place.kind == "workspace"
             directory = self._workspaces[call.place.name] if is_workspace else None
             if has_agent(call.agent, self._home, directory):
-                intake.answer(call)
+                poller.answer(call)
             else:
                 self._declined[call.queue] = time.monotonic()
 
-    def _on_nudge(self, nudge: Nudge) -> None:
+    def _on_nudge(self, nudge: WorkerSignal) -> None:
         if nudge.drain and self._state == "serving":
             log.info("draining: finishing %d running steps", self.attempts)
             self.drain()
@@ -239,8 +241,8 @@ class Worker:
             await anyio.sleep(_AGENTS_SECONDS)
             self._named_agents = named_agents(self._home)
 
-    def _presence(self) -> Presence:
-        return Presence(
+    def _presence(self) -> WorkerHeartbeat:
+        return WorkerHeartbeat(
             id=self.id,
             name=self._settings.name,
             version=__version__,

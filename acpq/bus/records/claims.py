@@ -3,12 +3,12 @@
 import anyio
 
 from acpq.bus.layout import CLAIMS
-from acpq.bus.store import Found, Store
-from acpq.wire.jobs import Claim, Held, Result, run_of
+from acpq.bus.store import Store, StoredValue
+from acpq.wire.jobs import ActiveClaim, Claim, JobResult, run_of
 from acpq.wire.outcomes import Failure
 
 
-async def read_claim(store: Store, job: str) -> Found[Claim] | None:
+async def read_claim(store: Store, job: str) -> StoredValue[Claim] | None:
     return await store.read(CLAIMS, job, Claim)
 
 
@@ -16,7 +16,7 @@ async def write_claim(store: Store, job: str, claim: Claim, expected: int) -> in
     return await store.write(CLAIMS, job, claim, run_of(job), expected)
 
 
-async def seconds_to_takeover(store: Store, held: Held, renewed: float) -> float:
+async def seconds_to_takeover(store: Store, held: ActiveClaim, renewed: float) -> float:
     """Once this is 0 or less, replace the claim by compare-and-set."""
     seconds, one_renewal = renewed + held.takeover - await store.now(), held.takeover / 4
     if seconds < -one_renewal:
@@ -26,9 +26,9 @@ async def seconds_to_takeover(store: Store, held: Held, renewed: float) -> float
     return seconds
 
 
-def lost_result(job: str, branch: str, held: Held) -> Result:
+def lost_result(job: str, branch: str, held: ActiveClaim) -> JobResult:
     failure = Failure("lost", f"the worker {held.worker} stopped renewing its lease")
-    return Result(
+    return JobResult(
         job,
         branch,
         "lost",

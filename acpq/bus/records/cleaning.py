@@ -7,7 +7,7 @@ from acpq.bus.records.index import index_key
 from acpq.bus.records.worktrees import has_unapplied_changes
 from acpq.bus.store import Store
 from acpq.util.ids import retry_id
-from acpq.wire.messages import Entry, run_journal
+from acpq.wire.messages import JournalEntry, run_journal
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
 
@@ -16,7 +16,7 @@ TOMBSTONES = "tombstone.*"
 
 async def read_head(store: Store, run: str) -> tuple[RunHead, float] | None:
     """A run in brief, and the time of its last entry."""
-    last = await store.read(JOURNAL, run_journal(run), Entry[object, RunHead])
+    last = await store.read(JOURNAL, run_journal(run), JournalEntry[object, RunHead])
     return (last.value.head, last.value.time) if last else None
 
 

@@ -3,14 +3,14 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from acpq.bus.consumers import Reader, open_reader
+from acpq.bus.consumers import StreamReader, open_reader
 from acpq.bus.layout import EVENTS
 from acpq.bus.store import Store
-from acpq.wire.events import Batch, Event
+from acpq.wire.events import Event, EventBatch
 
 
 class EventLog:
-    def __init__(self, store: Store, reader: Reader, log: str) -> None:
+    def __init__(self, store: Store, reader: StreamReader, log: str) -> None:
         self._store = store
         self._reader = reader
         self._log = log
@@ -26,7 +26,7 @@ class EventLog:
         """The next events. None at the end, or when following, after a few quiet seconds."""
         if (stored := await self._reader.next(follow=follow)) is None:
             return None
-        batch = await self._store.decode(stored, Batch)
+        batch = await self._store.decode(stored, EventBatch)
         if batch.writer in self._closed or batch.number <= self._numbers.get(batch.writer, -1):
             return []
         self._numbers[batch.writer] = batch.number

@@ -10,8 +10,8 @@ from acpq.bus.layout import INBOX
 from acpq.bus.store import Store
 from acpq.util import crashpoints
 from acpq.util.ids import new_id
-from acpq.wire.jobs import Result, run_of
-from acpq.wire.messages import Command, Envelope, Message, Receipt, Report, run_journal
+from acpq.wire.jobs import JobResult, run_of
+from acpq.wire.messages import ClientCommand, Envelope, Message, Receipt, WorkerReport, run_journal
 
 _CHECK_SECONDS = 0.5
 _FIRST_WAIT_SECONDS = 3.0
@@ -19,23 +19,23 @@ _LONGEST_WAIT_SECONDS = 60.0
 
 
 def inbox_key(body: Message) -> str:
-    if isinstance(body, Command):
+    if isinstance(body, ClientCommand):
         return "command"
-    return "report" if isinstance(body, Report) else "internal"
+    return "report" if isinstance(body, WorkerReport) else "internal"
 
 
 async def post(store: Store, envelope: Envelope) -> None:
     await store.write(INBOX, inbox_key(envelope.body), envelope, envelope.to.partition(".")[2])
 
 
-def result_envelope(result: Result) -> Envelope:
+def result_envelope(result: JobResult) -> Envelope:
     return Envelope(f"result.{result.job}", run_journal(run_of(result.job)), result)
 
 
 async def command(
     store: Store,
     to: str,
-    body: Command,
+    body: ClientCommand,
     on_delay: Callable[[], None],
     check: Callable[[], None] = lambda: None,
 ) -> Receipt:

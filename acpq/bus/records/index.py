@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncGenerator
 
-from acpq.bus.jetstream import Stored
+from acpq.bus.jetstream import StoredMessage
 from acpq.bus.layout import INDEX, STATE
 from acpq.bus.store import Store
 
@@ -49,7 +49,7 @@ async def newest_first(store: Store) -> AsyncGenerator[str]:
         yield stored.key.rpartition(".")[2]
 
 
-async def _last_before(store: Store, end: int) -> Stored | None:
+async def _last_before(store: Store, end: int) -> StoredMessage | None:
     """The broker searches only forwards, so a gap that cleaning left is crossed by bisection."""
     if end > 1 and (neighbour := await store.js.at(INDEX, end - 1)):
         return neighbour

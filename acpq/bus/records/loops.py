@@ -8,14 +8,14 @@ from acpq.bus.consumers import open_reader
 from acpq.bus.layout import EVENTS, SNAPSHOTS, STATE
 from acpq.bus.store import Store
 from acpq.util.ids import derived_id
-from acpq.wire.events import Batch, Event
+from acpq.wire.events import Event, EventBatch
 from acpq.wire.loops import Loop, loop_journal
 
 # A cursor is made of an entry's number, so that it outlasts the trimming of the log.
 _CURSORS_PER_ENTRY = 1000
 
 
-class Snapshot(Struct):
+class LoopSnapshot(Struct):
     head: Loop
 
 
@@ -24,7 +24,7 @@ def name_key(name: str) -> str:
 
 
 async def read_loop(store: Store, loop: str) -> Loop | None:
-    found = await store.read(SNAPSHOTS, loop_journal(loop), Snapshot)
+    found = await store.read(SNAPSHOTS, loop_journal(loop), LoopSnapshot)
     return found.value.head if found else None
 
 
@@ -33,7 +33,9 @@ async def read_loops(store: Store) -> dict[str, Loop]:
     if await store.js.first(SNAPSHOTS, loop_journal("*")):
         async with open_reader(store.js, SNAPSHOTS, loop_journal("*")) as reader:
             while stored := await reader.next(follow=False):
-                found[stored.key.partition(".")[2]] = (await store.decode(stored, Snapshot)).head
+                found[stored.key.partition(".")[2]] = (
+                    await store.decode(stored, LoopSnapshot)
+                ).head
     return found
 
 
@@ -44,7 +46,7 @@ async def read_name(store: Store, name: str) -> tuple[str | None, int]:
 
 
 async def last_cursor(store: Store, loop: str) -> int:
-    found = await store.read(EVENTS, loop, Batch)
+    found = await store.read(EVENTS, loop, EventBatch)
     return found.value.number * _CURSORS_PER_ENTRY + len(found.value.notes) if found else 0
 
 
@@ -53,14 +55,14 @@ async def read_events(
 ) -> AsyncGenerator[list[Event]]:
     """Each event once and in order. When following, an empty list comes after quiet seconds."""
     number, start = after // _CURSORS_PER_ENTRY - 1, 0
-    if after and (last := await store.read(EVENTS, loop, Batch)):
+    if after and (last := await store.read(EVENTS, loop, EventBatch)):
         # A reader that is up to date need not go through the log.
         start = last.sequence - 1 if last.value.number == number + 1 else 0
     async with open_reader(store.js, EVENTS, loop, start) as reader:
         while (stored := await reader.next(follow=follow)) or follow:
             if stored is None:
                 yield []
-            elif (batch := await store.decode(stored, Batch)).number > number:
+            elif (batch := await store.decode(stored, EventBatch)).number > number:
                 number = batch.number
                 notes = enumerate(batch.notes, number * _CURSORS_PER_ENTRY + 1)
                 events = [Event(at, n.type, n.time, loop, n.data) for at, n in notes if at > after]

@@ -3,37 +3,37 @@
 import time
 
 from acpq.bus.layout import STATE
-from acpq.bus.store import Found, Store
+from acpq.bus.store import Store, StoredValue
 from acpq.util import crashpoints
 from acpq.wire.jobs import worker_address
-from acpq.wire.workers import Presence, Question, Verdict
+from acpq.wire.workers import PermissionAnswer, Question, WorkerHeartbeat
 
 
-async def announce(store: Store, presence: Presence) -> None:
+async def announce(store: Store, presence: WorkerHeartbeat) -> None:
     address = worker_address(presence.id)
     await store.write(STATE, f"worker.{address}", presence, address)
     crashpoints.passed("worker.announced")
 
 
-async def read_worker(store: Store, worker: str) -> Presence | None:
+async def read_worker(store: Store, worker: str) -> WorkerHeartbeat | None:
     """The report of the worker, or of the one that took its address. None if both are gone."""
-    found = await store.read(STATE, f"worker.{worker_address(worker)}", Presence)
+    found = await store.read(STATE, f"worker.{worker_address(worker)}", WorkerHeartbeat)
     return found.value if found and is_alive(found, await store.now()) else None
 
 
 async def is_gone(store: Store, worker: str) -> bool:
-    found = await store.read(STATE, f"worker.{worker_address(worker)}", Presence)
+    found = await store.read(STATE, f"worker.{worker_address(worker)}", WorkerHeartbeat)
     if found is None or found.value.id != worker:
         return True
     # Asking for the broker's time is a write, which a report that looks fresh is not worth.
     return not is_alive(found, time.time()) and not is_alive(found, await store.now())
 
 
-async def read_workers(store: Store) -> list[Found[Presence]]:
-    return await store.read_all(STATE, "worker.*", Presence)
+async def read_workers(store: Store) -> list[StoredValue[WorkerHeartbeat]]:
+    return await store.read_all(STATE, "worker.*", WorkerHeartbeat)
 
 
-def is_alive(report: Found[Presence], now: float) -> bool:
+def is_alive(report: StoredValue[WorkerHeartbeat], now: float) -> bool:
     return report.value.state != "gone" and now - report.time < report.value.lease
 
 
@@ -54,14 +54,14 @@ async def read_questions(store: Store, run: str = "*") -> list[Question]:
     return [found.value for found in await store.read_all(STATE, pattern, Question)]
 
 
-async def give_verdict(store: Store, question: str, verdict: Verdict) -> Verdict:
+async def give_verdict(store: Store, question: str, verdict: PermissionAnswer) -> PermissionAnswer:
     """The verdict that holds: this one, unless another came first."""
     await store.write(STATE, _key("verdict", question), verdict, question, expected=0)
     return await read_verdict(store, question) or verdict
 
 
-async def read_verdict(store: Store, question: str) -> Verdict | None:
-    found = await store.read(STATE, _key("verdict", question), Verdict)
+async def read_verdict(store: Store, question: str) -> PermissionAnswer | None:
+    found = await store.read(STATE, _key("verdict", question), PermissionAnswer)
     return found.value if found else None
 
 

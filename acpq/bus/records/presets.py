@@ -4,34 +4,36 @@ from collections.abc import Callable
 
 from acpq.bus.layout import STATE
 from acpq.bus.store import Store
-from acpq.wire.presets import Letter, Memo
+from acpq.wire.presets import MemoryEntry, OperatorMessage
 
 
-async def read_letters(store: Store, origin: str, after: int) -> list[Letter]:
+async def read_letters(store: Store, origin: str, after: int) -> list[OperatorMessage]:
     """Letters are numbered from 1 without gaps, so a count says which have been read."""
-    letters: list[Letter] = []
-    while found := await store.read(STATE, f"letter.{origin}.{after + len(letters) + 1}", Letter):
+    letters: list[OperatorMessage] = []
+    while found := await store.read(
+        STATE, f"letter.{origin}.{after + len(letters) + 1}", OperatorMessage
+    ):
         letters.append(found.value)
     return letters
 
 
-async def write_letter(store: Store, origin: str, number: int, letter: Letter) -> bool:
+async def write_letter(store: Store, origin: str, number: int, letter: OperatorMessage) -> bool:
     """False if another letter has taken that number."""
     return await store.write(STATE, f"letter.{origin}.{number}", letter, origin, 0) is not None
 
 
-async def read_memory(store: Store, project: str) -> list[Memo]:
-    found = await store.read(STATE, f"memory.{project}", list[Memo])
+async def read_memory(store: Store, project: str) -> list[MemoryEntry]:
+    found = await store.read(STATE, f"memory.{project}", list[MemoryEntry])
     return found.value if found else []
 
 
 async def change_memory(
-    store: Store, project: str, change: Callable[[list[Memo]], list[Memo]]
+    store: Store, project: str, change: Callable[[list[MemoryEntry]], list[MemoryEntry]]
 ) -> None:
     key = f"memory.{project}"
     while True:
-        found = await store.read(STATE, key, list[Memo])
-        memos, sequence = (found.value, found.sequence) if found else ([], 0)
-        wanted = change(memos)
-        if wanted == memos or await store.write(STATE, key, wanted, project, sequence):
+        found = await store.read(STATE, key, list[MemoryEntry])
+        entries, sequence = (found.value, found.sequence) if found else ([], 0)
+        wanted = change(entries)
+        if wanted == entries or await store.write(STATE, key, wanted, project, sequence):
             return

@@ -6,8 +6,8 @@ from contextlib import AbstractAsyncContextManager
 import msgspec
 
 from acpq.bus.store import Store
-from acpq.wire.jobs import Call
-from acpq.wire.workers import Nudge
+from acpq.wire.jobs import AgentQueue
+from acpq.wire.workers import WorkerSignal
 
 
 async def ring(store: Store, queue: str) -> None:
@@ -20,24 +20,27 @@ def on_ring(
     return store.connection.subscribed(f"acpq.bell.{queue}", lambda _: handle(queue))
 
 
-async def call(store: Store, wanted: Call) -> None:
+async def call(store: Store, wanted: AgentQueue) -> None:
     await store.connection.publish("acpq.bell.calls", msgspec.json.encode(wanted))
 
 
-def on_call(store: Store, handle: Callable[[Call], None]) -> AbstractAsyncContextManager[None]:
+def on_call(
+    store: Store, handle: Callable[[AgentQueue], None]
+) -> AbstractAsyncContextManager[None]:
     return store.connection.subscribed(
-        "acpq.bell.calls", lambda message: handle(msgspec.json.decode(message.data, type=Call))
+        "acpq.bell.calls",
+        lambda message: handle(msgspec.json.decode(message.data, type=AgentQueue)),
     )
 
 
-async def nudge(store: Store, worker: str, hint: Nudge) -> None:
+async def nudge(store: Store, worker: str, hint: WorkerSignal) -> None:
     await store.connection.publish(f"acpq.nudge.{worker}", msgspec.json.encode(hint))
 
 
 def on_nudge(
-    store: Store, worker: str, handle: Callable[[Nudge], None]
+    store: Store, worker: str, handle: Callable[[WorkerSignal], None]
 ) -> AbstractAsyncContextManager[None]:
     return store.connection.subscribed(
         f"acpq.nudge.{worker}",
-        lambda message: handle(msgspec.json.decode(message.data, type=Nudge)),
+        lambda message: handle(msgspec.json.decode(message.data, type=WorkerSignal)),
     )

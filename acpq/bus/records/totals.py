@@ -7,7 +7,7 @@ ending that they include, and move on by compare-and-set, so anyone may count an
 from collections import Counter
 
 from acpq.bus.layout import ENDINGS, STATE
-from acpq.bus.store import Found, Store
+from acpq.bus.store import Store, StoredValue
 from acpq.wire.runs import RunHead
 from acpq.wire.totals import RunEnding, Totals
 
@@ -40,8 +40,8 @@ async def advance(store: Store, through: int | None = None) -> None:
         await store.write(STATE, _KEY, totals, _KEY, stored.sequence)
 
 
-async def _read(store: Store) -> Found[Totals]:
-    return await store.read(STATE, _KEY, Totals) or Found(Totals(), 0, 0)
+async def _read(store: Store) -> StoredValue[Totals]:
+    return await store.read(STATE, _KEY, Totals) or StoredValue(Totals(), 0, 0)
 
 
 async def _last_ending(store: Store) -> int:

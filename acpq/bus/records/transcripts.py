@@ -2,19 +2,21 @@
 
 from acpq.bus.layout import TRANSCRIPTS
 from acpq.bus.store import Store
-from acpq.wire.sessions import Turn
+from acpq.wire.sessions import TranscriptTurn
 
 
-async def write_turn(store: Store, owner: str, turn: Turn) -> int:
+async def write_turn(store: Store, owner: str, turn: TranscriptTurn) -> int:
     sequence = await store.write(TRANSCRIPTS, owner, turn, owner)
     assert sequence is not None
     return sequence
 
 
-async def read_turns(store: Store, last: int | None, most: int | None = None) -> list[Turn]:
+async def read_turns(
+    store: Store, last: int | None, most: int | None = None
+) -> list[TranscriptTurn]:
     """The turns that lead up to `last`, oldest first."""
-    turns: list[Turn] = []
+    turns: list[TranscriptTurn] = []
     while last and len(turns) != most and (stored := await store.js.at(TRANSCRIPTS, last)):
-        turns.append(await store.decode(stored, Turn))
+        turns.append(await store.decode(stored, TranscriptTurn))
         last = turns[-1].previous
     return turns[::-1]

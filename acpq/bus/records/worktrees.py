@@ -6,20 +6,20 @@ from acpq.bus.layout import JOURNAL, STATE
 from acpq.bus.store import Store
 from acpq.util.ids import retry_id
 from acpq.wire.messages import run_journal
-from acpq.wire.runs import Finished, Record
+from acpq.wire.runs import AttemptFinished, RunRecord
 from acpq.wire.worktrees import Worktree
 
 
-class _Entry(Struct):
-    records: list[Record] = []
+class _WorktreeEntry(Struct):
+    records: list[RunRecord] = []
 
 
 async def read_worktrees(store: Store, run: str) -> list[Worktree]:
     """Each one as its last step left it, in the order of their items."""
     found: dict[str, Worktree] = {}
-    for entry in await store.read_all(JOURNAL, run_journal(run), _Entry):
+    for entry in await store.read_all(JOURNAL, run_journal(run), _WorktreeEntry):
         for record in entry.value.records:
-            if isinstance(record, Finished) and (saved := record.result.worktree):
+            if isinstance(record, AttemptFinished) and (saved := record.result.worktree):
                 known = found.setdefault(saved.item, saved)
                 found[saved.item] = known if saved.is_behind(known) else saved
     return [found[item] for item in sorted(found, key=_item_order)]

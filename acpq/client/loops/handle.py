@@ -10,21 +10,21 @@ import msgspec
 from msgspec.structs import replace
 
 from acpq.bus.records import loops
-from acpq.client.link import Link, who
+from acpq.client.link import ClientConnection, who
 from acpq.client.loops.views import LoopView, TickView, view_of, view_of_passed
 from acpq.client.runs.handle import RunHandle
 from acpq.errors import NotFoundError
 from acpq.history.reports import summarize
 from acpq.util.ids import new_id
 from acpq.wire.events import Event
-from acpq.wire.loops import Action, Loop, Passed, Steer, loop_journal
+from acpq.wire.loops import FinishedTick, Loop, LoopAction, LoopControl, loop_journal
 from acpq.wire.messages import Receipt
 
 _FIRST_WAIT_SECONDS = 0.005
 
 
 class LoopHandle:
-    def __init__(self, link: Link, loop_id: str, *, is_new: bool = False) -> None:
+    def __init__(self, link: ClientConnection, loop_id: str, *, is_new: bool = False) -> None:
         self.loop_id = loop_id
         self.is_new = is_new  # False if a loop had its name before
         self._link = link
@@ -68,7 +68,7 @@ class LoopHandle:
         ticks: deque[TickView] = deque(maxlen=limit)
         async for event in self.events(follow=False):
             if event.type in ("tick_finished", "tick_skipped"):
-                ticks.append(view_of_passed(msgspec.convert(event.data, Passed)))
+                ticks.append(view_of_passed(msgspec.convert(event.data, FinishedTick)))
         return list(ticks)
 
     async def run(self, run_id: str) -> RunHandle:
@@ -108,8 +108,10 @@ class LoopHandle:
         """End the loop and free its name. Gives the runs under way, which go on."""
         return list((await self._steer("remove", f"removed by {who()}")).runs)
 
-    async def _steer(self, action: Action, reason: str) -> Receipt:
-        return await self._link.command(loop_journal(self.loop_id), Steer(new_id(), action, reason))
+    async def _steer(self, action: LoopAction, reason: str) -> Receipt:
+        return await self._link.command(
+            loop_journal(self.loop_id), LoopControl(new_id(), action, reason)
+        )
 
     async def _state(self) -> Loop:
         if (loop := await loops.read_loop(self._link.store, self.loop_id)) is None:
@@ -117,7 +119,7 @@ class LoopHandle:
         return loop
 
 
-async def describe(link: Link, loop_id: str, loop: Loop) -> LoopView:
+async def describe(link: ClientConnection, loop_id: str, loop: Loop) -> LoopView:
     view = view_of(loop_id, loop, time.time())
     ticks = []
     for tick in view.under_way:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from acpq.acp.content import Prompt, encode_prompt, prompt_text
 from acpq.bus.objects import blob_of
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.client.options import RunOptions, agent_of, resolve_options, settings_of_run
 from acpq.client.runs.starting import ExecDisabledError, freeze_flow
 from acpq.config.timing import Timing
@@ -25,8 +25,8 @@ from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
 from acpq.util.text import inert, one_line, well_formed
 from acpq.wire.graph import single_step
-from acpq.wire.loops import Overlap, Plan, Schedule
-from acpq.wire.runs import Spec
+from acpq.wire.loops import LoopSpec, Overlap, Schedule
+from acpq.wire.runs import RunSpec
 
 if TYPE_CHECKING:
     from acpq.flows.flow import Flow
@@ -72,17 +72,17 @@ _LONGEST_TEXT = 16_000
 _LONGEST_NAME = 100
 
 
-class Definition(NamedTuple):
+class LoopDefinition(NamedTuple):
     """A plan, and what it needs to have stored once its loop has an id."""
 
-    plan: Plan
+    plan: LoopSpec
     input: bytes
     bundle: bytes | None
     session: str | None
     run_options: RunOptions
 
 
-def prepare(link: Link, prompt: Prompt | None, keywords: LoopOptions) -> Definition:
+def prepare(link: ClientConnection, prompt: Prompt | None, keywords: LoopOptions) -> LoopDefinition:
     given: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
     _check(prompt, given)
     schedule = schedule_of(given)
@@ -102,14 +102,16 @@ def prepare(link: Link, prompt: Prompt | None, keywords: LoopOptions) -> Definit
     elif prompt is None:
         encoded = to_json(given.get("input", {}), "the input", OUTPUT_BYTES)
         program, bundle = freeze_flow("", given["flow"], options)
-        spec = Spec("flow", one_line(program.graphs[program.main].name, 80), program, "", options)
+        spec = RunSpec(
+            "flow", one_line(program.graphs[program.main].name, 80), program, "", options
+        )
     elif "session" not in given and settings.disable_exec:
         raise ExecDisabledError("exec is turned off by disableExec in the settings; use -s NAME")
     else:
         encoded, kind = encode_prompt(prompt), "prompt" if "session" in given else "exec"
         name = one_line(prompt if isinstance(prompt, str) else prompt_text(prompt), 80)
-        spec = Spec(kind, name, single_step("prompt"), "", options)
-    usual = Plan("", schedule, spec)
+        spec = RunSpec(kind, name, single_step("prompt"), "", options)
+    usual = LoopSpec("", schedule, spec)
 
     def seconds(name: str, default: float) -> float:
         return parse_duration(given.get(name, default), flag_of(name))
@@ -138,7 +140,9 @@ def prepare(link: Link, prompt: Prompt | None, keywords: LoopOptions) -> Definit
     meaning = [anywhere, blob_of("", encoded), *map(given.get, ("at", "session", "mcp_servers"))]
     digest = derived_id(link.local_secret or "", msgspec.json.encode(meaning).decode())
     session = given.get("session")
-    return Definition(replace(plan, digest=digest), encoded, bundle, session, cast(RunOptions, own))
+    return LoopDefinition(
+        replace(plan, digest=digest), encoded, bundle, session, cast(RunOptions, own)
+    )
 
 
 def schedule_of(given: dict[str, Any]) -> Schedule:

@@ -11,24 +11,24 @@ from msgspec.structs import replace
 from acpq.acp.content import Prompt
 from acpq.bus.layout import STATE
 from acpq.bus.records import inbox, loops
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.client.loops.handle import LoopHandle, describe, no_such_loop
-from acpq.client.loops.options import Definition, LoopOptions, check_is_ahead, prepare
-from acpq.client.loops.views import Change, LoopView
+from acpq.client.loops.options import LoopDefinition, LoopOptions, check_is_ahead, prepare
+from acpq.client.loops.views import LoopChange, LoopView
 from acpq.client.runs.starting import with_start
 from acpq.client.sessions.handle import placed_in, read_lane
 from acpq.client.sessions.registry import Sessions
 from acpq.errors import AcpqError, FlowError, NotFoundError, UsageError
 from acpq.util.ids import LENGTH, could_start_id, new_id
 from acpq.util.text import well_formed
-from acpq.wire.loops import Attend, Define, Loop, Steer, loop_journal
+from acpq.wire.loops import ClientHeartbeat, DefineLoop, Loop, LoopControl, loop_journal
 from acpq.wire.messages import Envelope
 
 _WITHDRAW_SECONDS = 2.0
 
 
 class Loops:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: ClientConnection) -> None:
         self._link = link
 
     async def define(
@@ -61,7 +61,7 @@ class Loops:
         *,
         prune: bool = False,
         dry_run: bool = False,
-    ) -> list[Change]:
+    ) -> list[LoopChange]:
         """Make the detached loops match these. If one is not valid, none is changed."""
         present = {
             loop.plan.name: (key, loop)
@@ -77,7 +77,7 @@ class Loops:
                     check_is_ahead(definition.plan.schedule)
                     definitions.append(definition)
                     action = "update" if name in present else "create"
-            changes.append(Change(name=name, action=action))
+            changes.append(LoopChange(name=name, action=action))
         extra = sorted(present.keys() - wanted.keys()) if prune else []
         if not dry_run:
             for definition in [await self._with_session(each) for each in definitions]:
@@ -85,7 +85,7 @@ class Loops:
             for name in extra:
                 with suppress(NotFoundError):
                     await LoopHandle(self._link, present[name][0]).remove()
-        return [*changes, *(Change(name=name, action="remove") for name in extra)]
+        return [*changes, *(LoopChange(name=name, action="remove") for name in extra)]
 
     async def list(self, *, everything: bool = False) -> list[LoopView]:
         """By name. Loops that ended along with their client are left out, unless asked for."""
@@ -99,7 +99,7 @@ class Loops:
         found = await loops.read_loops(self._link.store)
         return {key: loop for key, loop in found.items() if loop.status != "removed"}
 
-    async def _is_stale(self, loop: Loop, definition: Definition) -> bool:
+    async def _is_stale(self, loop: Loop, definition: LoopDefinition) -> bool:
         """Whether it is defined otherwise, or is to go on in a session that has been closed."""
         if loop.plan.digest != definition.plan.digest:
             return True
@@ -108,7 +108,7 @@ class Loops:
         session = (await read_lane(self._link, loop.plan.spec.session)).session
         return session is None or session.closed is not None
 
-    async def _with_session(self, definition: Definition) -> Definition:
+    async def _with_session(self, definition: LoopDefinition) -> LoopDefinition:
         if definition.session is None:
             return definition
         sessions, spec = Sessions(self._link), definition.plan.spec
@@ -116,7 +116,7 @@ class Loops:
         spec = replace(spec, session=session.id, options=placed_in(session, spec.options))
         return definition._replace(plan=replace(definition.plan, spec=spec))
 
-    async def _define(self, definition: Definition) -> LoopHandle:
+    async def _define(self, definition: LoopDefinition) -> LoopHandle:
         plan, objects = definition.plan, self._link.store.objects
         while True:
             key, is_new = await self._id_for(plan.name)
@@ -127,7 +127,7 @@ class Loops:
             if (code := spec.program.code) and definition.bundle:
                 code = replace(code, bundle=await objects.put(key, definition.bundle))
                 spec = replace(spec, program=replace(spec.program, code=code))
-            define = Define(new_id(), replace(plan, name=plan.name or key, spec=spec))
+            define = DefineLoop(new_id(), replace(plan, name=plan.name or key, spec=spec))
             try:
                 await self._link.command(loop_journal(key), define)
                 break
@@ -159,7 +159,7 @@ class Loops:
 
     async def _withdraw(self, key: str) -> None:
         """The definition may still wait in INBOX, and must not start work that nobody expects."""
-        cancel = Steer(new_id(), "cancel", "given up by its submitter")
+        cancel = LoopControl(new_id(), "cancel", "given up by its submitter")
         with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
             await inbox.post(self._link.store, Envelope(new_id(), loop_journal(key), cancel))
 
@@ -168,7 +168,7 @@ class Loops:
         while True:
             await anyio.sleep(lease / 4)
             with suppress(AcpqError):
-                await inbox.post(store, Envelope(new_id(), loop_journal(key), Attend()))
+                await inbox.post(store, Envelope(new_id(), loop_journal(key), ClientHeartbeat()))
                 if (loop := await loops.read_loop(store, key)) is None or loop.ended:
                     return
 

@@ -8,8 +8,8 @@ import msgspec
 from acpq.history.views import View, moment, optional_moment
 from acpq.rules import schedules
 from acpq.rules.loop_budgets import spent_today
-from acpq.wire.loops import Cause, EndReason, Loop, LoopStatus, Passed, Tick
-from acpq.wire.outcomes import Status
+from acpq.wire.loops import EndReason, FinishedTick, Loop, LoopStatus, Tick, TickCause
+from acpq.wire.outcomes import RunStatus
 
 _FIRINGS = 3
 _NOT_SETTINGS = ("name", "schedule", "spec", "digest", "lease")
@@ -20,8 +20,8 @@ class TickView(View, frozen=True, kw_only=True):
 
     tick: int
     due_at: datetime
-    cause: Cause
-    outcome: Status | Literal["skipped", "checking"]
+    cause: TickCause
+    outcome: RunStatus | Literal["skipped", "checking"]
     run_id: str | None = None
     reason: str | None = None
     message: str | None = None
@@ -81,7 +81,7 @@ class LoopView(View, frozen=True, kw_only=True):
     error: str | None  # why the exit code is not 0
 
 
-class Change(View, frozen=True, kw_only=True):
+class LoopChange(View, frozen=True, kw_only=True):
     """What applying a loops file does to one loop."""
 
     name: str
@@ -89,7 +89,7 @@ class Change(View, frozen=True, kw_only=True):
 
 
 def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
-    plan, tally, options = loop.plan, loop.tally, loop.plan.spec.options
+    plan, counts, options = loop.plan, loop.counts, loop.plan.spec.options
     settings = {k: v for k, v in msgspec.structs.asdict(plan).items() if k not in _NOT_SETTINGS}
     settings |= {
         "jitter": plan.schedule.jitter or None,
@@ -97,7 +97,7 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         "run_budget": options.budget,
     }
     exit_code, error = _verdict(loop) if loop.ended else (None, None)
-    is_unknown = tally.turns_without_cost and not tally.cost
+    is_unknown = counts.turns_without_cost and not counts.cost
     return LoopView(
         loop_id=loop_id,
         name=plan.name,
@@ -117,23 +117,23 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         settings={_camel(name): value for name, value in settings.items() if value is not None},
         created_at=moment(loop.created),
         ended_at=optional_moment(loop.ended),
-        ticks=tally.ticks,
-        runs=tally.runs,
-        completed=tally.completed,
-        failed=tally.failed,
-        skipped=tally.skipped,
+        ticks=counts.ticks,
+        runs=counts.runs,
+        completed=counts.completed,
+        failed=counts.failed,
+        skipped=counts.skipped,
         failures_in_a_row=loop.failures,
-        failed_commands=tally.failed_commands,
+        failed_commands=counts.failed_commands,
         command_failures=[
             CommandFailureView(
                 flag=flag, message=each.message, failed_at=moment(each.time), run_id=each.run
             )
             for flag, each in loop.command_failures.items()
         ],
-        cost=None if is_unknown else tally.cost,
+        cost=None if is_unknown else counts.cost,
         cost_today=None if is_unknown else spent_today(loop, now),
-        estimated_cost=tally.estimated_cost or None,
-        turns_without_cost=tally.turns_without_cost,
+        estimated_cost=counts.estimated_cost or None,
+        turns_without_cost=counts.turns_without_cost,
         last_run=view_of_passed(loop.last_run) if loop.last_run else None,
         under_way=[_view_of_tick(tick) for tick in loop.ticks],
         history=[view_of_passed(passed) for passed in loop.recent],
@@ -142,7 +142,7 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
     )
 
 
-def view_of_passed(passed: Passed) -> TickView:
+def view_of_passed(passed: FinishedTick) -> TickView:
     fields = msgspec.structs.asdict(passed)
     fields["due_at"], fields["through"] = moment(fields.pop("due")), optional_moment(passed.through)
     if passed.turns_without_cost and not passed.cost:
@@ -172,7 +172,7 @@ def _next_firings(loop: Loop, now: float) -> list[float]:
     times = schedules.upcoming(schedule, due, _FIRINGS) if due else []
     times = sorted([*times, loop.retry] if loop.retry else times)[:_FIRINGS]
     if plan.max_runs:
-        runs = loop.tally.runs - loop.before.runs - loop.handed_over
+        runs = loop.counts.runs - loop.before.runs - loop.handed_over
         times = times[: max(plan.max_runs - runs, 0)]
     return [time for time in times if not plan.timeout or time < loop.began + plan.timeout]
 
@@ -184,8 +184,8 @@ def _verdict(loop: Loop) -> tuple[int, str | None]:
         return 0, None
     if reason not in ("max", "timeout", "once"):
         return 1, f"the loop has stopped: {message}"
-    has_succeeded = loop.tally.completed > loop.before.completed
-    if not has_succeeded and loop.tally.failed > loop.before.failed and loop.last_run:
+    has_succeeded = loop.counts.completed > loop.before.completed
+    if not has_succeeded and loop.counts.failed > loop.before.failed and loop.last_run:
         return 1, f"no run of the loop succeeded; the last: {loop.last_run.message}"
     if loop.plan.has_until:
         return 3, f"the loop ended without its --until: {message}"

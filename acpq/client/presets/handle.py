@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from acpq.bus.layout import EVENTS
 from acpq.bus.records import presets
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.client.runs.handle import RunHandle
 from acpq.errors import UsageError, suggest
 from acpq.history.journal import read_history
@@ -22,27 +22,27 @@ from acpq.presets.tool.files import state_directory
 from acpq.util.text import well_formed
 from acpq.wire.outcomes import FINAL, Usage
 from acpq.wire.presets import (
+    AddMemory,
     AddTask,
     EditTask,
-    Emit,
-    Forget,
-    Guide,
-    Letter,
-    Memo,
-    Plan,
+    EmitEvent,
+    GiveGuidance,
+    MemoryEntry,
+    OperatorMessage,
     Preset,
-    Priority,
-    Remember,
-    State,
-    Task,
+    PresetPlan,
+    PresetState,
+    PresetTask,
+    RemoveMemory,
+    TaskPriority,
 )
 
 
-class Standing(NamedTuple):
+class PresetStatus(NamedTuple):
     """The state as of the last finished step, with all that has been sent to the run since."""
 
-    plan: Plan
-    state: State
+    plan: PresetPlan
+    state: PresetState
     directory: str  # where its steps run
     updated: float
 
@@ -80,25 +80,27 @@ class Iteration(View, frozen=True, kw_only=True):
 
 
 class PresetRun:
-    def __init__(self, link: Link, handle: RunHandle) -> None:
+    def __init__(self, link: ClientConnection, handle: RunHandle) -> None:
         self.handle = handle
         self.run_id = handle.run_id
         self._link = link
 
-    async def standing(self) -> Standing:
+    async def standing(self) -> PresetStatus:
         store = self._link.store
         history = await read_history(store, self.run_id)
-        plan = msgspec.json.decode(await store.objects.get_json(history.spec.input), type=Plan)
+        plan = msgspec.json.decode(
+            await store.objects.get_json(history.spec.input), type=PresetPlan
+        )
         state, directory = first_state(self.run_id, history.head.created), history.head.cwd
         if stored := history.outputs().get(graph.ROUTE):
-            state = msgspec.json.decode(await store.objects.get_json(stored), type=State)
+            state = msgspec.json.decode(await store.objects.get_json(stored), type=PresetState)
         worktree = history.finished[-1].result.worktree if history.finished else None
         if worktree and worktree.directory:
             directory = f"{worktree.directory}/{worktree.origin.subdirectory}".rstrip("/")
         letters = await presets.read_letters(store, state.origin, state.letters)
         take_letters(plan.presets[state.stage], state, letters)
         heard = None if history.head.status in FINAL else await store.js.last(EVENTS, self.run_id)
-        return Standing(plan, state, directory, heard.time if heard else history.updated)
+        return PresetStatus(plan, state, directory, heard.time if heard else history.updated)
 
     async def show(self) -> PresetView:
         summary, standing = await self.handle.summary(), await self.standing()
@@ -129,7 +131,7 @@ class PresetRun:
         for step in (await self.handle.show()).steps:
             name = step.node.rpartition("/")[2]
             if step.node == graph.ROUTE and step.outcome == "ok":
-                state = msgspec.convert(step.output, State)
+                state = msgspec.convert(step.output, PresetState)
                 if state.scratchpad and (page := state.scratchpad[-1]).iteration == number:
                     facts = {"event": page.event, "emitted": page.emitted, "outcome": page.outcome}
                     found[number] = msgspec.structs.replace(found[number], **facts)
@@ -154,15 +156,15 @@ class PresetRun:
     async def guide(self, text: str, *, interrupt: bool = False) -> None:
         """The next prompt has it. With `interrupt`, the turn under way is ended first."""
         text = tasks_and_memory.checked_text(text, "the guidance", LONGEST_PAYLOAD)
-        await self._send(Guide(text, interrupt))
+        await self._send(GiveGuidance(text, interrupt))
 
     async def interrupt(self) -> None:
         """End the turn under way. The loop goes on with another."""
-        await self._send(Guide(interrupts=True))
+        await self._send(GiveGuidance(interrupts=True))
 
     async def emit(self, topic: str, payload: str = "") -> None:
         """Route on this event once the turn under way has ended."""
-        check_event(event := Emit(well_formed(topic), well_formed(payload)))
+        check_event(event := EmitEvent(well_formed(topic), well_formed(payload)))
         preset = (await self.standing()).preset
         if topic not in known_events(preset) and not routed_to(preset, topic):
             advice = suggest(topic, known_events(preset))
@@ -170,23 +172,23 @@ class PresetRun:
         await self._send(event)
 
     async def add_task(
-        self, text: str, priority: Priority = "normal", *, soft: bool = False
-    ) -> Task:
+        self, text: str, priority: TaskPriority = "normal", *, soft: bool = False
+    ) -> PresetTask:
         state = await self._send(
-            AddTask(Task("", tasks_and_memory.checked_text(text, "the task"), priority, soft))
+            AddTask(PresetTask("", tasks_and_memory.checked_text(text, "the task"), priority, soft))
         )
         return state.tasks[-1]
 
     async def edit_task(self, edit: EditTask) -> None:
         await self._send(msgspec.structs.replace(edit, text=well_formed(edit.text)))
 
-    async def remember(self, memo: Memo) -> None:
-        await self._send(Remember(memo))
+    async def remember(self, entry: MemoryEntry) -> None:
+        await self._send(AddMemory(entry))
 
-    async def forget(self, memo_id: str) -> None:
-        await self._send(Forget(memo_id))
+    async def forget(self, entry_id: str) -> None:
+        await self._send(RemoveMemory(entry_id))
 
-    async def _send(self, letter: Letter) -> State:
+    async def _send(self, letter: OperatorMessage) -> PresetState:
         """Gives the state as it is with the letter."""
         summary = await self.handle.summary()
         while True:
@@ -199,7 +201,7 @@ class PresetRun:
                 tasks_and_memory.add_task(state, letter.task)
             elif isinstance(letter, EditTask):
                 tasks_and_memory.edit_task(state, letter)
-            elif isinstance(letter, Remember | Forget):
+            elif isinstance(letter, AddMemory | RemoveMemory):
                 state.memory = tasks_and_memory.changed(state.memory, letter)
             if await presets.write_letter(
                 self._link.store, state.origin, state.letters + 1, letter

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from acpq.bus.records import index, presets
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.client.options import RunOptions, directory_of
 from acpq.client.presets.handle import PresetRun, PresetView
 from acpq.client.presets.specs import project_of
@@ -18,14 +18,14 @@ from acpq.client.runs.handle import RunHandle
 from acpq.errors import NotFoundError, UsageError
 from acpq.wire.graph import PRESET
 from acpq.wire.outcomes import FINAL
-from acpq.wire.presets import Memo
+from acpq.wire.presets import MemoryEntry
 from acpq.wire.runs import RunHead
 
 Directory = str | os.PathLike[str] | None
 
 
 class Presets:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: ClientConnection) -> None:
         self._link = link
 
     async def run(
@@ -80,13 +80,13 @@ class Presets:
 
 
 class ProjectMemory:
-    def __init__(self, link: Link, project: str) -> None:
+    def __init__(self, link: ClientConnection, project: str) -> None:
         self._store = link.store
         self._project = project
 
-    async def read(self) -> list[Memo]:
+    async def read(self) -> list[MemoryEntry]:
         return await presets.read_memory(self._store, self._project)
 
-    async def change(self, change: Callable[[list[Memo]], list[Memo]]) -> None:
+    async def change(self, change: Callable[[list[MemoryEntry]], list[MemoryEntry]]) -> None:
         """The function is called again if another writer came between."""
         await presets.change_memory(self._store, self._project, change)

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.client.options import RunOptions, resolve_options
 from acpq.client.places import locate
 from acpq.config.agents import canonical
@@ -17,15 +17,15 @@ from acpq.errors import AcpqError, UsageError
 from acpq.git.committing import check_identity
 from acpq.git.repository import Repository
 from acpq.presets.engine.graph import compile_plan
-from acpq.presets.loading.builder import Loaded, load
+from acpq.presets.loading.builder import LoadedPreset, load
 from acpq.util.ids import derived_id
 from acpq.util.jsontext import to_json
 from acpq.util.limits import MIB, OUTPUT_BYTES
 from acpq.util.text import one_line, read_text, well_formed
 from acpq.wire.graph import PRESET
-from acpq.wire.options import Permissions
-from acpq.wire.presets import Backend, Plan, Preset
-from acpq.wire.runs import Spec
+from acpq.wire.options import PermissionOptions
+from acpq.wire.presets import Preset, PresetPlan, RoleBackend
+from acpq.wire.runs import RunSpec
 
 LONGEST_CHAIN = 50
 
@@ -34,14 +34,14 @@ _NOT_THE_PROJECT = re.compile(r"^(\w+://)?([^/@]*@)?|(\.git)?/*$")
 
 
 def plan_preset(
-    link: Link,
+    link: ClientConnection,
     presets: str | Sequence[str],
     objective: str | None,
     settings: Mapping[str, Any] | None,
     keywords: RunOptions,
     *,
     is_scheduled: bool = False,
-) -> tuple[Spec, bytes]:
+) -> tuple[RunSpec, bytes]:
     """The spec, and the input that must be stored for it."""
     names = [presets] if isinstance(presets, str) else list(presets)
     if not 0 < len(names) <= LONGEST_CHAIN:
@@ -64,13 +64,13 @@ def plan_preset(
         raise UsageError("--automerge needs a worktree on this host; use `acpq runs apply` later")
     if merge:  # Fail before the turns are paid for.
         check_identity(Repository.around(cwd, keywords.get("env") or os.environ))
-    plan = Plan(objective, tuple(chain), project_of(link, cwd), merge, is_scheduled)
+    plan = PresetPlan(objective, tuple(chain), project_of(link, cwd), merge, is_scheduled)
     encoded = to_json(plan, "the objective", OUTPUT_BYTES)
     name = one_line(f"{','.join(preset.name for preset in chain)}: {objective}", 80)
-    return Spec(PRESET, name, compile_plan(plan), "", options), encoded
+    return RunSpec(PRESET, name, compile_plan(plan), "", options), encoded
 
 
-def project_of(link: Link, cwd: Path) -> str:
+def project_of(link: ClientConnection, cwd: Path) -> str:
     """A project is its git origin, or else its host and path."""
     root = str(cwd)
     with suppress(AcpqError):
@@ -82,7 +82,7 @@ def project_of(link: Link, cwd: Path) -> str:
     return derived_id("project", link.home.host_id, root)
 
 
-def _settled(loaded: list[Loaded], keywords: RunOptions) -> tuple[list[Preset], RunOptions]:
+def _settled(loaded: list[LoadedPreset], keywords: RunOptions) -> tuple[list[Preset], RunOptions]:
     """Keywords win over a preset's settings. What all presets agree on becomes a run's option,
     where a retry can change it.
     """
@@ -91,7 +91,7 @@ def _settled(loaded: list[Loaded], keywords: RunOptions) -> tuple[list[Preset], 
     if "agent" in given:
         chosen = canonical(given["agent"], {})
         backends = [
-            b if b.agent in (None, chosen) else Backend(timeout=b.timeout) for b in backends
+            b if b.agent in (None, chosen) else RoleBackend(timeout=b.timeout) for b in backends
         ]
     is_one_agent = len({backend.agent for backend in backends}) == 1
     for field, keyword in (("agent", "agent"), ("model", "model"), ("timeout", "step_timeout")):
@@ -109,7 +109,7 @@ def _settled(loaded: list[Loaded], keywords: RunOptions) -> tuple[list[Preset], 
     return chain, cast(RunOptions, given)
 
 
-def _check_permissions(loaded: Loaded, permissions: Permissions) -> None:
+def _check_permissions(loaded: LoadedPreset, permissions: PermissionOptions) -> None:
     if permissions.mode == "approve-all":
         return
     preset = loaded.preset
@@ -128,12 +128,12 @@ def _check_permissions(loaded: Loaded, permissions: Permissions) -> None:
         )
 
 
-def _backends(preset: Preset) -> list[Backend]:
+def _backends(preset: Preset) -> list[RoleBackend]:
     review = [preset.review.backend] if preset.review else []
     return [preset.backend, *(role.backend for role in preset.roles), *review]
 
 
-def _without_modes(link: Link, preset: Preset) -> Preset:
+def _without_modes(link: ClientConnection, preset: Preset) -> Preset:
     """An agent's mode can stop it from asking."""
     if not any(backend.mode for backend in _backends(preset)):
         return preset
@@ -149,7 +149,7 @@ def _without_modes(link: Link, preset: Preset) -> Preset:
     )
 
 
-def _usual_objective(loaded: Loaded, cwd: Path) -> str:
+def _usual_objective(loaded: LoadedPreset, cwd: Path) -> str:
     objective = loaded.objective
     if not objective and (cwd / "PROMPT.md").is_file():
         objective = read_text(cwd / "PROMPT.md", "the objective", MIB)

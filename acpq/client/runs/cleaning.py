@@ -7,21 +7,21 @@ from contextlib import aclosing, contextmanager
 
 from acpq.bus.access import DeniedError
 from acpq.bus.records import cleaning, index
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.errors import AcpqError, BrokerError, StoreFullError
 from acpq.history.views import View
-from acpq.wire.messages import Clean, run_journal
+from acpq.wire.messages import CleanRun, run_journal
 from acpq.wire.outcomes import FINAL
 
 
-class Cleaning(View, frozen=True, kw_only=True):
+class CleanResult(View, frozen=True, kw_only=True):
     cleaned: list[str]
     spared: dict[str, str]  # with the reason
 
 
 async def clean_runs(
-    link: Link, named: Sequence[str], age: float, *, dry_run: bool, force: bool
-) -> Cleaning:
+    link: ClientConnection, named: Sequence[str], age: float, *, dry_run: bool, force: bool
+) -> CleanResult:
     store, horizon = link.store, time.time() - age
     runs = list(named)
     if not named:
@@ -48,7 +48,7 @@ async def clean_runs(
         if not dry_run:
             await _clean(link, run)
         cleaned[run] = None
-    return Cleaning(cleaned=list(cleaned), spared=spared)
+    return CleanResult(cleaned=list(cleaned), spared=spared)
 
 
 @contextmanager
@@ -61,9 +61,9 @@ def _spared_if_unreadable(run: str, spared: dict[str, str]) -> Iterator[None]:
         spared[run] = str(error)
 
 
-async def _clean(link: Link, run: str) -> None:
+async def _clean(link: ClientConnection, run: str) -> None:
     try:
-        await link.command(run_journal(run), Clean())
+        await link.command(run_journal(run), CleanRun())
     except StoreFullError:
         try:
             await cleaning.erase_contents(link.store, run)  # Makes room for the command.
@@ -72,4 +72,4 @@ async def _clean(link: Link, run: str) -> None:
                 "the broker is full, and a client may not delete from it; "
                 "run this again with ACPQ_CLUSTER pointing at coordinator.json"
             ) from error
-        await link.command(run_journal(run), Clean())
+        await link.command(run_journal(run), CleanRun())

@@ -6,7 +6,7 @@ import anyio
 from msgspec.structs import replace
 
 from acpq.acp.content import Prompt
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.client.options import RunOptions
 from acpq.client.runs import starting
 from acpq.client.runs.handle import RunHandle
@@ -18,7 +18,7 @@ _WITHDRAW_SECONDS = 5.0
 
 
 async def start_comparison(
-    link: Link, agents: Sequence[str], prompt: Prompt, keywords: RunOptions
+    link: ClientConnection, agents: Sequence[str], prompt: Prompt, keywords: RunOptions
 ) -> list[RunHandle]:
     if isinstance(agents, str) or not agents or keywords.get("agent"):
         raise UsageError("compare takes its agents as a list, before the prompt; leave out --agent")

@@ -6,14 +6,14 @@ from contextlib import aclosing
 from typing import TYPE_CHECKING
 
 from acpq.bus.records.events import open_events
-from acpq.client.link import Link, who
+from acpq.client.link import ClientConnection, who
 from acpq.history.journal import no_such_run, read_spec
 from acpq.history.reports import report, summarize
-from acpq.history.views import Applied, Diff, Run, RunSummary
-from acpq.history.waiting import Waiting
+from acpq.history.views import ApplyResult, Diff, Run, RunSummary
+from acpq.history.waiting import WaitReasons
 from acpq.wire.events import Event
-from acpq.wire.messages import Cancel, run_journal
-from acpq.wire.worktrees import Strategy
+from acpq.wire.messages import CancelRun, run_journal
+from acpq.wire.worktrees import MergeStrategy
 
 if TYPE_CHECKING:
     from acpq.history.graphs import GraphView
@@ -24,7 +24,7 @@ class RunHandle:
 
     def __init__(
         self,
-        link: Link,
+        link: ClientConnection,
         run_id: str,
         *,
         is_new: bool = False,
@@ -49,7 +49,7 @@ class RunHandle:
 
     async def batches(self, after: int = 0, *, follow: bool = True) -> AsyncGenerator[list[Event]]:
         """The same events, in lists of those that arrived together."""
-        waiting = Waiting(self._link)
+        waiting = WaitReasons(self._link)
         async with open_events(self._link.store, self.run_id) as log:
             while (events := await log.next(follow=follow)) is not None or follow:
                 if events is None:
@@ -83,7 +83,7 @@ class RunHandle:
 
     async def cancel(self, reason: str | None = None) -> bool:
         """Have the run stop, which `wait` sees through. False if it had ended."""
-        cancel = Cancel(reason or f"the run was cancelled by {who()}")
+        cancel = CancelRun(reason or f"the run was cancelled by {who()}")
         return (await self._link.command(run_journal(self.run_id), cancel)).changed
 
     async def summary(self) -> RunSummary:
@@ -111,7 +111,9 @@ class RunHandle:
         await self.summary()
         return await worktrees.diffs(self._link, self.run_id, items, cwd)
 
-    async def apply(self, *items: str | int, cwd: str | os.PathLike[str] | None = None) -> Applied:
+    async def apply(
+        self, *items: str | int, cwd: str | os.PathLike[str] | None = None
+    ) -> ApplyResult:
         """Merge those changes into the checkout that the run came from, or the one at `cwd`.
 
         On a ConflictError nothing has changed.
@@ -122,8 +124,8 @@ class RunHandle:
         return await worktrees.apply(self._link, self.run_id, items, cwd)
 
     async def merge(
-        self, strategy: Strategy = "squash", *, cwd: str | os.PathLike[str] | None = None
-    ) -> Applied:
+        self, strategy: MergeStrategy = "squash", *, cwd: str | os.PathLike[str] | None = None
+    ) -> ApplyResult:
         """Like `apply`, but as commits on the branch that is checked out."""
         from acpq.client.runs import worktrees
 

@@ -1,12 +1,12 @@
 """A key stands for one task. Asking for another under the same key is refused."""
 
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.errors import UsageError
 from acpq.history.journal import no_such_run, read_spec
-from acpq.wire.runs import Spec
+from acpq.wire.runs import RunSpec
 
 
-async def check_key(link: Link, run: str, wanted: Spec) -> Spec | None:
+async def check_key(link: ClientConnection, run: str, wanted: RunSpec) -> RunSpec | None:
     """The spec of the run that the key has already, if there is one."""
     found = await link.head(run)
     if found and found[0].cleaned:
@@ -23,7 +23,7 @@ async def check_key(link: Link, run: str, wanted: Spec) -> Spec | None:
     return stored
 
 
-def _task(spec: Spec) -> dict[str, object]:
+def _task(spec: RunSpec) -> dict[str, object]:
     """What decides the answer. Limits, permissions and the environment may differ."""
     options, program = spec.options, spec.program
     return {

@@ -10,16 +10,16 @@ from sys import maxsize
 from msgspec.structs import replace
 
 from acpq.errors import UsageError, suggest
-from acpq.history.journal import History, walking_order
+from acpq.history.journal import RunHistory, walking_order
 from acpq.rules.loop_budgets import budget_for_run
-from acpq.wire.graph import Fork, Graph, Node, Program, targets
+from acpq.wire.graph import ForkEdge, Graph, Node, Program, targets
 from acpq.wire.loops import Loop
-from acpq.wire.runs import Done, Finished, Spec
+from acpq.wire.runs import AttemptFinished, Done, RunSpec
 
-Place = tuple[int, ...]
+StepOrder = tuple[int, ...]
 
 
-def retried(earlier: str, history: History, from_node: str | None) -> Spec:
+def retried(earlier: str, history: RunHistory, from_node: str | None) -> RunSpec:
     """The spec of a run that takes over the steps that stand, for as long as its path is the same.
 
     A failure stands only if the run went on from it to a success, which redoing it would void.
@@ -47,7 +47,9 @@ def retried(earlier: str, history: History, from_node: str | None) -> Spec:
     )
 
 
-def _with_costs_counted(history: History, kept: Sequence[Finished]) -> tuple[Finished, ...]:
+def _with_costs_counted(
+    history: RunHistory, kept: Sequence[AttemptFinished]
+) -> tuple[AttemptFinished, ...]:
     """An agent's running total includes the steps that are redone, which are counted already."""
     counted = {
         conversation.agent_session: conversation.reported_cost
@@ -55,7 +57,7 @@ def _with_costs_counted(history: History, kept: Sequence[Finished]) -> tuple[Fin
         for conversation in finished.result.conversations.values()
     }
 
-    def updated(finished: Finished) -> Finished:
+    def updated(finished: AttemptFinished) -> AttemptFinished:
         conversations = {
             key: replace(conversation, reported_cost=counted[conversation.agent_session])
             for key, conversation in finished.result.conversations.items()
@@ -65,7 +67,7 @@ def _with_costs_counted(history: History, kept: Sequence[Finished]) -> tuple[Fin
     return tuple(map(updated, kept))
 
 
-def budget_in_loop(loop: Loop, earlier: Spec, given: float | None, now: float) -> float | None:
+def budget_in_loop(loop: Loop, earlier: RunSpec, given: float | None, now: float) -> float | None:
     """The budget for a retry of a loop's run, which spends from the loop's budgets too."""
     if loop.ended and given is not None:
         return given
@@ -77,7 +79,7 @@ def budget_in_loop(loop: Loop, earlier: Spec, given: float | None, now: float) -
     return budget
 
 
-def check_fit(history: History, kept: Sequence[Finished], program: Program) -> None:
+def check_fit(history: RunHistory, kept: Sequence[AttemptFinished], program: Program) -> None:
     """Corrected code must still lead to each step that is kept, or it would be paid for again."""
     finals = {_place(finished): finished for finished in kept if finished.final}
     for finished in kept:
@@ -104,7 +106,9 @@ def _misfit(reason: str, node: str) -> UsageError:
     )
 
 
-def _source(graph: Graph, finals: dict[Place, Finished], place: Place) -> Node | None:
+def _source(
+    graph: Graph, finals: dict[StepOrder, AttemptFinished], place: StepOrder
+) -> Node | None:
     """The node whose edge led to the step at this place."""
     *branch, ordinal = place if place[-1] else (*place[:-3], place[-3] + 1)
     # The fork after a subflow takes an ordinal of its own.
@@ -113,16 +117,16 @@ def _source(graph: Graph, finals: dict[Place, Finished], place: Place) -> Node |
 
 
 def _successors(node: Node, *, is_in_branch: bool) -> list[str]:
-    if isinstance(node.edge, Fork):
+    if isinstance(node.edge, ForkEdge):
         return node.edge.to if is_in_branch else [node.edge.join]
     return [] if is_in_branch else targets(node.edge)
 
 
-def _place(finished: Finished) -> Place:
+def _place(finished: AttemptFinished) -> StepOrder:
     return walking_order(finished.step.branch, finished.step.ordinal)
 
 
-def _steps(history: History) -> list[Finished]:
+def _steps(history: RunHistory) -> list[AttemptFinished]:
     """The steps that ended, and those that the run had taken over but did not get to."""
     ended = [
         f
@@ -134,17 +138,17 @@ def _steps(history: History) -> list[Finished]:
     return list({(_place(f), f.halfway): f for f in (*taken_over, *ended)}.values())
 
 
-def _failed_branches(history: History) -> list[str]:
+def _failed_branches(history: RunHistory) -> list[str]:
     """Of forks. Those that the run had written off, but did not get to, count too."""
     failed = [b for b, opened in history.branches.items() if opened.join and _failed(history, b)]
     return failed + [b for b in history.spec.written_off if b not in history.branches]
 
 
-def _failed(history: History, branch: str) -> bool:
+def _failed(history: RunHistory, branch: str) -> bool:
     return isinstance(at := history.positions.get(branch), Done) and at.outcome != "ok"
 
 
-def _is_collected(history: History, branch: str) -> bool:
+def _is_collected(history: RunHistory, branch: str) -> bool:
     """Whether a join got its failure, and the run's outcome rests on that join."""
     while branch := branch.rpartition("/")[0]:
         if branch not in history.branches or _failed(history, branch):
@@ -152,7 +156,7 @@ def _is_collected(history: History, branch: str) -> bool:
     return True
 
 
-def _last_steps_of(history: History, node: str) -> list[Place]:
+def _last_steps_of(history: RunHistory, node: str) -> list[StepOrder]:
     """The node's latest step in each branch under the latest step of the root that has one."""
     ran = [f for f in history.finished if f.final or f.halfway]
     latest = {f.step.branch: _place(f) for f in ran if f.step.node == node}.values()
@@ -162,9 +166,9 @@ def _last_steps_of(history: History, node: str) -> list[Place]:
     return [place for place in latest if place[0] == lap]
 
 
-def _comes_before_any(places: Iterable[Place]) -> Callable[[Place], bool]:
+def _comes_before_any(places: Iterable[StepOrder]) -> Callable[[StepOrder], bool]:
     """A test of whether one of these steps depends on another."""
-    furthest: dict[Place, int] = {}
+    furthest: dict[StepOrder, int] = {}
     for place in places:
         for end in range(0, len(place), 2):
             furthest[place[:end]] = max(furthest.get(place[:end], 0), place[end])
@@ -173,11 +177,11 @@ def _comes_before_any(places: Iterable[Place]) -> Callable[[Place], bool]:
     )
 
 
-def _before(steps: Sequence[Finished], redone: Iterable[Place]) -> list[Finished]:
+def _before(steps: Sequence[AttemptFinished], redone: Iterable[StepOrder]) -> list[AttemptFinished]:
     """The steps that depend on none of those redone."""
     # For each branch, the first ordinal that is void, and a step that led to a void branch.
-    void: dict[Place, int] = {}
-    callers: set[Place] = set()
+    void: dict[StepOrder, int] = {}
+    callers: set[StepOrder] = set()
     for place in redone:
         for end in range(len(place) - 1, -1, -2):
             is_own = end == len(place) - 1
@@ -186,7 +190,7 @@ def _before(steps: Sequence[Finished], redone: Iterable[Place]) -> list[Finished
             callers.add(place[: end + 1])
     subflows = {_place(f) for f in steps if f.halfway}
 
-    def stands(finished: Finished) -> bool:
+    def stands(finished: AttemptFinished) -> bool:
         place = _place(finished)
         if finished.final and place in callers and place in subflows:
             return False

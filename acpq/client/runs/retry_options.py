@@ -7,12 +7,17 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.client.options import RunOptions, resolve_options
-from acpq.config.environment import SECRET_NAME, Environment, load_environment, save_environment
+from acpq.config.environment import (
+    SECRET_NAME,
+    SavedEnvironment,
+    load_environment,
+    save_environment,
+)
 from acpq.errors import AcpqError, UsageError
-from acpq.wire.options import Options, Pair
-from acpq.wire.runs import Spec
+from acpq.wire.options import NamedValue, ResolvedOptions
+from acpq.wire.runs import RunSpec
 
 # Where a keyword lands in a run's options, if not under its own name.
 _FIELDS = {
@@ -25,7 +30,9 @@ _FIELDS = {
 _NAMES_SHOWN = 6
 
 
-def options_for_retry(link: Link, spec: Spec, keywords: RunOptions) -> tuple[Options, list[str]]:
+def options_for_retry(
+    link: ClientConnection, spec: RunSpec, keywords: RunOptions
+) -> tuple[ResolvedOptions, list[str]]:
     """The options, and a notice for each difference that no keyword asked for."""
     old, notices = spec.options, list[str]()
     given = _changes(old, keywords)
@@ -50,7 +57,7 @@ def options_for_retry(link: Link, spec: Spec, keywords: RunOptions) -> tuple[Opt
         options = replace(options, setup=setup)
     if "config_options" in given:
         values = {pair.name: pair.value for pair in (*options.setup.options, *new.setup.options)}
-        pairs = tuple(Pair(name, value) for name, value in values.items())
+        pairs = tuple(NamedValue(name, value) for name, value in values.items())
         new = replace(new, setup=replace(new.setup, options=pairs))
     for name in given.keys() - {"interactive", "env"}:
         options = _with_option(options, new, name)
@@ -62,7 +69,7 @@ def options_for_retry(link: Link, spec: Spec, keywords: RunOptions) -> tuple[Opt
     return options, notices
 
 
-def _changes(old: Options, keywords: RunOptions) -> dict[str, Any]:
+def _changes(old: ResolvedOptions, keywords: RunOptions) -> dict[str, Any]:
     given = {name: value for name, value in keywords.items() if value is not None}
     if "cwd" in given or "key" in given:
         raise UsageError("a retry goes on in the same directory and has no key; leave them out")
@@ -74,7 +81,7 @@ def _changes(old: Options, keywords: RunOptions) -> dict[str, Any]:
     return given
 
 
-def _with_option(options: Options, source: Options, name: str) -> Options:
+def _with_option(options: ResolvedOptions, source: ResolvedOptions, name: str) -> ResolvedOptions:
     default = ("setup", name) if hasattr(options.setup, name) else (name,)
     match _FIELDS.get(name, default):
         case (part, field):
@@ -84,8 +91,12 @@ def _with_option(options: Options, source: Options, name: str) -> Options:
 
 
 def _environment(
-    link: Link, name: str, current: Environment, given: Collection[str], notices: list[str]
-) -> Environment:
+    link: ClientConnection,
+    name: str,
+    current: SavedEnvironment,
+    given: Collection[str],
+    notices: list[str],
+) -> SavedEnvironment:
     """On the local cluster the environment's file also holds the MCP servers."""
     try:
         earlier = load_environment(link.home, name)

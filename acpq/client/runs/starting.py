@@ -15,7 +15,7 @@ from acpq.bus.access import DeniedError
 from acpq.bus.layout import OBJECTS
 from acpq.bus.objects import blob_of
 from acpq.bus.records.loops import read_loop
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.client.options import RunOptions, resolve_options, settings_of_run
 from acpq.client.places import where_in
 from acpq.client.runs.handle import RunHandle
@@ -26,13 +26,13 @@ from acpq.util.ids import derived_id, new_id, retry_id
 from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
 from acpq.util.text import one_line
-from acpq.wire.control import Control
-from acpq.wire.graph import Code, Program, single_step
-from acpq.wire.options import Options
+from acpq.wire.control import AgentControl
+from acpq.wire.graph import FlowCode, Program, single_step
+from acpq.wire.options import ResolvedOptions
 from acpq.wire.outcomes import FINAL
-from acpq.wire.runs import Spec
+from acpq.wire.runs import RunSpec
 from acpq.wire.sessions import SavedSession
-from acpq.wire.worktrees import Reshipped
+from acpq.wire.worktrees import RebasedWorktree
 
 if TYPE_CHECKING:
     from acpq.flows.flow import Flow
@@ -41,11 +41,11 @@ _WITHDRAW_SECONDS = 2.0
 
 
 async def start_prompt(
-    link: Link,
+    link: ClientConnection,
     prompt: Prompt,
     keywords: RunOptions,
     session: SavedSession | None = None,
-    reshipped: Reshipped | None = None,
+    reshipped: RebasedWorktree | None = None,
 ) -> RunHandle:
     spec = await prompt_spec(link, run := _run_id(keywords), prompt, keywords, session)
     spec = replace(spec, options=replace(spec.options, reshipped=reshipped))
@@ -53,13 +53,17 @@ async def start_prompt(
 
 
 async def prompt_spec(
-    link: Link, run: str, prompt: Prompt, keywords: RunOptions, session: SavedSession | None = None
-) -> Spec:
+    link: ClientConnection,
+    run: str,
+    prompt: Prompt,
+    keywords: RunOptions,
+    session: SavedSession | None = None,
+) -> RunSpec:
     blocks = encode_prompt(prompt)
     options = _options(link, keywords, session)
     if session is None and settings_of_run(link, options).disable_exec:
         raise ExecDisabledError("exec is turned off by disableExec in the settings; use a session")
-    return Spec(
+    return RunSpec(
         kind="prompt" if session else "exec",
         name=one_line(prompt if isinstance(prompt, str) else prompt_text(prompt), 80),
         program=single_step("prompt"),
@@ -75,7 +79,10 @@ def refuse_worktree(keywords: RunOptions) -> None:
 
 
 async def run_control(
-    link: Link, control: Control, keywords: RunOptions, session: SavedSession | None = None
+    link: ClientConnection,
+    control: AgentControl,
+    keywords: RunOptions,
+    session: SavedSession | None = None,
 ) -> dict[str, Any]:
     """Do a control step, and give its output."""
     handle = await finish_control(link, control, keywords, session)
@@ -83,8 +90,8 @@ async def run_control(
 
 
 async def finish_control(
-    link: Link,
-    control: Control,
+    link: ClientConnection,
+    control: AgentControl,
     keywords: RunOptions,
     session: SavedSession | None = None,
     owner: str | None = None,
@@ -97,7 +104,7 @@ async def finish_control(
     options = await with_start(link, owner or run, options, keywords)
     text, name = msgspec.json.encode(control).decode(), type(control).__name__
     lane = session.id if session else None
-    spec = Spec("control", name, single_step("control"), text, options, lane)
+    spec = RunSpec("control", name, single_step("control"), text, options, lane)
     handle = await submit(link, run, spec, {})
     try:
         (await handle.wait()).check()
@@ -110,7 +117,10 @@ async def finish_control(
 
 
 async def start_flow(
-    link: Link, flow: "Flow | str | os.PathLike[str]", flow_input: object, keywords: RunOptions
+    link: ClientConnection,
+    flow: "Flow | str | os.PathLike[str]",
+    flow_input: object,
+    keywords: RunOptions,
 ) -> RunHandle:
     encoded = to_json(flow_input, "the input", OUTPUT_BYTES)
     options, run = resolve_options(link, keywords, is_flow=True), _run_id(keywords)
@@ -118,11 +128,11 @@ async def start_flow(
     stored_input = await link.store.objects.put_json(run, encoded)
     name = one_line(program.graphs[program.main].name, 80)
     options = await with_start(link, run, options, keywords)
-    return await submit(link, run, Spec("flow", name, program, stored_input, options), keywords)
+    return await submit(link, run, RunSpec("flow", name, program, stored_input, options), keywords)
 
 
 async def start_preset(
-    link: Link,
+    link: ClientConnection,
     presets: str | Sequence[str],
     objective: str | None,
     settings: Mapping[str, Any] | None,
@@ -138,7 +148,7 @@ async def start_preset(
 
 
 async def start_retry(
-    link: Link,
+    link: ClientConnection,
     earlier: str,
     from_node: str | None,
     flow: "Flow | str | os.PathLike[str] | None",
@@ -181,7 +191,10 @@ class ExecDisabledError(AcpqError):
 
 
 async def _store_flow(
-    link: Link, run: str, flow: "Flow | str | os.PathLike[str]", options: Options
+    link: ClientConnection,
+    run: str,
+    flow: "Flow | str | os.PathLike[str]",
+    options: ResolvedOptions,
 ) -> Program:
     program, bundle = freeze_flow(run, flow, options)
     await link.store.objects.put(run, bundle)
@@ -189,7 +202,7 @@ async def _store_flow(
 
 
 def freeze_flow(
-    owner: str, flow: "Flow | str | os.PathLike[str]", options: Options
+    owner: str, flow: "Flow | str | os.PathLike[str]", options: ResolvedOptions
 ) -> tuple[Program, bytes]:
     """The program, and the bundle that must be stored for it."""
     from acpq.flows.bundle import bundle_flow
@@ -199,11 +212,13 @@ def freeze_flow(
         needed = graph.permissions or MODES[0]
         if MODES.index(needed) > MODES.index(options.permissions.mode):
             raise UsageError(f"the flow {graph.name} needs {needed}; grant it with --{needed}")
-    code = Code(blob_of(owner, bundle), path.name, variable, str(path.parent))
+    code = FlowCode(blob_of(owner, bundle), path.name, variable, str(path.parent))
     return replace(program, code=code), bundle
 
 
-async def with_start(link: Link, run: str, options: Options, keywords: RunOptions) -> Options:
+async def with_start(
+    link: ClientConnection, run: str, options: ResolvedOptions, keywords: RunOptions
+) -> ResolvedOptions:
     """A worktree starts from the files as they are now, however long the run then waits."""
     if options.worktree is None or options.worktree.travels:
         return options
@@ -214,7 +229,9 @@ async def with_start(link: Link, run: str, options: Options, keywords: RunOption
     return replace(options, worktree=origin)
 
 
-async def submit(link: Link, run: str, spec: Spec, keywords: RunOptions) -> RunHandle:
+async def submit(
+    link: ClientConnection, run: str, spec: RunSpec, keywords: RunOptions
+) -> RunHandle:
     """Have the run accepted, or find the one that the key has."""
     spec = replace(spec, submitter=new_id())
     if not keywords.get("key"):
@@ -237,7 +254,9 @@ def _run_id(keywords: RunOptions) -> str:
     return derived_id("key", key) if (key := keywords.get("key")) else new_id()
 
 
-def _options(link: Link, keywords: RunOptions, session: SavedSession | None) -> Options:
+def _options(
+    link: ClientConnection, keywords: RunOptions, session: SavedSession | None
+) -> ResolvedOptions:
     if session is None:
         return resolve_options(link, keywords)
     refuse_worktree(keywords)
@@ -246,7 +265,7 @@ def _options(link: Link, keywords: RunOptions, session: SavedSession | None) -> 
     return in_session(resolve_options(link, {**keywords, **here, "agent": scope.agent}), session)
 
 
-def in_session(options: Options, session: SavedSession) -> Options:
+def in_session(options: ResolvedOptions, session: SavedSession) -> ResolvedOptions:
     scope, worktree = session.scope, session.conversation.worktree
     return replace(
         options,

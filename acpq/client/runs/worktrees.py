@@ -7,31 +7,36 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from acpq.bus.records.worktrees import is_applied, read_worktrees
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.client.options import directory_of
 from acpq.errors import UsageError
 from acpq.git.changes import apply_to, patch_of, with_items
 from acpq.git.origins import root_of
 from acpq.git.repository import Repository
 from acpq.git.shipping import ship
-from acpq.git.snapshots import Vault, first_snapshot, in_thread
-from acpq.history.views import Applied, Diff, RunSummary, WorktreeView
+from acpq.git.snapshots import BundleStore, first_snapshot, in_thread
+from acpq.history.views import ApplyResult, Diff, RunSummary, WorktreeView
 from acpq.util.text import one_line
-from acpq.wire.worktrees import Origin, Remote, Strategy, Worktree
+from acpq.wire.worktrees import MergeStrategy, RemoteSource, Worktree, WorktreeOrigin
 
 Directory = str | os.PathLike[str] | None
 
 
 async def frozen(
-    link: Link, owner: str, origin: Origin, env: Mapping[str, str] | None, *, is_shipped: bool
-) -> Origin:
-    root, vault = root_of(origin), Vault(link.store.objects, owner)
+    link: ClientConnection,
+    owner: str,
+    origin: WorktreeOrigin,
+    env: Mapping[str, str] | None,
+    *,
+    is_shipped: bool,
+) -> WorktreeOrigin:
+    root, bundles = root_of(origin), BundleStore(link.store.objects, owner)
 
-    def freeze() -> Origin:
+    def freeze() -> WorktreeOrigin:
         repository = Repository.around(root, os.environ if env is None else env)
         if not is_shipped:
-            return replace(origin, start=first_snapshot(repository, vault))
-        source, start = ship(repository, link.home.host_id, vault)
+            return replace(origin, start=first_snapshot(repository, bundles))
+        source, start = ship(repository, link.home.host_id, bundles)
         return replace(origin, source=source, start=start)
 
     made = await in_thread(freeze)
@@ -40,11 +45,13 @@ async def frozen(
     return made
 
 
-async def views(link: Link, run: str) -> list[WorktreeView]:
+async def views(link: ClientConnection, run: str) -> list[WorktreeView]:
     return [await _view(link, worktree) for worktree in await read_worktrees(link.store, run)]
 
 
-async def diffs(link: Link, run: str, items: Sequence[str | int], cwd: Directory) -> list[Diff]:
+async def diffs(
+    link: ClientConnection, run: str, items: Sequence[str | int], cwd: Directory
+) -> list[Diff]:
     found = []
     for worktree in await _chosen(link, run, items):
         checkout = _checkout(link, worktree, cwd)
@@ -56,33 +63,37 @@ async def diffs(link: Link, run: str, items: Sequence[str | int], cwd: Directory
     return found
 
 
-async def apply(link: Link, run: str, items: Sequence[str | int], cwd: Directory) -> Applied:
+async def apply(
+    link: ClientConnection, run: str, items: Sequence[str | int], cwd: Directory
+) -> ApplyResult:
     chosen = await _chosen(link, run, items)
     if len(chosen) > 1 and not items:
         names = one_line(", ".join(worktree.item for worktree in chosen))
         raise UsageError(f"the items {names} each have changes; choose with --item, once or more")
     if not chosen:
-        return Applied(directory=None, items=[], files=[])
+        return ApplyResult(directory=None, items=[], files=[])
     checkout = _checkout(link, chosen[0], cwd)
     root, files = await apply_to(link.store, link.home, chosen, checkout, os.environ)
-    return Applied(directory=str(root), items=[w.item for w in chosen if w.item], files=files)
+    return ApplyResult(directory=str(root), items=[w.item for w in chosen if w.item], files=files)
 
 
-async def merge(link: Link, run: RunSummary, strategy: Strategy, cwd: Directory) -> Applied:
+async def merge(
+    link: ClientConnection, run: RunSummary, strategy: MergeStrategy, cwd: Directory
+) -> ApplyResult:
     from acpq.git.committing import commit_to
 
     if not run.is_final:
         raise UsageError(f"the run {run.run_id} has not ended; wait for it, or cancel it")
     if not (chosen := await _chosen(link, run.run_id, ())):
-        return Applied(directory=None, items=[], files=[])
+        return ApplyResult(directory=None, items=[], files=[])
     if len(chosen) > 1:
         raise UsageError("several items have changes; choose with `acpq runs apply --item`")
     checkout = _checkout(link, chosen[0], cwd)
     root, files = await commit_to(link.store, chosen[0], checkout, os.environ, strategy, run.name)
-    return Applied(directory=str(root), items=[w.item for w in chosen if w.item], files=files)
+    return ApplyResult(directory=str(root), items=[w.item for w in chosen if w.item], files=files)
 
 
-async def _chosen(link: Link, run: str, items: Sequence[str | int]) -> list[Worktree]:
+async def _chosen(link: ClientConnection, run: str, items: Sequence[str | int]) -> list[Worktree]:
     """Those named, else the run's own if it has changes, else the items that have."""
     worktrees = await read_worktrees(link.store, run)
     if not worktrees:
@@ -97,15 +108,15 @@ async def _chosen(link: Link, run: str, items: Sequence[str | int]) -> list[Work
     return changed
 
 
-def _checkout(link: Link, worktree: Worktree, cwd: Directory) -> Path:
+def _checkout(link: ClientConnection, worktree: Worktree, cwd: Directory) -> Path:
     source = worktree.origin.source
-    if isinstance(source, Remote):
+    if isinstance(source, RemoteSource):
         return directory_of(cwd)
     is_here = source.host == link.home.host_id and os.path.isdir(source.root)
     return Path(source.root) if is_here and cwd is None else directory_of(cwd)
 
 
-async def _view(link: Link, worktree: Worktree) -> WorktreeView:
+async def _view(link: ClientConnection, worktree: Worktree) -> WorktreeView:
     return WorktreeView(
         item=worktree.item or None,
         directory=worktree.directory or "",

@@ -19,9 +19,9 @@ from acpq.history.views import moment
 from acpq.util.ids import new_id
 from acpq.util.jsontext import to_json
 from acpq.util.limits import ARCHIVE_BYTES
-from acpq.wire.options import Pair, Setup
+from acpq.wire.options import NamedValue, SessionSetup
 from acpq.wire.outcomes import Usage
-from acpq.wire.sessions import Conversation, SavedSession, Scope, Turn
+from acpq.wire.sessions import Conversation, SavedSession, SessionScope, TranscriptTurn
 
 _VERSION = 1
 
@@ -38,7 +38,7 @@ class ArchivedSession(Struct, frozen=True, kw_only=True):
     updated_at: datetime
     acp_session_id: str | None = None
     adopted: bool = False
-    setup: Setup = Setup()
+    setup: SessionSetup = SessionSetup()
     usage: Usage = Usage()
     reported_cost: float = 0.0
 
@@ -88,11 +88,11 @@ def read_archive(content: object, what: str) -> Archive:
     return archive
 
 
-async def store_archive(store: Store, archive: Archive, scope: Scope) -> SavedSession:
+async def store_archive(store: Store, archive: Archive, scope: SessionScope) -> SavedSession:
     """Write the transcript, and give the session that leads to it."""
     owner, last, session = new_id(), None, archive.session
     for each in archive.turns:
-        turn = Turn(
+        turn = TranscriptTurn(
             each.run_id,
             last,
             each.started_at.timestamp(),
@@ -126,7 +126,7 @@ def _from_acpx(fields: Json, what: str) -> Json:
     setup = {
         "mode": kept.get("desired_mode_id"),
         "model": dig(kept, "session_options", "model"),
-        "options": [msgspec.to_builtins(Pair(*option)) for option in options.items()],
+        "options": [msgspec.to_builtins(NamedValue(*option)) for option in options.items()],
     }
     ours = {
         "agent": session.get("agent_name") or session.get("agent"),

@@ -10,7 +10,7 @@ from acpq.acp.content import Prompt
 from acpq.acp.frames import as_object, as_objects
 from acpq.bus.layout import SNAPSHOTS
 from acpq.bus.records import presence
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.client.options import RunOptions
 from acpq.client.runs.handle import RunHandle
 from acpq.client.runs.starting import in_session, run_control, start_prompt
@@ -18,15 +18,15 @@ from acpq.errors import NotFoundError
 from acpq.wire.control import ApplySetup
 from acpq.wire.events import Event
 from acpq.wire.lanes import Lane
-from acpq.wire.messages import CloseSession, Entry, lane_journal
-from acpq.wire.options import Options
+from acpq.wire.messages import CloseSession, JournalEntry, lane_journal
+from acpq.wire.options import ResolvedOptions
 from acpq.wire.outcomes import FINAL
 from acpq.wire.sessions import SavedSession
 from acpq.wire.workers import LiveSession
 
 if TYPE_CHECKING:
-    from acpq.client.sessions.shipped_checkout import Mirror
-    from acpq.client.sessions.views import Offer, SessionEvent, SessionSummary, TurnView
+    from acpq.client.sessions.shipped_checkout import ShippedCheckout
+    from acpq.client.sessions.views import SessionChoices, SessionEvent, SessionSummary, TurnView
 
 _SETTLE_SECONDS = 10.0
 _POLL_SECONDS = 0.01
@@ -35,7 +35,7 @@ _POLL_SECONDS = 0.01
 class Session:
     """A saved session. Its attributes are as they were when it was looked up."""
 
-    def __init__(self, link: Link, saved: SavedSession) -> None:
+    def __init__(self, link: ClientConnection, saved: SavedSession) -> None:
         self._link = link
         self._saved = saved
         self.id = saved.id
@@ -67,11 +67,11 @@ class Session:
                 newer = await self.mirror().reshipped(options.get("env"))
         return await start_prompt(self._link, prompt, options, self._saved, newer)
 
-    def mirror(self) -> "Mirror":
+    def mirror(self) -> "ShippedCheckout":
         """A shipped session's two directories, and the changes between them."""
-        from acpq.client.sessions.shipped_checkout import Mirror
+        from acpq.client.sessions.shipped_checkout import ShippedCheckout
 
-        return Mirror(self._link, self._saved)
+        return ShippedCheckout(self._link, self._saved)
 
     async def set(self, **options: Unpack[RunOptions]) -> list[dict[str, Any]]:
         """Set `mode`, `model` or `config_options`, in turn with the prompts, and remember it.
@@ -81,14 +81,14 @@ class Session:
         output = await run_control(self._link, ApplySetup(), options, self._saved)
         return list(output["offer"].get("configOptions") or ())
 
-    async def describe(self, **options: Unpack[RunOptions]) -> "Offer":
+    async def describe(self, **options: Unpack[RunOptions]) -> "SessionChoices":
         """Ask the agent, in turn with the prompts. It is started if need be."""
-        from acpq.client.sessions.views import Offer
+        from acpq.client.sessions.views import SessionChoices
 
         output = await run_control(self._link, ApplySetup(), options, self._saved)
         modes = as_object(output["offer"].get("modes"))
         mode = output["conversation"].get("setup", {}).get("mode")
-        return Offer(
+        return SessionChoices(
             agent=output["agent"],
             modes=modes | {"currentModeId": mode} if modes and mode else modes or None,
             config_options=as_objects(output["offer"].get("configOptions")),
@@ -156,17 +156,17 @@ class Session:
         return lane, lane.session
 
 
-async def read_lane(link: Link, name: str) -> Lane:
-    found = await link.store.read(SNAPSHOTS, lane_journal(name), Entry[None, Lane])
+async def read_lane(link: ClientConnection, name: str) -> Lane:
+    found = await link.store.read(SNAPSHOTS, lane_journal(name), JournalEntry[None, Lane])
     return found.value.head if found else Lane()
 
 
-def placed_in(session: Session, options: Options) -> Options:
+def placed_in(session: Session, options: ResolvedOptions) -> ResolvedOptions:
     """These options, with the session's place and directory."""
     return in_session(options, session._saved)
 
 
-async def settled(link: Link, name: str, lane: Lane) -> Lane:
+async def settled(link: ClientConnection, name: str, lane: Lane) -> Lane:
     """The lane once it knows of the turns that have ended, which their readers learn first."""
     deadline = anyio.current_time() + _SETTLE_SECONDS
     while True:
@@ -181,7 +181,7 @@ async def settled(link: Link, name: str, lane: Lane) -> Lane:
         lane = await read_lane(link, name)
 
 
-async def live_sessions(link: Link) -> dict[str, LiveSession]:
+async def live_sessions(link: ClientConnection) -> dict[str, LiveSession]:
     reports, now = await presence.read_workers(link.store), await link.store.now()
     alive = [report.value for report in reports if presence.is_alive(report, now)]
     return {session: live for worker in alive for session, live in worker.sessions.items()}

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from acpq.bus.records.events import open_events
 from acpq.bus.records.transcripts import read_turns
 from acpq.bus.store import Store
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.client.runs.handle import RunHandle
 from acpq.client.sessions.views import SessionEvent, TurnView
 from acpq.errors import NotFoundError, UsageError
@@ -35,7 +35,7 @@ async def transcript(store: Store, last: int | None, most: int | None) -> list[T
 
 
 async def session_events(
-    link: Link, session: str, after: str | None, follow: bool
+    link: ClientConnection, session: str, after: str | None, follow: bool
 ) -> AsyncGenerator[SessionEvent]:
     start, within = _parse(after, session) if after is not None else (0, 0)
     granted: set[str] = set()
@@ -80,7 +80,9 @@ async def _own_events(
                     return
 
 
-async def _turn_events(link: Link, run: str, after: int, follow: bool) -> AsyncGenerator[Event]:
+async def _turn_events(
+    link: ClientConnection, run: str, after: int, follow: bool
+) -> AsyncGenerator[Event]:
     handle = RunHandle(link, run)
     try:
         if (await handle.summary()).kind == "control":

@@ -13,9 +13,9 @@ import msgspec
 
 from acpq.bus.layout import SNAPSHOTS, STATE
 from acpq.bus.records.worktrees import read_worktrees
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.client.options import RunOptions, agent_of, directory_of, settings_for
-from acpq.client.places import Where, locate, where_in
+from acpq.client.places import PlaceOptions, locate, where_in
 from acpq.client.runs.starting import finish_control, run_control
 from acpq.client.sessions.handle import Session, live_sessions, read_lane, settled
 from acpq.config.agents import agent_names
@@ -24,8 +24,8 @@ from acpq.util.ids import LENGTH, could_start_id, derived_id, new_id
 from acpq.util.text import well_formed
 from acpq.wire.control import ListSessions, NewSession
 from acpq.wire.lanes import Lane
-from acpq.wire.messages import Entry, ForgetSession, OpenSession, lane_journal
-from acpq.wire.sessions import Conversation, SavedSession, Scope
+from acpq.wire.messages import ForgetSession, JournalEntry, OpenSession, lane_journal
+from acpq.wire.sessions import Conversation, SavedSession, SessionScope
 
 if TYPE_CHECKING:
     from acpq.client.sessions.views import SessionSummary
@@ -34,7 +34,7 @@ Directory = str | os.PathLike[str] | None
 
 
 class Sessions:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: ClientConnection) -> None:
         self._link = link
 
     async def find(
@@ -43,7 +43,7 @@ class Sessions:
         *,
         agent: str | None = None,
         or_closed: bool = False,
-        **where: Unpack[Where],
+        **where: Unpack[PlaceOptions],
     ) -> Session | None:
         """The nearest open session, from the directory up to its repository's root."""
         scope, closed = self._scope(name, agent, where), None
@@ -61,7 +61,7 @@ class Sessions:
         *,
         agent: str | None = None,
         or_closed: bool = False,
-        **where: Unpack[Where],
+        **where: Unpack[PlaceOptions],
     ) -> Session:
         """Like `find`, but raises NotFoundError. A session's id will do for its name, anywhere."""
         if session := await self.find(name, agent=agent, or_closed=or_closed, **where):
@@ -113,7 +113,7 @@ class Sessions:
         return holder, holder.id == session.id
 
     async def list(
-        self, *, agent: str | None = None, everyone: bool = False, **where: Unpack[Where]
+        self, *, agent: str | None = None, everyone: bool = False, **where: Unpack[PlaceOptions]
     ) -> "builtins.list[SessionSummary]":
         """This agent's sessions in this place, or with `everyone` all, the last used first.
 
@@ -150,7 +150,7 @@ class Sessions:
         everyone: bool = False,
         before: datetime | None = None,
         dry_run: bool = False,
-        **where: Unpack[Where],
+        **where: Unpack[PlaceOptions],
     ) -> "builtins.list[SessionSummary]":
         """Delete the closed ones among those that `list` gives, transcripts included."""
         pruned = []
@@ -200,8 +200,10 @@ class Sessions:
                 return session
         raise UsageError(f"the session {holder.id} is open there; close it, or give another --name")
 
-    async def _all(self, like: Scope | None) -> builtins.list[tuple[SavedSession, Lane]]:
-        found = await self._link.store.read_all(SNAPSHOTS, lane_journal("*"), Entry[None, Lane])
+    async def _all(self, like: SessionScope | None) -> builtins.list[tuple[SavedSession, Lane]]:
+        found = await self._link.store.read_all(
+            SNAPSHOTS, lane_journal("*"), JournalEntry[None, Lane]
+        )
         return [
             (saved, lane)
             for lane in (entry.value.head for entry in found)
@@ -209,7 +211,7 @@ class Sessions:
             if like is None or (saved.scope.place, saved.scope.agent) == (like.place, like.agent)
         ]
 
-    async def _known(self, like: Scope, *ids: str | None) -> SavedSession | None:
+    async def _known(self, like: SessionScope, *ids: str | None) -> SavedSession | None:
         """The agent's session with one of these ids, ours or the agent's own; an open one first."""
         matches = [
             saved
@@ -218,7 +220,7 @@ class Sessions:
         ]
         return min(matches, key=lambda saved: saved.closed is not None, default=None)
 
-    async def _claim(self, scope: Scope, session: Session) -> Session:
+    async def _claim(self, scope: SessionScope, session: Session) -> Session:
         """Give a scope to a session, unless an open one has it; then close ours and give that."""
         while True:
             holder, sequence = await self._at(scope)
@@ -228,7 +230,9 @@ class Sessions:
             if await self._point(scope, session, sequence):
                 return session
 
-    async def _create(self, scope: Scope, resume: str | None, options: RunOptions) -> Session:
+    async def _create(
+        self, scope: SessionScope, resume: str | None, options: RunOptions
+    ) -> Session:
         from acpq.client.sessions.views import models_in
 
         if options.get("worktree"):
@@ -253,26 +257,28 @@ class Sessions:
         await self._link.command(lane_journal(saved.id), OpenSession(saved))
         return Session(self._link, saved)
 
-    async def _at(self, scope: Scope) -> tuple[Session | None, int]:
+    async def _at(self, scope: SessionScope) -> tuple[Session | None, int]:
         if (pointer := await self._link.store.read(STATE, _key(scope), str)) is None:
             return None, 0
         saved = (await read_lane(self._link, pointer.value)).session
         return Session(self._link, saved) if saved else None, pointer.sequence
 
-    async def _point(self, scope: Scope, session: Session, expected: int) -> bool:
+    async def _point(self, scope: SessionScope, session: Session, expected: int) -> bool:
         store = self._link.store
         return await store.write(STATE, _key(scope), session.id, session.id, expected) is not None
 
-    def _scope(self, name: str | None, agent: str | None, where: Where) -> Scope:
+    def _scope(self, name: str | None, agent: str | None, where: PlaceOptions) -> SessionScope:
         if name == "":
             raise UsageError("the session's name is empty; give one, or leave it out")
         home, name = self._link.home, name and well_formed(name)
         place, cwd, here, _ = locate(home, where)
         agent = agent_of(agent, settings_for(self._link, here))
-        return Scope(place, agent, f"{home.host_id}:{cwd}" if where.get("ship") else cwd, name)
+        return SessionScope(
+            place, agent, f"{home.host_id}:{cwd}" if where.get("ship") else cwd, name
+        )
 
 
-def _key(scope: Scope) -> str:
+def _key(scope: SessionScope) -> str:
     name = () if scope.name is None else (scope.name,)
     return f"scope.{derived_id(scope.place.kind, scope.place.name, scope.agent, scope.cwd, *name)}"
 

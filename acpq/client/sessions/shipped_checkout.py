@@ -7,26 +7,30 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from acpq.bus.records.worktrees import is_applied
-from acpq.client.link import Link
+from acpq.client.link import ClientConnection
 from acpq.errors import ConflictError, UsageError
 from acpq.git.changes import apply_to, patch_of
-from acpq.git.merging import Change, merged_tree
+from acpq.git.merging import TreeChange, merged_tree
 from acpq.git.repository import Repository
 from acpq.git.shipping import refuse_incomplete
-from acpq.git.snapshots import Vault, extend, fetch, in_thread
+from acpq.git.snapshots import BundleStore, extend, fetch, in_thread
 from acpq.git.staging import staged
-from acpq.history.views import Applied
+from acpq.history.views import ApplyResult
 from acpq.wire.sessions import SavedSession
-from acpq.wire.worktrees import GitState, Reshipped, Shipped, Worktree
+from acpq.wire.worktrees import GitState, RebasedWorktree, ShippedSource, Worktree
 
 
-class Mirror:
+class ShippedCheckout:
     """The two directories, as they were when the session was looked up."""
 
-    def __init__(self, link: Link, saved: SavedSession) -> None:
+    def __init__(self, link: ClientConnection, saved: SavedSession) -> None:
         worktree = saved.conversation.worktree
         source = worktree.origin.source if worktree else None
-        if not worktree or not isinstance(source, Shipped) or source.host != link.home.host_id:
+        if (
+            not worktree
+            or not isinstance(source, ShippedSource)
+            or source.host != link.home.host_id
+        ):
             raise UsageError(f"the session {saved.id} was not shipped from here; start one that is")
         self.here = source.root
         self.there = worktree.directory or source.root
@@ -41,21 +45,24 @@ class Mirror:
             return b""
         return await patch_of(link.store, link.home, worktree, Path(self.here), os.environ)
 
-    async def apply(self) -> Applied:
+    async def apply(self) -> ApplyResult:
         """On a ConflictError nothing has changed."""
         link, here = self._link, Path(self.here)
         files: list[str] = []
         if await self._has_news():
             _, files = await apply_to(link.store, link.home, [self._worktree], here, os.environ)
-        return Applied(directory=self.here, items=[], files=files)
+        return ApplyResult(directory=self.here, items=[], files=files)
 
-    async def reshipped(self, env: Mapping[str, str] | None) -> Reshipped | None:
+    async def reshipped(self, env: Mapping[str, str] | None) -> RebasedWorktree | None:
         """The checkout as it is now, with the agent's unapplied changes on top."""
-        has_news, vault = await self._has_news(), Vault(self._link.store.objects, self._session)
+        has_news, bundles = (
+            await self._has_news(),
+            BundleStore(self._link.store.objects, self._session),
+        )
 
-        def work() -> Reshipped | None:
+        def work() -> RebasedWorktree | None:
             repository = Repository.around(Path(self.here), os.environ if env is None else env)
-            return _rebased(repository, vault, self._worktree, keeps_changes=has_news)
+            return _rebased(repository, bundles, self._worktree, keeps_changes=has_news)
 
         try:
             return await in_thread(work)
@@ -71,8 +78,8 @@ class Mirror:
 
 
 def _rebased(
-    repository: Repository, vault: Vault, worktree: Worktree, *, keeps_changes: bool
-) -> Reshipped | None:
+    repository: Repository, bundles: BundleStore, worktree: Worktree, *, keeps_changes: bool
+) -> RebasedWorktree | None:
     was, last, head = worktree.origin.start, worktree.latest, repository.head()
     assert was is not None
     assert last is not None
@@ -81,19 +88,23 @@ def _rebased(
         if is_the_same and keeps_changes == worktree.has_changes:
             return None
         refuse_incomplete(repository, stage.files, str(repository.root))
-        fetch(repository, vault, last)
+        fetch(repository, bundles, last)
         files, their_head, state = stage.files, head, GitState()
         if keeps_changes:
             stage.keep([was.files, last.files])
-            files = merged_tree(repository, stage.files, Change(was.files, last.files))
+            files = merged_tree(repository, stage.files, TreeChange(was.files, last.files))
             their_head = last.head if head == was.head else head
             state = worktree.state
             if state.baseline:
-                baseline = merged_tree(repository, stage.files, Change(was.files, state.baseline))
+                baseline = merged_tree(
+                    repository, stage.files, TreeChange(was.files, state.baseline)
+                )
                 state = replace(state, baseline=baseline)
-        start = extend(repository, vault, last, stage.files, head)
-        latest = extend(repository, vault, start, files, their_head, state)
+        start = extend(repository, bundles, last, stage.files, head)
+        latest = extend(repository, bundles, start, files, their_head, state)
     differing = repository.differences(state.baseline or start.files, latest.files)
-    changed = vault.put_paths(sorted({*differing, *state.nested}))
+    changed = bundles.put_paths(sorted({*differing, *state.nested}))
     origin = replace(worktree.origin, start=start)
-    return Reshipped(last.commit, replace(worktree, origin=origin, latest=latest, changed=changed))
+    return RebasedWorktree(
+        last.commit, replace(worktree, origin=origin, latest=latest, changed=changed)
+    )

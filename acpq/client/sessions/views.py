@@ -45,7 +45,7 @@ class TurnView(View, frozen=True, kw_only=True):
     usage: Usage
 
 
-class Offer(View, frozen=True, kw_only=True):
+class SessionChoices(View, frozen=True, kw_only=True):
     """What a session's agent offers, in the protocol's own shapes."""
 
     agent: dict[str, Any]  # its answer to `initialize`

@@ -13,18 +13,20 @@ _FAILING = {"fail", "failed", "failing", "failure", "error", "errors", "red", "b
 _NONE_FAILED = re.compile(r"\b(?:0|no)[ _-]*(?:fail\w*|errors?)|(?:fail\w*|errors?)[:= ]*0\b")
 
 
-class Shortfall(NamedTuple):
+class GateFailure(NamedTuple):
     event: str  # the one that is emitted in the gated one's place
     reason: str
 
 
-def shortfall(gate: Gate, payload: str) -> Shortfall | None:
+def gate_failure(gate: Gate, payload: str) -> GateFailure | None:
     given = _evidence_in(payload)
     if missing := [wanted.key for wanted in gate.evidence if not given.get(wanted.key)]:
         example = " ".join(f"{key}=…" for key in missing)
-        return Shortfall(gate.blocked, f"{gate.event} needs evidence in its summary: {example}")
+        return GateFailure(gate.blocked, f"{gate.event} needs evidence in its summary: {example}")
     if failing := [text for e in gate.evidence if (text := _objection(e, given[e.key]))]:
-        return Shortfall(gate.failed, f"the evidence for {gate.event} fails: {'; '.join(failing)}")
+        return GateFailure(
+            gate.failed, f"the evidence for {gate.event} fails: {'; '.join(failing)}"
+        )
     return None
 
 

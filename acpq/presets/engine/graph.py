@@ -6,8 +6,8 @@ loop.route ─┬─► a role, loop.hooks, loop.accept, loop.review ─► loop
             └─► loop.finish
 """
 
-from acpq.wire.graph import PRESET, Graph, Next, Node, Program, RetryRule, Switch
-from acpq.wire.presets import Plan, Preset
+from acpq.wire.graph import PRESET, Graph, NextEdge, Node, Program, RetryRule, SwitchEdge
+from acpq.wire.presets import Preset, PresetPlan
 
 OURS = "loop."
 ROUTE = "loop.route"
@@ -24,15 +24,15 @@ PAUSE_CHOICES = [RESUME, "stop"]
 # The failures of a turn that waiting may mend.
 PASSING_FAILURES = ("quota", "transient")
 
-_BACK = Switch("$result.outcome", {}, default=ROUTE)
+_BACK = SwitchEdge("$result.outcome", {}, default=ROUTE)
 
 
-def node_name(plan: Plan, preset: Preset, name: str) -> str:
+def node_name(plan: PresetPlan, preset: Preset, name: str) -> str:
     """Of a node that each preset of a chain has for itself."""
     return name if len(plan.presets) == 1 else f"{preset.name}/{name}"
 
 
-def compile_plan(plan: Plan) -> Program:
+def compile_plan(plan: PresetPlan) -> Program:
     nodes = [node for preset in plan.presets for node in _nodes_of(plan, preset)]
     if any(preset.hooks for preset in plan.presets):
         nodes.append(Node(HOOKS, "action", _BACK, timeout=0))
@@ -40,10 +40,10 @@ def compile_plan(plan: Plan) -> Program:
         nodes.append(Node(ACCEPT, "action", _BACK, timeout=0))
     nodes += [
         Node(PAUSE, "checkpoint", _BACK, choices=PAUSE_CHOICES),
-        Node(STOP, "compute", Next(ROUTE), timeout=0),
+        Node(STOP, "compute", NextEdge(ROUTE), timeout=0),
         Node(FINISH, "compute", timeout=0),
     ]
-    onward = Switch("$.next", {node.name: node.name for node in nodes})
+    onward = SwitchEdge("$.next", {node.name: node.name for node in nodes})
     # Routing does no harm twice, so `--attempts 1` is not for it.
     route = Node(ROUTE, "compute", onward, timeout=0, attempts=10)
     name = ",".join(preset.name for preset in plan.presets)
@@ -51,7 +51,7 @@ def compile_plan(plan: Plan) -> Program:
     return Program(PRESET, {PRESET: graph})
 
 
-def _nodes_of(plan: Plan, preset: Preset) -> list[Node]:
+def _nodes_of(plan: PresetPlan, preset: Preset) -> list[Node]:
     limits = preset.limits
     retry = RetryRule(limits.pauses + 1, limits.first_pause, limits.longest_pause, PASSING_FAILURES)
     turns = {role.id: role.backend for role in preset.roles}

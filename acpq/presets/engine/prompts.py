@@ -8,7 +8,7 @@ from pathlib import Path
 from acpq.presets.engine import gates, texts
 from acpq.presets.engine.topology import GIVE_UP, allowed, may_promise, suggested
 from acpq.presets.tool.files import TOOL
-from acpq.wire.presets import Memo, Plan, Preset, State
+from acpq.wire.presets import MemoryEntry, Preset, PresetPlan, PresetState
 
 _PLACEHOLDER = re.compile(r"\{\{(STATE_DIR|TOOL_PATH|PRESET_DIR)\}\}")
 
@@ -45,11 +45,13 @@ def has_promise(preset: Preset, reply: str) -> bool:
     )
 
 
-def last_iteration(preset: Preset, state: State) -> int:
+def last_iteration(preset: Preset, state: PresetState) -> int:
     return state.counted_from + preset.limits.iterations
 
 
-def role_prompt(plan: Plan, state: State, project: Sequence[Memo], directory: Path) -> str:
+def role_prompt(
+    plan: PresetPlan, state: PresetState, project: Sequence[MemoryEntry], directory: Path
+) -> str:
     preset = plan.presets[state.stage]
     roles = suggested(preset, state.event.topic)
     opening = (
@@ -74,7 +76,9 @@ def role_prompt(plan: Plan, state: State, project: Sequence[Memo], directory: Pa
     )
 
 
-def review_prompt(plan: Plan, state: State, project: Sequence[Memo], directory: Path) -> str:
+def review_prompt(
+    plan: PresetPlan, state: PresetState, project: Sequence[MemoryEntry], directory: Path
+) -> str:
     preset = plan.presets[state.stage]
     assert preset.review is not None
     counts = f"{state.iteration} iterations are done, and {state.invalid} events were refused."
@@ -87,7 +91,9 @@ def review_prompt(plan: Plan, state: State, project: Sequence[Memo], directory: 
     )
 
 
-def _situation(plan: Plan, state: State, project: Sequence[Memo]) -> list[tuple[str, str]]:
+def _situation(
+    plan: PresetPlan, state: PresetState, project: Sequence[MemoryEntry]
+) -> list[tuple[str, str]]:
     preset = plan.presets[state.stage]
     limits = preset.limits
     results = zip(plan.presets, state.results, strict=False)
@@ -108,7 +114,7 @@ def _situation(plan: Plan, state: State, project: Sequence[Memo]) -> list[tuple[
     ]
 
 
-def _ending(preset: Preset, state: State, directory: Path) -> str:
+def _ending(preset: Preset, state: PresetState, directory: Path) -> str:
     choices = allowed(preset, state.event.topic)
     lines = [
         "Hand over by running this in your shell. Naming an event in your reply does nothing.",

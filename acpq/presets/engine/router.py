@@ -16,25 +16,25 @@ from acpq.presets.engine.topology import (
     routed_to,
     suggested,
 )
-from acpq.presets.engine.turn_actions import Ledger
-from acpq.presets.engine.verdicts import UNKNOWN, Verdict, verdict_in
+from acpq.presets.engine.turn_actions import TurnActions
+from acpq.presets.engine.verdicts import UNKNOWN, ReviewVerdict, verdict_in
 from acpq.rules.budgets import unpriced_message
 from acpq.util.durations import format_duration
 from acpq.util.text import one_line
 from acpq.wire.outcomes import Failure
 from acpq.wire.presets import (
-    Duty,
-    Emit,
-    Fault,
-    Forget,
-    Guide,
-    Letter,
-    Page,
-    Plan,
+    AddMemory,
+    EmitEvent,
+    GiveGuidance,
+    HookFailure,
+    IterationRecord,
+    MessagesClosed,
+    OperatorMessage,
     Preset,
-    Remember,
-    Sealed,
-    State,
+    PresetActivity,
+    PresetPlan,
+    PresetState,
+    RemoveMemory,
     TurnReport,
 )
 
@@ -44,37 +44,37 @@ _HEADLINE_CHARACTERS = 120
 _NODES = {"accept": graph.ACCEPT, "pause": graph.PAUSE, "stop": graph.STOP, "finish": graph.FINISH}
 
 
-class Ended(NamedTuple):
+class EndedStep(NamedTuple):
     """The step that the state had asked for."""
 
     output: Any = None
     failure: Failure | None = None
 
 
-def first_state(run: str, now: float) -> State:
-    return State("", run, run, Emit(START), agenda=["pre_run", "plan"], since=now)
+def first_state(run: str, now: float) -> PresetState:
+    return PresetState("", run, run, EmitEvent(START), agenda=["pre_run", "plan"], since=now)
 
 
-def take_letters(preset: Preset, state: State, letters: Sequence[Letter]) -> None:
+def take_letters(preset: Preset, state: PresetState, letters: Sequence[OperatorMessage]) -> None:
     for letter in letters:
         state.letters += 1
-        if isinstance(letter, Guide):
+        if isinstance(letter, GiveGuidance):
             state.guidance += [letter.text] if letter.text else []
-        elif isinstance(letter, Emit):
+        elif isinstance(letter, EmitEvent):
             state.ordered.append(letter)
-        elif isinstance(letter, Sealed):
+        elif isinstance(letter, MessagesClosed):
             state.sealed_by = letter.run
         else:
-            Ledger(preset, state).enter(letter)
+            TurnActions(preset, state).enter(letter)
 
 
-class Router:
+class PresetRouter:
     """It changes `state`, and gathers the events to show and the changes to project memory."""
 
-    def __init__(self, plan: Plan, state: State, run: str, now: float) -> None:
+    def __init__(self, plan: PresetPlan, state: PresetState, run: str, now: float) -> None:
         self.state = state
         self.notes: list[tuple[str, dict[str, Any]]] = []
-        self.for_project: list[Remember | Forget] = []
+        self.for_project: list[AddMemory | RemoveMemory] = []
         self._plan = plan
         self._now = now
         if state.run != run:
@@ -85,7 +85,7 @@ class Router:
     def _preset(self) -> Preset:
         return self._plan.presets[self.state.stage]
 
-    def advance(self, ended: Ended, letters: Sequence[Letter] = ()) -> State:
+    def advance(self, ended: EndedStep, letters: Sequence[OperatorMessage] = ()) -> PresetState:
         state, tasks = self.state, list(self.state.tasks)
         if not state.next:
             self._note_start()
@@ -140,7 +140,7 @@ class Router:
         has_task = blocking(state.tasks) and not state.reason.startswith("verdict_")
         return not state.failure and bool(state.guidance or state.ordered or has_task)
 
-    def _node_for(self, preset: Preset, duty: Duty) -> str | None:
+    def _node_for(self, preset: Preset, duty: PresetActivity) -> str | None:
         if duty in ("turn", "review", "ask"):
             role = suggested(preset, self.state.event.topic)[0].id
             name = {"review": graph.REVIEW, "ask": graph.ASK}.get(duty, role)
@@ -164,7 +164,7 @@ class Router:
         else:
             state.agenda = ["pre_iteration", "turn"]
 
-    def _obey(self, event: Emit) -> None:
+    def _obey(self, event: EmitEvent) -> None:
         """A person's event needs no role's leave, but completes nothing unchecked."""
         self._note("event_emitted", topic=event.topic, payload=event.payload, source="operator")
         self.state.agenda = ["plan"]
@@ -205,46 +205,52 @@ class Router:
     def _after_turn(self, report: TurnReport) -> None:
         state, before = self.state, self.state.event.topic
         role = suggested(self._preset, before)[0].id
-        ledger = self._enter(report, may_emit=True)
+        turn_actions = self._enter(report, may_emit=True)
         state.iteration += 1
-        state.invalid += ledger.invalid
+        state.invalid += turn_actions.invalid
         if state.signatures.get(role) != report.signature or report.interrupted:
             state.idle = 1
         else:
             state.idle = 0 if report.changed_files else state.idle + 1
         state.signatures[role] = report.signature
-        if ledger.refusal:
-            state.feedback = f"The last turn's event was refused: {ledger.refusal}."
-        elif not (ledger.emitted or ledger.question or report.interrupted):
+        if turn_actions.refusal:
+            state.feedback = f"The last turn's event was refused: {turn_actions.refusal}."
+        elif not (turn_actions.emitted or turn_actions.question or report.interrupted):
             state.feedback = "The last turn emitted no event, so its role goes again."
-        claim, reason = ledger.claim, "completion_event"
-        is_quiet = not (ledger.emitted or ledger.invalid or report.interrupted)
+        claim, reason = turn_actions.claim, "completion_event"
+        is_quiet = not (turn_actions.emitted or turn_actions.invalid or report.interrupted)
         if report.promised and is_quiet and may_promise(self._preset, before):
-            claim, reason = Emit(self._preset.completion, report.reply), "completion_promise"
+            claim, reason = EmitEvent(self._preset.completion, report.reply), "completion_promise"
         state.agenda = ["plan"]
         # A person is to be heard before anything completes.
-        if ledger.question or state.ordered or state.guidance:
+        if turn_actions.question or state.ordered or state.guidance:
             claim = state.claim = None
-        outcome = self._follow(ledger.emitted, ledger.topics, claim, reason)
-        if ledger.question and not state.failure:
-            state.question, state.agenda, outcome = ledger.question, ["ask", "plan"], "ask:waiting"
-        elif outcome == "continue" and (ledger.invalid or report.interrupted):
+        outcome = self._follow(turn_actions.emitted, turn_actions.topics, claim, reason)
+        if turn_actions.question and not state.failure:
+            state.question, state.agenda, outcome = (
+                turn_actions.question,
+                ["ask", "plan"],
+                "ask:waiting",
+            )
+        elif outcome == "continue" and (turn_actions.invalid or report.interrupted):
             outcome = "interrupted" if report.interrupted else "rejected:event.invalid"
         state.agenda.insert(0, "post_iteration")
-        emitted = ledger.emitted.topic if ledger.emitted else None
-        self._write_page(Page(state.iteration, role, before, emitted, outcome, report.reply))
+        emitted = turn_actions.emitted.topic if turn_actions.emitted else None
+        self._write_page(
+            IterationRecord(state.iteration, role, before, emitted, outcome, report.reply)
+        )
 
-    def _enter(self, report: TurnReport, *, may_emit: bool) -> Ledger:
-        ledger = Ledger(self._preset, self.state, may_emit=may_emit)
+    def _enter(self, report: TurnReport, *, may_emit: bool) -> TurnActions:
+        turn_actions = TurnActions(self._preset, self.state, may_emit=may_emit)
         for act in report.acts:
-            ledger.enter(act)
-        self.for_project += ledger.for_project
+            turn_actions.enter(act)
+        self.for_project += turn_actions.for_project
         self.state.cost = round(self.state.cost + report.cost, 9)
         self.state.unpriced = self.state.unpriced or report.unpriced
-        return ledger
+        return turn_actions
 
     def _follow(
-        self, event: Emit | None, topics: list[str], claim: Emit | None, reason: str
+        self, event: EmitEvent | None, topics: list[str], claim: EmitEvent | None, reason: str
     ) -> str:
         """Route on an event, and give the outcome."""
         state, preset = self.state, self._preset
@@ -274,7 +280,7 @@ class Router:
         self.state.agenda = ["post_run", "close"]
         return f"complete:{self.state.reason}"
 
-    def _write_page(self, page: Page) -> None:
+    def _write_page(self, page: IterationRecord) -> None:
         pages = [*self.state.scratchpad, page][-_PAGES:]
         if len(pages) > WHOLE_PAGES:
             old = pages[-WHOLE_PAGES - 1]
@@ -285,7 +291,7 @@ class Router:
         del facts["text"]
         self._note("iteration_finished", **facts)
 
-    def _after_failed_turn(self, ended: Ended) -> None:
+    def _after_failed_turn(self, ended: EndedStep) -> None:
         assert ended.failure is not None
         state, runtime = self.state, self._preset.limits.runtime
         if ended.failure.code in graph.PASSING_FAILURES and not self._plan.is_scheduled:
@@ -295,7 +301,7 @@ class Router:
         else:
             self._stop(ended.failure)
 
-    def _after_acceptance(self, faults: list[Fault]) -> None:
+    def _after_acceptance(self, faults: list[HookFailure]) -> None:
         state = self.state
         self._note("acceptance_finished", passed=not faults, failed=[f.what for f in faults])
         if not faults and not blocking(state.tasks):
@@ -305,9 +311,9 @@ class Router:
         state.claim, state.agenda = None, ["plan"]
         state.feedback = f"Completion was claimed, but not accepted.\n{said or self._lacking()}"
         if routed_to(self._preset, NOT_ACCEPTED):
-            state.event = Emit(NOT_ACCEPTED, "; ".join(fault.what for fault in faults))
+            state.event = EmitEvent(NOT_ACCEPTED, "; ".join(fault.what for fault in faults))
 
-    def _after_question(self, ended: Ended) -> None:
+    def _after_question(self, ended: EndedStep) -> None:
         state = self.state
         answer = (
             "Nobody answered in time; use your own judgement." if ended.failure else ended.output
@@ -316,7 +322,7 @@ class Router:
         self._note("question_closed", answered=not ended.failure)
         state.question = ""
 
-    def _after_pause(self, ended: Ended) -> None:
+    def _after_pause(self, ended: EndedStep) -> None:
         state = self.state
         assert state.failure is not None
         if ended.output == graph.RESUME:
@@ -324,10 +330,10 @@ class Router:
         else:
             state.agenda.insert(0, "stop")
 
-    def _after_review(self, report: TurnReport | None, ended: Ended) -> None:
+    def _after_review(self, report: TurnReport | None, ended: EndedStep) -> None:
         state, review = self.state, self._preset.review
         assert review is not None
-        verdict = Verdict(UNKNOWN, ended.failure.message if ended.failure else "")
+        verdict = ReviewVerdict(UNKNOWN, ended.failure.message if ended.failure else "")
         if report:
             self._enter(report, may_emit=False)
             verdict = verdict_in(report.reply, review.min_confidence)
@@ -346,7 +352,7 @@ class Router:
         elif verdict.word == UNKNOWN and review.on_error != "continue":
             self._stop(Failure("review_unknown", f"the review came to no verdict: {why}"))
 
-    def _after_hooks(self, faults: list[Fault]) -> None:
+    def _after_hooks(self, faults: list[HookFailure]) -> None:
         state = self.state
         for fault in faults:
             failure = Failure("hook", f"the {state.doing} hook {fault.what}", fault.output or None)
@@ -354,7 +360,7 @@ class Router:
                 self._note("notice", code="hook", message=failure.message)
             else:
                 # Whoever resumes or retries has the hook run again.
-                halt: Duty = "pause" if fault.on_error == "suspend" else "stop"
+                halt: PresetActivity = "pause" if fault.on_error == "suspend" else "stop"
                 state.agenda, state.failure = [halt, state.doing, *state.agenda], failure
 
     def _stop(self, failure: Failure) -> None:
@@ -368,7 +374,7 @@ class Router:
             state.agenda = ["finish"]
             return
         state.stage, state.stage_start = state.stage + 1, state.iteration
-        state.event, state.agenda = Emit(START), ["pre_run", "plan"]
+        state.event, state.agenda = EmitEvent(START), ["pre_run", "plan"]
         state.seen, state.signatures, state.claim, state.feedback = [], {}, None, ""
         self._renew_limits()
         self._note_start()
@@ -395,7 +401,7 @@ class Router:
         self.notes.append((kind, data))
 
 
-def _faults(ended: Ended) -> list[Fault]:
+def _faults(ended: EndedStep) -> list[HookFailure]:
     if ended.failure:
-        return [Fault(f"could not be run: {ended.failure.message}", "")]
-    return msgspec.convert(ended.output, list[Fault])
+        return [HookFailure(f"could not be run: {ended.failure.message}", "")]
+    return msgspec.convert(ended.output, list[HookFailure])

@@ -8,7 +8,15 @@ from msgspec.structs import replace
 from acpq.errors import NotFoundError, UsageError
 from acpq.util.ids import derived_id
 from acpq.util.text import well_formed
-from acpq.wire.presets import EditTask, Forget, Memo, MemoKind, Remember, State, Task
+from acpq.wire.presets import (
+    AddMemory,
+    EditTask,
+    MemoryEntry,
+    MemoryKind,
+    PresetState,
+    PresetTask,
+    RemoveMemory,
+)
 
 MOST_TASKS = 500
 MOST_MEMOS = 500
@@ -24,11 +32,11 @@ def checked_text(text: str, what: str, longest: int = _LONGEST_TEXT) -> str:
     return well_formed(text.strip())
 
 
-def next_task_id(state: State) -> str:
+def next_task_id(state: PresetState) -> str:
     return f"task-{state.task_count + 1}"
 
 
-def add_task(state: State, task: Task) -> Task:
+def add_task(state: PresetState, task: PresetTask) -> PresetTask:
     """It gets the next id, since another may have taken the one that it came with."""
     if len(state.tasks) >= MOST_TASKS:
         raise UsageError(f"a run holds at most {MOST_TASKS} tasks; remove some")
@@ -38,7 +46,7 @@ def add_task(state: State, task: Task) -> Task:
     return task
 
 
-def edit_task(state: State, edit: EditTask) -> None:
+def edit_task(state: PresetState, edit: EditTask) -> None:
     index = next((n for n, task in enumerate(state.tasks) if task.id == edit.id), None)
     if index is None:
         raise NotFoundError(f"there is no task {edit.id[:80]!r}; see `task list`")
@@ -50,11 +58,11 @@ def edit_task(state: State, edit: EditTask) -> None:
         state.tasks[index] = replace(state.tasks[index], text=checked_text(edit.text, "the task"))
 
 
-def blocking(tasks: Iterable[Task]) -> list[str]:
+def blocking(tasks: Iterable[PresetTask]) -> list[str]:
     return [task.id for task in tasks if not task.done and not task.soft]
 
 
-def new_memo(kind: MemoKind, words: Sequence[str], now: float) -> Memo:
+def new_entry(kind: MemoryKind, words: Sequence[str], now: float) -> MemoryEntry:
     """Its id comes from what it says, so adding it twice keeps one."""
     key = ""
     if kind != "learning":
@@ -65,44 +73,44 @@ def new_memo(kind: MemoKind, words: Sequence[str], now: float) -> Memo:
             )
         key, words = checked_text(words[0], "the key", 200), words[1:]
     text = checked_text(" ".join(words), "the entry")
-    return Memo(f"mem-{derived_id(kind, key, text)[:6]}", kind, text, now, key)
+    return MemoryEntry(f"mem-{derived_id(kind, key, text)[:6]}", kind, text, now, key)
 
 
-def changed(memos: Sequence[Memo], change: Remember | Forget) -> list[Memo]:
-    if isinstance(change, Forget):
-        return [memo for memo in memos if memo.id != change.id]
-    new = change.memo
+def changed(entries: Sequence[MemoryEntry], change: AddMemory | RemoveMemory) -> list[MemoryEntry]:
+    if isinstance(change, RemoveMemory):
+        return [entry for entry in entries if entry.id != change.id]
+    new = change.entry
     kept = [
-        memo
-        for memo in memos
-        if memo.id != new.id and not (new.kind == memo.kind == "meta" and new.key == memo.key)
+        entry
+        for entry in entries
+        if entry.id != new.id and not (new.kind == entry.kind == "meta" and new.key == entry.key)
     ]
     if len(kept) >= MOST_MEMOS or len(msgspec.json.encode([*kept, new])) > _MEMORY_BYTES:
         raise UsageError("memory is full; remove or prune some entries")
     return [*kept, new]
 
 
-def find_memo(memos: Iterable[Memo], memo_id: str) -> Memo:
-    if found := next((memo for memo in memos if memo.id == memo_id), None):
+def find_entry(entries: Iterable[MemoryEntry], entry_id: str) -> MemoryEntry:
+    if found := next((entry for entry in entries if entry.id == entry_id), None):
         return found
-    raise NotFoundError(f"there is no memory entry {memo_id[:80]!r}; see `memory list`")
+    raise NotFoundError(f"there is no memory entry {entry_id[:80]!r}; see `memory list`")
 
 
-def not_promoted(own: Iterable[Memo], project: Iterable[Memo]) -> list[Memo]:
-    promoted = {memo.id for memo in project}
-    return [memo for memo in own if memo.id not in promoted]
+def not_promoted(own: Iterable[MemoryEntry], project: Iterable[MemoryEntry]) -> list[MemoryEntry]:
+    promoted = {entry.id for entry in project}
+    return [entry for entry in own if entry.id not in promoted]
 
 
-def matching(memos: Iterable[Memo], text: str) -> list[Memo]:
-    return [memo for memo in memos if text.casefold() in f"{memo.key} {memo.text}".casefold()]
+def matching(entries: Iterable[MemoryEntry], text: str) -> list[MemoryEntry]:
+    return [entry for entry in entries if text.casefold() in f"{entry.key} {entry.text}".casefold()]
 
 
-def repeated(memos: Iterable[Memo]) -> list[Memo]:
+def repeated(entries: Iterable[MemoryEntry]) -> list[MemoryEntry]:
     """Learnings that say what an earlier one says, but for case, spacing and the full stop."""
-    first: dict[str, Memo] = {}
+    first: dict[str, MemoryEntry] = {}
     return [
-        memo
-        for memo in memos
-        if memo.kind == "learning"
-        if first.setdefault(" ".join(memo.text.casefold().split()).rstrip("."), memo) is not memo
+        entry
+        for entry in entries
+        if entry.kind == "learning"
+        if first.setdefault(" ".join(entry.text.casefold().split()).rstrip("."), entry) is not entry
     ]

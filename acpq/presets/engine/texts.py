@@ -5,20 +5,20 @@ from typing import get_args
 
 from acpq.presets.engine import gates
 from acpq.presets.engine.tasks_and_memory import not_promoted
-from acpq.wire.presets import Memo, Page, Preset, Priority, Task
+from acpq.wire.presets import IterationRecord, MemoryEntry, Preset, PresetTask, TaskPriority
 
 
-def memory_text(project: Sequence[Memo], run: Sequence[Memo]) -> str:
+def memory_text(project: Sequence[MemoryEntry], run: Sequence[MemoryEntry]) -> str:
     lines = []
-    for tier, memos in (("Project", project), ("This run", not_promoted(run, project))):
-        lines += [f"{tier}:"] if memos else []
-        for memo in sorted(memos, key=lambda memo: memo.kind != "preference"):
-            label = f"{memo.kind} {memo.key}".strip()
-            lines.append(f"- [{memo.id}] {label}: {memo.text}")
+    for tier, entries in (("Project", project), ("This run", not_promoted(run, project))):
+        lines += [f"{tier}:"] if entries else []
+        for entry in sorted(entries, key=lambda entry: entry.kind != "preference"):
+            label = f"{entry.kind} {entry.key}".strip()
+            lines.append(f"- [{entry.id}] {label}: {entry.text}")
     return "\n".join(lines)
 
 
-def memory_status(project: Sequence[Memo], run: Sequence[Memo], budget: int) -> str:
+def memory_status(project: Sequence[MemoryEntry], run: Sequence[MemoryEntry], budget: int) -> str:
     size = len(memory_text(project, run))
     return (
         f"{len(project)} in the project and {len(run)} in the run; "
@@ -26,18 +26,18 @@ def memory_status(project: Sequence[Memo], run: Sequence[Memo], budget: int) -> 
     )
 
 
-def tasks_text(tasks: Sequence[Task]) -> str:
-    def line(task: Task) -> str:
+def tasks_text(tasks: Sequence[PresetTask]) -> str:
+    def line(task: PresetTask) -> str:
         marks = [task.priority] * (task.priority != "normal") + ["soft"] * task.soft
         remark = f" ({', '.join(marks)})" if marks else ""
         return f"- [{'x' if task.done else ' '}] {task.id}{remark}: {task.text}"
 
-    order = get_args(Priority)
+    order = get_args(TaskPriority)
     return "\n".join(map(line, sorted(tasks, key=lambda t: (t.done, order.index(t.priority)))))
 
 
-def scratchpad_text(pages: Sequence[Page]) -> str:
-    def entry(page: Page) -> str:
+def scratchpad_text(pages: Sequence[IterationRecord]) -> str:
+    def entry(page: IterationRecord) -> str:
         head = f"Iteration {page.iteration}, {page.role}, emitted {page.emitted or 'nothing'}:"
         text = page.text.strip()
         return f"{head}\n{text}\n" if "\n" in text else f"{head} {text}"

@@ -2,7 +2,7 @@
 
 import re
 
-from acpq.wire.presets import Preset, Role
+from acpq.wire.presets import Preset, PresetRole
 
 START = "loop.start"
 GIVE_UP = "task.give_up"
@@ -25,7 +25,7 @@ def pattern_in(key: str) -> str | None:
     return key[1:-1] if len(key) > 2 and key[0] == key[-1] == "/" else None
 
 
-def routed_to(preset: Preset, event: str) -> list[Role]:
+def routed_to(preset: Preset, event: str) -> list[PresetRole]:
     by_id = {role.id: role for role in preset.roles}
     named = [
         role
@@ -36,7 +36,7 @@ def routed_to(preset: Preset, event: str) -> list[Role]:
     return [by_id[role] for role in dict.fromkeys(named)]
 
 
-def suggested(preset: Preset, event: str) -> list[Role]:
+def suggested(preset: Preset, event: str) -> list[PresetRole]:
     return routed_to(preset, event) or list(preset.roles)
 
 

@@ -12,44 +12,53 @@ from msgspec.structs import replace
 from acpq.errors import AcpqError, UsageError
 from acpq.presets.engine import gates, tasks_and_memory
 from acpq.presets.engine.topology import BOOKKEEPING, GIVE_UP, allowed
-from acpq.wire.presets import Act, AddTask, EditTask, Emit, Forget, Preset, Remember, State
+from acpq.wire.presets import (
+    AddMemory,
+    AddTask,
+    EditTask,
+    EmitEvent,
+    Preset,
+    PresetState,
+    RemoveMemory,
+    ToolAction,
+)
 
 LONGEST_PAYLOAD = 20_000
 TOPIC = re.compile(r"[^\s]{1,200}")
 
 
-class Answer(NamedTuple):
+class ToolReply(NamedTuple):
     is_accepted: bool
     message: str
 
 
-class Ledger:
+class TurnActions:
     """It changes the tasks and the memory of `state`."""
 
-    def __init__(self, preset: Preset, state: State, *, may_emit: bool = True) -> None:
-        self.emitted: Emit | None = None  # the last event that routes
-        self.claim: Emit | None = None
+    def __init__(self, preset: Preset, state: PresetState, *, may_emit: bool = True) -> None:
+        self.emitted: EmitEvent | None = None  # the last event that routes
+        self.claim: EmitEvent | None = None
         self.topics: list[str] = []
         self.question = ""
         self.refusal = ""  # the last one, unless an event was accepted after it
         self.invalid = 0
-        self.for_project: list[Remember | Forget] = []
+        self.for_project: list[AddMemory | RemoveMemory] = []
         self._preset = preset
         self._state = state
         self._may_emit = may_emit
         self._task_ids: dict[str, str] = {}
 
-    def enter(self, act: Act) -> Answer:
+    def enter(self, act: ToolAction) -> ToolReply:
         try:
-            if isinstance(act, Emit):
+            if isinstance(act, EmitEvent):
                 return self._emit(act)
-            return Answer(True, self._keep(act))
+            return ToolReply(True, self._keep(act))
         except AcpqError as error:
-            if isinstance(act, Emit):
+            if isinstance(act, EmitEvent):
                 self.invalid, self.refusal = self.invalid + 1, str(error)
-            return Answer(False, str(error))
+            return ToolReply(False, str(error))
 
-    def _emit(self, event: Emit) -> Answer:
+    def _emit(self, event: EmitEvent) -> ToolReply:
         preset, topic = self._preset, event.topic
         if not self._may_emit:
             raise UsageError("a review emits no events; end your reply with the verdict")
@@ -58,27 +67,29 @@ class Ledger:
             self.question = tasks_and_memory.checked_text(
                 event.payload, "the question", LONGEST_PAYLOAD
             )
-            return Answer(True, f"emitted {topic}; end your turn, and the next gets the answer")
+            return ToolReply(True, f"emitted {topic}; end your turn, and the next gets the answer")
         if topic in BOOKKEEPING and topic not in allowed(preset, self._state.event.topic):
             self.topics.append(topic)
-            return Answer(True, f"emitted {topic}")
+            return ToolReply(True, f"emitted {topic}")
         self._check_allowed(topic)
         for gate in preset.gates:
-            if gate.event == topic and (short := gates.shortfall(gate, event.payload)):
-                self._route(Emit(short.event, f"{short.reason}\n{event.payload}".strip()))
+            if gate.event == topic and (short := gates.gate_failure(gate, event.payload)):
+                self._route(EmitEvent(short.event, f"{short.reason}\n{event.payload}".strip()))
                 self.refusal = short.reason
-                return Answer(False, f"{short.reason}. Unless you emit again, {short.event} counts")
+                return ToolReply(
+                    False, f"{short.reason}. Unless you emit again, {short.event} counts"
+                )
         if topic == preset.completion and (tasks := tasks_and_memory.blocking(self._state.tasks)):
             raise UsageError(f"{topic} waits for open tasks: {', '.join(tasks)}; complete them")
         self._route(event)
-        return Answer(True, f"emitted {topic}")
+        return ToolReply(True, f"emitted {topic}")
 
     def _check_allowed(self, topic: str) -> None:
         choices = allowed(self._preset, self._state.event.topic)
         if choices and topic not in (*choices, GIVE_UP):
             raise UsageError(f"{topic} is not allowed in this turn; emit {' or '.join(choices)}")
 
-    def _route(self, event: Emit) -> None:
+    def _route(self, event: EmitEvent) -> None:
         self.emitted, self.refusal = event, ""
         self.topics.append(event.topic)
         if event.topic == self._preset.completion:
@@ -86,7 +97,7 @@ class Ledger:
         elif self._preset.must_be_last or event.topic == GIVE_UP:
             self.claim = None
 
-    def _keep(self, act: AddTask | EditTask | Remember | Forget) -> str:
+    def _keep(self, act: AddTask | EditTask | AddMemory | RemoveMemory) -> str:
         state = self._state
         match act:
             case AddTask(task):
@@ -97,21 +108,21 @@ class Ledger:
                     state, replace(act, id=self._task_ids.get(act.id, act.id))
                 )
                 return f"{act.action}d {act.id}"
-            case Remember(memo, in_project=True):
-                state.memory = tasks_and_memory.changed(state.memory, Forget(memo.id))
+            case AddMemory(entry, in_project=True):
+                state.memory = tasks_and_memory.changed(state.memory, RemoveMemory(entry.id))
                 self.for_project.append(act)
-                return f"stored {memo.id} for the project"
-            case Remember(memo):
+                return f"stored {entry.id} for the project"
+            case AddMemory(entry):
                 state.memory = tasks_and_memory.changed(state.memory, act)
-                return f"stored {memo.id} for this run"
+                return f"stored {entry.id} for this run"
             case _:
-                if all(memo.id != act.id for memo in state.memory):
+                if all(entry.id != act.id for entry in state.memory):
                     self.for_project.append(act)
                 state.memory = tasks_and_memory.changed(state.memory, act)
                 return f"removed {act.id}"
 
 
-def check_event(event: Emit) -> None:
+def check_event(event: EmitEvent) -> None:
     if not TOPIC.fullmatch(event.topic):
         raise UsageError("an event's name is one word; put the summary in an argument of its own")
     if len(event.payload) > LONGEST_PAYLOAD:

@@ -8,13 +8,13 @@ UNKNOWN = "UNKNOWN"
 _VERDICTS = ("CONTINUE", "REDIRECT", "EXIT", "TAKEOVER", "GIVE_UP")
 
 
-class Verdict(NamedTuple):
+class ReviewVerdict(NamedTuple):
     word: str
     reasoning: str
     text: str = ""  # the new direction, or the answer that takes over
 
 
-def verdict_in(reply: str, min_confidence: float) -> Verdict:
+def verdict_in(reply: str, min_confidence: float) -> ReviewVerdict:
     try:
         answer = extract_json(reply, dict[str, object])
     except ValueError:
@@ -23,10 +23,10 @@ def verdict_in(reply: str, min_confidence: float) -> Verdict:
         not isinstance(answer, dict)
         or (word := str(answer.get("verdict")).upper()) not in _VERDICTS
     ):
-        return Verdict(UNKNOWN, "its reply holds no verdict")
+        return ReviewVerdict(UNKNOWN, "its reply holds no verdict")
     confidence = answer.get("confidence")
     if not isinstance(confidence, int | float) or not confidence >= min_confidence:
-        return Verdict(UNKNOWN, f"its confidence in {word} is {confidence!r:.20}")
+        return ReviewVerdict(UNKNOWN, f"its confidence in {word} is {confidence!r:.20}")
     reasoning = str(answer.get("reasoning") or "")
     text = answer.get("redirect_prompt" if word == "REDIRECT" else "takeover_output")
-    return Verdict(word, reasoning, str(text or reasoning))
+    return ReviewVerdict(word, reasoning, str(text or reasoning))

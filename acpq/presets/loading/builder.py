@@ -13,22 +13,22 @@ from acpq.presets.engine import topology
 from acpq.presets.engine.graph import OURS
 from acpq.presets.loading import keys, sources
 from acpq.presets.loading.backends import agent_in
-from acpq.presets.loading.sources import Merged, Source
+from acpq.presets.loading.sources import MergedSettings, PresetSource
 from acpq.util.limits import MIB
 from acpq.util.text import read_text
 from acpq.wire.presets import (
-    Backend,
     Criterion,
     Evidence,
     Gate,
     Hook,
-    Limits,
-    Phase,
+    HookPhase,
     Preset,
-    Review,
-    Role,
+    PresetLimits,
+    PresetRole,
+    ReviewSettings,
+    RoleBackend,
 )
-from acpq.wire.worktrees import Strategy
+from acpq.wire.worktrees import MergeStrategy
 
 _CLEAN_TREE = Criterion(
     "Everything is committed",
@@ -37,20 +37,22 @@ _CLEAN_TREE = Criterion(
 _SHELL_KEYS = ("hook", "acceptance.verify", "acceptance.criteria")
 
 
-class Loaded(NamedTuple):
+class LoadedPreset(NamedTuple):
     preset: Preset
-    source: Source
+    source: PresetSource
     description: str
     objective: str  # for when none is given
     needs_all_tools: bool
     wants_worktree: bool
-    merge: Strategy | None
+    merge: MergeStrategy | None
     # The files that name commands and that came with the project, and not from the user.
     project_files: list[str]
     warnings: list[str]
 
 
-def load(preset: str, home: Home, cwd: Path, settings: Mapping[str, Any] | None = None) -> Loaded:
+def load(
+    preset: str, home: Home, cwd: Path, settings: Mapping[str, Any] | None = None
+) -> LoadedPreset:
     source = sources.find(preset, home, cwd)
     merged = sources.merge(source, home, cwd, dict(settings or {}))
     builder = _Builder(source, merged)
@@ -62,7 +64,7 @@ def load(preset: str, home: Home, cwd: Path, settings: Mapping[str, Any] | None 
         f"{path}: acpq does not act on {', '.join(dict.fromkeys(ignored))}"
         for path, ignored in merged.ignored.items()
     ]
-    return Loaded(
+    return LoadedPreset(
         built,
         source,
         values["description"] or _first_prose(source),
@@ -85,7 +87,7 @@ def _keys_with_commands(preset: Preset, values: dict[str, Any]) -> list[str]:
     return [key for key in found if values[key]]
 
 
-def _first_prose(source: Source) -> str:
+def _first_prose(source: PresetSource) -> str:
     if not source.path.is_dir() or not (readme := source.path / "README.md").exists():
         return ""
     lines = map(str.strip, read_text(readme, "the file", MIB).splitlines())
@@ -93,7 +95,7 @@ def _first_prose(source: Source) -> str:
 
 
 class _Builder:
-    def __init__(self, source: Source, merged: Merged) -> None:
+    def __init__(self, source: PresetSource, merged: MergedSettings) -> None:
         self._source = source
         self._merged = merged
         self.values = {
@@ -121,7 +123,7 @@ class _Builder:
             completion=completion,
             promise="" if is_gated else loop["completion_promise"].strip(),
             ask_event=loop["ask_event"],
-            limits=Limits(
+            limits=PresetLimits(
                 iterations=loop["max_iterations"],
                 runtime=loop["max_runtime"],
                 cost=loop["max_cost_usd"],
@@ -141,7 +143,7 @@ class _Builder:
             hooks=self._hooks(),
             acceptance=self._acceptance(),
             review=self._review(len(roles)) if values["review.enabled"] else None,
-            backend=Backend(backend.agent, backend.model, backend.mode, timeout),
+            backend=RoleBackend(backend.agent, backend.model, backend.mode, timeout),
         )
 
     def prose(self, key: str, usual_file: str | None = None) -> str:
@@ -164,13 +166,13 @@ class _Builder:
     def _origin(self, key: str) -> str:
         return self._merged.settings[key].origin
 
-    def _read(self, reader: keys.Reader, value: object, key: str, origin: str) -> Any:
+    def _read(self, reader: keys.KeyReader, value: object, key: str, origin: str) -> Any:
         return None if value is None else reader(value, f"{key} in {origin}")
 
     def _table(
         self,
         table: dict[str, Any],
-        known: dict[str, tuple[keys.Reader, Any]],
+        known: dict[str, tuple[keys.KeyReader, Any]],
         name: str,
         *needed: str,
     ) -> dict[str, Any]:
@@ -189,7 +191,7 @@ class _Builder:
     def _ignore(self, key: str, origin: str) -> None:
         self._merged.ignored.setdefault(origin, []).append(key)
 
-    def _backend(self, values: dict[str, Any], prefix: str, origin: str) -> Backend:
+    def _backend(self, values: dict[str, Any], prefix: str, origin: str) -> RoleBackend:
         kind, provider, command, args, mode, model, timeout = (
             values[prefix + key]
             for key in ("kind", "provider", "command", "args", "agent", "model", "timeout_ms")
@@ -197,10 +199,10 @@ class _Builder:
         agent, has_used_args = agent_in(kind, provider, command, args)
         if args and not has_used_args:
             self._ignore(f"{prefix}args", origin)
-        return Backend(agent, model or None, mode or None, timeout)
+        return RoleBackend(agent, model or None, mode or None, timeout)
 
-    def _roles(self) -> tuple[Role, ...]:
-        roles: dict[str, Role] = {}
+    def _roles(self) -> tuple[PresetRole, ...]:
+        roles: dict[str, PresetRole] = {}
         origin = self._origin("role")
         for table in self.values["role"]:
             role = self._table(table, keys.ROLE, "role", "id")
@@ -214,8 +216,10 @@ class _Builder:
                         f"role.prompt_file in {origin} names the empty file {role['prompt_file']}; "
                         "write the role's prompt there"
                     )
-            roles[name] = Role(name, prompt, role["emits"], self._backend(role, "backend_", origin))
-        return tuple(roles.values()) or (Role("agent", "Work towards the objective."),)
+            roles[name] = PresetRole(
+                name, prompt, role["emits"], self._backend(role, "backend_", origin)
+            )
+        return tuple(roles.values()) or (PresetRole("agent", "Work towards the objective."),)
 
     def _handoff(self, roles: list[str]) -> dict[str, tuple[str, ...]]:
         handoff = {}
@@ -233,7 +237,7 @@ class _Builder:
                 raise UsageError(f"{what} is no regular expression: {error}; correct it") from None
         return handoff
 
-    def _required(self, roles: tuple[Role, ...]) -> tuple[str, ...]:
+    def _required(self, roles: tuple[PresetRole, ...]) -> tuple[str, ...]:
         """A loop that could never complete would only spend money."""
         key = "event_loop.required_events"
         emitted = {topic for role in roles for topic in role.emits}
@@ -258,12 +262,12 @@ class _Builder:
         is_strict = self.values["hooks.strict"]
         hooks = [
             Hook(phase, command, "block" if is_strict and phase == "pre_run" else "warn")
-            for phase in get_args(Phase)
+            for phase in get_args(HookPhase)
             if (command := self.values[f"hooks.{phase}"])
         ]
         for table in self.values["hook"]:
             hook = self._table(table, keys.HOOK, "hook", "phase", "command")
-            if hook["phase"] in get_args(Phase):
+            if hook["phase"] in get_args(HookPhase):
                 hooks.append(Hook(**hook))
             else:
                 self._ignore(f"hook.phase = {hook['phase']}", self._origin("hook"))
@@ -280,9 +284,9 @@ class _Builder:
             criteria.append(Criterion(text.strip(), command.strip() or None))
         return (*criteria, *([_CLEAN_TREE] if values["acceptance.assert_clean_tree"] else []))
 
-    def _review(self, roles: int) -> Review:
+    def _review(self, roles: int) -> ReviewSettings:
         values = self.values
-        return Review(
+        return ReviewSettings(
             values["review.every_iterations"] or roles,
             values["review.adversarial_first"],
             values["review.min_confidence"],

@@ -7,11 +7,11 @@ from typing import Any, get_args
 
 from acpq.errors import UsageError, suggest
 from acpq.util.durations import parse_duration
-from acpq.wire.presets import EvidenceType, OnHookError, OnUnknown, Phase
-from acpq.wire.worktrees import Strategy
+from acpq.wire.presets import EvidenceType, HookPhase, OnHookError, OnUnknown
+from acpq.wire.worktrees import MergeStrategy
 
 # A reader takes a value and the words that name its place, and gives it in our terms.
-Reader = Callable[[Any, str], Any]
+KeyReader = Callable[[Any, str], Any]
 
 
 def _wrong(what: str, value: object, wanted: str) -> UsageError:
@@ -74,7 +74,7 @@ def tables(value: object, what: str) -> list[dict[str, Any]]:
     return value
 
 
-def one_of(*choices: str) -> Reader:
+def one_of(*choices: str) -> KeyReader:
     def read(value: object, what: str) -> str:
         if value not in choices:
             raise _wrong(what, value, suggest(str(value), choices))
@@ -83,7 +83,7 @@ def one_of(*choices: str) -> Reader:
     return read
 
 
-def _backend(prefix: str, timeout: int | None = None) -> dict[str, tuple[Reader, Any]]:
+def _backend(prefix: str, timeout: int | None = None) -> dict[str, tuple[KeyReader, Any]]:
     plain = ("kind", "provider", "command", "agent", "model")
     return {f"{prefix}{key}": (text, "") for key in plain} | {
         f"{prefix}args": (texts, []),
@@ -91,7 +91,7 @@ def _backend(prefix: str, timeout: int | None = None) -> dict[str, tuple[Reader,
     }
 
 
-SETTINGS: dict[str, tuple[Reader, Any]] = {
+SETTINGS: dict[str, tuple[KeyReader, Any]] = {
     "name": (text, ""),
     "description": (text, ""),
     "completion": (text, ""),
@@ -127,7 +127,7 @@ SETTINGS: dict[str, tuple[Reader, Any]] = {
     "acceptance.criteria": (texts, []),
     "acceptance.timeout": (duration, "5m"),
     "acceptance.assert_clean_tree": (switch, False),
-    **{f"hooks.{phase}": (text, "") for phase in get_args(Phase)},
+    **{f"hooks.{phase}": (text, "") for phase in get_args(HookPhase)},
     "hooks.strict": (switch, False),
     "memory.prompt_budget_chars": (count, 8000),
     "tasks.prompt_budget_chars": (count, 4000),
@@ -135,32 +135,32 @@ SETTINGS: dict[str, tuple[Reader, Any]] = {
     "harness.instructions_file": (text, ""),
     "worktree.enabled": (switch, False),
     "worktree.automerge": (switch, False),
-    "worktree.merge_strategy": (one_of(*get_args(Strategy)), "squash"),
+    "worktree.merge_strategy": (one_of(*get_args(MergeStrategy)), "squash"),
 }
-LISTS: dict[str, tuple[Reader, Any]] = dict.fromkeys(("role", "gate", "hook"), (tables, []))
-ROLE: dict[str, tuple[Reader, Any]] = {
+LISTS: dict[str, tuple[KeyReader, Any]] = dict.fromkeys(("role", "gate", "hook"), (tables, []))
+ROLE: dict[str, tuple[KeyReader, Any]] = {
     "id": (text, ""),
     "emits": (words, []),
     "prompt": (text, ""),
     "prompt_file": (text, ""),
     **_backend("backend_"),
 }
-GATE: dict[str, tuple[Reader, Any]] = {
+GATE: dict[str, tuple[KeyReader, Any]] = {
     "event": (text, ""),
     "requires": (words, []),
     "evidence": (tables, []),
     "blocked": (text, ""),
     "failed": (text, ""),
 }
-EVIDENCE: dict[str, tuple[Reader, Any]] = {
+EVIDENCE: dict[str, tuple[KeyReader, Any]] = {
     "key": (text, ""),
     "type": (one_of(*get_args(EvidenceType)), "generic"),
     "min": (number, None),
     "max": (number, None),
     "status": (text, None),
 }
-HOOK: dict[str, tuple[Reader, Any]] = {
-    "phase": (one_of(*get_args(Phase), "pre_emit", "post_emit"), None),
+HOOK: dict[str, tuple[KeyReader, Any]] = {
+    "phase": (one_of(*get_args(HookPhase), "pre_emit", "post_emit"), None),
     "command": (text, ""),
     "on_error": (one_of(*get_args(OnHookError)), "warn"),
 }

@@ -22,7 +22,7 @@ _HANDOFF = "handoff."
 _FILE = "the preset file"
 
 
-class Source(NamedTuple):
+class PresetSource(NamedTuple):
     name: str
     path: Path  # a directory, or a single file
     shelf: str  # project, user, bundled, or path if the user named it so
@@ -38,18 +38,18 @@ class Source(NamedTuple):
         return [self.path / name for name in _FILES if (self.path / name).exists()]
 
 
-class Setting(NamedTuple):
+class PresetSetting(NamedTuple):
     value: Any  # as it was written
     origin: str
 
 
-class Merged(NamedTuple):
-    settings: dict[str, Setting]
-    handoff: dict[str, Setting]
+class MergedSettings(NamedTuple):
+    settings: dict[str, PresetSetting]
+    handoff: dict[str, PresetSetting]
     ignored: dict[str, list[str]]  # by file
 
 
-def available(home: Home, cwd: Path) -> dict[str, Source]:
+def available(home: Home, cwd: Path) -> dict[str, PresetSource]:
     theirs = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "autoloop")
     shelves = [
         ("project", cwd / "presets"),
@@ -57,7 +57,7 @@ def available(home: Home, cwd: Path) -> dict[str, Source]:
         ("user", theirs / "presets"),
         ("bundled", BUNDLED),
     ]
-    found: dict[str, Source] = {}
+    found: dict[str, PresetSource] = {}
     for shelf, directory in shelves:
         for path in sorted(directory.iterdir()) if os.path.isdir(directory) else ():
             if source := _source_at(path, shelf):
@@ -65,7 +65,7 @@ def available(home: Home, cwd: Path) -> dict[str, Source]:
     return dict(sorted(found.items()))
 
 
-def find(preset: str, home: Home, cwd: Path) -> Source:
+def find(preset: str, home: Home, cwd: Path) -> PresetSource:
     known = available(home, cwd)
     if preset in known:
         return known[preset]
@@ -79,11 +79,13 @@ def find(preset: str, home: Home, cwd: Path) -> Source:
     raise UsageError(f"there is no preset {preset[:80]!r}; {suggest(preset[:80], known)}")
 
 
-def _source_at(path: Path, shelf: str) -> Source | None:
+def _source_at(path: Path, shelf: str) -> PresetSource | None:
     if any(os.path.isfile(path / name) for name in _FILES):
-        return Source(path.name, path, shelf)
+        return PresetSource(path.name, path, shelf)
     return (
-        Source(path.stem, path, shelf) if path.suffix == ".toml" and os.path.isfile(path) else None
+        PresetSource(path.stem, path, shelf)
+        if path.suffix == ".toml" and os.path.isfile(path)
+        else None
     )
 
 
@@ -98,16 +100,18 @@ def repo_override(cwd: Path, name: str) -> Path:
     return theirs if theirs.exists() and not ours.exists() else ours
 
 
-def merge(source: Source, home: Home, cwd: Path, given: dict[str, Any]) -> Merged:
+def merge(source: PresetSource, home: Home, cwd: Path, given: dict[str, Any]) -> MergedSettings:
     known = keys.SETTINGS | keys.LISTS
-    merged = Merged({key: Setting(default, DEFAULT) for key, (_, default) in known.items()}, {}, {})
+    merged = MergedSettings(
+        {key: PresetSetting(default, DEFAULT) for key, (_, default) in known.items()}, {}, {}
+    )
     overrides = user_override(home, source.name), repo_override(cwd, source.name)
     for path in filter(Path.exists, [home.path / USER_DEFAULTS, *source.files, *overrides]):
         for key, value in keys.flattened(read_toml(path, _FILE)):
             if key.startswith(_HANDOFF):
-                merged.handoff[key.removeprefix(_HANDOFF)] = Setting(value, str(path))
+                merged.handoff[key.removeprefix(_HANDOFF)] = PresetSetting(value, str(path))
             elif key in known:
-                merged.settings[key] = Setting(value, str(path))
+                merged.settings[key] = PresetSetting(value, str(path))
             elif (table := key.partition(".")[0]) in keys.LISTS:
                 raise UsageError(f"{path} has [{table}], which is one of a list; write [[{table}]]")
             else:
@@ -116,11 +120,11 @@ def merge(source: Source, home: Home, cwd: Path, given: dict[str, Any]) -> Merge
     _refuse_if_empty(source)
     for key, value in given.items():
         check_setting(key, value)
-        merged.settings[key] = Setting(value, COMMAND_LINE)
+        merged.settings[key] = PresetSetting(value, COMMAND_LINE)
     return merged
 
 
-def _refuse_if_empty(source: Source) -> None:
+def _refuse_if_empty(source: PresetSource) -> None:
     """A file that lost its content would start paid turns with no instructions."""
     empty = [path for path in source.files if not _has_settings(path)]
     has_nothing = empty == source.files and not _has_instructions(source)
@@ -137,7 +141,7 @@ def _has_settings(path: Path) -> bool:
     )
 
 
-def _has_instructions(source: Source) -> bool:
+def _has_instructions(source: PresetSource) -> bool:
     path = source.path / "harness.md"
     return os.path.isfile(path) and bool(read_text(path, "the prompt", MIB).strip())
 

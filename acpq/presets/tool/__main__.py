@@ -10,10 +10,19 @@ from typing import cast, get_args
 
 from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.presets.engine import tasks_and_memory, texts
-from acpq.presets.engine.turn_actions import Ledger, check_event
-from acpq.presets.tool.files import Desk
+from acpq.presets.engine.turn_actions import TurnActions, check_event
+from acpq.presets.tool.files import ToolFiles
 from acpq.util.text import well_formed
-from acpq.wire.presets import Act, AddTask, EditTask, Emit, Forget, Priority, Remember, Task
+from acpq.wire.presets import (
+    AddMemory,
+    AddTask,
+    EditTask,
+    EmitEvent,
+    PresetTask,
+    RemoveMemory,
+    TaskPriority,
+    ToolAction,
+)
 
 _HELP = """\
 emit EVENT [SUMMARY]
@@ -24,21 +33,23 @@ inspect scratchpad | memory | tasks | topology | prompt ITERATION | output ITERA
 
 
 class Tool:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-        briefing = desk.briefing()
-        self._preset, self._state = briefing.preset, briefing.state
-        self._ledger = Ledger(self._preset, self._state, may_emit=self._state.doing == "turn")
-        for act in desk.acts():
-            self._ledger.enter(act)
-        self._project = briefing.project_memory
-        for change in self._ledger.for_project:
+    def __init__(self, tool_files: ToolFiles) -> None:
+        self._tool_files = tool_files
+        turn_input = tool_files.turn_input()
+        self._preset, self._state = turn_input.preset, turn_input.state
+        self._turn_actions = TurnActions(
+            self._preset, self._state, may_emit=self._state.doing == "turn"
+        )
+        for act in tool_files.acts():
+            self._turn_actions.enter(act)
+        self._project = turn_input.project_memory
+        for change in self._turn_actions.for_project:
             self._project = tasks_and_memory.changed(self._project, change)
 
     def run(self, words: list[str]) -> str:
         match words:
             case ["emit", topic, *summary]:
-                check_event(event := Emit(topic, " ".join(summary)))
+                check_event(event := EmitEvent(topic, " ".join(summary)))
                 return self._do(event)
             case ["task", *rest]:
                 return self._task(rest)
@@ -62,33 +73,35 @@ class Tool:
                 return texts.tasks_text(self._state.tasks) or "No tasks."
         raise _misuse("task")
 
-    def _new_task(self, words: list[str]) -> Task:
+    def _new_task(self, words: list[str]) -> PresetTask:
         priority, text, unread = "normal", [], iter(words)
         for word in unread:
             if word in ("-p", "--priority"):
                 priority = next(unread, "")
             elif word != "--soft":
                 text.append(word)
-        if priority not in get_args(Priority):
+        if priority not in get_args(TaskPriority):
             raise _misuse("task")
         task_id = tasks_and_memory.next_task_id(self._state)
-        return Task(task_id, " ".join(text), cast(Priority, priority), "--soft" in words)
+        return PresetTask(task_id, " ".join(text), cast(TaskPriority, priority), "--soft" in words)
 
     def _memory(self, words: list[str]) -> str:
         project, run = self._project, self._state.memory
         match words:
             case ["add", "learning" | "preference" | "meta" as kind, *rest]:
-                memo = tasks_and_memory.new_memo(
+                entry = tasks_and_memory.new_entry(
                     kind, [w for w in rest if w != "--project"], time.time()
                 )
-                change = Remember(memo, kind == "preference" or "--project" in rest)
+                change = AddMemory(entry, kind == "preference" or "--project" in rest)
                 tasks_and_memory.changed(project if change.in_project else run, change)
                 return self._do(change)
-            case ["remove", memo_id, *_]:
-                return self._do(Forget(tasks_and_memory.find_memo([*project, *run], memo_id).id))
-            case ["promote", memo_id]:
+            case ["remove", entry_id, *_]:
+                return self._do(
+                    RemoveMemory(tasks_and_memory.find_entry([*project, *run], entry_id).id)
+                )
+            case ["promote", entry_id]:
                 tasks_and_memory.changed(
-                    project, change := Remember(tasks_and_memory.find_memo(run, memo_id), True)
+                    project, change := AddMemory(tasks_and_memory.find_entry(run, entry_id), True)
                 )
                 return self._do(change)
             case ["find", *text]:
@@ -111,15 +124,15 @@ class Tool:
             case ["topology", *_]:
                 return texts.topology_text(self._preset)
             case ["prompt" | "output" as what, number, *_] if number.isdecimal():
-                if not (path := self._desk.kept(what, int(number[:9]))).exists():
+                if not (path := self._tool_files.kept(what, int(number[:9]))).exists():
                     raise NotFoundError(f"iteration {number} left no {what} here")
                 return path.read_text(encoding="utf-8", errors="replace")
         raise _misuse("inspect")
 
-    def _do(self, act: Act) -> str:
-        answer = self._ledger.enter(act)
-        if answer.is_accepted or isinstance(act, Emit):
-            self._desk.record(act)
+    def _do(self, act: ToolAction) -> str:
+        answer = self._turn_actions.enter(act)
+        if answer.is_accepted or isinstance(act, EmitEvent):
+            self._tool_files.record(act)
         if not answer.is_accepted:
             raise AcpqError(answer.message)
         return answer.message
@@ -131,14 +144,14 @@ def _misuse(verb: str) -> UsageError:
 
 
 def main(directory: str, *arguments: str) -> int:
-    desk, words = Desk(Path(directory)), [well_formed(word) for word in arguments]
+    tool_files, words = ToolFiles(Path(directory)), [well_formed(word) for word in arguments]
     try:
         if not words or words[0] == "help" or {"-h", "--help"} & {*words[:2]}:
             said = _HELP
         else:
-            desk.briefing()
-            with desk.locked():
-                said = Tool(desk).run(words)
+            tool_files.turn_input()
+            with tool_files.locked():
+                said = Tool(tool_files).run(words)
     except OSError as error:
         complaint = f"cannot write in {directory}: {error.strerror}; run this with leave to write"
         sys.stderr.write(f"{complaint}\n")

@@ -17,35 +17,35 @@ from msgspec import Struct
 
 from acpq.errors import UsageError
 from acpq.util.limits import MIB
-from acpq.wire.presets import Act, Memo, Preset, State
+from acpq.wire.presets import MemoryEntry, Preset, PresetState, ToolAction
 
 TOOL = "tool"
 MOST_ACT_BYTES = 2 * MIB
 
 _RUNS = ".acpq/runs"
-_decode_act = msgspec.json.Decoder(Act).decode
+_decode_act = msgspec.json.Decoder(ToolAction).decode
 
 
-class Briefing(Struct):
+class TurnInput(Struct):
     """What the tool knows at the start of a turn."""
 
     preset: Preset
-    state: State
-    project_memory: list[Memo]
+    state: PresetState
+    project_memory: list[MemoryEntry]
 
 
 def state_directory(cwd: str | Path, origin: str) -> Path:
     return Path(cwd, _RUNS, origin)
 
 
-class Desk:
+class ToolFiles:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self._briefing = directory / ".turn/briefing.json"
+        self._turn_input = directory / ".turn/briefing.json"
         self._acts = directory / ".turn/acts.jsonl"
 
     def prepare(self) -> None:
-        self._briefing.parent.mkdir(parents=True, exist_ok=True)
+        self._turn_input.parent.mkdir(parents=True, exist_ok=True)
         if not os.path.lexists(ignored := self.directory.parent / ".gitignore"):
             _write(ignored, b"*\n")
         argv = [sys.executable, "-I", "-m", "acpq.presets.tool", str(self.directory)]
@@ -53,24 +53,24 @@ class Desk:
             self.directory / TOOL, os.fsencode(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'), 0o755
         )
 
-    def open_turn(self, briefing: Briefing) -> float:
+    def open_turn(self, turn_input: TurnInput) -> float:
         """Gives the file system's time, which may lag behind the clock's."""
         self.prepare()
         _write(self._acts, b"")
-        _write(self._briefing, msgspec.json.encode(briefing))
-        return self._briefing.stat().st_mtime
+        _write(self._turn_input, msgspec.json.encode(turn_input))
+        return self._turn_input.stat().st_mtime
 
     def close_turn(self) -> None:
         with suppress(OSError):
-            self._briefing.unlink()
+            self._turn_input.unlink()
 
-    def briefing(self) -> Briefing:
+    def turn_input(self) -> TurnInput:
         try:
-            return msgspec.json.decode(self._briefing.read_bytes(), type=Briefing)
+            return msgspec.json.decode(self._turn_input.read_bytes(), type=TurnInput)
         except (FileNotFoundError, msgspec.DecodeError):
             raise UsageError("no turn is under way; outside one, use `acpq emit`") from None
 
-    def acts(self) -> list[Act]:
+    def acts(self) -> list[ToolAction]:
         acts = []
         with (
             suppress(OSError),
@@ -84,11 +84,11 @@ class Desk:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """An agent may run several commands at once."""
-        with self._briefing.open("rb") as file:
+        with self._turn_input.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
-    def record(self, act: Act) -> None:
+    def record(self, act: ToolAction) -> None:
         with self._acts.open("ab") as file:
             if file.tell() > MOST_ACT_BYTES:
                 raise UsageError("this turn has used the tool too much; end it")
@@ -100,7 +100,7 @@ class Desk:
             _write(self.kept(what, iteration), text.encode(errors="replace"))
 
     def kept(self, what: str, iteration: int) -> Path:
-        return self._briefing.with_name(f"{what}-{iteration}.md")
+        return self._turn_input.with_name(f"{what}-{iteration}.md")
 
 
 def _write(path: Path, content: bytes, mode: int = 0o644) -> None:

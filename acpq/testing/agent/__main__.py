@@ -18,18 +18,18 @@ from pathlib import Path
 from acpq.testing.agent.demo import play_demo
 from acpq.testing.agent.options import parse_options
 from acpq.testing.agent.script import Steps, find_script
-from acpq.testing.agent.state import Counts, Session, Sessions
+from acpq.testing.agent.state import ExecutionCounts, ScriptedSession, SessionStore
 from acpq.testing.agent.steps import kill_commands, play
-from acpq.testing.agent.turn import EndTurn, Turn
+from acpq.testing.agent.turn import EndTurn, ScriptedTurn
 from acpq.testing.agent.wire import (
     AUTH_REQUIRED,
     INTERNAL_ERROR,
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
+    AgentLog,
+    ErrorResponse,
     Json,
-    Log,
-    RpcError,
-    Wire,
+    StdioConnection,
     cost_update,
     text_chunk,
 )
@@ -38,19 +38,19 @@ STALE_CHUNK_SECONDS = 0.05
 BANNER = "Scripted agent starting...\n\n42"
 
 
-class Agent:
-    def __init__(self, options: argparse.Namespace, wire: Wire) -> None:
+class ScriptedAgent:
+    def __init__(self, options: argparse.Namespace, wire: StdioConnection) -> None:
         self.options = options
         self.wire = wire
         state = Path(options.state) if options.state else None
-        self.sessions = Sessions(state and state / "sessions", exclusive=options.lock_sessions)
+        self.sessions = SessionStore(state and state / "sessions", exclusive=options.lock_sessions)
         beside_log = Path(f"{options.log}.counts") if options.log else None
-        self.counts = Counts(state / "counts" if state else beside_log)
+        self.counts = ExecutionCounts(state / "counts" if state else beside_log)
         self.choices: dict[str, list[str]] = {"model": options.models} if options.models else {}
         self.choices.update(options.option)
         self.client: Json = {}
         self.authenticated = not options.require_auth
-        self.turns: dict[object, Turn] = {}  # by the id of the prompt request
+        self.turns: dict[object, ScriptedTurn] = {}  # by the id of the prompt request
         optional = {
             "load": self.load,
             "resume": self.resume,
@@ -95,18 +95,18 @@ class Agent:
         """Check a request and return what answers it. From here on, a cancel finds its turn."""
         method, params = request["method"], request.get("params", {})
         if (code := dict(self.options.fail).get(method)) is not None:
-            raise RpcError(code, f"Scripted failure of {method}")
+            raise ErrorResponse(code, f"Scripted failure of {method}")
         if method.startswith("session/") and not self.authenticated:
-            raise RpcError(AUTH_REQUIRED, "Authentication required")
+            raise ErrorResponse(AUTH_REQUIRED, "Authentication required")
         if method == "session/prompt":
             session = self.sessions.get(params["sessionId"])
-            turn = Turn(
+            turn = ScriptedTurn(
                 self.wire, self.counts, self.sessions, session, params["prompt"], self.client
             )
             self.turns[request["id"]] = turn
             return partial(self.run_turn, request["id"], turn)
         if method not in self.handlers:
-            raise RpcError(METHOD_NOT_FOUND, f"Method not found: {method}")
+            raise ErrorResponse(METHOD_NOT_FOUND, f"Method not found: {method}")
         return partial(self.answer, request["id"], method, params)
 
     def answer(self, request_id: object, method: str, params: Json) -> None:
@@ -156,7 +156,7 @@ class Agent:
             self.wire.update(session.id, text_chunk(turn["reply"]))
         return self.set_up(session, params)
 
-    def send_stale_chunk(self, session: Session) -> None:
+    def send_stale_chunk(self, session: ScriptedSession) -> None:
         self.wire.update(session.id, text_chunk(self.options.stale_chunk))
         session.settled.set()
 
@@ -170,7 +170,7 @@ class Agent:
         found = [each for each in self.sessions.all() if params.get("cwd") in (None, each.cwd)]
         return {"sessions": [{"sessionId": each.id, "cwd": each.cwd} for each in found]}
 
-    def set_up(self, session: Session, params: Json) -> Json:
+    def set_up(self, session: ScriptedSession, params: Json) -> Json:
         session.setup = params
         has_cost = session.cost > 0
         if self.options.forget_cost:
@@ -185,7 +185,7 @@ class Agent:
             settings["modes"] = {"currentModeId": session.mode, "availableModes": available}
         return settings
 
-    def config_options(self, session: Session) -> list[Json]:
+    def config_options(self, session: ScriptedSession) -> list[Json]:
         return [
             {
                 "id": name,
@@ -218,7 +218,7 @@ class Agent:
             if turn.session.id == session_id:
                 turn.cancelled.set()
 
-    def run_turn(self, request_id: object, turn: Turn) -> None:
+    def run_turn(self, request_id: object, turn: ScriptedTurn) -> None:
         turn.session.settled.wait()
         about = {"cwd": turn.session.cwd, "prompt": turn.prompt}
         turn.record("turn_start", **about)
@@ -234,7 +234,7 @@ class Agent:
         for delay, steps in turn.late:
             _in_background(delay, partial(_play_late, turn, steps))
 
-    def play_turn(self, turn: Turn) -> Json:
+    def play_turn(self, turn: ScriptedTurn) -> Json:
         try:
             if script := find_script(turn.prompt, self.options.rules, self.counts):
                 turn.script, turn.preamble = script.steps, turn.prompt[: script.start]
@@ -249,14 +249,14 @@ class Agent:
         return {"stopReason": "end_turn", **turn.result}
 
 
-def _play_late(turn: Turn, steps: Steps) -> None:
+def _play_late(turn: ScriptedTurn, steps: Steps) -> None:
     with contextlib.suppress(EndTurn):
         play(turn, steps)
 
 
 def _require_one_of(known: list[str], value: object, what: str) -> None:
     if value not in known:
-        raise RpcError(INVALID_PARAMS, f"Unknown {what} {value!r}; known: {', '.join(known)}")
+        raise ErrorResponse(INVALID_PARAMS, f"Unknown {what} {value!r}; known: {', '.join(known)}")
 
 
 def _outcome(handle: Callable[[], Json]) -> Json:
@@ -267,9 +267,9 @@ def _outcome(handle: Callable[[], Json]) -> Json:
 
 
 def _error_body(error: Exception) -> Json:
-    if isinstance(error, RpcError):
+    if isinstance(error, ErrorResponse):
         return error.body
-    return RpcError(INTERNAL_ERROR, f"{type(error).__name__}: {error}").body
+    return ErrorResponse(INTERNAL_ERROR, f"{type(error).__name__}: {error}").body
 
 
 def _in_background(delay: float, work: Callable[[], None]) -> None:
@@ -283,8 +283,8 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if options.stubborn:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    wire = Wire(Log(options.log))
-    agent = Agent(options, wire)
+    wire = StdioConnection(AgentLog(options.log))
+    agent = ScriptedAgent(options, wire)
     wire.log.record("start", parent=os.getppid(), cwd=os.getcwd(), argv=sys.argv[1:])
     if options.banner:
         wire.write_line(BANNER)

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from acpq.testing.agent.turn import Turn
+from acpq.testing.agent.turn import ScriptedTurn
 from acpq.testing.agent.wire import Json
 
 NOTICE = "This is acpq's scripted demo agent; no model is involved."
@@ -124,7 +124,7 @@ def _number_nearest_zero(schema: Json) -> float:
     return (low + high) / 2
 
 
-def play_demo(turn: Turn) -> None:
+def play_demo(turn: ScriptedTurn) -> None:
     _stream(turn, f"{NOTICE}\n")
     chores = chores_in(turn.prompt)
     for chore in chores:
@@ -135,7 +135,7 @@ def play_demo(turn: Turn) -> None:
         _echo(turn)
 
 
-def _do(turn: Turn, chore: Chore) -> str:
+def _do(turn: ScriptedTurn, chore: Chore) -> str:
     cwd = Path(turn.session.cwd)
     call = turn.start_tool(f"Read {chore.source}", "read", chore.source)
     try:
@@ -153,7 +153,7 @@ def _do(turn: Turn, chore: Chore) -> str:
     return chore.report()
 
 
-def _echo(turn: Turn) -> None:
+def _echo(turn: ScriptedTurn) -> None:
     turn.finish_tool(turn.start_tool("Read the prompt", "think", None), "completed")
     excerpt = " ".join(turn.prompt[: ECHO_LENGTH + 1].split())
     if len(turn.prompt) > ECHO_LENGTH:
@@ -162,7 +162,7 @@ def _echo(turn: Turn) -> None:
     _stream(turn, 'I can do two things: "Save a copy of `A` as `B`" and "Summarize `A` in `B`".\n')
 
 
-def _stream(turn: Turn, text: str) -> None:
+def _stream(turn: ScriptedTurn, text: str) -> None:
     for words in re.findall(r"(?:\S+\s*){1,4}", text):
         turn.say(words)
         turn.pause(CHUNK_SECONDS)

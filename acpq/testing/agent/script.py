@@ -5,22 +5,22 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from acpq.testing.agent.state import Counts
-from acpq.testing.agent.wire import INVALID_PARAMS, Json, RpcError
+from acpq.testing.agent.state import ExecutionCounts
+from acpq.testing.agent.wire import INVALID_PARAMS, ErrorResponse, Json
 
 Steps = list[Json | str] | str
 
 
-class Script(NamedTuple):
+class FoundScript(NamedTuple):
     steps: Steps
     start: int  # where in the prompt the script, or the rule's match, begins
     end: int
 
 
-def embedded_scripts(text: str, marker: str = "SCRIPT") -> list[Script]:
+def embedded_scripts(text: str, marker: str = "SCRIPT") -> list[FoundScript]:
     """Every well-formed `MARKER<<[...]>>`. A script's own strings may hold `]>>` or a marker."""
     opening = f"{marker}<<["
-    scripts: list[Script] = []
+    scripts: list[FoundScript] = []
     position = 0
     while (start := text.find(opening, position)) >= 0:
         position = start + len(opening)
@@ -30,7 +30,7 @@ def embedded_scripts(text: str, marker: str = "SCRIPT") -> list[Script]:
             continue
         if text.startswith(">>", end):
             position = end + len(">>")
-            scripts.append(Script(steps, start, position))
+            scripts.append(FoundScript(steps, start, position))
     return scripts
 
 
@@ -40,20 +40,22 @@ def without_scripts(text: str, marker: str = "SCRIPT") -> str:
     return text
 
 
-def find_script(prompt: str, rules_file: str | None, counts: Counts) -> Script | None:
+def find_script(prompt: str, rules_file: str | None, counts: ExecutionCounts) -> FoundScript | None:
     scripts = embedded_scripts(prompt)
     if "SCRIPT<<[" in prompt[scripts[-1].end if scripts else 0 :]:
-        raise RpcError(INVALID_PARAMS, "The prompt's last script is not a JSON list closed by >>")
+        raise ErrorResponse(
+            INVALID_PARAMS, "The prompt's last script is not a JSON list closed by >>"
+        )
     if scripts:
         return scripts[-1]
     # Read for every turn, so that a test can change the rules under a warm process.
     for rule in json.loads(Path(rules_file).read_bytes()) if rules_file else []:
         if match := re.search(rule["match"], prompt):
-            return Script(_with_groups(_steps_of(rule, counts), match), *match.span())
+            return FoundScript(_with_groups(_steps_of(rule, counts), match), *match.span())
     return None
 
 
-def _steps_of(rule: Json, counts: Counts) -> Any:
+def _steps_of(rule: Json, counts: ExecutionCounts) -> Any:
     if "replies" not in rule:
         return rule["steps"]
     played = counts.next(f"rule {json.dumps(rule, sort_keys=True)}")

@@ -12,27 +12,31 @@ import time
 from collections.abc import Callable, Iterator
 
 from acpq.testing.agent.script import Steps, without_scripts
-from acpq.testing.agent.turn import EndTurn, Turn
-from acpq.testing.agent.wire import INVALID_PARAMS, Json, RpcError, cost_update, text_chunk
+from acpq.testing.agent.turn import EndTurn, ScriptedTurn
+from acpq.testing.agent.wire import INVALID_PARAMS, ErrorResponse, Json, cost_update, text_chunk
 
-Step = Callable[[Turn, Json], None]
+StepPlayer = Callable[[ScriptedTurn, Json], None]
 
 POLL_SECONDS = 0.01
 CHILD_SECONDS = 300  # Long enough to be caught as a leak, short enough not to stay one.
 
-_STEPS: dict[str, tuple[Step, set[str]]] = {}
+_STEPS: dict[str, tuple[StepPlayer, set[str]]] = {}
 _running_commands: set[int] = set()
 
 
-def play(turn: Turn, steps: Steps) -> None:
+def play(turn: ScriptedTurn, steps: Steps) -> None:
     for step in [steps] if isinstance(steps, str) else steps:
         fields = {"say": step} if isinstance(step, str) else step
         verbs = [key for key in fields if key in _STEPS]
         if len(verbs) != 1:
-            raise RpcError(INVALID_PARAMS, f"A step needs exactly one verb: {json.dumps(step)}")
+            raise ErrorResponse(
+                INVALID_PARAMS, f"A step needs exactly one verb: {json.dumps(step)}"
+            )
         function, known = _STEPS[verbs[0]]
         if unknown := sorted(fields.keys() - known):
-            raise RpcError(INVALID_PARAMS, f"The step {verbs[0]!r} has no field {unknown[0]!r}")
+            raise ErrorResponse(
+                INVALID_PARAMS, f"The step {verbs[0]!r} has no field {unknown[0]!r}"
+            )
         function(turn, fields)
 
 
@@ -41,15 +45,15 @@ def kill_commands() -> None:
         _kill_group(group)
 
 
-def _step(verb: str, *fields: str) -> Callable[[Step], Step]:
-    def register(function: Step) -> Step:
+def _step(verb: str, *fields: str) -> Callable[[StepPlayer], StepPlayer]:
+    def register(function: StepPlayer) -> StepPlayer:
         _STEPS[verb] = function, {verb, *fields}
         return function
 
     return register
 
 
-def _rounds(turn: Turn, step: Json) -> Iterator[int]:
+def _rounds(turn: ScriptedTurn, step: Json) -> Iterator[int]:
     began = time.monotonic()
     for number in range(step.get("repeat", 1)):
         if "every" in step:
@@ -67,27 +71,27 @@ def _as_text(value: object) -> str:
 
 
 @_step("say", "repeat", "delay", "every")
-def _say(turn: Turn, step: Json) -> None:
+def _say(turn: ScriptedTurn, step: Json) -> None:
     text = _as_text(step["say"])
     for number in _rounds(turn, step):
         turn.say(text.replace("{n}", str(number)) if "repeat" in step else text)
 
 
 @_step("think", "repeat", "delay")
-def _think(turn: Turn, step: Json) -> None:
+def _think(turn: ScriptedTurn, step: Json) -> None:
     for number in _rounds(turn, step):
         turn.update(text_chunk(step["think"].replace("{n}", str(number)), "agent_thought_chunk"))
 
 
 @_step("bytes", "chunk")
-def _bytes(turn: Turn, step: Json) -> None:
+def _bytes(turn: ScriptedTurn, step: Json) -> None:
     total = step["bytes"]
     size = step.get("chunk") or total or 1
     for offset in range(0, total, size):
         turn.say("x" * min(size, total - offset))
 
 
-_FACTS: dict[str, Callable[[Turn], object]] = {
+_FACTS: dict[str, Callable[[ScriptedTurn], object]] = {
     "pid": lambda turn: os.getpid(),
     "cwd": lambda turn: turn.session.cwd,
     "process_cwd": lambda turn: os.getcwd(),
@@ -112,19 +116,19 @@ def _describe_block(block: Json) -> Json:
 
 
 @_step("show")
-def _show(turn: Turn, step: Json) -> None:
+def _show(turn: ScriptedTurn, step: Json) -> None:
     if step["show"] not in _FACTS:
-        raise RpcError(INVALID_PARAMS, f"'show' takes one of: {', '.join(_FACTS)}")
+        raise ErrorResponse(INVALID_PARAMS, f"'show' takes one of: {', '.join(_FACTS)}")
     turn.say(_as_text(_FACTS[step["show"]](turn)))
 
 
 @_step("env")
-def _env(turn: Turn, step: Json) -> None:
+def _env(turn: ScriptedTurn, step: Json) -> None:
     turn.say(os.environ.get(step["env"], "<unset>"))
 
 
 @_step("recall")
-def _recall(turn: Turn, step: Json) -> None:
+def _recall(turn: ScriptedTurn, step: Json) -> None:
     earlier = [past[side] for past in turn.session.turns for side in ("prompt", "reply")]
     # Scripts do not count, or one `recall` would teach the word to the next.
     known = any(step["recall"] in without_scripts(text) for text in [*earlier, turn.preamble])
@@ -135,14 +139,14 @@ def _recall(turn: Turn, step: Json) -> None:
 
 
 @_step("plan")
-def _plan(turn: Turn, step: Json) -> None:
+def _plan(turn: ScriptedTurn, step: Json) -> None:
     entries = [{"content": entry} if isinstance(entry, str) else entry for entry in step["plan"]]
     defaults = {"priority": "medium", "status": "pending"}
     turn.update({"sessionUpdate": "plan", "entries": [defaults | entry for entry in entries]})
 
 
 @_step("tool", "kind", "path", "input", "output", "output_bytes", "status", "repeat", "delay")
-def _tool(turn: Turn, step: Json) -> None:
+def _tool(turn: ScriptedTurn, step: Json) -> None:
     output = step.get("output", "") + "x" * step.get("output_bytes", 0)
     for number in _rounds(turn, step):
         title = step["tool"].replace("{n}", str(number))
@@ -153,25 +157,25 @@ def _tool(turn: Turn, step: Json) -> None:
 
 
 @_step("update", "repeat", "delay")
-def _update(turn: Turn, step: Json) -> None:
+def _update(turn: ScriptedTurn, step: Json) -> None:
     for _ in _rounds(turn, step):
         turn.update(step["update"])
 
 
 @_step("notify", "params")
-def _notify(turn: Turn, step: Json) -> None:
+def _notify(turn: ScriptedTurn, step: Json) -> None:
     turn.wire.send({"method": step["notify"], "params": step.get("params", {})})
 
 
 @_step("cost", "currency", "used", "size")
-def _cost(turn: Turn, step: Json) -> None:
+def _cost(turn: ScriptedTurn, step: Json) -> None:
     turn.sessions.charge(turn.session, step["cost"])
     details = {name: value for name, value in step.items() if name != "cost"}
     turn.update(cost_update(turn.session.cost, **details))
 
 
 @_step("late", "after")
-def _late(turn: Turn, step: Json) -> None:
+def _late(turn: ScriptedTurn, step: Json) -> None:
     turn.late.append((step.get("after", 0.05), step["late"]))
 
 
@@ -179,18 +183,18 @@ def _late(turn: Turn, step: Json) -> None:
 
 
 @_step("sleep")
-def _sleep(turn: Turn, step: Json) -> None:
+def _sleep(turn: ScriptedTurn, step: Json) -> None:
     turn.pause(step["sleep"])
 
 
 @_step("wait_for")
-def _wait_for(turn: Turn, step: Json) -> None:
+def _wait_for(turn: ScriptedTurn, step: Json) -> None:
     while not turn.path(step["wait_for"]).exists():
         turn.pause(POLL_SECONDS)
 
 
 @_step("hang")
-def _hang(turn: Turn, step: Json) -> None:
+def _hang(turn: ScriptedTurn, step: Json) -> None:
     if step["hang"] == "forever":
         threading.Event().wait()
     while True:
@@ -198,7 +202,7 @@ def _hang(turn: Turn, step: Json) -> None:
 
 
 @_step("on_cancel")
-def _on_cancel(turn: Turn, step: Json) -> None:
+def _on_cancel(turn: ScriptedTurn, step: Json) -> None:
     turn.on_cancel = step["on_cancel"]
 
 
@@ -206,29 +210,29 @@ def _on_cancel(turn: Turn, step: Json) -> None:
 
 
 @_step("stop")
-def _stop(turn: Turn, step: Json) -> None:
+def _stop(turn: ScriptedTurn, step: Json) -> None:
     raise EndTurn(step["stop"])
 
 
 @_step("error", "message", "data")
-def _error(turn: Turn, step: Json) -> None:
-    raise RpcError(step["error"], step.get("message", "Scripted error"), step.get("data"))
+def _error(turn: ScriptedTurn, step: Json) -> None:
+    raise ErrorResponse(step["error"], step.get("message", "Scripted error"), step.get("data"))
 
 
 @_step("usage")
-def _usage(turn: Turn, step: Json) -> None:
+def _usage(turn: ScriptedTurn, step: Json) -> None:
     tokens = {"inputTokens": 0, "outputTokens": 0, **step["usage"]}
     total = tokens["inputTokens"] + tokens["outputTokens"]
     turn.result["usage"] = {"totalTokens": total, **tokens}
 
 
 @_step("meta")
-def _meta(turn: Turn, step: Json) -> None:
+def _meta(turn: ScriptedTurn, step: Json) -> None:
     turn.result.setdefault("_meta", {}).update(step["meta"])
 
 
 @_step("first", "then", "else", "key")
-def _first(turn: Turn, step: Json) -> None:
+def _first(turn: ScriptedTurn, step: Json) -> None:
     execution = turn.execution(step.get("key") or json.dumps(turn.script, sort_keys=True))
     play(turn, step.get("then" if execution <= step["first"] else "else", []))
 
@@ -237,18 +241,18 @@ def _first(turn: Turn, step: Json) -> None:
 
 
 @_step("noise")
-def _noise(turn: Turn, step: Json) -> None:
+def _noise(turn: ScriptedTurn, step: Json) -> None:
     turn.wire.write_line(step["noise"])
 
 
 @_step("stderr", "repeat", "delay")
-def _stderr(turn: Turn, step: Json) -> None:
+def _stderr(turn: ScriptedTurn, step: Json) -> None:
     for number in _rounds(turn, step):
         print(step["stderr"].replace("{n}", str(number)), file=sys.stderr, flush=True)
 
 
 @_step("exit", "orphan")
-def _exit(turn: Turn, step: Json) -> None:
+def _exit(turn: ScriptedTurn, step: Json) -> None:
     if step.get("orphan"):
         _start_child(turn, ["sleep", str(CHILD_SECONDS)], output=None)
     turn.record("exit", code=step["exit"])
@@ -259,12 +263,12 @@ def _exit(turn: Turn, step: Json) -> None:
 
 
 @_step("spawn")
-def _spawn(turn: Turn, step: Json) -> None:
+def _spawn(turn: ScriptedTurn, step: Json) -> None:
     argv = step["spawn"] if isinstance(step["spawn"], list) else ["sleep", str(CHILD_SECONDS)]
     _start_child(turn, argv, output=subprocess.DEVNULL)
 
 
-def _start_child(turn: Turn, argv: list[str], output: int | None) -> None:
+def _start_child(turn: ScriptedTurn, argv: list[str], output: int | None) -> None:
     child = subprocess.Popen(
         argv,
         cwd=turn.session.cwd,
@@ -282,7 +286,7 @@ def _start_child(turn: Turn, argv: list[str], output: int | None) -> None:
 
 @_step("write", "content")
 @_step("append", "content")
-def _write(turn: Turn, step: Json) -> None:
+def _write(turn: ScriptedTurn, step: Json) -> None:
     verb, mode = ("write", "wb") if "write" in step else ("append", "ab")
     path = turn.path(step[verb])
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -291,7 +295,7 @@ def _write(turn: Turn, step: Json) -> None:
 
 
 @_step("shell", "quiet")
-def _shell(turn: Turn, step: Json) -> None:
+def _shell(turn: ScriptedTurn, step: Json) -> None:
     call = turn.start_tool(step["shell"], "execute", None, {"command": step["shell"]})
     with subprocess.Popen(
         ["/bin/sh", "-c", step["shell"]],
@@ -315,7 +319,7 @@ def _shell(turn: Turn, step: Json) -> None:
         turn.say(output)
 
 
-def _output_of(turn: Turn, command: subprocess.Popen[bytes]) -> str:
+def _output_of(turn: ScriptedTurn, command: subprocess.Popen[bytes]) -> str:
     while True:
         try:
             return command.communicate(timeout=5 * POLL_SECONDS)[0].decode(errors="replace")
@@ -332,7 +336,7 @@ def _kill_group(group: int) -> None:
 
 
 @_step("permission", "kind", "path", "input", "options", "session_id", "bare", "then", "else")
-def _permission(turn: Turn, step: Json) -> None:
+def _permission(turn: ScriptedTurn, step: Json) -> None:
     kind = step.get("kind", "edit")
     call = turn.start_tool(step["permission"], kind, step.get("path"), step.get("input"))
     shown = {"toolCallId": call["toolCallId"]} if step.get("bare") else call
@@ -346,7 +350,7 @@ def _permission(turn: Turn, step: Json) -> None:
 
 
 @_step("request", "params", "quiet")
-def _request(turn: Turn, step: Json) -> None:
+def _request(turn: ScriptedTurn, step: Json) -> None:
     params = dict(step.get("params", {}))
     if "path" in params:
         params["path"] = params["path"].replace("{cwd}", turn.session.cwd)
@@ -356,7 +360,7 @@ def _request(turn: Turn, step: Json) -> None:
 
 
 @_step("terminal", "args", "params", "kill")
-def _terminal(turn: Turn, step: Json) -> None:
+def _terminal(turn: ScriptedTurn, step: Json) -> None:
     arguments = {"args": step["args"]} if "args" in step else {}
     request = {"command": step["terminal"], **arguments, **step.get("params", {})}
     answer = turn.call("terminal/create", request)

@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 from acpq.testing.agent.script import Steps
-from acpq.testing.agent.state import Counts, Session, Sessions
-from acpq.testing.agent.wire import Json, Wire, text_chunk
+from acpq.testing.agent.state import ExecutionCounts, ScriptedSession, SessionStore
+from acpq.testing.agent.wire import Json, StdioConnection, text_chunk
 
 OPTION_KINDS = ["allow_once", "allow_always", "reject_once", "reject_always"]
 
@@ -16,13 +16,13 @@ class EndTurn(Exception):
     """Skips the rest of the script. The argument is the stop reason."""
 
 
-class Turn:
+class ScriptedTurn:
     def __init__(
         self,
-        wire: Wire,
-        counts: Counts,
-        sessions: Sessions,
-        session: Session,
+        wire: StdioConnection,
+        counts: ExecutionCounts,
+        sessions: SessionStore,
+        session: ScriptedSession,
         blocks: list[Json],
         client: Json,
     ) -> None:

@@ -20,7 +20,7 @@ AUTH_REQUIRED = -32000
 NOT_FOUND = -32002
 
 
-class RpcError(Exception):
+class ErrorResponse(Exception):
     """Becomes the error response to the request being handled."""
 
     def __init__(self, code: int, message: str, data: object = None) -> None:
@@ -30,7 +30,7 @@ class RpcError(Exception):
             self.body["data"] = data
 
 
-class Log:
+class AgentLog:
     """JSON lines that many processes may share: each record is one appending write."""
 
     def __init__(self, path: str | None) -> None:
@@ -43,10 +43,10 @@ class Log:
             os.write(self._file, json.dumps(record).encode() + b"\n")
 
 
-class Wire:
+class StdioConnection:
     """Frames over stdin and stdout. Any thread may send; one thread reads."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: AgentLog) -> None:
         self.log = log
         self._writing = threading.RLock()
         self._ids = itertools.count(1)
@@ -61,7 +61,7 @@ class Wire:
                 frame = None
             if not isinstance(frame, dict):
                 self.log.record("garbage", line=line.decode(errors="replace"))
-                self.send({"id": None, "error": RpcError(PARSE_ERROR, "Parse error").body})
+                self.send({"id": None, "error": ErrorResponse(PARSE_ERROR, "Parse error").body})
                 continue
             self.log.record("frame", direction="in", frame=frame)
             if "method" in frame:

@@ -11,13 +11,13 @@ from acpq.acp.content import text_block
 from acpq.acp.frames import Json, dig
 from acpq.acp.peer import Peer
 from acpq.util.text import inert, well_formed
-from acpq_cli.acp_server.stdio import Outlet
+from acpq_cli.acp_server.stdio import FrameWriter
 
 
 @dataclass
 class Editor:
     peer: Peer
-    outlet: Outlet
+    outlet: FrameWriter
     tasks: TaskGroup  # they end when the editor leaves
     is_verbose: bool
     capabilities: Json

@@ -12,12 +12,17 @@ from acpq.history.views import Approval
 from acpq_cli.acp_server import grammar, menu
 from acpq_cli.acp_server.chat import Chat, Editor, fenced
 from acpq_cli.acp_server.dashboard import control_dashboard
-from acpq_cli.acp_server.dispatch import Dispatcher, Started, Watch
+from acpq_cli.acp_server.dispatch import Dispatcher, StartedCommand, WatchRequest
 from acpq_cli.acp_server.following import follow_loop, follow_run
 from acpq_cli.acp_server.narration import narrator_for
-from acpq_cli.acp_server.records import Line, Record, forget_old_records, list_records
-from acpq_cli.acp_server.session_tasks import END_TURN, Errand, Session
-from acpq_cli.acp_server.subcommands import Said
+from acpq_cli.acp_server.records import (
+    SessionFile,
+    SessionFileLine,
+    forget_old_records,
+    list_records,
+)
+from acpq_cli.acp_server.session_tasks import END_TURN, EditorSession, SessionTask
+from acpq_cli.acp_server.subcommands import CommandOutput
 from acpq_cli.flags.common import RunFlags
 
 _STILL_GOING = (
@@ -34,12 +39,12 @@ class Console:
         self._editor = editor
         forget_old_records(self.home)
 
-    async def new(self, cwd: Path, params: Json) -> tuple[Session, Json]:
-        (record := Record(self.home, cwd)).create()
+    async def new(self, cwd: Path, params: Json) -> tuple[EditorSession, Json]:
+        (record := SessionFile(self.home, cwd)).create()
         return ConsoleSession(Chat(self._editor, record.id), self, record), {"sessionId": record.id}
 
-    async def load(self, session_id: str, cwd: Path, params: Json) -> tuple[Session, Json]:
-        record = Record(self.home, cwd, session_id)
+    async def load(self, session_id: str, cwd: Path, params: Json) -> tuple[EditorSession, Json]:
+        record = SessionFile(self.home, cwd, session_id)
         session = ConsoleSession(Chat(self._editor, record.id), self, record)
         for line in record.read():
             await session.replay(line)
@@ -49,8 +54,8 @@ class Console:
         return list_records(self.home, cwd)
 
 
-class ConsoleSession(Session):
-    def __init__(self, chat: Chat, console: Console, record: Record) -> None:
+class ConsoleSession(EditorSession):
+    def __init__(self, chat: Chat, console: Console, record: SessionFile) -> None:
         super().__init__(chat)
         self._console = console
         self._record = record
@@ -62,43 +67,49 @@ class ConsoleSession(Session):
             {"sessionUpdate": "available_commands_update", "availableCommands": commands}
         )
 
-    def begin(self, blocks: list[Json]) -> Errand:
-        asker = next((errand for errand in self.errands if errand.question), None)
+    def begin(self, blocks: list[Json]) -> SessionTask:
+        asker = next(
+            (session_task for session_task in self.session_tasks if session_task.question), None
+        )
         return self.start(partial(self._take, blocks, asker))
 
-    async def replay(self, line: Line) -> None:
+    async def replay(self, line: SessionFileLine) -> None:
         if line.prompt is not None:
             return self.chat.replay_prompt([text_block(line.prompt)])
         if line.reply is not None:
             return self.chat.say(line.reply)
-        errand = self.start(partial(self._find_again, line))
+        session_task = self.start(partial(self._find_again, line))
         try:
-            await errand.outcome()
+            await session_task.outcome()
         except RpcError as error:
             if error.data is None:  # A run's own failure has been told.
                 self.chat.warn(error.message)
         return None
 
-    async def _find_again(self, line: Line, errand: Errand) -> Json:
-        client = await errand.connect()
+    async def _find_again(self, line: SessionFileLine, session_task: SessionTask) -> Json:
+        client = await session_task.connect()
         if line.loop:
             loop = await client.loops.get(line.loop)
-            return await follow_loop(errand, loop, await loop.cursor(), at_load=True)
+            return await follow_loop(session_task, loop, await loop.cursor(), at_load=True)
         handle = await client.run(line.run or "")
         view = narrator_for(self.chat, await handle.summary())
-        return await follow_run(errand, handle, view, at_load=True)
+        return await follow_run(session_task, handle, view, at_load=True)
 
-    async def _take(self, blocks: list[Json], asker: Errand | None, errand: Errand) -> Json:
+    async def _take(
+        self, blocks: list[Json], asker: SessionTask | None, session_task: SessionTask
+    ) -> Json:
         text = grammar.unwrap(typed := grammar.typed_text(blocks))
         self._record.add(prompt=text)
         try:
             if asker and asker.question and text and not text.startswith("/"):
-                return await self._answer(errand, asker, asker.question, text)
-            return await self._read(errand, grammar.read_prompt(typed), blocks)
+                return await self._answer(session_task, asker, asker.question, text)
+            return await self._read(session_task, grammar.read_prompt(typed), blocks)
         except (UsageError, NotFoundError) as error:
             return self._reply(f"[error] {error}", error.exit_code)
 
-    async def _read(self, errand: Errand, reading: grammar.Reading, blocks: list[Json]) -> Json:
+    async def _read(
+        self, session_task: SessionTask, reading: grammar.Reading, blocks: list[Json]
+    ) -> Json:
         match reading:
             case grammar.Help():
                 return self._reply(menu.help_text())
@@ -106,15 +117,15 @@ class ConsoleSession(Session):
                 return self._reply(message, UsageError.exit_code)
             case grammar.Objective(text):
                 # "Go on" in a session that was loaded must not pay for the same work twice.
-                if going := [e.subject for e in self.errands if e.subject and not e.is_over]:
+                if going := [e.subject for e in self.session_tasks if e.subject and not e.is_over]:
                     return self._reply(_STILL_GOING.format(going[-1]), UsageError.exit_code)
                 words, is_bare = ["run", grammar.DEFAULT_PRESET, "--", text], False
             case grammar.Invocation(words, is_bare):
                 pass
         try:
-            response = await self._carry_out(errand, words, grammar.attachments(blocks))
+            response = await self._carry_out(session_task, words, grammar.attachments(blocks))
         except (UsageError, NotFoundError) as error:
-            if not is_bare or errand.subject:
+            if not is_bare or session_task.subject:
                 raise
             return self._reply(grammar.both_readings(str(error)), error.exit_code)
         if is_bare and (words[0] == "guide" or words[:2] == ["task", "add"]):
@@ -123,49 +134,55 @@ class ConsoleSession(Session):
             )
         return response
 
-    async def _carry_out(self, errand: Errand, words: list[str], attached: str) -> Json:
+    async def _carry_out(self, session_task: SessionTask, words: list[str], attached: str) -> Json:
         console = self._console
         if words[0] == "dashboard":
             project = console.project or self._record.cwd
-            return await control_dashboard(errand, words, console.home, project)
-        dispatcher = Dispatcher(errand, console.home, self._record, console.flags)
+            return await control_dashboard(session_task, words, console.home, project)
+        dispatcher = Dispatcher(session_task, console.home, self._record, console.flags)
         try:
             result = await dispatcher.carry_out(words, attached)
         except (UsageError, NotFoundError, BrokerError):
             raise
         except AcpqError as error:
-            if errand.subject:
+            if session_task.subject:
                 raise
             return self._reply(f"[error] {error}", error.exit_code)
-        if isinstance(result, Said):
+        if isinstance(result, CommandOutput):
             text = (result.out + result.err).rstrip()
             return self._reply(fenced(text) if text else "(no output)", result.code)
-        if isinstance(result, Watch):
-            return await self._watch(errand, result.name)
-        return await self._see_through(errand, result) if isinstance(result, Started) else result
+        if isinstance(result, WatchRequest):
+            return await self._watch(session_task, result.name)
+        return (
+            await self._see_through(session_task, result)
+            if isinstance(result, StartedCommand)
+            else result
+        )
 
-    async def _see_through(self, errand: Errand, started: Started) -> Json:
+    async def _see_through(self, session_task: SessionTask, started: StartedCommand) -> Json:
         handle = started.handle
         try:
             self._record.add(run=handle.run_id)
         except AcpqError as error:
             self.chat.warn(f"loading this session will not find the run {handle.run_id}: {error}")
-        if not started.is_followed and not errand.cancelled.is_set():
+        if not started.is_followed and not session_task.cancelled.is_set():
             self.chat.say(f"Accepted. Follow it with `/watch {handle.run_id}`.")
             return {**END_TURN, "_meta": {"acpq": {"runId": handle.run_id, "status": "queued"}}}
-        return await follow_run(errand, handle, narrator_for(self.chat, await handle.summary()))
+        return await follow_run(
+            session_task, handle, narrator_for(self.chat, await handle.summary())
+        )
 
-    async def _watch(self, errand: Errand, name: str | None) -> Json:
-        client = await errand.connect()
+    async def _watch(self, session_task: SessionTask, name: str | None) -> Json:
+        client = await session_task.connect()
         started = [found for line in self._record.read() if (found := line.run or line.loop)]
         if name is None and not started:
             raise UsageError(
                 "this session has started nothing; give an id from `/runs` or `/loops`"
             )
         name = started[-1] if name is None else name
-        for other in self.errands:
+        for other in self.session_tasks:
             if name and (other.subject or "").startswith(name) and not other.is_over:
-                return await self._wait_for(errand, other)
+                return await self._wait_for(session_task, other)
         try:
             handle = await client.run(name)
         except NotFoundError as no_run:
@@ -174,20 +191,22 @@ class ConsoleSession(Session):
             except NotFoundError:
                 raise no_run from None
             cursor = await loop.cursor()
-            return await follow_loop(errand, loop, cursor, is_ours=loop.loop_id in started)
+            return await follow_loop(session_task, loop, cursor, is_ours=loop.loop_id in started)
         view = narrator_for(self.chat, await handle.summary())
-        return await follow_run(errand, handle, view, is_ours=handle.run_id in started)
+        return await follow_run(session_task, handle, view, is_ours=handle.run_id in started)
 
-    async def _wait_for(self, errand: Errand, other: Errand) -> Json:
+    async def _wait_for(self, session_task: SessionTask, other: SessionTask) -> Json:
         if question := other.question:
-            waiting = await (await errand.connect()).approvals.list(question.run_id)
+            waiting = await (await session_task.connect()).approvals.list(question.run_id)
             if any(each.id == question.id for each in waiting):
                 return self._reply(f"The run waits for you: {question.summary}")
             other.question = None
-        return await self.join(errand, other)
+        return await self.join(session_task, other)
 
-    async def _answer(self, errand: Errand, asker: Errand, question: Approval, text: str) -> Json:
-        client = await errand.connect()
+    async def _answer(
+        self, session_task: SessionTask, asker: SessionTask, question: Approval, text: str
+    ) -> Json:
+        client = await session_task.connect()
         try:
             await client.approvals.answer_text(question.id, text)
         except NotFoundError:
@@ -199,9 +218,9 @@ class ConsoleSession(Session):
         self._settle(asker, question)
         if asker.question:  # The next one came at once.
             return END_TURN
-        return await self.join(errand, asker)
+        return await self.join(session_task, asker)
 
-    def _settle(self, asker: Errand, question: Approval) -> None:
+    def _settle(self, asker: SessionTask, question: Approval) -> None:
         if asker.question is question:
             asker.question = None
 

@@ -9,18 +9,20 @@ import anyio
 from acpq.acp.frames import Json
 from acpq.config.home import Home
 from acpq.errors import AcpqError, UsageError
-from acpq_cli.acp_server.session_tasks import END_TURN, Errand
-from acpq_cli.context import Context
+from acpq_cli.acp_server.session_tasks import END_TURN, SessionTask
+from acpq_cli.context import CommandContext
 from acpq_cli.invoke import invoke
-from acpq_cli.render.streams import Stream
+from acpq_cli.render.streams import OutputStream
 
 
-async def control_dashboard(errand: Errand, words: list[str], home: Home, project: Path) -> Json:
+async def control_dashboard(
+    session_task: SessionTask, words: list[str], home: Home, project: Path
+) -> Json:
     """What it says is not recorded, since the link holds a token."""
 
     async def said(*words: str) -> str:
-        stream = Stream(text := io.StringIO())
-        await invoke(words, Context(errand.connect, home, project, stream, stream))
+        stream = OutputStream(text := io.StringIO())
+        await invoke(words, CommandContext(session_task.connect, home, project, stream, stream))
         return text.getvalue()
 
     async def link() -> str:
@@ -36,12 +38,12 @@ async def control_dashboard(errand: Errand, words: list[str], home: Home, projec
 
     before = await link()
     try:
-        errand.chat.say((await said(*words)).replace("\nhttp", "\n\nhttp"))
+        session_task.chat.say((await said(*words)).replace("\nhttp", "\n\nhttp"))
     except UsageError:
         raise
     except AcpqError as error:
-        errand.chat.say(f"[error] {error}")
+        session_task.chat.say(f"[error] {error}")
         return {"stopReason": "refusal"}
     if not before and (now := await link()):
-        errand.chat.editor.tasks.start_soon(end_with_the_editor, now)
+        session_task.chat.editor.tasks.start_soon(end_with_the_editor, now)
     return END_TURN

@@ -16,16 +16,16 @@ from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.util.limits import MIB
 from acpq_cli.acp_server.defaults import default_words
 from acpq_cli.acp_server.following import follow_loop
-from acpq_cli.acp_server.records import Record
-from acpq_cli.acp_server.session_tasks import Errand
-from acpq_cli.acp_server.subcommands import Said, child, finish, run_child
-from acpq_cli.context import Context
+from acpq_cli.acp_server.records import SessionFile
+from acpq_cli.acp_server.session_tasks import SessionTask
+from acpq_cli.acp_server.subcommands import CommandOutput, child, finish, run_child
+from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import RunFlags
 from acpq_cli.invoke import invoke
 from acpq_cli.parsing import app, argv
-from acpq_cli.parsing.parameters import Command
+from acpq_cli.parsing.parameters import CliCommand
 from acpq_cli.parsing.registry import COMMANDS
-from acpq_cli.render.streams import Stream
+from acpq_cli.render.streams import OutputStream
 
 _STARTS_A_RUN = ("exec", "submit", "runs retry")
 _TAKES_OBJECTIVE = ("run", "chain run")
@@ -33,27 +33,29 @@ _WATCHES = ("runs watch", "runs wait", "loops watch")
 _ERRORS = {2: UsageError, 4: NotFoundError}
 
 
-class Started(NamedTuple):
+class StartedCommand(NamedTuple):
     handle: RunHandle
     is_followed: bool
 
 
-class Watch(NamedTuple):
+class WatchRequest(NamedTuple):
     name: str | None
 
 
 @dataclass
 class Dispatcher:
-    errand: Errand
+    session_task: SessionTask
     home: Home
-    record: Record
+    record: SessionFile
     flags: RunFlags
 
     @property
     def _cwd(self) -> Path:
         return self.record.cwd
 
-    async def carry_out(self, words: list[str], attached: str) -> Started | Watch | Said | Json:
+    async def carry_out(
+        self, words: list[str], attached: str
+    ) -> StartedCommand | WatchRequest | CommandOutput | Json:
         """What is still to be shown, or else the turn's response. Raises AcpqError."""
         if words[0] == "watch":
             return _watch(words[1:])
@@ -62,7 +64,7 @@ class Dispatcher:
             return await self._here(words)
         if line.command in _WATCHES:
             return _watch(line.arguments)
-        command, name = Command(line.command), line.command.split()
+        command, name = CliCommand(line.command), line.command.split()
         arguments = line.arguments
         if any(parameter.name == "approve_all" for parameter in command.parameters):
             # A retry has its first run's options.
@@ -73,7 +75,11 @@ class Dispatcher:
             arguments = [*arguments, *["--"] * ("--" not in arguments), f"\n\n{attached}"]
         if command.takes_context:
             result = await self._here([*name, *arguments])
-            return Started(result.handle, is_followed) if isinstance(result, Started) else result
+            return (
+                StartedCommand(result.handle, is_followed)
+                if isinstance(result, StartedCommand)
+                else result
+            )
         if line.command in _STARTS_A_RUN or (line.command == "loop" and is_followed):
             return await self._start(line.command, arguments, attached, is_followed)
         if line.command == "loop":
@@ -81,22 +87,24 @@ class Dispatcher:
             return _checked(await run_child([*name, *arguments], self._cwd, stdin))
         return _checked(await run_child([*name, *arguments], self._cwd))
 
-    async def _here(self, words: list[str]) -> Started | Said:
+    async def _here(self, words: list[str]) -> StartedCommand | CommandOutput:
         out, err = io.StringIO(), io.StringIO()
-        streams = Stream(out), Stream(err)
-        context = Context(self.errand.connect, self.home, self._cwd, *streams, can_ask=True)
+        streams = OutputStream(out), OutputStream(err)
+        context = CommandContext(
+            self.session_task.connect, self.home, self._cwd, *streams, can_ask=True
+        )
         result = await invoke(words, context)
         if isinstance(result, RunHandle):
             if noted := err.getvalue().strip():
-                self.errand.chat.warn(noted)
-            return Started(result, is_followed=True)
-        return Said(result, out.getvalue(), err.getvalue())
+                self.session_task.chat.warn(noted)
+            return StartedCommand(result, is_followed=True)
+        return CommandOutput(result, out.getvalue(), err.getvalue())
 
     async def _start(
         self, command: str, arguments: list[str], attached: str, is_followed: bool
-    ) -> Started | Json:
+    ) -> StartedCommand | Json:
         arguments, stdin = _with_prompt(command, arguments, attached)
-        client = await self.errand.connect()
+        client = await self.session_task.connect()
         # The child has no terminal, but we are there to be asked.
         ours = ["--non-interactive-permissions=wait"] if is_followed else []
         if command == "loop":
@@ -104,12 +112,12 @@ class Dispatcher:
         arguments = _overriding(arguments, "--no-wait", "--format=quiet")
         said = _checked(await run_child([*command.split(), *ours, *arguments], self._cwd, stdin))
         if said.err.strip():
-            self.errand.chat.warn(said.err)
-        return Started(await client.run(said.out.split()[-1]), is_followed)
+            self.session_task.chat.warn(said.err)
+        return StartedCommand(await client.run(said.out.split()[-1]), is_followed)
 
     async def _loop(self, arguments: list[str], stdin: bytes) -> Json:
         """The child keeps the loop alive, so that it ends with the editor as with a terminal."""
-        client = await self.errand.connect()
+        client = await self.session_task.connect()
         async with child(["loop", *arguments], self._cwd, stdin) as process:
             assert process.stdout is not None
             lines, loop_id = BufferedByteReceiveStream(process.stdout), None
@@ -125,7 +133,7 @@ class Dispatcher:
             self.record.add(loop=loop_id)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(finish, process)
-                response = await follow_loop(self.errand, await client.loops.get(loop_id))
+                response = await follow_loop(self.session_task, await client.loops.get(loop_id))
                 tasks.cancel_scope.cancel()
         return response
 
@@ -143,13 +151,13 @@ def _overriding(arguments: list[str], *flags: str) -> list[str]:
     return [*arguments[:end], *flags, *arguments[end:]]
 
 
-def _watch(arguments: list[str]) -> Watch:
+def _watch(arguments: list[str]) -> WatchRequest:
     if len(arguments) > 1 or any(word.startswith("-") for word in arguments):
         raise UsageError("watch takes a run's id or a loop's name, and nothing else; see `/runs`")
-    return Watch(arguments[0] if arguments else None)
+    return WatchRequest(arguments[0] if arguments else None)
 
 
-def _checked(said: Said) -> Said:
+def _checked(said: CommandOutput) -> CommandOutput:
     """A command that gave nothing but an error raises it."""
     if said.code and not said.out.strip():
         *detail, last = said.err.strip().split("\n")

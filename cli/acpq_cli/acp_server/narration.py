@@ -13,7 +13,7 @@ from acpq.wire.events import Event
 from acpq.wire.graph import PRESET
 from acpq_cli.acp_server.chat import Chat, fenced
 from acpq_cli.acp_server.session_tasks import CANCELLED, END_TURN
-from acpq_cli.acp_server.views import TurnView, facts_of, failure_of
+from acpq_cli.acp_server.views import TurnNarrator, facts_of, failure_of
 from acpq_cli.render.flows import step_line
 from acpq_cli.render.formats import dotted, elapsed, status_text, usage_text
 from acpq_cli.render.presets import progress_line
@@ -31,11 +31,11 @@ _VERDICTS = {
 _PRIORITIES = {"high": "high", "low": "low"}
 
 
-def narrator_for(chat: Chat, run: RunSummary) -> "RunView":
-    return {PRESET: PresetView, "flow": FlowView}.get(run.kind, RunView)(chat, run)
+def narrator_for(chat: Chat, run: RunSummary) -> "RunNarrator":
+    return {PRESET: PresetNarrator, "flow": FlowNarrator}.get(run.kind, RunNarrator)(chat, run)
 
 
-class RunView(TurnView):
+class RunNarrator(TurnNarrator):
     def __init__(self, chat: Chat, run: RunSummary) -> None:
         super().__init__(chat)
         self._run = run
@@ -88,7 +88,7 @@ class RunView(TurnView):
         self.chat.update({"sessionUpdate": "tool_call_update", "toolCallId": self._call, **fields})
 
 
-class FlowView(RunView):
+class FlowNarrator(RunNarrator):
     def __init__(self, chat: Chat, run: RunSummary) -> None:
         super().__init__(chat, run)
         self._unfinished_lines: dict[str | None, str] = {}  # by branch
@@ -132,7 +132,7 @@ class FlowView(RunView):
             self.chat.say(f"{step_label(event.node, event.branch)} │ {line}")
 
 
-class PresetView(RunView):
+class PresetNarrator(RunNarrator):
     _iterations = 0
     _has_tasks = False
 

@@ -15,9 +15,9 @@ from acpq.util.ids import new_id
 from acpq.util.text import one_line
 from acpq_cli.acp_server.chat import Chat, Editor
 from acpq_cli.acp_server.proxy_session import ProxySession
-from acpq_cli.acp_server.session_tasks import Session
+from acpq_cli.acp_server.session_tasks import EditorSession
 from acpq_cli.acp_server.shipping import ShippedSession
-from acpq_cli.flags.common import Output, RunFlags
+from acpq_cli.flags.common import OutputFlags, RunFlags
 from acpq_cli.render.streams import notice
 
 _NAME = "editor-"
@@ -30,7 +30,7 @@ class Proxy:
         # Then the agent works on the worker's files, whichever directory the editor has open.
         self._is_away = not flags.ship and bool(flags.pool or flags.workspace or flags.repo)
 
-    async def new(self, cwd: Path, params: Json) -> tuple[Session, Json]:
+    async def new(self, cwd: Path, params: Json) -> tuple[EditorSession, Json]:
         options = self._options(cwd, params)
         async with Client(on_notice=notice) as client:
             name = _NAME + new_id()
@@ -40,7 +40,7 @@ class Proxy:
             offer = await session.describe(await session.saved(client))
             return session, {"sessionId": session.chat.id, **offer}
 
-    async def load(self, session_id: str, cwd: Path, params: Json) -> tuple[Session, Json]:
+    async def load(self, session_id: str, cwd: Path, params: Json) -> tuple[EditorSession, Json]:
         session = self._session(session_id, self._options(cwd, params), params)
         async with Client(on_notice=notice) as client:
             saved = await session.saved(client)
@@ -79,7 +79,7 @@ class Proxy:
         return Path(scope.removeprefix(f"{Home.current().host_id}:"))
 
     def _options(self, cwd: Path, params: Json) -> RunOptions:
-        output = Output(verbose=self._editor.is_verbose)
+        output = OutputFlags(verbose=self._editor.is_verbose)
         flags = replace(self._flags, cwd=None if self._is_away else cwd)
         options = flags.options(output, interactive=True)
         if self._takes_servers and (theirs := as_objects(params.get("mcpServers"))):

@@ -10,15 +10,15 @@ from acpq.client.client import Client
 from acpq.client.options import RunOptions
 from acpq.client.places import where_in
 from acpq.client.runs.handle import RunHandle
-from acpq.client.sessions.handle import Session as SavedSession
-from acpq.client.sessions.views import TurnView as PastTurn
+from acpq.client.sessions.handle import Session
+from acpq.client.sessions.views import TurnView
 from acpq.errors import NotFoundError
 from acpq_cli.acp_server.chat import Chat
 from acpq_cli.acp_server.following import follow_run
 from acpq_cli.acp_server.grammar import attachment_text
 from acpq_cli.acp_server.server import text_field
-from acpq_cli.acp_server.session_tasks import END_TURN, Errand, Session
-from acpq_cli.acp_server.views import TurnView
+from acpq_cli.acp_server.session_tasks import END_TURN, EditorSession, SessionTask
+from acpq_cli.acp_server.views import TurnNarrator
 from acpq_cli.render.streams import notice
 
 COMMANDS_UPDATE = "available_commands_update"
@@ -26,7 +26,7 @@ COMMANDS_UPDATE = "available_commands_update"
 _SETUP = ("model", "config_options")
 
 
-class ProxySession(Session):
+class ProxySession(EditorSession):
     def __init__(self, chat: Chat, options: RunOptions) -> None:
         super().__init__(chat)
         self.options = options.copy()
@@ -36,22 +36,22 @@ class ProxySession(Session):
         self._takes_resources = True
         self.commands: Json | None = None
         self._heard = 0  # the cursor in what the agent says between turns
-        self._listener: Errand | None = None
+        self._listener: SessionTask | None = None
 
-    async def saved(self, client: Client) -> SavedSession:
+    async def saved(self, client: Client) -> Session:
         agent = self.options.get("agent")
         return await client.sessions.get(self.chat.id, agent=agent, **where_in(self.options))
 
-    async def send(self, saved: SavedSession, blocks: list[Json]) -> RunHandle:
+    async def send(self, saved: Session, blocks: list[Json]) -> RunHandle:
         return await saved.prompt(blocks, **self.options)
 
     def for_editor(self, value: Json) -> Json:
         return value
 
-    def view(self) -> TurnView:
-        return TurnView(self.chat)
+    def view(self) -> TurnNarrator:
+        return TurnNarrator(self.chat)
 
-    async def describe(self, saved: SavedSession) -> Json:
+    async def describe(self, saved: Session) -> Json:
         """The modes and options, for the response that opens the session."""
         offer = await saved.describe(**self.options)
         abilities = dig(offer.agent, "agentCapabilities", "promptCapabilities")
@@ -60,7 +60,7 @@ class ProxySession(Session):
         modes = {"modes": offer.modes} if offer.modes else {}
         return modes | ({"configOptions": offer.config_options} if offer.config_options else {})
 
-    async def restore(self, saved: SavedSession) -> Json:
+    async def restore(self, saved: Session) -> Json:
         async with aclosing(saved.asides(follow=False)) as asides:
             async for event in asides:
                 self._heard = event.cursor
@@ -83,7 +83,7 @@ class ProxySession(Session):
             self.chat.update(self.for_editor(self.commands))
         self._listen()
 
-    def begin(self, blocks: list[Json]) -> Errand:
+    def begin(self, blocks: list[Json]) -> SessionTask:
         self._listen()
         return self.start(partial(self._take_turn, blocks))
 
@@ -99,21 +99,21 @@ class ProxySession(Session):
             now = await (await self.saved(client)).set(**options)
         return {} if is_mode else {"configOptions": now}
 
-    async def _take_turn(self, blocks: list[Json], errand: Errand) -> Json:
+    async def _take_turn(self, blocks: list[Json], session_task: SessionTask) -> Json:
         if not self._takes_resources:
             blocks = [
                 text_block(attachment_text(b)) if b["type"] == "resource" else b for b in blocks
             ]
-        saved = await self.saved(await errand.connect())
-        if errand.cancelled.is_set():
+        saved = await self.saved(await session_task.connect())
+        if session_task.cancelled.is_set():
             return END_TURN
         if self.warning:
             self.chat.warn(self.warning)
             self.warning = None
-        return await follow_run(errand, await self.send(saved, blocks), self.view())
+        return await follow_run(session_task, await self.send(saved, blocks), self.view())
 
-    async def _replay(self, run_id: str, turn: PastTurn | None, errand: Errand) -> Json:
-        client = await errand.connect()
+    async def _replay(self, run_id: str, turn: TurnView | None, session_task: SessionTask) -> Json:
+        client = await session_task.connect()
         if turn:
             self.chat.replay_prompt([*map(self.for_editor, turn.prompt)])
         try:
@@ -126,10 +126,10 @@ class ProxySession(Session):
                 return END_TURN
             prompt = (await handle.show(steps=False)).input
             self.chat.replay_prompt([*map(self.for_editor, as_objects(prompt))])
-        return await follow_run(errand, handle, self.view(), at_load=True)
+        return await follow_run(session_task, handle, self.view(), at_load=True)
 
-    async def _describe_later(self, errand: Errand) -> Json:
-        described = await self.describe(await self.saved(await errand.connect()))
+    async def _describe_later(self, session_task: SessionTask) -> Json:
+        described = await self.describe(await self.saved(await session_task.connect()))
         if options := described.get("configOptions"):
             self.chat.update({"sessionUpdate": "config_option_update", "configOptions": options})
         return END_TURN
@@ -138,8 +138,8 @@ class ProxySession(Session):
         if self._listener is None or self._listener.is_over:
             self._listener = self.start(self._pass_on_asides)
 
-    async def _pass_on_asides(self, errand: Errand) -> Json:
-        saved = await self.saved(await errand.connect())
+    async def _pass_on_asides(self, session_task: SessionTask) -> Json:
+        saved = await self.saved(await session_task.connect())
         async with aclosing(saved.asides(self._heard)) as asides:
             async for event in asides:
                 self._heard = event.cursor

@@ -14,8 +14,8 @@ from acpq.errors import NotFoundError, UsageError
 from acpq.history.views import Approval
 from acpq.util.text import inert
 from acpq.wire.events import Event
-from acpq_cli.acp_server.session_tasks import Errand
-from acpq_cli.acp_server.views import TurnView
+from acpq_cli.acp_server.session_tasks import SessionTask
+from acpq_cli.acp_server.views import TurnNarrator
 from acpq_cli.following.asking import summary_text
 
 _POLL_SECONDS = 1.0
@@ -27,10 +27,15 @@ _OPTIONS = [
 
 class Questions:
     def __init__(
-        self, errand: Errand, client: Client, run_id: str, view: TurnView, tasks: TaskGroup
+        self,
+        session_task: SessionTask,
+        client: Client,
+        run_id: str,
+        view: TurnNarrator,
+        tasks: TaskGroup,
     ) -> None:
-        self._errand = errand
-        self._chat = errand.chat
+        self._session_task = session_task
+        self._chat = session_task.chat
         self._client = client
         self._run_id = run_id
         self._view = view
@@ -93,7 +98,7 @@ class Questions:
             o.get("kind") for o in as_objects(request["options"]) if o.get("optionId") == chosen
         ]
         is_allowed = any(kind in ("allow_once", "allow_always") for kind in kinds)
-        if kinds or not self._errand.cancelled.is_set():
+        if kinds or not self._session_task.cancelled.is_set():
             decide = self._client.approvals.allow if is_allowed else self._client.approvals.deny
             await decide(approval, option=chosen if theirs and kinds else None)
 
@@ -112,7 +117,7 @@ class Questions:
                 reply.get("action") != "accept"
                 or (answer := dig(reply, "content", "answer")) is None
             ):
-                return self._errand.cancelled.is_set()
+                return self._session_task.cancelled.is_set()
             self._being_checked.add(approval.id)
             try:
                 await self._client.approvals.answer_text(approval, str(answer))
@@ -128,9 +133,9 @@ class Questions:
             choices = f" ({' / '.join(approval.choices)})" if approval.choices else ""
             self._chat.say(f"**The run waits for you.** {summary_text(approval)}")
             self._chat.say(f"Your next message is the answer{choices}.")
-            self._errand.question = approval
+            self._session_task.question = approval
             facts = {"runId": self._run_id, "status": "waiting", "approval": approval.id}
-            self._errand.release({"stopReason": "end_turn", "_meta": {"acpq": facts}})
+            self._session_task.release({"stopReason": "end_turn", "_meta": {"acpq": facts}})
             await anyio.sleep_forever()
 
 

@@ -23,12 +23,12 @@ _KEPT_SECONDS = 90 * 24 * 3600
 _KEPT_CHARACTERS = 20_000
 
 
-class Header(Wire, frozen=True):
+class SessionFileHeader(Wire, frozen=True):
     format: int
     cwd: str = ""
 
 
-class Line(Wire, frozen=True):
+class SessionFileLine(Wire, frozen=True):
     """One of these is set."""
 
     prompt: str | None = None
@@ -37,7 +37,7 @@ class Line(Wire, frozen=True):
     loop: str | None = None
 
 
-class Record:
+class SessionFile:
     """A file of JSON lines: a header, then the lines."""
 
     def __init__(self, home: Home, cwd: Path, session_id: str | None = None) -> None:
@@ -48,16 +48,18 @@ class Record:
         self._path = home.directory("editor") / f"{self.id}.jsonl"
 
     def create(self) -> None:
-        self._append(msgspec.json.encode(Header(FORMAT, str(self.cwd))))
+        self._append(msgspec.json.encode(SessionFileHeader(FORMAT, str(self.cwd))))
 
     def add(self, **field: str) -> None:
-        line = Line(**{name: well_formed(text[:_KEPT_CHARACTERS]) for name, text in field.items()})
+        line = SessionFileLine(
+            **{name: well_formed(text[:_KEPT_CHARACTERS]) for name, text in field.items()}
+        )
         if not self._path.exists():
             self.create()
         # The newline comes first, so that a line that was cut short spoils no other.
         self._append(b"\n" + msgspec.json.encode(line))
 
-    def read(self) -> list[Line]:
+    def read(self) -> list[SessionFileLine]:
         try:
             header, lines = _read(self._path)
         except FileNotFoundError:
@@ -99,10 +101,10 @@ def _files(home: Home) -> Iterator[tuple[Path, float]]:
             yield path, path.stat().st_mtime
 
 
-def _read(path: Path, most: int | None = None) -> tuple[Header, list[Line]]:
+def _read(path: Path, most: int | None = None) -> tuple[SessionFileHeader, list[SessionFileLine]]:
     with path.open("rb") as file:
         try:
-            header = msgspec.json.decode(file.readline(), type=Header)
+            header = msgspec.json.decode(file.readline(), type=SessionFileHeader)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise AcpqError(f"{path} is damaged; remove it, and see `acpq runs list`") from error
         if header.format > FORMAT:
@@ -110,7 +112,7 @@ def _read(path: Path, most: int | None = None) -> tuple[Header, list[Line]]:
         lines = []
         for stored in islice(file, most):
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
-                lines.append(msgspec.json.decode(stored, type=Line))
+                lines.append(msgspec.json.decode(stored, type=SessionFileLine))
     return header, lines
 
 

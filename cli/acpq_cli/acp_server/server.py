@@ -30,34 +30,36 @@ from acpq.util.limits import FRAME_BYTES, MIB
 from acpq.util.text import inert
 from acpq.version import __version__
 from acpq_cli.acp_server.chat import Editor
-from acpq_cli.acp_server.session_tasks import Session, as_rpc_error
-from acpq_cli.acp_server.stdio import Inlet, Outlet, own_pipes
+from acpq_cli.acp_server.session_tasks import EditorSession, as_rpc_error
+from acpq_cli.acp_server.stdio import FrameReader, FrameWriter, own_pipes
 
 # For requests that came just before the end of stdin, as they do from a shell's pipe.
 _LAST_ANSWERS_SECONDS = 2.0
 
 
-class Service(Protocol):
+class SessionProvider(Protocol):
     """What is behind the server: acpq's own verbs, or one agent."""
 
-    async def new(self, cwd: Path, params: Json) -> tuple[Session, Json]: ...
-    async def load(self, session_id: str, cwd: Path, params: Json) -> tuple[Session, Json]: ...
+    async def new(self, cwd: Path, params: Json) -> tuple[EditorSession, Json]: ...
+    async def load(
+        self, session_id: str, cwd: Path, params: Json
+    ) -> tuple[EditorSession, Json]: ...
     async def list(self, cwd: Path | None) -> list[Json]: ...
 
 
-Opener = Callable[[Editor], Service]
+Opener = Callable[[Editor], SessionProvider]
 
 
 async def serve(opener: Opener, abilities: Json, *, is_verbose: bool) -> None:
     """Until the editor leaves."""
     with own_pipes() as (incoming, outgoing):
-        outlet = Outlet(outgoing)
+        outlet = FrameWriter(outgoing)
         async with anyio.create_task_group() as tasks:
-            server = Server(opener, abilities, outlet, tasks, is_verbose)
+            server = AcpServer(opener, abilities, outlet, tasks, is_verbose)
             tasks.start_soon(outlet.write_forever)
             tasks.start_soon(_leave_on_signal, tasks.cancel_scope)
             async with anyio.create_task_group() as requests:
-                await server.editor.peer.read(Inlet(incoming, server.on_oversized), requests)
+                await server.editor.peer.read(FrameReader(incoming, server.on_oversized), requests)
                 requests.cancel_scope.deadline = anyio.current_time() + _LAST_ANSWERS_SECONDS
             with anyio.move_on_after(_LAST_ANSWERS_SECONDS):
                 await outlet.keep_up(0)
@@ -70,17 +72,22 @@ async def _leave_on_signal(scope: anyio.CancelScope) -> None:
         scope.cancel()
 
 
-class Server:
+class AcpServer:
     def __init__(
-        self, opener: Opener, abilities: Json, outlet: Outlet, tasks: TaskGroup, is_verbose: bool
+        self,
+        opener: Opener,
+        abilities: Json,
+        outlet: FrameWriter,
+        tasks: TaskGroup,
+        is_verbose: bool,
     ) -> None:
         self.editor = Editor(Peer(outlet.send, self), outlet, tasks, is_verbose, {})
         self._opener = opener
         self._abilities = abilities
-        self._sessions: dict[str, Session] = {}
+        self._sessions: dict[str, EditorSession] = {}
 
     @cached_property
-    def _service(self) -> Service:
+    def _service(self) -> SessionProvider:
         return self._opener(self.editor)
 
     async def on_request(self, frame: Json) -> Json:
@@ -150,7 +157,7 @@ class Server:
             "authMethods": [],
         }
 
-    def _adopt(self, session: Session, response: Json) -> Json:
+    def _adopt(self, session: EditorSession, response: Json) -> Json:
         async def welcome() -> None:
             session.welcome()
 
@@ -159,7 +166,7 @@ class Server:
         self.editor.tasks.start_soon(welcome)
         return response
 
-    def _session(self, params: Json) -> Session:
+    def _session(self, params: Json) -> EditorSession:
         if session := self._sessions.get(session_id := text_field(params, "sessionId")):
             return session
         raise RpcError(NOT_FOUND, f"the session {session_id[:80]!r} is not open; load or start one")

@@ -29,7 +29,7 @@ _STOPPING_SECONDS = 30.0
 log = logging.getLogger("acpq.acp")
 
 
-class Errand:
+class SessionTask:
     """Each has a client of its own, so none inherits a lost broker or another's notices."""
 
     def __init__(self, chat: Chat) -> None:
@@ -111,16 +111,16 @@ class Errand:
             tasks.cancel_scope.cancel()
 
 
-Work = Callable[[Errand], Awaitable[Json]]
+Work = Callable[[SessionTask], Awaitable[Json]]
 
 
-class Session(ABC):
+class EditorSession(ABC):
     """One turn at a time, and the errands that go on between turns."""
 
     def __init__(self, chat: Chat) -> None:
         self.chat = chat
-        self.errands: list[Errand] = []
-        self._turn: Errand | None = None
+        self.session_tasks: list[SessionTask] = []
+        self._turn: SessionTask | None = None
 
     async def prompt(self, blocks: list[Json]) -> Json:
         if self._turn:
@@ -134,7 +134,7 @@ class Session(ABC):
             self._turn = None
 
     @abstractmethod
-    def begin(self, blocks: list[Json]) -> Errand:
+    def begin(self, blocks: list[Json]) -> SessionTask:
         """The errand that this prompt's turn waits for."""
 
     async def configure(self, method: str, params: Json) -> Json:
@@ -146,27 +146,32 @@ class Session(ABC):
         """Called once the editor knows of the session."""
         self.chat.is_open.set()
 
-    async def join(self, joining: Errand, other: Errand) -> Json:
+    async def join(self, joining: SessionTask, other: SessionTask) -> Json:
         """Make an errand that is under way this turn's."""
         self._turn = other
         if joining.cancelled.is_set():
             other.cancel()
         return await other.outcome()
 
-    def start(self, work: Work) -> Errand:
-        errand = Errand(self.chat)
-        self.errands = [*(e for e in self.errands if e.question or not e.is_over), errand]
-        self.chat.editor.tasks.start_soon(errand.run, work)
-        return errand
+    def start(self, work: Work) -> SessionTask:
+        session_task = SessionTask(self.chat)
+        self.session_tasks = [
+            *(e for e in self.session_tasks if e.question or not e.is_over),
+            session_task,
+        ]
+        self.chat.editor.tasks.start_soon(session_task.run, work)
+        return session_task
 
     def cancel(self) -> None:
-        for errand in [self._turn] if self._turn else filter(lambda e: e.subject, self.errands):
-            errand.cancel()
+        for session_task in (
+            [self._turn] if self._turn else filter(lambda e: e.subject, self.session_tasks)
+        ):
+            session_task.cancel()
 
     def leave(self) -> None:
         """Show no more. What runs on the cluster goes on."""
-        for errand in self.errands:
-            errand.scope.cancel()
+        for session_task in self.session_tasks:
+            session_task.scope.cancel()
 
 
 def as_rpc_error(raised: BaseException) -> RpcError:

@@ -11,8 +11,8 @@ from acpq_cli.acp_server.chat import Chat, fenced
 from acpq_cli.acp_server.grammar import typed_text, unwrap
 from acpq_cli.acp_server.paths import map_paths
 from acpq_cli.acp_server.proxy_session import COMMANDS_UPDATE, ProxySession
-from acpq_cli.acp_server.session_tasks import END_TURN, Errand
-from acpq_cli.acp_server.views import TurnView
+from acpq_cli.acp_server.session_tasks import END_TURN, SessionTask
+from acpq_cli.acp_server.views import TurnNarrator
 from acpq_cli.render.worktrees import count_files
 
 _LONGEST_PATCH = 200_000
@@ -33,7 +33,7 @@ class ShippedSession(ProxySession):
         self._here, self._there = (mirror := saved.mirror()).here, mirror.there
         return saved
 
-    def begin(self, blocks: list[Json]) -> Errand:
+    def begin(self, blocks: list[Json]) -> SessionTask:
         if (text := unwrap(typed_text(blocks))) in ("/diff", "/apply"):
             return self.start(self._diff if text == "/diff" else self._apply)
         return super().begin(blocks)
@@ -49,20 +49,20 @@ class ShippedSession(ProxySession):
             return {**value, "availableCommands": [*others, *_OURS]}
         return dict(map_paths(value, self._there, self._here))
 
-    def view(self) -> TurnView:
+    def view(self) -> TurnNarrator:
         return _ShippedView(self.chat, self.for_editor)
 
-    async def _diff(self, errand: Errand) -> Json:
-        patch = await (await self.saved(await errand.connect())).mirror().diff()
+    async def _diff(self, session_task: SessionTask) -> Json:
+        patch = await (await self.saved(await session_task.connect())).mirror().diff()
         text = patch[:_LONGEST_PATCH].decode(errors="replace")
         self.chat.say(fenced(text, "diff") if patch else "The agent has changed nothing more.")
         if len(patch) > _LONGEST_PATCH:
             self.chat.say(f"… and {len(patch) - _LONGEST_PATCH:,} more bytes.")
         return END_TURN
 
-    async def _apply(self, errand: Errand) -> Json:
+    async def _apply(self, session_task: SessionTask) -> Json:
         try:
-            applied = await (await self.saved(await errand.connect())).mirror().apply()
+            applied = await (await self.saved(await session_task.connect())).mirror().apply()
         except ConflictError as conflict:
             raise AcpqError(str(conflict).replace("`acpq runs diff`", "/diff")) from None
         if applied.files:
@@ -73,7 +73,7 @@ class ShippedSession(ProxySession):
         return END_TURN
 
 
-class _ShippedView(TurnView):
+class _ShippedView(TurnNarrator):
     async def conclude(self, handle: RunHandle, run: RunSummary) -> Json:
         if run.has_changes:
             self.chat.say("The agent's changes are on the cluster: see `/diff`, and `/apply` them.")

@@ -31,7 +31,7 @@ def own_pipes() -> Iterator[tuple[int, int]]:
             os.set_blocking(descriptor, was)
 
 
-class Inlet(ByteReceiveStream):
+class FrameReader(ByteReceiveStream):
     """Whole lines. One that is past the limit is dropped, so that the next can be read."""
 
     def __init__(self, descriptor: int, on_oversized: Callable[[], None]) -> None:
@@ -73,7 +73,7 @@ class Inlet(ByteReceiveStream):
                 return b""
 
 
-class Outlet:
+class FrameWriter:
     """Frames leave in the order of `put`, which never waits."""
 
     def __init__(self, descriptor: int) -> None:

@@ -16,7 +16,7 @@ from acpq.util.limits import MIB
 _KEPT_BYTES = MIB
 
 
-class Said(NamedTuple):
+class CommandOutput(NamedTuple):
     code: int
     out: str
     err: str
@@ -39,7 +39,7 @@ async def child(words: list[str], cwd: Path, stdin: bytes = b"") -> AsyncIterato
                     process.send_signal(signal.SIGTERM)
 
 
-async def finish(process: Process) -> Said:
+async def finish(process: Process) -> CommandOutput:
     texts = ["", ""]
 
     async def read(number: int, stream: ByteReceiveStream | None) -> None:
@@ -54,9 +54,9 @@ async def finish(process: Process) -> Said:
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(read, 0, process.stdout)
         tasks.start_soon(read, 1, process.stderr)
-    return Said(await process.wait(), *texts)
+    return CommandOutput(await process.wait(), *texts)
 
 
-async def run_child(words: list[str], cwd: Path, stdin: bytes = b"") -> Said:
+async def run_child(words: list[str], cwd: Path, stdin: bytes = b"") -> CommandOutput:
     async with child(words, cwd, stdin) as process:
         return await finish(process)

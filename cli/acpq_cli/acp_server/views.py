@@ -19,7 +19,7 @@ _OPEN = ("pending", "in_progress")
 _TOLD_BY_AGENT = ("refusal", "max_tokens", "max_turn_requests")
 
 
-class TurnView:
+class TurnNarrator:
     """One agent's turn, as that agent sent it."""
 
     def __init__(self, chat: Chat, for_editor: Callable[[Json], Json] = lambda same: same) -> None:

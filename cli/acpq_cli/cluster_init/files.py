@@ -17,11 +17,11 @@ from acpq.config.home import cannot_write, write_private
 from acpq.errors import UsageError
 from acpq_cli.cluster_init.accounts import roles_conf
 from acpq_cli.cluster_init.certificates import Authority
-from acpq_cli.cluster_init.nodes import Node
+from acpq_cli.cluster_init.nodes import BrokerNode
 from acpq_cli.local.broker import shipped
 
 
-def write_cluster(directory: Path, nodes: Sequence[Node], *, sync: bool) -> None:
+def write_cluster(directory: Path, nodes: Sequence[BrokerNode], *, sync: bool) -> None:
     """All the files or none, and never over others."""
     draft, directory = None, directory.resolve()
     try:
@@ -45,7 +45,7 @@ def write_cluster(directory: Path, nodes: Sequence[Node], *, sync: bool) -> None
             shutil.rmtree(draft, ignore_errors=True)
 
 
-def _contents(nodes: Sequence[Node], sync: bool) -> dict[str, str]:
+def _contents(nodes: Sequence[BrokerNode], sync: bool) -> dict[str, str]:
     authority = Authority()
     passwords = {role: secrets.token_hex(24) for role in ROLES}
     urls = [node.url(node.port) for node in nodes]
@@ -69,7 +69,7 @@ def _contents(nodes: Sequence[Node], sync: bool) -> dict[str, str]:
     return files
 
 
-def _nats_conf(node: Node, nodes: Sequence[Node], sync: bool) -> str:
+def _nats_conf(node: BrokerNode, nodes: Sequence[BrokerNode], sync: bool) -> str:
     storage = "\n  ".join(shipped("sync.conf").splitlines() if sync else [])
     text = Template(shipped("secured.conf")).substitute(
         name=node.name, interface=node.interface, port=node.port, storage=storage

@@ -15,7 +15,7 @@ _SPELLING = re.compile(
 )
 
 
-class Node(NamedTuple):
+class BrokerNode(NamedTuple):
     name: str
     host: str
     port: int
@@ -46,7 +46,7 @@ class Node(NamedTuple):
         return f"[{self.host}]" if ":" in self.host else self.host
 
 
-def parse_nodes(brokers: Sequence[str]) -> list[Node]:
+def parse_nodes(brokers: Sequence[str]) -> list[BrokerNode]:
     if len(brokers) not in (1, 3):
         raise UsageError(f"a cluster has one broker or three, not {len(brokers)}; check --broker")
     nodes = [_parse(f"broker-{number}", text) for number, text in enumerate(brokers, 1)]
@@ -61,7 +61,7 @@ def parse_nodes(brokers: Sequence[str]) -> list[Node]:
     return nodes
 
 
-def _parse(name: str, text: str) -> Node:
+def _parse(name: str, text: str) -> BrokerNode:
     found = _SPELLING.fullmatch(text.strip().lower())
     if not found or not 0 < (port := int(found["port"] or _CLIENT_PORT)) < 65536 - _ROUTE_OFFSET:
         raise UsageError(
@@ -75,4 +75,4 @@ def _parse(name: str, text: str) -> Node:
         raise UsageError(f"--broker {text!r} is not valid; check the IPv6 address") from None
     if (host := found["six"] or found["host"]) in ("0.0.0.0", "::"):
         raise UsageError(f"nobody can connect to {host}; give --broker the name that clients use")
-    return Node(name, host, port)
+    return BrokerNode(name, host, port)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from acpq.errors import UsageError
 from acpq_cli.acp_server.chat import Editor
-from acpq_cli.acp_server.server import Service, serve
+from acpq_cli.acp_server.server import SessionProvider, serve
 from acpq_cli.flags.common import RunFlags, text
 from acpq_cli.parsing.parameters import Option
 
@@ -45,7 +45,7 @@ async def acp(
         raise UsageError("a saved session stays in its directory; leave out --worktree")
     project = project_dir or os.environ.get("ACPQ_PROJECT_DIR")
 
-    def open_service(editor: Editor) -> Service:
+    def open_service(editor: Editor) -> SessionProvider:
         if proxy is None:
             from acpq_cli.acp_server.console import Console
 

@@ -86,11 +86,11 @@ def candidates(before: list[str], start: str) -> Candidates:
     if start.startswith("--") and "=" in start:
         flag, _, value = start.partition("=")
         return {f"{flag}={w}": why for w, why in candidates([*before, flag], value).items()}
-    found = _Line(before).next_words(is_flag=start.startswith("-"))
+    found = _PartialLine(before).next_words(is_flag=start.startswith("-"))
     return {w: why for w, why in sorted(found.items()) if w.startswith(start) and w.isprintable()}
 
 
-class _Line:
+class _PartialLine:
     def __init__(self, before: list[str]) -> None:
         self._before = before
         self._cwd = expanded(flag_value(before, "--cwd") or ".").resolve()

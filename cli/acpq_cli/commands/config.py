@@ -9,9 +9,9 @@ from acpq.client.options import directory_of
 from acpq.config import settings
 from acpq.config.home import Home
 from acpq.errors import UsageError
-from acpq_cli.context import Context
-from acpq_cli.flags.common import Output, text
-from acpq_cli.flags.sessions import Lookup
+from acpq_cli.context import CommandContext
+from acpq_cli.flags.common import OutputFlags, text
+from acpq_cli.flags.sessions import SessionLookupFlags
 from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.formats import chosen_format, show_json, table
 from acpq_cli.render.secrets import masked_agent, masked_argv, masked_server
@@ -19,9 +19,9 @@ from acpq_cli.render.streams import err, out
 
 
 async def show(
-    context: Context,
-    flags: Lookup,
-    output: Output,
+    context: CommandContext,
+    flags: SessionLookupFlags,
+    output: OutputFlags,
     preset: Annotated[str | None, text("Show this preset's settings.", metavar="PRESET")] = None,
 ) -> None:
     """Show the settings that hold here, and the file that each comes from. Secrets are left out.
@@ -56,7 +56,7 @@ async def show(
     context.out.json(values | about, pretty=chosen == "text" or context.out.is_terminal)
 
 
-def init(flags: Lookup, output: Output) -> None:
+def init(flags: SessionLookupFlags, output: OutputFlags) -> None:
     """Write your settings file, unless there is one. It starts from acpx's, if you have that.
 
     Example: acpq config init
@@ -72,8 +72,8 @@ def init(flags: Lookup, output: Output) -> None:
 
 
 def trust(
-    flags: Lookup,
-    output: Output,
+    flags: SessionLookupFlags,
+    output: OutputFlags,
     revoke: Annotated[bool, Option("--revoke", help="End the trust.")] = False,
 ) -> None:
     """Let this directory's settings file define commands and widen permissions, until it changes.

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import anyio.to_thread
 
-from acpq_cli.context import Context
+from acpq_cli.context import CommandContext
 from acpq_cli.dashboard import control
 from acpq_cli.dashboard.guard import LOOPBACK
 from acpq_cli.flags.common import text
@@ -21,7 +21,7 @@ Host = Annotated[str | None, text("Where to listen. [default: 127.0.0.1]", metav
 
 
 async def dashboard(
-    context: Context, action: Action = None, port: Port = None, host: Host = None
+    context: CommandContext, action: Action = None, port: Port = None, host: Host = None
 ) -> None:
     """Serve a live web page of runs, approvals, loops, workers and cost, until Ctrl-C.
 
@@ -43,14 +43,14 @@ async def dashboard(
         from acpq_cli.dashboard.server import serve
 
         with control.take_seat(home, host, port) as seat:
-            if isinstance(seat, control.Address):
+            if isinstance(seat, control.DashboardAddress):
                 return _show(context, seat, "was already running")
             address, how = seat.address, "is running, until Ctrl-C"
             await serve(seat, home, context.cwd, lambda: _show(context, address, how))
     return None
 
 
-def _show(context: Context, address: control.Address | None, how: str) -> None:
+def _show(context: CommandContext, address: control.DashboardAddress | None, how: str) -> None:
     if address is None:
         words = "The dashboard is not running; start it with `acpq dashboard start`."
         context.show({"running": False, "url": None}, words, [])

@@ -15,7 +15,7 @@ from acpq.client.client import Client
 from acpq.client.options import directory_of
 from acpq.cluster import local
 from acpq.cluster.address import configured_address
-from acpq.config.agents import ALIASES, DEMO, Row, agent_names, canonical, resolve
+from acpq.config.agents import ALIASES, DEMO, AgentSpec, agent_names, canonical, resolve
 from acpq.config.home import Home
 from acpq.config.settings import Settings, load_settings
 from acpq.errors import AcpqError
@@ -26,7 +26,7 @@ from acpq.util.text import one_line
 from acpq.version import __version__
 from acpq.wire.workers import BUBBLEWRAP_NOT_FETCHED
 from acpq_cli.commands.cluster.fleet import asking_status, installation
-from acpq_cli.flags.common import Output, Scope, duration
+from acpq_cli.flags.common import OutputFlags, ScopeFlags, duration
 from acpq_cli.local.binary import installed_broker, least_version
 from acpq_cli.local.broker import should_sync
 from acpq_cli.parsing.parameters import Option
@@ -47,8 +47,8 @@ _STYLES: dict[Grade, Style] = {
 
 
 async def doctor(
-    scope: Scope,
-    output: Output,
+    scope: ScopeFlags,
+    output: OutputFlags,
     no_agents: Annotated[bool, Option("--no-agents", help="Start no agent.")] = False,
     timeout: Annotated[
         str, duration("For the cluster's answer; an agent gets four times as long. [15s]")
@@ -152,7 +152,7 @@ class Checkup:
 
     def _binary(self, home: Home) -> bool:
         try:
-            least = least_version(local.ClusterFiles(home))
+            least = least_version(local.LocalClusterFiles(home))
             if found := installed_broker(least):
                 self._found("nats-server", "ok", f"{found[1]} at {found[0]}")
             else:
@@ -251,7 +251,7 @@ class Checkup:
                     self._found(check, "problem" if is_asked_for else "warning", message)
 
     async def _probe(
-        self, client: Client, name: str, row: Row, check: str, turns: anyio.Semaphore
+        self, client: Client, name: str, row: AgentSpec, check: str, turns: anyio.Semaphore
     ) -> None:
         try:
             async with turns:

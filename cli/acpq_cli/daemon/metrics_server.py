@@ -17,16 +17,16 @@ from acpq.errors import UsageError
 _CLIENT_SECONDS = 10
 
 
-class Answer(NamedTuple):
+class HttpResponse(NamedTuple):
     status: int
     text: str
     content_type: str = "text/plain; charset=utf-8"
 
 
-Pages = Mapping[str, Callable[[], Coroutine[Any, Any, Answer]]]
+Pages = Mapping[str, Callable[[], Coroutine[Any, Any, HttpResponse]]]
 
 
-class Server(ThreadingTCPServer):
+class MetricsServer(ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 64
@@ -59,7 +59,7 @@ class Server(ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Server
+    server: MetricsServer
     timeout = _CLIENT_SECONDS
     # Without it, the answer to a request line that makes no sense has no status.
     default_request_version = "HTTP/1.0"

@@ -15,13 +15,13 @@ from acpq.bus.layout import STATE
 from acpq.bus.store import Store
 from acpq.errors import AcpqError, UsageError
 from acpq.version import __version__
-from acpq_cli.daemon.metrics_server import Answer, Server
-from acpq_coordinator.monitoring.cluster_stats import take_census
+from acpq_cli.daemon.metrics_server import HttpResponse, MetricsServer
+from acpq_coordinator.monitoring.cluster_stats import take_cluster_stats
 from acpq_coordinator.monitoring.metrics import CoordinatorMetrics
 from acpq_worker.metrics import WorkerMetrics
 
 if TYPE_CHECKING:
-    from acpq_cli.daemon.roles import Roles
+    from acpq_cli.daemon.roles import DaemonRoles
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _PROBE_SECONDS = 2.0
@@ -35,7 +35,7 @@ log = logging.getLogger("acpq.metrics")
 
 class Monitor:
     def __init__(
-        self, roles: "Roles", *, coordinates: bool, works: bool, store_disk: Path | None
+        self, roles: "DaemonRoles", *, coordinates: bool, works: bool, store_disk: Path | None
     ) -> None:
         prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = self._registry = CollectorRegistry()
@@ -58,7 +58,7 @@ class Monitor:
         connection = store.connection
         connection.on_change.add(lambda: self._reconnects.inc(connection.is_connected))
 
-    async def serve(self, server: Server) -> None:
+    async def serve(self, server: MetricsServer) -> None:
         await server.serve(
             {"/metrics": self._metrics, "/healthz": self._health, "/readyz": self._readiness}
         )
@@ -68,23 +68,23 @@ class Monitor:
         told = ""
         while True:
             try:
-                return await self.serve(Server(address))
+                return await self.serve(MetricsServer(address))
             except UsageError as error:
                 if told != str(error):
                     log.warning("no metrics for now: %s", told := str(error))
             await anyio.sleep(_PORT_SECONDS)
 
-    async def _metrics(self) -> Answer:
+    async def _metrics(self) -> HttpResponse:
         is_up = await self._broker_trouble() is None
         self._is_up.set(is_up)
         if self.coordinator and self._store and is_up:
             await self._count(self.coordinator, self._store)
         elif self.coordinator:
-            self.coordinator.census, self._counted_at = None, -math.inf
+            self.coordinator.cluster_stats, self._counted_at = None, -math.inf
         if self.worker and self._roles.worker:
             self.worker.look_at(self._roles.worker)
         text = prometheus_client.generate_latest(self._registry).decode()
-        return Answer(200, text, _CONTENT_TYPE)
+        return HttpResponse(200, text, _CONTENT_TYPE)
 
     async def _count(self, metrics: CoordinatorMetrics, store: Store) -> None:
         asked, problem = anyio.current_time(), "it took too long"
@@ -93,17 +93,20 @@ class Monitor:
                 try:
                     if asked > self._counted_at + _REUSE_SECONDS:
                         began = anyio.current_time()
-                        metrics.census, self._counted_at = await take_census(store), began
+                        metrics.cluster_stats, self._counted_at = (
+                            await take_cluster_stats(store),
+                            began,
+                        )
                     return
                 except AcpqError as error:
                     problem = str(error)
         log.warning("a scrape lacks the cluster's figures: %s", problem)
-        metrics.census, self._counted_at = None, -math.inf
+        metrics.cluster_stats, self._counted_at = None, -math.inf
 
-    async def _health(self) -> Answer:
+    async def _health(self) -> HttpResponse:
         return _verdict(await self._broker_trouble())
 
-    async def _readiness(self) -> Answer:
+    async def _readiness(self) -> HttpResponse:
         return _verdict(await self._broker_trouble() or self._role_trouble())
 
     def _role_trouble(self) -> str | None:
@@ -124,5 +127,5 @@ class Monitor:
         return "the broker does not answer"
 
 
-def _verdict(trouble: str | None) -> Answer:
-    return Answer(503, f"{trouble}\n") if trouble else Answer(200, "ok\n")
+def _verdict(trouble: str | None) -> HttpResponse:
+    return HttpResponse(503, f"{trouble}\n") if trouble else HttpResponse(200, "ok\n")

@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskStatus
 
-from acpq.bus.access import Address
+from acpq.bus.access import BrokerAddress
 from acpq.bus.store import open_store
 from acpq.config.home import Home
 from acpq.config.timing import Timing
@@ -21,7 +21,7 @@ from acpq_worker.service import Worker, WorkerSettings, open_worker
 log = logging.getLogger("acpq")
 
 
-class Roles:
+class DaemonRoles:
     def __init__(self, *, drains: bool) -> None:
         self.coordinator: Coordinator | None = None
         self.worker: Worker | None = None
@@ -43,24 +43,24 @@ class Roles:
 
 
 async def run_roles(
-    address: Address,
+    address: BrokerAddress,
     *,
     coordinates: bool,
     worker_flags: dict[str, Any] | None,
-    companion: Callable[[Roles], Coroutine[Any, Any, None]] | None = None,
+    companion: Callable[[DaemonRoles], Coroutine[Any, Any, None]] | None = None,
     metrics_address: tuple[str, int] | None = None,
     log_format: str = "text",
 ) -> None:
     """`companion` runs beside the roles. With one, the first signal already stops the steps."""
     set_up_logging(log_format)
-    timing, roles = Timing.from_environment(), Roles(drains=companion is None)
+    timing, roles = Timing.from_environment(), DaemonRoles(drains=companion is None)
     async with anyio.create_task_group() as helpers:
         await helpers.start(_obey_signals, roles, 2 * timing.kill_grace + 2)
         if companion:
             helpers.start_soon(companion, roles)
         monitor = None
         if metrics_address:
-            from acpq_cli.daemon.metrics_server import Server
+            from acpq_cli.daemon.metrics_server import MetricsServer
             from acpq_cli.daemon.monitor import Monitor
 
             disk = Home.current().path if companion else None
@@ -69,7 +69,7 @@ async def run_roles(
             if companion:
                 helpers.start_soon(monitor.serve_when_free, metrics_address)
             else:
-                helpers.start_soon(monitor.serve, Server(metrics_address))
+                helpers.start_soon(monitor.serve, MetricsServer(metrics_address))
         with roles.ending:
             async with AsyncExitStack() as stack:
                 name = "acpq worker" if worker_flags is not None else "acpq coordinator"
@@ -91,7 +91,9 @@ async def run_roles(
         helpers.cancel_scope.cancel()
 
 
-async def _obey_signals(roles: Roles, patience: float, *, task_status: TaskStatus[None]) -> None:
+async def _obey_signals(
+    roles: DaemonRoles, patience: float, *, task_status: TaskStatus[None]
+) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         task_status.started()
         async for _ in signals:

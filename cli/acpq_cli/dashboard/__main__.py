@@ -9,7 +9,7 @@ import anyio
 
 from acpq.config.home import Home
 from acpq.errors import AcpqError
-from acpq_cli.dashboard.control import Files, Seat
+from acpq_cli.dashboard.control import DashboardFiles, DashboardListener
 from acpq_cli.dashboard.server import serve
 
 
@@ -19,7 +19,9 @@ def main() -> None:
         os.set_inheritable(descriptor, False)
     try:
         home = Home.current()
-        seat = Seat(Files(home).address(), socket.socket(fileno=listener), lock)
+        seat = DashboardListener(
+            DashboardFiles(home).address(), socket.socket(fileno=listener), lock
+        )
         anyio.run(serve, seat, home, Path.cwd())
     except AcpqError as error:
         sys.exit(str(error))

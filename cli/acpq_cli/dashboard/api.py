@@ -20,10 +20,10 @@ from acpq.config.settings import load_settings
 from acpq.errors import NotFoundError, UsageError
 from acpq.presets.loading.sources import available
 from acpq.util.limits import MIB
-from acpq.wire.graph import Mode
+from acpq.wire.graph import PermissionMode
 from acpq_cli.dashboard.fleet import Fleet
-from acpq_cli.dashboard.reconnecting import AWAY, Uplink
-from acpq_cli.dashboard.watches import Watches
+from acpq_cli.dashboard.reconnecting import AWAY, ReconnectingClient
+from acpq_cli.dashboard.watches import RunWatches
 
 T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -34,46 +34,53 @@ _TICK_SECONDS = 0.1
 _PULSE_SECONDS = 5.0
 
 
-class Body(msgspec.Struct, forbid_unknown_fields=True):
+class RequestBody(msgspec.Struct, forbid_unknown_fields=True):
     pass
 
 
-class Start(Body):
+class StartRequest(RequestBody):
     prompt: str
     preset: str | None = None
     agent: str | None = None
     cwd: str | None = None
-    permissions: Mode | None = None
+    permissions: PermissionMode | None = None
     worktree: bool | None = None
     budget: float | None = None
     key: str | None = None  # so that a form that is sent twice is paid for once
 
 
-class Answer(Body):
+class AnswerRequest(RequestBody):
     verdict: Literal["allow", "deny"] | None = None
     value: str | None = None
 
 
-class Guidance(Body):
+class GuidanceRequest(RequestBody):
     text: str
     interrupt: bool = False
 
 
-class Search(Body):
+class SearchQuery(RequestBody):
     words: str = ""
     status: str = ""
     limit: Count = 50
 
 
-class Page(Body):
+class PageQuery(RequestBody):
     since: Count = 0
     before: Count | None = None
 
 
-class Api:
-    def __init__(self, uplink: Uplink, fleet: Fleet, watches: Watches, home: Home, cwd: Path):
+class DashboardApi:
+    def __init__(
+        self,
+        reconnecting: ReconnectingClient,
+        fleet: Fleet,
+        watches: RunWatches,
+        home: Home,
+        cwd: Path,
+    ):
         self.is_closing = False
-        self._uplink = uplink
+        self._reconnecting = reconnecting
         self._fleet = fleet
         self._watches = watches
         self._home = home
@@ -121,14 +128,14 @@ class Api:
         cursor, encode = 0, msgspec.json.encode
         while not self.is_closing:
             self._fleet.want()
-            problem = self._fleet.problem if self._uplink.is_connected else AWAY
+            problem = self._fleet.problem if self._reconnecting.is_connected else AWAY
             # The pulse lets the page tell a quiet connection from a dead one.
             pulse = {"problem": problem, "pulse": time.monotonic() // _PULSE_SECONDS}
             topics = {"link": encode(pulse), "fleet": self._fleet.json}
             if run_id and (watch := self._watches.want(run_id)).facts:
-                if watch.story.cursor > cursor:
-                    topics["steps"] = encode(watch.story.changed(cursor))
-                    cursor = watch.story.cursor
+                if watch.timeline.cursor > cursor:
+                    topics["steps"] = encode(watch.timeline.changed(cursor))
+                    cursor = watch.timeline.cursor
                 topics["run"] = encode(watch.facts)
             elif run_id and watch.missing:
                 self._fleet.forget(run_id)
@@ -149,14 +156,14 @@ class Api:
         }
 
     async def _waiting(self, request: Request) -> object:
-        return len(await self._uplink.client.approvals.list())
+        return len(await self._reconnecting.client.approvals.list())
 
     async def _search(self, request: Request) -> object:
-        search = _read_query(request, Search)
+        search = _read_query(request, SearchQuery)
         return self._fleet.search(search.words, search.status.split(), search.limit)
 
     async def _start(self, request: Request) -> object:
-        start, client = await read_body(request, Start), self._uplink.client
+        start, client = await read_body(request, StartRequest), self._reconnecting.client
         if not start.prompt.strip():
             raise UsageError("the prompt is empty; say what to do")
         if "\0" in f"{start.cwd}{start.agent}{start.preset}":
@@ -180,11 +187,11 @@ class Api:
         return await (await self._run(request)).show(steps=False)
 
     async def _transcript(self, request: Request) -> object:
-        page, index = _read_query(request, Page), request.path_params["step"]
-        story = self._watches.want(request.path_params["run"]).story
-        if index >= len(story.steps):
+        page, index = _read_query(request, PageQuery), request.path_params["step"]
+        timeline = self._watches.want(request.path_params["run"]).timeline
+        if index >= len(timeline.steps):
             raise NotFoundError(f"the run has no step {index}, or it is not read yet; reload")
-        transcript = story.transcripts[index]
+        transcript = timeline.transcripts[index]
         return {"version": transcript.version, "blocks": transcript.page(page.since, page.before)}
 
     async def _diff(self, request: Request) -> object:
@@ -197,17 +204,17 @@ class Api:
         return {"changed": await (await self._run(request)).cancel()}
 
     async def _retry(self, request: Request) -> object:
-        retry = await self._uplink.client.retry(request.path_params["run"], interactive=True)
+        retry = await self._reconnecting.client.retry(request.path_params["run"], interactive=True)
         return {"runId": retry.run_id, "differences": retry.differences}
 
     async def _guide(self, request: Request) -> object:
-        guidance = await read_body(request, Guidance)
-        loop = await self._uplink.client.presets.get(await self._run(request))
+        guidance = await read_body(request, GuidanceRequest)
+        loop = await self._reconnecting.client.presets.get(await self._run(request))
         await loop.guide(guidance.text, interrupt=guidance.interrupt)
         return {}
 
     async def _answer(self, request: Request) -> object:
-        answer, client = await read_body(request, Answer), self._uplink.client
+        answer, client = await read_body(request, AnswerRequest), self._reconnecting.client
         if (answer.verdict is None) == (answer.value is None):
             raise UsageError("an answer is a verdict or a value; give one of them")
         approval = await client.approvals.get(request.path_params["approval"])
@@ -220,11 +227,11 @@ class Api:
         return {}
 
     async def _history(self, request: Request) -> object:
-        loop = await self._uplink.client.loops.get(request.path_params["loop"])
-        return await loop.history(_read_query(request, Search).limit)
+        loop = await self._reconnecting.client.loops.get(request.path_params["loop"])
+        return await loop.history(_read_query(request, SearchQuery).limit)
 
     async def _steer(self, request: Request) -> object:
-        loop = await self._uplink.client.loops.get(request.path_params["loop"])
+        loop = await self._reconnecting.client.loops.get(request.path_params["loop"])
         match request.path_params["action"]:
             case "pause":
                 return {"changed": await loop.pause()}
@@ -235,7 +242,7 @@ class Api:
         raise NotFoundError("a loop has no such action; choose from pause, resume, trigger")
 
     async def _run(self, request: Request) -> RunHandle:
-        return await self._uplink.client.run(request.path_params["run"])
+        return await self._reconnecting.client.run(request.path_params["run"])
 
 
 def json_response(value: Any, status: int = 200) -> Response:

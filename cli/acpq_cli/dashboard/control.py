@@ -28,7 +28,7 @@ _START_SECONDS = 900.0  # The local cluster may have to download its broker firs
 _STOP_SECONDS = 10.0
 
 
-class Address(NamedTuple):
+class DashboardAddress(NamedTuple):
     host: str
     port: int
     token: str
@@ -43,15 +43,15 @@ class Address(NamedTuple):
         return f"Address(host={self.host!r}, port={self.port}, token=...)"
 
 
-class Seat(NamedTuple):
+class DashboardListener(NamedTuple):
     """What it takes to be the dashboard of a home."""
 
-    address: Address
+    address: DashboardAddress
     listener: socket.socket
     lock: int
 
 
-class Files:
+class DashboardFiles:
     def __init__(self, home: Home) -> None:
         directory = home.directory("dashboard")
         self.record = directory / "address.json"
@@ -59,29 +59,29 @@ class Files:
         self.server = LockFile(directory / "server.lock")
         self.change = LockFile(directory / "change.lock")  # held while the seat changes hands
 
-    def address(self) -> Address:
+    def address(self) -> DashboardAddress:
         try:
-            return Address(**json.loads(self.record.read_bytes()))
+            return DashboardAddress(**json.loads(self.record.read_bytes()))
         except (OSError, ValueError, TypeError):
             raise AcpqError(
                 f"{self.record} is missing or damaged; run `acpq dashboard stop`, and start anew"
             ) from None
 
 
-def status(home: Home) -> Address | None:
+def status(home: Home) -> DashboardAddress | None:
     """Where the dashboard is, if one runs."""
-    files = Files(home)
+    files = DashboardFiles(home)
     with files.change.held():
         return files.address() if files.server.owner() else None
 
 
 def start(
     home: Home, cwd: Path, host: str | None = None, port: int | None = None
-) -> tuple[Address, bool]:
+) -> tuple[DashboardAddress, bool]:
     """Have one run in the background, and wait until it serves. True if this call started it."""
-    files = Files(home)
+    files = DashboardFiles(home)
     with take_seat(home, host, port) as seat:
-        if isinstance(seat, Address):
+        if isinstance(seat, DashboardAddress):
             return seat, False
         passed = (seat.listener.fileno(), seat.lock)
         with files.log.open("wb") as log:
@@ -110,7 +110,7 @@ def start(
 
 def stop(home: Home) -> bool:
     """False if none was running."""
-    files = Files(home)
+    files = DashboardFiles(home)
     with files.change.held():
         was_running = files.server.owner() is not None
         files.server.end_owner(_STOP_SECONDS)
@@ -119,13 +119,15 @@ def stop(home: Home) -> bool:
 
 
 @contextmanager
-def take_seat(home: Home, host: str | None, port: int | None) -> Iterator[Seat | Address]:
+def take_seat(
+    home: Home, host: str | None, port: int | None
+) -> Iterator[DashboardListener | DashboardAddress]:
     """The seat, or else the address of the dashboard that has it."""
-    files = Files(home)
+    files = DashboardFiles(home)
     with files.server.opened() as lock:
         with files.change.held():
             if files.server.owner():
-                seat: Seat | Address = _agreeing(files.address(), host, port)
+                seat: DashboardListener | DashboardAddress = _agreeing(files.address(), host, port)
             else:
                 # Whoever looks for an owner holds the lock for a moment.
                 while not try_lock(lock, fcntl.LOCK_EX):
@@ -134,16 +136,18 @@ def take_seat(home: Home, host: str | None, port: int | None) -> Iterator[Seat |
                 write_state(lock, "starting")
                 listener = _listen(host or HOST, PORT if port is None else port)
                 token = secrets.token_urlsafe(32)
-                seat = Seat(Address(host or HOST, listener.getsockname()[1], token), listener, lock)
+                seat = DashboardListener(
+                    DashboardAddress(host or HOST, listener.getsockname()[1], token), listener, lock
+                )
                 write_private(files.record, json.dumps(seat.address._asdict()).encode())
         try:
             yield seat
         finally:
-            if isinstance(seat, Seat):
+            if isinstance(seat, DashboardListener):
                 seat.listener.close()
 
 
-def _agreeing(running: Address, host: str | None, port: int | None) -> Address:
+def _agreeing(running: DashboardAddress, host: str | None, port: int | None) -> DashboardAddress:
     if host not in (None, running.host) or port not in (None, 0, running.port):
         raise UsageError(
             f"the dashboard already runs on {running.host}, port {running.port}; "

@@ -12,7 +12,7 @@ import msgspec
 
 from acpq.errors import AcpqError, NotFoundError
 from acpq.history.views import RunSummary
-from acpq_cli.dashboard.reconnecting import Uplink
+from acpq_cli.dashboard.reconnecting import ReconnectingClient
 
 SHOWN_KINDS = ("exec", "prompt", "flow", "preset")
 
@@ -28,10 +28,10 @@ _FAILED = ("failed", "timed_out")
 
 
 class Fleet:
-    def __init__(self, uplink: Uplink) -> None:
+    def __init__(self, reconnecting: ReconnectingClient) -> None:
         self.json = b""  # the latest picture
         self.problem: str | None = None  # why it may be out of date
-        self._uplink = uplink
+        self._reconnecting = reconnecting
         self._runs: dict[str, RunSummary] = {}
         self._counted = -math.inf
         self._wanted = -math.inf
@@ -96,7 +96,7 @@ class Fleet:
     async def _count(self) -> None:
         """Read all runs. The newest are shown meanwhile."""
         unseen, began = set(self._runs), time.monotonic()
-        async with aclosing(self._uplink.client.each_run()) as runs:
+        async with aclosing(self._reconnecting.client.each_run()) as runs:
             async for run in runs:
                 unseen.discard(run.run_id)
                 self._runs.setdefault(run.run_id, run)
@@ -108,7 +108,7 @@ class Fleet:
         self._counted = time.monotonic()
 
     async def _poll(self) -> None:
-        client, new = self._uplink.client, {}
+        client, new = self._reconnecting.client, {}
         unfinished = [run.run_id for run in self._runs.values() if not run.is_final]
         async with aclosing(client.each_run()) as runs:
             async for run in runs:

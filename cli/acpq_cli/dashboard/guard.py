@@ -6,7 +6,7 @@ import re
 import socket
 from collections.abc import Mapping
 
-from acpq_cli.dashboard.control import WILDCARDS, Address
+from acpq_cli.dashboard.control import WILDCARDS, DashboardAddress
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 KEY_HEADER = "acpq-key"
@@ -33,7 +33,7 @@ class Guard:
     started. The key is kept where only our own origin can read it.
     """
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: DashboardAddress) -> None:
         self._address = address
         self.cookie_name = f"acpq-{address.port}"
         self.cookie, self.key = (

@@ -19,7 +19,7 @@ _LOOK_SECONDS = 3.0
 log = logging.getLogger("acpq.dashboard")
 
 
-class Uplink:
+class ReconnectingClient:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._client: Client | None = None

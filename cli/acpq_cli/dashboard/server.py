@@ -18,12 +18,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from acpq.cluster.local import write_state
 from acpq.config.home import Home
 from acpq.errors import AcpqError, BrokerError, NotFoundError, UsageError
-from acpq_cli.dashboard.api import Api, Body, json_response, read_body
-from acpq_cli.dashboard.control import SERVING, Seat
+from acpq_cli.dashboard.api import DashboardApi, RequestBody, json_response, read_body
+from acpq_cli.dashboard.control import SERVING, DashboardListener
 from acpq_cli.dashboard.fleet import Fleet
 from acpq_cli.dashboard.guard import HEADERS, Guard
-from acpq_cli.dashboard.reconnecting import Uplink
-from acpq_cli.dashboard.watches import Watches
+from acpq_cli.dashboard.reconnecting import ReconnectingClient
+from acpq_cli.dashboard.watches import RunWatches
 
 STATIC = Path(__file__).with_name("static")
 
@@ -39,7 +39,7 @@ _MEDIA = {
 _STATUSES = {UsageError: 400, NotFoundError: 404, BrokerError: 503}
 
 
-class Login(Body):
+class Login(RequestBody):
     token: str
 
 
@@ -50,14 +50,14 @@ class _Server(uvicorn.Server):
 
 
 async def serve(
-    seat: Seat, home: Home, cwd: Path, on_ready: Callable[[], None] = lambda: None
+    seat: DashboardListener, home: Home, cwd: Path, on_ready: Callable[[], None] = lambda: None
 ) -> None:
     """Until SIGINT or SIGTERM. Raises AcpqError if the cluster cannot be reached at first."""
     try:
         async with anyio.create_task_group() as tasks:
-            await tasks.start((uplink := Uplink(home)).keep)
-            tasks.start_soon((fleet := Fleet(uplink)).keep)
-            api = Api(uplink, fleet, Watches(uplink, tasks), home, cwd)
+            await tasks.start((reconnecting := ReconnectingClient(home)).keep)
+            tasks.start_soon((fleet := Fleet(reconnecting)).keep)
+            api = DashboardApi(reconnecting, fleet, RunWatches(reconnecting, tasks), home, cwd)
             server = _Server(_config(_app(api, Guard(seat.address))))
             with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
                 async with anyio.create_task_group() as serving:
@@ -85,7 +85,7 @@ def _config(app: ASGIApp) -> uvicorn.Config:
     )
 
 
-def _app(api: Api, guard: Guard) -> ASGIApp:
+def _app(api: DashboardApi, guard: Guard) -> ASGIApp:
     # Read once, so that an upgrade on disk cannot pair a new page with this server.
     files = {path.name: path.read_bytes() for path in STATIC.iterdir() if path.suffix in _MEDIA}
 

@@ -7,7 +7,7 @@ from acpq.wire.events import Event
 from acpq_cli.dashboard.transcript import Transcript, as_text
 
 
-class Step(msgspec.Struct, omit_defaults=True):
+class TimelineStep(msgspec.Struct, omit_defaults=True):
     """One attempt."""
 
     index: int
@@ -29,13 +29,13 @@ class Step(msgspec.Struct, omit_defaults=True):
     activity: str = ""
 
 
-class Story:
+class RunTimeline:
     def __init__(self) -> None:
         self.cursor = 0
         self.is_over = False
-        self.steps: list[Step] = []
+        self.steps: list[TimelineStep] = []
         self.transcripts: list[Transcript] = []
-        self._attempts: dict[tuple[str, int | None, int | None], Step] = {}
+        self._attempts: dict[tuple[str, int | None, int | None], TimelineStep] = {}
         self._subflows: dict[str, str] = {}  # by the start of their branches' ids
         self._items: dict[str, str] = {}
 
@@ -43,7 +43,7 @@ class Story:
     def files(self) -> list[str]:
         return sorted({path for transcript in self.transcripts for path in transcript.files})
 
-    def changed(self, since: int) -> list[Step]:
+    def changed(self, since: int) -> list[TimelineStep]:
         steps = [step for step in self.steps if step.version > since]
         for step in steps:
             step.activity = self.transcripts[step.index].last_words
@@ -68,10 +68,10 @@ class Story:
                 self._advance(step, event)
                 _transcribe(self.transcripts[step.index], event)
 
-    def _step_of(self, event: Event) -> Step:
+    def _step_of(self, event: Event) -> TimelineStep:
         branch = event.branch or ""
         if (step := self._attempts.get(key := (branch, event.step, event.attempt))) is None:
-            step = self._attempts[key] = Step(
+            step = self._attempts[key] = TimelineStep(
                 index=len(self.steps),
                 node=event.node or "",
                 branch=branch,
@@ -93,7 +93,7 @@ class Story:
             branch = branch.rpartition("/")[0]
         return ""
 
-    def _advance(self, step: Step, event: Event) -> None:
+    def _advance(self, step: TimelineStep, event: Event) -> None:
         data, step.version = event.data, event.cursor
         match event.type:
             case "step_queued":

@@ -12,8 +12,8 @@ from acpq.client.client import Client
 from acpq.client.runs.handle import RunHandle
 from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.util.ids import retry_id
-from acpq_cli.dashboard.reconnecting import Uplink
-from acpq_cli.dashboard.timeline import Story
+from acpq_cli.dashboard.reconnecting import ReconnectingClient
+from acpq_cli.dashboard.timeline import RunTimeline
 
 _KEPT_SECONDS = 60.0
 _LOOK_SECONDS = 0.5
@@ -22,10 +22,10 @@ _QUIET_SECONDS = 2.0
 log = logging.getLogger("acpq.dashboard")
 
 
-class Watch:
+class RunWatch:
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
-        self.story = Story()
+        self.timeline = RunTimeline()
         self.facts: dict[str, Any] = {}  # empty until the events so far are read
         self.missing: str | None = None  # why the run cannot be shown
         self.wanted = time.monotonic()
@@ -36,7 +36,7 @@ class Watch:
         graphs = await handle.graphs()
         await self._read(handle, False)
         async with anyio.create_task_group() as tasks:
-            if not self.story.is_over:
+            if not self.timeline.is_over:
                 tasks.start_soon(self._read, handle, True)
                 tasks.start_soon(self._explain, handle)
             while True:
@@ -46,42 +46,42 @@ class Watch:
                     "graphs": graphs,
                     "approvals": [] if run.is_final else await client.approvals.list(run.run_id),
                     "retriedAs": await _retry_of(client, run.run_id) if run.is_final else None,
-                    "files": self.story.files,
-                    "waiting": run.waiting or self._reasons.get(self.story.cursor, []),
+                    "files": self.timeline.files,
+                    "waiting": run.waiting or self._reasons.get(self.timeline.cursor, []),
                 }
                 await anyio.sleep(_LOOK_SECONDS * (4 if run.is_final else 1))
 
     async def _explain(self, handle: RunHandle) -> None:
         """This reads the run's whole journal, so only a run that stands still is asked."""
-        while not self.story.is_over:
-            cursor, steps = self.story.cursor, self.story.steps
+        while not self.timeline.is_over:
+            cursor, steps = self.timeline.cursor, self.timeline.steps
             await anyio.sleep(_QUIET_SECONDS)
             is_queued = not steps or any(step.state == "queued" for step in steps)
-            if is_queued and cursor == self.story.cursor:
+            if is_queued and cursor == self.timeline.cursor:
                 self._reasons = {cursor: (await handle.show(steps=False)).waiting}
 
     async def _read(self, handle: RunHandle, follow: bool) -> None:
-        async with aclosing(handle.batches(self.story.cursor, follow=follow)) as batches:
+        async with aclosing(handle.batches(self.timeline.cursor, follow=follow)) as batches:
             async for batch in batches:
                 for event in batch:
-                    self.story.see(event)
+                    self.timeline.see(event)
 
 
-class Watches:
-    def __init__(self, uplink: Uplink, tasks: TaskGroup) -> None:
-        self._uplink = uplink
+class RunWatches:
+    def __init__(self, reconnecting: ReconnectingClient, tasks: TaskGroup) -> None:
+        self._reconnecting = reconnecting
         self._tasks = tasks
-        self._watches: dict[str, Watch] = {}
+        self._watches: dict[str, RunWatch] = {}
 
-    def want(self, run_id: str) -> Watch:
+    def want(self, run_id: str) -> RunWatch:
         """Called for as long as somebody looks."""
         if (watch := self._watches.get(run_id)) is None:
-            watch = self._watches[run_id] = Watch(run_id)
+            watch = self._watches[run_id] = RunWatch(run_id)
             self._tasks.start_soon(self._keep, watch)
         watch.wanted = time.monotonic()
         return watch
 
-    async def _keep(self, watch: Watch) -> None:
+    async def _keep(self, watch: RunWatch) -> None:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._follow, watch)
             while (left := watch.wanted + _KEPT_SECONDS - time.monotonic()) > 0:  # noqa: ASYNC110
@@ -89,10 +89,10 @@ class Watches:
             del self._watches[watch.run_id]
             tasks.cancel_scope.cancel()
 
-    async def _follow(self, watch: Watch) -> None:
+    async def _follow(self, watch: RunWatch) -> None:
         while True:
             try:
-                await watch.follow(self._uplink.client)
+                await watch.follow(self._reconnecting.client)
             except* (NotFoundError, UsageError) as errors:
                 # A loop names its run just before it is accepted, so this may pass.
                 watch.facts, watch.missing = {}, str(errors.exceptions[0])

@@ -19,7 +19,7 @@ from acpq_cli.parsing.parameters import Option
 
 if TYPE_CHECKING:
     from acpq.client.options import RunOptions
-    from acpq.client.places import Where
+    from acpq.client.places import PlaceOptions
 
 
 def text(meaning: str, *names: str, metavar: str = "TEXT") -> Any:
@@ -31,7 +31,7 @@ def duration(meaning: str, *names: str) -> Any:
 
 
 @dataclass
-class Output:
+class OutputFlags:
     format: Annotated[Format | None, Option(help="What goes to stdout. [default: text]")] = None
     json_strict: Annotated[
         bool, Option("--json-strict", help="With --format json, keep stderr silent.")
@@ -43,7 +43,7 @@ class Output:
 
 
 @dataclass
-class Scope:
+class ScopeFlags:
     """Which agent, and where."""
 
     agent_name: Annotated[
@@ -67,7 +67,7 @@ class Scope:
         bool, Option("--ship", help="Work in a copy of this repository as it is, in a pool.")
     ] = False
 
-    def where(self) -> "Where":
+    def where(self) -> "PlaceOptions":
         from acpq.client.places import where_in
 
         return where_in(vars(self))
@@ -91,7 +91,7 @@ class Scope:
 
 
 @dataclass
-class RunFlags(Scope):
+class RunFlags(ScopeFlags):
     """What everything that starts a run takes."""
 
     worktree: Annotated[
@@ -148,7 +148,7 @@ class RunFlags(Scope):
         int | None, text("Repeats of a prompt that failed before it did anything.", metavar="N")
     ] = None
 
-    def options(self, output: Output, *, attended: bool = True, **more: Any) -> "RunOptions":
+    def options(self, output: OutputFlags, *, attended: bool = True, **more: Any) -> "RunOptions":
         modes = [mode for mode in MODES if getattr(self, mode.replace("-", "_"))]
         if len(modes) > 1:
             raise UsageError(f"--{modes[0]} and --{modes[1]} exclude each other; keep one")
@@ -200,7 +200,7 @@ class RunFlags(Scope):
 
 
 @dataclass
-class Starting:
+class StartFlags:
     no_wait: Annotated[bool, Option("--no-wait", help="Return as soon as the run is accepted.")] = (
         False
     )

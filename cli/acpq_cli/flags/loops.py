@@ -6,7 +6,7 @@ from typing import Annotated, Any, cast
 
 from acpq.client.loops.options import LoopOptions
 from acpq.wire.loops import Overlap
-from acpq_cli.flags.common import Output, RunFlags, duration, text
+from acpq_cli.flags.common import OutputFlags, RunFlags, duration, text
 from acpq_cli.flags.presets import PresetFlags
 from acpq_cli.parsing.parameters import Option
 
@@ -54,7 +54,7 @@ class LoopFlags(PresetFlags):
     max_steps: Annotated[int | None, text("For each run of a flow. [100000]", metavar="N")] = None
 
     def options(
-        self, flags: RunFlags, output: Output, *, attended: bool, **more: Any
+        self, flags: RunFlags, output: OutputFlags, *, attended: bool, **more: Any
     ) -> LoopOptions:
         if self.fallback and self.fallback.replace("-", "").isalnum():
             # A misspelt name would otherwise come to light only when the quota is gone.

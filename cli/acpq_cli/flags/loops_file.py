@@ -14,7 +14,7 @@ from acpq.config.home import expanded
 from acpq.errors import UsageError, suggest
 from acpq.rules import schedules
 from acpq.util.tomltext import read_toml
-from acpq_cli.flags.common import Output, RunFlags
+from acpq_cli.flags.common import OutputFlags, RunFlags
 from acpq_cli.flags.inputs import JsonInput
 from acpq_cli.flags.loops import LoopFlags
 from acpq_cli.flags.prompts import PromptSource
@@ -99,4 +99,4 @@ def _read_loop(values: dict[str, Any], path: Path) -> tuple[Prompt | None, LoopO
     if "prompt" in values or "file" in values:
         prompt = PromptSource([values.get("prompt", "")], values.get("file")).read(flags)
     flow_input = group(JsonInput).read(values.get("input"))
-    return prompt, group(LoopFlags).options(flags, Output(), attended=False, input=flow_input)
+    return prompt, group(LoopFlags).options(flags, OutputFlags(), attended=False, input=flow_input)

@@ -13,7 +13,7 @@ from acpq.errors import UsageError
 from acpq.util.jsontext import from_json
 from acpq.util.limits import PROMPT_BYTES
 from acpq.util.text import decode_text, read_text, well_formed
-from acpq_cli.flags.common import Scope, text
+from acpq_cli.flags.common import ScopeFlags, text
 from acpq_cli.parsing.parameters import Argument
 
 _KINDS = ("text", "resource_link", *CAPABILITIES)
@@ -27,7 +27,7 @@ class PromptSource:
         str | None, text("Read the prompt from a file; - is stdin.", "-f", "--file", metavar="FILE")
     ] = None
 
-    def read(self, scope: Scope) -> Prompt:
+    def read(self, scope: ScopeFlags) -> Prompt:
         words = well_formed(" ".join(self.words or ())).strip()
         prompt: Prompt = words
         if self.file is not None and self.file != "-":

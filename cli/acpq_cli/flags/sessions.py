@@ -9,7 +9,7 @@ from typing import Annotated, TypeVar, get_args
 from acpq.client.client import Client
 from acpq.client.sessions.handle import Session
 from acpq.errors import UsageError
-from acpq_cli.flags.common import RunFlags, Scope, text
+from acpq_cli.flags.common import RunFlags, ScopeFlags, text
 from acpq_cli.parsing.parameters import Argument
 from acpq_cli.render.streams import notice
 
@@ -19,8 +19,8 @@ Name = Annotated[str | None, text("A named session.", "-s", "--session", "--name
 
 
 def _unlisted(flags: type[T]) -> type[T]:
-    """Keep all but the flags of `Scope` out of the help."""
-    for field in fields(RunFlags)[len(fields(Scope)) :]:
+    """Keep all but the flags of `ScopeFlags` out of the help."""
+    for field in fields(RunFlags)[len(fields(ScopeFlags)) :]:
         kind, option = get_args(field.type)
         option = copy(option)
         option.settings = option.settings | {"hidden": True}
@@ -30,12 +30,12 @@ def _unlisted(flags: type[T]) -> type[T]:
 
 @dataclass
 @_unlisted
-class Lookup(RunFlags):
+class SessionLookupFlags(RunFlags):
     """Scripts give every verb the same flags, so one that starts no agent takes them too."""
 
 
 @dataclass
-class Named:
+class SessionNameFlags:
     session_name: Annotated[
         str | None, Argument(metavar="[NAME]", help="A session's name or id.", show_default=False)
     ] = None
@@ -50,7 +50,7 @@ class Named:
 
 @asynccontextmanager
 async def opened(
-    name: str | None, scope: Scope, *, or_closed: bool = False
+    name: str | None, scope: ScopeFlags, *, or_closed: bool = False
 ) -> AsyncIterator[Session]:
     agent = scope.chosen_agent()
     async with Client(on_notice=notice) as client:

@@ -15,19 +15,19 @@ from acpq.config.settings import Format
 from acpq.history.views import Approval, RunSummary
 from acpq.util.text import one_line
 from acpq.wire.events import Event
-from acpq_cli.flags.common import Output, can_ask
+from acpq_cli.flags.common import OutputFlags, can_ask
 from acpq_cli.main import INTERRUPTED
 from acpq_cli.render.choice import view_for
 from acpq_cli.render.errors import show_failure
 from acpq_cli.render.formats import show_json
 from acpq_cli.render.streams import err, notice, out
-from acpq_cli.render.view import View
+from acpq_cli.render.view import RunRenderer
 
 
 @dataclass
 class Follower:
     client: Client
-    view: View
+    view: RunRenderer
     # With nobody to ask at a checkpoint, whether to stay or to return with `waiting`.
     stays: bool = False
     asks: bool = False
@@ -81,7 +81,7 @@ class Follower:
 async def see_through(
     start: Callable[[Client], Awaitable[RunHandle]],
     chosen: Format,
-    output: Output,
+    output: OutputFlags,
     *,
     no_wait: bool = False,
     stays: bool = False,
@@ -103,7 +103,7 @@ async def see_through(
         return INTERRUPTED if interrupts.has_come else code
 
 
-async def conclude(view: View, handle: RunHandle, run: RunSummary) -> int:
+async def conclude(view: RunRenderer, handle: RunHandle, run: RunSummary) -> int:
     await view.conclude(handle, run)
     out.flush()
     if run.has_changes:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from acpq.cluster.local import NOTICE_PREFIX, ClusterFiles, LockFile
+from acpq.cluster.local import NOTICE_PREFIX, LocalClusterFiles, LockFile
 from acpq.cluster.packages import cache_directory, keep_program
 from acpq.config.home import cannot_write, write_private
 from acpq.errors import AcpqError, UsageError
@@ -22,7 +22,7 @@ _ADVICE = "install nats-server, or set ACPQ_NATS_SERVER to its path"
 _VERSION_FILE = "nats-server-version"
 
 
-def least_version(files: ClusterFiles) -> str:
+def least_version(files: LocalClusterFiles) -> str:
     """The oldest server that may open the store. A server can drop what a newer one wrote."""
     versions = [OLDEST_BROKER]
     try:
@@ -33,7 +33,7 @@ def least_version(files: ClusterFiles) -> str:
     return max(versions, key=release_numbers)
 
 
-def mark_store(files: ClusterFiles, version: str) -> None:
+def mark_store(files: LocalClusterFiles, version: str) -> None:
     """Call this before that version starts, as a server may convert a store on opening it."""
     path = files.store / _VERSION_FILE
     try:

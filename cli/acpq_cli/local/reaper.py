@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from acpq.cluster.local import ClusterFiles
+from acpq.cluster.local import LocalClusterFiles
 from acpq.config.home import Home
 
 
@@ -26,7 +26,7 @@ def post(home: Home, supervisor_gone: int, outputs: list[int]) -> subprocess.Pop
 def _sweep(home_path: Path) -> None:
     if not home_path.exists():
         return
-    files = ClusterFiles(Home(home_path))
+    files = LocalClusterFiles(Home(home_path))
     with files.change.held():
         # A new supervisor has swept already, and the parts are now its own.
         if not files.supervisor.owner():

@@ -5,8 +5,8 @@ from typing import Any
 
 import anyio
 
-from acpq.bus.access import Address
-from acpq_cli.daemon.roles import Roles, run_roles
+from acpq.bus.access import BrokerAddress
+from acpq_cli.daemon.roles import DaemonRoles, run_roles
 from acpq_cli.flags.monitoring import MetricsFlags
 from acpq_cli.local import supervisor_pipe
 from acpq_cli.parsing.registry import DAEMON_LOOP
@@ -15,14 +15,14 @@ _REPORT_SECONDS = 0.25
 _INBOX_SECONDS = 5.0
 
 
-async def _keep_in_touch(roles: Roles, *, is_watched: bool) -> None:
+async def _keep_in_touch(roles: DaemonRoles, *, is_watched: bool) -> None:
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_report_activity, roles, is_watched)
         await anyio.wait_readable(supervisor_pipe.supervisor_gone())
         roles.stop(patience=2)
 
 
-async def _report_activity(roles: Roles, is_watched: bool) -> None:
+async def _report_activity(roles: DaemonRoles, is_watched: bool) -> None:
     reported, checked = None, 0.0
     activity: supervisor_pipe.Activity = "busy"
     while True:
@@ -48,7 +48,7 @@ async def _report_activity(roles: Roles, is_watched: bool) -> None:
 def run(flags: dict[str, Any]) -> None:
     endpoint = supervisor_pipe.endpoint()
     metrics = MetricsFlags(flags.pop("metrics_port", None), flags.pop("metrics_host", None))
-    address = Address((endpoint.url,), endpoint.token)
+    address = BrokerAddress((endpoint.url,), endpoint.token)
     anyio.run(
         partial(
             run_roles,

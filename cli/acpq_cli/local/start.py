@@ -6,12 +6,12 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from acpq.cluster.local import ClusterFiles, write_pid, write_state
+from acpq.cluster.local import LocalClusterFiles, write_pid, write_state
 from acpq.config.home import Home, cannot_write, write_private
 from acpq.config.timing import duration_setting
 from acpq.errors import AcpqError
 from acpq_cli.local.binary import find_broker, least_version
-from acpq_cli.local.supervisor import Plan
+from acpq_cli.local.supervisor import SupervisorSettings
 
 NODE_ARGV = (sys.executable, "-P", "-m", "acpq_cli.local.node")
 
@@ -24,7 +24,7 @@ def up(home: Home, worker_args: list[str], node_argv: Sequence[str] = NODE_ARGV)
     With no worker flags, those given since the last `down` still hold. The node runs in `/`, so
     paths among them must be absolute.
     """
-    files = ClusterFiles(home)
+    files = LocalClusterFiles(home)
     with files.change.held():
         if files.wait_until_listening():
             return False
@@ -39,13 +39,15 @@ def up(home: Home, worker_args: list[str], node_argv: Sequence[str] = NODE_ARGV)
                 write_state(lock, "starting")
             except OSError as error:
                 raise cannot_write(files.supervisor.path, error) from error
-            complaint = _run_supervisor(home, Plan(lock, str(binary), version, argv, idle_seconds))
+            complaint = _run_supervisor(
+                home, SupervisorSettings(lock, str(binary), version, argv, idle_seconds)
+            )
         if files.wait_until_listening():
             return True
     raise AcpqError(complaint or f"the local cluster stopped while starting; see {files.log}")
 
 
-def _run_supervisor(home: Home, plan: Plan) -> str:
+def _run_supervisor(home: Home, plan: SupervisorSettings) -> str:
     """Wait until the supervisor closes its stderr, and return the last line on it."""
     said = subprocess.run(
         [sys.executable, "-P", "-m", "acpq_cli.local.supervisor", home.path],
@@ -61,14 +63,14 @@ def _run_supervisor(home: Home, plan: Plan) -> str:
     return said.strip().rpartition("\n")[2]
 
 
-def _remember(files: ClusterFiles, worker_args: list[str]) -> list[str]:
+def _remember(files: LocalClusterFiles, worker_args: list[str]) -> list[str]:
     if worker_args:
         write_private(files.worker_args, json.dumps(worker_args).encode())
         return worker_args
     return remembered(files)
 
 
-def remembered(files: ClusterFiles) -> list[str]:
+def remembered(files: LocalClusterFiles) -> list[str]:
     """The worker's flags, as given since the last `down`."""
     try:
         return [str(argument) for argument in json.loads(files.worker_args.read_bytes())]

@@ -17,7 +17,7 @@ _LONGEST_DELAY_SECONDS = 10.0
 _READ_BYTES = 65536
 
 
-class Part:
+class SupervisedProcess:
     def __init__(self, name: str, lock: LockFile, log_path: Path) -> None:
         self.name = name
         self.lock = lock

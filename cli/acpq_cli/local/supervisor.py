@@ -20,8 +20,8 @@ from acpq.cluster.local import (
     BROKER_GRACE_SECONDS,
     FORMAT,
     NODE_GRACE_SECONDS,
-    ClusterFiles,
-    Record,
+    LocalClusterFiles,
+    SupervisorRecord,
     python_version,
     try_lock,
     write_pid,
@@ -32,7 +32,7 @@ from acpq.errors import AcpqError, StoreFullError
 from acpq.version import __version__
 from acpq_cli.local import binary, broker, log, reaper, supervisor_pipe
 from acpq_cli.local.probe import BrokerProbe
-from acpq_cli.local.supervised_process import Part
+from acpq_cli.local.supervised_process import SupervisedProcess
 
 _FIRST_LISTEN_SECONDS = 110.0
 _LONGEST_SLEEP_SECONDS = 5.0
@@ -41,7 +41,7 @@ _CRASHES_TO_REPORT = 3
 _CAUSE_CHARACTERS = 400
 
 
-class Plan(NamedTuple):
+class SupervisorSettings(NamedTuple):
     lock: int
     broker_binary: str
     broker_version: str
@@ -50,14 +50,14 @@ class Plan(NamedTuple):
 
 
 class Supervisor:
-    def __init__(self, home: Home, plan: Plan) -> None:
+    def __init__(self, home: Home, plan: SupervisorSettings) -> None:
         self._home = home
         self._plan = plan
-        self._files = files = ClusterFiles(home)
+        self._files = files = LocalClusterFiles(home)
         self._record = files.read_record()
-        self._broker = Part("broker", files.broker, files.log)
+        self._broker = SupervisedProcess("broker", files.broker, files.log)
         self._probe: BrokerProbe | None = None
-        self._node = Part("node", files.node, files.log)
+        self._node = SupervisedProcess("node", files.node, files.log)
         # Nothing is ever written: the pipe closes when this process ends.
         self._lifeline, self._lifeline_writer = os.pipe()
         self._signals = _watch_signals()
@@ -143,7 +143,7 @@ class Supervisor:
         else:
             # Clients may have shown the old token to whoever has the old port.
             port, token = broker.free_port(), broker.new_token()
-        record = Record(
+        record = SupervisorRecord(
             port=port,
             token=token,
             version=__version__,
@@ -275,13 +275,13 @@ def _close_stdio() -> None:
 
 
 def main() -> None:
-    plan = Plan(*json.load(sys.stdin))
+    plan = SupervisorSettings(*json.load(sys.stdin))
     # Forking leaves the starter with no child to reap, and this process with no terminal.
     if os.fork():
         os._exit(0)
     os.setsid()
     home = Home(Path(sys.argv[1]))
-    log_path = ClusterFiles(home).log
+    log_path = LocalClusterFiles(home).log
     try:
         write_pid(plan.lock, os.getpid())
         Supervisor(home, plan).run()

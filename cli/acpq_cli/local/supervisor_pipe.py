@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Literal
 
-from acpq.cluster.local import POLL_SECONDS, ClusterFiles, Endpoint, write_state
+from acpq.cluster.local import POLL_SECONDS, Endpoint, LocalClusterFiles, write_state
 from acpq.config.home import Home
 from acpq.errors import AcpqError
 
@@ -18,7 +18,7 @@ Activity = Literal["busy", "scheduled", "idle"]
 
 def endpoint() -> Endpoint:
     """Where the broker is. Blocks until it listens."""
-    files = ClusterFiles(Home.current())
+    files = LocalClusterFiles(Home.current())
     pipe = supervisor_gone()
     # A node that is being stopped still needs the broker, which outlives it.
     while files.supervisor.state() not in ("listening", "stopping"):
@@ -47,7 +47,7 @@ def report(state: Activity) -> None:
 
 def report_recovery() -> None:
     with suppress(OSError):
-        ClusterFiles(Home.current()).node_failure.unlink()
+        LocalClusterFiles(Home.current()).node_failure.unlink()
 
 
 @cache

@@ -9,7 +9,7 @@ from typer._click.exceptions import ClickException
 from typer.core import TyperCommand
 
 from acpq.errors import UsageError
-from acpq_cli.parsing.parameters import Argument, Command, Option, Parameter
+from acpq_cli.parsing.parameters import Argument, CliCommand, Option, Parameter
 from acpq_cli.parsing.registry import COMMANDS, GROUPS
 
 _HELP = """Coding agents as durable, distributed jobs.
@@ -120,7 +120,7 @@ def _invoke(app: typer.Typer, name: str, arguments: list[str]) -> int:
 
 
 def _callback(name: str, instead: Callable[..., Any] | None = None) -> Callable[..., Any]:
-    command = Command(name)
+    command = CliCommand(name)
 
     def callback(**values: Any) -> Any:
         return (instead or command.call)(**values)

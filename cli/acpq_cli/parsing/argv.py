@@ -11,12 +11,12 @@ _SCHEDULE_FLAGS = ("--interval", "--cron", "--at")
 _LOOP_FLAGS = ("--max", "--until")
 
 
-class Line(NamedTuple):
+class CommandLine(NamedTuple):
     command: str  # a command, or else a group or "", whose help is wanted
     arguments: list[str]
 
 
-def parse(argv: list[str], agents: Callable[[], Collection[str]]) -> Line:
+def parse(argv: list[str], agents: Callable[[], Collection[str]]) -> CommandLine:
     """`agents` is called only if need be, since it reads the settings."""
     words = _word_positions(argv)
     taken: list[int] = []
@@ -38,7 +38,7 @@ def parse(argv: list[str], agents: Callable[[], Collection[str]]) -> Line:
     if is_loop and "loop" not in (argv[position] for position in words[:2]):
         is_alone = len(words) == 1 and not _has_other_work(argv)
         if is_alone or (first not in VERBS and (first is None or first.lower() not in agents())):
-            return Line("loop", argv)
+            return CommandLine("loop", argv)
     if first is not None and first not in VERBS and len(first.split()) == 1:
         if first.lower() in agents():
             if is_named:
@@ -59,12 +59,14 @@ def parse(argv: list[str], agents: Callable[[], Collection[str]]) -> Line:
         elif (default := GROUPS[command][1]) and not has_switch(argv, "--help", "-h"):
             command = f"{command} {default}"
     elif not command and has_switch(argv, "--version", "-V"):
-        return Line("version", [])
+        return CommandLine("version", [])
     elif not command and (agent or (argv and not has_switch(argv, "--help", "-h"))):
         # A loop that lacks its schedule should hear that, and not that its flags are unknown.
         is_loop |= has_switch(argv, "--detach") or any(flag_value(argv, f) for f in _LOOP_FLAGS)
         command = "loop" if is_loop else "prompt"
-    return Line(command, agent + [word for index, word in enumerate(argv) if index not in taken])
+    return CommandLine(
+        command, agent + [word for index, word in enumerate(argv) if index not in taken]
+    )
 
 
 def flag_value(argv: list[str], flag: str) -> str | None:

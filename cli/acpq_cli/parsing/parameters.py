@@ -31,7 +31,7 @@ class Parameter(NamedTuple):
     default: Any
 
 
-class Command:
+class CliCommand:
     """A command's function, with each parameter that is a dataclass spread out into flags."""
 
     def __init__(self, name: str) -> None:

@@ -133,6 +133,7 @@ SWITCHES = frozenset(
         "--at-login",
         "--automerge",
         "--cancel",
+        "--current-env",
         "--deny-all",
         "--detach",
         "--dry-run",

@@ -8,10 +8,10 @@ from acpq.config.settings import Format
 from acpq.wire.events import Event
 from acpq_cli.render.streams import err, out
 from acpq_cli.render.turns import JsonTurn, QuietTurn, ReadFilter, TextTurn
-from acpq_cli.render.view import View
+from acpq_cli.render.view import RunRenderer
 
 
-class EventLines(View):
+class EventLines(RunRenderer):
     def __init__(self, suppress_reads: bool) -> None:
         self._reads = ReadFilter() if suppress_reads else None
 
@@ -20,7 +20,7 @@ class EventLines(View):
         super().show(event)
 
 
-def view_for(kind: str, chosen: Format, suppress_reads: bool) -> View:
+def view_for(kind: str, chosen: Format, suppress_reads: bool) -> RunRenderer:
     if chosen == "events":
         return EventLines(suppress_reads)
     if kind in ("exec", "prompt"):

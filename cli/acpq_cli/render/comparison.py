@@ -10,17 +10,17 @@ from acpq.util.text import one_line
 from acpq_cli.render.formats import cost_text, show_json, table
 from acpq_cli.render.streams import err, out
 
-Verdict = Literal["ok", "error", "permission_denied", "cancelled"]
+ComparisonStatus = Literal["ok", "error", "permission_denied", "cancelled"]
 
 # The first that any agent has decides.
-_EXIT_CODES: dict[Verdict, int] = {"error": 1, "permission_denied": 5, "cancelled": 3}
+_EXIT_CODES: dict[ComparisonStatus, int] = {"error": 1, "permission_denied": 5, "cancelled": 3}
 
 
-class Row(Struct):
+class ComparisonRow(Struct):
     """Up to `permission_denied`, these are the fields of acpx's rows."""
 
     agent: str
-    status: Verdict
+    status: ComparisonStatus
     stop_reason: str | None
     wall_ms: int
     input_tokens: int | None
@@ -37,9 +37,9 @@ class Row(Struct):
     run_id: str
 
 
-def row_of(agent: str, run: Run) -> Row:
+def row_of(agent: str, run: Run) -> ComparisonRow:
     refused = sum(step.refused for step in run.steps)
-    status: Verdict = "permission_denied" if refused else "ok"
+    status: ComparisonStatus = "permission_denied" if refused else "ok"
     if run.status in ("cancelled", "timed_out"):
         status = "cancelled"
     elif not run.ok:
@@ -47,7 +47,7 @@ def row_of(agent: str, run: Run) -> Row:
     # Time spent waiting for a slot is not the agent's.
     spans = [s.ended_at - s.started_at for s in run.steps if s.started_at and s.ended_at]
     usage = run.usage
-    return Row(
+    return ComparisonRow(
         agent,
         status,
         run.steps[-1].stop_reason if run.steps else None,
@@ -67,12 +67,12 @@ def row_of(agent: str, run: Run) -> Row:
     )
 
 
-def exit_code(rows: list[Row]) -> int:
+def exit_code(rows: list[ComparisonRow]) -> int:
     statuses = {row.status for row in rows}
     return next((code for status, code in _EXIT_CODES.items() if status in statuses), 0)
 
 
-def show_rows(rows: list[Row], chosen: Format) -> None:
+def show_rows(rows: list[ComparisonRow], chosen: Format) -> None:
     if chosen in ("json", "events"):
         show_json(rows)
     elif chosen == "quiet":
@@ -90,7 +90,7 @@ def show_rows(rows: list[Row], chosen: Format) -> None:
         err.line(f"{hint}.", "dim")
 
 
-def _cells(row: Row) -> tuple[object, ...]:
+def _cells(row: ComparisonRow) -> tuple[object, ...]:
     tokens = "" if row.total_tokens is None else f"{row.total_tokens:,}"
     return (
         one_line(row.agent, 24),

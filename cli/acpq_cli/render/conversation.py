@@ -8,7 +8,7 @@ import msgspec
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_object, as_objects, dig
 from acpq.util.text import one_line
-from acpq_cli.render.streams import Stream, Style
+from acpq_cli.render.streams import OutputStream, Style
 
 SUPPRESSED = "[read output suppressed]"
 
@@ -18,8 +18,8 @@ _FILES = 5
 _FENCED = re.compile(r"(`{3,})\w*\n(.*)\n\1\s*", re.DOTALL)
 
 
-class Conversation:
-    def __init__(self, stream: Stream, *, suppress_reads: bool = False) -> None:
+class ConversationPrinter:
+    def __init__(self, stream: OutputStream, *, suppress_reads: bool = False) -> None:
         self._stream = stream
         self._suppress_reads = suppress_reads
         self._tools: dict[str, Json] = {}

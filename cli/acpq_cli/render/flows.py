@@ -21,12 +21,12 @@ from acpq_cli.render.formats import (
     usage_text,
 )
 from acpq_cli.render.streams import err, notice, out
-from acpq_cli.render.view import View
+from acpq_cli.render.view import RunRenderer
 
 _LONGEST_LINE = 4000
 
 
-class TextFlow(View):
+class TextFlow(RunRenderer):
     """What steps log and agents say, a line for each step as it ends, and then the outputs."""
 
     def __init__(self) -> None:
@@ -80,7 +80,7 @@ class TextFlow(View):
             err.line(f"To redo what failed: acpq runs retry {run.run_id}", "dim")
 
 
-class QuietFlow(View):
+class QuietFlow(RunRenderer):
     def show(self, event: Event) -> None:
         if event.type == "run_accepted":
             out.line(event.run_id)
@@ -91,7 +91,7 @@ class QuietFlow(View):
             notice(f"the run {status_text(run.status, run.failed_branches)}")
 
 
-class JsonFlow(View):
+class JsonFlow(RunRenderer):
     async def conclude(self, handle: RunHandle, run: RunSummary) -> None:
         show_json(await handle.show())
 

@@ -10,9 +10,9 @@ from acpq.errors import UsageError
 from acpq.util.durations import format_duration
 from acpq.util.text import inert, one_line
 from acpq.wire.outcomes import Usage
-from acpq_cli.flags.common import Output
+from acpq_cli.flags.common import OutputFlags
 from acpq_cli.render import errors
-from acpq_cli.render.streams import Stream, Style, err, out
+from acpq_cli.render.streams import OutputStream, Style, err, out
 
 STATUS_STYLES: dict[str, Style] = {
     "completed": "green",
@@ -37,7 +37,7 @@ def status_style(text: str) -> Style:
     return "yellow" if text.startswith("completed (") else STATUS_STYLES.get(text, "")
 
 
-def chosen_format(output: Output, cwd: Path | None = None) -> Format:
+def chosen_format(output: OutputFlags, cwd: Path | None = None) -> Format:
     """Settle on the format, for errors too."""
     directory = expanded(cwd or ".").resolve()
     chosen = output.format or load_settings(Home.current(), directory).settings.format
@@ -52,7 +52,7 @@ def show_json(value: object) -> None:
     out.json(value, pretty=out.is_terminal)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], to: Stream = out) -> None:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], to: OutputStream = out) -> None:
     """Aligned columns. On a terminal the last one is cut to fit."""
     import shutil
 

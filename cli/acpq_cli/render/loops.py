@@ -9,7 +9,7 @@ from acpq.util.durations import format_duration
 from acpq.util.text import one_line
 from acpq.wire.events import Event
 from acpq.wire.outcomes import Failure, exit_code
-from acpq_cli.context import Context
+from acpq_cli.context import CommandContext
 from acpq_cli.render.formats import STATUS_STYLES, ago, cost_text, dotted, status_text, table
 from acpq_cli.render.streams import Style, err
 
@@ -56,7 +56,7 @@ def firings_text(loop: LoopView) -> str:
     return f"Next: {', '.join(_local(loop, firing) for firing in loop.next_firings)}"
 
 
-def show_loops(context: Context, loops: list[LoopView]) -> None:
+def show_loops(context: CommandContext, loops: list[LoopView]) -> None:
     if not loops:
         return context.err.line(
             'There are no loops. Start one: acpq --cron @daily --detach "TEXT"', "dim"
@@ -72,7 +72,7 @@ def show_loops(context: Context, loops: list[LoopView]) -> None:
     return None
 
 
-def show_loop(context: Context, loop: LoopView) -> None:
+def show_loop(context: CommandContext, loop: LoopView) -> None:
     context.out.write(f"loop {loop.name}  ", "bold")
     context.out.write(
         dotted(_status(loop), loop.message) + "\n", STATUS_STYLES.get(_status(loop), "")

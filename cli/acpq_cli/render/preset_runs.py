@@ -4,7 +4,7 @@ import msgspec
 
 from acpq.client.presets.handle import PresetRun, PresetView
 from acpq.util.text import one_line
-from acpq_cli.context import Context
+from acpq_cli.context import CommandContext
 from acpq_cli.render.formats import ago, usage_text
 
 HEADER = ("RUN", "STATUS", "PRESET", "ITERATION", "ROLE", "EVENT", "UPDATED", "OBJECTIVE")
@@ -16,7 +16,7 @@ def row_of(view: PresetView) -> tuple[str, ...]:
     return *facts, ago(view.updated_at), view.objective
 
 
-async def show_preset_run(context: Context, loop: PresetRun) -> None:
+async def show_preset_run(context: CommandContext, loop: PresetRun) -> None:
     view, asked = await loop.show(), await (await context.connect()).approvals.list(loop.run_id)
     facts = [
         ("run", view.run_id),

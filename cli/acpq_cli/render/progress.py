@@ -13,7 +13,7 @@ _ACTIVITY_CHARACTERS = 400
 
 
 @dataclass
-class Fork:
+class ForkProgress:
     count: int
     is_subflow: bool
     done: int = 0
@@ -21,7 +21,7 @@ class Fork:
 
 
 @dataclass
-class Branch:
+class BranchProgress:
     """An open branch, and the step that it is at."""
 
     opened: float
@@ -33,8 +33,8 @@ class Branch:
     activity: str = ""
     ended_usage: Usage = NO_USAGE  # of its finished steps, and of its closed branches
     running_cost: float = 0.0
-    fork: Fork | None = None
-    children: dict[str, "Branch"] = field(default_factory=dict)
+    fork: ForkProgress | None = None
+    children: dict[str, "BranchProgress"] = field(default_factory=dict)
     is_speaking: bool = False
 
     @property
@@ -42,9 +42,9 @@ class Branch:
         return self.ended_usage + Usage(cost=self.running_cost or None)
 
 
-class Progress:
+class FlowProgress:
     def __init__(self) -> None:
-        self.root = Branch(0.0)
+        self.root = BranchProgress(0.0)
         self.steps = 0
         self._branches = {"": self.root}
 
@@ -52,13 +52,13 @@ class Progress:
     def usage(self) -> Usage:
         return sum((branch.usage for branch in self._branches.values()), NO_USAGE)
 
-    def branch(self, branch_id: str, now: float = 0.0) -> Branch:
+    def branch(self, branch_id: str, now: float = 0.0) -> BranchProgress:
         if (branch := self._branches.get(branch_id)) is None:
-            branch = self._branches[branch_id] = Branch(now)
+            branch = self._branches[branch_id] = BranchProgress(now)
             self.parent(branch_id, now).children[branch_id] = branch
         return branch
 
-    def parent(self, branch_id: str, now: float = 0.0) -> Branch:
+    def parent(self, branch_id: str, now: float = 0.0) -> BranchProgress:
         return self.branch(branch_id.rpartition("/")[0], now)
 
     def see(self, event: Event) -> None:
@@ -92,7 +92,10 @@ class Progress:
                 if "retryIn" in data:
                     _enter(branch, event, "backing off")
             case "forked":
-                branch.node, branch.fork = event.node or "", Fork(data["count"], "subflow" in data)
+                branch.node, branch.fork = (
+                    event.node or "",
+                    ForkProgress(data["count"], "subflow" in data),
+                )
                 _enter(branch, event, "running")
             case "branch_finished":
                 self._close(event.branch, data["outcome"])
@@ -106,13 +109,13 @@ class Progress:
             parent.fork.failed += outcome not in ("ok", "cancelled")
 
 
-def _enter(branch: Branch, event: Event, state: str) -> None:
+def _enter(branch: BranchProgress, event: Event, state: str) -> None:
     if event.type not in ("permission", "permission_asked"):
         branch.since, branch.activity, branch.is_speaking = event.time, "", False
     branch.state = state
 
 
-def _follow_agent(branch: Branch, update: dict[str, object]) -> None:
+def _follow_agent(branch: BranchProgress, update: dict[str, object]) -> None:
     if update.get("sessionUpdate") == "agent_message_chunk":
         said = (branch.activity if branch.is_speaking else "") + chunk_text(update)
         branch.activity, branch.is_speaking = said[-_ACTIVITY_CHARACTERS:], True

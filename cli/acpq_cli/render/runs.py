@@ -7,7 +7,7 @@ import msgspec
 from acpq.config.settings import Format
 from acpq.history.reports import step_label
 from acpq.history.views import Run, RunSummary, StepAttempt
-from acpq_cli.context import Context
+from acpq_cli.context import CommandContext
 from acpq_cli.render.formats import (
     STATUS_STYLES,
     ago,
@@ -26,7 +26,7 @@ _LINES = 12
 _CHARACTERS = 1200
 
 
-def show_runs(context: Context, runs: list[RunSummary]) -> None:
+def show_runs(context: CommandContext, runs: list[RunSummary]) -> None:
     header = ("ID", "STATUS", "KIND", "STARTED", "TOOK", "COST", "NAME")
     context.listing(runs, header, [_row(run) for run in runs], "No runs.")
     for run in runs if context.format == "text" else ():

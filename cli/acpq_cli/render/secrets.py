@@ -9,7 +9,7 @@ import msgspec
 
 from acpq.config.environment import REFERENCE, SECRET_NAME
 from acpq.config.settings import AgentEntry
-from acpq.wire.options import McpServer, Pair
+from acpq.wire.options import McpServer, NamedValue
 
 HIDDEN = "***"
 
@@ -37,7 +37,7 @@ def masked_agent(entry: AgentEntry) -> dict[str, Any]:
 
 
 def masked_server(server: McpServer) -> dict[str, Any]:
-    def pairs(given: tuple[Pair, ...]) -> list[dict[str, str]]:
+    def pairs(given: tuple[NamedValue, ...]) -> list[dict[str, str]]:
         return [
             {"name": pair.name, "value": pair.value if REFERENCE.fullmatch(pair.value) else HIDDEN}
             for pair in given

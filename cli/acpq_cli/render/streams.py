@@ -17,7 +17,7 @@ _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 _ACTIVE_IN_JSON = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-class Stream:
+class OutputStream:
     def __init__(self, file: TextIO) -> None:
         if isinstance(file, TextIOWrapper):
             file.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -66,7 +66,7 @@ class Stream:
             self.file.write(text)
 
 
-out, err = Stream(sys.stdout), Stream(sys.stderr)
+out, err = OutputStream(sys.stdout), OutputStream(sys.stderr)
 
 
 def notice(message: str) -> None:

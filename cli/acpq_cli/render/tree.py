@@ -18,7 +18,7 @@ from acpq.wire.events import Event
 from acpq.wire.outcomes import Usage
 from acpq_cli.render.flows import TextFlow
 from acpq_cli.render.formats import STATUS_STYLES, dotted, usage_cost
-from acpq_cli.render.progress import Branch, Fork, Progress
+from acpq_cli.render.progress import BranchProgress, FlowProgress, ForkProgress
 from acpq_cli.render.streams import err
 
 _FRAME_SECONDS = 0.1
@@ -33,7 +33,7 @@ _LISTED_BRANCHES = 50
 class LiveFlow(TextFlow):
     def __init__(self) -> None:
         super().__init__()
-        self._progress = Progress()
+        self._progress = FlowProgress()
         self._terminal = err.file
         self._console = Console(file=err.file)
         self._live: Live | None = None
@@ -138,7 +138,7 @@ def _is_trouble(event: Event) -> bool:
 
 
 def _rows(
-    branch: Branch, label: str, lead: str, indent: str, now: float, room: int
+    branch: BranchProgress, label: str, lead: str, indent: str, now: float, room: int
 ) -> Iterator[Text]:
     is_running = branch.state == "running"
     mark = (
@@ -179,7 +179,7 @@ def _rows(
         yield _row((f"{indent}└ {hidden:,} more", "dim"))
 
 
-def _bar(fork: Fork) -> list[tuple[str, str]]:
+def _bar(fork: ForkProgress) -> list[tuple[str, str]]:
     full = _BAR_CELLS * fork.done // max(fork.count, 1)
     return [
         ("━" * full, "green"),

@@ -5,16 +5,16 @@ from acpq.acp.frames import Json, as_object, dig
 from acpq.client.runs.handle import RunHandle
 from acpq.history.views import RunSummary
 from acpq.wire.events import Event
-from acpq_cli.render.conversation import SUPPRESSED, Conversation
+from acpq_cli.render.conversation import SUPPRESSED, ConversationPrinter
 from acpq_cli.render.errors import failure_frame
 from acpq_cli.render.formats import dotted, elapsed, usage_text
 from acpq_cli.render.streams import err, out
-from acpq_cli.render.view import View
+from acpq_cli.render.view import RunRenderer
 
 
-class TextTurn(View):
+class TextTurn(RunRenderer):
     def __init__(self, suppress_reads: bool) -> None:
-        self._conversation = Conversation(out, suppress_reads=suppress_reads)
+        self._conversation = ConversationPrinter(out, suppress_reads=suppress_reads)
         self._stop_reason = None
 
     def show(self, event: Event) -> None:
@@ -37,7 +37,7 @@ class TextTurn(View):
             err.line(f"[used] {spent}", "dim")
 
 
-class QuietTurn(View):
+class QuietTurn(RunRenderer):
     def __init__(self) -> None:
         self._chunks: list[str] = []
 
@@ -59,7 +59,7 @@ class QuietTurn(View):
             err.line(f"[acpq] tokens: {counts} total={usage.total_tokens}", "dim")
 
 
-class JsonTurn(View):
+class JsonTurn(RunRenderer):
     """ACP frames, ending with the prompt's response."""
 
     def __init__(self, suppress_reads: bool) -> None:

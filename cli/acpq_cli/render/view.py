@@ -9,7 +9,7 @@ from acpq.wire.events import Event
 from acpq_cli.render.streams import err, notice
 
 
-class View:
+class RunRenderer:
     def show(self, event: Event) -> None:
         if event.type == "notice":
             notice(event.data["message"])

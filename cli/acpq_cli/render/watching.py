@@ -8,11 +8,11 @@ from acpq.client.sessions.views import SessionEvent
 from acpq.config.settings import Format
 from acpq.history.views import Run
 from acpq.util.text import one_line
-from acpq_cli.render.conversation import Conversation
+from acpq_cli.render.conversation import ConversationPrinter
 from acpq_cli.render.formats import dotted, usage_text
 from acpq_cli.render.streams import out
 from acpq_cli.render.turns import ReadFilter, TextTurn
-from acpq_cli.render.view import View
+from acpq_cli.render.view import RunRenderer
 
 
 class Watcher:
@@ -47,7 +47,7 @@ class JsonWatcher(Watcher):
         elif event.type == "run_finished" and run:
             fields = {"type": "turn_result", "result": _result(run)}
         else:
-            return View().show(event)
+            return RunRenderer().show(event)
         request = event.run_id if seen.is_of_turn else None
         return out.json({"cursor": seen.cursor, "requestId": request, **fields})
 
@@ -56,7 +56,7 @@ class TextWatcher(Watcher):
     def __init__(self, suppress_reads: bool) -> None:
         self._suppress_reads = suppress_reads
         self._turn = TextTurn(suppress_reads)
-        self._between: Conversation | None = None
+        self._between: ConversationPrinter | None = None
 
     def show(self, seen: SessionEvent, run: Run | None) -> None:
         event = seen.event
@@ -70,7 +70,7 @@ class TextWatcher(Watcher):
             out.line(f"{ending}\n", "dim" if run.ok else "red")
         elif event.type == "stray_update":
             if self._between is None:
-                self._between = Conversation(out, suppress_reads=self._suppress_reads)
+                self._between = ConversationPrinter(out, suppress_reads=self._suppress_reads)
                 out.line("[between turns]", "bold")
             self._between.show(as_object(event.data.get("update")))
         elif event.type == "session_closed":
@@ -86,7 +86,7 @@ class QuietWatcher(Watcher):
         elif seen.event.type in ("run_accepted", "run_finished", "session_closed"):
             out.end_line()
         else:
-            View().show(seen.event)
+            RunRenderer().show(seen.event)
 
 
 def watcher_for(chosen: Format, suppress_reads: bool) -> Watcher:

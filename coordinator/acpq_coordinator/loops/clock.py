@@ -4,10 +4,10 @@ from itertools import chain, islice, takewhile
 
 from acpq.rules import schedules
 from acpq.util.durations import format_duration
-from acpq.wire.loops import Alarm, Ending, SkipReason, loop_journal
-from acpq.wire.messages import Send
+from acpq.wire.loops import LoopEnding, LoopTimer, SkipReason, loop_journal
+from acpq.wire.messages import SendMessage
 from acpq_coordinator.loops import spending, ticks
-from acpq_coordinator.loops.draft import Draft
+from acpq_coordinator.loops.draft import LoopDraft
 
 # A tick this late still counts as on time: a failover or a sleeping timer may take that long.
 LATE_SECONDS = 120.0
@@ -18,7 +18,7 @@ _LISTED = 10
 _LEAST_GRACE_SECONDS = 10.0
 
 
-def advance(draft: Draft) -> None:
+def advance(draft: LoopDraft) -> None:
     """Fire what is due, end the loop if it is over, and set the next alarm."""
     if draft.loop.ended:
         return None
@@ -33,12 +33,12 @@ def advance(draft: Draft) -> None:
     if not draft.loop.ticks and (ending := draft.reason_to_end()):
         draft.change(ending=ending)
         if not draft.loop.hooks:
-            draft.change(ended=draft.now, due=None, retry=None, alarm=None)
+            draft.change(ended=draft.now, due=None, retry=None, timer=None)
             return draft.note("loop_ended", reason=ending.reason, message=ending.message)
-    return _set_alarm(draft)
+    return _set_timer(draft)
 
 
-def first_due(draft: Draft) -> float | None:
+def first_due(draft: LoopDraft) -> float | None:
     """The next nominal time under a schedule that is new."""
     schedule = draft.plan.schedule
     if schedule.cron:
@@ -46,22 +46,22 @@ def first_due(draft: Draft) -> float | None:
     return schedule.at
 
 
-def _may_fire(draft: Draft) -> bool:
-    return not (draft.loop.paused or draft.loop.doubted or draft.reason_to_end())
+def _may_fire(draft: LoopDraft) -> bool:
+    return not (draft.loop.paused or draft.loop.client_silent_since or draft.reason_to_end())
 
 
-def _look_for_client(draft: Draft) -> None:
+def _look_for_client(draft: LoopDraft) -> None:
     """A client that is silent may have slept along with us, so it gets one more lease."""
     loop, lease = draft.loop, draft.plan.lease
     if lease is None or loop.ending:
         return
-    if loop.doubted is None and draft.now >= loop.attended + lease:
-        draft.change(doubted=draft.now)
-    elif loop.doubted and draft.now >= loop.doubted + lease:
-        draft.change(ending=Ending("abandoned", "its client is gone"))
+    if loop.client_silent_since is None and draft.now >= loop.attended + lease:
+        draft.change(client_silent_since=draft.now)
+    elif loop.client_silent_since and draft.now >= loop.client_silent_since + lease:
+        draft.change(ending=LoopEnding("abandoned", "its client is gone"))
 
 
-def _cut_off(draft: Draft) -> float | None:
+def _cut_off(draft: LoopDraft) -> float | None:
     """When the loop's timeout stops a run that has no timeout of its own."""
     deadline = draft.deadline()
     if not deadline or draft.plan.spec.options.timeout:
@@ -69,14 +69,14 @@ def _cut_off(draft: Draft) -> float | None:
     return deadline + max((draft.plan.timeout or 0) / 10, _LEAST_GRACE_SECONDS)
 
 
-def _enforce_limits(draft: Draft) -> None:
+def _enforce_limits(draft: LoopDraft) -> None:
     spending.enforce_budgets(draft)
     if (cut_off := _cut_off(draft)) and draft.now >= cut_off:
         for tick in draft.loop.ticks:
             ticks.cancel(draft, tick, "its loop's --timeout has passed")
 
 
-def _plan_interval(draft: Draft) -> None:
+def _plan_interval(draft: LoopDraft) -> None:
     loop, schedule = draft.loop, draft.plan.schedule
     if schedule.interval is None or loop.due or loop.ticks or loop.retry:
         return None
@@ -88,12 +88,12 @@ def _plan_interval(draft: Draft) -> None:
     return draft.change(due=due)
 
 
-def _firing_time(draft: Draft, due: float) -> float:
+def _firing_time(draft: LoopDraft, due: float) -> float:
     is_first = draft.plan.schedule.interval is not None and draft.loop.idle_since is None
     return due if is_first else schedules.jittered(draft.plan.schedule, draft.id, due)
 
 
-def _fire(draft: Draft) -> None:
+def _fire(draft: LoopDraft) -> None:
     due = draft.loop.due
     if due and (firing := _firing_time(draft, due)) <= draft.now:
         if draft.plan.schedule.cron:
@@ -109,7 +109,7 @@ def _fire(draft: Draft) -> None:
         ticks.admit(draft, retry, "retry")
 
 
-def _fire_cron(draft: Draft, due: float) -> None:
+def _fire_cron(draft: LoopDraft, due: float) -> None:
     plan, now = draft.plan, draft.now
     coming = chain([due], schedules.firings(plan.schedule, due))
     most = _STRETCH + max(plan.catch_up, 1)
@@ -131,10 +131,10 @@ def _fire_cron(draft: Draft, due: float) -> None:
     is_taken = False
     for time in wanted[len(missed) :]:
         ticks.admit(draft, time, "catch_up" if is_taken else "schedule")
-        is_taken = any(tick.number == draft.loop.tally.ticks for tick in draft.loop.ticks)
+        is_taken = any(tick.number == draft.loop.counts.ticks for tick in draft.loop.ticks)
 
 
-def _skip_all(draft: Draft, times: list[float], reason: SkipReason) -> None:
+def _skip_all(draft: LoopDraft, times: list[float], reason: SkipReason) -> None:
     for stretch in [times] if len(times) > _LISTED else [[time] for time in times]:
         late = f"the loop got to it {format_duration(draft.now - stretch[-1])} late"
         ticks.skip_stretch(
@@ -142,17 +142,17 @@ def _skip_all(draft: Draft, times: list[float], reason: SkipReason) -> None:
         )
 
 
-def _set_alarm(draft: Draft) -> None:
+def _set_timer(draft: LoopDraft) -> None:
     """One timer counts. Another is set only if that one would come too late."""
     loop, lease = draft.loop, draft.plan.lease
     times: list[float | None] = []
     if _may_fire(draft):
         times += [loop.due and _firing_time(draft, loop.due), loop.retry]
     if lease and not loop.ending:
-        times.append((loop.doubted or loop.attended) + lease)
+        times.append((loop.client_silent_since or loop.attended) + lease)
     times += [time for time in (draft.deadline(), _cut_off(draft)) if time and time > draft.now]
-    alarm = min(filter(None, times), default=None)
-    if alarm is None or loop.alarm is None or alarm < loop.alarm:
-        draft.change(alarm=alarm)
-        if alarm:
-            draft.effects.append(Send(loop_journal(draft.id), Alarm(), alarm))
+    timer = min(filter(None, times), default=None)
+    if timer is None or loop.timer is None or timer < loop.timer:
+        draft.change(timer=timer)
+        if timer:
+            draft.effects.append(SendMessage(loop_journal(draft.id), LoopTimer(), timer))

@@ -3,12 +3,30 @@
 from typing import Any, NamedTuple
 
 from acpq.bus.layout import SNAPSHOTS
-from acpq.wire.loops import Alarm, Attend, Define, Ending, Loop, Plan, Progress, Rest, Steer
-from acpq.wire.messages import Acknowledge, Cancel, Entry, Envelope, Receipt, Send, run_journal
+from acpq.wire.loops import (
+    ClientHeartbeat,
+    DefineLoop,
+    Loop,
+    LoopControl,
+    LoopEnding,
+    LoopSpec,
+    LoopTimer,
+    QuotaBackoff,
+    RunProgress,
+)
+from acpq.wire.messages import (
+    CancelRun,
+    Envelope,
+    JournalEntry,
+    Receipt,
+    SendMessage,
+    SendReceipt,
+    run_journal,
+)
 from acpq.wire.outcomes import Failure
-from acpq_coordinator.decision import Decision
+from acpq_coordinator.decision import JournalDecision
 from acpq_coordinator.loops import clock, spending, ticks
-from acpq_coordinator.loops.draft import Draft
+from acpq_coordinator.loops.draft import LoopDraft
 
 _REMEMBERED_COMMANDS = 16
 _GONE = Receipt(Failure("no_loop", "the loop has been removed; see `acpq loops list`"))
@@ -19,74 +37,74 @@ class LoopState(NamedTuple):
     loop: Loop | None
 
 
-class Loops:
+class LoopRules:
     stream = SNAPSHOTS
-    entry_type: object = Entry[None, Loop]
+    entry_type: object = JournalEntry[None, Loop]
 
     def empty(self, name: str) -> LoopState:
         return LoopState(name, None)
 
-    def decide(self, state: LoopState, envelope: Envelope, now: float) -> Decision:
+    def decide(self, state: LoopState, envelope: Envelope, now: float) -> JournalDecision:
         return decide(state, envelope, now)
 
-    def apply(self, state: LoopState, entry: Entry[Any, Any]) -> LoopState:
+    def apply(self, state: LoopState, entry: JournalEntry[Any, Any]) -> LoopState:
         return LoopState(state.id, entry.head)
 
-    def restore(self, name: str, entry: Entry[Any, Any]) -> LoopState:
+    def restore(self, name: str, entry: JournalEntry[Any, Any]) -> LoopState:
         return LoopState(name, entry.head)
 
 
-def decide(state: LoopState, envelope: Envelope, now: float) -> Decision:
+def decide(state: LoopState, envelope: Envelope, now: float) -> JournalDecision:
     message, receipt = envelope.body, Receipt()
-    if state.loop is None and not isinstance(message, Define):
-        return Decision(
-            None, [], [Acknowledge(envelope.reply, _GONE)] if envelope.reply else [], []
+    if state.loop is None and not isinstance(message, DefineLoop):
+        return JournalDecision(
+            None, [], [SendReceipt(envelope.reply, _GONE)] if envelope.reply else [], []
         )
-    if isinstance(message, Define) and state.loop is None:
-        draft = Draft(state.id, Loop(message.plan, now, now, attended=now), now)
+    if isinstance(message, DefineLoop) and state.loop is None:
+        draft = LoopDraft(state.id, Loop(message.plan, now, now, attended=now), now)
         draft.change(due=clock.first_due(draft), commands={message.id: 0})
         draft.note("loop_created", name=message.plan.name)
     else:
         assert state.loop is not None
-        draft = Draft(state.id, state.loop, now)
+        draft = LoopDraft(state.id, state.loop, now)
     match message:
-        case Define() | Steer() if message.id not in draft.loop.commands:
-            if isinstance(message, Define):
+        case DefineLoop() | LoopControl() if message.id not in draft.loop.commands:
+            if isinstance(message, DefineLoop):
                 receipt = _on_define(draft, message.plan)
             else:
                 receipt = _on_steer(draft, message)
             if not receipt.failure:
-                commands = [*draft.loop.commands.items(), (message.id, draft.loop.tally.ticks)]
+                commands = [*draft.loop.commands.items(), (message.id, draft.loop.counts.ticks)]
                 draft.change(commands=dict(commands[-_REMEMBERED_COMMANDS:]))
-        case Steer(action="trigger"):
+        case LoopControl(action="trigger"):
             receipt = Receipt(ticks=(draft.loop.commands[message.id],))
-        case Attend() if not draft.loop.ended:
-            draft.change(attended=now, doubted=None)
-        case Alarm() if envelope.due == draft.loop.alarm:
-            draft.change(alarm=None)
-        case Progress(is_retry=True):
+        case ClientHeartbeat() if not draft.loop.ended:
+            draft.change(attended=now, client_silent_since=None)
+        case LoopTimer() if envelope.due == draft.loop.timer:
+            draft.change(timer=None)
+        case RunProgress(is_retry=True):
             spending.count_retry(draft, message)
-        case Progress():
+        case RunProgress():
             ticks.on_progress(draft, message)
     clock.advance(draft)
     if envelope.reply:
-        draft.effects.append(Acknowledge(envelope.reply, receipt))
-    return Decision(
+        draft.effects.append(SendReceipt(envelope.reply, receipt))
+    return JournalDecision(
         None if draft.loop == state.loop else draft.loop, [], draft.effects, draft.notes
     )
 
 
-def _on_define(draft: Draft, plan: Plan) -> Receipt:
+def _on_define(draft: LoopDraft, plan: LoopSpec) -> Receipt:
     was = draft.loop
     if was.status == "removed":
         return _GONE
-    draft.change(plan=plan, attended=draft.now, doubted=None)
+    draft.change(plan=plan, attended=draft.now, client_silent_since=None)
     kept = {"--on-done": plan.on_done, "--on-failure": plan.on_failure, "--until": plan.has_until}
     draft.change(command_failures={k: v for k, v in was.command_failures.items() if kept[k]})
     if was.ending:
         draft.change(
             began=draft.now,
-            before=was.tally,
+            before=was.counts,
             handed_over=0,
             failures=0,
             idle_since=None,
@@ -97,19 +115,19 @@ def _on_define(draft: Draft, plan: Plan) -> Receipt:
     if was.ending or plan.schedule != was.plan.schedule:
         draft.change(due=clock.first_due(draft), retry=None)
     if (plan.spec.options.agent, plan.fallback) != (was.plan.spec.options.agent, was.plan.fallback):
-        draft.change(rest=Rest(), fallback_rest=Rest())
+        draft.change(rest=QuotaBackoff(), fallback_rest=QuotaBackoff())
     draft.note("loop_updated", name=plan.name, restarted=bool(was.ending) or None)
     return Receipt()
 
 
-def _on_steer(draft: Draft, steer: Steer) -> Receipt:
+def _on_steer(draft: LoopDraft, steer: LoopControl) -> Receipt:
     loop = draft.loop
     if steer.action == "cancel":
         return _on_cancel(draft, steer.reason)
     if loop.status == "removed":
         return _GONE
     if steer.action == "remove":
-        draft.change(ending=Ending("removed", steer.reason))
+        draft.change(ending=LoopEnding("removed", steer.reason))
         draft.note("loop_removed", message=steer.reason)
         return Receipt(runs=tuple(tick.run for tick in loop.ticks if tick.phase == "running"))
     if ending := draft.reason_to_end():
@@ -117,25 +135,33 @@ def _on_steer(draft: Draft, steer: Steer) -> Receipt:
         return Receipt(Failure("loop_ended", message))
     if steer.action == "trigger":
         ticks.admit(draft, draft.now, "trigger")
-        return Receipt(ticks=(draft.loop.tally.ticks,))
+        return Receipt(ticks=(draft.loop.counts.ticks,))
     if (steer.action == "pause") == bool(loop.paused):
         return Receipt(changed=False)
     if steer.action == "pause":
         draft.change(paused=steer.reason)
         draft.note("loop_paused", message=draft.loop.paused)
     else:
-        draft.change(paused=None, resumed=draft.now, failures=0, rest=Rest(), fallback_rest=Rest())
+        draft.change(
+            paused=None,
+            resumed=draft.now,
+            failures=0,
+            rest=QuotaBackoff(),
+            fallback_rest=QuotaBackoff(),
+        )
         draft.note("loop_resumed", message=steer.reason)
     return Receipt()
 
 
-def _on_cancel(draft: Draft, how: str) -> Receipt:
+def _on_cancel(draft: LoopDraft, how: str) -> Receipt:
     loop = draft.loop
     if loop.ended:
         return Receipt(changed=False)
     if not loop.ending:
-        draft.change(ending=Ending("cancelled", how))
+        draft.change(ending=LoopEnding("cancelled", how))
     for tick in loop.ticks:
         ticks.cancel(draft, tick, f"its loop was {how}")
-    draft.effects += [Send(run_journal(run), Cancel(f"its loop was {how}")) for run in loop.hooks]
+    draft.effects += [
+        SendMessage(run_journal(run), CancelRun(f"its loop was {how}")) for run in loop.hooks
+    ]
     return Receipt()

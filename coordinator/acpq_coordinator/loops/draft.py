@@ -8,32 +8,32 @@ from msgspec.structs import replace
 from acpq.rules import schedules
 from acpq.rules.loop_budgets import left_in_all, left_today, spent_today
 from acpq.util.durations import format_duration
-from acpq.wire.events import Note, note
-from acpq.wire.loops import Ending, Loop, Passed, Plan, Tick
+from acpq.wire.events import StoredEvent, note
+from acpq.wire.loops import FinishedTick, Loop, LoopEnding, LoopSpec, Tick
 from acpq.wire.messages import Effect
 
 _RECENT = 10
 
 
-class Draft:
+class LoopDraft:
     def __init__(self, loop_id: str, loop: Loop, now: float) -> None:
         self.id = loop_id
         self.loop = loop
         self.now = now
         self.effects: list[Effect] = []
-        self.notes: list[Note] = []
+        self.notes: list[StoredEvent] = []
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> LoopSpec:
         return self.loop.plan
 
     def change(self, **fields: Any) -> None:
         self.loop = replace(self.loop, **fields)
 
     def count(self, **amounts: float) -> None:
-        tally = self.loop.tally
-        added = {name: round(getattr(tally, name) + amount, 9) for name, amount in amounts.items()}
-        self.change(tally=replace(tally, **added))
+        counts = self.loop.counts
+        added = {name: round(getattr(counts, name) + amount, 9) for name, amount in amounts.items()}
+        self.change(counts=replace(counts, **added))
 
     def note(self, kind: str, /, **data: Any) -> None:
         self.notes.append(note(kind, self.now, **data))
@@ -47,7 +47,7 @@ class Draft:
         if not self.loop.ticks:
             self.change(idle_since=self.now)
 
-    def record(self, kind: str, passed: Passed) -> None:
+    def record(self, kind: str, passed: FinishedTick) -> None:
         self.change(recent=(*self.loop.recent, passed)[-_RECENT:])
         self.note(kind, **msgspec.to_builtins(passed))
 
@@ -69,17 +69,22 @@ class Draft:
     def deadline(self) -> float | None:
         return self.plan.timeout and self.loop.began + self.plan.timeout
 
-    def reason_to_end(self) -> Ending | None:
+    def reason_to_end(self) -> LoopEnding | None:
         """While there is one, no run starts. A limit that is raised in time takes it away."""
         loop, plan = self.loop, self.plan
         if loop.ending:
             return loop.ending
-        if plan.max_runs and loop.tally.runs - loop.before.runs - loop.handed_over >= plan.max_runs:
-            return Ending("max", f"reached --max {plan.max_runs}")
+        if (
+            plan.max_runs
+            and loop.counts.runs - loop.before.runs - loop.handed_over >= plan.max_runs
+        ):
+            return LoopEnding("max", f"reached --max {plan.max_runs}")
         if (left := left_in_all(loop)) is not None and left <= 0:
-            return Ending("budget", f"the --budget of ${plan.budget:g} is spent")
+            return LoopEnding("budget", f"the --budget of ${plan.budget:g} is spent")
         if (deadline := self.deadline()) and self.now >= deadline:
-            return Ending("timeout", f"timeout reached after {format_duration(plan.timeout or 0)}")
+            return LoopEnding(
+                "timeout", f"timeout reached after {format_duration(plan.timeout or 0)}"
+            )
         if plan.schedule.at is not None and not (loop.due or loop.retry or loop.ticks):
-            return Ending("once", "its one firing is over")
+            return LoopEnding("once", "its one firing is over")
         return None

@@ -4,18 +4,18 @@ from acpq.bus.layout import EVENTS, SNAPSHOTS, STATE
 from acpq.bus.records import cleaning, loops
 from acpq.bus.store import Store
 from acpq.bus.sweeping import skipping_on_error, stored_messages, used_by_runs
-from acpq.wire.events import Batch
-from acpq.wire.loops import Alarm, Loop, loop_journal
+from acpq.wire.events import EventBatch
+from acpq.wire.loops import Loop, LoopTimer, loop_journal
 from acpq.wire.messages import Envelope
 
 KEPT_TICKS = 10_000
 
 
-async def is_stale_alarm(store: Store, envelope: Envelope) -> bool:
-    if not isinstance(envelope.body, Alarm):
+async def is_stale_timer(store: Store, envelope: Envelope) -> bool:
+    if not isinstance(envelope.body, LoopTimer):
         return False
     loop = await loops.read_loop(store, envelope.to.partition(".")[2])
-    return loop is None or loop.alarm != envelope.due
+    return loop is None or loop.timer != envelope.due
 
 
 async def clean_loops(store: Store, horizon: float) -> None:
@@ -24,7 +24,7 @@ async def clean_loops(store: Store, horizon: float) -> None:
     for stored in await stored_messages(store, SNAPSHOTS, loop_journal("*")):
         key = stored.key.partition(".")[2]
         with skipping_on_error(f"the loop {key}"):
-            found[key] = (await store.decode(stored, loops.Snapshot)).head
+            found[key] = (await store.decode(stored, loops.LoopSnapshot)).head
     over = {key for key, loop in found.items() if loop.ended and loop.ended < horizon}
     if over:
         # A run, or a retry of it, reads its input and its code from its loop's blobs.
@@ -33,8 +33,8 @@ async def clean_loops(store: Store, horizon: float) -> None:
         with skipping_on_error(f"the loop {key}"):
             if key in over:
                 await _erase(store, key, loop)
-            elif loop.tally.ticks > KEPT_TICKS:
-                await trim_log(store, key, loop.tally.ticks - KEPT_TICKS)
+            elif loop.counts.ticks > KEPT_TICKS:
+                await trim_log(store, key, loop.counts.ticks - KEPT_TICKS)
 
 
 async def trim_log(store: Store, loop: str, last_tick: int) -> None:
@@ -42,7 +42,7 @@ async def trim_log(store: Store, loop: str, last_tick: int) -> None:
     passed: list[int] = []
     after = 0
     while stored := await store.js.first(EVENTS, loop, after):
-        notes = (await store.decode(stored, Batch)).notes
+        notes = (await store.decode(stored, EventBatch)).notes
         ticks = [n.data["tick"] + n.data.get("count", 1) - 1 for n in notes if "tick" in n.data]
         if ticks and max(ticks) > last_tick:
             return

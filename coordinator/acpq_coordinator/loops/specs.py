@@ -7,11 +7,11 @@ from acpq.rules.loop_budgets import budget_for_run
 from acpq.util.ids import check_id, derived_id
 from acpq.util.text import one_line
 from acpq.wire.graph import single_step
-from acpq.wire.loops import Check, Tick
-from acpq.wire.messages import Send, Submit, run_journal
-from acpq.wire.options import Options
-from acpq.wire.runs import Spec
-from acpq_coordinator.loops.draft import Draft
+from acpq.wire.loops import LoopCheck, Tick
+from acpq.wire.messages import SendMessage, SubmitRun, run_journal
+from acpq.wire.options import ResolvedOptions
+from acpq.wire.runs import RunSpec
+from acpq_coordinator.loops.draft import LoopDraft
 
 
 def tick_run(loop: str, due: float, number: int) -> str:
@@ -29,7 +29,7 @@ def awaited_run(tick: Tick) -> str | None:
     return tick.run if tick.phase == "running" else None
 
 
-def start_run(draft: Draft, tick: Tick) -> str:
+def start_run(draft: LoopDraft, tick: Tick) -> str:
     """Submit the tick's run, and return the agent that it uses."""
     plan = draft.plan
     options = plan.spec.options
@@ -37,11 +37,11 @@ def start_run(draft: Draft, tick: Tick) -> str:
     if tick.is_fallback and plan.fallback:
         options = replace(options, agent=plan.fallback, setup=options.setup.without_choices())
     spec = replace(plan.spec, options=options, loop=draft.id)
-    draft.effects.append(Send(run_journal(tick.run), Submit(spec)))
+    draft.effects.append(SendMessage(run_journal(tick.run), SubmitRun(spec)))
     return options.agent
 
 
-def start_check(draft: Draft, tick: Tick, purpose: str, check: Check) -> str:
+def start_check(draft: LoopDraft, tick: Tick, purpose: str, check: LoopCheck) -> str:
     """Submit a condition or a hook as a run of its own, and return that run's id."""
     plan, own = draft.plan, draft.plan.spec.options
     ending = draft.reason_to_end() if not draft.loop.ticks else None
@@ -52,7 +52,7 @@ def start_check(draft: Draft, tick: Tick, purpose: str, check: Check) -> str:
         "ACPQ_LOOP_REASON": ending.reason if ending else "",
         "ACPQ_LOOP_RUN": check.run or "",
     }
-    options = Options(
+    options = ResolvedOptions(
         own.place,
         own.cwd,
         own.agent,
@@ -64,6 +64,6 @@ def start_check(draft: Draft, tick: Tick, purpose: str, check: Check) -> str:
     )
     text = msgspec.json.encode(replace(check, variables=variables)).decode()
     name = one_line(f"{check.flag} of {plan.name}", 80)
-    spec = Spec("check", name, single_step("check"), text, options, loop=draft.id)
-    draft.effects.append(Send(run_journal(run := check_run(tick, purpose)), Submit(spec)))
+    spec = RunSpec("check", name, single_step("check"), text, options, loop=draft.id)
+    draft.effects.append(SendMessage(run_journal(run := check_run(tick, purpose)), SubmitRun(spec)))
     return run

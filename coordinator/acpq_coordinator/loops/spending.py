@@ -4,21 +4,21 @@ from msgspec.structs import replace
 
 from acpq.rules.budgets import BUDGET, unpriced_message
 from acpq.rules.loop_budgets import budget_for_run
-from acpq.wire.loops import Ending, Progress, RetriedRun, Tick
-from acpq.wire.messages import Send, StopTurns, run_journal
+from acpq.wire.loops import LoopEnding, RetriedRun, RunProgress, Tick
+from acpq.wire.messages import SendMessage, StopTurns, run_journal
 from acpq.wire.outcomes import Failure
-from acpq_coordinator.loops.draft import Draft
+from acpq_coordinator.loops.draft import LoopDraft
 
 _REMEMBERED_RETRIES = 100
 _SPENT = StopTurns(Failure(BUDGET, "the budget of the run's loop is spent; raise it"))
 
 
-def count_tick(draft: Draft, tick: Tick, progress: Progress) -> Tick:
+def count_tick(draft: LoopDraft, tick: Tick, progress: RunProgress) -> Tick:
     _count(draft, tick.cost, progress)
     return draft.put(replace(tick, cost=max(tick.cost, progress.cost)))
 
 
-def count_retry(draft: Draft, progress: Progress) -> None:
+def count_retry(draft: LoopDraft, progress: RunProgress) -> None:
     known = {each.run: each for each in draft.loop.retried}
     retried = known.pop(progress.run, RetriedRun(progress.run))
     if not retried.has_ended:
@@ -28,21 +28,21 @@ def count_retry(draft: Draft, progress: Progress) -> None:
         draft.change(retried=latest[-_REMEMBERED_RETRIES:])
 
 
-def enforce_budgets(draft: Draft) -> None:
+def enforce_budgets(draft: LoopDraft) -> None:
     """Each run has a budget of what was left at its start, but runs that overlap share that."""
     if (left := budget_for_run(draft.loop, None, draft.now)) is None or left > 0:
         return
     for tick in draft.loop.ticks:
         if tick.phase == "running" and not tick.has_turns_stopped:
             draft.put(replace(tick, has_turns_stopped=True))
-            draft.effects.append(Send(run_journal(tick.run), _SPENT))
+            draft.effects.append(SendMessage(run_journal(tick.run), _SPENT))
     for retried in draft.loop.retried:
         if not (retried.has_ended or retried.has_turns_stopped):
-            draft.effects.append(Send(run_journal(retried.run), _SPENT))
+            draft.effects.append(SendMessage(run_journal(retried.run), _SPENT))
     draft.change(retried=tuple(replace(r, has_turns_stopped=True) for r in draft.loop.retried))
 
 
-def _count(draft: Draft, counted: float, progress: Progress) -> None:
+def _count(draft: LoopDraft, counted: float, progress: RunProgress) -> None:
     if progress.cost > counted:
         draft.spend(progress.cost - counted)
     if progress.status:
@@ -54,13 +54,13 @@ def _count(draft: Draft, counted: float, progress: Progress) -> None:
             _stop_for_unknown_cost(draft, unpriced_message(usage.unpriced))
 
 
-def _stop_for_unknown_cost(draft: Draft, message: str) -> None:
+def _stop_for_unknown_cost(draft: LoopDraft, message: str) -> None:
     loop = draft.loop
     has_budget = budget_for_run(loop, draft.plan.spec.options.budget, draft.now) is not None
     if not has_budget or loop.paused or draft.reason_to_end():
         return
     if draft.plan.lease:  # Its client would wait for ever.
-        draft.change(ending=Ending("budget", message))
+        draft.change(ending=LoopEnding("budget", message))
     else:
         draft.change(paused=message)
         draft.note("loop_paused", message=message)

@@ -5,19 +5,19 @@ from msgspec.structs import replace
 from acpq.util.text import one_line
 from acpq.wire.loops import (
     UNMET,
-    Cause,
-    Check,
     CommandFailure,
-    Ending,
-    Passed,
-    Progress,
-    Rest,
+    FinishedTick,
+    LoopCheck,
+    LoopEnding,
+    QuotaBackoff,
+    RunProgress,
     SkipReason,
     Tick,
+    TickCause,
 )
-from acpq.wire.messages import Cancel, Send, run_journal
+from acpq.wire.messages import CancelRun, SendMessage, run_journal
 from acpq_coordinator.loops import spending
-from acpq_coordinator.loops.draft import Draft
+from acpq_coordinator.loops.draft import LoopDraft
 from acpq_coordinator.loops.specs import awaited_run, start_check, start_run, tick_run
 
 # These bound the state, whatever the policies say.
@@ -25,13 +25,13 @@ MOST_TICKS = 100
 _MOST_HOOKS = 100
 _LONGEST_BACKOFF_SECONDS = 3600.0
 
-Obstacle = tuple[SkipReason, str]
+SkipCause = tuple[SkipReason, str]
 
 
-def admit(draft: Draft, due: float, cause: Cause) -> None:
+def admit(draft: LoopDraft, due: float, cause: TickCause) -> None:
     """Take in a tick that is due. `work_off` starts it."""
     draft.count(ticks=1)
-    number, others = draft.loop.tally.ticks, draft.loop.ticks
+    number, others = draft.loop.counts.ticks, draft.loop.ticks
     tick = Tick(number, due, cause, tick_run(draft.id, due, number))
     if cause == "retry":
         draft.change(retry=None)
@@ -46,22 +46,22 @@ def admit(draft: Draft, due: float, cause: Cause) -> None:
     return draft.change(ticks=(*draft.loop.ticks, tick))
 
 
-def skip(draft: Draft, tick: Tick, reason: SkipReason, message: str) -> None:
+def skip(draft: LoopDraft, tick: Tick, reason: SkipReason, message: str) -> None:
     draft.drop(tick)
     draft.count(skipped=1)
-    passed = Passed(tick.number, tick.due, tick.cause, "skipped", None, reason, message)
+    passed = FinishedTick(tick.number, tick.due, tick.cause, "skipped", None, reason, message)
     draft.record("tick_skipped", passed)
 
 
-def skip_stretch(draft: Draft, times: list[float], reason: SkipReason, message: str) -> None:
+def skip_stretch(draft: LoopDraft, times: list[float], reason: SkipReason, message: str) -> None:
     """Skip ticks that were never taken in, as one record."""
-    first, through = draft.loop.tally.ticks + 1, times[-1] if times[1:] else None
+    first, through = draft.loop.counts.ticks + 1, times[-1] if times[1:] else None
     draft.count(ticks=len(times), skipped=len(times))
-    passed = Passed(first, times[0], "schedule", "skipped", None, reason, message)
+    passed = FinishedTick(first, times[0], "schedule", "skipped", None, reason, message)
     draft.record("tick_skipped", replace(passed, count=len(times), through=through))
 
 
-def work_off(draft: Draft) -> None:
+def work_off(draft: LoopDraft) -> None:
     """Move on each tick that waits, if it can."""
     for tick in draft.loop.ticks:
         if tick.phase not in ("queued", "ready"):
@@ -73,18 +73,18 @@ def work_off(draft: Draft) -> None:
             command = draft.plan.if_cmd
             tick = draft.put(replace(tick, phase="checking" if command else "ready"))
             if command:
-                start_check(draft, tick, tick.phase, Check("--if", command))
+                start_check(draft, tick, tick.phase, LoopCheck("--if", command))
         if tick.phase == "ready":
             _launch(draft, tick)
 
 
-def cancel(draft: Draft, tick: Tick, reason: str) -> None:
+def cancel(draft: LoopDraft, tick: Tick, reason: str) -> None:
     if (run := awaited_run(tick)) and not tick.is_cancelled:
         draft.put(replace(tick, is_cancelled=True))
-        draft.effects.append(Send(run_journal(run), Cancel(reason)))
+        draft.effects.append(SendMessage(run_journal(run), CancelRun(reason)))
 
 
-def on_progress(draft: Draft, progress: Progress) -> None:
+def on_progress(draft: LoopDraft, progress: RunProgress) -> None:
     tick = next((t for t in draft.loop.ticks if awaited_run(t) == progress.run), None)
     if tick is None:
         if progress.status and progress.run in draft.loop.hooks:
@@ -100,7 +100,7 @@ def on_progress(draft: Draft, progress: Progress) -> None:
         _on_finished(draft, tick, progress)
 
 
-def _obstacle(draft: Draft, tick: Tick) -> Obstacle | None:
+def _obstacle(draft: LoopDraft, tick: Tick) -> SkipCause | None:
     """Why the loop's own state keeps this tick from running, if it does."""
     if ending := draft.reason_to_end() if tick in draft.loop.ticks else draft.loop.ending:
         return "ending", f"the loop is ending: {ending.message}"
@@ -115,7 +115,7 @@ def _obstacle(draft: Draft, tick: Tick) -> Obstacle | None:
     return None
 
 
-def _crowding(draft: Draft, tick: Tick) -> Obstacle | None:
+def _crowding(draft: LoopDraft, tick: Tick) -> SkipCause | None:
     """Why the ticks under way leave no room for this one, if they do not."""
     others, overlap = draft.loop.ticks, draft.plan.overlap
     if len(others) >= MOST_TICKS:
@@ -129,7 +129,7 @@ def _crowding(draft: Draft, tick: Tick) -> Obstacle | None:
     return None
 
 
-def _has_its_turn(draft: Draft, tick: Tick) -> bool:
+def _has_its_turn(draft: LoopDraft, tick: Tick) -> bool:
     earlier = [other for other in draft.loop.ticks if other.number < tick.number]
     if tick.cause == "catch_up" or draft.plan.overlap in ("skip", "queue"):
         return not earlier
@@ -137,8 +137,8 @@ def _has_its_turn(draft: Draft, tick: Tick) -> bool:
     return draft.plan.overlap == "allow" or all(other.phase != "checking" for other in earlier)
 
 
-def _launch(draft: Draft, tick: Tick) -> None:
-    if draft.loop.doubted:
+def _launch(draft: LoopDraft, tick: Tick) -> None:
+    if draft.loop.client_silent_since:
         return
     earlier = [other for other in draft.loop.ticks if other.number < tick.number]
     if earlier and draft.plan.overlap != "allow":
@@ -148,7 +148,7 @@ def _launch(draft: Draft, tick: Tick) -> None:
         return
     loop, now = draft.loop, draft.now
     is_fallback = bool(draft.plan.fallback) and loop.fallback_rest.until <= now < loop.rest.until
-    iteration = loop.tally.runs + 1
+    iteration = loop.counts.runs + 1
     tick = draft.put(replace(tick, phase="running", iteration=iteration, is_fallback=is_fallback))
     agent = start_run(draft, tick)
     draft.count(runs=1)
@@ -165,7 +165,7 @@ def _launch(draft: Draft, tick: Tick) -> None:
     )
 
 
-def _on_checked(draft: Draft, tick: Tick, progress: Progress) -> None:
+def _on_checked(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
     if progress.status == "completed" and not tick.is_cancelled:
         draft.put(replace(tick, phase="ready"))
     elif tick.is_cancelled:
@@ -176,11 +176,13 @@ def _on_checked(draft: Draft, tick: Tick, progress: Progress) -> None:
             _count_failure(draft, _message(progress))
 
 
-def _on_finished(draft: Draft, tick: Tick, progress: Progress) -> None:
+def _on_finished(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
     assert progress.status is not None
     plan, code = draft.plan, progress.failure.code if progress.failure else None
     message = _message(progress) if progress.failure else None
-    passed = Passed(tick.number, tick.due, tick.cause, progress.status, tick.run, code, message)
+    passed = FinishedTick(
+        tick.number, tick.due, tick.cause, progress.status, tick.run, code, message
+    )
     passed = replace(
         passed,
         cost=tick.cost,
@@ -193,10 +195,10 @@ def _on_finished(draft: Draft, tick: Tick, progress: Progress) -> None:
     draft.change(last_run=passed)
     if progress.status == "completed":
         draft.count(completed=1)
-        draft.change(**{"fallback_rest" if tick.is_fallback else "rest": Rest()})
+        draft.change(**{"fallback_rest" if tick.is_fallback else "rest": QuotaBackoff()})
         if plan.has_until and not draft.loop.ending:
             tick = draft.put(replace(tick, phase="judging", is_cancelled=False))
-            check = Check("--until", plan.until_cmd, plan.until, plan.until_regex, tick.run)
+            check = LoopCheck("--until", plan.until_cmd, plan.until, plan.until_regex, tick.run)
             start_check(draft, tick, tick.phase, check)
             return
         draft.drop(tick)
@@ -213,7 +215,7 @@ def _on_finished(draft: Draft, tick: Tick, progress: Progress) -> None:
         _start_hook(draft, tick, "--on-failure", plan.on_failure)
 
 
-def _on_judged(draft: Draft, tick: Tick, progress: Progress) -> None:
+def _on_judged(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
     draft.drop(tick)
     if _is_broken(progress):
         # A condition that cannot be tested would let the loop spend for ever.
@@ -227,28 +229,28 @@ def _on_judged(draft: Draft, tick: Tick, progress: Progress) -> None:
         plan = draft.plan
         tests = {"": plan.until, "-regex": plan.until_regex, "-cmd": plan.until_cmd}
         named = [f'--until{flag} "{one_line(test, 80)}"' for flag, test in tests.items() if test]
-        draft.change(ending=Ending("until", f"matched {' or '.join(named)}"))
+        draft.change(ending=LoopEnding("until", f"matched {' or '.join(named)}"))
     _start_hook(draft, tick, "--on-done", draft.plan.on_done)
 
 
-def _count_failure(draft: Draft, message: str) -> None:
+def _count_failure(draft: LoopDraft, message: str) -> None:
     draft.change(failures=(failures := draft.loop.failures + 1))
     if not 0 < draft.plan.max_failures <= failures or draft.loop.paused or draft.reason_to_end():
         return
     count = f"{failures} failures in a row, the last" if failures > 1 else "a failure"
     if draft.plan.lease:  # Its client would wait for ever.
-        draft.change(ending=Ending("failures", f"{count}: {message}"))
+        draft.change(ending=LoopEnding("failures", f"{count}: {message}"))
     else:
         draft.change(paused=f"{count}: {message}")
         draft.note("loop_paused", message=draft.loop.paused)
 
 
-def _back_off(draft: Draft, tick: Tick) -> None:
+def _back_off(draft: LoopDraft, tick: Tick) -> None:
     """Rest the agent that is out of quota, and hand the tick to the fallback if that is free."""
     plan, field = draft.plan, "fallback_rest" if tick.is_fallback else "rest"
-    rest: Rest = getattr(draft.loop, field)
+    rest: QuotaBackoff = getattr(draft.loop, field)
     wait = max(min(rest.wait * 2, _LONGEST_BACKOFF_SECONDS), plan.backoff)
-    draft.change(**{field: Rest(draft.now + wait, wait)})
+    draft.change(**{field: QuotaBackoff(draft.now + wait, wait)})
     available = draft.available_at()
     hands_over = available <= draft.now and not tick.is_fallback
     if hands_over:
@@ -258,7 +260,7 @@ def _back_off(draft: Draft, tick: Tick) -> None:
     draft.note("loop_backing_off", seconds=wait, fallback=plan.fallback if hands_over else None)
 
 
-def _start_hook(draft: Draft, tick: Tick, flag: str, command: str | None) -> None:
+def _start_hook(draft: LoopDraft, tick: Tick, flag: str, command: str | None) -> None:
     ending = draft.loop.ending
     if not command or (ending and ending.reason in ("cancelled", "removed")):
         return
@@ -267,11 +269,11 @@ def _start_hook(draft: Draft, tick: Tick, flag: str, command: str | None) -> Non
         draft.note("hook_failed", message=message)
         _keep_failure(draft, flag, message, None)
     else:
-        run = start_check(draft, tick, "hook", Check(flag, command, run=tick.run))
+        run = start_check(draft, tick, "hook", LoopCheck(flag, command, run=tick.run))
         draft.change(hooks=(*draft.loop.hooks, run), hook_flags=draft.loop.hook_flags | {run: flag})
 
 
-def _on_hook_ended(draft: Draft, progress: Progress) -> None:
+def _on_hook_ended(draft: LoopDraft, progress: RunProgress) -> None:
     flags = dict(draft.loop.hook_flags)
     flag = flags.pop(progress.run, "--on-done")
     hooks = tuple(run for run in draft.loop.hooks if run != progress.run)
@@ -283,23 +285,23 @@ def _on_hook_ended(draft: Draft, progress: Progress) -> None:
         _keep_failure(draft, flag, _message(progress), progress.run)
 
 
-def _keep_failure(draft: Draft, flag: str, message: str, run: str | None) -> None:
+def _keep_failure(draft: LoopDraft, flag: str, message: str, run: str | None) -> None:
     failure = CommandFailure(message if flag in message else f"{flag}: {message}", draft.now, run)
     draft.change(command_failures=draft.loop.command_failures | {flag: failure})
     draft.count(failed_commands=1)
 
 
-def _forget_failure(draft: Draft, flag: str) -> None:
+def _forget_failure(draft: LoopDraft, flag: str) -> None:
     others = {name: each for name, each in draft.loop.command_failures.items() if name != flag}
     draft.change(command_failures=others)
 
 
-def _is_broken(check: Progress) -> bool:
+def _is_broken(check: RunProgress) -> bool:
     said_no = check.failure is not None and check.failure.code == UNMET
     return check.status in ("failed", "timed_out") and not said_no
 
 
-def _message(progress: Progress) -> str:
+def _message(progress: RunProgress) -> str:
     if progress.failure and progress.failure.code == "no_session":
         # The run's own advice, a new session, would not help: a loop holds its session by id.
         return "the loop's session is closed; give the loop again, and resume it if it is paused"

@@ -6,40 +6,40 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from acpq.bus.jetstream import ApiError
+from acpq.bus.jetstream import JetStreamError
 from acpq.bus.layout import JOBS, STREAMS
 from acpq.bus.records import presence, totals
 from acpq.bus.records.claims import read_claim
 from acpq.bus.store import Store
 from acpq.errors import StoreFullError
-from acpq.wire.jobs import Held, place_queue, worker_queue
-from acpq.wire.workers import Presence
+from acpq.wire.jobs import ActiveClaim, place_queue, worker_queue
+from acpq.wire.workers import WorkerHeartbeat
 
 _NO_CONSUMER = 10014
 # A place has a queue for single steps and one for branches, and those again for each agent.
 _QUEUE_SUFFIX = re.compile(r"-(main|bulk)(-[a-z2-7]{12})?$")
 
 
-class Backlog(NamedTuple):
+class QueueDepth(NamedTuple):
     waiting: int = 0
     unserved: int = 0  # of those, the ones that no worker is there to take
     oldest: float = 0.0  # seconds
 
-    def plus(self, other: "Backlog") -> "Backlog":
+    def plus(self, other: "QueueDepth") -> "QueueDepth":
         oldest = max(self.oldest, other.oldest)
-        return Backlog(self.waiting + other.waiting, self.unserved + other.unserved, oldest)
+        return QueueDepth(self.waiting + other.waiting, self.unserved + other.unserved, oldest)
 
 
-class Census(NamedTuple):
+class ClusterStats(NamedTuple):
     runs: dict[str, int]
-    queues: dict[str, Backlog]  # by place, such as `pool-gpu`, if it has jobs or a worker
+    queues: dict[str, QueueDepth]  # by place, such as `pool-gpu`, if it has jobs or a worker
     workers: Counter[str]
     approvals: Counter[str]
     stored_bytes: dict[str, int]
     limit_bytes: float | None
 
 
-async def take_census(store: Store) -> Census:
+async def take_cluster_stats(store: Store) -> ClusterStats:
     now = await _now(store)
     workers = [r.value for r in await presence.read_workers(store) if presence.is_alive(r, now)]
     listing = await store.js.call("STREAM.LIST", {"subject": "acpq.>"})
@@ -47,7 +47,7 @@ async def take_census(store: Store) -> Census:
     stored = {s.word: streams[s.name]["state"]["bytes"] for s in STREAMS if s.name in streams}
     replicas = max((stream["config"]["num_replicas"] for stream in streams.values()), default=1)
     limit = (await store.js.call("INFO"))["limits"]["max_storage"]
-    return Census(
+    return ClusterStats(
         runs=(await totals.read_totals(store)).runs,
         queues=await _backlogs(store, workers, now),
         workers=Counter(worker.state for worker in workers),
@@ -64,10 +64,12 @@ async def _now(store: Store) -> float:
     return time.time()
 
 
-async def _backlogs(store: Store, workers: list[Presence], now: float) -> dict[str, Backlog]:
+async def _backlogs(
+    store: Store, workers: list[WorkerHeartbeat], now: float
+) -> dict[str, QueueDepth]:
     attended = {place for worker in workers for place in _places_of(worker)}
     served = {place for w in workers if w.state == "serving" for place in _places_of(w)}
-    backlogs = dict.fromkeys(attended, Backlog())
+    backlogs = dict.fromkeys(attended, QueueDepth())
     for queue, waiting in (await _stored_jobs(store)).items():
         place, after = _QUEUE_SUFFIX.sub("", queue), 0
         if consumer := await _consumer(store, queue):
@@ -77,12 +79,12 @@ async def _backlogs(store: Store, workers: list[Presence], now: float) -> dict[s
                 after = consumer["ack_floor"]["stream_seq"]
         if waiting and (oldest := await store.js.first(JOBS, f"{queue}.>", after)):
             unserved = 0 if consumer and place in served else waiting
-            backlog = Backlog(waiting, unserved, max(now - oldest.time, 0))
-            backlogs[place] = backlogs.get(place, Backlog()).plus(backlog)
+            backlog = QueueDepth(waiting, unserved, max(now - oldest.time, 0))
+            backlogs[place] = backlogs.get(place, QueueDepth()).plus(backlog)
     return backlogs
 
 
-def _places_of(worker: Presence) -> list[str]:
+def _places_of(worker: WorkerHeartbeat) -> list[str]:
     queues = [worker_queue(worker.id), *(place_queue(p, bulk=False) for p in worker.places)]
     return [_QUEUE_SUFFIX.sub("", queue) for queue in queues]
 
@@ -102,7 +104,7 @@ async def _stored_jobs(store: Store) -> Counter[str]:
 async def _consumer(store: Store, queue: str) -> dict[str, Any] | None:
     try:
         return await store.js.call(f"CONSUMER.INFO.{JOBS.name}.{queue}")
-    except ApiError as error:
+    except JetStreamError as error:
         if error.code != _NO_CONSUMER:
             raise
         return None
@@ -113,7 +115,7 @@ async def _approvals(store: Store, workers: set[str]) -> Counter[str]:
     for question in await presence.read_questions(store):
         # A worker that died has left its questions behind.
         claim = await read_claim(store, question.job) if question.job else None
-        is_held = claim and isinstance(claim.value, Held) and claim.value.worker in workers
+        is_held = claim and isinstance(claim.value, ActiveClaim) and claim.value.worker in workers
         if question.job is None or is_held:
             pending[question.kind] += 1
     return pending

@@ -12,9 +12,9 @@ from prometheus_client.registry import Collector
 
 from acpq.rules import schedules
 from acpq.wire.loops import Loop
-from acpq.wire.messages import Entry
+from acpq.wire.messages import JournalEntry
 from acpq.wire.outcomes import FINAL
-from acpq_coordinator.monitoring.cluster_stats import Backlog, Census
+from acpq_coordinator.monitoring.cluster_stats import ClusterStats, QueueDepth
 from acpq_coordinator.monitoring.run_observer import lost_attempts
 
 # A submitter can make up any number of pools.
@@ -25,7 +25,9 @@ _LATENESS_SECONDS = (0.05, 0.25, 1, 5, 15, 60, 120, 300, 900, 3600)
 
 class CoordinatorMetrics(Collector):
     def __init__(self, registry: CollectorRegistry, store_disk: Path | None) -> None:
-        self.census: Census | None = None  # None when the broker gave none: no figure is stale
+        self.cluster_stats: ClusterStats | None = (
+            None  # None when the broker gave none: no figure is stale
+        )
         self._store_disk = store_disk
         self._lost = Counter(
             "acpq_lost_attempts", "Attempts whose worker went away.", registry=registry
@@ -43,7 +45,7 @@ class CoordinatorMetrics(Collector):
             self._ticks.labels(outcome)
         registry.register(self)
 
-    def observe(self, name: str, entry: Entry[Any, Any]) -> None:
+    def observe(self, name: str, entry: JournalEntry[Any, Any]) -> None:
         if not isinstance(entry.head, Loop):
             for _ in lost_attempts(entry):
                 self._lost.inc()
@@ -58,15 +60,15 @@ class CoordinatorMetrics(Collector):
                 self._lateness.observe(max(note.time - firing, 0))
 
     def collect(self) -> Iterator[Metric]:
-        if (census := self.census) is None:
+        if (cluster_stats := self.cluster_stats) is None:
             return
         runs = CounterMetricFamily(
             "acpq_runs", "Runs that have ended, in the whole cluster.", labels=["status"]
         )
         for status in sorted(FINAL):
-            runs.add_metric([status], census.runs.get(status, 0))
+            runs.add_metric([status], cluster_stats.runs.get(status, 0))
         yield runs
-        queues = by_label(census.queues)
+        queues = by_label(cluster_stats.queues)
         for name, field, meaning in (
             ("depth", "waiting", "Jobs that wait for a slot."),
             ("unserved_jobs", "unserved", "Waiting jobs that no worker is there to take."),
@@ -74,31 +76,36 @@ class CoordinatorMetrics(Collector):
         ):
             values = {label: getattr(backlog, field) for label, backlog in queues.items()}
             yield _gauge(f"acpq_queue_{name}", meaning, "queue", values)
-        workers = {state: census.workers[state] for state in ("serving", "draining")}
+        workers = {state: cluster_stats.workers[state] for state in ("serving", "draining")}
         yield _gauge("acpq_workers", "Workers that are there.", "state", workers)
-        pending = {kind: census.approvals[kind] for kind in ("permission", "checkpoint")}
+        pending = {kind: cluster_stats.approvals[kind] for kind in ("permission", "checkpoint")}
         yield _gauge("acpq_approvals_pending", "Questions that wait for a person.", "kind", pending)
-        yield _gauge("acpq_store_bytes", "What one replica holds.", "stream", census.stored_bytes)
-        if limit := self._limit(census):
+        yield _gauge(
+            "acpq_store_bytes", "What one replica holds.", "stream", cluster_stats.stored_bytes
+        )
+        if limit := self._limit(cluster_stats):
             yield GaugeMetricFamily("acpq_store_limit_bytes", "What one replica may hold.", limit)
 
-    def _limit(self, census: Census) -> float | None:
+    def _limit(self, cluster_stats: ClusterStats) -> float | None:
         if self._store_disk:
             with suppress(OSError):
-                return sum(census.stored_bytes.values()) + shutil.disk_usage(self._store_disk).free
-        return census.limit_bytes
+                return (
+                    sum(cluster_stats.stored_bytes.values())
+                    + shutil.disk_usage(self._store_disk).free
+                )
+        return cluster_stats.limit_bytes
 
 
-def by_label(queues: Mapping[str, Backlog]) -> dict[str, Backlog]:
+def by_label(queues: Mapping[str, QueueDepth]) -> dict[str, QueueDepth]:
     """Pools and workspaces by name, and one sum each for hosts, workers and the rest."""
-    summed = dict.fromkeys([*_SUMMED_QUEUES.values(), "other", "pool-default"], Backlog())
+    summed = dict.fromkeys([*_SUMMED_QUEUES.values(), "other", "pool-default"], QueueDepth())
     most = len(summed) + MOST_NAMED_QUEUES
     # Made-up names must not crowd out the queues that have workers.
     for queue, backlog in sorted(queues.items(), key=lambda pair: (pair[1].unserved > 0, pair[0])):
         label = _SUMMED_QUEUES.get(queue.partition("-")[0]) or queue
         if label not in summed and len(summed) >= most:
             label = "other"
-        summed[label] = summed.get(label, Backlog()).plus(backlog)
+        summed[label] = summed.get(label, QueueDepth()).plus(backlog)
     return summed
 
 

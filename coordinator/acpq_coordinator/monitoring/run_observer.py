@@ -9,12 +9,12 @@ import anyio
 from acpq.bus.records import totals
 from acpq.bus.store import Store
 from acpq.errors import AcpqError
-from acpq.wire.jobs import Result
-from acpq.wire.messages import Entry
+from acpq.wire.jobs import JobResult
+from acpq.wire.messages import JournalEntry
 from acpq.wire.outcomes import FINAL
-from acpq.wire.runs import Finished, RunHead
+from acpq.wire.runs import AttemptFinished, RunHead
 
-Observer = Callable[[str, Entry[Any, Any]], None]
+EntryObserver = Callable[[str, JournalEntry[Any, Any]], None]
 
 # One write of the totals covers all the runs that end in this time.
 _GATHER_SECONDS = 0.5
@@ -22,13 +22,13 @@ _GATHER_SECONDS = 0.5
 log = logging.getLogger("acpq.coordinator")
 
 
-class Chronicle:
-    def __init__(self, store: Store, observer: Observer | None) -> None:
+class RunObserver:
+    def __init__(self, store: Store, observer: EntryObserver | None) -> None:
         self._store = store
         self._observer = observer
         self._has_ending = anyio.Event()
 
-    def note(self, name: str, entry: Entry[Any, Any]) -> None:
+    def note(self, name: str, entry: JournalEntry[Any, Any]) -> None:
         for result in lost_attempts(entry):
             log.warning("an attempt was lost", extra={"run": name, "job": result.job})
         if is_ending(entry):
@@ -50,14 +50,16 @@ class Chronicle:
                 log.warning("could not count the runs that ended: %s", error)
 
 
-def is_ending(entry: Entry[Any, Any]) -> bool:
+def is_ending(entry: JournalEntry[Any, Any]) -> bool:
     head = entry.head
     return isinstance(head, RunHead) and head.status in FINAL and not head.cleaned
 
 
-def lost_attempts(entry: Entry[Any, Any]) -> Iterator[Result]:
+def lost_attempts(entry: JournalEntry[Any, Any]) -> Iterator[JobResult]:
     for record in entry.records:
         # The last attempt that a step is allowed counts as failed, and keeps only the code.
-        is_failure = isinstance(record, Finished) and not record.kept and record.result.failure
+        is_failure = (
+            isinstance(record, AttemptFinished) and not record.kept and record.result.failure
+        )
         if is_failure and record.result.failure.code == "lost" and record.result.job:
             yield record.result

@@ -4,12 +4,12 @@ from msgspec.structs import replace
 
 from acpq.rules.budgets import is_budget_failure
 from acpq.wire.graph import PAID_KINDS
-from acpq.wire.jobs import SAVED, Result
+from acpq.wire.jobs import SAVED, JobResult
 from acpq.wire.runs import Working
-from acpq_coordinator.runs.draft import Draft
+from acpq_coordinator.runs.draft import RunDraft
 
 
-def with_known_cost(draft: Draft, at: Working, result: Result) -> Result:
+def with_known_cost(draft: RunDraft, at: Working, result: JobResult) -> JobResult:
     """The result, completed with what the attempt reported while it ran."""
     usage, total = result.usage, result.session_total or at.session_total
     if at.cost > (usage.cost or 0):

@@ -7,137 +7,139 @@ from msgspec.structs import replace
 from acpq.bus.layout import JOURNAL
 from acpq.rules import inline_steps
 from acpq.util.durations import format_duration
-from acpq.wire.graph import PRESET, Fork
-from acpq.wire.jobs import SAVED, Answered, Result, Reused
+from acpq.wire.graph import PRESET, ForkEdge
+from acpq.wire.jobs import SAVED, CheckpointAnswer, JobResult, ReusedOutput
 from acpq.wire.messages import (
-    Acknowledge,
-    Cancel,
-    Clean,
-    Deadline,
-    Enlist,
-    Entry,
+    AnswerCheckpoint,
+    CancelRun,
+    CleanRun,
+    CostReported,
+    DeleteData,
     Envelope,
-    Erase,
-    Leave,
-    Onward,
+    IndexRun,
+    JournalEntry,
+    LaneRefusal,
+    LeaveLane,
     PublishStop,
     Receipt,
-    Refuse,
-    Resume,
-    Send,
-    Spent,
+    RemoveQuestion,
+    RunTimer,
+    SendMessage,
+    SendReceipt,
+    StepsCompleted,
+    StepTimer,
     StopTurns,
-    Submit,
-    Tell,
-    Wake,
-    Withdraw,
+    SubmitRun,
+    WriteEvents,
     lane_journal,
 )
 from acpq.wire.outcomes import FINAL, Failure
 from acpq.wire.runs import (
-    Abandoned,
-    Accepted,
-    Asking,
-    Calling,
-    Cleaned,
+    AtCheckpoint,
+    AttemptFinished,
+    BranchOpened,
     Delayed,
     Done,
-    Ended,
-    Finished,
-    Grant,
     InForkQueue,
     InLane,
-    Opened,
-    Record,
+    InSubflow,
+    LaneGrant,
+    RunAccepted,
+    RunCleaned,
+    RunEnded,
     RunHead,
-    Spec,
-    Step,
+    RunRecord,
+    RunSpec,
+    StepState,
+    SubmitAbandoned,
     TurnsStopped,
     Working,
 )
-from acpq_coordinator.decision import Decision
+from acpq_coordinator.decision import JournalDecision
 from acpq_coordinator.runs.costs import with_known_cost
 from acpq_coordinator.runs.draft import ref
 from acpq_coordinator.runs.lane_tickets import join_lane, ticket_of
-from acpq_coordinator.runs.state import ROOT, Run, RunState, apply
-from acpq_coordinator.runs.walk import Walk
+from acpq_coordinator.runs.state import ROOT, RunFacts, RunState, apply
+from acpq_coordinator.runs.walk import GraphWalk
 
 
-class Runs:
+class RunRules:
     stream = JOURNAL
-    entry_type: object = Entry[Record, RunHead]
+    entry_type: object = JournalEntry[RunRecord, RunHead]
 
     def empty(self, name: str) -> RunState:
-        return RunState(Run(name), {})
+        return RunState(RunFacts(name), {})
 
-    def decide(self, state: RunState, envelope: Envelope, now: float) -> Decision:
+    def decide(self, state: RunState, envelope: Envelope, now: float) -> JournalDecision:
         return decide(state, envelope, now)
 
-    def apply(self, state: RunState, entry: Entry[Any, Any]) -> RunState:
+    def apply(self, state: RunState, entry: JournalEntry[Any, Any]) -> RunState:
         run = state.run
         for record in entry.records:
             run = apply(run, state.branches, record, entry.time)
         return self.restore(run.id, entry) or RunState(run, state.branches)
 
-    def restore(self, name: str, entry: Entry[Any, Any]) -> RunState | None:
+    def restore(self, name: str, entry: JournalEntry[Any, Any]) -> RunState | None:
         head: RunHead = entry.head
         if head.status not in FINAL:
             return None
         return RunState(
-            Run(name, ended=Ended(head.status, head.failure), is_cleaned=head.cleaned), {}
+            RunFacts(name, ended=RunEnded(head.status, head.failure), is_cleaned=head.cleaned), {}
         )
 
 
-def decide(state: RunState, envelope: Envelope, now: float) -> Decision:
-    walk, receipt = Walk(state, now), None
+def decide(state: RunState, envelope: Envelope, now: float) -> JournalDecision:
+    walk, receipt = GraphWalk(state, now), None
     match message := envelope.body:
-        case Result():
+        case JobResult():
             _on_passed(walk, message)
             _on_result(walk, replace(message, passed=()))
-        case Onward():
+        case StepsCompleted():
             _on_passed(walk, message)
-        case Submit():
+        case SubmitRun():
             receipt = _on_submit(walk, message.spec, envelope.reply)
-        case Cancel():
+        case CancelRun():
             receipt = _on_cancel(walk, message)
-        case Clean():
+        case CleanRun():
             receipt = Receipt(changed=bool(walk.run.ended) and not walk.run.is_cleaned)
             if receipt.changed:
-                walk.record(Cleaned(walk.run.status))
-                walk.effects.append(Erase())
-        case Resume():
+                walk.record(RunCleaned(walk.run.status))
+                walk.effects.append(DeleteData())
+        case AnswerCheckpoint():
             receipt = _on_resume(walk, message)
-        case Spent():
+        case CostReported():
             _on_spent(walk, message)
         case StopTurns() if walk.run.spec and not walk.run.ended:
             walk.stop_turns(TurnsStopped(message.failure, is_spent=True))
-        case Grant():
+        case LaneGrant():
             _on_grant(walk, message)
-        case Refuse():
+        case LaneRefusal():
             _on_refuse(walk, message)
-        case Wake():
+        case StepTimer():
             _on_wake(walk, message.branch, envelope.due)
-        case Deadline() if walk.run.spec and not walk.run.ended:
+        case RunTimer() if walk.run.spec and not walk.run.ended:
             limit = format_duration(walk.spec.options.timeout or 0)
             flag = "--run-timeout" if walk.spec.loop else "--timeout"
             reason = f"the run did not end within {limit}; raise {flag}"
             walk.halt("timed_out", Failure("timeout", reason))
     if receipt and envelope.reply:
-        walk.effects.append(Acknowledge(envelope.reply, receipt))
+        walk.effects.append(SendReceipt(envelope.reply, receipt))
     return walk.conclude()
 
 
-def _on_submit(walk: Walk, spec: Spec, reply: str | None) -> Receipt | None:
+def _on_submit(walk: GraphWalk, spec: RunSpec, reply: str | None) -> Receipt | None:
     is_new = walk.run.spec is None and not walk.run.ended
     if is_new:
         if reason := walk.run.abandoned.get(spec.submitter or ""):
             walk.halt("cancelled", Failure("cancelled", reason))
-        walk.record(Accepted(spec))
-        walk.effects.append(Enlist(spec.kind == PRESET))
+        walk.record(RunAccepted(spec))
+        walk.effects.append(IndexRun(spec.kind == PRESET))
         walk.note("run_accepted", kind=spec.kind, name=spec.name, session=spec.session)
         if spec.options.timeout:
-            walk.remind(Deadline(), walk.now + spec.options.timeout)
-        walk.open(Opened(ROOT, spec.program.main), spec.program.graphs[spec.program.main].start)
+            walk.remind(RunTimer(), walk.now + spec.options.timeout)
+        walk.open(
+            BranchOpened(ROOT, spec.program.main), spec.program.graphs[spec.program.main].start
+        )
         if walk.run.halted:  # The cancel overtook it.
             walk.stop(ROOT)
         walk.work_off()
@@ -148,7 +150,7 @@ def _on_submit(walk: Walk, spec: Spec, reply: str | None) -> Receipt | None:
     return Receipt(changed=is_new)
 
 
-def _on_cancel(walk: Walk, cancel: Cancel) -> Receipt:
+def _on_cancel(walk: GraphWalk, cancel: CancelRun) -> Receipt:
     run = walk.run
     # Under a key several clients submit one run, and only its creator may withdraw it.
     if run.ended or (run.spec and cancel.submitter not in (None, run.spec.submitter)):
@@ -156,12 +158,12 @@ def _on_cancel(walk: Walk, cancel: Cancel) -> Receipt:
     if run.spec or cancel.submitter is None:
         walk.halt("cancelled", Failure("cancelled", cancel.reason))
     elif cancel.submitter not in run.abandoned:
-        walk.record(Abandoned(cancel.submitter, cancel.reason))
+        walk.record(SubmitAbandoned(cancel.submitter, cancel.reason))
     return Receipt()
 
 
-def _on_passed(walk: Walk, report: Result | Onward) -> None:
-    """Record the steps that a worker went through by itself, in a stretch (`acpq.rules.inline_steps`).
+def _on_passed(walk: GraphWalk, report: JobResult | StepsCompleted) -> None:
+    """Record the steps that a worker ran inline (`acpq.rules.inline_steps`).
 
     They have run, so they count even if the branch has been told to stop meanwhile.
     """
@@ -170,13 +172,13 @@ def _on_passed(walk: Walk, report: Result | Onward) -> None:
         return
     if report.passed[0].step.ordinal == at.step.ordinal:  # Else the job's other report came first.
         for passed in report.passed:
-            walk.record(Finished(passed.step, passed.result, final=True))
+            walk.record(AttemptFinished(passed.step, passed.result, final=True))
         last = report.passed[-1].next
-        walk.move(report.branch, replace(at, step=Step(last.node, last.ordinal)))
-        walk.effects.append(Tell(inline_steps.events_of(at.job, at.queue, report.passed)))
+        walk.move(report.branch, replace(at, step=StepState(last.node, last.ordinal)))
+        walk.effects.append(WriteEvents(inline_steps.events_of(at.job, at.queue, report.passed)))
 
 
-def _on_result(walk: Walk, result: Result) -> None:
+def _on_result(walk: GraphWalk, result: JobResult) -> None:
     at = walk.position(result.branch)
     if not isinstance(at, Working) or at.job != result.job:
         return
@@ -189,35 +191,39 @@ def _on_result(walk: Walk, result: Result) -> None:
         _repeat(walk, step, result)
     elif is_ok and step.given is None and node.kind in ("checkpoint", "subflow"):
         walk.pause(branch_id, step, result)
-    elif is_ok and isinstance(step.given, Reused) and (kept := walk.kept(branch_id, step)):
+    elif is_ok and isinstance(step.given, ReusedOutput) and (kept := walk.kept(branch_id, step)):
         walk.closes.append(result.job)
         reused = replace(kept.result, pick=result.pick, origin=result.origin)
-        if isinstance(node.edge, Fork):
+        if isinstance(node.edge, ForkEdge):
             # The items may be others now, so the branches' earlier work does not hold.
             walk.settle(branch_id, step, replace(reused, usage=result.usage))
         else:
             walk.settle(branch_id, step, reused, kept=True)
-    elif isinstance(step.given, Answered) and result.failure and result.failure.code == "answer":
-        walk.record(Finished(ref(branch_id, step), result))
+    elif (
+        isinstance(step.given, CheckpointAnswer)
+        and result.failure
+        and result.failure.code == "answer"
+    ):
+        walk.record(AttemptFinished(ref(branch_id, step), result))
         walk.closes.append(result.job)
         reason = result.failure.message
         walk.note("answer_refused", ref(branch_id, step), answer=step.given.id, error=reason)
         if walk.branch(branch_id).is_stopping:
-            walk.settle(branch_id, step, Result("", branch_id, "cancelled"))
+            walk.settle(branch_id, step, JobResult("", branch_id, "cancelled"))
         else:
             walk.ask(branch_id, replace(step, given=None))
     else:
         walk.settle(branch_id, step, result)
 
 
-def _repeat(walk: Walk, step: Step, result: Result) -> None:
+def _repeat(walk: GraphWalk, step: StepState, result: JobResult) -> None:
     """Send a lost or moved step out again, unless it is to stop or has used up its attempts."""
     if step.grant and (saved := result.conversations.get(SAVED) or step.grant.conversation):
         step = replace(step, grant=replace(step.grant, conversation=replace(saved, worker=None)))
-    if detour := result.detour:
-        is_located = detour.errand and detour.errand.kind == "locate_node"
-        spot = detour.spot if is_located else step.spot
-        step = replace(step, spot=spot, agent=detour.agent or step.agent)
+    if redirect := result.redirect:
+        is_located = redirect.placement_query and redirect.placement_query.kind == "locate_node"
+        placement = redirect.placement if is_located else step.placement
+        step = replace(step, placement=placement, agent=redirect.agent or step.agent)
     attempts = walk.node(result.branch, step).attempts or walk.spec.options.attempts
     is_lost = result.outcome == "lost"
     step = replace(step, lost=step.lost + is_lost)
@@ -229,18 +235,18 @@ def _repeat(walk: Walk, step: Step, result: Result) -> None:
         failure = Failure("lost", f"{cause} (attempt {step.lost} of {attempts}); {advice}")
         walk.settle(result.branch, step, replace(result, outcome="failed", failure=failure))
     else:
-        walk.finish(Finished(ref(result.branch, step), result))
+        walk.finish(AttemptFinished(ref(result.branch, step), result))
         walk.launch(result.branch, replace(step, attempt=step.attempt + is_lost))
 
 
-def _on_resume(walk: Walk, resume: Resume) -> Receipt:
+def _on_resume(walk: GraphWalk, resume: AnswerCheckpoint) -> Receipt:
     at = walk.position(resume.branch)
-    question = at.step.question if isinstance(at, Asking | Working) else None
+    question = at.step.question if isinstance(at, AtCheckpoint | Working) else None
     if question is None or question.id != resume.approval:
         # A coordinator that was held up may have put it up again after its answer.
-        walk.effects.append(Withdraw(resume.approval))
-    elif isinstance(at, Asking):
-        step = replace(at.step, given=Answered(resume.answer, resume.id, resume.is_text))
+        walk.effects.append(RemoveQuestion(resume.approval))
+    elif isinstance(at, AtCheckpoint):
+        step = replace(at.step, given=CheckpointAnswer(resume.answer, resume.id, resume.is_text))
         where = ref(resume.branch, step)
         walk.note("answer_given", where, approval=resume.approval, answer=resume.id, by=resume.by)
         walk.launch(resume.branch, step)
@@ -248,7 +254,7 @@ def _on_resume(walk: Walk, resume: Resume) -> Receipt:
     return Receipt(changed=False)
 
 
-def _on_spent(walk: Walk, spent: Spent) -> None:
+def _on_spent(walk: GraphWalk, spent: CostReported) -> None:
     at = walk.position(spent.branch)
     if isinstance(at, Working) and at.job == spent.job and spent.cost > at.cost:
         walk.move(spent.branch, replace(at, cost=spent.cost, session_total=spent.session_total))
@@ -256,33 +262,38 @@ def _on_spent(walk: Walk, spent: Spent) -> None:
         walk.check_budget()
 
 
-def _on_grant(walk: Walk, grant: Grant) -> None:
+def _on_grant(walk: GraphWalk, grant: LaneGrant) -> None:
     at = walk.position(grant.branch)
     if isinstance(at, InLane) and ticket_of(walk, grant.branch, at.step) == grant.ticket:
         step = replace(at.step, grant=grant)
         walk.move(grant.branch, InLane(step))
         walk.launch(grant.branch, step)
-    elif not isinstance(at, Working | InForkQueue | Asking | Calling) or at.step.grant != grant:
+    elif (
+        not isinstance(at, Working | InForkQueue | AtCheckpoint | InSubflow)
+        or at.step.grant != grant
+    ):
         # A repeated Join came after its Leave. Give the place back.
-        walk.effects.append(Send(lane_journal(grant.lane), Leave(grant.ticket, grant.number)))
+        walk.effects.append(
+            SendMessage(lane_journal(grant.lane), LeaveLane(grant.ticket, grant.number))
+        )
 
 
-def _on_refuse(walk: Walk, refuse: Refuse) -> None:
+def _on_refuse(walk: GraphWalk, refuse: LaneRefusal) -> None:
     at = walk.position(refuse.branch)
     if isinstance(at, InLane) and ticket_of(walk, refuse.branch, at.step) == refuse.ticket:
-        result = Result("", refuse.branch, "failed", failure=refuse.failure)
+        result = JobResult("", refuse.branch, "failed", failure=refuse.failure)
         walk.settle(refuse.branch, at.step, result)
 
 
-def _on_wake(walk: Walk, branch_id: str, due: float) -> None:
+def _on_wake(walk: GraphWalk, branch_id: str, due: float) -> None:
     at = walk.position(branch_id)
     if at is None or isinstance(at, Done) or at.step.due != due:
         return
     if isinstance(at, Delayed):
         walk.begin(branch_id, replace(at.step, due=None))
-    elif isinstance(at, Asking):
+    elif isinstance(at, AtCheckpoint):
         walk.expire(branch_id, at.step)
-    elif isinstance(at, Calling) and not at.expired:
+    elif isinstance(at, InSubflow) and not at.expired:
         walk.move(branch_id, replace(at, expired=True))
         walk.effects.append(PublishStop(at.child))
         walk.stop(at.child)

@@ -1,42 +1,42 @@
 """Turning a step into a job, and choosing its queue."""
 
 from acpq.rules import inline_steps
-from acpq.wire.graph import PRESET, Next, Node
-from acpq.wire.jobs import SAVED, Call, Job, Summary, place_queue, worker_queue
-from acpq.wire.messages import Dispatch, Tend
-from acpq.wire.runs import Forked, Step, Working
+from acpq.wire.graph import PRESET, NextEdge, Node
+from acpq.wire.jobs import SAVED, AgentQueue, Job, StepSummary, place_queue, worker_queue
+from acpq.wire.messages import DispatchJob, WatchJob
+from acpq.wire.runs import Forked, StepState, Working
 from acpq.wire.values import Value
-from acpq_coordinator.runs.draft import Draft, ref
+from acpq_coordinator.runs.draft import RunDraft, ref
 from acpq_coordinator.runs.placement import agent_ahead, place_step
-from acpq_coordinator.runs.state import ROOT, Branch
+from acpq_coordinator.runs.state import ROOT, BranchState
 
 _WATCH_SECONDS = 2.0
 _LOOKS_A_SECOND = 20
 
 
-def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
+def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
     spec, branch, node = draft.spec, draft.branch(branch_id), draft.node(branch_id, step)
     outputs, results = _visible(draft, branch)
     conversations, worker = (branch.conversations, branch.worker) if node.session else ({}, None)
-    berth, options, is_away, is_shared, errand = place_step(draft, branch, step)
-    worktree, agent, call = berth.worktree, None, None
+    workdir, options, is_away, is_shared, placement_query = place_step(draft, branch, step)
+    worktree, agent, call = workdir.worktree, None, None
     if step.grant and (saved := step.grant.conversation):
         conversations, worker = {SAVED: saved}, saved.worker
         worktree = worktree if worktree and worktree.latest else saved.worktree
     if is_away:
-        worker = berth.worker or (worker if spec.session else None)
+        worker = workdir.worker or (worker if spec.session else None)
         graph = spec.program.graphs[branch.graph]
-        if errand is None or errand.kind == "volunteer":
+        if placement_query is None or placement_query.kind == "volunteer":
             agent = step.agent or agent_ahead(graph, step, options.agent, looks_on=not worker)
         if agent and step.agent and not worker:
-            call = Call(options.place, agent, bulk=branch_id != ROOT)
+            call = AgentQueue(options.place, agent, bulk=branch_id != ROOT)
     # These nodes' own timeout is for their wait, not for their function.
     timeout = None if node.kind in ("checkpoint", "subflow") else node.timeout
     ahead = {}
     if (
         branch.graph != PRESET
         and _has_leeway(draft)
-        and not (is_away or worktree or errand or step.given)
+        and not (is_away or worktree or placement_query or step.given)
     ):
         ahead = inline_steps.nodes_ahead(spec.program.graphs[branch.graph], step.node, branch.join)
     job = Job(
@@ -50,7 +50,7 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
         timeout=spec.options.step_timeout if timeout is None else timeout,
         attempts=node.attempts or spec.options.attempts,
         code=spec.program.code,
-        item=draft.branch(errand.branch).item if errand else branch.item,
+        item=draft.branch(placement_query.branch).item if placement_query else branch.item,
         outputs=outputs,
         results=results,
         branches=branch.gathered,
@@ -58,19 +58,20 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
         conversations=conversations,
         worktree=worktree,
         shares_worktree=is_shared,
-        is_last_in_directory=berth.seat.branch == branch_id and _is_last(branch, node, step),
-        seat=berth.seat if is_away else None,
-        errand=errand,
+        is_last_in_directory=workdir.workdir_ref.branch == branch_id
+        and _is_last(branch, node, step),
+        workdir_ref=workdir.workdir_ref if is_away else None,
+        placement_query=placement_query,
         agent=agent,
         called_for=call.agent if call else None,
-        left_behind=None if worktree else berth.left_behind,
+        left_behind=None if worktree else workdir.left_behind,
         ahead=ahead,
         losses=step.lost,
     )
     every = _watch_seconds(draft, branch)
     if worker:
         queue = worker_queue(worker, bulk=is_away and branch_id != ROOT)
-        watch = Tend(
+        watch = WatchJob(
             job.id,
             branch_id,
             queue,
@@ -83,34 +84,36 @@ def dispatch(draft: Draft, branch_id: str, step: Step) -> None:
         queue = call.queue
     else:
         queue = place_queue(options.place, bulk=branch_id != ROOT)
-    draft.move(branch_id, Working(step, job.id, queue, seat=job.seat))
-    draft.effects.append(Dispatch(queue, job))
+    draft.move(branch_id, Working(step, job.id, queue, workdir_ref=job.workdir_ref))
+    draft.effects.append(DispatchJob(queue, job))
     if call:
-        draft.remind(Tend(job.id, branch_id, queue, call=call, every=every))
+        draft.remind(WatchJob(job.id, branch_id, queue, call=call, every=every))
     draft.note("step_queued", job.step, kind=node.kind, queue=queue, needs=job.called_for)
 
 
-def _is_last(branch: Branch, node: Node, step: Step) -> bool:
+def _is_last(branch: BranchState, node: Node, step: StepState) -> bool:
     if node.kind in ("checkpoint", "subflow") and step.given is None:
         return False
-    return node.edge is None or (isinstance(node.edge, Next) and node.edge.to == branch.join)
+    return node.edge is None or (isinstance(node.edge, NextEdge) and node.edge.to == branch.join)
 
 
-def _has_leeway(draft: Draft) -> bool:
+def _has_leeway(draft: RunDraft) -> bool:
     """Near the run's limit of steps, each is counted before the next begins."""
     run = draft.run
     left = draft.spec.options.max_steps - (run.steps - run.kept_steps)
     return left > (inline_steps.MOST_STEPS + 1) * (run.busy + 1)
 
 
-def _watch_seconds(draft: Draft, branch: Branch) -> float:
+def _watch_seconds(draft: RunDraft, branch: BranchState) -> float:
     """The watch over a wide fork's waiting jobs must not take up the coordinator."""
     at = draft.position(branch.parent) if branch.parent is not None else None
     crowd = max(draft.run.busy, at.opened - at.closed if isinstance(at, Forked) else 0)
     return max(_WATCH_SECONDS, crowd / _LOOKS_A_SECOND)
 
 
-def _visible(draft: Draft, branch: Branch) -> tuple[dict[str, Value], dict[str, Summary]]:
+def _visible(
+    draft: RunDraft, branch: BranchState
+) -> tuple[dict[str, Value], dict[str, StepSummary]]:
     if branch.parent is None or branch.join is None:
         return branch.outputs, branch.results
     outputs, results = _visible(draft, draft.branch(branch.parent))

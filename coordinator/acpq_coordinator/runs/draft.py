@@ -4,54 +4,54 @@ from collections import ChainMap, deque
 from collections.abc import Callable
 from typing import Any
 
-from acpq.wire.events import Note, note
+from acpq.wire.events import StoredEvent, note
 from acpq.wire.graph import Node
 from acpq.wire.jobs import StepRef
-from acpq.wire.loops import Progress, loop_journal
-from acpq.wire.messages import Effect, Message, Send, run_journal
-from acpq.wire.runs import Forked, Moved, Position, Record, Spec, Step
-from acpq_coordinator.decision import Decision
+from acpq.wire.loops import RunProgress, loop_journal
+from acpq.wire.messages import Effect, Message, SendMessage, run_journal
+from acpq.wire.runs import BranchMoved, BranchPosition, Forked, RunRecord, RunSpec, StepState
+from acpq_coordinator.decision import JournalDecision
 from acpq_coordinator.runs import lifecycle
-from acpq_coordinator.runs.state import Branch, RunState, apply, find
+from acpq_coordinator.runs.state import BranchState, RunState, apply, find
 
 
-class Draft:
+class RunDraft:
     def __init__(self, state: RunState, now: float) -> None:
         self.run = state.run
         self.branches = ChainMap({}, state.branches)
         self.now = now
         self.effects: list[Effect] = []
-        self.notes: list[Note] = []
+        self.notes: list[StoredEvent] = []
         self.closes: list[str] = []
         # One message can set off any number of moves; a queue keeps them off the stack.
         self.agenda: deque[Callable[[], None]] = deque()
         self.changed_forks: set[str] = set()  # Each may have room for another branch, or be done.
         self._status = state.run.status
         self._cost = state.run.cost
-        self._records: list[Record] = []
+        self._records: list[RunRecord] = []
 
     @property
-    def spec(self) -> Spec:
+    def spec(self) -> RunSpec:
         assert self.run.spec is not None
         return self.run.spec
 
-    def branch(self, branch_id: str) -> Branch:
+    def branch(self, branch_id: str) -> BranchState:
         return find(self.branches, branch_id)
 
-    def position(self, branch_id: str) -> Position | None:
+    def position(self, branch_id: str) -> BranchPosition | None:
         branch = self.branches.get(branch_id)
         return branch.at if branch and not self.run.ended else None
 
-    def node(self, branch_id: str, step: Step) -> Node:
+    def node(self, branch_id: str, step: StepState) -> Node:
         return self.spec.program.graphs[self.branch(branch_id).graph].nodes[step.node]
 
-    def record(self, record: Record) -> None:
+    def record(self, record: RunRecord) -> None:
         assert lifecycle.is_allowed(self.branches, record), record
         self._records.append(record)
         self.run = apply(self.run, self.branches, record, self.now)
 
-    def move(self, branch_id: str, to: Position) -> None:
-        self.record(Moved(branch_id, to))
+    def move(self, branch_id: str, to: BranchPosition) -> None:
+        self.record(BranchMoved(branch_id, to))
         above: str | None = branch_id
         while above is not None:
             branch = self.branch(above)
@@ -66,26 +66,26 @@ class Draft:
 
     def remind(self, message: Message, due: float = 0.0) -> None:
         """Send this run a message, which is held back until `due`."""
-        self.effects.append(Send(run_journal(self.run.id), message, due))
+        self.effects.append(SendMessage(run_journal(self.run.id), message, due))
 
     def work_off(self) -> None:
         while self.agenda:
             self.agenda.popleft()()
 
-    def conclude(self) -> Decision:
+    def conclude(self) -> JournalDecision:
         self.work_off()
         if self.run.status == "waiting" != self._status:
             self.note("run_waiting")
         if self._records:
             self._tell_loop()
         head = self.run.head() if self._records else None
-        return Decision(head, self._records, self.effects, self.notes, tuple(self.closes))
+        return JournalDecision(head, self._records, self.effects, self.notes, tuple(self.closes))
 
     def _tell_loop(self) -> None:
         run = self.run
         if run.spec and run.spec.loop and (run.ended or run.cost > self._cost):
             status, failure = (run.ended.status, run.ended.failure) if run.ended else (None, None)
-            progress = Progress(
+            progress = RunProgress(
                 run.id,
                 run.cost,
                 status,
@@ -94,8 +94,8 @@ class Draft:
                 is_retry=bool(run.spec.retry_of),
                 failed_branches=run.failed_branches,
             )
-            self.effects.append(Send(loop_journal(run.spec.loop), progress))
+            self.effects.append(SendMessage(loop_journal(run.spec.loop), progress))
 
 
-def ref(branch_id: str, step: Step) -> StepRef:
+def ref(branch_id: str, step: StepState) -> StepRef:
     return StepRef(branch_id, step.ordinal, step.node, step.attempt)

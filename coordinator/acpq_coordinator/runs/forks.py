@@ -5,24 +5,24 @@ from collections import Counter
 from msgspec.structs import replace
 
 from acpq.rules.budgets import is_budget_failure
-from acpq.wire.graph import Fork
+from acpq.wire.graph import ForkEdge
 from acpq.wire.outcomes import Failure
 from acpq.wire.runs import Done, Forked
-from acpq_coordinator.runs.draft import Draft
-from acpq_coordinator.runs.state import Branch, KeptKey, children
+from acpq_coordinator.runs.draft import RunDraft
+from acpq_coordinator.runs.state import BranchState, KeptKey, children
 
 # Branches of one fork that work at once. It bounds a decision's size and a queue's length.
 WINDOW = 500
 
 
-def fork_of(draft: Draft, parent: Branch) -> Fork:
+def fork_of(draft: RunDraft, parent: BranchState) -> ForkEdge:
     assert isinstance(parent.at, Forked)
     fork = draft.node(parent.id, parent.at.step).edge
-    assert isinstance(fork, Fork)
+    assert isinstance(fork, ForkEdge)
     return fork
 
 
-def branches_to_open(draft: Draft, parent: Branch) -> range:
+def branches_to_open(draft: RunDraft, parent: BranchState) -> range:
     """Every open branch keeps a new one from starting, unless it waits for a person."""
     at, fork = parent.at, fork_of(draft, parent)
     assert isinstance(at, Forked)
@@ -31,7 +31,7 @@ def branches_to_open(draft: Draft, parent: Branch) -> range:
     return range(at.opened, min(at.count, at.opened + _limit(fork) - parent.busy_children))
 
 
-def may_work(draft: Draft, branch_id: str) -> bool:
+def may_work(draft: RunDraft, branch_id: str) -> bool:
     """Whether the limit of each fork above the branch leaves room for a job.
 
     Only jobs count here. A branch in a lane may be waiting for the very branch that asks for room,
@@ -46,7 +46,7 @@ def may_work(draft: Draft, branch_id: str) -> bool:
     return True
 
 
-def reason_not_to_join(draft: Draft, parent: Branch) -> Done | None:
+def reason_not_to_join(draft: RunDraft, parent: BranchState) -> Done | None:
     """How a fork ends if its branches, which have all ended, give the join too little."""
     at, fork = parent.at, fork_of(draft, parent)
     assert isinstance(at, Forked)
@@ -76,5 +76,5 @@ def reason_not_to_join(draft: Draft, parent: Branch) -> Done | None:
     return Done(outcome, replace(failure, message=f"{failure.message} ({count})"))
 
 
-def _limit(fork: Fork) -> int:
+def _limit(fork: ForkEdge) -> int:
     return min(fork.limit or WINDOW, WINDOW)

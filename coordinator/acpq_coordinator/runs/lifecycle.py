@@ -1,17 +1,17 @@
 """Where a branch of a run may go from where it is. docs/architecture.md draws this table."""
 
 from acpq.wire.runs import (
-    Asking,
-    Calling,
+    AtCheckpoint,
+    AttemptFinished,
+    BranchesJoined,
+    BranchMoved,
     Delayed,
     Done,
-    Finished,
     Forked,
-    Gathered,
     InForkQueue,
     InLane,
-    Moved,
-    Record,
+    InSubflow,
+    RunRecord,
     Working,
 )
 from acpq_coordinator.runs.state import Branches, find
@@ -24,8 +24,8 @@ MOVES: dict[tuple[type, type], str] = {
     (Between, InLane): "a session or Limit",
     (Between, InForkQueue): "its fork is full",
     (Between, Delayed): "retry",
-    (Between, Asking): "checkpoint",
-    (Between, Calling): "subflow",
+    (Between, AtCheckpoint): "checkpoint",
+    (Between, InSubflow): "subflow",
     (Between, Forked): "fan-out",
     (Between, Done): "no step is left",
     (Working, Between): "result, or lost",
@@ -38,20 +38,20 @@ MOVES: dict[tuple[type, type], str] = {
     (Delayed, InLane): "due",
     (Delayed, InForkQueue): "its fork is full",
     (Delayed, Between): "stopped",
-    (Asking, Working): "answered",
-    (Asking, Between): "stopped",
-    (Calling, Between): "returned",
+    (AtCheckpoint, Working): "answered",
+    (AtCheckpoint, Between): "stopped",
+    (InSubflow, Between): "returned",
     (Forked, Between): "joined",
 }
 
 
-def is_allowed(branches: Branches, record: Record) -> bool:
+def is_allowed(branches: Branches, record: RunRecord) -> bool:
     match record:
-        case Moved(branch, to):
+        case BranchMoved(branch, to):
             after: type = type(to)
-        case Gathered(branch):
+        case BranchesJoined(branch):
             after = Between
-        case Finished(step):
+        case AttemptFinished(step):
             branch, after = step.branch, Between
         case _:
             return True

@@ -6,42 +6,42 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from acpq.wire.graph import Fork
-from acpq.wire.jobs import Answered, Result, Seat, Summary, worker_of
-from acpq.wire.outcomes import NO_USAGE, Status, Usage
+from acpq.wire.graph import ForkEdge
+from acpq.wire.jobs import CheckpointAnswer, JobResult, StepSummary, WorkdirRef, worker_of
+from acpq.wire.outcomes import NO_USAGE, RunStatus, Usage
 from acpq.wire.runs import (
-    Abandoned,
-    Accepted,
-    Asking,
-    Calling,
-    Cleaned,
+    AtCheckpoint,
+    AttemptFinished,
+    BranchesJoined,
+    BranchMoved,
+    BranchOpened,
+    BranchPosition,
+    BranchStopping,
     Delayed,
     Done,
-    Ended,
-    Finished,
     Forked,
-    Gathered,
-    Halted,
     InForkQueue,
     InLane,
-    Moved,
-    Opened,
-    Position,
-    Record,
+    InSubflow,
+    RunAccepted,
+    RunCleaned,
+    RunEnded,
     RunHead,
-    Spec,
-    Stopping,
+    RunRecord,
+    RunSpec,
+    RunStopping,
+    SubmitAbandoned,
     TurnsStopped,
     Working,
 )
 from acpq.wire.sessions import Conversation
-from acpq.wire.values import Item, Value
+from acpq.wire.values import ForkItem, Value
 from acpq_coordinator.runs import workdirs
 
 ROOT = ""
 
 
-class Branch(Struct, frozen=True):
+class BranchState(Struct, frozen=True):
     """A path through a graph, one step at a time. Its outputs and results are its own only."""
 
     id: str
@@ -49,17 +49,17 @@ class Branch(Struct, frozen=True):
     parent: str | None
     join: str | None
     input: Value
-    item: Item | None
+    item: ForkItem | None
     is_fresh: bool  # it has done work of its own, so what an earlier run did next does not hold
-    at: Position | None = None  # None only within a decision
+    at: BranchPosition | None = None  # None only within a decision
     is_stopping: bool = False
     outputs: dict[str, Value] = {}
-    results: dict[str, Summary] = {}
-    last: Summary = Summary("ok")
-    gathered: list[Summary] | None = None  # for the join that it is at
+    results: dict[str, StepSummary] = {}
+    last: StepSummary = StepSummary("ok")
+    gathered: list[StepSummary] | None = None  # for the join that it is at
     conversations: dict[str, Conversation] = {}
     worker: str | None = None  # where its conversations are live
-    footing: workdirs.Footing = workdirs.Footing()
+    dirs: workdirs.BranchDirs = workdirs.BranchDirs()
     working_children: int = 0
     busy_children: int = 0
     failed_branches: int = 0  # of the forks that it, or a branch that it took in, went on from
@@ -67,7 +67,9 @@ class Branch(Struct, frozen=True):
     @property
     def is_working(self) -> bool:
         """Whether it, or a branch below it, has a job other than the check of an answer."""
-        has_job = isinstance(self.at, Working) and not isinstance(self.at.step.given, Answered)
+        has_job = isinstance(self.at, Working) and not isinstance(
+            self.at.step.given, CheckpointAnswer
+        )
         return has_job or self.working_children > 0
 
     @property
@@ -83,11 +85,11 @@ class KeptKey(NamedTuple):
     halfway: bool
 
 
-class Run(Struct, frozen=True):
+class RunFacts(Struct, frozen=True):
     id: str
-    spec: Spec | None = None
+    spec: RunSpec | None = None
     created: float = 0.0
-    kept: dict[KeptKey, Finished] = {}
+    kept: dict[KeptKey, AttemptFinished] = {}
     written_off: frozenset[str] = frozenset()
     jobs: int = 0  # sent so far, which numbers the next
     steps: int = 0
@@ -102,12 +104,12 @@ class Run(Struct, frozen=True):
     failed_branches: int = 0  # the root's
     abandoned: dict[str, str] = {}  # why each submitter gave up before the run was accepted
     turns_stopped: TurnsStopped | None = None
-    halted: Halted | None = None
-    ended: Ended | None = None
+    halted: RunStopping | None = None
+    ended: RunEnded | None = None
     is_cleaned: bool = False
 
     @property
-    def status(self) -> Status:
+    def status(self) -> RunStatus:
         if self.ended:
             return self.ended.status
         if self.asking and not self.busy:
@@ -147,11 +149,11 @@ class Run(Struct, frozen=True):
 
 
 # A forgotten branch is set to None, since a draft's overlay cannot delete.
-Branches = MutableMapping[str, Branch | None]
+Branches = MutableMapping[str, BranchState | None]
 
 
 class RunState(NamedTuple):
-    run: Run
+    run: RunFacts
     branches: Branches
 
 
@@ -159,55 +161,55 @@ def child_id(parent: str, ordinal: int, index: int) -> str:
     return f"{parent}/{ordinal}.{index}".removeprefix("/")
 
 
-def children(branch: Branch) -> list[str]:
+def children(branch: BranchState) -> list[str]:
     if isinstance(branch.at, Forked):
         return [child_id(branch.id, branch.at.step.ordinal, n) for n in range(branch.at.opened)]
-    return [branch.at.child] if isinstance(branch.at, Calling) else []
+    return [branch.at.child] if isinstance(branch.at, InSubflow) else []
 
 
-def find(branches: Branches, branch_id: str) -> Branch:
+def find(branches: Branches, branch_id: str) -> BranchState:
     branch = branches[branch_id]
     assert branch is not None
     return branch
 
 
-def apply(run: Run, branches: Branches, record: Record, now: float) -> Run:
+def apply(run: RunFacts, branches: Branches, record: RunRecord, now: float) -> RunFacts:
     """Change `branches`, and return the run as it now is."""
     match record:
-        case Moved():
+        case BranchMoved():
             return _move(run, branches, find(branches, record.branch), record.to)
-        case Finished():
+        case AttemptFinished():
             return _finish(run, branches, record)
-        case Opened():
+        case BranchOpened():
             _open(run, branches, record)
-        case Gathered():
+        case BranchesJoined():
             _gather(branches, find(branches, record.branch))
             return replace(run, failed_branches=find(branches, ROOT).failed_branches)
-        case Stopping():
+        case BranchStopping():
             branches[record.branch] = replace(find(branches, record.branch), is_stopping=True)
-        case Accepted(spec):
+        case RunAccepted(spec):
             kept = {KeptKey(k.step.branch, k.step.ordinal, k.halfway): k for k in spec.kept}
             written_off = frozenset(spec.written_off)
             return replace(run, spec=spec, created=now, kept=kept, written_off=written_off)
-        case Abandoned(submitter, reason):
+        case SubmitAbandoned(submitter, reason):
             return replace(run, abandoned=run.abandoned | {submitter: reason})
         case TurnsStopped():
             return replace(run, turns_stopped=record)
-        case Halted():
+        case RunStopping():
             return replace(run, halted=record)
-        case Ended():
+        case RunEnded():
             return replace(run, ended=record)
-        case Cleaned():
-            return Run(run.id, ended=Ended(record.status), is_cleaned=True)
+        case RunCleaned():
+            return RunFacts(run.id, ended=RunEnded(record.status), is_cleaned=True)
     return run
 
 
-def _open(run: Run, branches: Branches, record: Opened) -> None:
+def _open(run: RunFacts, branches: Branches, record: BranchOpened) -> None:
     assert run.spec is not None
     parent = None if record.parent is None else find(branches, record.parent)
     # A fork's branches see what their parent sees. A subflow starts afresh.
     sharer = parent if record.join else None
-    branches[record.branch] = Branch(
+    branches[record.branch] = BranchState(
         record.branch,
         record.graph,
         record.parent,
@@ -215,22 +217,24 @@ def _open(run: Run, branches: Branches, record: Opened) -> None:
         input=record.input or (sharer.input if sharer else run.spec.input),
         item=record.item or (sharer.item if sharer else None),
         is_fresh=parent is not None and parent.is_fresh,
-        footing=_footing(run.id, run.spec, record.branch, parent),
+        dirs=_dirs(run.id, run.spec, record.branch, parent),
     )
 
 
-def _footing(run: str, spec: Spec, branch: str, parent: Branch | None) -> workdirs.Footing:
+def _dirs(run: str, spec: RunSpec, branch: str, parent: BranchState | None) -> workdirs.BranchDirs:
     if parent is None:
         return workdirs.of_root(run, spec, branch)
-    assert isinstance(parent.at, Forked | Calling)
+    assert isinstance(parent.at, Forked | InSubflow)
     node = spec.program.graphs[parent.graph].nodes[parent.at.step.node]
-    if isinstance(parent.at, Calling):
-        return workdirs.of_subflow(parent.footing, has_spot=node.spot is not None)
-    assert isinstance(node.edge, Fork)
-    return workdirs.of_fork(run, spec, branch, parent.footing, node.edge)
+    if isinstance(parent.at, InSubflow):
+        return workdirs.of_subflow(parent.dirs, has_placement=node.placement is not None)
+    assert isinstance(node.edge, ForkEdge)
+    return workdirs.of_fork(run, spec, branch, parent.dirs, node.edge)
 
 
-def _move(run: Run, branches: Branches, branch: Branch, to: Position | None) -> Run:
+def _move(
+    run: RunFacts, branches: Branches, branch: BranchState, to: BranchPosition | None
+) -> RunFacts:
     _put_and_count(branches, branch, replace(branch, at=to))
     was, active = branch.at, (Delayed, InLane, InForkQueue, Working)
     if isinstance(was, InForkQueue):
@@ -242,12 +246,12 @@ def _move(run: Run, branches: Branches, branch: Branch, to: Position | None) -> 
         run,
         jobs=run.jobs + is_new_job,
         busy=run.busy + isinstance(to, active) - isinstance(was, active),
-        asking=run.asking + isinstance(to, Asking) - isinstance(was, Asking),
+        asking=run.asking + isinstance(to, AtCheckpoint) - isinstance(was, AtCheckpoint),
         running_cost=round(run.running_cost + _cost(to) - _cost(was), 9),
     )
 
 
-def _put_and_count(branches: Branches, before: Branch, after: Branch) -> None:
+def _put_and_count(branches: Branches, before: BranchState, after: BranchState) -> None:
     """Keep the counts of the branches above in step, so that no decision looks at all children."""
     branches[after.id] = after
     working, busy = after.is_working - before.is_working, after.is_busy - before.is_busy
@@ -259,18 +263,18 @@ def _put_and_count(branches: Branches, before: Branch, after: Branch) -> None:
         )
 
 
-def _cost(position: Position | None) -> float:
+def _cost(position: BranchPosition | None) -> float:
     return position.cost if isinstance(position, Working) else 0.0
 
 
-def _finish(run: Run, branches: Branches, record: Finished) -> Run:
+def _finish(run: RunFacts, branches: Branches, record: AttemptFinished) -> RunFacts:
     step, result = record.step, record.result
-    _use_seat(branches, find(branches, step.branch), result)
+    _use_workdir_ref(branches, find(branches, step.branch), result)
     if result.worktree:
         run = replace(run, has_changes=run.has_changes or result.worktree.has_changes)
     branch = find(branches, step.branch)
-    if result.worktree or result.origin or result.seat or branch.footing.last:
-        branch = replace(branch, footing=workdirs.after_step(branch.footing, result))
+    if result.worktree or result.origin or result.workdir_ref or branch.dirs.last:
+        branch = replace(branch, dirs=workdirs.after_step(branch.dirs, result))
     if record.kept:
         run = replace(run, kept_steps=run.kept_steps + record.final)
     else:
@@ -278,12 +282,14 @@ def _finish(run: Run, branches: Branches, record: Finished) -> Run:
         run = replace(run, usage=run.usage + result.usage)
     if result.conversations:
         conversations = branch.conversations | result.conversations
-        worker = branch.worker if result.seat else result.worker
+        worker = branch.worker if result.workdir_ref else result.worker
         branch = replace(branch, conversations=conversations, worker=worker)
     if result.outcome in ("lost", "moved"):
         branch = replace(branch, worker=None)
     if record.final:
-        summary = Summary(result.outcome, None, result.failure, step.attempt, result.stop_reason)
+        summary = StepSummary(
+            result.outcome, None, result.failure, step.attempt, result.stop_reason
+        )
         branch = replace(
             branch,
             results=branch.results | {step.node: summary},
@@ -296,23 +302,28 @@ def _finish(run: Run, branches: Branches, record: Finished) -> Run:
     return _move(run, branches, branch, None)
 
 
-def _use_seat(branches: Branches, branch: Branch, result: Result) -> None:
+def _use_workdir_ref(branches: Branches, branch: BranchState, result: JobResult) -> None:
     at = branch.at if isinstance(branch.at, Working) else None
-    seat = result.seat or (at and at.seat)
-    if seat or result.worktree:
-        seat = seat or Seat(branch.footing.owner, branch.footing.key)
-        owner, pinned_to = find(branches, seat.branch), worker_of(at.queue) if at else None
-        footing = workdirs.after_use(owner.footing, seat, result, pinned_to)
-        branches[owner.id] = replace(owner, footing=footing)
-    detour = result.detour
-    if detour and detour.spot and detour.errand and detour.errand.kind == "locate_branch":
-        owner = find(branches, detour.errand.branch)
+    workdir_ref = result.workdir_ref or (at and at.workdir_ref)
+    if workdir_ref or result.worktree:
+        workdir_ref = workdir_ref or WorkdirRef(branch.dirs.owner, branch.dirs.key)
+        owner, pinned_to = find(branches, workdir_ref.branch), worker_of(at.queue) if at else None
+        dirs = workdirs.after_use(owner.dirs, workdir_ref, result, pinned_to)
+        branches[owner.id] = replace(owner, dirs=dirs)
+    redirect = result.redirect
+    if (
+        redirect
+        and redirect.placement
+        and redirect.placement_query
+        and redirect.placement_query.kind == "locate_branch"
+    ):
+        owner = find(branches, redirect.placement_query.branch)
         branches[owner.id] = replace(
-            owner, footing=workdirs.after_locating(owner.footing, detour.spot)
+            owner, dirs=workdirs.after_locating(owner.dirs, redirect.placement)
         )
 
 
-def _gather(branches: Branches, parent: Branch) -> None:
+def _gather(branches: Branches, parent: BranchState) -> None:
     closed = [find(branches, child) for child in children(parent)]
     parent = replace(parent, is_fresh=parent.is_fresh or any(child.is_fresh for child in closed))
     # How far the siblings of a failed branch had got is chance, which no later step should see.
@@ -321,14 +332,14 @@ def _gather(branches: Branches, parent: Branch) -> None:
         for child in closed:
             outputs |= child.outputs
             results |= child.results
-        gathered = [replace(_final_summary(c), worktree=c.footing.worktree) for c in closed]
+        gathered = [replace(_final_summary(c), worktree=c.dirs.worktree) for c in closed]
         parent = replace(parent, outputs=outputs, results=results, gathered=gathered)
-    footings, is_fork = [child.footing for child in closed], isinstance(parent.at, Forked)
+    child_dirs, is_fork = [child.dirs for child in closed], isinstance(parent.at, Forked)
     if not (isinstance(parent.at, Forked) and parent.at.failure):
         failed = sum(c.failed_branches if c.at == Done("ok") else is_fork for c in closed)
         parent = replace(parent, failed_branches=parent.failed_branches + failed)
-    footing = workdirs.after_gathering(parent.footing, footings, is_fork=is_fork)
-    branches[parent.id] = replace(parent, at=None, footing=footing)
+    dirs = workdirs.after_gathering(parent.dirs, child_dirs, is_fork=is_fork)
+    branches[parent.id] = replace(parent, at=None, dirs=dirs)
     for child in closed:
         if isinstance(branches, dict):
             del branches[child.id]
@@ -336,8 +347,8 @@ def _gather(branches: Branches, parent: Branch) -> None:
             branches[child.id] = None
 
 
-def _final_summary(branch: Branch) -> Summary:
+def _final_summary(branch: BranchState) -> StepSummary:
     assert isinstance(branch.at, Done)
     if branch.at.outcome == "ok":
         return branch.last
-    return Summary(branch.at.outcome, failure=branch.at.failure, attempt=branch.last.attempt)
+    return StepSummary(branch.at.outcome, failure=branch.at.failure, attempt=branch.last.attempt)

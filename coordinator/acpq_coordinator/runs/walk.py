@@ -11,39 +11,46 @@ from acpq.rules.budgets import budget_failure, is_budget_failure, is_spent
 from acpq.util import limits
 from acpq.util.durations import format_duration
 from acpq.wire.graph import PAID_KINDS
-from acpq.wire.jobs import SAVED, Answered, Result, Returned, Reused, StepRef
-from acpq.wire.messages import Ask, Hint, PublishStop, Tend, Wake, Withdraw
-from acpq.wire.outcomes import Failure, Outcome, Status
+from acpq.wire.jobs import SAVED, CheckpointAnswer, JobResult, ReusedOutput, StepRef, SubflowOutputs
+from acpq.wire.messages import (
+    PublishQuestion,
+    PublishStop,
+    RemoveQuestion,
+    SignalWorker,
+    StepTimer,
+    WatchJob,
+)
+from acpq.wire.outcomes import Failure, Outcome, RunStatus
 from acpq.wire.runs import (
-    Asking,
-    Calling,
+    AtCheckpoint,
+    AttemptFinished,
+    BranchesJoined,
+    BranchOpened,
+    BranchStopping,
     Delayed,
     Done,
-    Ended,
-    Finished,
     Forked,
-    Gathered,
-    Halted,
     InForkQueue,
     InLane,
-    Opened,
-    Step,
-    Stopping,
+    InSubflow,
+    RunEnded,
+    RunStopping,
+    StepState,
     TurnsStopped,
     Working,
 )
-from acpq.wire.values import Item
-from acpq.wire.workers import Nudge, Question
+from acpq.wire.values import ForkItem
+from acpq.wire.workers import Question, WorkerSignal
 from acpq_coordinator.runs import forks
 from acpq_coordinator.runs.dispatch import dispatch
-from acpq_coordinator.runs.draft import Draft, ref
+from acpq_coordinator.runs.draft import RunDraft, ref
 from acpq_coordinator.runs.lane_tickets import join_lane, lane_of, leave_lane
 from acpq_coordinator.runs.state import ROOT, KeptKey, child_id, children
 
-_STATUSES: dict[Outcome, Status] = {"timed_out": "timed_out", "cancelled": "cancelled"}
+_STATUSES: dict[Outcome, RunStatus] = {"timed_out": "timed_out", "cancelled": "cancelled"}
 
 
-class Walk(Draft):
+class GraphWalk(RunDraft):
     """A step goes through `_enter`, `begin` (its lane), `launch` (each attempt) and `settle`."""
 
     def work_off(self) -> None:
@@ -61,7 +68,7 @@ class Walk(Draft):
             else:
                 return
 
-    def open(self, opened: Opened, node: str) -> None:
+    def open(self, opened: BranchOpened, node: str) -> None:
         self.record(opened)
         self.agenda.append(partial(self._enter, opened.branch, node, 0))
 
@@ -73,7 +80,7 @@ class Walk(Draft):
             self.halt("failed", Failure("step_limit", message, node=node, branch=branch_id or None))
         if self.branch(branch_id).is_stopping:
             return self._close(branch_id, "cancelled")
-        step = Step(node, ordinal)
+        step = StepState(node, ordinal)
         kept = self.kept(branch_id, step)
         # A subflow that succeeded is walked again, so that the retry has its steps too.
         is_walked = kept and kept.result.outcome == "ok" and self.node(branch_id, step).subflow
@@ -91,7 +98,7 @@ class Walk(Draft):
             branch_id = branch_id.rpartition("/")[0]
         return bool(branch_id)
 
-    def begin(self, branch_id: str, step: Step) -> None:
+    def begin(self, branch_id: str, step: StepState) -> None:
         if lane_of(self, branch_id, step) and not self._is_over_budget(branch_id, step):
             self.move(branch_id, InLane(step))
             # A session's lane is joined on submission, with the address of the waiting client.
@@ -101,28 +108,30 @@ class Walk(Draft):
         else:
             self.launch(branch_id, step)
 
-    def launch(self, branch_id: str, step: Step) -> None:
+    def launch(self, branch_id: str, step: StepState) -> None:
         """Start an attempt of a step that has its lane."""
         if self.branch(branch_id).is_stopping:
             if self.position(branch_id) is None:
-                self.settle(branch_id, step, Result("", branch_id, "cancelled"))
+                self.settle(branch_id, step, JobResult("", branch_id, "cancelled"))
         elif self._is_over_budget(branch_id, step):
             self._refuse_turn(branch_id, step)
         elif not step.given and (kept := self.kept(branch_id, step, halfway=True)):
             self.pause(branch_id, replace(step, attempt=kept.step.attempt), kept.result, kept=True)
-        elif isinstance(step.given, Answered) or forks.may_work(self, branch_id):
+        elif isinstance(step.given, CheckpointAnswer) or forks.may_work(self, branch_id):
             dispatch(self, branch_id, step)  # Whoever gave an answer waits for its check.
         else:
             self.move(branch_id, InForkQueue(step))
             self.note("step_held", ref(branch_id, step))
 
-    def kept(self, branch_id: str, step: Step, *, halfway: bool = False) -> Finished | None:
+    def kept(
+        self, branch_id: str, step: StepState, *, halfway: bool = False
+    ) -> AttemptFinished | None:
         """What the run that this one retries did here, if that still holds."""
         kept = self.run.kept.get(KeptKey(branch_id, step.ordinal, halfway))
         holds = kept and kept.step.node == step.node and not self.branch(branch_id).is_fresh
         return kept if holds else None
 
-    def _reuse(self, branch_id: str, step: Step) -> bool:
+    def _reuse(self, branch_id: str, step: StepState) -> bool:
         """Take the step's result from the run that this one retries. False if it must run."""
         if (kept := self.kept(branch_id, step)) is None:
             return False
@@ -132,16 +141,16 @@ class Walk(Draft):
         lacks_pick = path and path != (result.pick and result.pick.path)
         lacks_origin = node.forks_worktrees and not (result.worktree or result.origin)
         if result.output is not None and (lacks_pick or lacks_origin):
-            self.launch(branch_id, replace(step, given=Reused(result.output)))
+            self.launch(branch_id, replace(step, given=ReusedOutput(result.output)))
             return True
         following = routing.route(node, result, step.attempt)
-        is_dead_end = isinstance(following, routing.End) and following.outcome != "ok"
+        is_dead_end = isinstance(following, routing.EndRoute) and following.outcome != "ok"
         if is_dead_end and not self._is_written_off(branch_id):
             return False
         self.settle(branch_id, step, result, kept=True)
         return True
 
-    def finish(self, finished: Finished, **data: Any) -> None:
+    def finish(self, finished: AttemptFinished, **data: Any) -> None:
         """Record the end of one attempt, and close its events."""
         self.record(finished)
         result = finished.result
@@ -150,30 +159,34 @@ class Walk(Draft):
         self.notes.append(finished.note(self.now, **data))
         self.check_budget()
 
-    def settle(self, branch_id: str, step: Step, result: Result, *, kept: bool = False) -> None:
+    def settle(
+        self, branch_id: str, step: StepState, result: JobResult, *, kept: bool = False
+    ) -> None:
         """End a step, or back off for another try at it."""
         node, at = self.node(branch_id, step), self.position(branch_id)
         delay = None if kept else self._backoff(branch_id, step, result)
-        self.finish(Finished(ref(branch_id, step), result, delay is None, kept=kept), retryIn=delay)
+        self.finish(
+            AttemptFinished(ref(branch_id, step), result, delay is None, kept=kept), retryIn=delay
+        )
         if step.grant or isinstance(at, InLane):
             leave_lane(self, branch_id, step, result)
         # Not as soon as it is answered: repeated late, that could withdraw it when asked again.
         if step.question:
-            self.effects.append(Withdraw(step.question.id))
+            self.effects.append(RemoveQuestion(step.question.id))
         if delay is not None:
             due = self.now + delay
-            again = Step(
+            again = StepState(
                 step.node, step.ordinal, step.attempt + 1, step.lost, step.failed + 1, due=due
             )
             self.move(branch_id, Delayed(again))
-            self.remind(Wake(branch_id), due)
+            self.remind(StepTimer(branch_id), due)
             return
         match routing.route(node, result, step.attempt):
-            case routing.End(outcome, failure):
+            case routing.EndRoute(outcome, failure):
                 if failure and failure.node is None and self.spec.program.code:
                     failure = replace(failure, node=node.name, branch=branch_id or None)
                 self._close(branch_id, outcome, failure)
-            case routing.Split(count, items):
+            case routing.ForkRoute(count, items):
                 if node.subflow:  # The subflow's branches have this ordinal in their ids.
                     step = replace(step, ordinal=step.ordinal + 1)
                 self.move(branch_id, Forked(step, count, items))
@@ -181,7 +194,7 @@ class Walk(Draft):
             case str(following):
                 self.agenda.append(partial(self._enter, branch_id, following, step.ordinal + 1))
 
-    def _backoff(self, branch_id: str, step: Step, result: Result) -> float | None:
+    def _backoff(self, branch_id: str, step: StepState, result: JobResult) -> float | None:
         retry = self.node(branch_id, step).retry
         if not retry or step.failed + 1 >= retry.attempts or self.branch(branch_id).is_stopping:
             return None
@@ -194,15 +207,17 @@ class Walk(Draft):
             return None
         return min(retry.backoff * 2.0 ** min(step.failed, 60), retry.max_backoff)
 
-    def pause(self, branch_id: str, step: Step, result: Result, *, kept: bool = False) -> None:
+    def pause(
+        self, branch_id: str, step: StepState, result: JobResult, *, kept: bool = False
+    ) -> None:
         """The node's function is done: ask the checkpoint's question, or start the subflow."""
         node = self.node(branch_id, step)
-        self.finish(Finished(ref(branch_id, step), result, halfway=True, kept=kept))
+        self.finish(AttemptFinished(ref(branch_id, step), result, halfway=True, kept=kept))
         if node.timeout:
             step = replace(step, due=self.now + node.timeout)
-            self.remind(Wake(branch_id), self.now + node.timeout)
+            self.remind(StepTimer(branch_id), self.now + node.timeout)
         if self.branch(branch_id).is_stopping:
-            self.settle(branch_id, step, Result("", branch_id, "cancelled"))
+            self.settle(branch_id, step, JobResult("", branch_id, "cancelled"))
         elif node.subflow is None:
             question = Question(
                 id=result.job.replace(".", "-"),
@@ -218,28 +233,28 @@ class Walk(Draft):
         elif branch_id.count("/") + 1 >= limits.NESTING:
             message = f"subflows are nested past the limit of {limits.NESTING}; end the recursion"
             failure = Failure("nesting", message)
-            self.settle(branch_id, step, Result("", branch_id, "failed", failure=failure))
+            self.settle(branch_id, step, JobResult("", branch_id, "failed", failure=failure))
         else:
             child = child_id(branch_id, step.ordinal, step.attempt - 1)
-            self.move(branch_id, Calling(step, child))
+            self.move(branch_id, InSubflow(step, child))
             self.note("forked", ref(branch_id, step), count=1, subflow=node.subflow)
             start = self.spec.program.graphs[node.subflow].start
-            self.open(Opened(child, node.subflow, branch_id, input=result.output), start)
+            self.open(BranchOpened(child, node.subflow, branch_id, input=result.output), start)
 
-    def ask(self, branch_id: str, step: Step) -> None:
+    def ask(self, branch_id: str, step: StepState) -> None:
         assert step.question is not None
         if step.due and step.due <= self.now:
             return self.expire(branch_id, step)
-        self.move(branch_id, Asking(step))
-        self.effects.append(Ask(step.question))
+        self.move(branch_id, AtCheckpoint(step))
+        self.effects.append(PublishQuestion(step.question))
         return self.note("checkpoint", ref(branch_id, step), approval=step.question.id)
 
-    def expire(self, branch_id: str, step: Step) -> None:
+    def expire(self, branch_id: str, step: StepState) -> None:
         node = self.node(branch_id, step)
         what = "the subflow did not end" if node.subflow else "nobody answered"
         message = f"{what} within {format_duration(node.timeout or 0)}; raise its timeout="
         failure = Failure("timeout", message)
-        self.settle(branch_id, step, Result("", branch_id, "timed_out", failure=failure))
+        self.settle(branch_id, step, JobResult("", branch_id, "timed_out", failure=failure))
 
     def _fill(self, branch_id: str) -> None:
         """Open as many of a fork's branches as may run, or join them."""
@@ -249,14 +264,14 @@ class Walk(Draft):
         if opening := forks.branches_to_open(self, branch):
             self.move(branch_id, replace(at, opened=opening.stop))
         for index in opening:
-            item = None if at.items is None else Item(at.items, index)
+            item = None if at.items is None else ForkItem(at.items, index)
             child = child_id(branch_id, at.step.ordinal, index)
-            opened = Opened(child, branch.graph, branch_id, fork.join, item=item)
+            opened = BranchOpened(child, branch.graph, branch_id, fork.join, item=item)
             self.open(opened, fork.to[0 if item else index])
         if not opening and at.closed == at.opened:
             if not at.failure and (end := forks.reason_not_to_join(self, branch)):
                 self.move(branch_id, at := replace(at, failure=end.failure, outcome=end.outcome))
-            self.record(Gathered(branch_id))
+            self.record(BranchesJoined(branch_id))
             if at.failure:
                 self._close(branch_id, at.outcome, at.failure)
             else:
@@ -267,7 +282,9 @@ class Walk(Draft):
         self.move(branch_id, Done(outcome, failure))
         for key, conversation in branch.conversations.items():
             if key != SAVED and conversation.worker:
-                self.effects.append(Hint(conversation.worker, Nudge(release=(conversation.id,))))
+                self.effects.append(
+                    SignalWorker(conversation.worker, WorkerSignal(release=(conversation.id,)))
+                )
         if branch.parent is None:
             return self._end(outcome, failure)
         self.note("branch_finished", StepRef(branch_id, 0, "", 0), outcome=outcome)
@@ -278,16 +295,16 @@ class Walk(Draft):
         child, at = self.branch(branch_id), self.position(parent_id)
         done = child.at
         assert isinstance(done, Done)
-        if isinstance(at, Calling):
-            self.record(Gathered(parent_id))
+        if isinstance(at, InSubflow):
+            self.record(BranchesJoined(parent_id))
             if done.outcome == "cancelled" and at.expired:
                 self.expire(parent_id, at.step)
             elif done.outcome != "ok":
                 self.settle(
-                    parent_id, at.step, Result("", parent_id, done.outcome, failure=done.failure)
+                    parent_id, at.step, JobResult("", parent_id, done.outcome, failure=done.failure)
                 )
             elif not self._reuse(parent_id, at.step):
-                self.launch(parent_id, replace(at.step, given=Returned(child.outputs)))
+                self.launch(parent_id, replace(at.step, given=SubflowOutputs(child.outputs)))
             return
         assert isinstance(at, Forked)
         fork = forks.fork_of(self, self.branch(parent_id))
@@ -300,7 +317,7 @@ class Walk(Draft):
         self.move(parent_id, replace(at, closed=at.closed + 1))
 
     def _end(self, outcome: Outcome, failure: Failure | None) -> None:
-        status: Status = "completed"
+        status: RunStatus = "completed"
         if outcome != "ok":
             halted = self.run.halted
             status = halted.status if halted else _STATUSES.get(outcome, "failed")
@@ -310,7 +327,7 @@ class Walk(Draft):
                 failure = halted.failure
             elif is_budget_failure(failure):
                 status = "failed"
-        self.record(Ended(status, failure))
+        self.record(RunEnded(status, failure))
         self.note(
             "run_finished",
             status=status,
@@ -345,20 +362,20 @@ class Walk(Draft):
             ):
                 self._refuse_turn(branch_id, at.step)
 
-    def _is_over_budget(self, branch_id: str, step: Step) -> bool:
+    def _is_over_budget(self, branch_id: str, step: StepState) -> bool:
         is_paid = self.node(branch_id, step).kind in PAID_KINDS and not step.given
         return is_paid and self.run.turns_stopped is not None
 
-    def _refuse_turn(self, branch_id: str, step: Step) -> None:
+    def _refuse_turn(self, branch_id: str, step: StepState) -> None:
         """As a cancelled step it stops no sibling, no edge handles it, and a retry runs it."""
         assert self.run.turns_stopped is not None
         failure = self.run.turns_stopped.failure
-        self.settle(branch_id, step, Result("", branch_id, "cancelled", failure=failure))
+        self.settle(branch_id, step, JobResult("", branch_id, "cancelled", failure=failure))
 
-    def halt(self, status: Status, failure: Failure) -> None:
+    def halt(self, status: RunStatus, failure: Failure) -> None:
         """Stop the whole run. The first reason given is the one that it ends with."""
         if not self.run.halted:
-            self.record(Halted(status, failure))
+            self.record(RunStopping(status, failure))
             if self.run.spec:
                 self.note("run_stopping", reason=failure.message)
                 self.effects.append(PublishStop(ROOT))
@@ -369,11 +386,11 @@ class Walk(Draft):
         branch = self.branch(branch_id)
         if branch.is_stopping or isinstance(branch.at, Done):
             return
-        self.record(Stopping(branch_id))
+        self.record(BranchStopping(branch_id))
         if isinstance(branch.at, Working):
-            self.remind(Tend(branch.at.job, branch_id, branch.at.queue, stop=True))
-        elif isinstance(branch.at, Delayed | InLane | InForkQueue | Asking):
-            self.settle(branch_id, branch.at.step, Result("", branch_id, "cancelled"))
+            self.remind(WatchJob(branch.at.job, branch_id, branch.at.queue, stop=True))
+        elif isinstance(branch.at, Delayed | InLane | InForkQueue | AtCheckpoint):
+            self.settle(branch_id, branch.at.step, JobResult("", branch_id, "cancelled"))
         for child in children(branch):
             self.stop(child)
 
@@ -382,5 +399,5 @@ def _depth(branch_id: str) -> tuple[int, str]:
     return branch_id.count("."), branch_id
 
 
-def _was_lost(result: Result) -> bool:
+def _was_lost(result: JobResult) -> bool:
     return result.failure is not None and result.failure.code == "lost"

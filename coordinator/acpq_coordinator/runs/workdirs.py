@@ -1,29 +1,29 @@
 """Which directory each branch works in, what it is called, and which worker has it.
 
-A `Seat` names one of a run's directories. A `Berth` adds its worktree and the worker that has it.
-Each branch has a `Footing`: the berths that it owns, and the one that it works in.
+A `WorkdirRef` names one of a run's directories. A `Workdir` adds its worktree and its worker.
+Each branch has a `BranchDirs`: the berths that it owns, and the one that it works in.
 The `of_` functions make these for a new branch or node, and the `after_` ones update them.
 """
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from acpq.wire.graph import Fork, Spot
-from acpq.wire.jobs import Result, Seat, worker_address
-from acpq.wire.runs import Spec
-from acpq.wire.worktrees import Origin, Worktree
+from acpq.wire.graph import ForkEdge, Placement
+from acpq.wire.jobs import JobResult, WorkdirRef, worker_address
+from acpq.wire.runs import RunSpec
+from acpq.wire.worktrees import Worktree, WorktreeOrigin
 
 
-class Berth(Struct, frozen=True):
+class Workdir(Struct, frozen=True):
     """A seat, and what the steps so far have made of it."""
 
-    seat: Seat
+    workdir_ref: WorkdirRef
     worktree: Worktree | None = None
     worker: str | None = None
     left_behind: str | None = None  # the worker that had it before
 
 
-class Footing(Struct, frozen=True):
+class BranchDirs(Struct, frozen=True):
     """A branch's part in the run's directories."""
 
     owner: str = ""  # it works in this branch's berth,
@@ -32,91 +32,97 @@ class Footing(Struct, frozen=True):
     item: str = ""
     forks: int = 0  # those of its forks so far that led to directories
     is_shared: bool = False  # other branches may work there at the same time
-    berths: dict[str, Berth] = {}
-    origin: Origin | None = None  # its files after its last step, for a fork to start from
-    last: Seat | None = None  # where that step was
+    workdirs: dict[str, Workdir] = {}
+    origin: WorktreeOrigin | None = None  # its files after its last step, for a fork to start from
+    last: WorkdirRef | None = None  # where that step was
 
     @property
     def worktree(self) -> Worktree | None:
-        return self.berths[""].worktree if "" in self.berths else None
+        return self.workdirs[""].worktree if "" in self.workdirs else None
 
 
-def new_worktree(run: str, spec: Spec, item: str, origin: Origin) -> Worktree:
+def new_worktree(run: str, spec: RunSpec, item: str, origin: WorktreeOrigin) -> Worktree:
     first = spec.options.owner or spec.first_run or run
     # Git cannot have both acpq/RUN and acpq/RUN/ITEM.
     separator = "" if not item else "-" if spec.options.worktree else "/"
     return Worktree(first, item, f"acpq/{first}{separator}{item}", origin)
 
 
-def of_root(run: str, spec: Spec, branch: str) -> Footing:
+def of_root(run: str, spec: RunSpec, branch: str) -> BranchDirs:
     origin = spec.options.worktree
-    berth = Berth(Seat(branch), new_worktree(run, spec, "", origin) if origin else None)
-    return Footing(branch, keeper=branch, berths={"": berth})
+    workdir = Workdir(WorkdirRef(branch), new_worktree(run, spec, "", origin) if origin else None)
+    return BranchDirs(branch, keeper=branch, workdirs={"": workdir})
 
 
-def of_subflow(parent: Footing, *, has_spot: bool) -> Footing:
-    footing = replace(parent, berths={}, origin=None)
-    if has_spot and (seat := parent.last) and seat.key:
-        return replace(footing, owner=seat.branch, key=seat.key, is_shared=False)
-    return footing
+def of_subflow(parent: BranchDirs, *, has_placement: bool) -> BranchDirs:
+    dirs = replace(parent, workdirs={}, origin=None)
+    if has_placement and (workdir_ref := parent.last) and workdir_ref.key:
+        return replace(dirs, owner=workdir_ref.branch, key=workdir_ref.key, is_shared=False)
+    return dirs
 
 
-def of_fork(run: str, spec: Spec, branch: str, parent: Footing, fork: Fork) -> Footing:
+def of_fork(run: str, spec: RunSpec, branch: str, parent: BranchDirs, fork: ForkEdge) -> BranchDirs:
     """Item 2 is `2`, of a later fork `2.2`, `3.2` and so on, and within item 0 it is `0-2`."""
     index = branch.rpartition(".")[2]
     item = f"{parent.forks + 1}.{index}" if parent.forks else index
     item = f"{parent.item}-{item}" if parent.item else item
-    if fork.spot:
-        berth = Berth(Seat(branch, "", item, fork.spot))
+    if fork.placement:
+        workdir = Workdir(WorkdirRef(branch, "", item, fork.placement))
     elif fork.worktree:
         assert parent.origin is not None
-        seat = Seat(branch, "", item, parent.last.spot if parent.last else None)
-        berth = Berth(seat, new_worktree(run, spec, item, parent.origin))
+        workdir_ref = WorkdirRef(branch, "", item, parent.last.placement if parent.last else None)
+        workdir = Workdir(workdir_ref, new_worktree(run, spec, item, parent.origin))
     else:
-        return Footing(parent.owner, parent.key, branch, item, is_shared=True)
-    return Footing(branch, "", branch, item, berths={"": berth})
+        return BranchDirs(parent.owner, parent.key, branch, item, is_shared=True)
+    return BranchDirs(branch, "", branch, item, workdirs={"": workdir})
 
 
-def of_node(branch: str, keeper: Footing, node: str, spot: Spot) -> Berth:
+def of_node(branch: str, keeper: BranchDirs, node: str, placement: Placement) -> Workdir:
     """A branch has one directory in each spot, named for the first node that went there."""
-    if berth := keeper.berths.get(key := f"{spot.pool}|{spot.workspace}|{spot.repo}"):
-        return berth
+    if workdir := keeper.workdirs.get(
+        key := f"{placement.pool}|{placement.workspace}|{placement.repo}"
+    ):
+        return workdir
     name = f"{keeper.item}-{node}" if keeper.item else node
-    visits = sum(each.seat.item.startswith(f"{name}.") for each in keeper.berths.values())
-    if any(each.seat.item == name for each in keeper.berths.values()):
+    visits = sum(each.workdir_ref.item.startswith(f"{name}.") for each in keeper.workdirs.values())
+    if any(each.workdir_ref.item == name for each in keeper.workdirs.values()):
         name = f"{name}.{visits + 2}"
-    return Berth(Seat(branch, key, name, spot))
+    return Workdir(WorkdirRef(branch, key, name, placement))
 
 
-def after_step(footing: Footing, result: Result) -> Footing:
-    origin = result.origin or footing.origin
+def after_step(dirs: BranchDirs, result: JobResult) -> BranchDirs:
+    origin = result.origin or dirs.origin
     if worktree := result.worktree:
         origin = replace(worktree.origin, start=worktree.latest)
-    return replace(footing, origin=origin, last=result.seat)
+    return replace(dirs, origin=origin, last=result.workdir_ref)
 
 
-def after_use(owner: Footing, seat: Seat, result: Result, pinned_to: str | None) -> Footing:
+def after_use(
+    owner: BranchDirs, workdir_ref: WorkdirRef, result: JobResult, pinned_to: str | None
+) -> BranchDirs:
     """The results of branches that share a berth come in any order."""
-    berth, saved = owner.berths.get(seat.key) or Berth(seat), result.worktree
-    if saved and not (berth.worktree and saved.is_behind(berth.worktree)):
-        berth = replace(berth, worktree=saved)
-    if result.detour and result.detour.errand:
-        berth = replace(berth, worker=berth.worker or result.worker)
+    workdir, saved = owner.workdirs.get(workdir_ref.key) or Workdir(workdir_ref), result.worktree
+    if saved and not (workdir.worktree and saved.is_behind(workdir.worktree)):
+        workdir = replace(workdir, worktree=saved)
+    if result.redirect and result.redirect.placement_query:
+        workdir = replace(workdir, worker=workdir.worker or result.worker)
     elif result.outcome == "moved":
-        if pinned_to and worker_address(berth.worker or pinned_to) == pinned_to:
-            berth = replace(berth, worker=None, left_behind=berth.worker or pinned_to)
-    elif result.seat:
-        berth = replace(berth, seat=result.seat, worker=result.worker, left_behind=None)
-    return replace(owner, berths=owner.berths | {seat.key: berth})
+        if pinned_to and worker_address(workdir.worker or pinned_to) == pinned_to:
+            workdir = replace(workdir, worker=None, left_behind=workdir.worker or pinned_to)
+    elif result.workdir_ref:
+        workdir = replace(
+            workdir, workdir_ref=result.workdir_ref, worker=result.worker, left_behind=None
+        )
+    return replace(owner, workdirs=owner.workdirs | {workdir_ref.key: workdir})
 
 
-def after_locating(owner: Footing, spot: Spot) -> Footing:
-    berth = Berth(replace(owner.berths[""].seat, spot=spot))
-    return replace(owner, berths=owner.berths | {"": berth})
+def after_locating(owner: BranchDirs, placement: Placement) -> BranchDirs:
+    workdir = Workdir(replace(owner.workdirs[""].workdir_ref, placement=placement))
+    return replace(owner, workdirs=owner.workdirs | {"": workdir})
 
 
-def after_gathering(parent: Footing, children: list[Footing], *, is_fork: bool) -> Footing:
+def after_gathering(parent: BranchDirs, children: list[BranchDirs], *, is_fork: bool) -> BranchDirs:
     if not is_fork:
         return replace(parent, forks=children[0].forks)
-    had_directories = any(child.berths or child.forks for child in children)
+    had_directories = any(child.workdirs or child.forks for child in children)
     return replace(parent, forks=parent.forks + 1) if had_directories else parent

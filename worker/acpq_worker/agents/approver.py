@@ -12,12 +12,12 @@ from acpq.bus.records import presence
 from acpq.bus.store import Store
 from acpq.util import crashpoints
 from acpq.util.text import one_line
-from acpq.wire.workers import Question, Verdict
-from acpq_worker.agents.permissions import READING_KINDS, Deed, Ruling
+from acpq.wire.workers import PermissionAnswer, Question
+from acpq_worker.agents.permissions import READING_KINDS, PermissionDecision, ToolRequest
 from acpq_worker.agents.policy.rulings import rule_on
 from acpq_worker.agents.questions import describe
 from acpq_worker.jobs.attempt import Attempt
-from acpq_worker.jobs.event_writer import NoteWriter
+from acpq_worker.jobs.event_writer import EventWriter
 
 _POLL_SECONDS = 1.0
 _WITHDRAW_SECONDS = 2.0
@@ -36,27 +36,31 @@ class Approver:
         self._permissions = attempt.job.options.permissions
         self._root = root
         self._redact = redact
-        self._approved: list[Deed] = []
-        self._approved_by_person: list[Deed] = []
+        self._approved: list[ToolRequest] = []
+        self._approved_by_person: list[ToolRequest] = []
         self._one_at_a_time = anyio.Lock()
 
-    async def judge(self, deed: Deed, ruling: Ruling) -> Verdict:
+    async def judge(
+        self, tool_request: ToolRequest, ruling: PermissionDecision
+    ) -> PermissionAnswer:
         """Answer `session/request_permission`."""
-        verdict = await self._decide(deed, ruling)
-        self.record(deed, verdict)
+        verdict = await self._decide(tool_request, ruling)
+        self.record(tool_request, verdict)
         if verdict.allowed:
-            self._count_grant(deed)
+            self._count_grant(tool_request)
             if ruling.action == "escalate":
-                self._approved_by_person.append(deed)
+                self._approved_by_person.append(tool_request)
             # What a pattern approved covers nothing else: the same pattern judges each use.
             if ruling.action == "escalate" or not ruling.is_pattern:
-                self._approved.append(deed)
+                self._approved.append(tool_request)
         return verdict
 
-    async def permits_service(self, deed: Deed) -> bool:
+    async def permits_service(self, tool_request: ToolRequest) -> bool:
         """Decide on a use of our fs or terminals. What was just approved is not asked again."""
-        ruling = await self.ruling(deed)
-        covering = next((earlier for earlier in self._approved if _covers(earlier, deed)), None)
+        ruling = await self.ruling(tool_request)
+        covering = next(
+            (earlier for earlier in self._approved if _covers(earlier, tool_request)), None
+        )
         is_forbidden = ruling.action == "deny" and ruling.rule not in (None, "*")
         needs_person = ruling.action == "escalate" and ruling.is_pattern
         if (
@@ -64,51 +68,59 @@ class Approver:
             and not is_forbidden
             and (not needs_person or covering in self._approved_by_person)
         ):
-            if not (covering.paths and deed.paths):  # Files say nothing of what a command is.
+            if not (
+                covering.paths and tool_request.paths
+            ):  # Files say nothing of what a command is.
                 self._approved.remove(covering)
-            verdict = Verdict(True, f"the approval of {one_line(covering.title, 60)!r}")
+            verdict = PermissionAnswer(True, f"the approval of {one_line(covering.title, 60)!r}")
         else:
-            verdict = await self._decide(deed, ruling)
+            verdict = await self._decide(tool_request, ruling)
             if verdict.allowed and ruling.action == "escalate":
-                self._count_grant(deed)
-        self.record(deed, verdict)
+                self._count_grant(tool_request)
+        self.record(tool_request, verdict)
         return verdict.allowed
 
-    async def ruling(self, deed: Deed) -> Ruling:
+    async def ruling(self, tool_request: ToolRequest) -> PermissionDecision:
         if self._permissions.policy is None:
-            return rule_on(deed, self._permissions)
+            return rule_on(tool_request, self._permissions)
         return await anyio.to_thread.run_sync(
-            rule_on, deed, self._permissions, self._root, abandon_on_cancel=True
+            rule_on, tool_request, self._permissions, self._root, abandon_on_cancel=True
         )
 
     @property
     def can_ask(self) -> bool:
         return self._permissions.attended or self._permissions.unattended == "wait"
 
-    def record(self, deed: Deed, verdict: Verdict) -> None:
-        note_decision(self._attempt.notes, deed, verdict)
+    def record(self, tool_request: ToolRequest, verdict: PermissionAnswer) -> None:
+        note_decision(self._attempt.notes, tool_request, verdict)
         if not verdict.allowed:
-            self.refused.append(one_line(deed.title))
+            self.refused.append(one_line(tool_request.title))
             self._attempt.refused += 1
 
-    def _count_grant(self, deed: Deed) -> None:
-        self.granted += deed.kind not in READING_KINDS
+    def _count_grant(self, tool_request: ToolRequest) -> None:
+        self.granted += tool_request.kind not in READING_KINDS
         self._attempt.granted += 1
 
-    async def _decide(self, deed: Deed, ruling: Ruling) -> Verdict:
+    async def _decide(
+        self, tool_request: ToolRequest, ruling: PermissionDecision
+    ) -> PermissionAnswer:
         if ruling.action != "escalate":
-            return Verdict(ruling.action == "approve", ruling.by)
+            return PermissionAnswer(ruling.action == "approve", ruling.by)
         if self.can_ask:
             try:
                 async with self._one_at_a_time:
                     with self._clocks_stopped():
-                        return await self._ask(deed)
+                        return await self._ask(tool_request)
             except anyio.get_cancelled_exc_class():
-                note_decision(self._attempt.notes, deed, Verdict(False, "the end of the turn"))
+                note_decision(
+                    self._attempt.notes,
+                    tool_request,
+                    PermissionAnswer(False, "the end of the turn"),
+                )
                 raise
         if self._permissions.unattended == "fail":
-            self.could_not_ask = self.could_not_ask or one_line(deed.title)
-        return Verdict(False, f"{ruling.by}, with nobody to ask")
+            self.could_not_ask = self.could_not_ask or one_line(tool_request.title)
+        return PermissionAnswer(False, f"{ruling.by}, with nobody to ask")
 
     @contextmanager
     def _clocks_stopped(self) -> Iterator[None]:
@@ -122,9 +134,11 @@ class Approver:
             self.is_asking = False
             scope.deadline = anyio.current_time() + left
 
-    async def _ask(self, deed: Deed) -> Verdict:
+    async def _ask(self, tool_request: ToolRequest) -> PermissionAnswer:
         attempt, job, timeout = self._attempt, self._attempt.job, self._permissions.timeout
-        summary = await anyio.to_thread.run_sync(describe, deed, self._root, abandon_on_cancel=True)
+        summary = await anyio.to_thread.run_sync(
+            describe, tool_request, self._root, abandon_on_cancel=True
+        )
         attempt.questions += 1
         question = Question(
             id=f"{job.id.replace('.', '-')}p{attempt.questions}",
@@ -139,7 +153,7 @@ class Approver:
         try:
             await presence.ask(self._store, question)
             crashpoints.passed("worker.asked")
-            about = {"title": one_line(deed.title), "toolCallId": deed.call_id}
+            about = {"title": one_line(tool_request.title), "toolCallId": tool_request.call_id}
             attempt.notes.add("permission_asked", approval=question.id, **about)
             with anyio.move_on_after(timeout or None):
                 while (verdict := await presence.read_verdict(self._store, question.id)) is None:
@@ -147,19 +161,21 @@ class Approver:
                         await attempt.nudged.wait()
                 return verdict
             return await presence.give_verdict(
-                self._store, question.id, Verdict(False, "the deadline")
+                self._store, question.id, PermissionAnswer(False, "the deadline")
             )
         finally:
             with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
                 await presence.withdraw(self._store, question.id)
 
 
-def note_decision(notes: NoteWriter, deed: Deed, verdict: Verdict) -> None:
-    title = one_line(deed.title)
-    notes.add("permission", title=title, kind=deed.kind, allowed=verdict.allowed, by=verdict.by)
+def note_decision(notes: EventWriter, tool_request: ToolRequest, verdict: PermissionAnswer) -> None:
+    title = one_line(tool_request.title)
+    notes.add(
+        "permission", title=title, kind=tool_request.kind, allowed=verdict.allowed, by=verdict.by
+    )
 
 
-def _covers(approved: Deed, use: Deed) -> bool:
+def _covers(approved: ToolRequest, use: ToolRequest) -> bool:
     if approved.kind != use.kind:
         return False
     return not approved.paths or not use.paths or use.paths[0] in approved.paths

@@ -12,7 +12,7 @@ from acpq.acp.content import CAPABILITIES
 from acpq.acp.frames import Json
 from acpq.acp.peer import AUTH_REQUIRED, INTERNAL_ERROR, PARSE_ERROR, ClosedError, RpcError
 from acpq.wire.jobs import SAVED
-from acpq.wire.options import Setup
+from acpq.wire.options import SessionSetup
 from acpq.wire.outcomes import Failure
 from acpq.wire.sessions import Conversation
 from acpq_worker.agents.asking import claude, modes
@@ -21,50 +21,52 @@ from acpq_worker.agents.failures import failure_of
 from acpq_worker.agents.launching import plan_launch, server_params
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.agents.process import AgentProcess
-from acpq_worker.agents.session import Session
+from acpq_worker.agents.session import AgentSession
 from acpq_worker.agents.session_setup import apply_setup, merge, session_meta
 from acpq_worker.agents.terminals import Terminals
 from acpq_worker.agents.transcript import recount
-from acpq_worker.agents.turn import Turn
-from acpq_worker.jobs.attempt import Attempt, Exchange, StepError
-from acpq_worker.jobs.environment import Surroundings
+from acpq_worker.agents.turn import AgentTurn
+from acpq_worker.jobs.attempt import Attempt, StepError, TurnRecord
+from acpq_worker.jobs.environment import JobEnvironment
 
 _LONGEST_RETRY_SECONDS = 10
 
 
-class Wanted(NamedTuple):
+class ConversationSpec(NamedTuple):
     """The conversation that a step asks for, and the agent and setup that it is to have."""
 
     agent: str
     cwd: str
-    setup: Setup
+    setup: SessionSetup
     conversation: Conversation
     key: str | None  # under which the conversation is kept; None for a throwaway one
 
 
-class Dialogue:
-    def __init__(self, pool: AgentPool, attempt: Attempt, around: Surroundings, wanted: Wanted):
+class AgentConversation:
+    def __init__(
+        self, pool: AgentPool, attempt: Attempt, job_env: JobEnvironment, wanted: ConversationSpec
+    ):
         self._pool = pool
         self._attempt = attempt
         self._options = attempt.job.options
-        self._around = around
+        self._job_env = job_env
         self._wanted = wanted
         self._conversation = wanted.conversation
         # Flags stay with a saved session. In a flow each node has its own.
         is_sticky = wanted.key == SAVED
         self._setup = merge(wanted.conversation.setup, wanted.setup) if is_sticky else wanted.setup
-        self._plan = plan_launch(wanted.agent, wanted.cwd, self._setup, self._options, around)
+        self._plan = plan_launch(wanted.agent, wanted.cwd, self._setup, self._options, job_env)
         # Killing a process for another turn's sake must not cost a turn that cannot be repeated.
         self._alone = attempt.job.attempts == 1 or self._options.fresh
         self._must_ask = modes.must_ask(self._options.permissions)
         self._process: AgentProcess | None = None
-        self._session: Session | None = None
+        self._session: AgentSession | None = None
         self._loss = f"the agent {self._plan.launch.name} cannot restore the conversation"
 
     async def confine(self) -> None:
         """Make the sandbox part of what a process must have in common with this job."""
-        around, plan = self._around, self._plan
-        confinement = await around.sandbox.for_agent(around, plan.launch, plan.key.cwd)
+        job_env, plan = self._job_env, self._plan
+        confinement = await job_env.sandbox.for_agent(job_env, plan.launch, plan.key.cwd)
         if plan.launch.substitutes and not confinement:
             message = (
                 f"the agent {plan.launch.name} does not ask about what "
@@ -95,7 +97,7 @@ class Dialogue:
             return await self.connect()
         return process
 
-    async def open(self, *, must_restore: bool = False, reapply: bool = False) -> Session:
+    async def open(self, *, must_restore: bool = False, reapply: bool = False) -> AgentSession:
         """The conversation's session, set up as wanted."""
         if self._session:
             return self._session
@@ -103,7 +105,7 @@ class Dialogue:
         session = self._session = live or await self._restore(must_restore) or await self._create()
         self._pool.sessions[session.id] = session
         session.is_saved = self._wanted.key == SAVED
-        session.prices = self._around.settings().prices
+        session.prices = self._job_env.settings().prices
         if reapply:  # The agent may have changed them by itself since.
             asked = self._wanted.setup
             session.setup = replace(
@@ -132,10 +134,10 @@ class Dialogue:
             modes.refuse_unasking_mode(process.name, asking, self._setup, self._options.permissions)
         sent = [await self._recount(), *blocks] if session.lacks_history else blocks
         await attempt.stops.check(attempt.job, is_paid=True)
-        exchange = Exchange(blocks)
+        exchange = TurnRecord(blocks)
         attempt.exchanges.append(exchange)
         for tries in range(self._options.prompt_retries + 1):
-            turn = Turn(self._pool, session, attempt, exchange)
+            turn = AgentTurn(self._pool, session, attempt, exchange)
             try:
                 await turn.run(sent)
                 break
@@ -202,18 +204,18 @@ class Dialogue:
         if self._plan.key.asks or not self._must_ask or not (asking := process.row.asking):
             return False
         agent, cwd = self._wanted.agent, self._wanted.cwd
-        self._plan = plan_launch(agent, cwd, self._setup, self._options, self._around, asking)
+        self._plan = plan_launch(agent, cwd, self._setup, self._options, self._job_env, asking)
         await self.confine()
         return True
 
-    async def _find_live(self) -> Session | None:
+    async def _find_live(self) -> AgentSession | None:
         if (session := self._pool.sessions.get(self._conversation.id)) is None:
             return None
         process = session.process
         if await self._plan_to_ask(process):
             return await self._find_live()  # The session may have been closed meanwhile.
         # A new environment reaches the agent only through a new process.
-        fits = process.key == self._plan.key and session.servers == self._around.mcp_servers
+        fits = process.key == self._plan.key and session.servers == self._job_env.mcp_servers
         fits &= session.hints == self._setup.without_choices()
         is_current = self._conversation.last_turn in session.history and not session.is_in_use
         is_free = not process.is_retired and not process.is_private and not self._options.fresh
@@ -224,17 +226,17 @@ class Dialogue:
         await self._pool.close(session)
         return None
 
-    async def _restore(self, must_restore: bool) -> Session | None:
+    async def _restore(self, must_restore: bool) -> AgentSession | None:
         """The agent's own copy of the conversation, or None if a new session will have to do."""
         conversation = self._conversation
         if not conversation.turns and not conversation.adopted:
             return None
-        outcome: Session | str = "it never had it"
+        outcome: AgentSession | str = "it never had it"
         if agent_id := conversation.agent_session:
             outcome = await self._reopen(agent_id)
             if isinstance(outcome, str) and await self._dislodge(agent_id):
                 outcome = await self._reopen(agent_id)
-        if isinstance(outcome, Session):
+        if isinstance(outcome, AgentSession):
             return outcome
         self._loss += f" ({outcome})"
         if must_restore or self._options.on_context_lost == "fail":
@@ -255,7 +257,7 @@ class Dialogue:
                 await process.gone.wait()
         return bool(holders)
 
-    async def _reopen(self, agent_id: str) -> Session | str:
+    async def _reopen(self, agent_id: str) -> AgentSession | str:
         """The session, or the reason why the agent does not give it."""
         process, reason = await self.connect(), "it cannot load sessions"
         for method in _ways_to_restore(process):
@@ -283,7 +285,7 @@ class Dialogue:
                     process.sessions.pop(session.agent_id, None)
         return reason
 
-    async def _create(self) -> Session:
+    async def _create(self) -> AgentSession:
         process = await self.connect()
         offer = await self.request("session/new", self._session_params(process))
         if not isinstance(agent_id := offer.get("sessionId"), str):
@@ -295,22 +297,22 @@ class Dialogue:
             session.lacks_history = True
         return session
 
-    def _new_session(self, process: AgentProcess, agent_id: str) -> Session:
+    def _new_session(self, process: AgentProcess, agent_id: str) -> AgentSession:
         pool = self._pool
         terminals = Terminals(process.spawner, pool.tasks, process.key.cwd, process.variables)
-        session = Session(
-            process, agent_id, self._conversation, terminals, self._around.mcp_servers
+        session = AgentSession(
+            process, agent_id, self._conversation, terminals, self._job_env.mcp_servers
         )
         session.early, session.hints = process.adopt(session), self._setup.without_choices()
         return session
 
     def _session_params(self, process: AgentProcess) -> Json:
-        for server in self._around.mcp_servers:
+        for server in self._job_env.mcp_servers:
             process.keep_secret((*server.env, *server.headers))
             if server.type != "stdio" and not process.offers("mcpCapabilities", server.type):
                 message = f"the agent {process.name} takes no {server.type} MCP servers"
                 raise StepError(Failure("usage", f"{message}; leave out {server.name!r}"))
-        servers = [server_params(server) for server in self._around.mcp_servers]
+        servers = [server_params(server) for server in self._job_env.mcp_servers]
         options = claude.session_options(process.row, process.variables, must_ask=self._must_ask)
         meta = session_meta(self._setup, options)
         return {"cwd": process.key.cwd, "mcpServers": servers, **({"_meta": meta} if meta else {})}
@@ -349,15 +351,15 @@ def _ways_to_restore(process: AgentProcess) -> list[str]:
 
 
 @asynccontextmanager
-async def open_dialogue(
-    pool: AgentPool, attempt: Attempt, around: Surroundings, wanted: Wanted
-) -> AsyncIterator[Dialogue]:
-    dialogue = Dialogue(pool, attempt, around, wanted)
-    await dialogue.confine()
+async def open_agent_conversation(
+    pool: AgentPool, attempt: Attempt, job_env: JobEnvironment, wanted: ConversationSpec
+) -> AsyncIterator[AgentConversation]:
+    agent_conversation = AgentConversation(pool, attempt, job_env, wanted)
+    await agent_conversation.confine()
     try:
-        yield dialogue
+        yield agent_conversation
     finally:
-        if process := dialogue.close():
+        if process := agent_conversation.close():
             # "Stopped" must mean that it has stopped.
             with anyio.CancelScope(shield=True):
                 await process.gone.wait()

@@ -7,14 +7,14 @@ import msgspec
 from msgspec.structs import replace
 
 from acpq.acp.frames import Json
-from acpq.config.agents import DEMO, Asking, Launch, resolve
+from acpq.config.agents import DEMO, AgentCommand, AskingSpec, resolve
 from acpq.util.ids import derived_id
-from acpq.wire.options import McpServer, Options, Setup
+from acpq.wire.options import McpServer, ResolvedOptions, SessionSetup
 from acpq_worker.agents.asking.changes import ASK_READS, PlainLaunch
 from acpq_worker.agents.asking.launch import asking_launch
 from acpq_worker.agents.asking.modes import must_ask, must_ask_reads
 from acpq_worker.agents.process import ProcessKey, auth_name
-from acpq_worker.jobs.environment import Surroundings
+from acpq_worker.jobs.environment import JobEnvironment
 
 _AUTH_PREFIXES = ("ACPQ_AUTH_", "ACPX_AUTH_")
 _CLAUDE_USER_SETTINGS = ("ACPQ_CLAUDE_INCLUDE_USER_SETTINGS", "ACPX_CLAUDE_INCLUDE_USER_SETTINGS")
@@ -23,25 +23,25 @@ _QODER_TOOLS = ("bash", "glob", "grep", "ls", "read", "write")
 
 class LaunchPlan(NamedTuple):
     key: ProcessKey
-    launch: Launch
+    launch: AgentCommand
     variables: dict[str, str]
 
 
 def plan_launch(
     agent: str,
     cwd: str,
-    setup: Setup,
-    options: Options,
-    around: Surroundings,
-    asking: Asking | None = None,
+    setup: SessionSetup,
+    options: ResolvedOptions,
+    job_env: JobEnvironment,
+    asking: AskingSpec | None = None,
 ) -> LaunchPlan:
     """`asking` is for an agent behind a wrapper, which is known only once it has said its name."""
-    settings = around.settings()
-    variables = _with_credentials(around.variables_in(cwd), settings.auth)
+    settings = job_env.settings()
+    variables = _with_credentials(job_env.variables_in(cwd), settings.auth)
     launch = resolve(agent, settings.agents, variables.get("PATH"))
     argv, row = launch.argv, launch.row
     if launch.name == DEMO and DEMO not in settings.agents:
-        argv += ("--state", str(around.home.directory("demo")))
+        argv += ("--state", str(job_env.home.directory("demo")))
     if row.claude_options and any(variables.get(name) == "1" for name in _CLAUDE_USER_SETTINGS):
         options_with_user = {"settingSources": ["user", *row.claude_options["settingSources"]]}
         launch = launch._replace(row=replace(row, claude_options=options_with_user))
@@ -51,7 +51,7 @@ def plan_launch(
     variables.pop(ASK_READS, None)  # It may come from an agent that has called acpq.
     if asking:
         asks_reads = must_ask_reads(options.permissions)
-        plain = PlainLaunch(argv, variables, Path(cwd), around.home, asks_reads)
+        plain = PlainLaunch(argv, variables, Path(cwd), job_env.home, asks_reads)
         plain = plain._replace(variables=variables | plain.read_variables)
         argv, variables, substitutes = asking_launch(asking, plain)
         launch = launch._replace(substitutes=substitutes)
@@ -84,7 +84,7 @@ def _with_credentials(variables: dict[str, str], configured: dict[str, str]) -> 
     return {**by_id, **secrets, **variables, **marked}
 
 
-def _limit_flags(setup: Setup) -> tuple[str, ...]:
+def _limit_flags(setup: SessionSetup) -> tuple[str, ...]:
     flags = [] if setup.max_turns is None else [f"--max-turns={setup.max_turns}"]
     if setup.allowed_tools is not None:
         tools = (t.upper() if t.lower() in _QODER_TOOLS else t for t in setup.allowed_tools)

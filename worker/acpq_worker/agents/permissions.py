@@ -9,9 +9,9 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from acpq.acp.frames import Json, as_object, as_objects, dig
-from acpq.config.agents import Row
-from acpq.wire.options import Action
-from acpq.wire.workers import Verdict
+from acpq.config.agents import AgentSpec
+from acpq.wire.options import PolicyAction
+from acpq.wire.workers import PermissionAnswer
 
 CANCELLED: Json = {"outcome": {"outcome": "cancelled"}}
 READING_KINDS = ("read", "search")
@@ -43,7 +43,7 @@ class FileChange(NamedTuple):
     new: str
 
 
-class Deed(NamedTuple):
+class ToolRequest(NamedTuple):
     """Something that an agent wants to do."""
 
     title: str
@@ -60,15 +60,15 @@ class Deed(NamedTuple):
     remarks: tuple[str, ...] = ()  # the agent's own words on the request
 
 
-class Ruling(NamedTuple):
-    action: Action
+class PermissionDecision(NamedTuple):
+    action: PolicyAction
     by: str
     rule: str | None = None
     is_policy: bool = False
     is_pattern: bool = False  # it rests on the request's command, paths or URLs
 
 
-def deed_of(tool_call: Json) -> Deed:
+def tool_request_of(tool_call: Json) -> ToolRequest:
     title = str(tool_call.get("title") or "a tool")
     kind = str(tool_call.get("kind") or _KINDS_BY_WORD.get(first_word(title).lower(), "other"))
     arguments, content = as_object(tool_call.get("rawInput")), as_objects(tool_call.get("content"))
@@ -94,7 +94,7 @@ def deed_of(tool_call: Json) -> Deed:
         urls = [url.removesuffix('"') for url in re.findall(r"\w+://\S+", title)]
     remarks = [dig(part, "content", "text") for part in content]
     command = _command_of(tool_call, title)
-    return Deed(
+    return ToolRequest(
         title,
         # Agents guess a command's kind from its first word: Codex calls `find . -delete` a search.
         "execute" if command else kind,
@@ -139,31 +139,31 @@ def approval(params: Json) -> Json | None:
     return _select(params, ("allow_once", "allow_always"), ())
 
 
-def chosen(params: Json, verdict: Verdict) -> Json | None:
+def chosen(params: Json, verdict: PermissionAnswer) -> Json | None:
     """The option that a person picked, if it was offered and means what they decided."""
     options = [o for o in as_objects(params.get("options")) if o.get("optionId") == verdict.option]
     word = "allow" if verdict.allowed else "reject"
     return _select({"options": options}, (f"{word}_once", f"{word}_always"), ())
 
 
-def refusal(params: Json, row: Row) -> Json:
+def refusal(params: Json, row: AgentSpec) -> Json:
     return _select(params, ("reject_once", "reject_always"), row.gentle_rejections) or CANCELLED
 
 
-def escalation(params: Json, tool_call: Json, ruling: Ruling) -> Json:
+def escalation(params: Json, tool_call: Json, ruling: PermissionDecision) -> Json:
     """The `_meta` of a refusal that only a person could have turned, in acpx's shape."""
-    deed = deed_of(tool_call)
+    tool_request = tool_request_of(tool_call)
     fields = {
         "type": "permission_escalation",
         "sessionId": params.get("sessionId"),
         "toolCallId": tool_call.get("toolCallId"),
-        "toolName": deed.tool or first_word(deed.title),
-        "toolTitle": deed.title,
-        "toolKind": deed.kind,
+        "toolName": tool_request.tool or first_word(tool_request.title),
+        "toolTitle": tool_request.title,
+        "toolKind": tool_request.kind,
         "toolInput": tool_call.get("rawInput"),
         "action": "escalate",
         "matchedRule": ruling.rule,
-        "message": f"Permission escalation required for {deed.title}",
+        "message": f"Permission escalation required for {tool_request.title}",
         "timestamp": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
     }
     known = {name: value for name, value in fields.items() if value is not None}

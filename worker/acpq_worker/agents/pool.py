@@ -11,12 +11,12 @@ from anyio.abc import TaskGroup
 
 from acpq.acp.peer import ClosedError, RpcError
 from acpq.bus.store import Store
-from acpq.config.agents import Launch
+from acpq.config.agents import AgentCommand
 from acpq.config.timing import Timing
 from acpq.wire.sessions import Conversation
 from acpq.wire.workers import LiveSession
 from acpq_worker.agents.process import AgentProcess, ProcessKey
-from acpq_worker.agents.session import Session
+from acpq_worker.agents.session import AgentSession
 from acpq_worker.jobs.meter import Meter
 from acpq_worker.processes import Spawner
 
@@ -48,7 +48,7 @@ class AgentPool:
         self.timing = timing
         self.tasks = tasks
         self.announce = announce
-        self.sessions: dict[str, Session] = {}  # by conversation
+        self.sessions: dict[str, AgentSession] = {}  # by conversation
         self._processes: list[AgentProcess] = []
         self._meter = meter
 
@@ -59,7 +59,7 @@ class AgentPool:
     def acquire(
         self,
         key: ProcessKey,
-        launch: Launch,
+        launch: AgentCommand,
         variables: Mapping[str, str],
         *,
         startup_timeout: float,
@@ -127,11 +127,11 @@ class AgentPool:
         if (session := self.sessions.get(conversation)) and not session.is_in_use:
             self.close_soon(session)
 
-    def close_soon(self, session: Session) -> None:
+    def close_soon(self, session: AgentSession) -> None:
         self._forget(session)
         self.tasks.start_soon(self.close, session)
 
-    async def close(self, session: Session) -> None:
+    async def close(self, session: AgentSession) -> None:
         """Return once the agent has let go of the session, as far as it can be made to."""
         process = session.process
         self._forget(session)
@@ -167,7 +167,7 @@ class AgentPool:
             if session.is_saved and not session.process.is_retired
         }
 
-    def _forget(self, session: Session) -> None:
+    def _forget(self, session: AgentSession) -> None:
         if self.sessions.get(session.id) is session:
             del self.sessions[session.id]
         if session.process.sessions.get(session.agent_id) is session:

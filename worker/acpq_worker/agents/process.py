@@ -21,18 +21,18 @@ from acpq.acp.peer import (
     RpcError,
     parse_frame,
 )
-from acpq.config.agents import Launch, Row, identify
+from acpq.config.agents import AgentCommand, AgentSpec, identify
 from acpq.config.environment import SECRET_NAME
 from acpq.util.durations import format_duration
 from acpq.util.text import one_line
 from acpq.version import __version__
-from acpq.wire.options import AuthPolicy, Pair
+from acpq.wire.options import AuthPolicy, NamedValue
 from acpq.wire.outcomes import Failure
-from acpq.wire.workers import Verdict
+from acpq.wire.workers import PermissionAnswer
 from acpq_worker.agents.asking.pi import unwrap_tool_call
 from acpq_worker.agents.failures import failure_of
-from acpq_worker.agents.permissions import deed_of, refusal
-from acpq_worker.agents.session import Session
+from acpq_worker.agents.permissions import refusal, tool_request_of
+from acpq_worker.agents.session import AgentSession
 from acpq_worker.jobs.attempt import LostError, StepError, describe_exit
 from acpq_worker.processes import Child, Spawner, SpawnError
 from acpq_worker.sandbox.confinement import ConfinedSpawner, Confinement, sharing_tmp
@@ -60,13 +60,13 @@ class ProcessKey(NamedTuple):
 class AgentProcess:
     spawner: ConfinedSpawner  # for its terminals too, from the moment that it runs
 
-    def __init__(self, key: ProcessKey, launch: Launch, variables: Mapping[str, str]) -> None:
+    def __init__(self, key: ProcessKey, launch: AgentCommand, variables: Mapping[str, str]) -> None:
         self.key = key
         self.name = launch.name
         self.row = launch.row
         self.variables = variables
         self.peer = Peer(self._send, self)
-        self.sessions: dict[str, Session] = {}  # by the agent's id for them
+        self.sessions: dict[str, AgentSession] = {}  # by the agent's id for them
         self.has_opened: set[str] = set()
         self.hello: Json = {}  # its answer to `initialize`, once it is ready
         self.phase = "initialize"
@@ -87,7 +87,7 @@ class AgentProcess:
         self._early: deque[Json] = deque(maxlen=_EARLY_UPDATES)
         self._unheard = ""  # what it wrote to stderr while no turn ran
         self._secrets: set[str] = set()
-        self.keep_secret(Pair(name, value) for name, value in variables.items())
+        self.keep_secret(NamedValue(name, value) for name, value in variables.items())
 
     @property
     def pid(self) -> int:
@@ -97,11 +97,11 @@ class AgentProcess:
         # An empty object means yes.
         return dig(self.hello, "agentCapabilities", *capability) not in (None, False)
 
-    def follow(self, row: Row) -> None:
+    def follow(self, row: AgentSpec) -> None:
         """Take this row of the agents' table, or the one that the agent's own name points to."""
         self.row = identify(row, dig(self.hello, "agentInfo", "name"))
 
-    def adopt(self, session: Session) -> list[Json]:
+    def adopt(self, session: AgentSession) -> list[Json]:
         """Route a session's traffic to it. Gives the updates that came before we knew its id."""
         self.sessions[session.agent_id] = session
         self.has_opened.add(session.agent_id)
@@ -158,7 +158,7 @@ class AgentProcess:
         text, self._unheard = self._unheard, ""
         return self.redact(text)
 
-    def keep_secret(self, pairs: Iterable[Pair]) -> None:
+    def keep_secret(self, pairs: Iterable[NamedValue]) -> None:
         for pair in pairs:
             secret = pair.value.removeprefix("Bearer ")
             if SECRET_NAME.search(pair.name) and len(secret) >= _SHORTEST_SECRET:
@@ -310,10 +310,10 @@ class AgentProcess:
         if session and session.turn:
             return await session.turn.on_request(frame)
         if method == "session/request_permission":
-            deed = deed_of(as_object(params.get("toolCall")))
-            verdict = Verdict(False, "acpq, as it belongs to no turn under way")
+            tool_request = tool_request_of(as_object(params.get("toolCall")))
+            verdict = PermissionAnswer(False, "acpq, as it belongs to no turn under way")
             for witness in [session] if session else self.sessions.values():
-                witness.on_stray_refusal(deed, verdict)
+                witness.on_stray_refusal(tool_request, verdict)
             return refusal(params, self.row)
         if session and method.startswith("terminal/") and method != "terminal/create":
             return await session.terminals.handle(method, params)

@@ -5,32 +5,34 @@ from collections.abc import Iterator
 from difflib import unified_diff
 
 from acpq.util.text import one_line
-from acpq_worker.agents.permissions import Deed, FileChange
+from acpq_worker.agents.permissions import FileChange, ToolRequest
 
 _TITLE_CHARACTERS = 500
 # Finding the shortest diff takes quadratic time. Past this, all lines are shown as replaced.
 _MOST_COMPARED_LINES = 20_000
 
 
-def describe(deed: Deed, root: str = "") -> str:
+def describe(tool_request: ToolRequest, root: str = "") -> str:
     """A heading, then indented lines, so that no line of the agent's can pass for acpq's own."""
-    title = one_line(deed.title, _TITLE_CHARACTERS)
-    changed = {change.path for change in deed.changes}
+    title = one_line(tool_request.title, _TITLE_CHARACTERS)
+    changed = {change.path for change in tool_request.changes}
     lines = [
-        each for each in (*deed.paths, *deed.urls) if each not in changed and each not in title
+        each
+        for each in (*tool_request.paths, *tool_request.urls)
+        if each not in changed and each not in title
     ]
-    if deed.command and title not in (deed.command, f"Run {deed.command}"):
-        lines.append(deed.command.rstrip("\n"))
-    elif len(deed.title) > _TITLE_CHARACTERS:
-        lines.append(deed.title)
-    if deed.command and deed.cwd not in ("", root):
-        lines.append(f"(in {deed.cwd})")
-    for change in deed.changes:
+    if tool_request.command and title not in (tool_request.command, f"Run {tool_request.command}"):
+        lines.append(tool_request.command.rstrip("\n"))
+    elif len(tool_request.title) > _TITLE_CHARACTERS:
+        lines.append(tool_request.title)
+    if tool_request.command and tool_request.cwd not in ("", root):
+        lines.append(f"(in {tool_request.cwd})")
+    for change in tool_request.changes:
         lines += _diff(change)
-    if not deed.command and not deed.changes and deed.arguments:
-        lines += (_argument(name, value) for name, value in deed.arguments.items())
-    lines += deed.remarks
-    text = "\n".join([f"{title} ({one_line(deed.kind)})", *lines])
+    if not tool_request.command and not tool_request.changes and tool_request.arguments:
+        lines += (_argument(name, value) for name, value in tool_request.arguments.items())
+    lines += tool_request.remarks
+    text = "\n".join([f"{title} ({one_line(tool_request.kind)})", *lines])
     return _visible(text).replace("\n", "\n  ")
 
 

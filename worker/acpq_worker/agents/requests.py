@@ -10,20 +10,24 @@ import anyio.to_thread
 from acpq.acp.frames import Json, as_object, as_objects
 from acpq.acp.peer import INTERNAL_ERROR, NOT_FOUND, RpcError
 from acpq.util.text import one_line
-from acpq.wire.workers import Verdict
+from acpq.wire.workers import PermissionAnswer
 from acpq_worker.agents import files, permissions
 from acpq_worker.agents.approver import Approver, note_decision
-from acpq_worker.agents.permissions import Deed, FileChange
-from acpq_worker.agents.session import Session
-from acpq_worker.jobs.event_writer import NoteWriter
+from acpq_worker.agents.permissions import FileChange, ToolRequest
+from acpq_worker.agents.session import AgentSession
+from acpq_worker.jobs.event_writer import EventWriter
 from acpq_worker.sandbox.confinement import Confinement
 
 
-class Requests:
+class AgentRequests:
     """`track` merges a tool call into what the turn knows of it, and returns the whole."""
 
     def __init__(
-        self, session: Session, approver: Approver, notes: NoteWriter, track: Callable[[Json], Json]
+        self,
+        session: AgentSession,
+        approver: Approver,
+        notes: EventWriter,
+        track: Callable[[Json], Json],
     ) -> None:
         self.question: str | None = None  # one for the user, put as a request for permission
         self._session = session
@@ -38,45 +42,54 @@ class Requests:
         root, confinement = self._process.key.cwd, self._process.key.confinement
         if method.startswith("fs/"):
             path, serve = str(params.get("path")), files.read_text_file
-            deed = Deed(f"Read {path}", "read", paths=(path,))
+            tool_request = ToolRequest(f"Read {path}", "read", paths=(path,))
             if method == "fs/write_text_file":
-                serve, deed = files.write_text_file, Deed(f"Write {path}", "edit", paths=(path,))
+                serve, tool_request = (
+                    files.write_text_file,
+                    ToolRequest(f"Write {path}", "edit", paths=(path,)),
+                )
             try:
                 files.confine(root, params.get("path"))
             except RpcError as error:
                 if error.code == INTERNAL_ERROR:
-                    note_decision(self._notes, deed, Verdict(False, "the session's directory"))
+                    note_decision(
+                        self._notes,
+                        tool_request,
+                        PermissionAnswer(False, "the session's directory"),
+                    )
                 raise
-            if deed.kind == "edit" and self._approver.can_ask:
+            if tool_request.kind == "edit" and self._approver.can_ask:
                 change = await anyio.to_thread.run_sync(_change_of, root, params, confinement)
-                deed = deed._replace(changes=(change,))
-            await self._require(deed)
+                tool_request = tool_request._replace(changes=(change,))
+            await self._require(tool_request)
             try:
                 return await anyio.to_thread.run_sync(serve, root, params, confinement)
             except files.SandboxRefusalError:
-                self._approver.record(deed, Verdict(False, "the sandbox"))
+                self._approver.record(tool_request, PermissionAnswer(False, "the sandbox"))
                 raise
         if method == "terminal/create":
-            await self._require(_terminal_deed(params))
+            await self._require(_terminal_tool_request(params))
         return await self._session.terminals.handle(method, params)
 
-    async def _require(self, deed: Deed) -> None:
-        if not await self._approver.permits_service(deed):
-            raise files.refused(f"Permission denied: {one_line(deed.title)}")
+    async def _require(self, tool_request: ToolRequest) -> None:
+        if not await self._approver.permits_service(tool_request):
+            raise files.refused(f"Permission denied: {one_line(tool_request.title)}")
 
     async def _answer_permission(self, params: Json) -> Json:
         # The request may hold only the call's id.
         tool_call = self._track(as_object(params.get("toolCall")))
-        deed, row = permissions.deed_of(tool_call), self._process.row
+        tool_request, row = permissions.tool_request_of(tool_call), self._process.row
         is_question = str(tool_call.get("toolCallId")).startswith(row.question_prefix or "\0")
         if is_question:
-            self.question = one_line(deed.title)
+            self.question = one_line(tool_request.title)
         if (allowing := permissions.approval(params)) is None or is_question:
-            self._approver.record(deed, Verdict(False, "the lack of an option that allows it"))
+            self._approver.record(
+                tool_request, PermissionAnswer(False, "the lack of an option that allows it")
+            )
             return permissions.CANCELLED if is_question else permissions.refusal(params, row)
         approver = self._approver
-        ruling = await approver.ruling(deed)
-        verdict = await approver.judge(deed, ruling)
+        ruling = await approver.ruling(tool_request)
+        verdict = await approver.judge(tool_request, ruling)
         if picked := permissions.chosen(params, verdict):
             return picked
         if verdict.allowed:
@@ -99,7 +112,7 @@ def _change_of(root: str, params: Json, confinement: Confinement | None) -> File
         return FileChange(path, old, new)
 
 
-def _terminal_deed(params: Json) -> Deed:
+def _terminal_tool_request(params: Json) -> ToolRequest:
     """The call as the line that a shell would need to do the same."""
     command, arguments = str(params.get("command")), params.get("args")
     if arguments and isinstance(arguments, list):
@@ -109,4 +122,4 @@ def _terminal_deed(params: Json) -> Deed:
         for each in as_objects(params.get("env"))
     ]
     line, cwd = " ".join([*variables, command]), str(params.get("cwd") or "")
-    return Deed(f"Run {command}", "execute", command=line, cwd=cwd)
+    return ToolRequest(f"Run {command}", "execute", command=line, cwd=cwd)

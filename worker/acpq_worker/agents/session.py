@@ -12,24 +12,24 @@ from acpq.acp.frames import Json, as_object, as_objects, dig
 from acpq.bus.store import Store
 from acpq.config.settings import Price
 from acpq.util.ids import new_id
-from acpq.wire.options import McpServer, Setup
+from acpq.wire.options import McpServer, SessionSetup
 from acpq.wire.sessions import Conversation
-from acpq.wire.workers import Verdict
+from acpq.wire.workers import PermissionAnswer
 from acpq_worker.agents.approver import note_decision
 from acpq_worker.agents.cost.running_total import RunningTotal
-from acpq_worker.agents.permissions import Deed
+from acpq_worker.agents.permissions import ToolRequest
 from acpq_worker.agents.terminals import Terminals
-from acpq_worker.jobs.event_writer import NoteWriter
+from acpq_worker.jobs.event_writer import EventWriter
 
 if TYPE_CHECKING:
     from acpq_worker.agents.process import AgentProcess
-    from acpq_worker.agents.turn import Turn
+    from acpq_worker.agents.turn import AgentTurn
 
 _LONGEST_DRAIN_SECONDS = 5.0
 _EARLY_UPDATES = 100
 
 
-class Session:
+class AgentSession:
     def __init__(
         self,
         process: "AgentProcess",
@@ -44,10 +44,10 @@ class Session:
         self.terminals = terminals
         self.servers = servers
         self.since = time.time()
-        self.turn: Turn | None = None
+        self.turn: AgentTurn | None = None
         self.early: list[Json] = []  # updates that wait for the first turn
-        self.setup = Setup()  # as far as it has been applied
-        self.hints = Setup()  # the part that only opening a session can give
+        self.setup = SessionSetup()  # as far as it has been applied
+        self.hints = SessionSetup()  # the part that only opening a session can give
         self.first_mode: str | None = None  # as the agent chose them
         self.first_model: str | None = None
         self.offer: Json = {}  # the modes, models and options, as the agent last gave them
@@ -65,13 +65,13 @@ class Session:
         self.last_update = 0.0
         # anyio's clock, without the look-up that would be a tenth of what a chunk costs.
         self._now = asyncio.get_running_loop().time
-        self._notes: NoteWriter | None = None
+        self._notes: EventWriter | None = None
         self._writing = anyio.CancelScope()
 
     def keep_strays(self, store: Store, log: str, tasks: TaskGroup) -> None:
         """Write what the agent says between turns to this event log."""
         if self._notes is None:
-            self._notes = NoteWriter(store, log, new_id())
+            self._notes = EventWriter(store, log, new_id())
             tasks.start_soon(self._write_strays, self._notes)
 
     async def on_update(self, params: Json) -> None:
@@ -90,11 +90,11 @@ class Session:
         elif len(self.early) < _EARLY_UPDATES:
             self.early.append(params)
 
-    def on_stray_refusal(self, deed: Deed, verdict: Verdict) -> None:
+    def on_stray_refusal(self, tool_request: ToolRequest, verdict: PermissionAnswer) -> None:
         if self.turn:
-            self.turn.on_stray_refusal(deed, verdict)
+            self.turn.on_stray_refusal(tool_request, verdict)
         elif self._notes:
-            note_decision(self._notes, deed, verdict)
+            note_decision(self._notes, tool_request, verdict)
 
     async def wait_for_quiet(self) -> None:
         """Agents send updates after the response that should be their last word."""
@@ -109,7 +109,7 @@ class Session:
         self._writing.cancel()
         await self.terminals.release_all()
 
-    async def _write_strays(self, notes: NoteWriter) -> None:
+    async def _write_strays(self, notes: EventWriter) -> None:
         with self._writing:
             await notes.write_forever()
 

@@ -9,20 +9,20 @@ import anyio.to_thread
 
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_object, dig
-from acpq.acp.peer import CANCELLED, Call, ClosedError, RpcError
+from acpq.acp.peer import CANCELLED, ClosedError, PendingRequest, RpcError
 from acpq.util.durations import format_duration
 from acpq.util.limits import MIB, OUTPUT_BYTES
 from acpq.util.text import one_line
 from acpq.wire.outcomes import Failure
-from acpq.wire.workers import Verdict
+from acpq.wire.workers import PermissionAnswer
 from acpq_worker.agents import failures, permissions, pi_record
 from acpq_worker.agents.approver import Approver, note_decision
 from acpq_worker.agents.cost.turn import TurnCost
-from acpq_worker.agents.permissions import Deed
+from acpq_worker.agents.permissions import ToolRequest
 from acpq_worker.agents.pool import AgentPool
-from acpq_worker.agents.requests import Requests
-from acpq_worker.agents.session import Session
-from acpq_worker.jobs.attempt import Attempt, Exchange, StepError, StoppedError
+from acpq_worker.agents.requests import AgentRequests
+from acpq_worker.agents.session import AgentSession
+from acpq_worker.jobs.attempt import Attempt, StepError, StoppedError, TurnRecord
 from acpq_worker.jobs.stopping import OVER_BUDGET
 
 # Larger frames of our own are left out of the events; the result has the prompt.
@@ -32,8 +32,10 @@ _BUDGET_LOOK_SECONDS = 0.5
 _STDERR_CHARACTERS = 4000
 
 
-class Turn:
-    def __init__(self, pool: AgentPool, session: Session, attempt: Attempt, exchange: Exchange):
+class AgentTurn:
+    def __init__(
+        self, pool: AgentPool, session: AgentSession, attempt: Attempt, exchange: TurnRecord
+    ):
         self.has_acted = False  # if not, sending the prompt again repeats nothing
         self._pool = pool
         self._session = session
@@ -42,7 +44,7 @@ class Turn:
         self._notes = attempt.notes
         self._exchange = exchange
         self._approver = Approver(pool.store, attempt, self._process.key.cwd, self._process.redact)
-        self._requests = Requests(session, self._approver, attempt.notes, self._track)
+        self._requests = AgentRequests(session, self._approver, attempt.notes, self._track)
         self._tool_calls: dict[str, Json] = {}
         self._has_system_error = False
         self._has_last_word = False  # the model has spoken since its last tool call or retry
@@ -89,7 +91,7 @@ class Turn:
                 self._take(params, update)
         self._session.early.clear()
 
-    async def _wait(self, call: Call) -> None:
+    async def _wait(self, call: PendingRequest) -> None:
         limit = self._attempt.job.options.idle_timeout or math.inf
         has_budget = self._attempt.job.options.budget is not None
         look_seconds, is_spent = _BUDGET_LOOK_SECONDS if has_budget else math.inf, False
@@ -119,7 +121,7 @@ class Turn:
             )
             raise StepError(Failure("reply_too_large", message))
 
-    async def _wind_up(self, call: Call) -> None:
+    async def _wind_up(self, call: PendingRequest) -> None:
         session = self._session
         if not call.settled.is_set():
             await self._cancel(call)
@@ -135,7 +137,7 @@ class Turn:
         response = call.response and self._process.redact_json(call.response)
         self._notes.add("turn_finished", response=response, usage=self._exchange.usage)
 
-    async def _cancel(self, call: Call) -> None:
+    async def _cancel(self, call: PendingRequest) -> None:
         process = self._process
         await anyio.lowlevel.checkpoint()  # The prompt must be on its way first.
         with anyio.move_on_after(self._pool.timing.kill_grace):
@@ -220,8 +222,8 @@ class Turn:
         if text and self._attempt.job.options.verbose:
             self._notes.add("stderr", text=text)
 
-    def on_stray_refusal(self, deed: Deed, verdict: Verdict) -> None:
-        note_decision(self._notes, deed, verdict)
+    def on_stray_refusal(self, tool_request: ToolRequest, verdict: PermissionAnswer) -> None:
+        note_decision(self._notes, tool_request, verdict)
 
     async def on_update(self, params: Json, update: Json) -> None:
         self._last_sign = self._session.last_update

@@ -16,7 +16,7 @@ from acpq.bus.sweeping import skipping_on_error
 from acpq.config.home import Home
 from acpq.errors import UsageError
 from acpq.wire.lanes import Lane
-from acpq.wire.messages import Entry, lane_journal
+from acpq.wire.messages import JournalEntry, lane_journal
 
 _SECONDS = 300.0
 # A session's directory is made before the session is saved.
@@ -53,7 +53,7 @@ async def _is_over(store: Store, scratch: Path) -> bool:
     owner = scratch.name.partition("-")[0]
     if run := await read_head(store, owner):
         return run[0].cleaned
-    lane = await store.read(SNAPSHOTS, lane_journal(owner), Entry[None, Lane])
+    lane = await store.read(SNAPSHOTS, lane_journal(owner), JournalEntry[None, Lane])
     if lane and (session := lane.value.head.session):
         return session.closed is not None and not lane.value.head.tickets
     return (await anyio.Path(scratch).stat()).st_mtime < time.time() - _UNOWNED_SECONDS

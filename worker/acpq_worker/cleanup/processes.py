@@ -16,7 +16,7 @@ from acpq.wire.jobs import Job
 from acpq.wire.outcomes import FINAL, Outcome
 from acpq_worker.jobs.attempt import Attempt
 from acpq_worker.jobs.directories import scratch_directory
-from acpq_worker.steps.runner import Means
+from acpq_worker.steps.runner import WorkerServices
 
 _LOOK_SECONDS = 0.5
 
@@ -27,8 +27,8 @@ class DirectoryUser(NamedTuple):
 
 
 class LeftoverProcesses:
-    def __init__(self, means: Means, attempts: Mapping[str, Attempt]) -> None:
-        self._means = means
+    def __init__(self, services: WorkerServices, attempts: Mapping[str, Attempt]) -> None:
+        self._services = services
         self._attempts = attempts
         self._users: dict[Path, DirectoryUser] = {}
 
@@ -47,7 +47,7 @@ class LeftoverProcesses:
     def on_session_closed(self, session: str) -> None:
         for directory, user in self._users.items():
             if user.session == session:
-                self._means.agents.tasks.start_soon(self._end, directory)
+                self._services.agents.tasks.start_soon(self._end, directory)
 
     async def end_forever(self) -> None:
         """A run can also end at a switch, at a checkpoint or on another worker."""
@@ -57,14 +57,16 @@ class LeftoverProcesses:
                 await self._look()
 
     async def _look(self) -> None:
-        means = self._means
+        services = self._services
         for directory, user in list(self._users.items()):
             if self._users[directory] is not user or self._is_at_work(user.run):
                 continue
-            if not (means.agents.processes_in(directory) or means.hosts.idle_hosts_in(directory)):
+            if not (
+                services.agents.processes_in(directory) or services.hosts.idle_hosts_in(directory)
+            ):
                 del self._users[directory]
             elif user.session is None:
-                found = await read_head(means.store, user.run)
+                found = await read_head(services.store, user.run)
                 # A retry may have moved in meanwhile.
                 if found and found[0].status in FINAL and self._users[directory] is user:
                     await self._end(directory)
@@ -74,14 +76,14 @@ class LeftoverProcesses:
 
     async def _end(self, directory: Path) -> None:
         async with anyio.create_task_group() as ending:
-            ending.start_soon(self._means.agents.end_processes_in, directory)
-            ending.start_soon(self._means.hosts.end_hosts_in, directory)
+            ending.start_soon(self._services.agents.end_processes_in, directory)
+            ending.start_soon(self._services.hosts.end_hosts_in, directory)
 
     def _own_directory(self, job: Job) -> Path | None:
         """None where the job works in a directory that outlasts the run, such as a checkout."""
         if job.worktree:
             from acpq_worker.worktrees.local import sites_directory
 
-            return sites_directory(self._means.home) / Path(job.worktree.name).name
+            return sites_directory(self._services.home) / Path(job.worktree.name).name
         is_scratch = job.options.place.kind == "pool"
-        return scratch_directory(job, self._means.home) if is_scratch else None
+        return scratch_directory(job, self._services.home) if is_scratch else None

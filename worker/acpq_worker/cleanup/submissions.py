@@ -48,7 +48,7 @@ async def _remove_environments(home: Home, store: Store, horizon: float) -> None
 
 
 async def _environments_in_use(store: Store, names: set[str]) -> set[str]:
-    def of_loop(snapshot: loops.Snapshot) -> str | None:
+    def of_loop(snapshot: loops.LoopSnapshot) -> str | None:
         return None if snapshot.head.ended else snapshot.head.plan.spec.options.environment
 
     def of_run(head: RunHead) -> str | None:
@@ -56,7 +56,7 @@ async def _environments_in_use(store: Store, names: set[str]) -> set[str]:
 
     needed: set[str] = set()
     for stored in await stored_messages(store, SNAPSHOTS, loop_journal("*")):
-        needed |= await used_by(store, stored, loops.Snapshot, names, of_loop)
+        needed |= await used_by(store, stored, loops.LoopSnapshot, names, of_loop)
     return needed | await used_by_runs(store, names, of_run)
 
 

@@ -17,12 +17,12 @@ from acpq.wire.outcomes import Failure
 from acpq_worker.hosts.protocol import (
     END_OF_LOG,
     WHERE_SIGNAL,
-    Apply,
-    Fetch,
-    Raises,
-    Request,
-    Response,
-    Returns,
+    ApplyWorktrees,
+    FetchBlob,
+    FunctionRaised,
+    FunctionReturned,
+    HostRequest,
+    HostResponse,
 )
 from acpq_worker.jobs.attempt import Attempt, LostError, StepError, describe_exit
 from acpq_worker.processes import Child
@@ -34,10 +34,10 @@ _MOST_REQUESTS = 20_000
 # Only a host's start marks its bundle as in use, and one that is unmarked for a week is removed.
 _LONGEST_LIFE_SECONDS = 86400.0
 
-_DECODER: msgspec.json.Decoder[Response] = msgspec.json.Decoder(Response)
+_DECODER: msgspec.json.Decoder[HostResponse] = msgspec.json.Decoder(HostResponse)
 
 
-class Key(NamedTuple):
+class HostKey(NamedTuple):
     """Steps can share a host only if all of this is the same."""
 
     digest: str
@@ -48,8 +48,8 @@ class Key(NamedTuple):
     confinement: Confinement | None = None
 
 
-class Host:
-    def __init__(self, key: Key, child: Child) -> None:
+class FlowHost:
+    def __init__(self, key: HostKey, child: Child) -> None:
         self.key = key
         self.child = child
         self.idle_since = 0.0
@@ -97,15 +97,15 @@ class Host:
 
     async def call(
         self,
-        request: Request,
+        request: HostRequest,
         attempt: Attempt,
-        answer: Callable[[Fetch | Apply], Awaitable[bytes]],
-    ) -> Returns | Raises:
+        answer: Callable[[FetchBlob | ApplyWorktrees], Awaitable[bytes]],
+    ) -> FunctionReturned | FunctionRaised:
         self._attempt, self._log_ended = attempt, anyio.Event()
         self._requests += 1
         try:
             await self.child.send(msgspec.json.encode(request) + b"\n")
-            while isinstance(response := await self._receive(), Fetch | Apply):
+            while isinstance(response := await self._receive(), FetchBlob | ApplyWorktrees):
                 await self.child.send(await answer(response) + b"\n")
             await self._log_ended.wait()
         except (anyio.BrokenResourceError, anyio.IncompleteRead):
@@ -130,9 +130,9 @@ class Host:
         ):
             if self.child.returncode is None:
                 os.kill(program_pid(self.child.pid, self.key.confinement), WHERE_SIGNAL)
-                if isinstance(response := await self._receive(), Raises):
+                if isinstance(response := await self._receive(), FunctionRaised):
                     return response.failure.detail
         return None
 
-    async def _receive(self) -> Response:
+    async def _receive(self) -> HostResponse:
         return _DECODER.decode(await self._lines.receive_until(b"\n", FRAME_BYTES))

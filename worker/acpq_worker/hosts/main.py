@@ -22,17 +22,17 @@ from acpq_worker.hosts.nodes import MisfitError, locate, perform
 from acpq_worker.hosts.protocol import (
     END_OF_LOG,
     WHERE_SIGNAL,
-    Apply,
-    Fetch,
-    Merged,
-    Raises,
-    Request,
-    Response,
-    Returns,
+    ApplyReply,
+    ApplyWorktrees,
+    FetchBlob,
+    FunctionRaised,
+    FunctionReturned,
+    HostRequest,
+    HostResponse,
 )
 
 
-class Host:
+class FlowServer:
     def __init__(self, entry: Path, variable: str) -> None:
         self._entry = entry
         self._variable = variable
@@ -50,7 +50,7 @@ class Host:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
 
     def serve(self) -> None:
-        decoder, cwd = msgspec.json.Decoder(Request), os.getcwd()
+        decoder, cwd = msgspec.json.Decoder(HostRequest), os.getcwd()
         signal.signal(WHERE_SIGNAL, self._tell_where)
         self._responses.write(b"ready\n")
         self._responses.flush()
@@ -62,41 +62,44 @@ class Host:
             os.write(self._log, END_OF_LOG)
             self._send(response)
 
-    def _respond(self, request: Request, cwd: str) -> Response:
+    def _respond(self, request: HostRequest, cwd: str) -> HostResponse:
         try:
             # An earlier function may have left it, or it may have been made anew.
             os.chdir(cwd)
             if not self._flows:
                 self._flows = flows_by_key(getattr(import_flow_file(self._entry), self._variable))
-            flow, ctx = self._flows[request.graph], Context(request.scene, self._fetch, self._apply)
+            flow, ctx = (
+                self._flows[request.graph],
+                Context(request.context_data, self._fetch, self._apply),
+            )
             if request.action in ("locate_node", "locate_branch"):
-                return Returns(msgspec.Raw(locate(flow, request, ctx)))
-            return Returns(msgspec.Raw(perform(flow.nodes[request.node], request, ctx)))
+                return FunctionReturned(msgspec.Raw(locate(flow, request, ctx)))
+            return FunctionReturned(msgspec.Raw(perform(flow.nodes[request.node], request, ctx)))
         except MisfitError as error:
-            return Raises(Failure(error.code, str(error)))
+            return FunctionRaised(Failure(error.code, str(error)))
         except BaseException as error:
-            return Raises(_failure(error))
+            return FunctionRaised(_failure(error))
 
     def _tell_where(self, _: int, frame: FrameType | None) -> None:
-        self._send(Raises(Failure("timeout", "", user_stack(frame) or None)))
+        self._send(FunctionRaised(Failure("timeout", "", user_stack(frame) or None)))
 
     def _fetch(self, value: Value) -> bytes:
         return value.encode() if isinstance(value, str) else self._fetch_blob(value)
 
     def _ask_for(self, blob: Blob) -> bytes:
-        self._send(Fetch(blob))
+        self._send(FetchBlob(blob))
         return self._requests.readline()
 
     def _apply(self, items: list[str]) -> list[str]:
-        self._send(Apply(items))
-        merged = msgspec.json.decode(self._requests.readline(), type=Merged)
+        self._send(ApplyWorktrees(items))
+        merged = msgspec.json.decode(self._requests.readline(), type=ApplyReply)
         if merged.conflicts is not None:
             raise ConflictError(merged.conflicts)
         if merged.error:
             raise AcpqError(merged.error)
         return merged.files
 
-    def _send(self, response: Response) -> None:
+    def _send(self, response: HostResponse) -> None:
         self._responses.write(msgspec.json.encode(response) + b"\n")
         self._responses.flush()
 
@@ -115,7 +118,7 @@ def main() -> None:
     directory, entry, variable = sys.argv[1:]
     sys.argv[:] = [entry]
     sys.path.insert(0, directory)
-    Host(Path(directory, entry), variable).serve()
+    FlowServer(Path(directory, entry), variable).serve()
 
 
 if __name__ == "__main__":

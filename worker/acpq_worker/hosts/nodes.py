@@ -13,13 +13,13 @@ from acpq.flows.context import Context
 from acpq.flows.flow import Flow
 from acpq.flows.nodes import FlowNode
 from acpq.flows.paths import show
-from acpq.flows.placement import NAMES, spot_of
+from acpq.flows.placement import NAMES, placement_of
 from acpq.flows.replies import extract_json, request_for
 from acpq.flows.scripting import STAND_IN, signature
 from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
-from acpq.wire.graph import Spot
-from acpq_worker.hosts.protocol import Ask, Request
+from acpq.wire.graph import Placement
+from acpq_worker.hosts.protocol import HostRequest, NodePrompt
 
 if TYPE_CHECKING:
     import asyncio
@@ -33,7 +33,7 @@ class MisfitError(AcpqError):
         self.code = code
 
 
-def perform(node: FlowNode[Any], request: Request, ctx: Context) -> bytes:
+def perform(node: FlowNode[Any], request: HostRequest, ctx: Context) -> bytes:
     argument = msgspec.json.decode(request.argument)
     if request.action == "parse":
         output = _parse_reply(node, argument, ctx)
@@ -50,19 +50,19 @@ def perform(node: FlowNode[Any], request: Request, ctx: Context) -> bytes:
     return to_json(output, "the output", OUTPUT_BYTES)
 
 
-def locate(flow: Flow, request: Request, ctx: Context) -> bytes:
+def locate(flow: Flow, request: HostRequest, ctx: Context) -> bytes:
     """The spot that the functions of a node, or of its fork, give."""
     name, is_fork = request.node, request.action == "locate_branch"
-    options: Mapping[str, Any] = flow.fork_spots[name] if is_fork else flow.nodes[name].options
+    options: Mapping[str, Any] = flow.fork_placements[name] if is_fork else flow.nodes[name].options
     given = {key: options[key] for key in NAMES if key in options}
     values = {key: _finish(each(ctx)) if callable(each) else each for key, each in given.items()}
-    spot = spot_of(values, f"the fork of {name}" if is_fork else name) or Spot()
-    if spot.is_computed or (is_fork and spot == Spot()):
+    placement = placement_of(values, f"the fork of {name}" if is_fork else name) or Placement()
+    if placement.is_computed or (is_fork and placement == Placement()):
         raise AcpqError(f"{min(given)}= gave no place; it must give a string")
-    return msgspec.json.encode(spot)
+    return msgspec.json.encode(placement)
 
 
-def _ask(node: FlowNode[Any], ctx: Context) -> Ask:
+def _ask(node: FlowNode[Any], ctx: Context) -> NodePrompt:
     from acpq.acp.content import encode_prompt, text_block
 
     blocks = msgspec.json.decode(encode_prompt(_finish(node.function(ctx))))
@@ -77,7 +77,9 @@ def _ask(node: FlowNode[Any], ctx: Context) -> Ask:
         agent, model = agent and f"{stand_in} --option agent={agent.encode().hex()}", None
         blocks.append(text_block(signature(node.name)))
         reminder = reminder and f"{reminder}\n{signature(node.name)}"
-    return Ask(blocks, agent, model, cwd, bool(reminder or node.options.get("parse")), reminder)
+    return NodePrompt(
+        blocks, agent, model, cwd, bool(reminder or node.options.get("parse")), reminder
+    )
 
 
 def _setting(node: FlowNode[Any], name: str, ctx: Context) -> str | None:

@@ -13,13 +13,13 @@ from anyio.abc import TaskGroup
 
 from acpq.bus.store import Store
 from acpq.config.home import Home, cannot_write
-from acpq.wire.graph import Code
+from acpq.wire.graph import FlowCode
 from acpq.wire.outcomes import Failure
-from acpq_worker.hosts.host import Host, Key
-from acpq_worker.hosts.protocol import Apply, Fetch, Request, Returns
+from acpq_worker.hosts.host import FlowHost, HostKey
+from acpq_worker.hosts.protocol import ApplyWorktrees, FetchBlob, FunctionReturned, HostRequest
 from acpq_worker.jobs.attempt import Attempt, StepError
 from acpq_worker.jobs.cluster_access import flow_variables
-from acpq_worker.jobs.environment import Surroundings
+from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.confinement import ConfinedSpawner
 
@@ -36,23 +36,25 @@ class HostPool:
         self._store = store
         self._objects = store.objects
         self._tasks = tasks
-        self._idle: list[Host] = []
-        self._busy: list[Key] = []
-        self._waiting: dict[Key, deque[Callable[[], None]]] = {}
+        self._idle: list[FlowHost] = []
+        self._busy: list[HostKey] = []
+        self._waiting: dict[HostKey, deque[Callable[[], None]]] = {}
         # More hosts starting at once than there are processors only makes each one later.
         self._booting = 0
         self._most_booting = os.cpu_count() or 1
 
     async def call(
-        self, code: Code, around: Surroundings, request: Request, attempt: Attempt
+        self, code: FlowCode, job_env: JobEnvironment, request: HostRequest, attempt: Attempt
     ) -> bytes:
-        sandbox = await around.sandbox.for_command(around, around.cwd, self._directory(code))
-        key = Key(code.bundle.digest, code.entry, code.variable, around.cwd, around.name, sandbox)
+        sandbox = await job_env.sandbox.for_command(job_env, job_env.cwd, self._directory(code))
+        key = HostKey(
+            code.bundle.digest, code.entry, code.variable, job_env.cwd, job_env.name, sandbox
+        )
         host = await self._take_warm(key)
         self._busy.append(key)
         try:
-            host = host or await self._start(key, code, around)
-            response = await host.call(request, attempt, partial(self._answer, around, attempt))
+            host = host or await self._start(key, code, job_env)
+            response = await host.call(request, attempt, partial(self._answer, job_env, attempt))
         except BaseException:
             if host and attempt.scope.cancel_called and attempt.interruption is None:
                 attempt.stuck_at = self._as_written(await host.whereabouts(), code)
@@ -66,20 +68,22 @@ class HostPool:
             self._busy.remove(key)
             if waiting := self._waiting.get(key):
                 waiting[0]()
-        if isinstance(response, Returns):
+        if isinstance(response, FunctionReturned):
             return bytes(response.value)
         failure = response.failure
         detail = self._as_written(failure.detail, code)
         raise StepError(Failure(failure.code, failure.message, detail))
 
-    async def _answer(self, around: Surroundings, attempt: Attempt, asked: Fetch | Apply) -> bytes:
-        if isinstance(asked, Fetch):
+    async def _answer(
+        self, job_env: JobEnvironment, attempt: Attempt, asked: FetchBlob | ApplyWorktrees
+    ) -> bytes:
+        if isinstance(asked, FetchBlob):
             return await self._objects.get(asked.blob)
         from acpq_worker.worktrees.apply import land
 
-        return msgspec.json.encode(await land(self._store, attempt.job.run, asked.items, around))
+        return msgspec.json.encode(await land(self._store, attempt.job.run, asked.items, job_env))
 
-    def _as_written(self, frames: str | None, code: Code) -> str | None:
+    def _as_written(self, frames: str | None, code: FlowCode) -> str | None:
         return frames and frames.replace(str(self._directory(code)), code.origin)
 
     def retire_idle(self) -> None:
@@ -88,7 +92,7 @@ class HostPool:
             if position >= _MOST_IDLE or host.idle_since < horizon:
                 self._retire(host)
 
-    def idle_hosts_in(self, directory: Path) -> list[Host]:
+    def idle_hosts_in(self, directory: Path) -> list[FlowHost]:
         return [host for host in self._idle if Path(host.key.cwd).is_relative_to(directory)]
 
     async def end_hosts_in(self, directory: Path) -> None:
@@ -97,11 +101,11 @@ class HostPool:
                 self._idle.remove(host)
                 stopping.start_soon(host.child.stop)
 
-    def _retire(self, host: Host) -> None:
+    def _retire(self, host: FlowHost) -> None:
         self._idle.remove(host)
         self._tasks.start_soon(host.child.stop)
 
-    async def _take_warm(self, key: Key) -> Host | None:
+    async def _take_warm(self, key: HostKey) -> FlowHost | None:
         """An idle host, or None when it is time to start one."""
         has_waited = False
         while True:
@@ -124,20 +128,20 @@ class HostPool:
                     del self._waiting[key]
             has_waited = patience.cancelled_caught
 
-    async def _start(self, key: Key, code: Code, around: Surroundings) -> Host:
+    async def _start(self, key: HostKey, code: FlowCode, job_env: JobEnvironment) -> FlowHost:
         self._booting += 1
         try:
             if not (directory := self._directory(code)).exists():
                 await self._unpack(code, directory)
             os.utime(directory)  # Its age tells when it was last used.
-            argv = [around.python, "-P", "-m", "acpq_worker.hosts.main"]
+            argv = [job_env.python, "-P", "-m", "acpq_worker.hosts.main"]
             access = flow_variables(self._home, is_confined=key.confinement is not None)
             child = await ConfinedSpawner(self._spawner, key.confinement).spawn(
                 [*argv, str(directory), code.entry, code.variable],
-                cwd=around.cwd,
-                env=around.variables_in(around.cwd) | access,
+                cwd=job_env.cwd,
+                env=job_env.variables_in(job_env.cwd) | access,
             )
-            host = Host(key, child)
+            host = FlowHost(key, child)
             self._tasks.start_soon(host.read_log)
             try:
                 await host.wait_until_ready()
@@ -148,7 +152,7 @@ class HostPool:
         finally:
             self._booting -= 1
 
-    async def _unpack(self, code: Code, directory: Path) -> None:
+    async def _unpack(self, code: FlowCode, directory: Path) -> None:
         from acpq.flows.bundle import unpack
 
         try:
@@ -156,5 +160,5 @@ class HostPool:
         except OSError as error:
             raise cannot_write(directory, error) from error
 
-    def _directory(self, code: Code) -> Path:
+    def _directory(self, code: FlowCode) -> Path:
         return self._home.directory("bundles") / Path(code.bundle.digest).name

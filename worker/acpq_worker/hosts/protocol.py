@@ -5,58 +5,58 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct
 
-from acpq.flows.context import Scene
+from acpq.flows.context import ContextData
 from acpq.wire.outcomes import Failure
 from acpq.wire.values import Blob
 
 # Written to stderr after each request, so that the worker knows when it has the whole log.
 END_OF_LOG = b"\0acpq: end of log\0"
-# Asks a host whose time is up where its function is. It answers with `Raises`.
+# Asks a host whose time is up where its function is. It answers with `FunctionRaised`.
 WHERE_SIGNAL = signal.SIGUSR2
 
 
-Action = Literal["call", "parse", "accept", "accept_text", "locate_node", "locate_branch"]
+HostAction = Literal["call", "parse", "accept", "accept_text", "locate_node", "locate_branch"]
 
 
-class Request(Struct):
+class HostRequest(Struct):
     # `call` runs the node's function, `parse` reads an agent's reply, `accept` a person's answer.
-    action: Action
+    action: HostAction
     graph: str
     node: str
-    scene: Scene
+    context_data: ContextData
     argument: Raw = Raw(b"null")
 
 
-class Fetch(Struct, tag=True):
+class FetchBlob(Struct, tag=True):
     """The worker answers with the blob's JSON."""
 
     blob: Blob
 
 
-class Apply(Struct, tag=True):
-    """The worker merges these items' worktrees into the step's checkout, and answers `Merged`."""
+class ApplyWorktrees(Struct, tag=True):
+    """Merge these items' worktrees into the step's checkout. The answer is `ApplyReply`."""
 
     items: list[str]
 
 
-class Merged(Struct):
+class ApplyReply(Struct):
     files: list[str] = []
     conflicts: list[str] | None = None
     error: str | None = None
 
 
-class Returns(Struct, tag=True):
+class FunctionReturned(Struct, tag=True):
     value: Raw
 
 
-class Raises(Struct, tag=True):
+class FunctionRaised(Struct, tag=True):
     failure: Failure
 
 
-Response = Fetch | Apply | Returns | Raises
+HostResponse = FetchBlob | ApplyWorktrees | FunctionReturned | FunctionRaised
 
 
-class Ask(Struct):
+class NodePrompt(Struct):
     """What calling an agent's node returns."""
 
     prompt: list[dict[str, Any]]

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Literal
 import anyio
 
 from acpq.acp.frames import Json
-from acpq.wire.jobs import Detour, Job, SessionTotal
+from acpq.wire.jobs import Job, Redirect, SessionTotal
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
 from acpq.wire.sessions import Conversation
-from acpq_worker.jobs.event_writer import NoteWriter
+from acpq_worker.jobs.event_writer import EventWriter
 
 if TYPE_CHECKING:
     from acpq_worker.jobs.stopping import StopChecker
-    from acpq_worker.worktrees.capture import Stay
+    from acpq_worker.worktrees.capture import WorktreeCapture
 
 Interruption = Literal["cancelled", "lost", "timed_out"]
 
@@ -41,11 +41,11 @@ class StoppedError(Exception):
 class MovedError(Exception):
     """The step has not begun, and its job is to be placed anew."""
 
-    def __init__(self, detour: Detour | None = None) -> None:
-        self.detour = detour
+    def __init__(self, redirect: Redirect | None = None) -> None:
+        self.redirect = redirect
 
 
-class Exchange:
+class TurnRecord:
     """A prompt that was sent, and as much of the reply as came."""
 
     def __init__(self, prompt: list[Json]) -> None:
@@ -63,7 +63,7 @@ class Exchange:
 class Attempt:
     """It outlives a stop, so that what was done and spent is recorded however it ends."""
 
-    def __init__(self, job: Job, notes: NoteWriter, stops: "StopChecker") -> None:
+    def __init__(self, job: Job, notes: EventWriter, stops: "StopChecker") -> None:
         self.job = job
         self.notes = notes
         self.stops = stops
@@ -75,10 +75,10 @@ class Attempt:
         self.stuck_at: str | None = None  # the user's frames in a function that timed out
         self.nudged = anyio.Event()
         self.log_text = ""
-        self.exchanges: list[Exchange] = []
+        self.exchanges: list[TurnRecord] = []
         self.conversation: tuple[str, Conversation] | None = None
-        self.stay: Stay | None = None
-        self.detour: Detour | None = None
+        self.capture: WorktreeCapture | None = None
+        self.redirect: Redirect | None = None
         self.stop_reason: str | None = None
         self.sandbox: str | None = None  # the protection that is in force, in words
         self.session_total: SessionTotal | None = None

@@ -11,7 +11,7 @@ from acpq.bus.records.claims import read_claim, write_claim
 from acpq.bus.store import Store
 from acpq.config.timing import Timing
 from acpq.util import crashpoints
-from acpq.wire.jobs import Held, Passed, Result
+from acpq.wire.jobs import ActiveClaim, InlineStep, JobResult
 from acpq_worker.jobs.attempt import Attempt
 from acpq_worker.jobs.event_writer import when_there_is_room
 from acpq_worker.processes import Spawner
@@ -19,7 +19,7 @@ from acpq_worker.processes import Spawner
 _CORRECTION_SECONDS = 0.05
 
 
-class Deadlines:
+class GuardianDeadlines:
     """Tells the guardians when the first lease runs out, for they act even if we are frozen."""
 
     def __init__(self, spawner: Spawner) -> None:
@@ -54,7 +54,7 @@ class Deadlines:
 class Lease:
     """`is_fenced` means that another holds or has settled the claim, so we may write no more."""
 
-    def __init__(self, store: Store, timing: Timing, job: str, held: Held) -> None:
+    def __init__(self, store: Store, timing: Timing, job: str, held: ActiveClaim) -> None:
         self.is_fenced = False
         self._store = store
         self._timing = timing
@@ -77,7 +77,7 @@ class Lease:
         return self._held.stop
 
     @property
-    def passed(self) -> tuple[Passed, ...]:
+    def passed(self) -> tuple[InlineStep, ...]:
         return self._held.passed
 
     async def take(self) -> bool:
@@ -85,7 +85,7 @@ class Lease:
         await self._renew()
         return await self._freshen()
 
-    async def pass_on(self, passed: Passed) -> bool:
+    async def pass_on(self, passed: InlineStep) -> bool:
         """Store a step's result and claim the next step, in one write. False if taken over."""
         self._held = replace(self._held, since=time.time(), passed=(*self.passed, passed))
         while not self.is_fenced and not await self._renew():
@@ -98,7 +98,9 @@ class Lease:
             await self._renew()
         return not self.is_fenced
 
-    async def keep(self, attempt: Attempt, delivery: Delivery, deadlines: Deadlines) -> None:
+    async def keep(
+        self, attempt: Attempt, delivery: Delivery, deadlines: GuardianDeadlines
+    ) -> None:
         """Renew until cancelled. Stops the attempt if told to, or if the claim slips away."""
         with anyio.CancelScope(deadline=self.expiry) as lease:
             while not self.is_fenced:
@@ -115,7 +117,7 @@ class Lease:
                     await delivery.hold()
         attempt.interrupt("lost", "the worker's lease ran out")
 
-    async def settle(self, result: Result) -> bool:
+    async def settle(self, result: JobResult) -> bool:
         """Store the result. A lease that ran out does not matter unless somebody took over."""
         while not self.is_fenced:
             if await when_there_is_room(lambda: self._write(result)):
@@ -133,7 +135,7 @@ class Lease:
         await self._look()
         return False
 
-    async def _write(self, claim: Held | Result) -> bool:
+    async def _write(self, claim: ActiveClaim | JobResult) -> bool:
         sequence = await write_claim(self._store, self._job, claim, self._sequence)
         self._sequence = sequence or self._sequence
         return sequence is not None
@@ -141,7 +143,11 @@ class Lease:
     async def _look(self) -> None:
         """Learn who wrote last: we ourselves, a coordinator that wants a stop, or a successor."""
         found = await read_claim(self._store, self._job)
-        if found and isinstance(found.value, Held) and found.value.holder == self._held.holder:
+        if (
+            found
+            and isinstance(found.value, ActiveClaim)
+            and found.value.holder == self._held.holder
+        ):
             self._sequence, self._held = found.sequence, replace(self._held, stop=found.value.stop)
         else:
             self.is_fenced = True

@@ -2,7 +2,7 @@
 
 import os
 
-from acpq.bus.access import Address
+from acpq.bus.access import BrokerAddress
 from acpq.cluster.address import WORKER_HOME, read_cluster_file
 from acpq.config.home import Home, expanded
 from acpq.errors import UsageError
@@ -36,7 +36,7 @@ def flow_variables(home: Home, *, is_confined: bool = False) -> dict[str, str]:
         return {"ACPQ_HOME": str(home.path)}
     given = {to: value for name, to in _FOR_FLOWS.items() if (value := os.environ.get(name))}
     if (url := os.environ.get("ACPQ_URL")) and not given.keys() & {"ACPQ_URL", "ACPQ_CLUSTER"}:
-        own = Address.parse(url)
+        own = BrokerAddress.parse(url)
         is_open = not (own.token or own.login or os.environ.get("ACPQ_CREDS"))
         if is_open or "ACPQ_CREDS" in given:
             given["ACPQ_URL"] = ",".join(own.urls)
@@ -49,12 +49,12 @@ def flow_variables(home: Home, *, is_confined: bool = False) -> dict[str, str]:
     }
 
 
-def check_client_settings(worker: Address) -> None:
+def check_client_settings(worker: BrokerAddress) -> None:
     """Refuse at the worker's start what would give flow code other rights or another cluster."""
     path, url = os.environ.get("ACPQ_CLIENT_CLUSTER"), os.environ.get("ACPQ_CLIENT_URL")
     if path and url:
         raise UsageError("both ACPQ_CLIENT_URL and ACPQ_CLIENT_CLUSTER name a cluster; unset one")
-    if url and not set(Address.parse(url, "ACPQ_CLIENT_URL").urls) & set(worker.urls):
+    if url and not set(BrokerAddress.parse(url, "ACPQ_CLIENT_URL").urls) & set(worker.urls):
         raise UsageError(f"ACPQ_CLIENT_URL names none of the worker's brokers; give {worker}")
     if path:
         client = read_cluster_file(path, "ACPQ_CLIENT_CLUSTER")

@@ -9,13 +9,13 @@ from acpq.config.environment import REFERENCE, capture, load_environment
 from acpq.config.home import Home
 from acpq.config.settings import Settings, load_settings
 from acpq.errors import UsageError
-from acpq.wire.options import McpServer, Options, Pair
+from acpq.wire.options import McpServer, NamedValue, ResolvedOptions
 from acpq_worker.jobs.cluster_access import worker_variables
 from acpq_worker.sandbox.jobs import JobSandbox
 
 
-class Surroundings:
-    def __init__(self, home: Home, options: Options, cwd: str, sandbox: JobSandbox) -> None:
+class JobEnvironment:
+    def __init__(self, home: Home, options: ResolvedOptions, cwd: str, sandbox: JobSandbox) -> None:
         self.home = home
         self.sandbox = sandbox
         self.name = options.environment
@@ -47,7 +47,7 @@ def _fill_in(server: McpServer, variables: dict[str, str]) -> McpServer:
             raise UsageError(f"the MCP server {server.name!r} needs {reference[0]}; export it")
         return variables[reference[1]]
 
-    def filled(pairs: tuple[Pair, ...]) -> tuple[Pair, ...]:
-        return tuple(Pair(pair.name, REFERENCE.sub(value_of, pair.value)) for pair in pairs)
+    def filled(pairs: tuple[NamedValue, ...]) -> tuple[NamedValue, ...]:
+        return tuple(NamedValue(pair.name, REFERENCE.sub(value_of, pair.value)) for pair in pairs)
 
     return replace(server, env=filled(server.env), headers=filled(server.headers))

@@ -15,7 +15,7 @@ from acpq.bus.store import Store
 from acpq.errors import StoreFullError
 from acpq.util import crashpoints
 from acpq.util.limits import EVENT_BYTES, MIB
-from acpq.wire.events import Batch, Note, note
+from acpq.wire.events import EventBatch, StoredEvent, note
 from acpq.wire.jobs import StepRef
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ PAST_THE_LIMIT = f"the output is past the limit of {EVENT_BYTES // MIB} MiB of e
 log = logging.getLogger("acpq.worker")
 
 
-class NoteWriter:
+class EventWriter:
     def __init__(self, store: Store, log: str, writer: str, step: StepRef | None = None) -> None:
         self.is_past_limit = False
         self.on_limit: Callable[[], None] = lambda: None
@@ -61,11 +61,11 @@ class NoteWriter:
         self._backlog += len(encoded)
         self._added.set()
 
-    def take_if_alone(self, kind: str) -> Note | None:
+    def take_if_alone(self, kind: str) -> StoredEvent | None:
         """Withdraw the first note, if it is of this kind, unwritten, and the only one."""
         if self._batches or len(self._queued) != 1:
             return None
-        if (first := msgspec.json.decode(self._queued[0], type=Note)).type != kind:
+        if (first := msgspec.json.decode(self._queued[0], type=StoredEvent)).type != kind:
             return None
         self._queued.clear()
         self._backlog = 0
@@ -97,7 +97,7 @@ class NoteWriter:
             size += len(self._queued[0])
             notes.append(msgspec.Raw(self._queued.popleft()))
         self._batches += 1
-        batch = Batch(self._writer, self._batches, notes, self._step)
+        batch = EventBatch(self._writer, self._batches, notes, self._step)
         await when_there_is_room(lambda: self._store.write(EVENTS, self._log, batch, self._log))
         crashpoints.passed("worker.evented")
         self._backlog -= size

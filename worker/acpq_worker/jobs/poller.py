@@ -5,26 +5,26 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
-from acpq.bus.consumers import Delivery, Queue, open_queue
+from acpq.bus.consumers import Delivery, QueueConsumer, open_queue
 from acpq.bus.layout import JOBS
 from acpq.bus.records import signals
 from acpq.bus.store import Store
-from acpq.wire.jobs import Call, place_queue, worker_queue
+from acpq.wire.jobs import AgentQueue, place_queue, worker_queue
 from acpq.wire.options import Place
 
 # Only a new job is signalled, so a redelivery is found by polling.
 _POLL_SECONDS = 1.0
 
 
-class Intake:
+class JobPoller:
     def __init__(self, store: Store, lease: float, stack: AsyncExitStack) -> None:
-        self.queues: dict[str, Queue] = {}
+        self.queues: dict[str, QueueConsumer] = {}
         self._store = store
         self._lease = lease
         self._stack = stack
         # A run that has begun goes first, but any single run goes before a fork's branches.
         self._ranks: list[list[str]] = [[], [], [], []]
-        self._called: dict[str, Call] = {}
+        self._called: dict[str, AgentQueue] = {}
         self._rung: set[str] = set()
         self._bell = anyio.Event()
         self._next_poll = 0.0
@@ -36,7 +36,7 @@ class Intake:
             self.queues[name] = await self._stack.enter_async_context(queue)
             self._ranks[2 * bulk + (not own)].append(name)
 
-    def answer(self, call: Call) -> None:
+    def answer(self, call: AgentQueue) -> None:
         """Join the queue of the workers that have the agent, at the next pull."""
         self._called[call.queue] = call
         self.ring(call.queue)
@@ -80,13 +80,13 @@ async def may_hold_jobs(store: Store) -> bool:
 
 
 @asynccontextmanager
-async def open_intake(
+async def open_poller(
     store: Store, worker: str, places: Sequence[Place], lease: float
-) -> AsyncIterator[Intake]:
+) -> AsyncIterator[JobPoller]:
     async with AsyncExitStack() as stack:
-        intake = Intake(store, lease, stack)
+        poller = JobPoller(store, lease, stack)
         for bulk in (False, True):
-            await intake.open(worker_queue(worker, bulk=bulk), own=True, bulk=bulk)
+            await poller.open(worker_queue(worker, bulk=bulk), own=True, bulk=bulk)
             for place in places:
-                await intake.open(place_queue(place, bulk=bulk), bulk=bulk)
-        yield intake
+                await poller.open(place_queue(place, bulk=bulk), bulk=bulk)
+        yield poller

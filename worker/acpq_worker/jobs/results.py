@@ -10,10 +10,10 @@ from acpq.bus.store import Store
 from acpq.errors import AcpqError, StoreFullError
 from acpq.flows.paths import case_name, follow, show
 from acpq.util import crashpoints
-from acpq.wire.graph import Fork
-from acpq.wire.jobs import SAVED, Job, Pick, Result
+from acpq.wire.graph import ForkEdge
+from acpq.wire.jobs import SAVED, EdgeValue, Job, JobResult
 from acpq.wire.outcomes import Failure, Outcome
-from acpq.wire.sessions import Conversation, Turn
+from acpq.wire.sessions import Conversation, TranscriptTurn
 from acpq_worker.jobs.attempt import Attempt
 
 
@@ -24,15 +24,15 @@ async def make_result(
     outcome: Outcome,
     output: bytes | None,
     failure: Failure | None,
-) -> Result:
+) -> JobResult:
     job, objects, exchanges = attempt.job, store.objects, attempt.exchanges
     is_halfway = job.node.kind in ("checkpoint", "subflow") and job.given is None
     worktree = origin = None
-    if stay := attempt.stay:
+    if capture := attempt.capture:
         try:
-            worktree = await stay.save()
+            worktree = await capture.save()
             if outcome == "ok" and not job.worktree and not is_halfway:
-                origin = await stay.origin()
+                origin = await capture.origin()
         except StoreFullError:
             raise
         except AcpqError as error:
@@ -45,7 +45,7 @@ async def make_result(
     if worktree and SAVED in conversations:
         conversations[SAVED] = replace(conversations[SAVED], worktree=worktree)
     # A single prompt is the run's input, and a plain reply is the output: each is one blob.
-    return Result(
+    return JobResult(
         job.id,
         job.step.branch,
         outcome,
@@ -67,26 +67,28 @@ async def make_result(
         conversations=conversations,
         # What a loop's check changes is no work to keep the run for.
         worktree=None if job.node.kind == "check" else worktree,
-        seat=job.seat,
-        detour=attempt.detour,
+        workdir_ref=job.workdir_ref,
+        redirect=attempt.redirect,
         origin=origin,
     )
 
 
-async def _pick(store: Store, job: Job, output: bytes) -> Pick | None:
+async def _pick(store: Store, job: Job, output: bytes) -> EdgeValue | None:
     if (path := job.node.output_path) is None:
         return None
     try:
         value = follow(path, msgspec.json.decode(output))
     except LookupError as error:
-        return Pick(path, problem=str(error))
-    if isinstance(job.node.edge, Fork):
+        return EdgeValue(path, problem=str(error))
+    if isinstance(job.node.edge, ForkEdge):
         if not isinstance(value, list):
-            return Pick(path, problem=f"{path} is {show(value)}, which is not a list")
-        return Pick(path, items=await store.objects.put_value(job.run, value), count=len(value))
+            return EdgeValue(path, problem=f"{path} is {show(value)}, which is not a list")
+        return EdgeValue(
+            path, items=await store.objects.put_value(job.run, value), count=len(value)
+        )
     if (case := case_name(value)) is None:
-        return Pick(path, problem=f"{path} is {show(value)}, not a string, number or boolean")
-    return Pick(path, case=case[:1000])
+        return EdgeValue(path, problem=f"{path} is {show(value)}, not a string, number or boolean")
+    return EdgeValue(path, case=case[:1000])
 
 
 async def _transcribe(store: Store, attempt: Attempt, outcome: Outcome) -> dict[str, Conversation]:
@@ -97,7 +99,7 @@ async def _transcribe(store: Store, attempt: Attempt, outcome: Outcome) -> dict[
     # A saved session's transcript outlives the runs of its turns.
     owner = conversation.id if key == SAVED else run
     for exchange in attempt.exchanges:
-        turn = Turn(
+        turn = TranscriptTurn(
             run,
             conversation.last_turn,
             exchange.started,

@@ -19,22 +19,22 @@ from acpq.util import crashpoints
 from acpq.util.durations import format_duration
 from acpq.util.ids import new_id
 from acpq.wire.graph import PAID_KINDS
-from acpq.wire.jobs import Held, Job, Passed, Result
-from acpq.wire.messages import Envelope, Onward, Spent, run_journal
+from acpq.wire.jobs import ActiveClaim, InlineStep, Job, JobResult
+from acpq.wire.messages import CostReported, Envelope, StepsCompleted, run_journal
 from acpq.wire.outcomes import Failure, Outcome
 from acpq_worker.cleanup.processes import LeftoverProcesses
 from acpq_worker.jobs.attempt import Attempt, LostError, MovedError, StepError, StoppedError
-from acpq_worker.jobs.claim import Deadlines, Lease
-from acpq_worker.jobs.event_writer import PAST_THE_LIMIT, NoteWriter, when_there_is_room
+from acpq_worker.jobs.claim import GuardianDeadlines, Lease
+from acpq_worker.jobs.event_writer import PAST_THE_LIMIT, EventWriter, when_there_is_room
 from acpq_worker.jobs.meter import Meter
 from acpq_worker.jobs.results import make_result
 from acpq_worker.jobs.stopping import StopChecker
-from acpq_worker.steps.runner import Means, Step
+from acpq_worker.steps.runner import StepRunner, WorkerServices
 
 # Without a budget to watch, a cost need not be journalled the moment that it is known.
 _COST_SECONDS = 1.0
-# A compute step writes no event until it has run for this long. A stretch (`acpq.rules.inline_steps`) takes
-# no new step after the same time, so none is added to those that an `Onward` has reported.
+# A compute step writes no event until it has run for this long. A job takes
+# no new step after the same time, so none is added to those that an `StepsCompleted` has reported.
 _QUICK_SECONDS = 0.1
 # A job that was published twice leaves its queue this soon after its step, however long the lease.
 _SECOND_LOOK_SECONDS = 5.0
@@ -45,30 +45,30 @@ _SPENDING_LEASES = 10
 
 log = logging.getLogger("acpq.worker")
 
-Ending = tuple[Outcome, bytes | None, Failure | None]
+AttemptEnding = tuple[Outcome, bytes | None, Failure | None]
 
 
-class Jobs:
+class JobRunner:
     def __init__(
         self,
         worker: str,
         name: str,
-        means: Means,
+        services: WorkerServices,
         timing: Timing,
-        deadlines: Deadlines,
+        deadlines: GuardianDeadlines,
         meter: Meter,
     ) -> None:
         self.attempts: dict[str, Attempt] = {}
         self.is_taking = True
-        self.leftovers = LeftoverProcesses(means, self.attempts)
+        self.leftovers = LeftoverProcesses(services, self.attempts)
         self._worker = worker
         self._worker_name = name
-        self._means = means
-        self._store = means.store
+        self._services = services
+        self._store = services.store
         self._timing = timing
         self._deadlines = deadlines
         self._meter = meter
-        self._stops = StopChecker(means.store, self.attempts, _SPENDING_LEASES * timing.lease)
+        self._stops = StopChecker(services.store, self.attempts, _SPENDING_LEASES * timing.lease)
         self._repeats: list[Job] = []  # the jobs in hand whose steps were lost before
 
     async def take(self, delivery: Delivery) -> None:
@@ -86,14 +86,14 @@ class Jobs:
             self._repeats.remove(job)
 
     async def _claim_and_run(self, job: Job, delivery: Delivery) -> None:
-        held = Held(new_id(), self._worker, time.time(), self._timing.takeover)
+        held = ActiveClaim(new_id(), self._worker, time.time(), self._timing.takeover)
         lease = Lease(self._store, self._timing, job.id, held)
         if not await lease.take():
             return await self._follow_up(job, delivery)
         crashpoints.passed("worker.claimed")
         queued, horizon = delivery.stored.time, anyio.current_time() + _QUICK_SECONDS
         while True:
-            attempt = Attempt(job, NoteWriter(self._store, job.run, job.id, job.step), self._stops)
+            attempt = Attempt(job, EventWriter(self._store, job.run, job.id, job.step), self._stops)
             self._meter.attempt_began(attempt, queued)
             result = following = None
             try:
@@ -109,7 +109,9 @@ class Jobs:
             crashpoints.passed("worker.passed")
             job, queued = following, time.time()
 
-    async def _conclude(self, attempt: Attempt, result: Result | None, delivery: Delivery) -> None:
+    async def _conclude(
+        self, attempt: Attempt, result: JobResult | None, delivery: Delivery
+    ) -> None:
         if result is None:
             ids = _ids(attempt.job)
             return log.warning("a job was taken over, so its outcome is dropped", extra=ids)
@@ -117,13 +119,13 @@ class Jobs:
         if attempt.exchanges or result.outcome not in ("ok", "moved"):
             _log_ending(attempt, result)
         crashpoints.passed("worker.stored")
-        self._means.agents.confirm(result.conversations.values())
+        self._services.agents.confirm(result.conversations.values())
         return await self._report(result, delivery)
 
     async def _follow_up(self, job: Job, delivery: Delivery) -> None:
         """Deal with a job that has been claimed before."""
         while found := await read_claim(self._store, job.id):
-            if isinstance(claim := found.value, Result):
+            if isinstance(claim := found.value, JobResult):
                 return await self._report(claim, delivery)
             if (seconds := await seconds_to_takeover(self._store, claim, found.time)) > 0:
                 return await delivery.again_in(min(seconds, _SECOND_LOOK_SECONDS))
@@ -133,12 +135,14 @@ class Jobs:
         # Either its run was cleaned, and the job went first, or a deposed broker answered.
         return await delivery.again_in(self._timing.renewal)
 
-    async def _report(self, result: Result, delivery: Delivery) -> None:
+    async def _report(self, result: JobResult, delivery: Delivery) -> None:
         await when_there_is_room(lambda: post(self._store, result_envelope(result)))
         crashpoints.passed("worker.reported")
         await delivery.ack()
 
-    async def _attempt(self, attempt: Attempt, lease: Lease, delivery: Delivery) -> Result | None:
+    async def _attempt(
+        self, attempt: Attempt, lease: Lease, delivery: Delivery
+    ) -> JobResult | None:
         job, notes = attempt.job, attempt.notes
         self.attempts[job.id] = attempt
         if lease.has_run_out:
@@ -192,11 +196,11 @@ class Jobs:
         await lease.keep(attempt, delivery, self._deadlines)
 
     async def _write_events(
-        self, attempt: Attempt, passed: tuple[Passed, ...], delivery: Delivery
+        self, attempt: Attempt, passed: tuple[InlineStep, ...], delivery: Delivery
     ) -> None:
         job = attempt.job
         if passed:
-            onward = Onward(job.id, job.step.branch, passed)
+            onward = StepsCompleted(job.id, job.step.branch, passed)
             envelope = Envelope(f"onward.{job.id}", run_journal(job.run), onward)
             await when_there_is_room(partial(post, self._store, envelope))
             crashpoints.passed("worker.onward")
@@ -204,7 +208,7 @@ class Jobs:
             await when_there_is_room(partial(self._store.write, EVENTS, job.run, batch, job.run))
         await attempt.notes.write_forever()
 
-    async def _perform(self, attempt: Attempt) -> Ending:
+    async def _perform(self, attempt: Attempt) -> AttemptEnding:
         job = attempt.job
         if attempt.interruption:
             return _interrupted(attempt)
@@ -217,7 +221,7 @@ class Jobs:
                     is_paid = job.node.kind in PAID_KINDS and not job.given
                     await self._stops.check(job, is_paid=is_paid)
                 self.leftovers.before_step(job)
-                return "ok", await Step(self._means, attempt).perform(), None
+                return "ok", await StepRunner(self._services, attempt).perform(), None
         except StepError as error:
             is_late = error.failure.code in ("timeout", "startup_timeout", "idle_timeout")
             failure = error.failure
@@ -229,7 +233,7 @@ class Jobs:
         except StoppedError as stopped:
             return "cancelled", None, stopped.failure
         except MovedError as moved:
-            attempt.detour = moved.detour
+            attempt.redirect = moved.redirect
             return "moved", None, None
         except (LostError, BrokerError) as error:
             attempt.interrupt("lost", str(error))
@@ -248,7 +252,7 @@ class Jobs:
             if job.options.budget is None:
                 await anyio.sleep(_COST_SECONDS)
             attempt.cost_changed = anyio.Event()
-            spent = Spent(job.id, job.step.branch, attempt.cost, attempt.session_total)
+            spent = CostReported(job.id, job.step.branch, attempt.cost, attempt.session_total)
             envelope = Envelope(f"spent.{job.id}.{spent.cost}", run_journal(job.run), spent)
             await when_there_is_room(partial(post, self._store, envelope))
             crashpoints.passed("worker.spent")
@@ -265,10 +269,10 @@ def _must_run_apart(job: Job) -> bool:
 
 
 async def _store_result(
-    lease: Lease, job: Job, result: Result, following: Job | None
-) -> Result | None:
+    lease: Lease, job: Job, result: JobResult, following: Job | None
+) -> JobResult | None:
     if following:
-        return result if await lease.pass_on(Passed(job.step, result, following.step)) else None
+        return result if await lease.pass_on(InlineStep(job.step, result, following.step)) else None
     result = replace(result, passed=lease.passed)
     return result if await lease.settle(result) else None
 
@@ -277,14 +281,14 @@ def _ids(job: Job) -> dict[str, object]:
     return {"run": job.run, "job": job.id, "node": job.step.node}
 
 
-def _log_ending(attempt: Attempt, result: Result) -> None:
+def _log_ending(attempt: Attempt, result: JobResult) -> None:
     # A failure's message may quote a prompt or a file, so only its code is logged.
     facts = {"outcome": result.outcome, "code": result.failure and result.failure.code}
     seconds = round(time.time() - attempt.started, 3)
     log.info("a job ended", extra={**_ids(attempt.job), **facts, "seconds": seconds})
 
 
-def _interrupted(attempt: Attempt) -> Ending:
+def _interrupted(attempt: Attempt) -> AttemptEnding:
     if attempt.interruption == "lost":
         return "lost", None, Failure("lost", attempt.reason)
     waiting = attempt.starting and f"the agent had not answered {attempt.starting}"

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import anyio
 from anyio.abc import ByteReceiveStream
 
-from acpq_worker.processes.pipes import Reader, Writer
-from acpq_worker.processes.wire import LENGTH, REPORT, Order, Report
+from acpq_worker.processes.pipes import PipeReader, PipeWriter
+from acpq_worker.processes.wire import LENGTH, REPORT, GuardianOrder, GuardianReport
 
 # How long past the grace to wait for a guardian, which itself gives up on what cannot be killed.
 _PATIENCE = 5.0
 
 
-class Ends(NamedTuple):
+class ChildPipes(NamedTuple):
     """The worker's descriptors for one child. The first two are copies of one socket."""
 
     reports: int
@@ -30,27 +30,27 @@ class Ends(NamedTuple):
 class Child:
     """One process and all its descendants. Whoever spawned it must call `stop`."""
 
-    def __init__(self, ends: Ends, grace: float, on_stop: Callable[["Child"], None]) -> None:
+    def __init__(self, ends: ChildPipes, grace: float, on_stop: Callable[["Child"], None]) -> None:
         self.pid = 0
         self.returncode: int | None = None
         self.expired = False
         self._grace = grace
         self._on_stop = on_stop
-        self._stdin = Writer(ends.stdin)
-        self._outputs = Reader(ends.stdout), Reader(ends.stderr)
+        self._stdin = PipeWriter(ends.stdin)
+        self._outputs = PipeReader(ends.stdout), PipeReader(ends.stderr)
         self.stdout: ByteReceiveStream = self._outputs[0]
         self.stderr: ByteReceiveStream = self._outputs[1]
-        self._orders = Writer(ends.orders)
+        self._orders = PipeWriter(ends.orders)
         self._reports = ends.reports
         self._unread = b""
-        self._heard: dict[Report, int] = {}
+        self._heard: dict[GuardianReport, int] = {}
         self._answered = asyncio.Event()
         self._exited = asyncio.Event()
         self._gone = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._reports, self._hear)
 
-    async def launch(self, request: bytes) -> dict[Report, int]:
+    async def launch(self, request: bytes) -> dict[GuardianReport, int]:
         """For the spawner: tell the guardian what to run, and return what it answered."""
         self._orders.write(LENGTH.pack(len(request)) + request)
         await self._answered.wait()
@@ -72,7 +72,7 @@ class Child:
     def begin_stop(self, gently: bool = True) -> None:
         """Start what `stop` waits for."""
         self._stdin.close()
-        self._orders.write(bytes([Order.STOP if gently else Order.KILL]))
+        self._orders.write(bytes([GuardianOrder.STOP if gently else GuardianOrder.KILL]))
 
     async def stop(self, gently: bool = True) -> None:
         """End the whole tree, and close the descriptors. Readers get what is left, then EOF."""
@@ -97,25 +97,25 @@ class Child:
         while len(self._unread) >= REPORT.size:
             kind, value = REPORT.unpack_from(self._unread)
             self._unread = self._unread[REPORT.size :]
-            self._note(Report(kind), value)
-        if not data or Report.GONE in self._heard:
+            self._note(GuardianReport(kind), value)
+        if not data or GuardianReport.GONE in self._heard:
             self._finish()
 
-    def _note(self, report: Report, value: int) -> None:
+    def _note(self, report: GuardianReport, value: int) -> None:
         self._heard[report] = value
-        if report is Report.STARTED:
+        if report is GuardianReport.STARTED:
             self.pid = value
             self._answered.set()
-        elif report is Report.EXPIRED:
+        elif report is GuardianReport.EXPIRED:
             self.expired = True
-        elif report is Report.EXITED:
+        elif report is GuardianReport.EXITED:
             self.returncode = value
             self._exited.set()
 
     def _finish(self) -> None:
         if self._gone.is_set():
             return
-        if self.pid and Report.GONE not in self._heard:
+        if self.pid and GuardianReport.GONE not in self._heard:
             # The guardian was killed. If the zygote was too, this is all that can be done.
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)

@@ -13,13 +13,13 @@ from math import inf
 import psutil
 
 from acpq_worker.processes import tree
-from acpq_worker.processes.wire import LENGTH, REPORT, Order, Report
+from acpq_worker.processes.wire import LENGTH, REPORT, GuardianOrder, GuardianReport
 
 _END_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _RECHECK = 0.02
 
 
-def report(worker: socket.socket, kind: Report, value: int = 0) -> None:
+def report(worker: socket.socket, kind: GuardianReport, value: int = 0) -> None:
     with suppress(OSError):  # A dead worker is noticed by reading.
         worker.sendall(REPORT.pack(kind, value))
 
@@ -32,13 +32,13 @@ def guard(worker: socket.socket, stdio: list[int], leash: int, grace: float) -> 
     os.setsid()
     adopts = tree.adopt_orphans()
     signals, _ = tree.signal_pipe(signal.SIGCHLD, *_END_SIGNALS)
-    report(worker, Report.FORKED)
+    report(worker, GuardianReport.FORKED)
     child = _start(worker, stdio)
     for descriptor in stdio:
         os.close(descriptor)
     if child and not _Watch(child.pid, worker, grace, adopts).run(leash, signals):
         return False
-    report(worker, Report.GONE)
+    report(worker, GuardianReport.GONE)
     return True
 
 
@@ -57,10 +57,10 @@ def _start(worker: socket.socket, stdio: list[int]) -> subprocess.Popen[bytes] |
         argv, cwd, env = marshal.loads(_read(worker, size))
     except (EOFError, OSError):
         return None
-    failure = Report.NO_DIRECTORY
+    failure = GuardianReport.NO_DIRECTORY
     try:
         os.chdir(cwd)
-        failure = Report.NO_EXECUTABLE
+        failure = GuardianReport.NO_EXECUTABLE
         stdin, stdout, stderr = stdio
         child = subprocess.Popen(
             argv, env=env, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
@@ -68,7 +68,7 @@ def _start(worker: socket.socket, stdio: list[int]) -> subprocess.Popen[bytes] |
     except OSError as error:
         report(worker, failure, error.errno or 0)
         return None
-    report(worker, Report.STARTED, child.pid)
+    report(worker, GuardianReport.STARTED, child.pid)
     os.chdir("/")
     return child
 
@@ -109,7 +109,7 @@ class _Watch:
                 elif descriptor == signals:
                     if any(number in data for number in _END_SIGNALS):
                         self._stop()
-                elif Order.KILL in data:
+                elif GuardianOrder.KILL in data:
                     self._end(term_in=inf, kill_in=0)
                 else:
                     self._stop()
@@ -123,7 +123,7 @@ class _Watch:
     def _expire(self) -> None:
         self._reap()  # A child that has already exited did not expire.
         if not self._ending:
-            report(self._worker, Report.EXPIRED)
+            report(self._worker, GuardianReport.EXPIRED)
             self._end(term_in=0, kill_in=self._grace / 2)
 
     def _end(self, term_in: float, kill_in: float) -> None:
@@ -162,7 +162,9 @@ class _Watch:
             while (waited := os.waitpid(-1, os.WNOHANG))[0]:
                 if waited[0] == self._pid and not self._exited:
                     self._exited = True
-                    report(self._worker, Report.EXITED, os.waitstatus_to_exitcode(waited[1]))
+                    report(
+                        self._worker, GuardianReport.EXITED, os.waitstatus_to_exitcode(waited[1])
+                    )
                     if not self._ending or self._term_at < inf:
                         self._end(term_in=0, kill_in=min(1, self._grace / 2))
         except ChildProcessError:

@@ -10,13 +10,13 @@ from collections import deque
 
 import anyio
 
-from acpq_worker.processes.wire import COMMAND, Command
+from acpq_worker.processes.wire import COMMAND, ChildCommand
 
 # Few enough that the zygote's receipts fit in the socket, even while the worker is stopped.
 _IN_FLIGHT = 16
 
 
-class Link:
+class ZygoteConnection:
     def __init__(self, grace: float) -> None:
         self._socket, far = socket.socketpair()
         with far:
@@ -70,10 +70,10 @@ class Link:
             return
         try:
             if self._unsent_deadline is not None:
-                self._socket.send(COMMAND.pack(Command.HOLD, self._unsent_deadline))
+                self._socket.send(COMMAND.pack(ChildCommand.HOLD, self._unsent_deadline))
                 self._unsent_deadline = None
             while self._unsent and len(self._sent) < _IN_FLIGHT:
-                command = COMMAND.pack(Command.FORK, time.monotonic())
+                command = COMMAND.pack(ChildCommand.FORK, time.monotonic())
                 socket.send_fds(self._socket, [command], self._unsent[0])
                 self._sent.append(self._unsent.popleft())
         except BlockingIOError:

@@ -11,7 +11,7 @@ from anyio.abc import ByteReceiveStream
 _LARGEST_PIPE = 1 << 20
 
 
-class Reader(ByteReceiveStream):
+class PipeReader(ByteReceiveStream):
     """Reads only when asked, so a slow consumer holds the writer back. Owns its descriptor."""
 
     def __init__(self, descriptor: int) -> None:
@@ -63,7 +63,7 @@ class Reader(ByteReceiveStream):
         await anyio.lowlevel.checkpoint()
 
 
-class Writer:
+class PipeWriter:
     """Writes whole frames: the loop finishes one that was begun. Owns its descriptor."""
 
     def __init__(self, descriptor: int) -> None:

@@ -12,9 +12,9 @@ import anyio
 import anyio.lowlevel
 
 from acpq.errors import AcpqError
-from acpq_worker.processes.child import Child, Ends
-from acpq_worker.processes.link import Link
-from acpq_worker.processes.wire import Report
+from acpq_worker.processes.child import Child, ChildPipes
+from acpq_worker.processes.link import ZygoteConnection
+from acpq_worker.processes.wire import GuardianReport
 
 _START_TIMEOUT = 60.0
 
@@ -35,7 +35,7 @@ class Spawner:
         self._deadline = inf
         self._children: set[Child] = set()
         self._closed = False
-        self._link: Link | None = None
+        self._link: ZygoteConnection | None = None
         with suppress(OSError):  # The first spawn tries again, and has someone to tell.
             self._connect()
 
@@ -50,7 +50,7 @@ class Spawner:
     ) -> Child:
         """Run `argv` in a session of its own, with exactly `env`, whose PATH finds `argv[0]`."""
         request = _encode(argv, cwd, env)
-        heard: dict[Report, int] = {}
+        heard: dict[GuardianReport, int] = {}
         for _ in range(2):  # The zygote may have died unnoticed.
             await anyio.lowlevel.checkpoint_if_cancelled()
             if self._closed:
@@ -67,7 +67,7 @@ class Spawner:
                 if isinstance(error, TimeoutError):
                     raise _cannot_run(argv[0], errno.ETIMEDOUT) from None
                 raise
-            if Report.STARTED in heard:
+            if GuardianReport.STARTED in heard:
                 return child
             await child.stop(gently=False)
             if heard:  # A guardian took it, so the command may have run: never run it twice.
@@ -83,9 +83,9 @@ class Spawner:
                 child.begin_stop()  # All at once, so that they share one grace.
                 stack.push_async_callback(child.stop)
 
-    def _connect(self) -> Link:
+    def _connect(self) -> ZygoteConnection:
         if not (self._link and self._link.alive):
-            self._link = Link(self._grace)
+            self._link = ZygoteConnection(self._grace)
             self._link.hold_until(self._deadline)
         return self._link
 
@@ -104,7 +104,7 @@ class Spawner:
             for descriptor in opened:
                 os.close(descriptor)
             raise
-        ends = Ends(reports, orders, stdin, stdout, stderr)
+        ends = ChildPipes(reports, orders, stdin, stdout, stderr)
         child = Child(ends, self._grace, self._children.discard)
         self._children.add(child)
         link.fork([guardian, its_in, its_out, its_err])
@@ -137,10 +137,10 @@ def _encode(argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> bytes:
     return marshal.dumps((arguments, directory, variables))
 
 
-def _explain(heard: Mapping[Report, int], executable: str, cwd: str) -> SpawnError:
-    if (code := heard.get(Report.NO_DIRECTORY)) is not None:
+def _explain(heard: Mapping[GuardianReport, int], executable: str, cwd: str) -> SpawnError:
+    if (code := heard.get(GuardianReport.NO_DIRECTORY)) is not None:
         return SpawnError(f"cannot enter the directory {cwd!r}: {os.strerror(code)}", code)
-    code = heard.get(Report.NO_EXECUTABLE, heard.get(Report.NO_PROCESS))
+    code = heard.get(GuardianReport.NO_EXECUTABLE, heard.get(GuardianReport.NO_PROCESS))
     if code is None:
         return _cannot_run(executable, errno.ECHILD, "the process that starts it died")
     return explain_missing(executable, code)

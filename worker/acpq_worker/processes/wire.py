@@ -11,17 +11,17 @@ LENGTH = struct.Struct("=Q")
 REPORT = struct.Struct("=Bi")
 
 
-class Command(IntEnum):
+class ChildCommand(IntEnum):
     HOLD = 1  # The deadline; infinity for none.
     FORK = 2  # When it was asked for. Carries the guardian's socket, stdin, stdout and stderr.
 
 
-class Order(IntEnum):
+class GuardianOrder(IntEnum):
     STOP = 1
     KILL = 2
 
 
-class Report(IntEnum):
+class GuardianReport(IntEnum):
     FORKED = 1  # Until this is sent, nothing has run.
     STARTED = 2  # The pid.
     NO_PROCESS = 3  # An errno, as are the next two.

@@ -18,7 +18,7 @@ import psutil
 
 from acpq_worker.processes import tree
 from acpq_worker.processes.guardian import guard, report
-from acpq_worker.processes.wire import COMMAND, Command, Report
+from acpq_worker.processes.wire import COMMAND, ChildCommand, GuardianReport
 
 _LONGEST_SLEEP = 86_400.0  # select() refuses a timeout that is too large.
 _SWEEP_LIMIT = 1.0
@@ -62,7 +62,7 @@ class _Zygote:
         if not data:
             return False
         command, instant = COMMAND.unpack(data)
-        if command == Command.HOLD:
+        if command == ChildCommand.HOLD:
             self._deadline = instant
             return True
         if len(descriptors) == 4:  # Fewer arrive when this process has no room for them.
@@ -79,7 +79,7 @@ class _Zygote:
             leash = os.pipe()
             pid = os.fork()
         except OSError as error:
-            report(worker, Report.NO_PROCESS, error.errno or 0)
+            report(worker, GuardianReport.NO_PROCESS, error.errno or 0)
             worker.close()
             for descriptor in leash:
                 os.close(descriptor)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from acpq.config.agents import DEMO, Launch
+from acpq.config.agents import DEMO, AgentCommand
 from acpq.config.settings import SANDBOX_MODES
 from acpq.errors import UsageError
 from acpq.wire.graph import PRESET, SandboxMode
-from acpq.wire.options import Permissions
+from acpq.wire.options import PermissionOptions
 from acpq.wire.outcomes import Failure
-from acpq.wire.worktrees import Remote
+from acpq.wire.worktrees import RemoteSource
 from acpq_worker.jobs.attempt import Attempt, StepError
 from acpq_worker.jobs.cluster_access import CREDENTIAL_FILES
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
@@ -19,7 +19,7 @@ from acpq_worker.sandbox.confinement import ROOT, Confinement
 from acpq_worker.sandbox.rules import PathRules, SandboxRequest, WorktreePaths, is_secret, resolved
 
 if TYPE_CHECKING:
-    from acpq_worker.jobs.environment import Surroundings
+    from acpq_worker.jobs.environment import JobEnvironment
 
 _READING_KINDS = ("read", "search", "fetch", "think")
 # In ACPQ_HOME: the files that make agents ask, and the user's presets with their scripts.
@@ -37,7 +37,7 @@ def mode_in_force(run: SandboxMode, node: SandboxMode | None, worker: SandboxMod
     return max(asked, worker, key=SANDBOX_MODES.index)
 
 
-def refuses_all_changes(permissions: Permissions) -> bool:
+def refuses_all_changes(permissions: PermissionOptions) -> bool:
     """A policy's rules come before --deny-all, and what they allow must still be possible."""
     if permissions.mode != "deny-all" or (policy := permissions.policy) is None:
         return permissions.mode == "deny-all"
@@ -54,14 +54,14 @@ class JobSandbox:
         self._mode = mode_in_force(attempt.job.options.sandbox, attempt.job.node.sandbox, least)
 
     async def for_agent(
-        self, around: "Surroundings", launch: Launch, cwd: str
+        self, job_env: "JobEnvironment", launch: AgentCommand, cwd: str
     ) -> Confinement | None:
         attempt, job = self._attempt, self._attempt.job
         if self._mode == "off":
             attempt.sandbox = "off"
             return None
         is_read_only = refuses_all_changes(job.options.permissions)
-        worktree = _worktree_at(around, around.cwd)
+        worktree = _worktree_at(job_env, job_env.cwd)
         if self._mode == "auto" and not is_read_only and not (worktree and worktree.checkouts):
             attempt.sandbox = "auto: nothing is read-only"
             if launch.substitutes and (bare := await self._bubblewrap.confinement(is_strict=False)):
@@ -69,12 +69,12 @@ class JobSandbox:
             return None
         writable = [*launch.row.state_paths, *_DOWNLOAD_CACHES.get(Path(launch.argv[0]).name, ())]
         if launch.name == DEMO:
-            writable.append(f"{around.home.path}/demo/")
+            writable.append(f"{job_env.home.path}/demo/")
         if job.code is None and job.graph == PRESET:
             from acpq.presets.tool.files import state_directory
 
             writable.append(f"{state_directory(resolved(cwd), '')}/")
-        request = self._request(around, around.cwd, worktree, launch.argv)._replace(
+        request = self._request(job_env, job_env.cwd, worktree, launch.argv)._replace(
             cwd=resolved(cwd),
             is_read_only=is_read_only,
             writable=writable,
@@ -83,28 +83,28 @@ class JobSandbox:
         return confinement and confinement._replace(substitutes=launch.substitutes)
 
     async def for_command(
-        self, around: "Surroundings", cwd: str, *readable: Path
+        self, job_env: "JobEnvironment", cwd: str, *readable: Path
     ) -> Confinement | None:
         """A run's commands and flow code are the user's own, which only `strict` confines."""
         if self._mode != "strict":
             return None
-        request = self._request(around, cwd, _worktree_at(around, cwd), [around.python])
+        request = self._request(job_env, cwd, _worktree_at(job_env, cwd), [job_env.python])
         return await self._confine(
             request._replace(readable=[*request.readable, *map(resolved, readable)])
         )
 
     def _request(
         self,
-        around: "Surroundings",
+        job_env: "JobEnvironment",
         directory: str,
         worktree: WorktreePaths | None,
         programs: Sequence[str],
     ) -> SandboxRequest:
-        is_strict, cwd, home = self._mode == "strict", resolved(directory), around.home.path
+        is_strict, cwd, home = self._mode == "strict", resolved(directory), job_env.home.path
         access = map(os.environ.get, CREDENTIAL_FILES)
         secrets = [resolved(os.path.expanduser(each)) for each in (home, *access) if each]
         is_ours = worktree or resolved(home / "scratch") in cwd.parents
-        if is_strict and not is_ours and is_secret(cwd, around.variables, secrets):
+        if is_strict and not is_ours and is_secret(cwd, job_env.variables, secrets):
             raise UsageError(f"a strict sandbox hides {cwd}; work in a project's directory")
         return SandboxRequest(
             is_strict,
@@ -112,8 +112,8 @@ class JobSandbox:
             cwd=cwd,
             is_read_only=False,
             worktree=worktree,
-            variables=around.variables,
-            settings=around.settings().sandbox,
+            variables=job_env.variables,
+            settings=job_env.settings().sandbox,
             readable=[resolved(home / name) for name in _FOLDERS_TO_READ],
             programs=programs,
             secrets=secrets,
@@ -141,18 +141,18 @@ def _describe(request: SandboxRequest) -> str:
     return "strict" if request.is_strict else "auto: your checkout is read-only"
 
 
-def _worktree_at(around: "Surroundings", directory: str) -> WorktreePaths | None:
+def _worktree_at(job_env: "JobEnvironment", directory: str) -> WorktreePaths | None:
     """Read from acpq's note, since an agent can rewrite what git keeps in the worktree."""
-    path, worktrees = resolved(directory), resolved(around.home.path / "worktrees")
+    path, worktrees = resolved(directory), resolved(job_env.home.path / "worktrees")
     if worktrees not in path.parents:
         return None
-    from acpq_worker.worktrees.local import Site
+    from acpq_worker.worktrees.local import LocalWorktree
 
-    site = Site(around.home, path.relative_to(worktrees).parts[0], around.variables)
+    site = LocalWorktree(job_env.home, path.relative_to(worktrees).parts[0], job_env.variables)
     if (note := site.read()) is None:
         return None
     git_dir, source, checkouts = resolved(note.git_dir), note.worktree.origin.source, []
-    if not isinstance(source, Remote) and source.host == around.home.host_id:
+    if not isinstance(source, RemoteSource) and source.host == job_env.home.host_id:
         checkouts.append(resolved(source.root))
     # The source may itself be a linked worktree of the user's main checkout.
     if (shared := git_dir.parent.parent).name == ".git":

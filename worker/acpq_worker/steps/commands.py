@@ -15,7 +15,7 @@ _STREAMED_CHARACTERS = 64_000
 _TAIL_CHARACTERS = 4000
 
 
-class Exit(NamedTuple):
+class CommandExit(NamedTuple):
     code: int | None  # None if the time ran out
     tail: str  # the end of its output
 
@@ -29,7 +29,7 @@ async def run_command(
     env: Mapping[str, str],
     limit: float | None,
     stdin: bytes = b"",
-) -> Exit:
+) -> CommandExit:
     """Return once the command and all that it started are gone."""
     child = await spawner.spawn(argv, cwd=cwd, env=env, merge_stderr=True)
     code, tail = None, ""
@@ -56,7 +56,7 @@ async def run_command(
             await child.stop()
     if child.expired:
         raise LostError("the worker's lease ran out")
-    return Exit(code, tail)
+    return CommandExit(code, tail)
 
 
 async def _feed(child: Child, stdin: bytes) -> None:

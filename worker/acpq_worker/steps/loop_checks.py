@@ -7,18 +7,18 @@ from msgspec.structs import replace
 
 from acpq.bus.records.worktrees import read_worktrees
 from acpq.bus.store import Store
-from acpq.client.link import Link
-from acpq.history.journal import History, read_history
+from acpq.client.link import ClientConnection
+from acpq.history.journal import RunHistory, read_history
 from acpq.history.reports import report
 from acpq.util.durations import format_duration
 from acpq.util.text import one_line
 from acpq.wire.jobs import Job
-from acpq.wire.loops import UNMET, Check
+from acpq.wire.loops import UNMET, LoopCheck
 from acpq.wire.outcomes import Failure
-from acpq.wire.worktrees import Origin
+from acpq.wire.worktrees import WorktreeOrigin
 from acpq_worker.jobs.attempt import Attempt, StepError, describe_exit
 from acpq_worker.jobs.directories import existing_directory
-from acpq_worker.jobs.environment import Surroundings
+from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.confinement import ConfinedSpawner
 from acpq_worker.steps.commands import run_command
@@ -32,9 +32,9 @@ _SEARCH = (
 
 
 async def run_check(
-    store: Store, spawner: Spawner, attempt: Attempt, around: Surroundings
+    store: Store, spawner: Spawner, attempt: Attempt, job_env: JobEnvironment
 ) -> bytes:
-    check = msgspec.json.decode(await store.objects.get_json(attempt.job.input), type=Check)
+    check = msgspec.json.decode(await store.objects.get_json(attempt.job.input), type=LoopCheck)
     # The step's own deadline would give advice that is meant for a flow.
     attempt.scope.deadline = float("inf")
     limit = attempt.job.timeout or None
@@ -49,13 +49,13 @@ async def run_check(
         raise StepError(Failure(UNMET, "the reply does not match"))
     stdin = b""
     if check.run:
-        run = await report(Link(store, around.home, None, lambda _: None), check.run)
+        run = await report(ClientConnection(store, job_env.home, None, lambda _: None), check.run)
         stdin = msgspec.json.encode(run) + b"\n"
     flag = "--until-cmd" if check.flag == "--until" else check.flag
-    cwd = (history and _worktree_of(history)) or around.cwd
-    env = around.variables_in(cwd) | check.variables
+    cwd = (history and _worktree_of(history)) or job_env.cwd
+    env = job_env.variables_in(cwd) | check.variables
     argv = ["/bin/sh", "-c", check.command]
-    confined = ConfinedSpawner(spawner, await around.sandbox.for_command(around, cwd))
+    confined = ConfinedSpawner(spawner, await job_env.sandbox.for_command(job_env, cwd))
     code, tail = await run_command(
         confined, attempt, argv, cwd=cwd, env=env, limit=limit, stdin=stdin
     )
@@ -70,15 +70,15 @@ async def run_check(
     raise StepError(Failure("command" if code in (126, 127) else UNMET, message))
 
 
-async def files_to_check(store: Store, job: Job) -> Origin | None:
+async def files_to_check(store: Store, job: Job) -> WorktreeOrigin | None:
     """The checked run's files as it left them, which may have been on another host."""
-    check = msgspec.json.decode(await store.objects.get_json(job.input), type=Check)
+    check = msgspec.json.decode(await store.objects.get_json(job.input), type=LoopCheck)
     worktrees = await read_worktrees(store, check.run) if check.run else []
     own = next((each for each in worktrees if not each.item), None)
     return replace(own.origin, start=own.latest) if own else None
 
 
-def _worktree_of(history: History) -> str | None:
+def _worktree_of(history: RunHistory) -> str | None:
     """Where the run worked, if that was not the loop's own directory."""
     left = (f.result.worktree for f in reversed(history.finished))
     worktree = next((each for each in left if each and not each.item), None)
@@ -87,7 +87,7 @@ def _worktree_of(history: History) -> str | None:
     return existing_directory(worktree.directory, worktree.origin.subdirectory)
 
 
-async def _last_output(store: Store, history: History) -> str:
+async def _last_output(store: Store, history: RunHistory) -> str:
     last = next(f for f in reversed(history.finished) if f.final and not f.step.branch)
     output = await store.objects.get_value(last.result.output)
     return output if isinstance(output, str) else _as_text(output)

@@ -11,27 +11,34 @@ from msgspec.structs import replace
 from acpq.acp.content import text_block
 from acpq.bus.store import Store
 from acpq.config.home import Home
-from acpq.flows.context import Scene
+from acpq.flows.context import ContextData
 from acpq.util.ids import derived_id, new_id
 from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
 from acpq.util.text import one_line
-from acpq.wire.control import Control
-from acpq.wire.graph import PRESET, SandboxMode, Spot
-from acpq.wire.jobs import SAVED, Answered, Detour, Errand, Returned, Reused
+from acpq.wire.control import AgentControl
+from acpq.wire.graph import PRESET, Placement, SandboxMode
+from acpq.wire.jobs import (
+    SAVED,
+    CheckpointAnswer,
+    PlacementQuery,
+    Redirect,
+    ReusedOutput,
+    SubflowOutputs,
+)
 from acpq.wire.options import Place
 from acpq.wire.outcomes import Failure
 from acpq.wire.sessions import Conversation
-from acpq.wire.values import Item, Value
+from acpq.wire.values import ForkItem, Value
 from acpq_worker.agents.control import run_control
-from acpq_worker.agents.conversation import Wanted, open_dialogue
+from acpq_worker.agents.conversation import ConversationSpec, open_agent_conversation
 from acpq_worker.agents.installed import has_agent
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.hosts.pool import HostPool
-from acpq_worker.hosts.protocol import Action, Ask, Request
+from acpq_worker.hosts.protocol import HostAction, HostRequest, NodePrompt
 from acpq_worker.jobs.attempt import Attempt, MovedError, StepError
 from acpq_worker.jobs.directories import directory_for, existing_directory, within
-from acpq_worker.jobs.environment import Surroundings
+from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
 from acpq_worker.sandbox.jobs import JobSandbox
@@ -40,14 +47,14 @@ _NULL = Raw(b"null")
 _CACHED_LISTS = 8
 
 
-class Items:
+class ForkItems:
     """Fan-outs' lists, split once, so that a branch costs the same however long its list is."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lists: OrderedDict[Value, list[Raw]] = OrderedDict()
 
-    async def get(self, item: Item) -> Raw:
+    async def get(self, item: ForkItem) -> Raw:
         if (items := self._lists.get(item.items)) is None:
             encoded = await self._store.objects.get_json(item.items)
             items = self._lists[item.items] = msgspec.json.decode(encoded, type=list[Raw])
@@ -56,14 +63,14 @@ class Items:
         return items[item.index]
 
 
-class Means(NamedTuple):
+class WorkerServices(NamedTuple):
     """The parts of a worker that its steps use."""
 
     home: Home
     store: Store
     hosts: HostPool
     agents: AgentPool
-    items: Items
+    items: ForkItems
     spawner: Spawner
     workspaces: Mapping[str, str]
     places: Sequence[Place]
@@ -71,10 +78,10 @@ class Means(NamedTuple):
     least_sandbox: SandboxMode
 
 
-class Step:
-    def __init__(self, means: Means, attempt: Attempt) -> None:
-        self._means = means
-        self._objects = means.store.objects
+class StepRunner:
+    def __init__(self, services: WorkerServices, attempt: Attempt) -> None:
+        self._services = services
+        self._objects = services.store.objects
         self._attempt = attempt
         self._job = attempt.job
         self._item = _NULL
@@ -83,144 +90,152 @@ class Step:
         """The output, as JSON."""
         job, label = self._job, None
         if job.item:
-            self._item = await self._means.items.get(job.item)
+            self._item = await self._services.items.get(job.item)
             label = one_line(bytes(self._item)[:400].decode(errors="ignore"), 60)
-        if job.seat:
+        if job.workdir_ref:
             await self._check_placing()
-        if job.errand:
-            await self._locate(job.errand)
-        self._attempt.notes.add("step_started", worker=self._means.agents.worker, item=label)
-        if job.left_behind and not job.left_behind.startswith(self._means.home.host_id):
+        if job.placement_query:
+            await self._locate(job.placement_query)
+        self._attempt.notes.add("step_started", worker=self._services.agents.worker, item=label)
+        if job.left_behind and not job.left_behind.startswith(self._services.home.host_id):
             message = f"the files of earlier steps stay on the worker {job.left_behind}"
             self._attempt.notice(f"{message}; only --repo and --ship take them along", "moved")
-        around = None
+        job_env = None
         if job.worktree or job.node.forks_worktrees:
-            around = await self._begin_stay()
+            job_env = await self._begin_capture()
         match job.given:
-            case Reused(output):
+            case ReusedOutput(output):
                 return await self._objects.get_json(output)
-            case Returned(outputs):
+            case SubflowOutputs(outputs):
                 values = {name: await self._objects.get_value(v) for name, v in outputs.items()}
                 return to_json(values, "the subflow's output", OUTPUT_BYTES)
-        around = around or self._surroundings()
+        job_env = job_env or self._surroundings()
         if job.code is None and job.graph == PRESET:
             from acpq_worker.steps.presets.runner import perform
 
-            return await perform(self._means.agents, self._attempt, around)
-        if isinstance(job.given, Answered):
+            return await perform(self._services.agents, self._attempt, job_env)
+        if isinstance(job.given, CheckpointAnswer):
             given = await self._objects.get_json(job.given.answer)
-            action: Action = "accept_text" if job.given.is_text else "accept"
-            return await self._in_host(around, action, given)
+            action: HostAction = "accept_text" if job.given.is_text else "accept"
+            return await self._in_host(job_env, action, given)
         match job.node.kind:
             case "prompt":
-                return await self._prompt(around)
+                return await self._prompt(job_env)
             case "control":
-                control = msgspec.json.decode(await self._objects.get_json(job.input), type=Control)
-                answer = await run_control(self._means.agents, self._attempt, around, control)
+                control = msgspec.json.decode(
+                    await self._objects.get_json(job.input), type=AgentControl
+                )
+                answer = await run_control(self._services.agents, self._attempt, job_env, control)
                 return msgspec.json.encode(answer)
             case "check":
                 from acpq_worker.steps.loop_checks import run_check
 
                 return await run_check(
-                    self._means.store, self._means.spawner, self._attempt, around
+                    self._services.store, self._services.spawner, self._attempt, job_env
                 )
             case "acp" | "decision":
-                return await self._ask_agent(around)
-        return await self._in_host(around, "call")
+                return await self._ask_agent(job_env)
+        return await self._in_host(job_env, "call")
 
     async def _check_placing(self) -> None:
         """Raises MovedError if the job belongs on another worker, or only asks for a volunteer."""
         job = self._job
-        if job.options.place not in self._means.places:  # It was started anew, with other flags.
+        if job.options.place not in self._services.places:  # It was started anew, with other flags.
             raise MovedError
         if job.agent:
             self._check_agent(job.agent)
-        if job.errand and job.errand.kind == "volunteer":
-            raise MovedError(Detour(job.errand))
+        if job.placement_query and job.placement_query.kind == "volunteer":
+            raise MovedError(Redirect(job.placement_query))
 
     def _check_agent(self, agent: str) -> None:
         """Send the job on for want of its agent. If it cannot go, starting that will fail."""
         job, place = self._job, self._job.options.place
-        is_bound = place.kind == "host" or (job.shares_worktree and not job.errand)
+        is_bound = place.kind == "host" or (job.shares_worktree and not job.placement_query)
         if is_bound or job.options.environment or agent == job.called_for:
             return
-        directory = self._means.workspaces[place.name] if place.kind == "workspace" else None
-        if not has_agent(agent, self._means.home, directory):
-            raise MovedError(Detour(agent=agent))
+        directory = self._services.workspaces[place.name] if place.kind == "workspace" else None
+        if not has_agent(agent, self._services.home, directory):
+            raise MovedError(Redirect(agent=agent))
 
-    async def _locate(self, errand: Errand) -> NoReturn:
+    async def _locate(self, placement_query: PlacementQuery) -> NoReturn:
         """Call the functions that choose a place, and have the job sent there."""
-        assert errand.kind != "volunteer"
-        around = await self._begin_stay() if self._job.worktree else self._surroundings()
-        self._attempt.stay = None  # The worktree may be another branch's.
-        found = await self._in_host(around, errand.kind)
-        raise MovedError(Detour(errand, msgspec.json.decode(found, type=Spot)))
+        assert placement_query.kind != "volunteer"
+        job_env = await self._begin_capture() if self._job.worktree else self._surroundings()
+        self._attempt.capture = None  # The worktree may be another branch's.
+        found = await self._in_host(job_env, placement_query.kind)
+        raise MovedError(Redirect(placement_query, msgspec.json.decode(found, type=Placement)))
 
-    def _surroundings(self) -> Surroundings:
-        job, means = self._job, self._means
-        directory = directory_for(job, means.home, means.workspaces)
-        sandbox = JobSandbox(means.bubblewrap, means.least_sandbox, self._attempt)
-        return Surroundings(means.home, job.options, directory, sandbox)
+    def _surroundings(self) -> JobEnvironment:
+        job, services = self._job, self._services
+        directory = directory_for(job, services.home, services.workspaces)
+        sandbox = JobSandbox(services.bubblewrap, services.least_sandbox, self._attempt)
+        return JobEnvironment(services.home, job.options, directory, sandbox)
 
-    async def _begin_stay(self) -> Surroundings:
-        from acpq_worker.worktrees.capture import Stay
+    async def _begin_capture(self) -> JobEnvironment:
+        from acpq_worker.worktrees.capture import WorktreeCapture
 
-        around = self._surroundings()
-        self._attempt.stay = Stay(self._objects, self._attempt, around)
+        job_env = self._surroundings()
+        self._attempt.capture = WorktreeCapture(self._objects, self._attempt, job_env)
         if self._job.node.kind == "check":
             from acpq_worker.steps.loop_checks import files_to_check
 
-            await self._attempt.stay.begin(await files_to_check(self._means.store, self._job))
-        elif not isinstance(self._job.given, Reused):  # Its files are those of the kept step.
-            await self._attempt.stay.begin()
-        return around
+            await self._attempt.capture.begin(await files_to_check(self._services.store, self._job))
+        elif not isinstance(self._job.given, ReusedOutput):  # Its files are those of the kept step.
+            await self._attempt.capture.begin()
+        return job_env
 
-    async def _prompt(self, around: Surroundings) -> bytes:
+    async def _prompt(self, job_env: JobEnvironment) -> bytes:
         job, saved = self._job, self._job.conversations.get(SAVED)
-        wanted = Wanted(
+        wanted = ConversationSpec(
             job.options.agent,
-            around.cwd,
+            job_env.cwd,
             job.options.setup,
             saved or Conversation(new_id()),
             key=SAVED if saved else None,
         )
         blocks = await self._objects.get_value(job.input)
-        async with open_dialogue(self._means.agents, self._attempt, around, wanted) as dialogue:
-            reply = await dialogue.turn(blocks)
+        async with open_agent_conversation(
+            self._services.agents, self._attempt, job_env, wanted
+        ) as agent_conversation:
+            reply = await agent_conversation.turn(blocks)
         return to_json(reply, "the reply", OUTPUT_BYTES)
 
-    async def _ask_agent(self, around: Surroundings) -> bytes:
+    async def _ask_agent(self, job_env: JobEnvironment) -> bytes:
         job = self._job
-        ask = msgspec.json.decode(await self._in_host(around, "call"), type=Ask)
+        ask = msgspec.json.decode(await self._in_host(job_env, "call"), type=NodePrompt)
         agent = ask.agent or job.options.agent
         self._check_agent(agent)
-        cwd = existing_directory(around.cwd, ask.cwd or "")
+        cwd = existing_directory(job_env.cwd, ask.cwd or "")
         if (place := job.options.place).kind == "workspace":
-            within(self._means.workspaces[place.name], cwd)
+            within(self._services.workspaces[place.name], cwd)
         # A seat's path differs between workers, and its conversations must go along with it.
-        where = f"{job.seat.item}:{cwd.removeprefix(around.cwd)}" if job.seat else cwd
+        where = (
+            f"{job.workdir_ref.item}:{cwd.removeprefix(job_env.cwd)}" if job.workdir_ref else cwd
+        )
         key = derived_id(agent, where, job.node.session) if job.node.session else None
         setup = job.options.setup
         if agent != job.options.agent:
             setup = setup.without_choices()
         setup = replace(setup, model=ask.model or setup.model)
         conversation = job.conversations.get(key) if key else None
-        wanted = Wanted(agent, cwd, setup, conversation or Conversation(new_id()), key)
-        async with open_dialogue(self._means.agents, self._attempt, around, wanted) as dialogue:
-            reply = (await dialogue.turn(ask.prompt)).strip()
+        wanted = ConversationSpec(agent, cwd, setup, conversation or Conversation(new_id()), key)
+        async with open_agent_conversation(
+            self._services.agents, self._attempt, job_env, wanted
+        ) as agent_conversation:
+            reply = (await agent_conversation.turn(ask.prompt)).strip()
             if not ask.needs_parsing:
                 return to_json(reply, "the reply", OUTPUT_BYTES)
             try:
-                return await self._in_host(around, "parse", msgspec.json.encode(reply))
+                return await self._in_host(job_env, "parse", msgspec.json.encode(reply))
             except StepError as error:
                 if error.failure.code != "shape":
                     raise
                 problem = error.failure.message
             self._attempt.notice(f"the reply does not fit ({problem}); asking again", "shape")
             again = f"That reply cannot be used: {problem}. {ask.reminder}"
-            reply = (await dialogue.turn([text_block(again)])).strip()
+            reply = (await agent_conversation.turn([text_block(again)])).strip()
         try:
-            return await self._in_host(around, "parse", msgspec.json.encode(reply))
+            return await self._in_host(job_env, "parse", msgspec.json.encode(reply))
         except StepError as error:
             if error.failure.code != "shape":
                 raise
@@ -232,13 +247,13 @@ class Step:
 
     async def _in_host(
         self,
-        around: Surroundings,
-        action: Action,
+        job_env: JobEnvironment,
+        action: HostAction,
         argument: bytes = b"null",
     ) -> bytes:
         job = self._job
         assert job.code is not None
-        scene = Scene(
+        context_data = ContextData(
             job.run,
             job.step.attempt,
             job.key,
@@ -249,7 +264,9 @@ class Step:
             job.branches,
         )
         graph, node = (
-            (job.errand.graph, job.errand.node) if job.errand else (job.graph, job.node.name)
+            (job.placement_query.graph, job.placement_query.node)
+            if job.placement_query
+            else (job.graph, job.node.name)
         )
-        request = Request(action, graph, node, scene, Raw(argument))
-        return await self._means.hosts.call(job.code, around, request, self._attempt)
+        request = HostRequest(action, graph, node, context_data, Raw(argument))
+        return await self._services.hosts.call(job.code, job_env, request, self._attempt)

@@ -5,40 +5,42 @@ from pathlib import Path
 import anyio.from_thread
 from msgspec.structs import replace
 
-from acpq.bus.objects import Objects
+from acpq.bus.objects import ObjectStore
 from acpq.git.origins import find_origin, root_of
 from acpq.git.repository import Repository
-from acpq.git.snapshots import Vault, first_snapshot, in_thread
-from acpq.wire.worktrees import Origin, Worktree
+from acpq.git.snapshots import BundleStore, first_snapshot, in_thread
+from acpq.wire.worktrees import Worktree, WorktreeOrigin
 from acpq_worker.jobs.attempt import Attempt
 from acpq_worker.jobs.directories import within
-from acpq_worker.jobs.environment import Surroundings
-from acpq_worker.worktrees.local import Site
+from acpq_worker.jobs.environment import JobEnvironment
+from acpq_worker.worktrees.local import LocalWorktree
 
 
-class Stay:
-    def __init__(self, objects: Objects, attempt: Attempt, around: Surroundings) -> None:
+class WorktreeCapture:
+    def __init__(self, objects: ObjectStore, attempt: Attempt, job_env: JobEnvironment) -> None:
         self._attempt = attempt
         self._job = attempt.job
-        self._around = around
-        self._vault = Vault(objects, attempt.job.options.owner or attempt.job.run)
-        self._site: Site | None = None
+        self._job_env = job_env
+        self._bundles = BundleStore(objects, attempt.job.options.owner or attempt.job.run)
+        self._site: LocalWorktree | None = None
 
-    async def begin(self, origin: Origin | None = None) -> None:
+    async def begin(self, origin: WorktreeOrigin | None = None) -> None:
         """Move the surroundings into the job's worktree, which may be given another start."""
-        job, around = self._job, self._around
+        job, job_env = self._job, self._job_env
         if (wanted := job.worktree) is None:
             if job.node.kind in ("acp", "decision"):  # Fail before the turn is paid for.
-                await in_thread(lambda: find_origin(around.cwd, around.home, around.variables))
+                await in_thread(lambda: find_origin(job_env.cwd, job_env.home, job_env.variables))
             return
         newer = job.options.reshipped
         if newer and wanted.latest and wanted.latest.commit == newer.replaces:
             wanted = newer.worktree
         wanted = replace(wanted, origin=origin or wanted.origin)
-        site = Site(around.home, wanted.name, around.variables)
+        site = LocalWorktree(job_env.home, wanted.name, job_env.variables)
 
         def enter() -> tuple[Path, str]:
-            note = site.enter(job.run, wanted, self._vault, self._tell, shared=job.shares_worktree)
+            note = site.enter(
+                job.run, wanted, self._bundles, self._tell, shared=job.shares_worktree
+            )
             self._site = site
             cwd = site.directory / wanted.origin.subdirectory
             within(str(site.directory), str(cwd))
@@ -46,21 +48,21 @@ class Stay:
             return cwd, note.build
 
         cwd, build = await in_thread(enter)
-        around.move(str(cwd), around.variables, build)
+        job_env.move(str(cwd), job_env.variables, build)
 
     async def save(self) -> Worktree | None:
         if (site := self._site) is None:
             return None
-        return await in_thread(lambda: site.save(self._vault, self._tell))
+        return await in_thread(lambda: site.save(self._bundles, self._tell))
 
-    async def origin(self) -> Origin:
+    async def origin(self) -> WorktreeOrigin:
         """The plain directory as it is now, for the worktrees of the fork that follows."""
-        around = self._around
+        job_env = self._job_env
 
-        def look() -> Origin:
-            origin = find_origin(around.cwd, around.home, around.variables)
-            repository = Repository.around(root_of(origin), around.variables)
-            if (start := first_snapshot(repository, self._vault)).layer:
+        def look() -> WorktreeOrigin:
+            origin = find_origin(job_env.cwd, job_env.home, job_env.variables)
+            repository = Repository.around(root_of(origin), job_env.variables)
+            if (start := first_snapshot(repository, self._bundles)).layer:
                 self._tell(f"the worktrees start with the uncommitted changes in {repository.root}")
             return replace(origin, start=start)
 

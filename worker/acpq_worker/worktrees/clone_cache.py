@@ -14,7 +14,7 @@ from acpq.config.home import Home
 from acpq.git.clones import clones_directory, held
 from acpq.git.snapshots import in_thread
 from acpq.wire.outcomes import FINAL
-from acpq_worker.worktrees.local import Site, SiteNote, sites_directory
+from acpq_worker.worktrees.local import LocalWorktree, WorktreeRecord, sites_directory
 from acpq_worker.worktrees.removal import remove
 
 log = logging.getLogger("acpq.worker")
@@ -38,12 +38,12 @@ async def trim(home: Home, store: Store, limit: int) -> None:
                 total -= size
 
 
-def _survey(home: Home) -> list[tuple[Path, int, list[tuple[Site, SiteNote]]]]:
-    sites: dict[Path, list[tuple[Site, SiteNote]]] = {}
+def _survey(home: Home) -> list[tuple[Path, int, list[tuple[LocalWorktree, WorktreeRecord]]]]:
+    sites: dict[Path, list[tuple[LocalWorktree, WorktreeRecord]]] = {}
     for path in sites_directory(home).glob("*.json"):
         # Git's own list of worktrees keeps the clone of a note that is skipped here.
         with skipping_on_error(str(path)):
-            if note := (site := Site(home, path.stem, os.environ)).read():
+            if note := (site := LocalWorktree(home, path.stem, os.environ)).read():
                 sites.setdefault(Path(note.git_dir).parent.parent, []).append((site, note))
     found = []
     for clone in sorted(clones_directory(home).glob("[!.]*"), key=os.path.getmtime):
@@ -52,7 +52,7 @@ def _survey(home: Home) -> list[tuple[Path, int, list[tuple[Site, SiteNote]]]]:
     return found
 
 
-def _evict(clone: Path, sites: list[tuple[Site, SiteNote]]) -> bool:
+def _evict(clone: Path, sites: list[tuple[LocalWorktree, WorktreeRecord]]) -> bool:
     for site, note in sites:
         remove(site, note, is_cleaned=True)
     with held(clone):

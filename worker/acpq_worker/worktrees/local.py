@@ -15,7 +15,7 @@ from acpq.git.branches import free_branch, local_branches
 from acpq.git.clones import provided
 from acpq.git.origins import root_of
 from acpq.git.repository import GitError, Repository, locked, object_id
-from acpq.git.snapshots import Vault, extend, fetch, first_snapshot
+from acpq.git.snapshots import BundleStore, extend, fetch, first_snapshot
 from acpq.git.staging import (
     null_separated,
     read_index,
@@ -30,7 +30,7 @@ from acpq.wire.worktrees import Snapshot, Worktree
 from acpq_worker.worktrees.contents import read_contents
 
 
-class SiteNote(Struct, frozen=True):
+class WorktreeRecord(Struct, frozen=True):
     run: str  # the last one to work here
     worktree: Worktree  # as last stored
     git_dir: str
@@ -45,7 +45,7 @@ def sites_directory(home: Home) -> Path:
     return home.directory("worktrees").resolve()
 
 
-class Site:
+class LocalWorktree:
     def __init__(self, home: Home, name: str, variables: Mapping[str, str]) -> None:
         self.directory = sites_directory(home) / Path(name).name
         self.note_path = Path(f"{self.directory}.json")
@@ -54,41 +54,47 @@ class Site:
         self._home = home
 
     @contextmanager
-    def held(self) -> Iterator[SiteNote | None]:
+    def held(self) -> Iterator[WorktreeRecord | None]:
         # The lock files are shared and never removed, so none can vanish under its holder.
         with locked(self.lock_path):
             yield self.read()
 
-    def read(self) -> SiteNote | None:
+    def read(self) -> WorktreeRecord | None:
         try:
             stored = msgspec.json.decode(self.note_path.read_bytes())
             if stored["format"] > FORMAT:
                 raise NewerFormatError(f"{self.note_path} is from a newer acpq; upgrade acpq")
-            return msgspec.convert(stored, SiteNote)
+            return msgspec.convert(stored, WorktreeRecord)
         except FileNotFoundError:
             return None
         except (msgspec.DecodeError, LookupError, TypeError) as error:
             raise AcpqError(f"{self.note_path} is damaged; remove it and its worktree") from error
 
-    def repository(self, note: SiteNote) -> Repository:
+    def repository(self, note: WorktreeRecord) -> Repository:
         return Repository(self.directory, Path(note.git_dir), self.variables)
 
     def enter(
-        self, run: str, wanted: Worktree, vault: Vault, tell: Callable[[str], None], *, shared: bool
-    ) -> SiteNote:
+        self,
+        run: str,
+        wanted: Worktree,
+        bundles: BundleStore,
+        tell: Callable[[str], None],
+        *,
+        shared: bool,
+    ) -> WorktreeRecord:
         """Have the directory ready for a step. Whatever an attempt left there stays."""
         with self.held() as note:
             if note is None:
                 if self.directory.exists() and any(self.directory.glob("[!.]*")):
                     raise GitError(f"{self.directory} is in the way of a worktree; move it")
-                return self._build(run, wanted, vault, tell)
+                return self._build(run, wanted, bundles, tell)
             # The name was chosen for this repository, and the caller may not have heard of it.
             wanted = replace(wanted, git_branch=note.worktree.git_branch)
             is_retry = note.run != run
             if wanted.origin.travels and wanted.host not in (None, self._home.host_id):
                 # It has been elsewhere, so what is here is stale, unless a sibling has brought it.
                 if is_retry or not shared or note.arrival != _arrival(wanted):
-                    return self._build(run, wanted, vault, tell)
+                    return self._build(run, wanted, bundles, tell)
                 wanted = note.worktree
             if wanted.origin.start is None:
                 wanted = replace(wanted, origin=note.worktree.origin)
@@ -97,42 +103,42 @@ class Site:
             goes_on = note.worktree.is_behind(wanted)
             target = wanted if goes_back or goes_on else note.worktree
             if not note.is_whole or not self.directory.exists():
-                return self._build(run, target, vault, tell)
+                return self._build(run, target, bundles, tell)
             if _latest(target) != _latest(note.worktree):
                 if not self.has_unsaved_changes(note):
-                    return self._fill(replace(note, run=run, worktree=target), vault)
+                    return self._fill(replace(note, run=run, worktree=target), bundles)
                 tell(f"{self.directory} was changed after its last step, so it is used as it is")
             elif target.origin != note.worktree.origin:  # The same files, from a newer start.
                 moved = replace(note.worktree, origin=target.origin, changed=target.changed)
                 return self._write(replace(note, run=run, worktree=moved))
             return self._write(replace(note, run=run)) if is_retry else note
 
-    def save(self, vault: Vault, tell: Callable[[str], None]) -> Worktree:
+    def save(self, bundles: BundleStore, tell: Callable[[str], None]) -> Worktree:
         """Store what has changed since the last time."""
         with self.held() as note:
             if note is None or not self.directory.exists():
                 raise GitError(f"the worktree {self.directory} was removed; retry the run")
             repository, worktree = self.repository(note), note.worktree
             last = _latest(worktree)
-            fetch(repository, vault, last)  # `git gc` may have dropped it.
+            fetch(repository, bundles, last)  # `git gc` may have dropped it.
             files, head, state, omissions = read_contents(repository, worktree, note.branches)
             if unsaved := state.nested or omissions:
                 tell(f"some files stay only in {self.directory}: {'; '.join(unsaved[:3])}")
             if state.taken and state.taken != worktree.state.taken:
                 newest = ", ".join(commit[:12] for commit in state.taken[:3])
                 tell(f"the run took in others' commits up to {newest}, which its diff leaves out")
-            if (latest := extend(repository, vault, last, files, head, state)) != last:
+            if (latest := extend(repository, bundles, last, files, head, state)) != last:
                 worktree = replace(worktree, latest=latest)
                 differing = repository.differences(worktree.baseline, files)
-                changed = vault.put_paths(sorted({*differing, *state.nested}))
+                changed = bundles.put_paths(sorted({*differing, *state.nested}))
                 worktree = replace(worktree, changed=changed)
                 self._write(replace(note, worktree=worktree))
             return worktree
 
-    def has_unsaved_changes(self, note: SiteNote) -> bool:
+    def has_unsaved_changes(self, note: WorktreeRecord) -> bool:
         return self.unsaved_changes(note) is not None
 
-    def unsaved_changes(self, note: SiteNote) -> str | None:
+    def unsaved_changes(self, note: WorktreeRecord) -> str | None:
         """What the directory holds that no snapshot has, in words."""
         last = _latest(note.worktree)
         now = read_contents(self.repository(note), note.worktree, note.branches)
@@ -143,26 +149,28 @@ class Site:
         return None
 
     def _build(
-        self, run: str, wanted: Worktree, vault: Vault, tell: Callable[[str], None]
-    ) -> SiteNote:
+        self, run: str, wanted: Worktree, bundles: BundleStore, tell: Callable[[str], None]
+    ) -> WorktreeRecord:
         if wanted.origin.travels:
-            with provided(self._home, wanted.origin, vault, self.variables) as (clone, start):
+            with provided(self._home, wanted.origin, bundles, self.variables) as (clone, start):
                 wanted = replace(wanted, origin=replace(wanted.origin, start=start))
                 if wanted.host not in (None, self._home.host_id):
                     tell("the work goes on from another host; files that git ignores stay there")
-                note = replace(self._add(run, clone, wanted, vault), arrival=_arrival(wanted))
-            return self._fill(note, vault, is_empty=True)
+                note = replace(self._add(run, clone, wanted, bundles), arrival=_arrival(wanted))
+            return self._fill(note, bundles, is_empty=True)
         source = Repository.around(root_of(wanted.origin), self.variables)
         if wanted.origin.start is None:
-            start = first_snapshot(source, vault)
+            start = first_snapshot(source, bundles)
             wanted = replace(wanted, origin=replace(wanted.origin, start=start))
             if start.layer:
                 tell(f"the worktree starts with the uncommitted changes in {source.root}")
-        return self._fill(self._add(run, source, wanted, vault), vault, is_empty=True)
+        return self._fill(self._add(run, source, wanted, bundles), bundles, is_empty=True)
 
-    def _add(self, run: str, source: Repository, wanted: Worktree, vault: Vault) -> SiteNote:
+    def _add(
+        self, run: str, source: Repository, wanted: Worktree, bundles: BundleStore
+    ) -> WorktreeRecord:
         """Register an empty worktree."""
-        fetch(source, vault, _latest(wanted))
+        fetch(source, bundles, _latest(wanted))
         shutil.rmtree(self.directory, ignore_errors=True)
         with source.alone():
             # Forced twice, it replaces the entry of one that a crash left locked.
@@ -177,15 +185,17 @@ class Site:
         name = free_branch(source, wanted.git_branch, _latest(wanted).commit, is_ours=is_ours)
         wanted = replace(wanted, git_branch=name)
         branches = tuple(name for name in local_branches(source) if wanted.first_run not in name)
-        return SiteNote(run, wanted, str(git_dir), new_id(), branches=branches)
+        return WorktreeRecord(run, wanted, str(git_dir), new_id(), branches=branches)
 
-    def _fill(self, note: SiteNote, vault: Vault, *, is_empty: bool = False) -> SiteNote:
+    def _fill(
+        self, note: WorktreeRecord, bundles: BundleStore, *, is_empty: bool = False
+    ) -> WorktreeRecord:
         """Make the files and HEAD those of the latest snapshot. Ignored files stay."""
         repository, latest = self.repository(note), _latest(note.worktree)
         worktree = replace(
             note.worktree, latest=latest, directory=str(self.directory), host=self._home.host_id
         )
-        fetch(repository, vault, latest)
+        fetch(repository, bundles, latest)
         note = self._write(replace(note, worktree=worktree, is_whole=False))
         (repository.git_dir / "index.lock").unlink(missing_ok=True)
         if not is_empty:
@@ -202,7 +212,7 @@ class Site:
             repository.run("symbolic-ref", "HEAD", branch)
         return self._write(replace(note, is_whole=True))
 
-    def _write(self, note: SiteNote) -> SiteNote:
+    def _write(self, note: WorktreeRecord) -> WorktreeRecord:
         write_private(self.note_path, msgspec.json.encode(note))
         return note
 

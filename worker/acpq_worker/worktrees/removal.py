@@ -17,7 +17,7 @@ from acpq.git.snapshots import in_thread
 from acpq.util.ids import check_id
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
-from acpq_worker.worktrees.local import Site, SiteNote, sites_directory
+from acpq_worker.worktrees.local import LocalWorktree, WorktreeRecord, sites_directory
 
 log = logging.getLogger("acpq.worker")
 
@@ -27,7 +27,7 @@ async def tidy(home: Home, store: Store, sites: Iterable[tuple[str, int]]) -> se
     heads: dict[str, RunHead | None] = {}
     settled = set()
     for key in sites:
-        site = Site(home, key[0], os.environ)
+        site = LocalWorktree(home, key[0], os.environ)
         try:
             if (note := await in_thread(site.read)) is None:
                 continue
@@ -56,13 +56,13 @@ async def _is_being_checked(store: Store, loop_id: str, run: str) -> bool:
     return any(tick.run == run for tick in loop.ticks) or check_id(run, "hook") in loop.hooks
 
 
-def on_disk(home: Home) -> list[tuple[Site, SiteNote]]:
+def on_disk(home: Home) -> list[tuple[LocalWorktree, WorktreeRecord]]:
     notes = sorted(sites_directory(home).glob("*.json"))
-    sites = (Site(home, path.stem, os.environ) for path in notes)
+    sites = (LocalWorktree(home, path.stem, os.environ) for path in notes)
     return [(site, note) for site in sites if site.directory.exists() and (note := site.read())]
 
 
-def why_kept(site: Site, note: SiteNote) -> str:
+def why_kept(site: LocalWorktree, note: WorktreeRecord) -> str:
     """Why a worktree is still there, though its run was cleaned."""
     try:
         unsaved = site.unsaved_changes(note)
@@ -71,7 +71,9 @@ def why_kept(site: Site, note: SiteNote) -> str:
     return f"it has {unsaved}" if unsaved else "its run is gone"
 
 
-def remove(site: Site, seen: SiteNote, *, is_cleaned: bool, force: bool = False) -> None:
+def remove(
+    site: LocalWorktree, seen: WorktreeRecord, *, is_cleaned: bool, force: bool = False
+) -> None:
     with site.held() as note:
         if note != seen:
             return
@@ -101,7 +103,7 @@ def _remove_directory(directory: Path) -> None:
     shutil.rmtree(directory)
 
 
-def _unregister(site: Site, note: SiteNote) -> None:
+def _unregister(site: LocalWorktree, note: WorktreeRecord) -> None:
     # The checkout that it came from may be gone, and the repository still there.
     common = Path(note.git_dir).parent.parent
     repository, latest = Repository(common, common, site.variables), note.worktree.latest

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from acpq.config.agents import ALIASES, Row, agent_names, canonical, resolve
+from acpq.config.agents import ALIASES, AgentSpec, agent_names, canonical, resolve
 from acpq.config.home import Home
 from acpq.config.settings import load_settings
 from acpq.version import __version__
 from acpq.wire.workers import BUBBLEWRAP_NOT_FETCHED
-from acpq_cli.flags.common import Output
+from acpq_cli.flags.common import OutputFlags
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import ago, chosen_format, show_json, table
 from acpq_cli.render.secrets import masked_argv
@@ -31,12 +31,12 @@ def installation(argv: Sequence[str], cwd: Path) -> Literal["installed", "downlo
     return "downloads" if _DOWNLOADER.search(" ".join(argv)) else "installed"
 
 
-def asking_status(row: Row) -> Literal["enforced", "not enforced"]:
+def asking_status(row: AgentSpec) -> Literal["enforced", "not enforced"]:
     """Whether acpq makes the agent ask before it acts, whatever the agent's own settings allow."""
     return "enforced" if row.asking else "not enforced"
 
 
-def agents(output: Output) -> None:
+def agents(output: OutputFlags) -> None:
     """List the agents that have a name, whether each is installed here, and whether it must ask.
 
     Example: acpq agents --format json
@@ -75,7 +75,7 @@ def agents(output: Output) -> None:
         )
 
 
-async def workers(output: Output) -> None:
+async def workers(output: OutputFlags) -> None:
     """List the cluster's workers, with their load, places and agents.
 
     Example: acpq workers --format json
@@ -122,7 +122,7 @@ def _sandbox_of(worker: "WorkerView") -> str:
 
 async def drain(
     names: Annotated[list[str], Argument(metavar="WORKER...", help="Ids or names.")],
-    output: Output,
+    output: OutputFlags,
     wait: Annotated[bool, Option("--wait", help="Return when they have exited.")] = False,
 ) -> None:
     """Have workers finish their running steps, take no more, and exit.
@@ -143,7 +143,7 @@ async def drain(
     return None
 
 
-def version(output: Output) -> None:
+def version(output: OutputFlags) -> None:
     """Print acpq's version.
 
     Example: acpq version --format json

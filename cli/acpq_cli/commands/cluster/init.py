@@ -7,7 +7,7 @@ from typing import Annotated
 
 from acpq.bus.permissions import ROLES
 from acpq.util.broker_versions import OLDEST_BROKER
-from acpq_cli.cluster_init.nodes import Node, parse_nodes
+from acpq_cli.cluster_init.nodes import BrokerNode, parse_nodes
 from acpq_cli.commands.cluster.local import JsonOrText
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.streams import out
@@ -42,7 +42,7 @@ def init(
         _explain(directory, nodes)
 
 
-def _explain(directory: Path, nodes: list[Node]) -> None:
+def _explain(directory: Path, nodes: list[BrokerNode]) -> None:
     def path(name: str) -> str:
         return shlex.quote(str(directory / name))
 

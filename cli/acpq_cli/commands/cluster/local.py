@@ -38,11 +38,17 @@ def up(
     Timing.from_environment()
     home, given = Home.current(), worker.given() | metrics.given()
     if metrics.address and not local.status(home).pids:
-        from acpq_cli.daemon.metrics_server import Server
+        from acpq_cli.daemon.metrics_server import MetricsServer
 
-        Server(metrics.address).server_close()  # The node has no way to say that it is taken.
+        MetricsServer(
+            metrics.address
+        ).server_close()  # The node has no way to say that it is taken.
     is_new = start.up(home, [json.dumps(given)] if given else [])
-    if given and not is_new and start.remembered(local.ClusterFiles(home)) != [json.dumps(given)]:
+    if (
+        given
+        and not is_new
+        and start.remembered(local.LocalClusterFiles(home)) != [json.dumps(given)]
+    ):
         raise UsageError("the local cluster runs with other flags; stop it first with `acpq down`")
     if at_login is not None:
         _set_login(home, given, is_wanted=at_login)

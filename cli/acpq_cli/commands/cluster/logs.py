@@ -4,7 +4,7 @@ import os
 import time
 from typing import Annotated, Literal
 
-from acpq.cluster.local import ClusterFiles
+from acpq.cluster.local import LocalClusterFiles
 from acpq.config.home import Home
 from acpq.errors import UsageError
 from acpq_cli.daemon.logs import as_text
@@ -31,7 +31,7 @@ def logs(
             f"{setting} selects a real cluster, whose roles log to their own stderr; "
             "unset it to see the local one's log"
         )
-    reader = LogReader(ClusterFiles(Home.current()).log)
+    reader = LogReader(LocalClusterFiles(Home.current()).log)
 
     def news() -> list[Entry]:
         return [e for e in reader.read() if not run or str(e.get("run", "")).startswith(run)]

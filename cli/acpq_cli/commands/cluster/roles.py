@@ -1,6 +1,6 @@
 """`coordinator` and `worker`: the roles of a real cluster."""
 
-from acpq.bus.access import Address
+from acpq.bus.access import BrokerAddress
 from acpq.cluster.address import configured_address
 from acpq.errors import UsageError
 from acpq_cli.daemon.roles import run_roles
@@ -40,7 +40,7 @@ async def worker(flags: WorkerFlags, metrics: MetricsFlags, log_format: LogForma
     )
 
 
-def _address(role: str) -> Address:
+def _address(role: str) -> BrokerAddress:
     if address := configured_address():
         if address.role not in (None, role):
             raise UsageError(f"ACPQ_CLUSTER names a {address.role}'s file; point it at {role}.json")

@@ -11,8 +11,8 @@ from acpq.client.loops.handle import LoopHandle
 from acpq.client.presets.handle import PresetRun
 from acpq.config.settings import Format
 from acpq.errors import AcpqError, NotFoundError, UsageError
-from acpq_cli.context import Context
-from acpq_cli.flags.common import Output, can_ask, text
+from acpq_cli.context import CommandContext
+from acpq_cli.flags.common import OutputFlags, can_ask, text
 from acpq_cli.following.loops import LoopFollower
 from acpq_cli.local.login import warn_of_reboot
 from acpq_cli.parsing.parameters import Argument, Option
@@ -27,8 +27,8 @@ _DONE = {"create": "created", "update": "updated", "remove": "removed"}
 
 
 async def list_(
-    context: Context,
-    output: Output,
+    context: CommandContext,
+    output: OutputFlags,
     everything: Annotated[
         bool, Option("--all", help="Foreground loops, and the role loops here, that ended too.")
     ] = False,
@@ -53,9 +53,9 @@ async def list_(
 
 
 async def show(
-    context: Context,
+    context: CommandContext,
     name: Name,
-    output: Output,
+    output: OutputFlags,
     limit: Annotated[
         int | None, Option(min=0, help="This many ticks; 0 is all. [10]", metavar="N")
     ] = None,
@@ -80,7 +80,7 @@ async def show(
 
 
 async def watch(
-    output: Output,
+    output: OutputFlags,
     name: Annotated[
         str | None, Argument(metavar="[NAME]", help="Needed if there are several.")
     ] = None,
@@ -108,7 +108,7 @@ async def watch(
     return loop.exit_code or 0
 
 
-async def pause(name: Name, output: Output) -> None:
+async def pause(name: Name, output: OutputFlags) -> None:
     """Start no more runs until the loop is resumed. A run that is under way goes on.
 
     Example: acpq loops pause nightly
@@ -119,7 +119,7 @@ async def pause(name: Name, output: Output) -> None:
         await _tell(handle, chosen, "is paused" if await handle.pause() else "was already paused")
 
 
-async def resume(name: Name, output: Output) -> None:
+async def resume(name: Name, output: OutputFlags) -> None:
     """Let a paused loop go on.
 
     Example: acpq loops resume nightly
@@ -131,7 +131,7 @@ async def resume(name: Name, output: Output) -> None:
         await _tell(handle, chosen, f"{what}. {firings_text(await handle.show())}")
 
 
-async def trigger(name: Name, output: Output) -> None:
+async def trigger(name: Name, output: OutputFlags) -> None:
     """Have a tick now, even if the loop is paused. --overlap, --if and the budgets hold.
 
     Example: acpq loops trigger nightly
@@ -154,7 +154,7 @@ async def trigger(name: Name, output: Output) -> None:
 
 async def rm(
     name: Name,
-    output: Output,
+    output: OutputFlags,
     cancel: Annotated[bool, Option("--cancel", help="Cancel a run that is under way.")] = False,
 ) -> None:
     """Remove a loop. Its runs stay, and one that is under way goes on.
@@ -175,7 +175,7 @@ async def rm(
 
 async def apply(
     file: Annotated[Path, Argument(metavar="FILE", help="TOML, with tables [loops.NAME].")],
-    output: Output,
+    output: OutputFlags,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would change.")] = False,
     prune: Annotated[
         bool, Option("--prune", help="Remove every detached loop that the file lacks.")

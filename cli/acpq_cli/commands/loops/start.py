@@ -11,7 +11,7 @@ from acpq.client.loops.handle import LoopHandle
 from acpq.client.loops.options import schedule_of
 from acpq.config.settings import Format
 from acpq.errors import AcpqError, DeadlineError
-from acpq_cli.flags.common import Output, RunFlags, can_ask, text
+from acpq_cli.flags.common import OutputFlags, RunFlags, can_ask, text
 from acpq_cli.flags.inputs import JsonInput
 from acpq_cli.flags.loops import LoopFlags
 from acpq_cli.flags.prompts import PromptSource
@@ -33,7 +33,7 @@ async def loop(
     own: LoopFlags,
     given: JsonInput,
     flags: RunFlags,
-    output: Output,
+    output: OutputFlags,
     detach: Detach = False,
     name: Name = None,
     quiet: Quiet = False,

@@ -8,7 +8,7 @@ from acpq.config.settings import load_settings
 from acpq.errors import UsageError
 from acpq.presets.loading import keys, sources
 from acpq.presets.loading.builder import load
-from acpq_cli.context import Context
+from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import text
 from acpq_cli.parsing.parameters import Argument, Option
 
@@ -17,7 +17,7 @@ ForUser = Annotated[bool, Option("--user", help="For you, in every project.")]
 ForRepo = Annotated[bool, Option("--repo", help="For this project, in .acpq/overrides.")]
 
 
-def show_preset(context: Context, preset: str) -> None:
+def show_preset(context: CommandContext, preset: str) -> None:
     loaded = load(preset, context.home, context.cwd)
     merged = sources.merge(loaded.source, context.home, context.cwd, {}).settings
     settings = {key: merged[key] for key in keys.SETTINGS}
@@ -39,7 +39,7 @@ def show_preset(context: Context, preset: str) -> None:
 
 
 async def set_(
-    context: Context,
+    context: CommandContext,
     assignment: Annotated[str, Argument(metavar="KEY=VALUE")],
     preset: Preset,
     user: ForUser = False,
@@ -57,7 +57,7 @@ async def set_(
 
 
 async def unset(
-    context: Context,
+    context: CommandContext,
     key: Annotated[str, Argument(metavar="KEY")],
     preset: Preset,
     user: ForUser = False,
@@ -72,7 +72,7 @@ async def unset(
     context.show({"path": str(file), "key": key, "removed": was_set}, said, [str(file)])
 
 
-async def path(context: Context) -> None:
+async def path(context: CommandContext) -> None:
     """Show where your settings files are, and whether they exist.
 
     Example: acpq config path
@@ -86,7 +86,7 @@ async def path(context: Context) -> None:
     context.show(facts, "\n".join(lines), map(str, files.values()))
 
 
-def _override(context: Context, preset: str, user: bool, repo: bool) -> Path:
+def _override(context: CommandContext, preset: str, user: bool, repo: bool) -> Path:
     if user == repo:
         raise UsageError("an override is yours or the project's; give either --user or --repo")
     name = sources.find(preset, context.home, context.cwd).name

@@ -19,10 +19,10 @@ from acpq.presets.engine.topology import BOOKKEEPING, flaws
 from acpq.presets.loading.builder import load
 from acpq.util.text import one_line
 from acpq.wire.events import Event
-from acpq.wire.presets import Page
+from acpq.wire.presets import IterationRecord
 from acpq_cli.commands.presets import memory, steering
 from acpq_cli.commands.presets.steering import WhichRun, chosen_run
-from acpq_cli.context import Context
+from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import text
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import usage_text
@@ -32,8 +32,8 @@ InspectFormat = Literal["text", "terminal", "md", "json", "csv", "graph"]
 
 
 @dataclass
-class Wish:
-    context: Context
+class InspectRequest:
+    context: CommandContext
     selectors: list[str]
     run: str | None
     shape: InspectFormat
@@ -66,7 +66,7 @@ class Wish:
 
 
 async def inspect(
-    context: Context,
+    context: CommandContext,
     target: Annotated[str, Argument(metavar="VIEW")],
     selectors: Annotated[list[str] | None, Argument(metavar="[SELECTOR]...")] = None,
     run: WhichRun = None,
@@ -90,68 +90,72 @@ async def inspect(
         raise UsageError(f"there is no view {target!r}; {nearest}{views}")
     if shape in _ONLY_FOR and target not in _ONLY_FOR[shape]:
         raise UsageError(f"--format {shape} is for {', '.join(_ONLY_FOR[shape])}; use text or json")
-    await _VIEWS[target](Wish(context, selectors or [], run, shape, topic, iteration))
+    await _VIEWS[target](InspectRequest(context, selectors or [], run, shape, topic, iteration))
 
 
-async def _scratchpad(wish: Wish) -> None:
+async def _scratchpad(request: InspectRequest) -> None:
     pages = [
-        Page(each.iteration, each.role, each.event or "", each.emitted, each.outcome, each.output)
-        for each in await (await wish.loop()).iterations()
+        IterationRecord(
+            each.iteration, each.role, each.event or "", each.emitted, each.outcome, each.output
+        )
+        for each in await (await request.loop()).iterations()
     ]
-    wish.context.show(pages, texts.scratchpad_text(pages) or "No iteration yet.")
+    request.context.show(pages, texts.scratchpad_text(pages) or "No iteration yet.")
 
 
-async def _prompt(wish: Wish) -> None:
-    (found,) = await wish.iterations(1)
-    wish.context.show({"iteration": found.iteration, "prompt": found.prompt}, found.prompt)
+async def _prompt(request: InspectRequest) -> None:
+    (found,) = await request.iterations(1)
+    request.context.show({"iteration": found.iteration, "prompt": found.prompt}, found.prompt)
 
 
-async def _output(wish: Wish) -> None:
-    (found,) = await wish.iterations(1)
-    wish.context.show({"iteration": found.iteration, "output": found.output}, found.output)
+async def _output(request: InspectRequest) -> None:
+    (found,) = await request.iterations(1)
+    request.context.show({"iteration": found.iteration, "output": found.output}, found.output)
 
 
-async def _diff(wish: Wish) -> None:
-    pair, found = await wish.iterations(2), {}
+async def _diff(request: InspectRequest) -> None:
+    pair, found = await request.iterations(2), {}
     for part in ("prompt", "output"):
         before, after = (getattr(each, part).splitlines() for each in pair)
         old, new = (f"{part} {each.iteration}" for each in pair)
         found[part] = "\n".join(difflib.unified_diff(before, after, old, new, lineterm=""))
-    wish.context.show(found, "\n".join(filter(None, found.values())) or "They are the same.")
+    request.context.show(found, "\n".join(filter(None, found.values())) or "They are the same.")
 
 
-async def _journal(wish: Wish, keeps: Callable[[Event], bool] = lambda _: True) -> None:
+async def _journal(
+    request: InspectRequest, keeps: Callable[[Event], bool] = lambda _: True
+) -> None:
     found, rows, number = [], [], 0
-    async for event in (await wish.loop()).handle.events(follow=False):
+    async for event in (await request.loop()).handle.events(follow=False):
         if event.type not in JOURNALLED:
             continue
         number, name = event.data.get("iteration", number), event.data.get("topic", event.type)
         if (
             keeps(event)
-            and wish.topic in (None, name, event.type)
-            and wish.iteration in (None, number)
+            and request.topic in (None, name, event.type)
+            and request.iteration in (None, number)
         ):
             facts = [f"{key}={value}" for key, value in event.data.items() if key != "iteration"]
             found.append(event)
             rows.append((number, event.type, one_line(" ".join(facts), 300)))
-    wish.table(found, ("iteration", "type", "facts"), rows)
+    request.table(found, ("iteration", "type", "facts"), rows)
 
 
-async def _coordination(wish: Wish) -> None:
-    await _journal(wish, lambda event: event.data.get("topic") in BOOKKEEPING)
+async def _coordination(request: InspectRequest) -> None:
+    await _journal(request, lambda event: event.data.get("topic") in BOOKKEEPING)
 
 
-async def _metrics(wish: Wish) -> None:
+async def _metrics(request: InspectRequest) -> None:
     header = ("iteration", "role", "event", "emitted", "seconds", "outcome")
     rows = [
         tuple(getattr(each, name) for name in header)
-        for each in await (await wish.loop()).iterations()
+        for each in await (await request.loop()).iterations()
     ]
-    wish.table([dict(zip(header, row, strict=True)) for row in rows], header, rows)
+    request.table([dict(zip(header, row, strict=True)) for row in rows], header, rows)
 
 
-async def _usage(wish: Wish) -> None:
-    loop = await wish.loop()
+async def _usage(request: InspectRequest) -> None:
+    loop = await request.loop()
     iterations, total = await loop.iterations(), (await loop.handle.summary()).usage
     each = [{"iteration": i.iteration, "role": i.role, "usage": i.usage} for i in iterations]
     rows = [
@@ -159,23 +163,23 @@ async def _usage(wish: Wish) -> None:
         for i in iterations
     ]
     header = ("iteration", "role", "tokens", "usd", "estimated")
-    wish.table({"total": total, "iterations": each}, header, rows)
-    if wish.shape != "csv" and not wish.context.wants_json:
-        wish.context.out.line(
+    request.table({"total": total, "iterations": each}, header, rows)
+    if request.shape != "csv" and not request.context.wants_json:
+        request.context.out.line(
             f"This run in all: {usage_text(total) or 'the agent reported nothing'}"
         )
 
 
-async def _memory(wish: Wish) -> None:
-    await memory.list_(wish.context, wish.run or next(iter(wish.selectors), None))
+async def _memory(request: InspectRequest) -> None:
+    await memory.list_(request.context, request.run or next(iter(request.selectors), None))
 
 
-async def _tasks(wish: Wish) -> None:
-    await steering.list_tasks(wish.context, (await wish.loop()).run_id)
+async def _tasks(request: InspectRequest) -> None:
+    await steering.list_tasks(request.context, (await request.loop()).run_id)
 
 
-async def _artifacts(wish: Wish) -> None:
-    view = await (await wish.loop()).show()
+async def _artifacts(request: InspectRequest) -> None:
+    view = await (await request.loop()).show()
 
     def listed() -> list[str]:
         ours = [Path(view.state_directory, name) for name in (".turn", "tool")]
@@ -185,11 +189,11 @@ async def _artifacts(wish: Wish) -> None:
     files = await anyio.to_thread.run_sync(listed)
     facts = {"workDirectory": view.work_directory, "stateDirectory": view.state_directory}
     lines = [f"work:  {view.work_directory}", f"state: {view.state_directory}", *files]
-    wish.context.show(facts | {"files": files}, "\n".join(lines))
+    request.context.show(facts | {"files": files}, "\n".join(lines))
 
 
-async def _chain(wish: Wish) -> None:
-    loop = await wish.loop()
+async def _chain(request: InspectRequest) -> None:
+    loop = await request.loop()
     standing, status = await loop.standing(), (await loop.handle.summary()).status
     results = standing.state.results
     header, rows = ("step", "preset", "status", "summary"), []
@@ -202,19 +206,19 @@ async def _chain(wish: Wish) -> None:
             else "not begun"
         )
         rows.append((index + 1, preset.name, state, "".join(results[index : index + 1])))
-    wish.table([dict(zip(header, row, strict=True)) for row in rows], header, rows)
+    request.table([dict(zip(header, row, strict=True)) for row in rows], header, rows)
 
 
-async def _topology(wish: Wish) -> None:
-    context = wish.context
-    if wish.selectors:
-        loaded = load(wish.selectors[0], context.home, context.cwd)
+async def _topology(request: InspectRequest) -> None:
+    context = request.context
+    if request.selectors:
+        loaded = load(request.selectors[0], context.home, context.cwd)
         preset, warnings = loaded.preset, loaded.warnings
     else:
-        preset = (await (await wish.loop()).standing()).preset
+        preset = (await (await request.loop()).standing()).preset
         warnings = flaws(preset)
     said = texts.topology_text(preset)
-    if wish.shape == "graph":
+    if request.shape == "graph":
         edges = [(role.id, event) for role in preset.roles for event in role.emits]
         edges += [(event, role) for event, roles in preset.handoff.items() for role in roles]
         lines = [f"  {json.dumps(role.id)} [shape=box]" for role in preset.roles]
@@ -225,7 +229,7 @@ async def _topology(wish: Wish) -> None:
         context.err.line(f"note: {warning}", "yellow")
 
 
-_VIEWS: dict[str, Callable[[Wish], Awaitable[None]]] = {
+_VIEWS: dict[str, Callable[[InspectRequest], Awaitable[None]]] = {
     "scratchpad": _scratchpad,
     "prompt": _prompt,
     "output": _output,

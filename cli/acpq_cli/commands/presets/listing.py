@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from acpq.client.presets.handle import PresetView
 from acpq_cli.commands.presets.inspect import inspect
 from acpq_cli.commands.presets.steering import RunId
-from acpq_cli.context import Context
+from acpq_cli.context import CommandContext
 from acpq_cli.render.preset_runs import HEADER, row_of
 
 _RECENT = timedelta(hours=24)
@@ -14,7 +14,7 @@ _STUCK = timedelta(minutes=10)
 _BUCKETS = ("stuck", "watching", "waiting", "active", "failed", "completed")
 
 
-async def artifacts(context: Context, run: RunId) -> None:
+async def artifacts(context: CommandContext, run: RunId) -> None:
     """List the directories and working files of a role loop.
 
     Example: acpq loops artifacts k3f9
@@ -22,7 +22,7 @@ async def artifacts(context: Context, run: RunId) -> None:
     await inspect(context, "artifacts", run=run)
 
 
-async def health(context: Context) -> None:
+async def health(context: CommandContext) -> None:
     """Sort role loops by how long they have been silent, with those that ended within a day.
 
     Example: acpq loops health --format json

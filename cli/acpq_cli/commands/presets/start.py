@@ -11,16 +11,16 @@ from acpq.presets.loading.backends import agent_for
 from acpq.presets.loading.builder import load
 from acpq.presets.loading.chains import named_chains, presets_in
 from acpq.util.text import read_text
-from acpq.wire.worktrees import Strategy
+from acpq.wire.worktrees import MergeStrategy
 from acpq_cli.commands.runs.flows import Wait
-from acpq_cli.context import Context
-from acpq_cli.flags.common import Output, RunFlags, Starting, text
+from acpq_cli.context import CommandContext
+from acpq_cli.flags.common import OutputFlags, RunFlags, StartFlags, text
 from acpq_cli.flags.presets import PresetFlags
 from acpq_cli.parsing.parameters import Argument, Option
 
 
 @dataclass
-class Launch(PresetFlags):
+class PresetStartFlags(PresetFlags):
     backend: Annotated[
         str | None, text("The agent, by autoloop's name too.", "-b", "--backend", metavar="NAME")
     ] = None
@@ -33,7 +33,7 @@ class Launch(PresetFlags):
     automerge: Annotated[
         bool, Option("--automerge", help="Work in a worktree, and merge it on completion.")
     ] = False
-    merge_strategy: Annotated[Strategy | None, Option(help="For --automerge. [squash]")] = None
+    merge_strategy: Annotated[MergeStrategy | None, Option(help="For --automerge. [squash]")] = None
     wait: Wait = False
 
     def settings(self) -> dict[str, Any]:
@@ -42,11 +42,11 @@ class Launch(PresetFlags):
 
 
 async def run(
-    context: Context,
-    launch: Launch,
-    starting: Starting,
+    context: CommandContext,
+    launch: PresetStartFlags,
+    starting: StartFlags,
     flags: RunFlags,
-    output: Output,
+    output: OutputFlags,
     words: Annotated[list[str] | None, Argument(metavar="PRESET [OBJECTIVE]...")] = None,
     preset: Annotated[
         str | None,
@@ -70,12 +70,12 @@ async def run(
 
 
 async def run_chain(
-    context: Context,
+    context: CommandContext,
     chain: Annotated[str, Argument(metavar="A,B,C|NAME", help="Presets, or a chain's name.")],
-    launch: Launch,
-    starting: Starting,
+    launch: PresetStartFlags,
+    starting: StartFlags,
     flags: RunFlags,
-    output: Output,
+    output: OutputFlags,
     words: Annotated[list[str] | None, Argument(metavar="[OBJECTIVE]...")] = None,
 ) -> RunHandle:
     """Run presets in turn, as one run. Each begins only if the one before it completed.
@@ -86,7 +86,7 @@ async def run_chain(
     return await _start(context, names, words or [], launch, starting, flags, output)
 
 
-async def list_chains(context: Context) -> None:
+async def list_chains(context: CommandContext) -> None:
     """List the chains that chains.toml names.
 
     Example: acpq chain list
@@ -101,7 +101,7 @@ async def list_chains(context: Context) -> None:
     )
 
 
-async def list_(context: Context) -> None:
+async def list_(context: CommandContext) -> None:
     """List the presets: this project's, yours, and the bundled ones.
 
     Example: acpq list --format json
@@ -124,13 +124,13 @@ async def list_(context: Context) -> None:
 
 
 async def _start(
-    context: Context,
+    context: CommandContext,
     names: list[str],
     words: list[str],
-    launch: Launch,
-    starting: Starting,
+    launch: PresetStartFlags,
+    starting: StartFlags,
     flags: RunFlags,
-    output: Output,
+    output: OutputFlags,
 ) -> RunHandle:
     # Elsewhere, --cwd is a directory within the worker's.
     is_elsewhere = flags.workspace or flags.repo or (flags.pool and not flags.ship)

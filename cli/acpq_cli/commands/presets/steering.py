@@ -5,8 +5,8 @@ from typing import Annotated
 from acpq.client.presets.handle import PresetRun
 from acpq.errors import NotFoundError, UsageError
 from acpq.presets.engine.texts import tasks_text
-from acpq.wire.presets import EditTask, Priority
-from acpq_cli.context import Context
+from acpq.wire.presets import EditTask, TaskPriority
+from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import text
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.preset_runs import show_preset_run
@@ -20,14 +20,14 @@ Words = Annotated[list[str], Argument(metavar="TEXT...")]
 Reason = Annotated[list[str] | None, Argument(metavar="[REASON]...")]
 
 
-async def chosen_run(context: Context, run: str | None) -> PresetRun:
+async def chosen_run(context: CommandContext, run: str | None) -> PresetRun:
     client = await context.connect()
     if run is None:
         return await client.presets.current(context.cwd)
     return await client.presets.get(await client.run(run))
 
 
-async def guide(context: Context, words: Words, run: WhichRun = None) -> None:
+async def guide(context: CommandContext, words: Words, run: WhichRun = None) -> None:
     """Put a message into a role loop's next prompt.
 
     Example: acpq guide "leave the database schema alone"
@@ -37,7 +37,7 @@ async def guide(context: Context, words: Words, run: WhichRun = None) -> None:
 
 
 async def emit(
-    context: Context,
+    context: CommandContext,
     topic: Annotated[str, Argument(metavar="EVENT")],
     words: Annotated[list[str] | None, Argument(metavar="[SUMMARY]...")] = None,
     run: WhichRun = None,
@@ -50,7 +50,7 @@ async def emit(
     _confirm(context, loop, f"emitted {topic}")
 
 
-async def show(context: Context, run: RunId) -> None:
+async def show(context: CommandContext, run: RunId) -> None:
     """Show where a role loop stands, and what waits for it or for you.
 
     Example: acpq control show k3f9
@@ -58,7 +58,7 @@ async def show(context: Context, run: RunId) -> None:
     await show_preset_run(context, await chosen_run(context, run))
 
 
-async def capabilities(context: Context, run: RunId) -> None:
+async def capabilities(context: CommandContext, run: RunId) -> None:
     """Say which controls a role loop takes now.
 
     Example: acpq control capabilities k3f9
@@ -71,7 +71,7 @@ async def capabilities(context: Context, run: RunId) -> None:
 
 
 async def interrupt(
-    context: Context,
+    context: CommandContext,
     run: RunId,
     why: Annotated[str | None, text("For the next prompt.", "-m", "--message", "--reason")] = None,
 ) -> None:
@@ -87,7 +87,7 @@ async def interrupt(
 
 
 async def guide_now(
-    context: Context,
+    context: CommandContext,
     run: RunId,
     words: Words,
     no_interrupt: Annotated[bool, Option("--no-interrupt", help="Let the turn finish.")] = False,
@@ -105,7 +105,7 @@ async def guide_now(
 
 
 async def respond(
-    context: Context,
+    context: CommandContext,
     run: RunId,
     question: Annotated[str, Argument(metavar="QUESTION", help="Its id, from `control show`.")],
     words: Words,
@@ -122,7 +122,7 @@ async def respond(
     _confirm(context, loop, f"answered {asked[0].id}")
 
 
-async def list_tasks(context: Context, run: WhichRun = None) -> None:
+async def list_tasks(context: CommandContext, run: WhichRun = None) -> None:
     """List a role loop's tasks, as of its last finished turn.
 
     Example: acpq task list
@@ -133,9 +133,9 @@ async def list_tasks(context: Context, run: WhichRun = None) -> None:
 
 
 async def add_task(
-    context: Context,
+    context: CommandContext,
     words: Words,
-    priority: Annotated[Priority, Option("-p", "--priority")] = "normal",
+    priority: Annotated[TaskPriority, Option("-p", "--priority")] = "normal",
     soft: Annotated[bool, Option("--soft", help="It does not hold up completion.")] = False,
     run: WhichRun = None,
 ) -> None:
@@ -148,7 +148,7 @@ async def add_task(
     context.show({"runId": loop.run_id, "id": task.id}, task.id)
 
 
-async def complete_task(context: Context, task: TaskId, run: WhichRun = None) -> None:
+async def complete_task(context: CommandContext, task: TaskId, run: WhichRun = None) -> None:
     """Mark a task as done.
 
     Example: acpq task complete task-2
@@ -156,7 +156,9 @@ async def complete_task(context: Context, task: TaskId, run: WhichRun = None) ->
     await _edit(context, run, EditTask("complete", task))
 
 
-async def update_task(context: Context, task: TaskId, words: Words, run: WhichRun = None) -> None:
+async def update_task(
+    context: CommandContext, task: TaskId, words: Words, run: WhichRun = None
+) -> None:
     """Reword a task.
 
     Example: acpq task update task-2 "handle a blank password too"
@@ -165,7 +167,7 @@ async def update_task(context: Context, task: TaskId, words: Words, run: WhichRu
 
 
 async def remove_task(
-    context: Context, task: TaskId, reason: Reason = None, run: WhichRun = None
+    context: CommandContext, task: TaskId, reason: Reason = None, run: WhichRun = None
 ) -> None:
     """Remove a task. The next prompt has the reason, if you give one.
 
@@ -176,12 +178,12 @@ async def remove_task(
         await loop.guide(f"I removed {task}: {' '.join(reason)}")
 
 
-async def _edit(context: Context, run: str | None, edit: EditTask) -> PresetRun:
+async def _edit(context: CommandContext, run: str | None, edit: EditTask) -> PresetRun:
     await (loop := await chosen_run(context, run)).edit_task(edit)
     _confirm(context, loop, f"{edit.action}d {edit.id}")
     return loop
 
 
-def _confirm(context: Context, loop: PresetRun, result: str) -> None:
+def _confirm(context: CommandContext, loop: PresetRun, result: str) -> None:
     said = f"{result} in run {loop.run_id}"
     context.show({"runId": loop.run_id, "result": result}, said, [loop.run_id])

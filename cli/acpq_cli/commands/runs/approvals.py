@@ -6,7 +6,7 @@ from acpq.client.client import Client
 from acpq.config.settings import Format
 from acpq.history.views import Approval
 from acpq.util.text import one_line
-from acpq_cli.flags.common import Output
+from acpq_cli.flags.common import OutputFlags
 from acpq_cli.following.asking import summary_text
 from acpq_cli.parsing.parameters import Argument
 from acpq_cli.render.formats import ago, chosen_format, show_json
@@ -15,7 +15,7 @@ from acpq_cli.render.streams import err, notice, out
 ApprovalId = Annotated[str, Argument(metavar="ID", help="An approval's id, or the start of it.")]
 
 
-async def list_(output: Output) -> None:
+async def list_(output: OutputFlags) -> None:
     """List the permission requests and checkpoints that wait, oldest first.
 
     Example: acpq approvals list --format json
@@ -36,7 +36,7 @@ async def list_(output: Output) -> None:
             _print(approval)
 
 
-async def show(approval_id: ApprovalId, output: Output) -> None:
+async def show(approval_id: ApprovalId, output: OutputFlags) -> None:
     """Show one question whole: the command, the diff, or the checkpoint's summary.
 
     Example: acpq approvals show k3f9
@@ -52,7 +52,7 @@ async def show(approval_id: ApprovalId, output: Output) -> None:
         _print(approval)
 
 
-async def allow(approval_id: ApprovalId, output: Output) -> None:
+async def allow(approval_id: ApprovalId, output: OutputFlags) -> None:
     """Allow a permission request.
 
     Example: acpq approvals allow k3f9
@@ -63,7 +63,7 @@ async def allow(approval_id: ApprovalId, output: Output) -> None:
     _confirm(approval, "allowed", chosen)
 
 
-async def deny(approval_id: ApprovalId, output: Output) -> None:
+async def deny(approval_id: ApprovalId, output: OutputFlags) -> None:
     """Deny a permission request.
 
     Example: acpq approvals deny k3f9
@@ -77,7 +77,7 @@ async def deny(approval_id: ApprovalId, output: Output) -> None:
 async def answer(
     approval_id: ApprovalId,
     value: Annotated[str, Argument(help="Text or a choice; JSON if the node's output= asks.")],
-    output: Output,
+    output: OutputFlags,
 ) -> None:
     """Answer a checkpoint.
 

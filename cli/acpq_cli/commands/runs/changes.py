@@ -8,7 +8,7 @@ import msgspec
 from acpq.client.client import Client
 from acpq.errors import ConflictError
 from acpq.history.views import Diff
-from acpq_cli.flags.common import Output, text
+from acpq_cli.flags.common import OutputFlags, text
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format, show_json
 from acpq_cli.render.streams import Style, err, notice, out
@@ -25,7 +25,7 @@ _STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}
 
 async def diff(
     run_id: RunId,
-    output: Output,
+    output: OutputFlags,
     item: Items = None,
     cwd: Checkout = None,
     name_only: Annotated[bool, Option("--name-only", help="List the files only.")] = False,
@@ -51,7 +51,9 @@ async def diff(
     return None
 
 
-async def apply(run_id: RunId, output: Output, item: Items = None, cwd: Checkout = None) -> int:
+async def apply(
+    run_id: RunId, output: OutputFlags, item: Items = None, cwd: Checkout = None
+) -> int:
     """Merge a run's changes into your files, uncommitted. A conflict changes nothing.
 
     Example: acpq runs apply k3f9 --item 0 --item 2

@@ -3,14 +3,14 @@
 from typing import Annotated
 
 from acpq.util.durations import parse_duration
-from acpq_cli.context import Context
-from acpq_cli.flags.common import Output, text
+from acpq_cli.context import CommandContext
+from acpq_cli.flags.common import OutputFlags, text
 from acpq_cli.parsing.parameters import Argument, Option
 
 
 async def clean(
-    context: Context,
-    output: Output,
+    context: CommandContext,
+    output: OutputFlags,
     run_ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Only these.")] = None,
     older_than: Annotated[
         str | None,

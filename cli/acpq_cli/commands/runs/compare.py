@@ -12,7 +12,7 @@ from acpq.config.agents import agent_names
 from acpq.config.home import Home
 from acpq.config.settings import load_settings
 from acpq.errors import UsageError, suggest
-from acpq_cli.flags.common import Output, RunFlags, Starting, can_ask, text
+from acpq_cli.flags.common import OutputFlags, RunFlags, StartFlags, can_ask, text
 from acpq_cli.flags.prompts import PromptSource
 from acpq_cli.following.runs import Follower, Interrupts
 from acpq_cli.main import INTERRUPTED
@@ -20,7 +20,7 @@ from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.comparison import exit_code, row_of, show_rows
 from acpq_cli.render.formats import chosen_format, elapsed, show_json
 from acpq_cli.render.streams import err, notice, out
-from acpq_cli.render.view import View
+from acpq_cli.render.view import RunRenderer
 
 Words = Annotated[
     list[str], Argument(metavar="AGENT... TEXT", help="Names or command lines, then the prompt.")
@@ -35,9 +35,9 @@ PromptFile = Annotated[
 
 async def compare(
     words: Words,
-    starting: Starting,
+    starting: StartFlags,
     flags: RunFlags,
-    output: Output,
+    output: OutputFlags,
     file: PromptFile = None,
     as_json: Annotated[bool, Option("--json", help="Short for --format json.")] = False,
 ) -> int:
@@ -63,7 +63,7 @@ async def compare(
                 out.verbatim("".join(f"{handle.run_id}\n" for handle in handles))
             return 0
         interrupts = Interrupts(*handles)
-        follower, screen = Follower(client, View(), asks=can_ask()), anyio.Lock()
+        follower, screen = Follower(client, RunRenderer(), asks=can_ask()), anyio.Lock()
         async with anyio.create_task_group() as watching:
             await watching.start(interrupts.watch)
             async with anyio.create_task_group() as waiting:

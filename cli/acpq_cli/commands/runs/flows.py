@@ -5,7 +5,7 @@ from typing import Annotated
 
 from acpq.client.client import Client
 from acpq.client.runs.handle import RunHandle
-from acpq_cli.flags.common import Output, RunFlags, Starting, text
+from acpq_cli.flags.common import OutputFlags, RunFlags, StartFlags, text
 from acpq_cli.flags.inputs import JsonInput
 from acpq_cli.following.runs import see_through
 from acpq_cli.parsing.parameters import Argument, Option
@@ -19,9 +19,9 @@ MaxSteps = Annotated[int | None, text("Fail after this many steps. [100000]", me
 async def submit(
     flow: FlowFile,
     given: JsonInput,
-    starting: Starting,
+    starting: StartFlags,
     flags: RunFlags,
-    output: Output,
+    output: OutputFlags,
     wait: Wait = False,
     max_steps: MaxSteps = None,
 ) -> int:

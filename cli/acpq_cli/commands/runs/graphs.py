@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from acpq.config.settings import MODES
 from acpq.flows import drawing
 from acpq.flows.bundle import bundle_flow
-from acpq_cli.flags.common import Output
+from acpq_cli.flags.common import OutputFlags
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format, dotted, show_json
 from acpq_cli.render.streams import out
@@ -14,7 +14,7 @@ from acpq_cli.render.streams import out
 FlowFile = Annotated[Path, Argument(metavar="FLOW.py", help="The flow's file.")]
 
 
-def check(flow: FlowFile, output: Output) -> None:
+def check(flow: FlowFile, output: OutputFlags) -> None:
     """Load a flow and check its graph, as submitting it would. No node runs.
 
     Example: acpq flow check examples/review/flow.py

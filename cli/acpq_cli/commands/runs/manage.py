@@ -13,10 +13,10 @@ from acpq.config.settings import Format
 from acpq.errors import DeadlineError, NotFoundError, UsageError, suggest
 from acpq.history.views import RunSummary
 from acpq.util.durations import parse_duration
-from acpq.wire.outcomes import Status
+from acpq.wire.outcomes import RunStatus
 from acpq_cli.commands.runs.flows import MaxSteps, Wait
-from acpq_cli.context import Context
-from acpq_cli.flags.common import Output, RunFlags, can_ask, duration, text
+from acpq_cli.context import CommandContext
+from acpq_cli.flags.common import OutputFlags, RunFlags, can_ask, duration, text
 from acpq_cli.flags.inputs import JsonInput
 from acpq_cli.following.runs import Follower, conclude, see_through
 from acpq_cli.parsing.parameters import Argument, Option
@@ -33,8 +33,8 @@ _KINDS = ("exec", "prompt", "flow", "preset", "control", "check")
 
 
 async def list_(
-    context: Context,
-    output: Output,
+    context: CommandContext,
+    output: OutputFlags,
     status: Annotated[list[str] | None, text("Only this; repeatable.", metavar="STATUS")] = None,
     kind: Annotated[
         list[str] | None, text("Only this; repeatable.", metavar="|".join(_KINDS))
@@ -53,7 +53,7 @@ async def list_(
     Example: acpq runs list --status failed --since 12h
     """
     age = timedelta(seconds=parse_duration(since, "--since")) if since else None
-    filters: dict[str, Any] = {"status": _choices(status, get_args(Status), "--status")}
+    filters: dict[str, Any] = {"status": _choices(status, get_args(RunStatus), "--status")}
     if kind:
         filters["kind"] = _choices(kind, _KINDS, "--kind")
     client = await context.connect()
@@ -69,7 +69,7 @@ async def list_(
     show_runs(context, runs)
 
 
-async def show(run_id: RunId, output: Output) -> None:
+async def show(run_id: RunId, output: OutputFlags) -> None:
     """Show a run, with each attempt's prompt, reply, output, log and error.
 
     Long texts are cut, unless --verbose is given. Example: acpq runs show k3f9
@@ -86,7 +86,7 @@ async def show(run_id: RunId, output: Output) -> None:
 
 async def wait(
     run_id: RunId,
-    output: Output,
+    output: OutputFlags,
     timeout: Annotated[str | None, duration("Give up waiting; the run goes on.")] = None,
 ) -> int:
     """Wait for a run's final state, and exit with its code.
@@ -110,7 +110,7 @@ async def wait(
 
 async def watch(
     run_id: RunId,
-    output: Output,
+    output: OutputFlags,
     cursor: Annotated[int, Option(min=0, help="Start after this event.", metavar="N")] = 0,
 ) -> int:
     """Replay a run, and follow it to its end. Ctrl-C leaves it going.
@@ -125,7 +125,7 @@ async def watch(
         return await conclude(view, handle, run)
 
 
-async def cancel(run_id: RunId, output: Output, no_wait: NoWait = False) -> None:
+async def cancel(run_id: RunId, output: OutputFlags, no_wait: NoWait = False) -> None:
     """Cancel a run, and wait until it has stopped.
 
     Example: acpq runs cancel k3f9
@@ -148,7 +148,11 @@ async def cancel(run_id: RunId, output: Output, no_wait: NoWait = False) -> None
 
 
 async def resume(
-    run_id: RunId, given: JsonInput, output: Output, no_wait: NoWait = False, wait: Wait = False
+    run_id: RunId,
+    given: JsonInput,
+    output: OutputFlags,
+    no_wait: NoWait = False,
+    wait: Wait = False,
 ) -> int:
     """Answer a run's checkpoint, and follow the run from there.
 
@@ -178,7 +182,7 @@ async def resume(
 async def retry(
     run_id: RunId,
     flags: RunFlags,
-    output: Output,
+    output: OutputFlags,
     from_node: Annotated[
         str | None, text("Go back to this node's last step.", "--from", metavar="NODE")
     ] = None,

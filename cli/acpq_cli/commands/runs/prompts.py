@@ -5,7 +5,7 @@ from typing import Annotated
 from acpq.client.client import Client
 from acpq.client.runs.handle import RunHandle
 from acpq.util.text import one_line
-from acpq_cli.flags.common import Output, RunFlags, Starting, text
+from acpq_cli.flags.common import OutputFlags, RunFlags, StartFlags, text
 from acpq_cli.flags.prompts import PromptSource
 from acpq_cli.following.runs import see_through
 from acpq_cli.parsing.parameters import Option
@@ -17,7 +17,11 @@ SessionName = Annotated[str | None, text("A named session.", "-s", "--session", 
 
 
 async def exec_(
-    source: PromptSource, starting: Starting, flags: RunFlags, output: Output, fresh: Fresh = False
+    source: PromptSource,
+    starting: StartFlags,
+    flags: RunFlags,
+    output: OutputFlags,
+    fresh: Fresh = False,
 ) -> int:
     """Send one prompt, in a throwaway session.
 
@@ -34,9 +38,9 @@ async def exec_(
 
 async def prompt(
     source: PromptSource,
-    starting: Starting,
+    starting: StartFlags,
     flags: RunFlags,
-    output: Output,
+    output: OutputFlags,
     session: SessionName = None,
 ) -> int:
     """Take a turn in a saved session. The verb may be left out.

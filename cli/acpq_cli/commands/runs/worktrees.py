@@ -9,20 +9,20 @@ import msgspec
 
 from acpq.errors import NotFoundError, UsageError
 from acpq.history.views import Run, WorktreeView
-from acpq.wire.worktrees import Checkout, Strategy
+from acpq.wire.worktrees import CheckoutSource, MergeStrategy
 from acpq_cli.commands.presets.steering import RunId
-from acpq_cli.context import Context
+from acpq_cli.context import CommandContext
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import ago
 from acpq_cli.render.worktrees import count_files
 
 if TYPE_CHECKING:
-    from acpq_worker.worktrees.local import Site, SiteNote
+    from acpq_worker.worktrees.local import LocalWorktree, WorktreeRecord
 
 _RUNS_SEARCHED = 500
 
 
-async def list_(context: Context) -> None:
+async def list_(context: CommandContext) -> None:
     """List the worktrees of this directory's runs that are in use, hold changes or were kept.
 
     Example: acpq worktree list
@@ -57,7 +57,7 @@ async def list_(context: Context) -> None:
     context.listing(facts, header, rows, "No worktrees.")
 
 
-async def show(context: Context, run_id: RunId) -> None:
+async def show(context: CommandContext, run_id: RunId) -> None:
     """Show where a run's worktrees are, and what has changed in them.
 
     Example: acpq worktree show k3f9
@@ -79,7 +79,7 @@ async def show(context: Context, run_id: RunId) -> None:
 
 
 async def diff(
-    context: Context,
+    context: CommandContext,
     run_id: RunId,
     patch: Annotated[bool, Option("--patch", help="Show the changes themselves.")] = False,
 ) -> None:
@@ -94,10 +94,10 @@ async def diff(
 
 
 async def merge(
-    context: Context,
+    context: CommandContext,
     run_id: RunId,
     strategy: Annotated[
-        Strategy, Option(help="One commit, a merge, or its own commits.")
+        MergeStrategy, Option(help="One commit, a merge, or its own commits.")
     ] = "squash",
 ) -> None:
     """Commit a run's changes on the branch that you have checked out. A conflict changes nothing.
@@ -110,7 +110,7 @@ async def merge(
 
 
 async def clean(
-    context: Context,
+    context: CommandContext,
     run_id: Annotated[str | None, Argument(metavar="[ID]", help="Only this run.")] = None,
     everything: Annotated[bool, Option("--all", help="Not only the merged ones.")] = False,
     force: Annotated[bool, Option("--force", help="Drop changes that were not merged.")] = False,
@@ -136,8 +136,8 @@ async def clean(
 
 
 async def _kept(
-    context: Context, wanted: Callable[["SiteNote"], bool]
-) -> list[tuple["Site", "SiteNote", str]]:
+    context: CommandContext, wanted: Callable[["WorktreeRecord"], bool]
+) -> list[tuple["LocalWorktree", "WorktreeRecord", str]]:
     """The worktrees that are still on this host though their runs were cleaned, with the reason."""
     from acpq.git.snapshots import in_thread
     from acpq_worker.worktrees.removal import on_disk, why_kept
@@ -152,16 +152,20 @@ async def _kept(
     return found
 
 
-def _belongs_to(directory: Path, note: "SiteNote") -> bool:
+def _belongs_to(directory: Path, note: "WorktreeRecord") -> bool:
     """A worktree that has no checkout on this host is listed in every directory."""
     source = note.worktree.origin.source
-    if not isinstance(source, Checkout) or not (root := Path(source.root)).is_dir():
+    if not isinstance(source, CheckoutSource) or not (root := Path(source.root)).is_dir():
         return True
     return directory.is_relative_to(root) or root.is_relative_to(directory)
 
 
 async def _remove_kept(
-    context: Context, run_id: str, kept: list[tuple["Site", "SiteNote", str]], *, force: bool
+    context: CommandContext,
+    run_id: str,
+    kept: list[tuple["LocalWorktree", "WorktreeRecord", str]],
+    *,
+    force: bool,
 ) -> int:
     from acpq.git.snapshots import in_thread
     from acpq_worker.worktrees.removal import remove
@@ -176,7 +180,7 @@ async def _remove_kept(
     return 0
 
 
-async def _runs_here(context: Context) -> list[Run]:
+async def _runs_here(context: CommandContext) -> list[Run]:
     client = await context.connect()
     runs = await client.runs(limit=_RUNS_SEARCHED, cwd=context.cwd)
     # A retry goes on in the worktree of the run before it.

@@ -8,15 +8,15 @@ from acpq.client.sessions.handle import Session
 from acpq.config.home import Home
 from acpq.config.settings import load_settings
 from acpq.errors import NotFoundError, UsageError
-from acpq_cli.flags.common import Output, RunFlags, Scope
-from acpq_cli.flags.sessions import Lookup, Name, opened
+from acpq_cli.flags.common import OutputFlags, RunFlags, ScopeFlags
+from acpq_cli.flags.sessions import Name, SessionLookupFlags, opened
 from acpq_cli.parsing.parameters import Argument
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.sessions import action, show_outcome, show_status
 from acpq_cli.render.streams import notice
 
 
-async def cancel(flags: Lookup, output: Output, name: Name = None) -> None:
+async def cancel(flags: SessionLookupFlags, output: OutputFlags, name: Name = None) -> None:
     """Cancel the session's running turn. Queued turns go ahead; `runs cancel ID` cancels one.
 
     Example: acpq codex cancel -s docs
@@ -34,7 +34,7 @@ async def cancel(flags: Lookup, output: Output, name: Name = None) -> None:
     show_outcome(chosen, fields, "cancel requested" if run else "nothing to cancel")
 
 
-async def status(flags: Lookup, output: Output, name: Name = None) -> None:
+async def status(flags: SessionLookupFlags, output: OutputFlags, name: Name = None) -> None:
     """Show whether the session's agent runs, what is queued, and what it has cost.
 
     Example: acpq codex status --format json
@@ -50,7 +50,7 @@ async def status(flags: Lookup, output: Output, name: Name = None) -> None:
 async def set_mode(
     mode: Annotated[str, Argument(metavar="MODE", help="One of the agent's modes.")],
     flags: RunFlags,
-    output: Output,
+    output: OutputFlags,
     name: Name = None,
 ) -> None:
     """Set the session's mode, after the turns that are queued. It is remembered.
@@ -69,7 +69,7 @@ async def set_(
     key: Annotated[str, Argument(metavar="KEY", help="`model`, or an option of the agent's.")],
     value: Annotated[str, Argument(metavar="VALUE")],
     flags: RunFlags,
-    output: Output,
+    output: OutputFlags,
     name: Name = None,
 ) -> None:
     """Set the session's model or another option, after the turns that are queued.
@@ -94,7 +94,7 @@ async def set_(
     show_outcome(chosen, fields | {"resumed": was_cold}, text, value)
 
 
-async def _if_any(client: Client, name: str | None, scope: Scope) -> Session | None:
+async def _if_any(client: Client, name: str | None, scope: ScopeFlags) -> Session | None:
     try:
         return await client.sessions.get(name, agent=scope.chosen_agent(), **scope.where())
     except NotFoundError:

@@ -13,8 +13,8 @@ from acpq.errors import UsageError
 from acpq.util.jsontext import from_json
 from acpq.util.limits import ARCHIVE_BYTES, check_size
 from acpq.util.text import decode_text, read_text
-from acpq_cli.flags.common import Output, text
-from acpq_cli.flags.sessions import Lookup, Name, Named, opened
+from acpq_cli.flags.common import OutputFlags, text
+from acpq_cli.flags.sessions import Name, SessionLookupFlags, SessionNameFlags, opened
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.sessions import action, show_history, show_outcome
@@ -23,9 +23,9 @@ from acpq_cli.render.watching import watcher_for
 
 
 async def history(
-    named: Named,
-    flags: Lookup,
-    output: Output,
+    named: SessionNameFlags,
+    flags: SessionLookupFlags,
+    output: OutputFlags,
     limit: Annotated[int, Option(min=1, help="The last so many messages.", metavar="N")] = 20,
 ) -> None:
     """Show a session's latest messages, one a line.
@@ -36,9 +36,9 @@ async def history(
 
 
 async def read(
-    named: Named,
-    flags: Lookup,
-    output: Output,
+    named: SessionNameFlags,
+    flags: SessionLookupFlags,
+    output: OutputFlags,
     tail: Annotated[
         int | None, Option(min=1, help="Only the last so many messages.", metavar="N")
     ] = None,
@@ -51,9 +51,9 @@ async def read(
 
 
 async def watch(
-    named: Named,
-    flags: Lookup,
-    output: Output,
+    named: SessionNameFlags,
+    flags: SessionLookupFlags,
+    output: OutputFlags,
     cursor: Annotated[str | None, text("Start after this line of the JSON output.")] = None,
     no_follow: Annotated[bool, Option("--no-follow", help="Stop after the replay.")] = False,
 ) -> None:
@@ -77,9 +77,9 @@ async def watch(
 
 
 async def export(
-    named: Named,
-    flags: Lookup,
-    output: Output,
+    named: SessionNameFlags,
+    flags: SessionLookupFlags,
+    output: OutputFlags,
     target: Annotated[
         str, text("The file to write; - is stdout.", "-o", "--output", metavar="FILE")
     ],
@@ -104,8 +104,8 @@ async def export(
 
 async def import_(
     file: Annotated[str, Argument(metavar="FILE", help="acpq's or acpx's archive; - is stdin.")],
-    flags: Lookup,
-    output: Output,
+    flags: SessionLookupFlags,
+    output: OutputFlags,
     name: Name = None,
 ) -> None:
     """Open a session from a file. The agent need never have seen it.
@@ -128,7 +128,13 @@ async def import_(
     show_outcome(chosen, fields, f"imported session {session.id} at {session.cwd}", session.id)
 
 
-async def _show(named: Named, flags: Lookup, output: Output, most: int | None, whole: bool) -> None:
+async def _show(
+    named: SessionNameFlags,
+    flags: SessionLookupFlags,
+    output: OutputFlags,
+    most: int | None,
+    whole: bool,
+) -> None:
     chosen = chosen_format(output, flags.cwd)
     async with opened(named.name, flags, or_closed=True) as session:
         turns = await session.history(most and (most + 1) // 2)

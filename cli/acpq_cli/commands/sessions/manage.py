@@ -7,8 +7,8 @@ from typing import Annotated
 from acpq.client.client import Client
 from acpq.errors import UsageError
 from acpq.util.durations import parse_duration
-from acpq_cli.flags.common import Output, RunFlags, text
-from acpq_cli.flags.sessions import Lookup, Name, Named, opened
+from acpq_cli.flags.common import OutputFlags, RunFlags, text
+from acpq_cli.flags.sessions import Name, SessionLookupFlags, SessionNameFlags, opened
 from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.sessions import (
@@ -27,8 +27,8 @@ Everyone = Annotated[bool, Option("--all", help="Of every agent and every host."
 
 
 async def list_(
-    flags: Lookup,
-    output: Output,
+    flags: SessionLookupFlags,
+    output: OutputFlags,
     everyone: Everyone = False,
     from_agent: Annotated[
         bool, Option("--from-agent", help="Start the agent, and list the sessions that it has.")
@@ -59,7 +59,9 @@ async def list_(
             err.line("Other agents have some; see `acpq sessions list --all`.", "dim")
 
 
-async def new(flags: RunFlags, output: Output, name: Name = None, resume: Resume = None) -> None:
+async def new(
+    flags: RunFlags, output: OutputFlags, name: Name = None, resume: Resume = None
+) -> None:
     """Start a session here. Once it works, the one that it replaces is closed.
 
     Example: acpq codex sessions new --name docs
@@ -74,7 +76,9 @@ async def new(flags: RunFlags, output: Output, name: Name = None, resume: Resume
     show_outcome(chosen, fields, line, session.session_id)
 
 
-async def ensure(flags: RunFlags, output: Output, name: Name = None, resume: Resume = None) -> None:
+async def ensure(
+    flags: RunFlags, output: OutputFlags, name: Name = None, resume: Resume = None
+) -> None:
     """Print the id of the nearest open session, which is started if there is none.
 
     Example: acpq codex sessions ensure --name docs
@@ -89,7 +93,7 @@ async def ensure(flags: RunFlags, output: Output, name: Name = None, resume: Res
     show_outcome(chosen, fields, line, session.id)
 
 
-async def close(named: Named, flags: Lookup, output: Output) -> None:
+async def close(named: SessionNameFlags, flags: SessionLookupFlags, output: OutputFlags) -> None:
     """Close a session. Its running and queued turns are cancelled; its history stays.
 
     Example: acpq codex sessions close docs
@@ -102,7 +106,7 @@ async def close(named: Named, flags: Lookup, output: Output) -> None:
     show_outcome(chosen, fields, session.id, "")
 
 
-async def show(named: Named, flags: Lookup, output: Output) -> None:
+async def show(named: SessionNameFlags, flags: SessionLookupFlags, output: OutputFlags) -> None:
     """Show a session: its settings, its queue and what it has cost.
 
     Example: acpq codex sessions show docs --format json
@@ -113,8 +117,8 @@ async def show(named: Named, flags: Lookup, output: Output) -> None:
 
 
 async def prune(
-    flags: Lookup,
-    output: Output,
+    flags: SessionLookupFlags,
+    output: OutputFlags,
     everyone: Everyone = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say which would go.")] = False,
     before: Annotated[str | None, text("Only if closed before this.", metavar="DATE")] = None,

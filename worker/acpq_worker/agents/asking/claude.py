@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from acpq.acp.frames import Json, dig
-from acpq.config.agents import Row
+from acpq.config.agents import AgentSpec
 from acpq_worker.agents.asking.changes import ASK_READS, as_strings, read_settings, user_home
 
 _RELATIVE_TO_SETTINGS = re.compile(r"(Read|Edit|Write)\(/(?!/)")
 
 
-def session_options(row: Row, variables: Mapping[str, str], *, must_ask: bool) -> Json:
+def session_options(row: AgentSpec, variables: Mapping[str, str], *, must_ask: bool) -> Json:
     """The `claudeCode.options` of a new or restored session."""
     if not row.claude_options:
         return {}

@@ -5,7 +5,7 @@ from itertools import takewhile
 from pathlib import PurePath
 from typing import NamedTuple
 
-from acpq.config.agents import Asking, Substitutes
+from acpq.config.agents import AskingSpec, Substitutes
 from acpq_worker.agents.asking import codex, gemini, opencode, pi
 from acpq_worker.agents.asking.changes import LaunchChanges, PlainLaunch
 
@@ -24,7 +24,7 @@ class AskingLaunch(NamedTuple):
     substitutes: Substitutes = ()
 
 
-def asking_launch(asking: Asking, plain: PlainLaunch) -> AskingLaunch:
+def asking_launch(asking: AskingSpec, plain: PlainLaunch) -> AskingLaunch:
     if asking.launch is None:
         return AskingLaunch(plain.argv, dict(plain.variables))
     # A command that starts with `env` can clear or replace the variables that make the agent ask.

@@ -4,19 +4,19 @@ import json
 
 from msgspec.structs import replace
 
-from acpq.config.agents import Asking
+from acpq.config.agents import AskingSpec
 from acpq.config.policy_rules import pattern_rule
-from acpq.wire.options import Permissions, Policy, Setup
+from acpq.wire.options import PermissionOptions, Policy, SessionSetup
 from acpq_worker.agents.asking.changes import cannot_ask
-from acpq_worker.agents.session import Session
+from acpq_worker.agents.session import AgentSession
 from acpq_worker.agents.session_setup import current_mode, offered_modes
 
 
-def must_ask(permissions: Permissions) -> bool:
+def must_ask(permissions: PermissionOptions) -> bool:
     return permissions.mode != "approve-all" or permissions.policy is not None
 
 
-def must_ask_reads(permissions: Permissions) -> bool:
+def must_ask_reads(permissions: PermissionOptions) -> bool:
     """Agents read unasked, and a `read:` rule that denies or escalates would never be tried."""
     policy = permissions.policy or Policy()
     patterns = map(pattern_rule, (*policy.auto_deny, *policy.escalate))
@@ -24,7 +24,7 @@ def must_ask_reads(permissions: Permissions) -> bool:
 
 
 def refuse_unasking_mode(
-    agent: str, asking: Asking, setup: Setup, permissions: Permissions
+    agent: str, asking: AskingSpec, setup: SessionSetup, permissions: PermissionOptions
 ) -> None:
     for mode in _chosen_modes(setup):
         if asking.modes and mode not in asking.modes:
@@ -35,7 +35,7 @@ def refuse_unasking_mode(
             )
 
 
-def made_to_ask(session: Session, asking: Asking, setup: Setup) -> Setup:
+def made_to_ask(session: AgentSession, asking: AskingSpec, setup: SessionSetup) -> SessionSetup:
     """The setup, with a mode in which the agent asks unless the user has chosen a mode."""
     if asking.proof and asking.proof.text not in json.dumps(session.offer):
         name = session.process.name
@@ -55,6 +55,6 @@ def made_to_ask(session: Session, asking: Asking, setup: Setup) -> Setup:
     return replace(setup, mode=first) if first in offered_modes(session) else setup
 
 
-def _chosen_modes(setup: Setup) -> list[str]:
+def _chosen_modes(setup: SessionSetup) -> list[str]:
     as_options = [option.value for option in setup.options if option.name == "mode"]
     return [mode for mode in (setup.mode, *as_options) if mode]

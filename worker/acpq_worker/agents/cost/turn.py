@@ -10,13 +10,13 @@ from acpq.wire.jobs import SessionTotal
 from acpq.wire.outcomes import NO_USAGE, Usage
 from acpq_worker.agents import failures, pi_record
 from acpq_worker.agents.cost import prices
-from acpq_worker.agents.session import Session, total_in
+from acpq_worker.agents.session import AgentSession, total_in
 from acpq_worker.agents.session_setup import current_model
-from acpq_worker.jobs.attempt import Attempt, Exchange
+from acpq_worker.jobs.attempt import Attempt, TurnRecord
 
 
 class TurnCost:
-    def __init__(self, session: Session, attempt: Attempt, exchange: Exchange) -> None:
+    def __init__(self, session: AgentSession, attempt: Attempt, exchange: TurnRecord) -> None:
         self._session = session
         self._attempt = attempt
         self._exchange = exchange

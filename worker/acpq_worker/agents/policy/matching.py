@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice
 
 from acpq.config.policy_rules import PatternRule, pattern_rule
-from acpq_worker.agents.permissions import EDITING_KINDS, READING_KINDS, Deed
+from acpq_worker.agents.permissions import EDITING_KINDS, READING_KINDS, ToolRequest
 from acpq_worker.agents.policy import commands, paths, urls
 from acpq_worker.agents.policy.shell import ShellScript, ShellWord, SimpleCommand
 
@@ -23,10 +23,10 @@ _MOST_GLOBBED_FILES = 1000
 class RequestMatcher:
     """`root` is the run's directory, from which relative patterns start."""
 
-    def __init__(self, deed: Deed, root: str) -> None:
-        self._deed = deed
+    def __init__(self, tool_request: ToolRequest, root: str) -> None:
+        self._tool_request = tool_request
         self._root = os.path.abspath(root)
-        self._cwd = os.path.join(self._root, deed.cwd)
+        self._cwd = os.path.join(self._root, tool_request.cwd)
         # A model can name a directory in an argument that its agent ignores.
         self._directories = list(dict.fromkeys([self._cwd, self._root]))
 
@@ -59,17 +59,25 @@ class RequestMatcher:
 
     def may_catch(self, rule: PatternRule) -> bool:
         """Whether the request hides what the pattern would need to see."""
-        deed, script = self._deed, self._script
+        tool_request, script = self._tool_request, self._script
         if not script.is_understood:
             return True
         if rule.kind == "execute":
-            is_unnamed = deed.kind == "execute" and not deed.command and not deed.arguments
+            is_unnamed = (
+                tool_request.kind == "execute"
+                and not tool_request.command
+                and not tool_request.arguments
+            )
             may_expand = (commands.may_catch_command(rule.pattern, c) for c in script.commands)
             return is_unnamed or any(may_expand)
         if rule.kind == "fetch":
-            is_unnamed = deed.kind == "fetch" and not deed.urls and "query" not in deed.arguments
-            return is_unnamed or any(urls.parse_url(url) is None for url in deed.urls)
-        is_unnamed = not deed.paths and deed.kind in (
+            is_unnamed = (
+                tool_request.kind == "fetch"
+                and not tool_request.urls
+                and "query" not in tool_request.arguments
+            )
+            return is_unnamed or any(urls.parse_url(url) is None for url in tool_request.urls)
+        is_unnamed = not tool_request.paths and tool_request.kind in (
             EDITING_KINDS if rule.kind == "edit" else ("read",)
         )
         return is_unnamed or any(
@@ -79,23 +87,23 @@ class RequestMatcher:
 
     def _parts(self) -> Iterator[tuple[str, object]]:
         """Each thing that needs approval, with its kind. None is a thing that is not known."""
-        deed = self._deed
-        if deed.command:
+        tool_request = self._tool_request
+        if tool_request.command:
             yield from self._parts_of_command()
             yield from (("edit", self._absolute(path)) for path in self._named_as_edited)
-        elif deed.kind in (*EDITING_KINDS, *READING_KINDS):
-            kind = "read" if deed.kind in READING_KINDS else "edit"
+        elif tool_request.kind in (*EDITING_KINDS, *READING_KINDS):
+            kind = "read" if tool_request.kind in READING_KINDS else "edit"
             # A search without a path looks in the current directory.
-            named = deed.paths or ((".",) if deed.kind == "search" else ())
+            named = tool_request.paths or ((".",) if tool_request.kind == "search" else ())
             yield from ((kind, self._absolute(path)) for path in named)
             if not named:
                 yield kind, None
-        elif deed.kind != "fetch" or not deed.urls:
-            yield deed.kind, None
-        yield from (("fetch", urls.parse_url(url)) for url in deed.urls)
+        elif tool_request.kind != "fetch" or not tool_request.urls:
+            yield tool_request.kind, None
+        yield from (("fetch", urls.parse_url(url)) for url in tool_request.urls)
 
     def _parts_of_command(self) -> Iterator[tuple[str, object]]:
-        script = commands.parse_unwrapped(self._deed.command)
+        script = commands.parse_unwrapped(self._tool_request.command)
         if not (script.is_understood and script.is_plain):
             yield "execute", None
         yield from (("execute", command) for command in script.commands if command != _TRUE)
@@ -124,21 +132,21 @@ class RequestMatcher:
 
     @cached_property
     def _script(self) -> ShellScript:
-        return commands.parse_with_nested(self._deed.command)
+        return commands.parse_with_nested(self._tool_request.command)
 
     @cached_property
     def _urls(self) -> list[urls.RequestedUrl | None]:
         words = [word.text for command in self._script.commands for word in command.words]
         in_words = [url for word in words for url in re.findall(r"(?i)https?://\S+", word)]
-        return [urls.parse_url(url) for url in (*self._deed.urls, *in_words)]
+        return [urls.parse_url(url) for url in (*self._tool_request.urls, *in_words)]
 
     @cached_property
     def _read_paths(self) -> set[str]:
         """Any argument of a command may be a file that the command reads."""
-        deed, script = self._deed, self._script
+        tool_request, script = self._tool_request, self._script
         words = [word for command in script.commands for word in command.words[1:]]
         words += [target for kind, target in script.redirections if kind == "read"]
-        named = () if deed.kind in EDITING_KINDS else deed.paths
+        named = () if tool_request.kind in EDITING_KINDS else tool_request.paths
         return {*map(self._absolute, named), *self._files_of(words)}
 
     @cached_property
@@ -154,9 +162,11 @@ class RequestMatcher:
 
     @property
     def _named_as_edited(self) -> Sequence[str]:
-        deed = self._deed
-        only_looks = (deed.given_kind or deed.kind) in (*READING_KINDS, "execute")
-        return [change.path for change in deed.changes] if only_looks else deed.paths
+        tool_request = self._tool_request
+        only_looks = (tool_request.given_kind or tool_request.kind) in (*READING_KINDS, "execute")
+        return (
+            [change.path for change in tool_request.changes] if only_looks else tool_request.paths
+        )
 
     def _files_of(self, words: Sequence[ShellWord]) -> Iterator[str]:
         """The paths that the words may stand for, in each directory that the line goes to."""

@@ -8,14 +8,14 @@ import anyio.to_thread
 
 from acpq.errors import AcpqError
 from acpq.git.repository import Repository
-from acpq_worker.jobs.environment import Surroundings
+from acpq_worker.jobs.environment import JobEnvironment
 
 _NOT_WORK = (".acpq", ".git", "__pycache__", "node_modules")
 
 
-async def has_changed_since(around: Surroundings, moment: float) -> bool:
+async def has_changed_since(job_env: JobEnvironment, moment: float) -> bool:
     def look() -> bool:
-        for path in _paths(around):
+        for path in _paths(job_env):
             with suppress(OSError):
                 if os.lstat(path).st_ctime > moment:
                     return True
@@ -24,13 +24,13 @@ async def has_changed_since(around: Surroundings, moment: float) -> bool:
     return await anyio.to_thread.run_sync(look, abandon_on_cancel=True)
 
 
-def _paths(around: Surroundings) -> Iterator[str]:
+def _paths(job_env: JobEnvironment) -> Iterator[str]:
     """Files, and directories, whose time tells of a removal. What git ignores is not work."""
     try:
-        repository = Repository.around(around.cwd, around.variables)
+        repository = Repository.around(job_env.cwd, job_env.variables)
         listed = repository.run("ls-files", "-z", "--cached", "--others", "--exclude-standard")
     except AcpqError:
-        for directory, folders, files in os.walk(around.cwd):
+        for directory, folders, files in os.walk(job_env.cwd):
             folders[:] = [folder for folder in folders if folder not in _NOT_WORK]
             yield from (os.path.join(directory, name) for name in ("", *files))
         return

@@ -2,31 +2,36 @@
 
 from acpq.config.home import cannot_write
 from acpq.presets.engine.prompts import expand
-from acpq.presets.tool.files import Desk, state_directory
+from acpq.presets.tool.files import ToolFiles, state_directory
 from acpq.util.durations import format_duration
 from acpq.util.text import one_line
-from acpq.wire.presets import Fault, OnHookError, Plan, State
+from acpq.wire.presets import HookFailure, OnHookError, PresetPlan, PresetState
 from acpq_worker.jobs.attempt import Attempt, describe_exit
-from acpq_worker.jobs.environment import Surroundings
+from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.confinement import ConfinedSpawner
-from acpq_worker.steps.commands import Exit, run_command
+from acpq_worker.steps.commands import CommandExit, run_command
 
 
-class Commands:
+class PresetCommands:
     def __init__(
-        self, spawner: Spawner, attempt: Attempt, around: Surroundings, plan: Plan, state: State
+        self,
+        spawner: Spawner,
+        attempt: Attempt,
+        job_env: JobEnvironment,
+        plan: PresetPlan,
+        state: PresetState,
     ) -> None:
         self._spawner = spawner
         self._attempt = attempt
-        self._around = around
+        self._job_env = job_env
         self._state = state
         self._preset = plan.presets[state.stage]
-        self._directory = state_directory(around.cwd, state.origin)
+        self._directory = state_directory(job_env.cwd, state.origin)
 
-    async def run(self) -> list[Fault]:
+    async def run(self) -> list[HookFailure]:
         try:
-            Desk(self._directory).prepare()
+            ToolFiles(self._directory).prepare()
         except OSError as error:
             raise cannot_write(self._directory, error) from error
         preset, duty, faults = self._preset, self._state.doing, []
@@ -45,21 +50,21 @@ class Commands:
                 continue
             late = f"did not end within {format_duration(preset.limits.command)}"
             trouble = late if code is None else describe_exit(code)
-            faults.append(Fault(f"`{one_line(title)}` {trouble}", tail.strip(), on_error))
+            faults.append(HookFailure(f"`{one_line(title)}` {trouble}", tail.strip(), on_error))
             if on_error != "warn":
                 break
         return faults
 
-    async def _shell(self, command: str) -> Exit:
-        around = self._around
+    async def _shell(self, command: str) -> CommandExit:
+        job_env = self._job_env
         await self._attempt.log(f"$ {command}\n")
-        confinement = await around.sandbox.for_command(around, around.cwd)
+        confinement = await job_env.sandbox.for_command(job_env, job_env.cwd)
         return await run_command(
             ConfinedSpawner(self._spawner, confinement),
             self._attempt,
             ["/bin/sh", "-c", expand(command, self._preset, self._directory, for_shell=True)],
-            cwd=around.cwd,
-            env=around.variables_in(around.cwd) | self._variables(),
+            cwd=job_env.cwd,
+            env=job_env.variables_in(job_env.cwd) | self._variables(),
             limit=self._preset.limits.command or None,
         )
 

@@ -14,61 +14,67 @@ from acpq.errors import UsageError
 from acpq.git.committing import commit_to
 from acpq.git.origins import root_of
 from acpq.presets.engine import graph, tasks_and_memory
-from acpq.presets.engine.router import Ended, Router, first_state
+from acpq.presets.engine.router import EndedStep, PresetRouter, first_state
 from acpq.util.limits import OUTPUT_BYTES, check_size
 from acpq.util.text import one_line
-from acpq.wire.jobs import Answered
+from acpq.wire.jobs import CheckpointAnswer
 from acpq.wire.outcomes import Failure
-from acpq.wire.presets import Forget, Plan, Remember, Sealed, State
+from acpq.wire.presets import AddMemory, MessagesClosed, PresetPlan, PresetState, RemoveMemory
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.jobs.attempt import Attempt, StepError
-from acpq_worker.jobs.environment import Surroundings
-from acpq_worker.steps.presets.commands import Commands
+from acpq_worker.jobs.environment import JobEnvironment
+from acpq_worker.steps.presets.commands import PresetCommands
 from acpq_worker.steps.presets.turns import RoleTurn
 
 # The loop's own endings, after which a retry goes on with its limits renewed.
 _RETRY_ADVICE = ("max_iterations", "stalled", "premature_quit", "gave_up", "review_unknown", "hook")
 
 
-async def perform(agents: AgentPool, attempt: Attempt, around: Surroundings) -> bytes:
+async def perform(agents: AgentPool, attempt: Attempt, job_env: JobEnvironment) -> bytes:
     job, store = attempt.job, agents.store
-    plan = msgspec.json.decode(await store.objects.get_json(job.input), type=Plan)
+    plan = msgspec.json.decode(await store.objects.get_json(job.input), type=PresetPlan)
     state = first_state(job.run, time.time())
     if stored := job.outputs.get(graph.ROUTE):
-        state = msgspec.json.decode(await store.objects.get_json(stored), type=State)
+        state = msgspec.json.decode(await store.objects.get_json(stored), type=PresetState)
     output: object
     if job.node.name == graph.ROUTE:
         output = await _route(store, attempt, plan, state)
     elif job.node.kind == "checkpoint":
         output = await _checkpoint(store, attempt, state)
     elif job.node.kind == "acp":
-        output = await RoleTurn(agents, attempt, around, plan, state).take()
+        output = await RoleTurn(agents, attempt, job_env, plan, state).take()
     elif job.node.kind == "action":
-        output = await Commands(agents.spawner, attempt, around, plan, state).run()
+        output = await PresetCommands(agents.spawner, attempt, job_env, plan, state).run()
     elif job.node.name == graph.STOP:
         output = _stop(job.run, state)
     else:
-        await _merge(store, attempt, around, plan)
+        await _merge(store, attempt, job_env, plan)
         output = {"reason": state.reason, "iterations": state.iteration, "summary": state.claim}
     encoded = msgspec.json.encode(output)
     check_size("the role loop's state", len(encoded), OUTPUT_BYTES)
     return encoded
 
 
-async def _route(store: Store, attempt: Attempt, plan: Plan, state: State) -> State:
-    job, ended = attempt.job, Ended()
+async def _route(
+    store: Store, attempt: Attempt, plan: PresetPlan, state: PresetState
+) -> PresetState:
+    job, ended = attempt.job, EndedStep()
     if (last := job.results.get(state.next)) and last.outcome == "ok":
-        ended = Ended(await store.objects.get_value(job.outputs[state.next]))
+        ended = EndedStep(await store.objects.get_value(job.outputs[state.next]))
     elif last:
-        ended = Ended(failure=last.failure or Failure(last.outcome, f"the step was {last.outcome}"))
+        ended = EndedStep(
+            failure=last.failure or Failure(last.outcome, f"the step was {last.outcome}")
+        )
     while True:
         letters = await presets.read_letters(store, state.origin, state.letters)
-        router = Router(plan, deepcopy(state), job.run, time.time())
+        router = PresetRouter(plan, deepcopy(state), job.run, time.time())
         routed = router.advance(ended, letters)
         if routed.next != graph.FINISH or routed.sealed_by == job.run:
             break
         # If a letter has just taken this number, the route is chosen again with that letter.
-        if await presets.write_letter(store, state.origin, routed.letters + 1, Sealed(job.run)):
+        if await presets.write_letter(
+            store, state.origin, routed.letters + 1, MessagesClosed(job.run)
+        ):
             break
     if router.for_project:
         await _remember(store, attempt, plan.project, router.for_project)
@@ -78,7 +84,7 @@ async def _route(store: Store, attempt: Attempt, plan: Plan, state: State) -> St
 
 
 async def _remember(
-    store: Store, attempt: Attempt, project: str, changes: list[Remember | Forget]
+    store: Store, attempt: Attempt, project: str, changes: list[AddMemory | RemoveMemory]
 ) -> None:
     for change in changes:
         try:
@@ -89,9 +95,9 @@ async def _remember(
             attempt.notice(f"an entry of this turn was not kept, as {error}", "memory_full")
 
 
-async def _checkpoint(store: Store, attempt: Attempt, state: State) -> str:
+async def _checkpoint(store: Store, attempt: Attempt, state: PresetState) -> str:
     given, choices = attempt.job.given, attempt.job.node.choices
-    if not isinstance(given, Answered):
+    if not isinstance(given, CheckpointAnswer):
         return f"The loop is paused: {state.failure.message}" if state.failure else state.question
     answer = await store.objects.get_value(given.answer)
     if choices and answer not in choices:
@@ -101,13 +107,13 @@ async def _checkpoint(store: Store, attempt: Attempt, state: State) -> str:
     return answer if isinstance(answer, str) else msgspec.json.encode(answer).decode()
 
 
-async def _merge(store: Store, attempt: Attempt, around: Surroundings, plan: Plan) -> None:
+async def _merge(store: Store, attempt: Attempt, job_env: JobEnvironment, plan: PresetPlan) -> None:
     # As it is now: before a retry, a person may have finished what the agent left undone.
-    worktree = await attempt.stay.save() if plan.merge and attempt.stay else None
+    worktree = await attempt.capture.save() if plan.merge and attempt.capture else None
     if plan.merge and worktree and worktree.has_changes:
         checkout, message = Path(root_of(worktree.origin)), one_line(plan.objective, 72)
         _, files = await commit_to(
-            store, worktree, checkout, around.variables, plan.merge, message, on_first_branch=True
+            store, worktree, checkout, job_env.variables, plan.merge, message, on_first_branch=True
         )
         assert worktree.origin.start is not None
         branch = (worktree.origin.start.branch or "HEAD").removeprefix("refs/heads/")
@@ -116,7 +122,7 @@ async def _merge(store: Store, attempt: Attempt, around: Surroundings, plan: Pla
         )
 
 
-def _stop(run: str, state: State) -> str:
+def _stop(run: str, state: PresetState) -> str:
     if state.run != run:
         return f"{state.run} stopped here, and this retry goes on"
     failure = state.failure

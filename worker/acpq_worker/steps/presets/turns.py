@@ -13,15 +13,22 @@ from acpq.config.home import cannot_write
 from acpq.presets.engine import prompts
 from acpq.presets.engine.router import take_letters
 from acpq.presets.engine.topology import suggested
-from acpq.presets.engine.turn_actions import Ledger
-from acpq.presets.tool.files import Briefing, Desk, state_directory
+from acpq.presets.engine.turn_actions import TurnActions
+from acpq.presets.tool.files import ToolFiles, TurnInput, state_directory
 from acpq.util.ids import derived_id, new_id
-from acpq.wire.presets import Act, Emit, Guide, Plan, State, TurnReport
+from acpq.wire.presets import (
+    EmitEvent,
+    GiveGuidance,
+    PresetPlan,
+    PresetState,
+    ToolAction,
+    TurnReport,
+)
 from acpq.wire.sessions import Conversation
-from acpq_worker.agents.conversation import Wanted, open_dialogue
+from acpq_worker.agents.conversation import ConversationSpec, open_agent_conversation
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.jobs.attempt import Attempt, StepError
-from acpq_worker.jobs.environment import Surroundings
+from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.steps.presets.changes import has_changed_since
 
 _REPLY_CHARACTERS = 8000
@@ -35,45 +42,55 @@ _TRANSIENT = re.compile(
 
 class RoleTurn:
     def __init__(
-        self, agents: AgentPool, attempt: Attempt, around: Surroundings, plan: Plan, state: State
+        self,
+        agents: AgentPool,
+        attempt: Attempt,
+        job_env: JobEnvironment,
+        plan: PresetPlan,
+        state: PresetState,
     ) -> None:
         self._agents = agents
         self._attempt = attempt
-        self._around = around
+        self._job_env = job_env
         self._plan = plan
         self._state = state
         self._preset = plan.presets[state.stage]
         self._role = suggested(self._preset, state.event.topic)[0]
         self._is_review = state.doing == "review"
-        self._desk = Desk(state_directory(around.cwd, state.origin))
-        self._ledger = Ledger(self._preset, state, may_emit=not self._is_review)
-        self._acts: list[Act] = []
+        self._tool_files = ToolFiles(state_directory(job_env.cwd, state.origin))
+        self._turn_actions = TurnActions(self._preset, state, may_emit=not self._is_review)
+        self._acts: list[ToolAction] = []
         self._tasks = list(state.tasks)
 
     async def take(self) -> TurnReport:
-        state, store, desk, attempt = self._state, self._agents.store, self._desk, self._attempt
+        state, store, tool_files, attempt = (
+            self._state,
+            self._agents.store,
+            self._tool_files,
+            self._attempt,
+        )
         iteration = state.iteration + (not self._is_review)
         letters = await presets.read_letters(store, state.origin, state.letters)
         take_letters(self._preset, state, letters)
         project = await presets.read_memory(store, self._plan.project)
         write = prompts.review_prompt if self._is_review else prompts.role_prompt
-        prompt = write(self._plan, state, project, desk.directory)
+        prompt = write(self._plan, state, project, tool_files.directory)
         try:
-            began = desk.open_turn(Briefing(self._preset, state, project))
+            began = tool_files.open_turn(TurnInput(self._preset, state, project))
         except OSError as error:
-            raise cannot_write(desk.directory, error) from error
+            raise cannot_write(tool_files.directory, error) from error
         self._announce(iteration)
         self._shorten_to_runtime()
         try:
             is_interrupted = await self._converse(prompt)
         finally:
-            desk.close_turn()
+            tool_files.close_turn()
             self._show_acts()
         reply = attempt.exchanges[-1].reply if attempt.exchanges else ""
         if not self._is_review:
-            desk.keep("prompt", iteration, prompt)
-            desk.keep("output", iteration, reply)
-        emitted = [act for act in self._acts if isinstance(act, Emit)]
+            tool_files.keep("prompt", iteration, prompt)
+            tool_files.keep("output", iteration, reply)
+        emitted = [act for act in self._acts if isinstance(act, EmitEvent)]
         # An agent that cannot run its tool apologises in new words each time.
         said = reply.strip() if emitted or not self._role.emits else ""
         signature = derived_id(said, msgspec.json.encode([emitted, state.tasks]).decode())
@@ -86,7 +103,7 @@ class RoleTurn:
             promised=prompts.has_promise(self._preset, reply),
             interrupted=is_interrupted,
             signature=signature,
-            changed_files=bool(is_repeat) and await has_changed_since(self._around, began),
+            changed_files=bool(is_repeat) and await has_changed_since(self._job_env, began),
             cost=attempt.cost,
             unpriced=attempt.usage.unpriced,
         )
@@ -115,10 +132,10 @@ class RoleTurn:
             with anyio.CancelScope() as turn:
                 tasks.start_soon(self._watch, turn)
                 try:
-                    async with open_dialogue(
-                        self._agents, self._attempt, self._around, self._wanted()
-                    ) as dialogue:
-                        await dialogue.turn([text_block(prompt)])
+                    async with open_agent_conversation(
+                        self._agents, self._attempt, self._job_env, self._wanted()
+                    ) as agent_conversation:
+                        await agent_conversation.turn([text_block(prompt)])
                 except Exception as error:  # Raised in here, it would come out in a group.
                     failure = error
             tasks.cancel_scope.cancel()
@@ -129,7 +146,7 @@ class RoleTurn:
             raise failure
         return turn.cancelled_caught
 
-    def _wanted(self) -> Wanted:
+    def _wanted(self) -> ConversationSpec:
         options, review = self._attempt.job.options, self._preset.review
         agent, setup = options.agent, options.setup
         own = review.backend if review and self._is_review else self._role.backend
@@ -139,7 +156,7 @@ class RoleTurn:
             setup = replace(
                 setup, model=backend.model or setup.model, mode=backend.mode or setup.mode
             )
-        return Wanted(agent, self._around.cwd, setup, Conversation(new_id()), None)
+        return ConversationSpec(agent, self._job_env.cwd, setup, Conversation(new_id()), None)
 
     async def _watch(self, turn: anyio.CancelScope) -> None:
         """Show what the agent does with its tool, and look out for an interruption."""
@@ -149,15 +166,15 @@ class RoleTurn:
             self._show_acts()
             letters = await presets.read_letters(self._agents.store, self._state.origin, read)
             read += len(letters)
-            if any(isinstance(letter, Guide) and letter.interrupts for letter in letters):
+            if any(isinstance(letter, GiveGuidance) and letter.interrupts for letter in letters):
                 turn.cancel()
 
     def _show_acts(self) -> None:
         notes = self._attempt.notes
-        for act in self._desk.acts()[len(self._acts) :]:
+        for act in self._tool_files.acts()[len(self._acts) :]:
             self._acts.append(act)
-            answer = self._ledger.enter(act)
-            if isinstance(act, Emit):
+            answer = self._turn_actions.enter(act)
+            if isinstance(act, EmitEvent):
                 notes.add(
                     "event_emitted" if answer.is_accepted else "event_refused",
                     topic=act.topic,
