@@ -6,7 +6,7 @@ COMPILE := $(BIN)/python -m compileall -q acpq cli coordinator worker
 OLDEST := 2.10.27
 NEWEST := 2.15.1
 # What depends most on the broker's version.
-ENGINE_TESTS := tests/engine/test_crashes.py tests/engine/test_leases.py tests/engine/test_retention.py
+ENGINE_TESTS := tests/system/test_crashes.py tests/worker/jobs/test_leases.py tests/coordinator/test_retention.py
 
 .PHONY: demo test test-all tools lint bench clean
 

@@ -3,15 +3,33 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.acpq.flows.author import Author
+from tests.rig import tools
 from tests.rig.brokers import chosen_binary
 from tests.rig.cluster import Cluster, local_cluster
+from tests.rig.schema import check_log, conversations
+from tests.rig.secured import SecuredCluster
 from tests.rig.user import User
+from tests.worker.agents.talk import Talk
+from tests.worker.worktrees.repos import make_repository
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 if examples := os.environ.get("ACPQ_TEST_EXAMPLES"):
     settings.register_profile("long", max_examples=int(examples), derandomize=False)
     settings.load_profile("long")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "opt_in: runs only with ACPQ_TEST_AGENTS=all")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Four of the real agents are large downloads, and run only with ACPQ_TEST_AGENTS=all."""
+    if os.environ.get("ACPQ_TEST_AGENTS") != "all":
+        left_out = [item for item in items if item.get_closest_marker("opt_in")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if not item.get_closest_marker("opt_in")]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -62,3 +80,56 @@ def cluster(tmp_path, nats_server):
     cluster = Cluster(tmp_path, nats_server)
     yield cluster
     cluster.close()
+
+
+@pytest.fixture(scope="session")
+def secured(tmp_path_factory, nats_server):
+    """One secured broker, a coordinator and a worker, each with its own role's file."""
+    with SecuredCluster(tmp_path_factory.mktemp("secured"), nats_server, ACPQ_LEASE="10s") as made:
+        for role in (made.worker(), made.coordinator()):
+            role.ready()
+        yield made
+
+
+@pytest.fixture
+def repo(user):
+    return make_repository(user.cwd)
+
+
+@pytest.fixture
+async def client(user):
+    async with user.client() as client:
+        yield client
+
+
+@pytest.fixture
+async def author(user):
+    async with user.client() as client:
+        yield Author(user, client)
+
+
+@pytest.fixture(scope="session")
+def schema():
+    try:
+        tools.acp_schema()
+    except tools.ToolMissing as missing:
+        pytest.skip(str(missing))
+
+
+@pytest.fixture
+async def talk(user, schema):
+    """Whatever a test makes acpq send must pass the official schema."""
+    async with user.client() as client:
+        yield Talk(user, client)
+    if conversations(user.agent_log):
+        check_log(user.agent_log)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """One for all of a test's examples, each of which writes its files anew. It is home too."""
+    folder = tmp_path_factory.mktemp("é and space")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("HOME", "ACPQ_HOME", "XDG_CONFIG_HOME"):
+            patch.setenv(name, str(folder))
+        yield folder

@@ -4,7 +4,7 @@ import anyio
 
 from benchmarks.harness import Figure, bench_user, instant_agent, median_figure, seconds
 from benchmarks.stock import stock
-from tests.dashboard.site import dashboard, open_browser
+from tests.cli.dashboard.site import dashboard, open_browser
 from tests.rig.user import script
 
 

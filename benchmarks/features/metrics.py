@@ -11,7 +11,7 @@ import anyio
 from benchmarks import flows
 from benchmarks.harness import Figure, bench_user, median_figure, seconds, take_turns
 from benchmarks.stock import stock
-from tests.metrics.scraping import free_port, get, is_ready, shows
+from tests.coordinator.monitoring.scraping import free_port, get, is_ready, shows
 from tests.rig.waiting import wait_until
 
 # Longer than a coordinator reuses its figures, so that every scrape reads the broker.

@@ -4,7 +4,7 @@ from itertools import pairwise
 from statistics import median
 
 from benchmarks.harness import Figure, bench_user, median_figure
-from tests.roles.cast import cast, commit_all, emit
+from tests.acpq.presets.cast import cast, commit_all, emit
 
 _WINDOW = 10
 

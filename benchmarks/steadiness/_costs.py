@@ -13,7 +13,7 @@ import psutil
 from acpq.errors import AcpqError
 from benchmarks.harness import bench_user, cluster_processes
 from benchmarks.steadiness import _gauges as gauges
-from tests.steadiness.sized_jobs import SizedJobs
+from tests.system.steadiness.sized_jobs import SizedJobs
 
 
 class Cost(NamedTuple):

@@ -3,8 +3,8 @@
 import anyio
 
 from benchmarks.harness import instant_agent
+from tests.acpq.presets.cast import PAIR, cast, commit_all, emit, until_event
 from tests.rig.user import script
-from tests.roles.cast import PAIR, cast, commit_all, emit, until_event
 
 FLOW = """
 from acpq import Flow, Limit, Retry

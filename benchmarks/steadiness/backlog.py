@@ -6,8 +6,8 @@ import anyio
 
 from benchmarks.harness import Figure, bench_user, cluster_processes, instant_agent
 from benchmarks.steadiness import _gauges as gauges
+from tests.acpq.presets.cast import until_event
 from tests.rig.user import script
-from tests.roles.cast import until_event
 
 SLOTS = 8
 

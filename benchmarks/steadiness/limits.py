@@ -6,7 +6,7 @@ from acpq.util import limits
 from acpq.util.limits import MIB
 from benchmarks.harness import Figure
 from benchmarks.steadiness._costs import cost_of
-from tests.steadiness.sized_jobs import FRAME_WRAPPING
+from tests.system.steadiness.sized_jobs import FRAME_WRAPPING
 
 AT, MEMORY, PAST = "At the limit", "Its memory", "Refusing more"
 

@@ -13,7 +13,7 @@ from acpq.util.durations import parse_duration
 from benchmarks.harness import Figure, bench_user, cluster_processes
 from benchmarks.steadiness import _gauges as gauges
 from benchmarks.steadiness._mixed_work import MixedWork
-from tests.roles.cast import git
+from tests.acpq.presets.cast import git
 
 RETENTION, LEASE = 30, 6
 # A cleaned run leaves a tombstone for 20 leases, and an idle flow host stays for as long.

@@ -15,7 +15,7 @@ from benchmarks.harness import (
     take_turns,
 )
 from benchmarks.steadiness import _gauges as gauges
-from tests.steadiness.stalling import HeldReply, frozen
+from tests.system.steadiness.stalling import HeldReply, frozen
 
 # Past the broker's deadline for a write, and the time for which it keeps an idle reader.
 STALL_SECONDS = 45

@@ -1,7 +1,0 @@
-import pytest
-
-
-@pytest.fixture
-async def client(user):
-    async with user.client() as client:
-        yield client
