@@ -1,4 +1,4 @@
-"""Content blocks."""
+"""Building, checking and reading ACP content blocks."""
 
 from acpq.acp.frames import Json, as_object, dig
 from acpq.errors import UsageError
@@ -44,7 +44,7 @@ def text_block(text: str) -> Json:
 
 
 def prompt_text(blocks: list[Json]) -> str:
-    """The prompt for a reader, with a mark in the place of what is not text."""
+    """The prompt as readable text. A block that is not text shows as `[image]` or the like."""
     return "\n".join(
         block["text"] if block.get("type") == "text" else f"[{block.get('type')}]"
         for block in blocks

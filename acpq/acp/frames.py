@@ -1,4 +1,4 @@
-"""Looking into frames, whose sender may not keep to the schema."""
+"""Safe access to JSON-RPC frames, whose sender may not follow the schema."""
 
 from typing import Any
 

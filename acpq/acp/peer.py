@@ -53,7 +53,7 @@ class FrameTooLargeError(Exception):
 
 class PeerHandler(Protocol):
     async def on_request(self, frame: Json) -> Json:
-        """The result. This runs in a task of its own."""
+        """Return the request's result. Each request runs in its own task."""
 
     async def on_notification(self, method: str, params: Json) -> None:
         """Called in order. No further frame is read until it returns."""
@@ -63,7 +63,7 @@ class PeerHandler(Protocol):
 
 
 class PendingRequest:
-    """A request of ours. It can be waited for again after a cancelled wait."""
+    """A request that we send. After a cancelled wait, its result can be awaited again."""
 
     def __init__(self, request: Json) -> None:
         self.request = request
@@ -94,7 +94,7 @@ class Peer:
         self._is_closed = False
 
     def prepare(self, method: str, params: Json) -> PendingRequest:
-        """A request that is still to be given to `send`."""
+        """Register a request without sending it. Pass the result to `send`."""
         number = next(self._ids)
         call = PendingRequest({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
         if self._is_closed:
@@ -159,18 +159,18 @@ class Peer:
         await self._write({"jsonrpc": "2.0", "id": frame["id"], **outcome})
 
     async def _write(self, frame: Json) -> None:
-        # That the other end is gone is learnt by reading, or from its exit.
+        # A closed peer is detected by the reader or by the process's exit, not by writes.
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             await self._send(msgspec.json.encode(frame) + b"\n")
 
 
 def parse_frame(line: bytes) -> Json:
-    """The object on a line, or an empty one."""
+    """The JSON object on a line, or {} if the line is not one."""
     try:
         try:
             frame = msgspec.json.decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            # JavaScript agents cut strings between the halves of an emoji.
+            # JavaScript agents can split a surrogate pair, which msgspec rejects.
             lenient = json.dumps(json.loads(line.decode(errors="replace")), ensure_ascii=False)
             frame = msgspec.json.decode(well_formed(lenient))
         if may_be_too_deep(line):

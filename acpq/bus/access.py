@@ -1,4 +1,4 @@
-"""How to reach a broker and prove who we are, and what to say when that is refused."""
+"""A broker's address and credentials, and the errors for a refused connection."""
 
 import logging
 import re
@@ -14,7 +14,8 @@ from acpq.errors import BrokerError, UsageError
 ClusterRole = Literal["client", "worker", "coordinator"]
 
 JETSTREAM_API = "$JS.API."
-# How an account without streams names the API of the one with them. It has a `$JS.API` of its own.
+# The client and worker accounts reach JetStream under this prefix, because `$JS.API` in those
+# accounts means their own JetStream, which has no streams.
 IMPORTED_API = "acpq.api."
 
 # nats-py sets off this warning whenever a broker closes a TLS connection.
@@ -46,7 +47,7 @@ class BrokerAddress(NamedTuple):
 
     @classmethod
     def parse(cls, text: str, source: str = "ACPQ_URL") -> "BrokerAddress":
-        """Credentials in any one URL hold for all."""
+        """Parse comma-separated URLs. Credentials in one URL apply to all of them."""
         urls, token, login = [], None, None
         for url in text.split(","):
             try:
@@ -73,11 +74,11 @@ class BrokerAddress(NamedTuple):
 
     @property
     def inboxes(self) -> str:
-        """What the subjects of our replies start with."""
+        """The prefix of this role's reply subjects."""
         return f"_INBOX.{self.role}" if self.role else "_INBOX"
 
     def spell(self, subject: str) -> str:
-        """A subject as our account knows it."""
+        """The subject's name in this role's account."""
         return imported(subject) if self.role in ("client", "worker") else subject
 
     def connect_options(self) -> dict[str, Any]:

@@ -36,7 +36,7 @@ logging.getLogger("nats").addHandler(logging.NullHandler())
 
 
 class UnavailableError(Exception):
-    """The broker did not answer just now. Whatever was asked may or may not have happened."""
+    """The broker did not answer. The request may or may not have taken effect."""
 
 
 class _Client(Client):
@@ -47,7 +47,7 @@ class _Client(Client):
         await super()._attempt_reconnect()
 
     async def _flusher(self) -> None:
-        # One that was made for a connection which broke at once would start with a traceback.
+        # If the connection broke at once there is no transport, and nats-py would log a traceback.
         if self._transport:
             await super()._flusher()
 
@@ -100,7 +100,7 @@ class Connection:
     async def request(
         self, subject: str, body: bytes = b"", headers: dict[str, str] | None = None
     ) -> bytes:
-        """One try. Wrap it in `persist`."""
+        """Send the request once. Wrap the call in `with_retries`."""
         reply = f"{self.inbox}.reply.{next(self._numbers)}"
         future = self._replies[reply] = asyncio.get_running_loop().create_future()
         self._asked[reply] = subject
@@ -118,7 +118,7 @@ class Connection:
         return bytes(answer.data)
 
     async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """Repeat an attempt through an outage, for as long as our patience lasts."""
+        """Repeat an attempt while the broker is unavailable, for up to `retry_for` seconds."""
         began, pause = time.monotonic(), 0.02
         while True:
             try:
@@ -132,11 +132,11 @@ class Connection:
             pause = min(pause * 2, 0.2)
 
     async def _move_on_if_stranded(self, failing_since: float) -> None:
-        """A broker that is cut off from the others still answers pings, and nothing else."""
+        """Switch brokers. A broker cut off from its peers answers pings but no requests."""
         stranded = time.monotonic() - max(failing_since, self._changed_at)
         if self.is_clustered and self.is_connected and stranded > _ELECTION_SECONDS:
             self._changed_at = time.monotonic()
-            self._client.options["dont_randomize"] = True  # The one that we leave comes last.
+            self._client.options["dont_randomize"] = True  # Try the current broker last.
             await self._client.force_reconnect()
 
     def lost(self, cause: str) -> BrokerError:
@@ -242,7 +242,7 @@ class Connection:
 async def open_connection(
     address: BrokerAddress, name: str, patience: float = math.inf
 ) -> AsyncIterator[Connection]:
-    """Connect. With endless patience, which is for daemons, also wait for the broker to start."""
+    """Connect. Daemons retry for ever, and so also wait for the broker to start."""
     for tries in itertools.count():
         connection = Connection(address, patience)
         try:

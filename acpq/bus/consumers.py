@@ -23,7 +23,7 @@ _READ_BATCH = 256
 _READ_SINGLY = 32
 _READ_SECONDS = 2.0
 _READER_IDLE_SECONDS = 30
-# Long enough for the pull of a process that is leaving to be gone.
+# Long enough for an exiting process's pull to end, so that another process gets the message.
 _HAND_BACK_SECONDS = 0.25
 
 
@@ -49,7 +49,7 @@ class Delivery(NamedTuple):
         )
 
     async def hand_back(self) -> None:
-        """On the way out, spare the message its wait for an acknowledgement."""
+        """On shutdown, have the message redelivered soon instead of after the ack timeout."""
         with anyio.move_on_after(1, shield=True), suppress(BrokerError):
             await self.again_in(_HAND_BACK_SECONDS)
 
@@ -157,7 +157,7 @@ class QueueConsumer:
     async def _hand_back(self) -> None:
         if self._puller._owed and self._js.connection.is_connected:
             with anyio.move_on_after(1, shield=True), suppress(BrokerError):
-                await self.has_messages()  # Its answer comes behind whatever is on its way.
+                await self.has_messages()  # The reply arrives after any deliveries in flight.
         for delivery in list(self._puller._arrived):
             await delivery.hand_back()
 
@@ -187,12 +187,11 @@ async def open_queue(
 
 
 class StreamReader:
-    """Gives a subject's messages once each and in order, across reconnects.
+    """Reads a subject's messages once each and in order, across reconnects.
 
-    It asks for more only when its caller does, so a slow caller holds up nobody.
-
-    Among several brokers its consumer lands on any one, which may lag or be cut off, so only the
-    stream's leader is believed that there is nothing more.
+    The reader pulls only when its caller asks, so a slow caller delays nobody else. In a cluster
+    the consumer may be on a broker that lags or is cut off, so the end of the stream is confirmed
+    with the stream's leader.
     """
 
     def __init__(self, js: JetStream, puller: Puller, stream: Stream, pattern: str, after: int):
@@ -208,7 +207,7 @@ class StreamReader:
         self._last_pull = 0.0
 
     async def next(self, *, follow: bool) -> StoredMessage | None:
-        """The next message. Without `follow`, None at the end; with it, None now and then."""
+        """The next message. None means the end or, with `follow`, a few quiet seconds."""
         if self._singly and not follow and not self._expected:
             self._singly -= 1
             return await self._ask_leader()
@@ -227,7 +226,8 @@ class StreamReader:
     async def _consume(self, follow: bool) -> StoredMessage | None:
         while True:
             if not self._expected or time.monotonic() - self._last_pull > _READER_IDLE_SECONDS / 2:
-                # Each try has a new name, as a name stays with its broker, even a dead one.
+                # Each try uses a new consumer name: a name stays tied to its broker, even a dead
+                # one.
                 await self._js.connection.persist(self._restart)
             if self.is_caught_up and not follow:
                 return None
@@ -242,14 +242,14 @@ class StreamReader:
             else:
                 self._expected += 1
                 self.is_caught_up = not delivery.pending
-                # A broker that lags starts at its own end, which is before ours.
+                # A lagging broker starts at its own last message, which we have already read.
                 if delivery.stored.sequence > self._after:
                     self._after = delivery.stored.sequence
                     return delivery.stored
 
     async def close(self) -> None:
         if self._puller.consumer:
-            # Unconfirmed, as the broker also drops an idle consumer by itself.
+            # No need to wait for the reply: the broker also deletes idle consumers.
             operation = f"$JS.API.CONSUMER.DELETE.{self._stream.name}.{self._puller.consumer}"
             connection = self._js.connection
             if connection.is_connected:

@@ -21,7 +21,7 @@ _EXPECTED_HEADER = "Nats-Expected-Last-Subject-Sequence"
 _CONFLICT = 10071
 _NO_MESSAGE = {10037, 10043, 10057}
 _NO_STREAM = 10059
-# A rival write is under way, and may yet fail or not be there to read back.
+# A competing write is in progress. It may still fail, or not be readable yet.
 _RIVAL_UNDER_WAY = 10164
 _FULL = {10002, 10023, 10047, 10077}
 
@@ -49,7 +49,7 @@ class JetStream:
         return await self._request(f"$JS.API.{operation}", body)
 
     async def call_once(self, operation: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        """One try. Wrap it in `persist`."""
+        """Send the request once. Wrap the call in `with_retries`."""
         return await self._try(f"$JS.API.{operation}", msgspec.json.encode(arguments), None)
 
     async def append(
@@ -62,7 +62,7 @@ class JetStream:
     ) -> int | None:
         """The new sequence number, or None if the subject's last message is not `expected`.
 
-        A repeat conflicts with its own first try, so after None, read back who wrote.
+        A retried write conflicts with its own first try. After None, read back to see who wrote.
         """
         headers = {FORMAT_HEADER: str(FORMAT), **(headers or {})}
         if expected is not None:
@@ -121,7 +121,7 @@ class JetStream:
             await self.connection.request(subject, body, headers)
         )
         if error := answer.get("error"):
-            # One of several brokers says so while it catches up with the others.
+            # A clustered broker reports a missing stream while it catches up with its peers.
             if self.connection.is_clustered and error.get("err_code") == _NO_STREAM:
                 raise UnavailableError(error.get("description", ""))
             raise _exception(error)

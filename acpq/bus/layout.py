@@ -9,7 +9,7 @@ DESCRIPTION_PREFIX = "acpq format "
 
 class Stream(NamedTuple):
     word: str
-    is_queue: bool = False  # a message goes when it is acknowledged
+    is_queue: bool = False  # a message is deleted when it is acknowledged
     keeps_last: bool = False  # a subject holds one message
 
     @property
@@ -33,7 +33,7 @@ class Stream(NamedTuple):
         }
 
 
-# `command`, `report` and `internal`, so that a broker can permit each role only its own.
+# Subjects are `command`, `report` and `internal`, so that each role can be limited to its own.
 INBOX = Stream("inbox", is_queue=True)
 JOURNAL = Stream("journal")  # `run.ID`: every entry
 SNAPSHOTS = Stream("snapshots", keeps_last=True)  # `lane.ID`, `loop.ID`: the entry with the state

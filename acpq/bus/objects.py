@@ -12,7 +12,7 @@ from acpq.util import crashpoints
 from acpq.wire.values import Blob, Value
 
 CHUNK_BYTES = 512 << 10
-# A job carries the latest output of every node, so values leave it well before a message is full.
+# A job carries the latest output of every node, so only small values are kept inline.
 _INLINE_BYTES = 4 << 10
 
 
@@ -35,7 +35,7 @@ class ObjectStore:
             check_format(chunk.headers.get(FORMAT_HEADER, ""))
             parts.append(chunk.body)
         content = b"".join(parts)
-        # Clients may write here, for their prompts, and so could write over a step's output.
+        # Clients may write objects (their prompts), and so could overwrite a step's output.
         if _digest(content) != blob.digest:
             raise AcpqError(f"a stored value of {blob.owner} has been altered; run that again")
         return content

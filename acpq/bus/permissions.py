@@ -23,14 +23,14 @@ class SubjectPermissions(NamedTuple):
 
     sends: tuple[str, ...]  # each has at most one answer
     pulls: tuple[str, ...]  # each has any number of answers
-    hears: tuple[str, ...]  # besides answers
+    hears: tuple[str, ...]  # subscriptions, apart from replies
 
 
 def _api(operation: str, *streams: Stream, rest: str = "") -> list[str]:
     return [f"$JS.API.{operation}.{stream.name}{rest}" for stream in streams]
 
 
-# To consume a queue is to take its messages away, so queues are not among these.
+# Consuming from a queue removes its messages, so read access leaves the queues out.
 _LOGS = [stream for stream in STREAMS if not stream.is_queue]
 _READING = (
     "$JS.API.STREAM.LIST",

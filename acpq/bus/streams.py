@@ -1,4 +1,4 @@
-"""Seeing to it that the streams are there, and fit for this acpq and this broker."""
+"""Creating the streams, and checking that they suit this acpq and this broker."""
 
 import logging
 import math
@@ -32,7 +32,7 @@ log = logging.getLogger("acpq.bus")
 
 
 async def prepare(js: JetStream) -> None:
-    """Create the missing streams, or where that is a coordinator's right alone, wait for them."""
+    """Create the missing streams. A role that may not create them waits for a coordinator to."""
     _check_version(js.connection)
     is_daemon, may_create, told = js.connection.patience == math.inf, True, ""
     deadline = time.monotonic() + _COMMAND_WAIT_SECONDS

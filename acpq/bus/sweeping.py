@@ -1,4 +1,4 @@
-"""Going through stored things to clean up, where an error on one must not stop the rest."""
+"""Helpers for cleanup passes over stored data, where one error must not stop the pass."""
 
 import logging
 from collections.abc import Callable, Collection, Iterator
@@ -44,7 +44,7 @@ async def stored_messages(store: Store, stream: Stream, pattern: str) -> list[St
 async def used_by_runs(
     store: Store, names: Collection[str], name_in: Callable[[RunHead], str | None]
 ) -> set[str]:
-    """Those of the names that a stored run still needs."""
+    """The subset of `names` that stored runs still need."""
     used: set[str] = set()
     async with aclosing(index.oldest_first(store)) as runs:
         async for run in runs:
@@ -61,10 +61,10 @@ async def used_by(
     names: Collection[str],
     name_in: Callable[[T], str | None],
 ) -> set[str]:
-    """Those of the names that a message needs.
+    """The subset of `names` that a message needs.
 
-    Another version of acpq may read a message that this one cannot, so such a message keeps
-    every name that its text holds.
+    A message that cannot be decoded may be readable by another version of acpq, so it keeps every
+    name that occurs in its text.
     """
     try:
         name = name_in(await store.decode(stored, kind))

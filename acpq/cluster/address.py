@@ -11,7 +11,7 @@ from acpq.bus.access import BrokerAddress, ClusterRole
 from acpq.errors import UsageError
 
 FILE_FORMAT = 1
-# Set to the worker's ACPQ_HOME for a step whose cluster cannot be reached through that home.
+# A worker sets this to its ACPQ_HOME for a step that has no credentials for the worker's cluster.
 WORKER_HOME = "ACPQ_WORKER_HOME"
 _LARGEST_FILE = 4 << 20
 _JWT = re.compile(r"BEGIN NATS USER JWT-+\n[\w.-]+\n")
@@ -19,7 +19,7 @@ _SEED = re.compile(r"BEGIN USER NKEY SEED-+\nSU[A-Z2-7]{56}\n")
 
 
 class ClusterFile(msgspec.Struct, frozen=True):
-    """One role's way into a cluster, as `acpq cluster init` writes it."""
+    """One role's addresses and credentials, as `acpq cluster init` writes them."""
 
     format: int
     role: ClusterRole
@@ -33,7 +33,7 @@ class _AnyClusterFile(msgspec.Struct):
 
 
 def configured_address(*, has_own_home: bool = False) -> BrokerAddress | None:
-    """The real cluster that the environment selects. None means the local one."""
+    """The cluster that the environment selects, or None for the local cluster."""
     url, path = os.environ.get("ACPQ_URL"), os.environ.get("ACPQ_CLUSTER")
     if url and path:
         raise UsageError("both ACPQ_URL and ACPQ_CLUSTER name a cluster; unset one")
@@ -41,7 +41,7 @@ def configured_address(*, has_own_home: bool = False) -> BrokerAddress | None:
         return read_cluster_file(path, "ACPQ_CLUSTER")
     if url:
         return address_of(url)
-    # A step that chose a home of its own, as a test does, means the local cluster there.
+    # A step that sets its own ACPQ_HOME, as a test does, gets the local cluster in that home.
     if not has_own_home and os.environ.get(WORKER_HOME) == os.environ.get("ACPQ_HOME", ""):
         raise UsageError(
             "this step has no credentials for the cluster that it runs on; flow code gets them "

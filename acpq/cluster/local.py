@@ -1,7 +1,7 @@
-"""The local cluster as a client sees it: attach to it, look at it, stop it.
+"""The local cluster as a client sees it: attaching, reading its status, and stopping it.
 
-Each part holds a lock on a file for as long as it lives. The kernel drops that lock however the
-part ends, so the pid in the file is believed only while the file is locked.
+Each of its processes locks a file while it lives. The kernel drops the lock however the process
+ends, so the pid in a file is trusted only while the file is locked.
 """
 
 import fcntl
@@ -23,7 +23,8 @@ from acpq.version import __version__
 FORMAT = 1
 # -P keeps files in the current directory from standing in for our modules.
 UP_ARGV = (sys.executable, "-P", "-m", "acpq_cli", "up")
-# Lines of `up`'s stderr that begin so are passed on at once; the last other line is its error.
+# Lines with this prefix on the stderr of `acpq up` are shown at once. The last line without the
+# prefix is taken as the error.
 NOTICE_PREFIX = "note: "
 POLL_SECONDS = 0.01
 NODE_GRACE_SECONDS = 20.0
@@ -32,7 +33,7 @@ BROKER_GRACE_SECONDS = 10.0
 _STOP_SECONDS = NODE_GRACE_SECONDS + BROKER_GRACE_SECONDS + 5
 _KILL_SECONDS = 10.0
 _LISTEN_SECONDS = 120.0
-# Whoever holds a lock may be downloading the broker.
+# The lock's holder may be downloading the broker.
 _LOCK_SECONDS = 900.0
 # Fixed-width fields are overwritten in place, which needs no rename and no free disk space.
 _FIELD_BYTES = 16
@@ -65,7 +66,7 @@ class SupervisorRecord(NamedTuple):
 
 
 class LocalClusterStatus(NamedTuple):
-    """`pids` has the live ones of supervisor, broker and node; what follows `log` needs a run."""
+    """`pids` has the live processes. The fields after `log` are set only while the cluster runs."""
 
     running: bool
     pids: dict[str, int]
@@ -165,7 +166,7 @@ class LocalClusterFiles:
         self.store = directory / "store"
         self.worker_args = directory / "worker-args.json"
         self.log = directory / "cluster.log"
-        # The last words of a node that keeps crashing. One that gets going removes it.
+        # The last error of a node that keeps crashing. A node that starts well removes the file.
         self.node_failure = directory / "node-failure"
         # Its state is "starting", "listening" or "stopping".
         self.supervisor = LockFile(directory / "supervisor.lock")
@@ -176,7 +177,7 @@ class LocalClusterFiles:
         self.clients = LockFile(directory / "clients.lock")
         # Held while starting or stopping.
         self.change = LockFile(directory / "change.lock")
-        # Held by the one client, of many first ones, that runs `up`.
+        # When several clients find no cluster, the client that holds this lock runs `acpq up`.
         self.launch = LockFile(directory / "launch.lock")
 
     def read_record(self) -> SupervisorRecord | None:
@@ -189,7 +190,7 @@ class LocalClusterFiles:
             return None
 
     def check_room(self) -> None:
-        """The broker is not started on a full disk, so this tells why it may be away."""
+        """Raise if the disk is full, because the broker is then not started."""
         with suppress(OSError):
             disk = os.statvfs(self.directory)
             if disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_ROOM_BYTES:
@@ -199,7 +200,7 @@ class LocalClusterFiles:
                 )
 
     def node_trouble(self) -> str | None:
-        """Why the coordinator and the worker are away, if they crash at every start."""
+        """An error message if the coordinator and the worker crash at every start."""
         try:
             cause = self.node_failure.read_text(encoding="utf-8", errors="replace")
         except OSError:
@@ -224,7 +225,7 @@ class LocalClusterFiles:
         return None
 
     def end_parts(self) -> None:
-        """End whatever runs, with or without a supervisor. The caller holds `change`."""
+        """Stop the supervisor, the node and the broker. The caller holds the `change` lock."""
         self.supervisor.end_owner(_STOP_SECONDS)
         self.node.end_owner(NODE_GRACE_SECONDS)
         self.broker.end_owner(BROKER_GRACE_SECONDS)
@@ -247,7 +248,7 @@ def attach(home: Home, start: bool = True) -> Iterator[Endpoint | None]:
         try:
             yield record.endpoint if record else None
         finally:
-            # The supervisor looks only now and then, and learns of short visits from this.
+            # The supervisor polls the lock. The file's time tells it of clients that came and went.
             with suppress(OSError):
                 os.utime(lock)
 
@@ -290,7 +291,7 @@ def _is_outdated(record: SupervisorRecord | None) -> bool:
         return False
     if is_older(record.broker_version, OLDEST_BROKER):
         return True
-    # The prefix names an installation; its executable goes by several names.
+    # Compare prefixes, since one Python installation has several executable names.
     ours = (__version__, python_version(), sys.prefix)
     theirs = (record.version, record.python_version, record.python_prefix)
     if ours == theirs:
@@ -322,7 +323,7 @@ def _launch(home: Home, files: LocalClusterFiles) -> SupervisorRecord:
 
 
 def _run_up(home: Home) -> None:
-    import subprocess  # Slow to import, and the warm path does without it.
+    import subprocess  # Slow to import, and not needed once the cluster runs.
 
     complaint = ""
     with subprocess.Popen(
@@ -339,7 +340,7 @@ def _run_up(home: Home) -> None:
             else:
                 complaint = line.strip() or complaint
     if up.returncode:
-        # The caller puts its own label before the message.
+        # The caller adds its own "acpq: error:" prefix.
         cause = complaint.removeprefix("acpq: ").removeprefix("error: ")
         kind = UsageError if up.returncode == UsageError.exit_code else AcpqError
         raise kind(cause or f"`acpq up` ended with status {up.returncode}; run it to see why")

@@ -35,7 +35,7 @@ def has_apt() -> bool:
 
 
 def fetch_program(directory: Path, package: str, program: str) -> Path:
-    """The program in the directory, taken from the system's own package if it is not there."""
+    """The program's path in the directory. If missing, it is fetched from the system's package."""
     return keep_program(directory / program, lambda: packaged_program(package, program))
 
 

@@ -15,7 +15,7 @@ from acpq.errors import UsageError
 
 
 class AskingProof(NamedTuple):
-    """Text that a session's modes carry once the agent asks, and what to do if it is missing."""
+    """Text that appears in a session's modes when asking is on, and advice for when it is absent."""
 
     text: str
     advice: str
@@ -25,33 +25,34 @@ class AskingSpec(Struct, frozen=True):
     """How acpq makes an agent ask before an edit, a command or a fetch."""
 
     # Its own modes in which it asks. A session that starts in another mode is put into the first.
+    # The agent's modes in which it asks. A session in any other mode is switched to the first.
     modes: tuple[str, ...] = ()
     # The module in the worker's `agents/asking` that changes its command or its environment.
     launch: Literal["codex", "gemini", "opencode", "pi"] | None = None
     # The tools that get an `ask` rule in the session's `claudeCode` options.
     claude_tools: tuple[str, ...] = ()
-    claude_reading_tools: tuple[str, ...] = ()  # the same, if a policy restricts reads
+    claude_reading_tools: tuple[str, ...] = ()  # added if a policy restricts reads
     proof: AskingProof | None = None
 
 
 class AgentSpec(Struct, frozen=True):
     command: str = ""
-    # What runs if `command` is not installed.
+    # The command that downloads and runs the agent if `command` is not installed.
     download: str | None = None
-    # Its `agentInfo.name`, by which it is known behind a wrapper.
+    # The agent's `agentInfo.name`, which identifies it when a wrapper script starts it.
     calls_itself: str | None = None
-    # Agents that have tools of their own do worse with ours, so few are offered fs and terminals.
+    # Offer ACP's fs and terminal methods. Agents that have their own tools do worse with these.
     needs_services: bool = False
     one_session: bool = False
     # Seconds of quiet after a response, in which late chunks still count for the turn.
     drain: float = 0.1
-    # Its shell commands run on after a cancel, so the process is ended then.
+    # The agent's shell commands keep running after a cancel, so its process is ended instead.
     outlives_cancel: bool = False
     # None if the agent's own settings decide what it asks about.
     asking: AskingSpec | None = None
-    # A pattern for the message chunks that are its adapter's remarks, and no part of a reply.
+    # Matches message chunks that are the adapter's status lines and not part of the reply.
     remarks: str | None = None
-    # With these words it passes a model's error on as a reply.
+    # The words with which the agent passes off a model's error as a normal reply.
     error_reply: str | None = None
     # A model's error shows only in pi's own record of the session.
     keeps_pi_record: bool = False
@@ -62,18 +63,18 @@ class AgentSpec(Struct, frozen=True):
     client_meta: dict[str, Any] = {}
     claude_options: dict[str, Any] = {}
     answers: dict[str, dict[str, Any]] = {}
-    # Of several options that reject, these let the turn go on.
+    # Ids of rejecting permission options that let the turn continue. These are preferred.
     gentle_rejections: tuple[str, ...] = ()
-    # Permission requests with such an id are questions, which no option answers safely.
+    # A permission request whose id starts with this is a question, and no option is a safe answer.
     question_prefix: str | None = None
     # An authentication method, and the variable that satisfies it. None needs no variable.
     credentials: dict[str, str | None] = {}
-    # A flag, and what releases that refuse it call it.
+    # A flag, and its name in older releases of the agent.
     older_flag: tuple[str, str] | None = None
     takes_limits_as_flags: bool = False
     startup_advice: str | None = None
-    # Where it keeps logins and sessions, which the sandbox leaves writable. A folder ends in a
-    # slash, and `${NAME:-default}` means what it does in a shell.
+    # Where the agent keeps logins and sessions. The sandbox leaves these paths writable. A folder
+    # ends in a slash, and `${NAME:-default}` expands as in a shell.
     state_paths: tuple[str, ...] = ()
     # Variables by which the agent tells its commands that they run inside its session.
     nesting_variables: tuple[str, ...] = ()
@@ -116,7 +117,7 @@ AGENTS: dict[str, AgentSpec] = {
             "CLAUDE_PROJECT_DIR",
         ),
         state_paths=("${CLAUDE_CONFIG_DIR:-~/.claude}/", "~/.claude.json"),
-        # With the user's settings too, their plugins start twice.
+        # Loading the user's settings too would start the user's plugins twice.
         claude_options={"settingSources": ["project", "local"]},
     ),
     "codex": AgentSpec(
@@ -153,7 +154,8 @@ AGENTS: dict[str, AgentSpec] = {
         answers={"_cognition.ai/request_diagnostics": {}},
     ),
     "droid": AgentSpec("droid exec --output-format acp", state_paths=("~/.factory/",)),
-    # Without our fs and terminals it acts unasked, and a second session costs the first its turns.
+    # Without ACP's fs and terminals it acts without asking, and a second session erases the first
+    # session's turns.
     "fast-agent": AgentSpec(
         "fast-agent-acp",
         "uvx fast-agent-mcp acp",
@@ -241,7 +243,7 @@ def agent_names(configured: Mapping[str, AgentEntry]) -> set[str]:
 
 
 def canonical(agent: str, configured: Mapping[str, AgentEntry]) -> str:
-    """An agent's one name, or a command line as it was given."""
+    """An agent's main name, with aliases resolved. A command line is returned as given."""
     name = agent.strip().lower()
     if name in configured or name in AGENTS or name == DEMO:
         return name
@@ -276,7 +278,7 @@ def resolve(agent: str, configured: Mapping[str, AgentEntry], path: str | None) 
 
 
 def identify(row: AgentSpec, own_name: object) -> AgentSpec:
-    """The row for an agent whose command did not give it away, once it has said who it is."""
+    """The spec of an agent that was not recognised by its command, from the name that it reports."""
     known = (each for each in AGENTS.values() if own_name and each.calls_itself == own_name)
     if row.command or (found := next(known, None)) is None:
         return row
@@ -294,7 +296,7 @@ def split_command(command: str) -> tuple[str, ...]:
 
 
 def _recognise(argv: tuple[str, ...]) -> AgentSpec | None:
-    """The row of an agent that is launched by a path, a package name or a wrapper."""
+    """The spec of a known agent that is launched by a path, a package name or a wrapper."""
     words = {PurePath(word).name.partition("@")[0] for word in argv if "=" not in word}
     for row in AGENTS.values():
         program, *arguments = row.command.split()

@@ -1,4 +1,4 @@
-"""The submitter's environment, handed to a local worker in a private file and not by the broker."""
+"""The submitter's environment. A local worker reads it from a private file, not from the broker."""
 
 import json
 import os
@@ -24,7 +24,7 @@ SECRET_NAME = re.compile(
     "KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|AUTHORIZATION|COOKIE|ACP[QX]_AUTH_", re.IGNORECASE
 )
 
-# These differ from one command to the next, and would keep every agent cold.
+# These differ between commands, and would prevent the reuse of a running agent.
 _VOLATILE = frozenset({"_", "OLDPWD", "PWD", "SHLVL", "COLUMNS", "LINES", "TMUX_PANE", "WINDOWID"})
 
 # Git sets these for a hook or an alias, and they tie every git command to the caller's repository.
@@ -67,7 +67,7 @@ class SavedEnvironment(Struct, frozen=True):
 
 
 def without_caller(variables: Mapping[str, str]) -> dict[str, str]:
-    """The variables, less those of a git command or an agent from within which acpq was called."""
+    """Drop the variables that were set by a git command or an agent that called acpq."""
     kept = {name: value for name, value in variables.items() if name not in _CALLER_VARIABLES}
     if "GIT_INDEX_FILE" in variables:  # A commit's hooks are given the date of that commit.
         kept.pop("GIT_AUTHOR_DATE", None)
@@ -84,7 +84,7 @@ def capture(
 
 
 def save_environment(home: Home, environment: SavedEnvironment, secret: str) -> str:
-    """The file's name. With `secret` in its digest, the name gives nothing away."""
+    """Return the file's name: a digest salted with `secret`, so that it reveals no value."""
     # The standard encoder, since a variable may hold bytes that are not UTF-8.
     text = json.dumps(msgspec.to_builtins(environment))
     name = derived_id(secret, text)

@@ -58,7 +58,7 @@ class Home:
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
-    """With `~` spelled out. A name such as `~draft` stays, where `Path.expanduser` would raise."""
+    """Expand `~`. An unknown user such as `~draft` stays, where `Path.expanduser` would raise."""
     return Path(os.path.expanduser(path))
 
 

@@ -1,4 +1,4 @@
-"""Checking what users call a place: a pool, a workspace or a repository."""
+"""Checking the names of pools and workspaces, and the URLs of repositories."""
 
 import os
 import posixpath
@@ -29,7 +29,7 @@ def without_credentials(text: str) -> str:
 
 
 def parse_remote(given: object, what: str) -> RemoteSource:
-    """`URL[#REF]`. No error repeats a URL that may have a credential."""
+    """Parse `URL[#REF]`. Errors never quote the URL, which may hold a credential."""
     if not isinstance(given, str | os.PathLike):
         raise UsageError(f"{what} cannot be a {type(given).__name__}; give URL or URL#REF")
     text = str(os.fspath(given))
@@ -46,13 +46,13 @@ def parse_remote(given: object, what: str) -> RemoteSource:
         raise UsageError(f"{what} is no repository's URL; give https://…, ssh://…, or a path")
     if has_ref and not _REF.fullmatch(ref):
         raise UsageError(f"{what} cannot have the ref {ref!r}; give a branch, a tag or a commit")
-    if ":" not in url.partition("/")[0]:  # By this git tells a path from HOST:PATH.
+    if ":" not in url.partition("/")[0]:  # This is how git tells a path from HOST:PATH.
         url = os.path.abspath(os.path.expanduser(url))
     return RemoteSource(url, ref or None)
 
 
 def inner_path(path: str | os.PathLike[str] | None, what: str) -> str:
-    """A directory within one whose path only the worker knows; "" is that one itself."""
+    """Check a path relative to a workspace or a clone. The top directory is returned as ""."""
     inner = posixpath.normpath(path or ".")
     if posixpath.isabs(inner) or inner.split("/")[0] in ("..", "~") or "\0" in inner:
         raise UsageError(f"the path {str(path)!r} leaves {what}; give one relative to its top")

@@ -60,9 +60,9 @@ def url_pattern(pattern: str) -> UrlPattern | None:
 
 
 def check_policy(policy: Policy) -> None:
-    """Refuse a rule that can match nothing, since its author counts on it.
+    """Refuse a rule that can match nothing, since its author relies on it.
 
-    This is for new policies only. A stored policy is not checked, and must always open.
+    Only new policies are checked. A stored policy must always load.
     """
     for rule in (*policy.auto_deny, *policy.auto_approve, *policy.escalate):
         parsed = pattern_rule(rule)

@@ -76,7 +76,7 @@ class Settings(Struct, frozen=True, rename="camel"):
 
 class LoadedSettings(NamedTuple):
     settings: Settings
-    origins: dict[str, Path]  # by key, for the keys that a file sets, and by `agents.NAME`
+    origins: dict[str, Path]  # the file that set each key, and each `agents.NAME`
     user_file: Path
     project_file: Path
     notices: list[str]
@@ -126,7 +126,10 @@ def _merge_sandbox(user: dict[str, Any], project: dict[str, Any]) -> dict[str, A
 
 
 def create_user_file(home: Home) -> tuple[Path, bool]:
-    """The user's file, and whether it is new. It hides acpx's, so it starts with what that says."""
+    """The user's file, and whether it is new.
+
+    A new file hides acpx's, so it copies those settings.
+    """
     if (path := home.path / "config.json").exists() or path.is_symlink():
         return path, False
     values = msgspec.to_builtins(Settings()) | _read(_user_file(home, None), [])[0]
@@ -175,7 +178,7 @@ def _read(path: Path, notices: list[str]) -> tuple[dict[str, Any], str]:
         return {}, ""
     text = read_text(path, "the settings file", MIB)
     values = convert(from_json(text, str(path)), dict[str, Any], str(path))
-    to_json(values, str(path), MIB)  # Half a character could be neither shown nor sent.
+    to_json(values, str(path), MIB)  # Refuses lone surrogates, which cannot be shown or sent.
     # Null leaves a key unset, but a project's null timeout lifts the user's.
     values = {key: value for key, value in values.items() if value is not None or key == "timeout"}
     for key in _DURATIONS:

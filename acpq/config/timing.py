@@ -23,16 +23,17 @@ class Timing(NamedTuple):
 
     @property
     def renewal(self) -> float:
-        """With this much between renewals, an outage of half a lease leaves a quarter to spare."""
+        """The time between renewals. An outage of half a lease still leaves a quarter to spare."""
         return self.lease / 4
 
     @property
     def takeover(self) -> float:
-        """The silence after which nothing of an attempt can still be running."""
+        """After this long without a renewal, no process of the attempt can still be running."""
         return self.lease + self.kill_grace
 
     @property
     def sweep(self) -> float:
+        """The time between searches for expired runs."""
         return min(max(self.retention / 4, 0.5), 3600)
 
 

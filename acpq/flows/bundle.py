@@ -1,4 +1,4 @@
-"""A bundle: a flow's file, the local modules that it imports and its `files=`, frozen."""
+"""A flow's bundle: a copy of its file, the local modules that it imports, and its `files=`."""
 
 import ast
 import glob
@@ -39,7 +39,7 @@ class BundledFlow(NamedTuple):
 
 
 def bundle_flow(flow: Flow | str | os.PathLike[str]) -> BundledFlow:
-    """Load a flow from its file, check it and freeze it."""
+    """Load a flow from its file, compile it and pack its files."""
     if isinstance(flow, Flow) and flow.source is None:
         raise FlowError(
             f"the flow {flow.name!r} has no file; define it in one, for workers to load"
@@ -57,7 +57,7 @@ def bundle_flow(flow: Flow | str | os.PathLike[str]) -> BundledFlow:
 
 
 def unpack(bundle: bytes, directory: Path) -> None:
-    """Create the directory whole, or find that another worker has."""
+    """Create the directory atomically. Another worker may have created it first."""
     draft = Path(tempfile.mkdtemp(dir=directory.parent, prefix="."))
     try:
         for name, file in msgspec.msgpack.decode(bundle, type=dict[str, BundleFile]).items():
@@ -80,7 +80,7 @@ def unpack(bundle: bytes, directory: Path) -> None:
 
 @contextmanager
 def _importing_from(root: Path) -> Iterator[set[Path]]:
-    """Gives the local files imported meanwhile, which are then forgotten, to be read anew."""
+    """Collect the local files imported in the block, and unload them so that edits are seen."""
     before, path, no_bytecode = set(sys.modules), list(sys.path), sys.dont_write_bytecode
     imported: set[Path] = set()
     sys.path.insert(0, str(root))
@@ -108,7 +108,7 @@ def _is_local(root: Path, module: str, file: Path) -> bool:
 
 
 def _with_their_imports(root: Path, files: set[Path]) -> set[Path]:
-    """Adds what they import inside functions, which loading the flow does not show."""
+    """Add the local files that are imported inside functions, which loading does not reveal."""
     ahead = list(files)
     while ahead:
         for module in _imports(root, ahead.pop()):

@@ -74,7 +74,7 @@ def reachable(nodes: dict[str, Node], starts: Iterable[str], until: str | None =
 
 
 def _check_limit(node: FlowNode[Any]) -> None:
-    """A subflow holds its place while it runs, so its own steps could wait for it for ever."""
+    """A subflow node holds its limit while it runs, so inner steps with that key would deadlock."""
     if (limit := node.data.limit) and (other := node.options.get("flow")):
         for inner in (n.data for flow in flows_by_key(other).values() for n in flow.nodes.values()):
             if inner.limit and inner.limit.key == limit.key:

@@ -46,7 +46,10 @@ class StepResult(Struct, frozen=True):
 
 
 class ContextData(Struct, frozen=True):
-    """A context as it travels. Large values are fetched only if they are looked at."""
+    """The data behind a `Context`, as sent to a flow host.
+
+    Large values are fetched on first use.
+    """
 
     run_id: str
     attempt: int

@@ -1,4 +1,4 @@
-"""Importing a flow's file, and telling of a fault in it by the author's own frames."""
+"""Importing a flow's file, and reporting errors with only the author's stack frames."""
 
 import sys
 import traceback
@@ -36,7 +36,7 @@ def import_flow_file(path: Path) -> ModuleType:
 
 
 def main_flow(module: ModuleType, name: str | None = None) -> str:
-    """The variable that holds the flow to run: the one of that name, `flow`, or the outermost."""
+    """The variable of the flow to run: the flow called `name`, else `flow`, else the outermost."""
     flows = {key: value for key, value in vars(module).items() if isinstance(value, Flow)}
     if name is not None:
         candidates = [key for key, flow in flows.items() if flow.name == name]
@@ -78,7 +78,7 @@ def user_frames(error: BaseException) -> str:
 def user_stack(frame: FrameType | None) -> str:
     """Where the user's code is now."""
     frames = [each for each in traceback.extract_stack(frame) if not _is_our_frame(each.filename)]
-    # What is left of the standard library's at the top was called by us, not by the user.
+    # Leading standard-library frames were called by acpq, not by the user.
     while frames and frames[0].filename.startswith(f"{Path(traceback.__file__).parent}/"):
         del frames[0]
     return well_formed("".join(traceback.format_list(frames))).rstrip()[-_FRAMES_CHARACTERS:]

@@ -65,7 +65,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
 
 
 class FlowNode(Generic[T_co]):
-    """What a decorator of `Flow` gives. Its type parameter is that of its output."""
+    """What `Flow`'s decorators return. The type parameter is the node's output type."""
 
     def __init__(
         self, kind: NodeKind, function: Callable[..., Any], options: Mapping[str, Any]

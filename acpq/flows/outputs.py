@@ -22,14 +22,17 @@ def returned_by(function: Callable[..., Any]) -> Any:
 
 
 def decode_as(output: bytes, declared: Any) -> Any:
-    """A type that JSON cannot be made into gives plain JSON. A misfit raises ValidationError."""
+    """Decode as the declared type, or as plain JSON if msgspec cannot build that type.
+
+    Raises ValidationError if the output does not fit.
+    """
     try:
         return msgspec.json.decode(output, type=declared)
     except (msgspec.ValidationError, TypeError, NameError):
         if is_convertible(declared):
             raise
     if get_origin(declared) in (Union, UnionType):
-        # Of a union that msgspec finds ambiguous, the member that loses nothing.
+        # msgspec finds this union ambiguous. Take the first member that loses no data.
         for member in get_args(declared):
             with suppress(msgspec.ValidationError, TypeError, NameError):
                 value = msgspec.json.decode(output, type=member)

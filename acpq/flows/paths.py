@@ -25,7 +25,7 @@ def check_path(path: object, option: str) -> str:
 
 
 def follow(path: str, output: Any) -> Any:
-    """What is at the path. Raises LookupError with a message."""
+    """The value at the path. Raises LookupError with a message for the user."""
     value = output
     for key in path.split(".")[1:]:
         if isinstance(value, dict) and key in value:

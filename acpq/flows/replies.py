@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 _FENCE = re.compile(r"^[ \t]*```[^\n`]*\n", re.MULTILINE)
 _OPENING = re.compile(r"[{\[]")
-# Each false start may read to the end of the reply, so their number must be bounded.
+# Each failed parse may read to the end of the reply, so their number is bounded.
 _FALSE_STARTS = 200
 
 
@@ -59,7 +59,7 @@ def _in_prose(text: str) -> Iterator[str]:
         try:
             position = decoder.raw_decode(text, opening.start())[1]
         except (ValueError, RecursionError) as error:
-            # What lies inside a broken value is no answer of its own.
+            # Skip the broken value: JSON nested inside it is not an answer.
             position = max(getattr(error, "pos", 0), opening.end())
             false_starts += position - opening.start() > 2 or len(text) > 100_000
         else:

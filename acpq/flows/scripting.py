@@ -2,12 +2,12 @@
 
 import re
 
-# In a run's environment: the command that stands in for every agent, whichever a node names.
+# A run's environment variable: the command that replaces every agent, whichever a node names.
 STAND_IN = "ACPQ_STAND_IN_AGENT"
 
 
 def signature(node: str) -> str:
-    """Ends each prompt, so that the stand-in knows which node asks."""
+    """Appended to each prompt, so that the scripted agent knows which node is asking."""
     return f"[asked by {node}]"
 
 

@@ -76,10 +76,10 @@ class ScriptedCluster:
         check: bool = True,
         **options: Unpack[RunOptions],
     ) -> Run:
-        """Run a flow to its end. With `check`, one that does not complete raises.
+        """Run a flow to its end. With `check`, a run that does not complete raises.
 
-        `replies` has what agents say, by node or by a compiled pattern that is looked for in the
-        prompt; the first that fits is used. `answers` has those to checkpoints, by node.
+        `replies` maps a node, or a compiled pattern to find in the prompt, to the agent's reply;
+        the first match is used. `answers` maps a checkpoint node to its answer.
         """
         nodes = [n for g in bundle_flow(flow).program.graphs.values() for n in g.nodes.values()]
         agents = {node.name for node in nodes if node.kind in ("acp", "decision")}

@@ -13,7 +13,7 @@ def new_id() -> str:
 
 
 def derived_id(*meaning: str) -> str:
-    """The same id for the same meaning, so that doing a thing twice names it once."""
+    """An id that depends only on its arguments, so that a repeated action gets the same id."""
     return _spell(sha256("\0".join(meaning).encode(errors="backslashreplace")).digest())
 
 
@@ -23,7 +23,7 @@ def retry_id(run: str) -> str:
 
 
 def check_id(run: str, purpose: str) -> str:
-    """Of a condition or hook that goes with a loop's run."""
+    """The id of the condition or hook that belongs to a loop's run."""
     return derived_id("check", run, purpose)
 
 

@@ -30,7 +30,7 @@ def to_json(value: object, what: str, limit: int) -> bytes:
 
 
 def from_json(text: str, what: str) -> Any:
-    """Parse what a person wrote. An error names the place."""
+    """Parse JSON that a person wrote. Errors give the line and column."""
     try:
         value = json.loads(text)
     except RecursionError as error:

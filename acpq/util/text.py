@@ -1,4 +1,4 @@
-"""Text from users and agents: reading it, and keeping it from acting as anything but text."""
+"""Reading text from users and agents, and making it safe to display."""
 
 import re
 from pathlib import Path
@@ -31,7 +31,7 @@ def decode_text(content: bytes, what: str, limit: int = PROMPT_BYTES) -> str:
 
 
 def inert(text: str) -> str:
-    """The text with nothing left in it that a terminal would act on."""
+    """Escape the control characters that a terminal would act on."""
     return _ACTIVE.sub(lambda found: "" if found[0] == "\r" else ascii(found[0])[1:-1], text)
 
 
@@ -41,5 +41,5 @@ def one_line(text: str, width: int = 200) -> str:
 
 
 def well_formed(text: str) -> str:
-    """The text with its lone surrogates, which no encoding can carry, replaced."""
+    """Replace lone surrogates, which cannot be encoded."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -16,7 +16,7 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
 def from_toml(text: str, what: str) -> dict[str, Any]:
     try:
         content = tomllib.loads(text)
-        repr(content)  # A number too long to print would break each message about it.
+        repr(content)  # Raises for an integer too long to print, which would break error messages.
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{what} is not valid TOML: {error}; correct it") from None
     return content

@@ -1,4 +1,4 @@
-"""Claims: the one subject on which all who touch an attempt compete."""
+"""Claims. All who act on a job's attempt compete by compare-and-set on its claim's subject."""
 
 import anyio
 
@@ -17,11 +17,11 @@ async def write_claim(store: Store, job: str, claim: Claim, expected: int) -> in
 
 
 async def seconds_to_takeover(store: Store, held: ActiveClaim, renewed: float) -> float:
-    """Once this is 0 or less, replace the claim by compare-and-set."""
+    """Seconds until the claim expires. At 0 or less, the caller may replace the claim."""
     seconds, one_renewal = renewed + held.takeover - await store.now(), held.takeover / 4
     if seconds < -one_renewal:
-        # So long overdue, the clock may have jumped, as when a laptop wakes. A holder that
-        # slept through it too is alive, and its next renewal wins the compare-and-set.
+        # The clock may have jumped, as when a laptop wakes. Give a holder that also slept time for
+        # one renewal, which then wins the compare-and-set.
         await anyio.sleep(one_renewal)
     return seconds
 

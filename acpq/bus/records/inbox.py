@@ -41,8 +41,8 @@ async def command(
 ) -> Receipt:
     """Post a command and wait until it is journalled.
 
-    A receipt can be lost, so the command is posted again now and then. Every command is
-    decided the same way twice. `check` is called during the wait, and may end it by raising.
+    A receipt can be lost, so the command is posted again at intervals; a repeat gets the same
+    decision. `check` is called during the wait, and may raise to end it.
     """
     reply = store.connection.new_subject()
     send, receive = anyio.create_memory_object_stream[bytes](math.inf)

@@ -11,7 +11,7 @@ from acpq.util.ids import derived_id
 from acpq.wire.events import Event, EventBatch
 from acpq.wire.loops import Loop, loop_journal
 
-# A cursor is made of an entry's number, so that it outlasts the trimming of the log.
+# A cursor is based on the journal entry's number, so it stays valid when the log is trimmed.
 _CURSORS_PER_ENTRY = 1000
 
 

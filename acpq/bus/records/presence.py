@@ -1,4 +1,4 @@
-"""Workers' reports, and the questions that wait for a person."""
+"""Workers' heartbeats, and permission questions with their answers."""
 
 import time
 
@@ -16,7 +16,10 @@ async def announce(store: Store, presence: WorkerHeartbeat) -> None:
 
 
 async def read_worker(store: Store, worker: str) -> WorkerHeartbeat | None:
-    """The report of the worker, or of the one that took its address. None if both are gone."""
+    """The heartbeat of the worker, or of its successor at the same address.
+
+    None if neither lives.
+    """
     found = await store.read(STATE, f"worker.{worker_address(worker)}", WorkerHeartbeat)
     return found.value if found and is_alive(found, await store.now()) else None
 
@@ -25,7 +28,7 @@ async def is_gone(store: Store, worker: str) -> bool:
     found = await store.read(STATE, f"worker.{worker_address(worker)}", WorkerHeartbeat)
     if found is None or found.value.id != worker:
         return True
-    # Asking for the broker's time is a write, which a report that looks fresh is not worth.
+    # Reading the broker's time costs a write, so check against the local clock first.
     return not is_alive(found, time.time()) and not is_alive(found, await store.now())
 
 
@@ -55,7 +58,7 @@ async def read_questions(store: Store, run: str = "*") -> list[Question]:
 
 
 async def give_verdict(store: Store, question: str, verdict: PermissionAnswer) -> PermissionAnswer:
-    """The verdict that holds: this one, unless another came first."""
+    """Store an answer. Returns the answer that counts, which is the first one stored."""
     await store.write(STATE, _key("verdict", question), verdict, question, expected=0)
     return await read_verdict(store, question) or verdict
 

@@ -1,4 +1,4 @@
-"""What role loops keep beside their journals: letters from people, and each project's memory."""
+"""What role loops store outside their journals: operators' messages and project memory."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from acpq.wire.presets import MemoryEntry, OperatorMessage
 
 
 async def read_letters(store: Store, origin: str, after: int) -> list[OperatorMessage]:
-    """Letters are numbered from 1 without gaps, so a count says which have been read."""
+    """Messages are numbered from 1 without gaps, so `after` is the count already read."""
     letters: list[OperatorMessage] = []
     while found := await store.read(
         STATE, f"letter.{origin}.{after + len(letters) + 1}", OperatorMessage
@@ -18,7 +18,7 @@ async def read_letters(store: Store, origin: str, after: int) -> list[OperatorMe
 
 
 async def write_letter(store: Store, origin: str, number: int, letter: OperatorMessage) -> bool:
-    """False if another letter has taken that number."""
+    """False if another message has taken that number."""
     return await store.write(STATE, f"letter.{origin}.{number}", letter, origin, 0) is not None
 
 

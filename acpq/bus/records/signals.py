@@ -1,4 +1,4 @@
-"""Hints to workers. They are not stored, and workers also poll."""
+"""Notifications to workers. They are not stored and may be lost, so workers also poll."""
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager

@@ -1,7 +1,8 @@
-"""Counting each run once.
+"""Counting each finished run exactly once.
 
-A run's ending can be appended only once, as it has a subject to itself. The totals name the last
-ending that they include, and move on by compare-and-set, so anyone may count and die at any time.
+Each run's ending has its own subject and can be appended only once. The totals record the last
+ending that they include and advance by compare-and-set, so any process may count, or die, at any
+time.
 """
 
 from collections import Counter
@@ -20,7 +21,7 @@ async def record_ending(store: Store, run: str, head: RunHead) -> None:
 
 async def forget_ending(store: Store, run: str, until: float) -> None:
     """Call it only when the run's journal can no longer record the ending again."""
-    # A later one is that of a new run under the same key.
+    # A later ending belongs to a new run with the same key.
     if (stored := await store.js.last(ENDINGS, run)) and stored.time <= until:
         await advance(store, stored.sequence)
         await store.js.delete(ENDINGS, stored.sequence)
@@ -33,7 +34,7 @@ async def read_totals(store: Store) -> Totals:
 
 
 async def advance(store: Store, through: int | None = None) -> None:
-    """Return once the stored totals include that ending, or all that there are now."""
+    """Update the stored totals to include the ending `through`, by default the latest."""
     through = through or await _last_ending(store)
     while (stored := await _read(store)).value.through < through:
         totals = await _counted(store, stored.value, through)

@@ -1,4 +1,4 @@
-"""Our own record of conversations, from which a lost one is rebuilt."""
+"""acpq's own record of conversations, used to rebuild a session that an agent has lost."""
 
 from acpq.bus.layout import TRANSCRIPTS
 from acpq.bus.store import Store

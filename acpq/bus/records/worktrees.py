@@ -15,7 +15,7 @@ class _WorktreeEntry(Struct):
 
 
 async def read_worktrees(store: Store, run: str) -> list[Worktree]:
-    """Each one as its last step left it, in the order of their items."""
+    """Each worktree as its last step left it, in item order."""
     found: dict[str, Worktree] = {}
     for entry in await store.read_all(JOURNAL, run_journal(run), _WorktreeEntry):
         for record in entry.value.records:

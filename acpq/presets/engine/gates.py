@@ -1,4 +1,4 @@
-"""Evidence gates: what an event's payload must say. It is the agent's word, and not measured."""
+"""Evidence gates: what an event's payload must state. The agent's claims are not verified."""
 
 import json
 import re
@@ -14,7 +14,7 @@ _NONE_FAILED = re.compile(r"\b(?:0|no)[ _-]*(?:fail\w*|errors?)|(?:fail\w*|error
 
 
 class GateFailure(NamedTuple):
-    event: str  # the one that is emitted in the gated one's place
+    event: str  # emitted instead of the gated event
     reason: str
 
 

@@ -21,14 +21,14 @@ FINISH = "loop.finish"
 
 RESUME = "resume"
 PAUSE_CHOICES = [RESUME, "stop"]
-# The failures of a turn that waiting may mend.
+# Failures of a turn that may go away after a wait.
 PASSING_FAILURES = ("quota", "transient")
 
 _BACK = SwitchEdge("$result.outcome", {}, default=ROUTE)
 
 
 def node_name(plan: PresetPlan, preset: Preset, name: str) -> str:
-    """Of a node that each preset of a chain has for itself."""
+    """A node's name. In a chain of presets it is prefixed with the preset's name."""
     return name if len(plan.presets) == 1 else f"{preset.name}/{name}"
 
 
@@ -44,7 +44,7 @@ def compile_plan(plan: PresetPlan) -> Program:
         Node(FINISH, "compute", timeout=0),
     ]
     onward = SwitchEdge("$.next", {node.name: node.name for node in nodes})
-    # Routing does no harm twice, so `--attempts 1` is not for it.
+    # Routing is safe to repeat, so `--attempts 1` does not apply to it.
     route = Node(ROUTE, "compute", onward, timeout=0, attempts=10)
     name = ",".join(preset.name for preset in plan.presets)
     graph = Graph(name, ROUTE, {node.name: node for node in (route, *nodes)})

@@ -39,7 +39,7 @@ def expand(text: str, preset: Preset, directory: Path, *, for_shell: bool = Fals
 
 
 def has_promise(preset: Preset, reply: str) -> bool:
-    """Quoting the instruction is not following it."""
+    """Whether the reply holds the completion promise, other than by quoting the instruction."""
     return bool(preset.promise) and preset.promise in reply.replace(
         _PROMISE.format(preset.promise), ""
     )

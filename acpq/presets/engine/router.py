@@ -1,4 +1,4 @@
-"""Every move of a role loop: from the state and the step that just ended, to the next. No I/O."""
+"""A role loop's transitions: the state and the step that just ended give the next step. No I/O."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -45,7 +45,7 @@ _NODES = {"accept": graph.ACCEPT, "pause": graph.PAUSE, "stop": graph.STOP, "fin
 
 
 class EndedStep(NamedTuple):
-    """The step that the state had asked for."""
+    """The result of the step that the router last chose."""
 
     output: Any = None
     failure: Failure | None = None
@@ -69,7 +69,7 @@ def take_letters(preset: Preset, state: PresetState, letters: Sequence[OperatorM
 
 
 class PresetRouter:
-    """It changes `state`, and gathers the events to show and the changes to project memory."""
+    """Updates `state` in place, and collects events to emit and changes to project memory."""
 
     def __init__(self, plan: PresetPlan, state: PresetState, run: str, now: float) -> None:
         self.state = state
@@ -165,7 +165,7 @@ class PresetRouter:
             state.agenda = ["pre_iteration", "turn"]
 
     def _obey(self, event: EmitEvent) -> None:
-        """A person's event needs no role's leave, but completes nothing unchecked."""
+        """An operator's event skips the roles' `emits` lists, but not the checks on completion."""
         self._note("event_emitted", topic=event.topic, payload=event.payload, source="operator")
         self.state.agenda = ["plan"]
         claim = event if event.topic == self._preset.completion else None
@@ -222,7 +222,7 @@ class PresetRouter:
         if report.promised and is_quiet and may_promise(self._preset, before):
             claim, reason = EmitEvent(self._preset.completion, report.reply), "completion_promise"
         state.agenda = ["plan"]
-        # A person is to be heard before anything completes.
+        # Do not complete while a question or an operator's message is pending.
         if turn_actions.question or state.ordered or state.guidance:
             claim = state.claim = None
         outcome = self._follow(turn_actions.emitted, turn_actions.topics, claim, reason)
@@ -359,7 +359,7 @@ class PresetRouter:
             if fault.on_error == "warn" or state.failure:
                 self._note("notice", code="hook", message=failure.message)
             else:
-                # Whoever resumes or retries has the hook run again.
+                # Put the hook back on the agenda, so that a resume or a retry runs it again.
                 halt: PresetActivity = "pause" if fault.on_error == "suspend" else "stop"
                 state.agenda, state.failure = [halt, state.doing, *state.agenda], failure
 

@@ -20,7 +20,7 @@ from acpq.wire.presets import (
 
 MOST_TASKS = 500
 MOST_MEMOS = 500
-_MEMORY_BYTES = 400_000  # A project's must fit in one message.
+_MEMORY_BYTES = 400_000  # A project's memory must fit in one message.
 _LONGEST_TEXT = 2000
 
 
@@ -37,7 +37,7 @@ def next_task_id(state: PresetState) -> str:
 
 
 def add_task(state: PresetState, task: PresetTask) -> PresetTask:
-    """It gets the next id, since another may have taken the one that it came with."""
+    """Add the task under the next free id, since the id that it came with may be taken by now."""
     if len(state.tasks) >= MOST_TASKS:
         raise UsageError(f"a run holds at most {MOST_TASKS} tasks; remove some")
     task = replace(task, id=next_task_id(state), text=checked_text(task.text, "the task"))
@@ -63,7 +63,7 @@ def blocking(tasks: Iterable[PresetTask]) -> list[str]:
 
 
 def new_entry(kind: MemoryKind, words: Sequence[str], now: float) -> MemoryEntry:
-    """Its id comes from what it says, so adding it twice keeps one."""
+    """The id is derived from the content, so adding an entry twice stores it once."""
     key = ""
     if kind != "learning":
         if len(words) < 2:
@@ -106,7 +106,7 @@ def matching(entries: Iterable[MemoryEntry], text: str) -> list[MemoryEntry]:
 
 
 def repeated(entries: Iterable[MemoryEntry]) -> list[MemoryEntry]:
-    """Learnings that say what an earlier one says, but for case, spacing and the full stop."""
+    """Learnings that repeat an earlier one, ignoring case, spacing and the full stop."""
     first: dict[str, MemoryEntry] = {}
     return [
         entry

@@ -54,7 +54,7 @@ def topology_text(preset: Preset) -> str:
 
 
 def within(text: str, characters: int) -> str:
-    """Cut from the end, at a line's end. 0 is no limit."""
+    """Truncate to whole lines. A limit of 0 means no limit."""
     if not characters or len(text) <= characters:
         return text
     kept = text[: characters + 1].rpartition("\n")[0]

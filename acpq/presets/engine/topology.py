@@ -1,4 +1,4 @@
-"""Who acts on an event, what they may emit, and whether a preset's routes hang together."""
+"""Which roles act on an event, what they may emit, and the flaws in a preset's routes."""
 
 import re
 
@@ -46,7 +46,7 @@ def allowed(preset: Preset, event: str) -> list[str]:
 
 
 def may_promise(preset: Preset, event: str) -> bool:
-    """The promise stands in for the completion event, so it is for the roles that may emit that."""
+    """The promise replaces the completion event, so only roles that may emit that event get it."""
     is_emitted = any(preset.completion in role.emits for role in preset.roles)
     choices = allowed(preset, event)
     return bool(preset.promise) and (not is_emitted or not choices or preset.completion in choices)

@@ -1,7 +1,7 @@
-"""What one turn has done with its tool.
+"""Checking and applying the actions that an agent takes with the tool in one turn.
 
-The tool judges each act with this, so the agent hears a refusal at once. Routing judges them all
-again, so nothing is gained by writing the tool's files by hand.
+The tool checks each action, so that the agent sees a refusal at once. The router checks them all
+again, so that an agent gains nothing by editing the tool's files.
 """
 
 import re
@@ -33,14 +33,14 @@ class ToolReply(NamedTuple):
 
 
 class TurnActions:
-    """It changes the tasks and the memory of `state`."""
+    """Applies a turn's actions. Updates the tasks and the memory in `state` in place."""
 
     def __init__(self, preset: Preset, state: PresetState, *, may_emit: bool = True) -> None:
         self.emitted: EmitEvent | None = None  # the last event that routes
         self.claim: EmitEvent | None = None
         self.topics: list[str] = []
         self.question = ""
-        self.refusal = ""  # the last one, unless an event was accepted after it
+        self.refusal = ""  # the last refusal, unless an event was accepted after it
         self.invalid = 0
         self.for_project: list[AddMemory | RemoveMemory] = []
         self._preset = preset

@@ -1,4 +1,4 @@
-"""autoloop's names for coding agents, as ours."""
+"""Translating autoloop's backend names to acpq's agents."""
 
 import shlex
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def agent_for(backend: str) -> str:
 def agent_in(
     kind: str, provider: str, command: str, args: Sequence[str]
 ) -> tuple[str | None, bool]:
-    """From a preset's keys. Also whether `args` were used: those of a known agent are not."""
+    """The agent that a preset's keys name, and whether `args` were used (not for a known agent)."""
     if known := _known(provider) or _known(command) or (not command and _known(kind)):
         return known, False
     if command and args:

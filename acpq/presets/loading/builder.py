@@ -41,11 +41,11 @@ class LoadedPreset(NamedTuple):
     preset: Preset
     source: PresetSource
     description: str
-    objective: str  # for when none is given
+    objective: str  # the default, if the user gives none
     needs_all_tools: bool
     wants_worktree: bool
     merge: MergeStrategy | None
-    # The files that name commands and that came with the project, and not from the user.
+    # Files that contain commands and come from the project, not from the user.
     project_files: list[str]
     warnings: list[str]
 
@@ -238,7 +238,10 @@ class _Builder:
         return handoff
 
     def _required(self, roles: tuple[PresetRole, ...]) -> tuple[str, ...]:
-        """A loop that could never complete would only spend money."""
+        """The required events.
+
+        Refuses any that no role emits, since the loop could never complete.
+        """
         key = "event_loop.required_events"
         emitted = {topic for role in roles for topic in role.emits}
         for event in self.values[key] if all(role.emits for role in roles) else ():

@@ -10,7 +10,7 @@ from acpq.util.durations import parse_duration
 from acpq.wire.presets import EvidenceType, HookPhase, OnHookError, OnUnknown
 from acpq.wire.worktrees import MergeStrategy
 
-# A reader takes a value and the words that name its place, and gives it in our terms.
+# Checks and converts a value. The second argument says where the value is, for error messages.
 KeyReader = Callable[[Any, str], Any]
 
 
@@ -178,7 +178,7 @@ def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def refuse_typo(key: str, known: Collection[str], where: str) -> None:
-    """A misspelt limit or check must not pass for a key that we merely do not act on."""
+    """Raise if an unknown key is close to a known key. A misspelt limit must not be ignored."""
     table, _, name = key.rpartition(".")
     for candidate in () if key in _NOT_TYPOS else get_close_matches(key, known):
         its_table, _, its_name = candidate.rpartition(".")

@@ -25,7 +25,7 @@ _FILE = "the preset file"
 class PresetSource(NamedTuple):
     name: str
     path: Path  # a directory, or a single file
-    shelf: str  # project, user, bundled, or path if the user named it so
+    shelf: str  # "project", "user", "bundled", or "path" if the user gave a path
 
     @property
     def directory(self) -> Path:
@@ -125,7 +125,7 @@ def merge(source: PresetSource, home: Home, cwd: Path, given: dict[str, Any]) ->
 
 
 def _refuse_if_empty(source: PresetSource) -> None:
-    """A file that lost its content would start paid turns with no instructions."""
+    """Refuse an empty preset, which would start paid turns with no instructions."""
     empty = [path for path in source.files if not _has_settings(path)]
     has_nothing = empty == source.files and not _has_instructions(source)
     # Beside a topology, the file of settings may be empty.

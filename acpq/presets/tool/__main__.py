@@ -1,6 +1,6 @@
-"""The agent's tool: `emit`, `memory`, `task` and `inspect`, on files alone.
+"""The agent's tool: `emit`, `memory`, `task` and `inspect`. It uses files only, not the broker.
 
-An agent runs it several times a turn, so it imports little.
+An agent runs the tool several times a turn, so keep its imports light.
 """
 
 import sys

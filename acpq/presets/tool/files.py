@@ -1,7 +1,7 @@
-"""The files by which a worker and the agent's tool talk, since a sandbox allows nothing else.
+"""The files through which a worker and the agent's tool communicate, even inside a sandbox.
 
-They lie in the run's directory, where an agent may write. None of them is a record: each turn
-starts by writing them anew from the run's state.
+They are in the run's directory, where the agent may write. None is a durable record: each turn
+starts by rewriting them from the run's state.
 """
 
 import fcntl
@@ -54,7 +54,10 @@ class ToolFiles:
         )
 
     def open_turn(self, turn_input: TurnInput) -> float:
-        """Gives the file system's time, which may lag behind the clock's."""
+        """Write the turn's input.
+
+        Returns the file system's time, which may lag behind the clock.
+        """
         self.prepare()
         _write(self._acts, b"")
         _write(self._turn_input, msgspec.json.encode(turn_input))
@@ -95,7 +98,7 @@ class ToolFiles:
             file.write(msgspec.json.encode(act) + b"\n")
 
     def keep(self, what: str, iteration: int, text: str) -> None:
-        """For the tool's `inspect`. The run has its own copy."""
+        """Save a prompt or an output for the tool's `inspect`. The run stores its own copy."""
         with suppress(OSError):
             _write(self.kept(what, iteration), text.encode(errors="replace"))
 
@@ -104,7 +107,7 @@ class ToolFiles:
 
 
 def _write(path: Path, content: bytes, mode: int = 0o644) -> None:
-    """As a new file, so that a link which an agent left there leads nowhere."""
+    """Write a new file, so that a symlink left there by an agent is not followed."""
     path.unlink(missing_ok=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
         file.write(content)

@@ -1,7 +1,7 @@
 """A scripted ACP agent: `python -m acpq.testing.agent`. See `docs/scripted-agent.md`.
 
-It is the opponent of acpq's own ACP client, so it shares no code with it and uses the standard
-library only. Requests are answered in order on the reading thread; turns get a thread each.
+The agent tests acpq's ACP client, so it shares no code with that client and uses the standard
+library only. Requests are answered in order on the reading thread; each turn gets a thread.
 """
 
 import argparse
@@ -92,7 +92,7 @@ class ScriptedAgent:
             answer()
 
     def accept(self, request: Json) -> Callable[[], None]:
-        """Check a request and return what answers it. From here on, a cancel finds its turn."""
+        """Check a request and return the function that answers it. A turn can now be cancelled."""
         method, params = request["method"], request.get("params", {})
         if (code := dict(self.options.fail).get(method)) is not None:
             raise ErrorResponse(code, f"Scripted failure of {method}")
@@ -294,7 +294,7 @@ def main() -> None:
         time.sleep(3600)
     kill_commands()
     wire.log.record("exit", code=0)
-    os._exit(0)  # A turn may hold stdout's lock, on which an orderly shutdown would abort.
+    os._exit(0)  # A turn may hold stdout's lock, which would abort a normal shutdown.
 
 
 if __name__ == "__main__":

@@ -89,7 +89,7 @@ def minimal_instance(schema: Json, root: Json) -> Any:
     if "enum" in schema:
         return schema["enum"][0]
     if choices := schema.get("anyOf") or schema.get("oneOf"):
-        # Null is the way out of a type that contains itself.
+        # Choosing null ends the recursion of a type that contains itself.
         return None if {"type": "null"} in choices else minimal_instance(choices[0], root)
     kind = schema.get("type")
     match kind[0] if isinstance(kind, list) else kind:

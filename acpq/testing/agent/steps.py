@@ -18,7 +18,7 @@ from acpq.testing.agent.wire import INVALID_PARAMS, ErrorResponse, Json, cost_up
 StepPlayer = Callable[[ScriptedTurn, Json], None]
 
 POLL_SECONDS = 0.01
-CHILD_SECONDS = 300  # Long enough to be caught as a leak, short enough not to stay one.
+CHILD_SECONDS = 300  # Long enough for a leak check to see the child, which then exits by itself.
 
 _STEPS: dict[str, tuple[StepPlayer, set[str]]] = {}
 _running_commands: set[int] = set()

@@ -1,4 +1,4 @@
-"""One turn of the scripted agent: what it knows, and the moves that steps are built from."""
+"""One turn of the scripted agent: its state, and the operations that steps use."""
 
 import os
 import threading
@@ -46,7 +46,7 @@ class ScriptedTurn:
         return Path(self.session.cwd, name)
 
     def execution(self, key: str) -> int:
-        """Which execution under this key the turn is, from 1, however often it asks."""
+        """The turn's execution number under this key, from 1. A turn is counted only once."""
         if key not in self._executions:
             self._executions[key] = self._counts.next(f"script {key}")
         return self._executions[key]
