@@ -111,6 +111,7 @@ class Job(Wire, frozen=True):
     called_for: str | None = None  # every worker on its queue has this agent
     left_behind: str | None = None  # the worker whose files it cannot take along
     ahead: dict[str, Node] = {}  # those that it may go on to, in a stretch
+    in_limited_fork: bool = False  # a fork above it has a `limit`
     losses: int = 0  # earlier attempts at the step that were lost
 
     @property

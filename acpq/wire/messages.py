@@ -59,6 +59,15 @@ class CostReported(Wire, frozen=True, tag="Spent"):
     session_total: SessionTotal | None = None
 
 
+class WaitReported(Wire, frozen=True, tag="WaitReported"):
+    """A turn in a fork with a limit has begun to wait for a person, or has its answer."""
+
+    job: str
+    branch: str
+    question: int
+    is_answered: bool
+
+
 class StopTurns(Wire, frozen=True, tag="StopTurns"):
     """The budget of the run's loop is spent."""
 
@@ -127,7 +136,7 @@ ClientCommand = (
     | ForgetSession
     | LoopCommand
 )
-WorkerReport = JobResult | CostReported | StepsCompleted
+WorkerReport = JobResult | CostReported | WaitReported | StepsCompleted
 InternalMessage = (
     StopTurns
     | RunTimer
@@ -202,6 +211,13 @@ class SignalWorker(Wire, frozen=True, tag="Hint"):
     nudge: WorkerSignal
 
 
+class ResumeTurn(Wire, frozen=True, tag="ResumeTurn"):
+    """Let a turn go on whose question has been answered."""
+
+    job: str
+    question: int
+
+
 class PublishStop(Wire, frozen=True, tag="PublishStop"):
     """Let workers see a stop before they start a job that is already in a queue."""
 
@@ -222,6 +238,7 @@ Effect = (
     | RemoveQuestion
     | SignalWorker
     | PublishStop
+    | ResumeTurn
     | DeleteData
 )
 

@@ -1,6 +1,6 @@
 """A run's journal: what was asked for, and the records of what became of it."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Raw, field
 
@@ -105,6 +105,9 @@ class Working(Wire, frozen=True, tag="Working"):
     cost: float = 0.0  # reported so far
     workdir_ref: WorkdirRef | None = field(default=None, name="seat")
     session_total: SessionTotal | None = None  # as of `cost`
+    # A fork does not count a turn that waits for a person's permission, or then for a place.
+    waits_for: Literal["person", "place"] | None = None
+    answered: int = 0  # the number of its latest question that was answered
 
 
 class AtCheckpoint(Wire, frozen=True, tag="Asking"):

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from acpq.bus.layout import EVENTS, JOBS
-from acpq.bus.records import cleaning, index, presence, signals, stops, totals
+from acpq.bus.records import cleaning, index, presence, resumptions, signals, stops, totals
 from acpq.bus.records.inbox import post
 from acpq.bus.store import Store
 from acpq.util import crashpoints
@@ -21,6 +21,7 @@ from acpq.wire.messages import (
     PublishQuestion,
     PublishStop,
     RemoveQuestion,
+    ResumeTurn,
     SendMessage,
     SendReceipt,
     SignalWorker,
@@ -69,6 +70,8 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
                 await presence.withdraw(store, question_id)
             case SignalWorker(worker, nudge):
                 await signals.nudge(store, worker, nudge)
+            case ResumeTurn(job_id, number_of_question):
+                await resumptions.allow_resuming(store, job_id, number_of_question)
             case PublishStop(scope):
                 await stops.publish_stop(store, name, scope)
             case DeleteData() if journal == run_journal(name):

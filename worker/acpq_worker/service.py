@@ -34,6 +34,7 @@ from acpq_worker.jobs.claim import GuardianDeadlines
 from acpq_worker.jobs.meter import Meter
 from acpq_worker.jobs.poller import JobPoller, may_hold_jobs, open_poller
 from acpq_worker.jobs.runner import JobRunner
+from acpq_worker.jobs.slots import Slots
 from acpq_worker.processes import Spawner, open_spawner
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
 from acpq_worker.steps.runner import ForkItems, WorkerServices
@@ -83,7 +84,7 @@ class Worker:
         self._timing = timing
         self._started = time.time()
         self._state: Literal["serving", "draining", "gone"] = "serving"
-        self._slots = anyio.Semaphore(settings.slots, fast_acquire=True)
+        self._slots = Slots(store, settings.slots)
         self._taking = anyio.CancelScope()
         self._is_interrupted = False
         self._worked = anyio.Event()
@@ -105,7 +106,13 @@ class Worker:
             settings.sandbox,
         )
         self._jobs = JobRunner(
-            identity, settings.name, services, timing, GuardianDeadlines(spawner), meter
+            identity,
+            settings.name,
+            services,
+            timing,
+            GuardianDeadlines(spawner),
+            self._slots,
+            meter,
         )
 
     @property
@@ -113,12 +120,16 @@ class Worker:
         return len(self._jobs.attempts)
 
     @property
+    def busy_slots(self) -> int:
+        return self.attempts - self._slots.waiting
+
+    @property
     def is_taking(self) -> bool:
         return self._state == "serving" and bool(self._queues)
 
     @property
     def free_slots(self) -> int:
-        return self._settings.slots - self.attempts if self.is_taking else 0
+        return max(self._settings.slots - self.busy_slots, 0) if self.is_taking else 0
 
     @property
     def agent_processes(self) -> int:
@@ -162,7 +173,7 @@ class Worker:
                 with self._taking:
                     while True:
                         await poller.wait()
-                        await self._slots.acquire()
+                        await self._slots.take()
                         delivery = None
                         try:
                             delivery = await poller.pull()
@@ -249,7 +260,7 @@ class Worker:
             pid=os.getpid(),
             places=self._places,
             slots=self._settings.slots,
-            busy=self.attempts,
+            busy=self.busy_slots,
             lease=self._timing.lease,
             started=self._started,
             state=self._state,

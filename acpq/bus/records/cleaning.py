@@ -46,6 +46,7 @@ async def erase_run(store: Store, run: str) -> None:
     await store.remove(JOBS, f"*.{run}.*")
     await store.remove(CLAIMS, f"{run}.*")
     await store.remove(STATE, f"question.{run}.*")
+    await store.remove(STATE, f"resume.{run}.>")
     await store.remove(STATE, f"stop.{run}.*")
     await store.remove(STATE, f"verdict.{run}.*")
     await store.remove(STATE, f"applied.{run}.*")

@@ -30,6 +30,7 @@ from acpq.wire.messages import (
     StepTimer,
     StopTurns,
     SubmitRun,
+    WaitReported,
     WriteEvents,
     lane_journal,
 )
@@ -109,6 +110,8 @@ def decide(state: RunState, envelope: Envelope, now: float) -> JournalDecision:
             receipt = _on_resume(walk, message)
         case CostReported():
             _on_spent(walk, message)
+        case WaitReported():
+            _on_wait(walk, message)
         case StopTurns() if walk.run.spec and not walk.run.ended:
             walk.stop_turns(TurnsStopped(message.failure, is_spent=True))
         case LaneGrant():
@@ -260,6 +263,15 @@ def _on_spent(walk: GraphWalk, spent: CostReported) -> None:
         walk.move(spent.branch, replace(at, cost=spent.cost, session_total=spent.session_total))
         walk.note("spent", ref(spent.branch, at.step), cost=spent.cost, total=walk.run.cost)
         walk.check_budget()
+
+
+def _on_wait(walk: GraphWalk, wait: WaitReported) -> None:
+    at = walk.position(wait.branch)
+    if isinstance(at, Working) and at.job == wait.job and wait.question > at.answered:
+        if wait.is_answered:
+            walk.move(wait.branch, replace(at, waits_for="place", answered=wait.question))
+        else:
+            walk.move(wait.branch, replace(at, waits_for="person"))
 
 
 def _on_grant(walk: GraphWalk, grant: LaneGrant) -> None:

@@ -7,6 +7,7 @@ from acpq.wire.messages import DispatchJob, WatchJob
 from acpq.wire.runs import Forked, StepState, Working
 from acpq.wire.values import Value
 from acpq_coordinator.runs.draft import RunDraft, ref
+from acpq_coordinator.runs.forks import is_limited
 from acpq_coordinator.runs.placement import agent_ahead, place_step
 from acpq_coordinator.runs.state import ROOT, BranchState
 
@@ -66,6 +67,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         called_for=call.agent if call else None,
         left_behind=None if worktree else workdir.left_behind,
         ahead=ahead,
+        in_limited_fork=is_limited(draft, branch),
         losses=step.lost,
     )
     every = _watch_seconds(draft, branch)

@@ -46,6 +46,15 @@ def may_work(draft: RunDraft, branch_id: str) -> bool:
     return True
 
 
+def is_limited(draft: RunDraft, branch: BranchState) -> bool:
+    """Whether a fork above the branch has a `limit`."""
+    while branch.parent is not None:
+        branch = draft.branch(branch.parent)
+        if isinstance(branch.at, Forked) and fork_of(draft, branch).limit:
+            return True
+    return False
+
+
 def reason_not_to_join(draft: RunDraft, parent: BranchState) -> Done | None:
     """How a fork ends if its branches, which have all ended, give the join too little."""
     at, fork = parent.at, fork_of(draft, parent)

@@ -67,15 +67,14 @@ class BranchState(Struct, frozen=True):
     @property
     def is_working(self) -> bool:
         """Whether it, or a branch below it, has a job other than the check of an answer."""
-        has_job = isinstance(self.at, Working) and not isinstance(
-            self.at.step.given, CheckpointAnswer
-        )
-        return has_job or self.working_children > 0
+        if isinstance(at := self.at, Working):
+            return not (at.waits_for or isinstance(at.step.given, CheckpointAnswer))
+        return self.working_children > 0
 
     @property
     def is_busy(self) -> bool:
         """Whether it, or a branch below it, works or waits for something other than a person."""
-        is_held = isinstance(self.at, Delayed | InLane | InForkQueue)
+        is_held = isinstance(self.at, Delayed | InLane) or _wants_place(self.at)
         return is_held or self.is_working or self.busy_children > 0
 
 
@@ -237,9 +236,9 @@ def _move(
 ) -> RunFacts:
     _put_and_count(branches, branch, replace(branch, at=to))
     was, active = branch.at, (Delayed, InLane, InForkQueue, Working)
-    if isinstance(was, InForkQueue):
+    if _wants_place(was) and not _wants_place(to):
         run = replace(run, fork_queue=tuple(each for each in run.fork_queue if each != branch.id))
-    if isinstance(to, InForkQueue):
+    if _wants_place(to) and not _wants_place(was):
         run = replace(run, fork_queue=(*run.fork_queue, branch.id))
     is_new_job = isinstance(to, Working) and not (isinstance(was, Working) and was.job == to.job)
     return replace(
@@ -261,6 +260,10 @@ def _put_and_count(branches: Branches, before: BranchState, after: BranchState) 
         _put_and_count(
             branches, parent, replace(parent, working_children=working, busy_children=busy)
         )
+
+
+def _wants_place(at: BranchPosition | None) -> bool:
+    return isinstance(at, InForkQueue) or (isinstance(at, Working) and at.waits_for == "place")
 
 
 def _cost(position: BranchPosition | None) -> float:

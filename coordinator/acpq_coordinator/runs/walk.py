@@ -16,6 +16,7 @@ from acpq.wire.messages import (
     PublishQuestion,
     PublishStop,
     RemoveQuestion,
+    ResumeTurn,
     SignalWorker,
     StepTimer,
     WatchJob,
@@ -63,8 +64,12 @@ class GraphWalk(RunDraft):
                     self._fill(fork)
             elif ready := next((b for b in self.run.fork_queue if forks.may_work(self, b)), None):
                 at = self.position(ready)
-                assert isinstance(at, InForkQueue)
-                self.launch(ready, at.step)
+                if isinstance(at, InForkQueue):
+                    self.launch(ready, at.step)
+                else:
+                    assert isinstance(at, Working)
+                    self.move(ready, replace(at, waits_for=None))
+                    self.effects.append(ResumeTurn(at.job, at.answered))
             else:
                 return
 

@@ -25,7 +25,7 @@ _WITHDRAW_SECONDS = 2.0
 
 class Approver:
     def __init__(
-        self, store: Store, attempt: Attempt, root: str, redact: Callable[[str], str]
+        self, store: Store, attempt: Attempt, root: str, redact: Callable[[str], str], grace: float
     ) -> None:
         self.granted = 0  # Reads are left out: they do not make up for a refused edit.
         self.refused: list[str] = []
@@ -35,6 +35,7 @@ class Approver:
         self._attempt = attempt
         self._permissions = attempt.job.options.permissions
         self._root = root
+        self._grace = grace  # seconds of waiting for a person before the turn gives up its slot
         self._redact = redact
         self._approved: list[ToolRequest] = []
         self._approved_by_person: list[ToolRequest] = []
@@ -155,17 +156,26 @@ class Approver:
             crashpoints.passed("worker.asked")
             about = {"title": one_line(tool_request.title), "toolCallId": tool_request.call_id}
             attempt.notes.add("permission_asked", approval=question.id, **about)
-            with anyio.move_on_after(timeout or None):
-                while (verdict := await presence.read_verdict(self._store, question.id)) is None:
-                    with anyio.move_on_after(_POLL_SECONDS):
-                        await attempt.nudged.wait()
-                return verdict
-            return await presence.give_verdict(
-                self._store, question.id, PermissionAnswer(False, "the deadline")
-            )
+            deadline = anyio.current_time() + (timeout or math.inf)
+            # A person who is there answers soon, and the turn should not then have to queue.
+            with anyio.move_on_after(self._grace):
+                return await self._answer_to(question, deadline)
+            async with attempt.slots.given_up(job, attempt.questions):
+                answer = await self._answer_to(question, deadline)
+                await presence.withdraw(self._store, question.id)
+                return answer
         finally:
             with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
                 await presence.withdraw(self._store, question.id)
+
+    async def _answer_to(self, question: Question, deadline: float) -> PermissionAnswer:
+        with anyio.CancelScope(deadline=deadline):
+            while (verdict := await presence.read_verdict(self._store, question.id)) is None:
+                with anyio.move_on_after(_POLL_SECONDS):
+                    await self._attempt.nudged.wait()
+            return verdict
+        refusal = PermissionAnswer(False, "the deadline")
+        return await presence.give_verdict(self._store, question.id, refusal)
 
 
 def note_decision(notes: EventWriter, tool_request: ToolRequest, verdict: PermissionAnswer) -> None:

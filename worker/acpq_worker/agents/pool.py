@@ -185,9 +185,11 @@ class AgentPool:
         except Exception:
             log.exception("lost track of the agent %s", process.name)
         self._processes.remove(process)
-        for session in list(process.sessions.values()):
-            self._forget(session)
-            await session.end()
+        self.sessions = {
+            k: each for k, each in self.sessions.items() if each.process is not process
+        }
+        while process.sessions:
+            await process.sessions.popitem()[1].end()
 
     async def _time_start(self, process: AgentProcess, began: float) -> None:
         await process.ready.wait()

@@ -31,8 +31,8 @@ from acpq.wire.outcomes import Failure
 from acpq.wire.workers import PermissionAnswer
 from acpq_worker.agents.asking.pi import unwrap_tool_call
 from acpq_worker.agents.failures import failure_of
+from acpq_worker.agents.listeners import SessionListener
 from acpq_worker.agents.permissions import refusal, tool_request_of
-from acpq_worker.agents.session import AgentSession
 from acpq_worker.jobs.attempt import LostError, StepError, describe_exit
 from acpq_worker.processes import Child, Spawner, SpawnError
 from acpq_worker.sandbox.confinement import ConfinedSpawner, Confinement, sharing_tmp
@@ -66,7 +66,7 @@ class AgentProcess:
         self.row = launch.row
         self.variables = variables
         self.peer = Peer(self._send, self)
-        self.sessions: dict[str, AgentSession] = {}  # by the agent's id for them
+        self.sessions: dict[str, SessionListener] = {}  # by the agent's id for them
         self.has_opened: set[str] = set()
         self.hello: Json = {}  # its answer to `initialize`, once it is ready
         self.phase = "initialize"
@@ -101,7 +101,7 @@ class AgentProcess:
         """Take this row of the agents' table, or the one that the agent's own name points to."""
         self.row = identify(row, dig(self.hello, "agentInfo", "name"))
 
-    def adopt(self, session: AgentSession) -> list[Json]:
+    def adopt(self, session: SessionListener) -> list[Json]:
         """Route a session's traffic to it. Gives the updates that came before we knew its id."""
         self.sessions[session.agent_id] = session
         self.has_opened.add(session.agent_id)

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
@@ -17,13 +16,11 @@ from acpq.wire.sessions import Conversation
 from acpq.wire.workers import PermissionAnswer
 from acpq_worker.agents.approver import note_decision
 from acpq_worker.agents.cost.running_total import RunningTotal
+from acpq_worker.agents.listeners import TurnListener
 from acpq_worker.agents.permissions import ToolRequest
+from acpq_worker.agents.process import AgentProcess
 from acpq_worker.agents.terminals import Terminals
 from acpq_worker.jobs.event_writer import EventWriter
-
-if TYPE_CHECKING:
-    from acpq_worker.agents.process import AgentProcess
-    from acpq_worker.agents.turn import AgentTurn
 
 _LONGEST_DRAIN_SECONDS = 5.0
 _EARLY_UPDATES = 100
@@ -32,7 +29,7 @@ _EARLY_UPDATES = 100
 class AgentSession:
     def __init__(
         self,
-        process: "AgentProcess",
+        process: AgentProcess,
         agent_id: str,
         conversation: Conversation,
         terminals: Terminals,
@@ -44,7 +41,7 @@ class AgentSession:
         self.terminals = terminals
         self.servers = servers
         self.since = time.time()
-        self.turn: AgentTurn | None = None
+        self.turn: TurnListener | None = None
         self.early: list[Json] = []  # updates that wait for the first turn
         self.setup = SessionSetup()  # as far as it has been applied
         self.hints = SessionSetup()  # the part that only opening a session can give

@@ -22,8 +22,8 @@ from acpq_worker.agents.permissions import ToolRequest
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.agents.requests import AgentRequests
 from acpq_worker.agents.session import AgentSession
-from acpq_worker.jobs.attempt import Attempt, StepError, StoppedError, TurnRecord
-from acpq_worker.jobs.stopping import OVER_BUDGET
+from acpq_worker.jobs.attempt import Attempt, StepError, TurnRecord
+from acpq_worker.jobs.stopping import OVER_BUDGET, StoppedError
 
 # Larger frames of our own are left out of the events; the result has the prompt.
 _SHOWN_PROMPT_CHARACTERS = 64_000
@@ -43,7 +43,9 @@ class AgentTurn:
         self._attempt = attempt
         self._notes = attempt.notes
         self._exchange = exchange
-        self._approver = Approver(pool.store, attempt, self._process.key.cwd, self._process.redact)
+        self._approver = Approver(
+            pool.store, attempt, self._process.key.cwd, self._process.redact, pool.timing.renewal
+        )
         self._requests = AgentRequests(session, self._approver, attempt.notes, self._track)
         self._tool_calls: dict[str, Json] = {}
         self._has_system_error = False

@@ -2,7 +2,7 @@
 
 import signal
 import time
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import anyio
 
@@ -11,10 +11,8 @@ from acpq.wire.jobs import Job, Redirect, SessionTotal
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
 from acpq.wire.sessions import Conversation
 from acpq_worker.jobs.event_writer import EventWriter
-
-if TYPE_CHECKING:
-    from acpq_worker.jobs.stopping import StopChecker
-    from acpq_worker.worktrees.capture import WorktreeCapture
+from acpq_worker.jobs.slots import Slots
+from acpq_worker.jobs.stopping import StopChecker
 
 Interruption = Literal["cancelled", "lost", "timed_out"]
 
@@ -29,13 +27,6 @@ class StepError(Exception):
 
 class LostError(Exception):
     """The attempt was cut short through no fault of its own, and is to be repeated."""
-
-
-class StoppedError(Exception):
-    """The run was stopped, or with a failure, its budget allows no turn."""
-
-    def __init__(self, failure: Failure | None) -> None:
-        self.failure = failure
 
 
 class MovedError(Exception):
@@ -63,10 +54,11 @@ class TurnRecord:
 class Attempt:
     """It outlives a stop, so that what was done and spent is recorded however it ends."""
 
-    def __init__(self, job: Job, notes: EventWriter, stops: "StopChecker") -> None:
+    def __init__(self, job: Job, notes: EventWriter, stops: StopChecker, slots: Slots) -> None:
         self.job = job
         self.notes = notes
         self.stops = stops
+        self.slots = slots
         self.started = time.time()
         self.scope = anyio.CancelScope()
         self.interruption: Interruption | None = None
@@ -77,7 +69,6 @@ class Attempt:
         self.log_text = ""
         self.exchanges: list[TurnRecord] = []
         self.conversation: tuple[str, Conversation] | None = None
-        self.capture: WorktreeCapture | None = None
         self.redirect: Redirect | None = None
         self.stop_reason: str | None = None
         self.sandbox: str | None = None  # the protection that is in force, in words

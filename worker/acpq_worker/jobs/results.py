@@ -1,6 +1,7 @@
 """Making a result of an attempt that has ended, however it ended."""
 
 import time
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -16,11 +17,15 @@ from acpq.wire.outcomes import Failure, Outcome
 from acpq.wire.sessions import Conversation, TranscriptTurn
 from acpq_worker.jobs.attempt import Attempt
 
+if TYPE_CHECKING:
+    from acpq_worker.worktrees.capture import WorktreeCapture
+
 
 async def make_result(
     store: Store,
     worker: str,
     attempt: Attempt,
+    capture: "WorktreeCapture | None",
     outcome: Outcome,
     output: bytes | None,
     failure: Failure | None,
@@ -28,7 +33,7 @@ async def make_result(
     job, objects, exchanges = attempt.job, store.objects, attempt.exchanges
     is_halfway = job.node.kind in ("checkpoint", "subflow") and job.given is None
     worktree = origin = None
-    if capture := attempt.capture:
+    if capture:
         try:
             worktree = await capture.save()
             if outcome == "ok" and not job.worktree and not is_halfway:

@@ -21,14 +21,15 @@ from acpq.util.ids import new_id
 from acpq.wire.graph import PAID_KINDS
 from acpq.wire.jobs import ActiveClaim, InlineStep, Job, JobResult
 from acpq.wire.messages import CostReported, Envelope, StepsCompleted, run_journal
-from acpq.wire.outcomes import Failure, Outcome
+from acpq.wire.outcomes import Failure, Outcome, Usage
 from acpq_worker.cleanup.processes import LeftoverProcesses
-from acpq_worker.jobs.attempt import Attempt, LostError, MovedError, StepError, StoppedError
+from acpq_worker.jobs.attempt import Attempt, LostError, MovedError, StepError
 from acpq_worker.jobs.claim import GuardianDeadlines, Lease
 from acpq_worker.jobs.event_writer import PAST_THE_LIMIT, EventWriter, when_there_is_room
 from acpq_worker.jobs.meter import Meter
 from acpq_worker.jobs.results import make_result
-from acpq_worker.jobs.stopping import StopChecker
+from acpq_worker.jobs.slots import Slots
+from acpq_worker.jobs.stopping import StopChecker, StoppedError
 from acpq_worker.steps.runner import StepRunner, WorkerServices
 
 # Without a budget to watch, a cost need not be journalled the moment that it is known.
@@ -56,6 +57,7 @@ class JobRunner:
         services: WorkerServices,
         timing: Timing,
         deadlines: GuardianDeadlines,
+        slots: Slots,
         meter: Meter,
     ) -> None:
         self.attempts: dict[str, Attempt] = {}
@@ -67,8 +69,11 @@ class JobRunner:
         self._store = services.store
         self._timing = timing
         self._deadlines = deadlines
+        self._slots = slots
         self._meter = meter
-        self._stops = StopChecker(services.store, self.attempts, _SPENDING_LEASES * timing.lease)
+        self._stops = StopChecker(
+            services.store, self._running_usage, _SPENDING_LEASES * timing.lease
+        )
         self._repeats: list[Job] = []  # the jobs in hand whose steps were lost before
 
     async def take(self, delivery: Delivery) -> None:
@@ -85,6 +90,9 @@ class JobRunner:
         finally:
             self._repeats.remove(job)
 
+    def _running_usage(self, run: str) -> list[Usage]:
+        return [each.usage for each in self.attempts.values() if each.job.run == run]
+
     async def _claim_and_run(self, job: Job, delivery: Delivery) -> None:
         held = ActiveClaim(new_id(), self._worker, time.time(), self._timing.takeover)
         lease = Lease(self._store, self._timing, job.id, held)
@@ -93,7 +101,9 @@ class JobRunner:
         crashpoints.passed("worker.claimed")
         queued, horizon = delivery.stored.time, anyio.current_time() + _QUICK_SECONDS
         while True:
-            attempt = Attempt(job, EventWriter(self._store, job.run, job.id, job.step), self._stops)
+            attempt = Attempt(
+                job, EventWriter(self._store, job.run, job.id, job.step), self._stops, self._slots
+            )
             self._meter.attempt_began(attempt, queued)
             result = following = None
             try:
@@ -159,7 +169,8 @@ class JobRunner:
                 if job.node.kind in PAID_KINDS:
                     tasks.start_soon(self._report_costs, attempt)
                 notes.on_limit = attempt.scope.cancel
-                ending = await self._perform(attempt)
+                step = StepRunner(self._services, attempt)
+                ending = await self._perform(attempt, step)
                 await self.leftovers.after_step(job, ending[0])
                 self._deadlines.set(job.id, None)
                 if not lease.is_fenced:
@@ -169,7 +180,9 @@ class JobRunner:
                         must_write.set()
                         await notes.flush()
                     result = await when_there_is_room(
-                        lambda: make_result(self._store, self._worker, attempt, *ending)
+                        lambda: make_result(
+                            self._store, self._worker, attempt, step.capture, *ending
+                        )
                     )
                     if start:
                         result = replace(result, start=start.data)
@@ -177,7 +190,7 @@ class JobRunner:
         finally:
             self._deadlines.set(job.id, None)
             del self.attempts[job.id]
-            self._stops.count(attempt)
+            self._stops.count(job, attempt.usage)
         return result
 
     async def _accompany(
@@ -208,7 +221,7 @@ class JobRunner:
             await when_there_is_room(partial(self._store.write, EVENTS, job.run, batch, job.run))
         await attempt.notes.write_forever()
 
-    async def _perform(self, attempt: Attempt) -> AttemptEnding:
+    async def _perform(self, attempt: Attempt, step: StepRunner) -> AttemptEnding:
         job = attempt.job
         if attempt.interruption:
             return _interrupted(attempt)
@@ -221,7 +234,7 @@ class JobRunner:
                     is_paid = job.node.kind in PAID_KINDS and not job.given
                     await self._stops.check(job, is_paid=is_paid)
                 self.leftovers.before_step(job)
-                return "ok", await StepRunner(self._services, attempt).perform(), None
+                return "ok", await step.perform(), None
         except StepError as error:
             is_late = error.failure.code in ("timeout", "startup_timeout", "idle_timeout")
             failure = error.failure

@@ -1,7 +1,7 @@
 """The last look before a job or a turn starts: has its run been stopped, or run out of budget?"""
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable
 
 import anyio
 
@@ -10,10 +10,16 @@ from acpq.bus.store import Store
 from acpq.rules.budgets import BUDGET, budget_failure, is_spent
 from acpq.wire.jobs import Job
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
-from acpq_worker.jobs.attempt import Attempt, StoppedError
 
 # The coordinator replaces this message with one that has the whole run's figures.
 OVER_BUDGET = Failure(BUDGET, "the budget is spent; raise it")
+
+
+class StoppedError(Exception):
+    """The run was stopped. If it is the budget that allows no turn, `failure` says so."""
+
+    def __init__(self, failure: Failure | None) -> None:
+        self.failure = failure
 
 
 class StopChecker:
@@ -22,18 +28,20 @@ class StopChecker:
     That keeps a queue of turns within the budget while the coordinators are behind or away.
     """
 
-    def __init__(self, store: Store, attempts: Mapping[str, Attempt], keep_seconds: float) -> None:
+    def __init__(
+        self, store: Store, running_usage: Callable[[str], list[Usage]], keep_seconds: float
+    ) -> None:
         self._store = store
-        self._attempts = attempts
+        self._running_usage = running_usage  # of a run's attempts under way
         self._keep_seconds = keep_seconds
         # The usage of each run's ended attempts, and when it last grew. Oldest first.
         self._ended: OrderedDict[str, tuple[Usage, float]] = OrderedDict()
 
-    def count(self, attempt: Attempt) -> None:
-        """Take in the usage of an attempt that has left `attempts`."""
-        run, now = attempt.job.run, anyio.current_time()
-        if attempt.job.options.budget is not None and attempt.exchanges:
-            self._ended[run] = self._ended_usage(run) + attempt.usage, now
+    def count(self, job: Job, usage: Usage) -> None:
+        """Add the usage of an attempt that has ended."""
+        run, now = job.run, anyio.current_time()
+        if job.options.budget is not None and usage != NO_USAGE:
+            self._ended[run] = self._ended_usage(run) + usage, now
             self._ended.move_to_end(run)
 
     async def check(self, job: Job, *, is_paid: bool) -> None:
@@ -54,8 +62,7 @@ class StopChecker:
         return await stops.find_stop(self._store, job.run, [stops.SPENT]) is not None
 
     def _usage(self, run: str) -> Usage:
-        running = (each.usage for each in self._attempts.values() if each.job.run == run)
-        return sum(running, self._ended_usage(run))
+        return sum(self._running_usage(run), self._ended_usage(run))
 
     def _ended_usage(self, run: str) -> Usage:
         horizon = anyio.current_time() - self._keep_seconds

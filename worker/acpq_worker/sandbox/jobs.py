@@ -3,10 +3,11 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from acpq.config.agents import DEMO, AgentCommand
-from acpq.config.settings import SANDBOX_MODES
+from acpq.config.home import Home
+from acpq.config.settings import SANDBOX_MODES, Settings
 from acpq.errors import UsageError
 from acpq.wire.graph import PRESET, SandboxMode
 from acpq.wire.options import PermissionOptions
@@ -17,9 +18,6 @@ from acpq_worker.jobs.cluster_access import CREDENTIAL_FILES
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
 from acpq_worker.sandbox.confinement import ROOT, Confinement
 from acpq_worker.sandbox.rules import PathRules, SandboxRequest, WorktreePaths, is_secret, resolved
-
-if TYPE_CHECKING:
-    from acpq_worker.jobs.environment import JobEnvironment
 
 _READING_KINDS = ("read", "search", "fetch", "think")
 # In ACPQ_HOME: the files that make agents ask, and the user's presets with their scripts.
@@ -47,6 +45,17 @@ def refuses_all_changes(permissions: PermissionOptions) -> bool:
     return policy.default_action in (None, "deny") and kinds.issubset(_READING_KINDS)
 
 
+class SandboxedJob(Protocol):
+    """What a sandbox reads of its job's environment."""
+
+    home: Home
+    cwd: str
+    python: str
+    variables: dict[str, str]
+
+    def settings(self) -> Settings: ...
+
+
 class JobSandbox:
     def __init__(self, bubblewrap: Bubblewrap, least: SandboxMode, attempt: Attempt) -> None:
         self._bubblewrap = bubblewrap
@@ -54,7 +63,7 @@ class JobSandbox:
         self._mode = mode_in_force(attempt.job.options.sandbox, attempt.job.node.sandbox, least)
 
     async def for_agent(
-        self, job_env: "JobEnvironment", launch: AgentCommand, cwd: str
+        self, job_env: SandboxedJob, launch: AgentCommand, cwd: str
     ) -> Confinement | None:
         attempt, job = self._attempt, self._attempt.job
         if self._mode == "off":
@@ -83,7 +92,7 @@ class JobSandbox:
         return confinement and confinement._replace(substitutes=launch.substitutes)
 
     async def for_command(
-        self, job_env: "JobEnvironment", cwd: str, *readable: Path
+        self, job_env: SandboxedJob, cwd: str, *readable: Path
     ) -> Confinement | None:
         """A run's commands and flow code are the user's own, which only `strict` confines."""
         if self._mode != "strict":
@@ -95,7 +104,7 @@ class JobSandbox:
 
     def _request(
         self,
-        job_env: "JobEnvironment",
+        job_env: SandboxedJob,
         directory: str,
         worktree: WorktreePaths | None,
         programs: Sequence[str],
@@ -141,7 +150,7 @@ def _describe(request: SandboxRequest) -> str:
     return "strict" if request.is_strict else "auto: your checkout is read-only"
 
 
-def _worktree_at(job_env: "JobEnvironment", directory: str) -> WorktreePaths | None:
+def _worktree_at(job_env: SandboxedJob, directory: str) -> WorktreePaths | None:
     """Read from acpq's note, since an agent can rewrite what git keeps in the worktree."""
     path, worktrees = resolved(directory), resolved(job_env.home.path / "worktrees")
     if worktrees not in path.parents:

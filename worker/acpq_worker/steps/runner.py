@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import msgspec
 from msgspec import Raw
@@ -42,6 +42,9 @@ from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
 from acpq_worker.sandbox.jobs import JobSandbox
+
+if TYPE_CHECKING:
+    from acpq_worker.worktrees.capture import WorktreeCapture
 
 _NULL = Raw(b"null")
 _CACHED_LISTS = 8
@@ -85,6 +88,7 @@ class StepRunner:
         self._attempt = attempt
         self._job = attempt.job
         self._item = _NULL
+        self.capture: WorktreeCapture | None = None  # set if the step's files are to be saved
 
     async def perform(self) -> bytes:
         """The output, as JSON."""
@@ -113,7 +117,7 @@ class StepRunner:
         if job.code is None and job.graph == PRESET:
             from acpq_worker.steps.presets.runner import perform
 
-            return await perform(self._services.agents, self._attempt, job_env)
+            return await perform(self._services.agents, self._attempt, job_env, self.capture)
         if isinstance(job.given, CheckpointAnswer):
             given = await self._objects.get_json(job.given.answer)
             action: HostAction = "accept_text" if job.given.is_text else "accept"
@@ -161,7 +165,7 @@ class StepRunner:
         """Call the functions that choose a place, and have the job sent there."""
         assert placement_query.kind != "volunteer"
         job_env = await self._begin_capture() if self._job.worktree else self._surroundings()
-        self._attempt.capture = None  # The worktree may be another branch's.
+        self.capture = None  # The worktree may be another branch's.
         found = await self._in_host(job_env, placement_query.kind)
         raise MovedError(Redirect(placement_query, msgspec.json.decode(found, type=Placement)))
 
@@ -175,13 +179,13 @@ class StepRunner:
         from acpq_worker.worktrees.capture import WorktreeCapture
 
         job_env = self._surroundings()
-        self._attempt.capture = WorktreeCapture(self._objects, self._attempt, job_env)
+        self.capture = WorktreeCapture(self._objects, self._attempt, job_env)
         if self._job.node.kind == "check":
             from acpq_worker.steps.loop_checks import files_to_check
 
-            await self._attempt.capture.begin(await files_to_check(self._services.store, self._job))
+            await self.capture.begin(await files_to_check(self._services.store, self._job))
         elif not isinstance(self._job.given, ReusedOutput):  # Its files are those of the kept step.
-            await self._attempt.capture.begin()
+            await self.capture.begin()
         return job_env
 
     async def _prompt(self, job_env: JobEnvironment) -> bytes:

@@ -20,17 +20,21 @@ from acpq.util.text import one_line
 from acpq.wire.jobs import CheckpointAnswer
 from acpq.wire.outcomes import Failure
 from acpq.wire.presets import AddMemory, MessagesClosed, PresetPlan, PresetState, RemoveMemory
+from acpq.wire.worktrees import Worktree
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.jobs.attempt import Attempt, StepError
 from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.steps.presets.commands import PresetCommands
 from acpq_worker.steps.presets.turns import RoleTurn
+from acpq_worker.worktrees.capture import WorktreeCapture
 
 # The loop's own endings, after which a retry goes on with its limits renewed.
 _RETRY_ADVICE = ("max_iterations", "stalled", "premature_quit", "gave_up", "review_unknown", "hook")
 
 
-async def perform(agents: AgentPool, attempt: Attempt, job_env: JobEnvironment) -> bytes:
+async def perform(
+    agents: AgentPool, attempt: Attempt, job_env: JobEnvironment, capture: WorktreeCapture | None
+) -> bytes:
     job, store = attempt.job, agents.store
     plan = msgspec.json.decode(await store.objects.get_json(job.input), type=PresetPlan)
     state = first_state(job.run, time.time())
@@ -48,7 +52,9 @@ async def perform(agents: AgentPool, attempt: Attempt, job_env: JobEnvironment) 
     elif job.node.name == graph.STOP:
         output = _stop(job.run, state)
     else:
-        await _merge(store, attempt, job_env, plan)
+        if plan.merge and capture:
+            # Saved anew: before a retry, a person may have finished what the agent left undone.
+            await _merge(store, attempt, job_env, plan, await capture.save())
         output = {"reason": state.reason, "iterations": state.iteration, "summary": state.claim}
     encoded = msgspec.json.encode(output)
     check_size("the role loop's state", len(encoded), OUTPUT_BYTES)
@@ -107,9 +113,13 @@ async def _checkpoint(store: Store, attempt: Attempt, state: PresetState) -> str
     return answer if isinstance(answer, str) else msgspec.json.encode(answer).decode()
 
 
-async def _merge(store: Store, attempt: Attempt, job_env: JobEnvironment, plan: PresetPlan) -> None:
-    # As it is now: before a retry, a person may have finished what the agent left undone.
-    worktree = await attempt.capture.save() if plan.merge and attempt.capture else None
+async def _merge(
+    store: Store,
+    attempt: Attempt,
+    job_env: JobEnvironment,
+    plan: PresetPlan,
+    worktree: Worktree | None,
+) -> None:
     if plan.merge and worktree and worktree.has_changes:
         checkout, message = Path(root_of(worktree.origin)), one_line(plan.objective, 72)
         _, files = await commit_to(
