@@ -1,13 +1,13 @@
-"""Every error that acpq raises. A message is one line: the cause, then what to do."""
+"""Every error that a caller may meet. A message is one line: the cause, then what to do."""
 
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import Any
 
 
 class AcpqError(Exception):
-    """Something could not be done."""
+    """The base of acpq's errors. `exit_code` is what the command line would exit with."""
 
-    exit_code: ClassVar[int] = 1
+    exit_code: int = 1
 
 
 class UsageError(AcpqError):
@@ -36,6 +36,39 @@ class NotFoundError(AcpqError):
     exit_code = 4
 
 
+class RunFailedError(AcpqError):
+    """A run has not completed. `run` is the `Run` or `RunSummary` that was checked."""
+
+    def __init__(self, run: Any) -> None:
+        super().__init__(run.error or f"the run {run.run_id} is {run.status}")
+        self.run = run
+        self.exit_code = run.exit_code or 1
+
+
+class CommandError(AcpqError):
+    """A flow's command did not exit with 0. `result` is its `ShellResult`."""
+
+    def __init__(self, message: str, result: Any) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class ExecDisabledError(AcpqError):
+    """The setting `disableExec` forbids prompts outside a saved session."""
+
+
+class QueueFullError(AcpqError):
+    """A session already has as many waiting turns as it may."""
+
+
+class LocalClusterError(AcpqError):
+    """The local coordinator and worker crash at every start."""
+
+
+class GitError(AcpqError):
+    """A git command failed."""
+
+
 class ConflictError(AcpqError):
     """A worktree's changes do not merge with the files that they were to be applied to."""
 
@@ -52,8 +85,24 @@ class BrokerError(AcpqError):
     """The broker cannot be reached, or refused a request."""
 
 
+class DeniedError(BrokerError):
+    """The broker does not permit the request with these credentials."""
+
+
+class JetStreamError(BrokerError):
+    """JetStream refused a request. `code` is its error number."""
+
+    def __init__(self, code: int, description: str) -> None:
+        super().__init__(f"the broker refused a request: {description}; see its log")
+        self.code, self.description = code, description
+
+
 class StoreFullError(BrokerError):
     """The broker has no room for a write."""
+
+
+class DamagedDataError(AcpqError):
+    """A stored message is not what its stream should hold."""
 
 
 class NewerFormatError(AcpqError):

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 import nats.errors
 from nats.aio.client import RawCredentials
 
-from acpq.errors import BrokerError, UsageError
+from acpq.errors import BrokerError, DeniedError, UsageError
 
 ClusterRole = Literal["client", "worker", "coordinator"]
 
@@ -30,10 +30,6 @@ def imported(subject: str) -> str:
 
 def is_inbox(subject: str) -> bool:
     return re.fullmatch(r"_INBOX(\.[a-z0-9]{1,32}){1,8}", subject) is not None
-
-
-class DeniedError(BrokerError):
-    """The broker does not permit these credentials to do that."""
 
 
 class BrokerAddress(NamedTuple):

@@ -12,7 +12,7 @@ import msgspec
 
 from acpq.bus.connection import Connection, UnavailableError
 from acpq.bus.layout import Stream
-from acpq.errors import BrokerError, NewerFormatError, StoreFullError
+from acpq.errors import BrokerError, JetStreamError, NewerFormatError, StoreFullError
 from acpq.wire import FORMAT
 
 FORMAT_HEADER = "Acpq-Format"
@@ -32,12 +32,6 @@ class StoredMessage(NamedTuple):
     time: float  # by the broker's clock
     headers: dict[str, str]
     body: bytes
-
-
-class JetStreamError(BrokerError):
-    def __init__(self, code: int, description: str) -> None:
-        super().__init__(f"the broker refused a request: {description}; see its log")
-        self.code, self.description = code, description
 
 
 class JetStream:

@@ -15,7 +15,7 @@ from acpq.bus.jetstream import FORMAT_HEADER, JetStream, StoredMessage, check_fo
 from acpq.bus.layout import STATE, Stream
 from acpq.bus.objects import CHUNK_BYTES, ObjectStore
 from acpq.bus.streams import prepare
-from acpq.errors import AcpqError
+from acpq.errors import DamagedDataError
 from acpq.wire.values import Blob
 
 T = TypeVar("T")
@@ -28,10 +28,6 @@ class StoredValue(NamedTuple, Generic[T]):
     value: T
     sequence: int
     time: float
-
-
-class DamagedError(AcpqError):
-    """A stored message is not what its stream should hold."""
 
 
 class Store:
@@ -59,7 +55,7 @@ class Store:
         try:
             return _decoder(kind).decode(await self.body(stored))
         except (msgspec.DecodeError, RecursionError) as error:
-            raise DamagedError(
+            raise DamagedDataError(
                 f"cannot read the stored message {stored.key} ({error}); "
                 "check that every acpq on this cluster has the same version"
             ) from error

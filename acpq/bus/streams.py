@@ -9,11 +9,10 @@ from typing import Any
 
 import anyio
 
-from acpq.bus.access import DeniedError
 from acpq.bus.connection import Connection
-from acpq.bus.jetstream import JetStream, JetStreamError, check_format
+from acpq.bus.jetstream import JetStream, check_format
 from acpq.bus.layout import DESCRIPTION_PREFIX, STREAMS, Stream
-from acpq.errors import BrokerError, StoreFullError, UsageError
+from acpq.errors import BrokerError, DeniedError, JetStreamError, StoreFullError, UsageError
 from acpq.util.broker_versions import OLDEST_BROKER, is_older
 
 # Each reader and each worker's queue is a consumer. From this version on, a stream that sets no

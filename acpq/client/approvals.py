@@ -1,18 +1,17 @@
 """Everything that waits for a person: permission requests and checkpoints."""
 
 from acpq.bus.records import presence, signals
-from acpq.bus.records.claims import read_claim, seconds_to_takeover
+from acpq.bus.records.claims import read_claim
 from acpq.bus.records.events import open_events
 from acpq.client.link import ClientConnection, who
 from acpq.errors import NotFoundError, UsageError
-from acpq.history.views import Approval, moment, optional_moment
+from acpq.history.approvals import pending_approvals
+from acpq.history.views import Approval
 from acpq.util.ids import new_id
 from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
-from acpq.wire.jobs import ActiveClaim
 from acpq.wire.messages import AnswerCheckpoint, run_journal
-from acpq.wire.outcomes import FINAL
-from acpq.wire.workers import PermissionAnswer, Question, WorkerSignal
+from acpq.wire.workers import PermissionAnswer, WorkerSignal
 
 # The choices that `allow` and `deny` stand for at a checkpoint.
 _YES = ("allow", "approve", "yes", "accept")
@@ -25,7 +24,7 @@ class Approvals:
 
     async def list(self, run_id: str | None = None) -> list[Approval]:
         """What waits now, oldest first."""
-        return await pending_approvals(self._link, run_id or "*")
+        return await pending_approvals(self._link.store, run_id or "*")
 
     async def get(self, approval_id: str) -> Approval:
         """By its id, or by a start of it, such as its run's id, that no other has."""
@@ -111,42 +110,6 @@ class Approvals:
                     if event.type == "step_finished" and event.data["outcome"] != "lost":
                         return
         raise _not_waiting(approval.id)
-
-
-async def pending_approvals(
-    link: ClientConnection, run: str, kind: str | None = None
-) -> list[Approval]:
-    approvals = []
-    for question in await presence.read_questions(link.store, run):
-        if kind in (None, question.kind) and await _is_open(link, question):
-            approval = Approval(
-                id=question.id,
-                kind=question.kind,
-                run_id=question.id.partition("-")[0],
-                node=question.node,
-                branch=question.branch,
-                summary=await link.store.objects.get_value(question.summary),
-                choices=question.choices,
-                asked_at=moment(question.asked),
-                deadline=optional_moment(question.deadline),
-            )
-            approvals.append(approval)
-    return sorted(approvals, key=lambda approval: approval.asked_at)
-
-
-async def _is_open(link: ClientConnection, question: Question) -> bool:
-    store = link.store
-    if question.job is None:
-        found = await link.head(question.id.partition("-")[0])
-        return found is not None and found[0].status not in FINAL
-    claim = await read_claim(store, question.job)
-    if (
-        not claim
-        or not isinstance(claim.value, ActiveClaim)
-        or await presence.read_verdict(store, question.id)
-    ):
-        return False
-    return await seconds_to_takeover(store, claim.value, claim.time) > 0
 
 
 def _not_waiting(approval: str) -> NotFoundError:

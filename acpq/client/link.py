@@ -14,7 +14,8 @@ from acpq.bus.store import Store
 from acpq.cluster.local import LocalClusterFiles
 from acpq.config.home import Home
 from acpq.config.timing import Timing
-from acpq.errors import AcpqError, DeadlineError, NotFoundError
+from acpq.errors import AcpqError, DeadlineError, LocalClusterError, NotFoundError, QueueFullError
+from acpq.history.reader import ClusterReader
 from acpq.util import crashpoints
 from acpq.util.durations import format_duration
 from acpq.util.ids import new_id
@@ -25,13 +26,11 @@ from acpq.wire.runs import RunHead, RunSpec
 _WITHDRAW_SECONDS = 2.0
 
 
-class ClientConnection:
+class ClientConnection(ClusterReader):
     def __init__(
         self, store: Store, home: Home, local_secret: str | None, on_notice: Callable[[str], None]
     ) -> None:
-        self.store = store
-        self.home = home
-        self.local_secret = local_secret  # None on a real cluster
+        super().__init__(store, home, local_secret)
         self.chores: set[asyncio.Task[None]] = set()  # they end with the client
         self._on_notice = on_notice
         self._told: set[str] = set()
@@ -55,7 +54,7 @@ class ClientConnection:
             self.store, journal, command, lambda: self.notice(delay), lambda: self._check_node(fate)
         )
         if failure := receipt.failure:
-            raise _REFUSALS.get(failure.code, RefusedError)(failure.message)
+            raise _REFUSALS.get(failure.code, QueueFullError)(failure.message)
         return receipt
 
     def node_trouble(self) -> str | None:
@@ -63,7 +62,7 @@ class ClientConnection:
 
     def _check_node(self, fate: str = "") -> None:
         if trouble := self.node_trouble():
-            raise NodeFailedError(trouble + fate)
+            raise LocalClusterError(trouble + fate)
 
     async def start(self, run: str, spec: RunSpec) -> None:
         """Return once a run with this id is accepted, which may be another submitter's."""
@@ -74,12 +73,12 @@ class ClientConnection:
         try:
             with anyio.fail_after(timeout):
                 receipt = await self.command(run_journal(run), SubmitRun(spec))
-        except (TimeoutError, NodeFailedError, anyio.get_cancelled_exc_class()) as error:
+        except (TimeoutError, LocalClusterError, anyio.get_cancelled_exc_class()) as error:
             # The command may still wait in INBOX, and must not start work that nobody expects.
             withdrawal = CancelRun("its submitter gave up waiting", spec.submitter)
             with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
                 # A run that is there has its own timeout to end by.
-                is_interrupted = not isinstance(error, TimeoutError | NodeFailedError)
+                is_interrupted = not isinstance(error, TimeoutError | LocalClusterError)
                 if is_interrupted or not ((found := await self.head(run)) and found[0].kind):
                     await inbox.post(self.store, Envelope(new_id(), run_journal(run), withdrawal))
             if isinstance(error, TimeoutError):
@@ -109,14 +108,6 @@ class ClientConnection:
 
     async def head(self, run: str) -> tuple[RunHead, float] | None:
         return await read_head(self.store, run)
-
-
-class NodeFailedError(AcpqError):
-    """The local coordinator and worker crash at every start."""
-
-
-class RefusedError(AcpqError):
-    """A session's queue is full."""
 
 
 _REFUSALS = {"no_session": NotFoundError, "no_loop": NotFoundError, "loop_ended": AcpqError}

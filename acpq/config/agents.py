@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from acpq.config.settings import AgentEntry
+from acpq.config.agent_entry import AgentEntry
 from acpq.errors import UsageError
 
 

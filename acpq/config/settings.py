@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 import msgspec
 from msgspec import Meta, Struct
 
+from acpq.config.agent_entry import AgentEntry
 from acpq.config.home import Home, write_private
 from acpq.errors import NewerFormatError, UsageError, suggest
 from acpq.util.durations import parse_duration
@@ -26,15 +27,6 @@ MODES: tuple[PermissionMode, ...] = get_args(PermissionMode)  # narrowest first
 SANDBOX_MODES: tuple[SandboxMode, ...] = get_args(SandboxMode)  # loosest first
 
 _DURATIONS = ("ttl", "timeout", "startupTimeout", "idleTimeout", "approvalTimeout")
-
-
-class AgentEntry(Struct, frozen=True, rename="camel", omit_defaults=True):
-    argv: tuple[str, ...] = ()
-    command: str | None = None
-    args: tuple[str, ...] = ()
-    drain: float | None = None
-    one_session: bool | None = None
-    services: bool | None = None
 
 
 class SandboxSettings(Struct, frozen=True, forbid_unknown_fields=True):

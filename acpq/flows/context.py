@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -14,10 +14,18 @@ from acpq.wire.outcomes import Outcome
 from acpq.wire.values import Value
 
 if TYPE_CHECKING:
-    from acpq.flows.nodes import FlowNode
     from acpq.flows.shell import Argv, Command, ShellResult
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class _NodeWithOutput(Protocol[T_co]):
+    """The part of a `FlowNode` that is needed to look up its output."""
+
+    name: str
+
+    def decode(self, output: bytes) -> T_co: ...
 
 
 class BranchWorktree(Struct, frozen=True):
@@ -112,13 +120,13 @@ class Context:
         """At a join, each branch's final output, in item order. A failed one has None."""
         return [branch.output for branch in self.branch_results]
 
-    def __getitem__(self, node: "FlowNode[T]") -> T:
+    def __getitem__(self, node: _NodeWithOutput[T]) -> T:
         """The node's latest output, as the type that the node declares."""
         if (value := self._context_data.outputs.get(node.name)) is None:
             raise AcpqError(f"{node.name} has no output yet; test with `{node.name} in ctx`")
-        return cast(T, node.decode(self._fetch(value)))
+        return node.decode(self._fetch(value))
 
-    def __contains__(self, node: "FlowNode[Any]") -> bool:
+    def __contains__(self, node: _NodeWithOutput[Any]) -> bool:
         return node.name in self._context_data.outputs
 
     def log(self, *parts: object) -> None:

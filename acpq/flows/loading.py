@@ -5,7 +5,6 @@ import traceback
 from pathlib import Path
 from types import FrameType, ModuleType
 
-import acpq
 from acpq.errors import AcpqError, FlowError
 from acpq.flows.compile import flows_by_key
 from acpq.flows.flow import Flow
@@ -13,7 +12,7 @@ from acpq.util.text import one_line, well_formed
 
 MODULE_NAME = "acpq_flow"
 
-_OURS = (f"{Path(acpq.__file__).parent}/", "<frozen ")
+_OURS = (f"{Path(__file__).parents[1]}/", "<frozen ")
 _FRAMES_CHARACTERS = 16_000
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar, get_args
+from typing import Any, Generic, Literal, TypeVar, cast, get_args
 
 import msgspec
 from msgspec import Struct
@@ -102,9 +102,9 @@ class FlowNode(Generic[T_co]):
             return choice
         return msgspec.defstruct("Decision", [("route", choice), ("reason", str, "")])
 
-    def decode(self, output: bytes) -> Any:
+    def decode(self, output: bytes) -> T_co:
         try:
-            return decode_as(output, self._output_type)
+            return cast(T_co, decode_as(output, self._output_type))
         except msgspec.ValidationError as error:
             raise AcpqError(
                 f"the output of {self.name} is not what it declares: {error}; mend its return type"

@@ -11,7 +11,7 @@ from typing import IO
 
 from msgspec import Struct
 
-from acpq.errors import AcpqError
+from acpq.errors import AcpqError, CommandError
 from acpq.util.durations import Duration, parse_duration
 from acpq.util.limits import MIB
 from acpq.util.text import one_line
@@ -20,7 +20,6 @@ Argv = Sequence[str | os.PathLike[str]]
 
 # Both streams appear twice in a result, which must stay within the limit on an output.
 _KEPT_BYTES = 3 * MIB
-_DETAIL_CHARACTERS = 4000
 
 
 class Command(Struct, frozen=True):
@@ -49,20 +48,6 @@ class ShellResult(Struct, frozen=True, rename="camel"):
     @property
     def ok(self) -> bool:
         return self.exit_code == 0
-
-
-class CommandError(AcpqError):
-    def __init__(self, result: ShellResult) -> None:
-        ending = f"exited with {result.exit_code}"
-        if result.timed_out or result.signal:
-            ending = "timed out" if result.timed_out else f"was ended by {result.signal}"
-        last_line = (result.stderr.strip() or result.stdout.strip()).rpartition("\n")[2]
-        said = f": {one_line(last_line)}" if last_line else ""
-        super().__init__(
-            f"`{one_line(' '.join([result.command, *result.args]), 80)}` {ending}{said}"
-        )
-        self.result = result
-        self.detail = result.combined_output[-_DETAIL_CHARACTERS:]
 
 
 def run_command(command: Command | Argv, *, check: bool) -> ShellResult:
@@ -113,8 +98,17 @@ def run_command(command: Command | Argv, *, check: bool) -> ShellResult:
         truncated=truncated,
     )
     if check and not result.ok:
-        raise CommandError(result)
+        raise CommandError(_describe_failure(result), result)
     return result
+
+
+def _describe_failure(result: ShellResult) -> str:
+    ending = f"exited with {result.exit_code}"
+    if result.timed_out or result.signal:
+        ending = "timed out" if result.timed_out else f"was ended by {result.signal}"
+    last_line = (result.stderr.strip() or result.stdout.strip()).rpartition("\n")[2]
+    said = f": {one_line(last_line)}" if last_line else ""
+    return f"`{one_line(' '.join([result.command, *result.args]), 80)}` {ending}{said}"
 
 
 def _signal_name(number: int) -> str:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from acpq.config.home import Home
 from acpq.config.places import parse_remote
-from acpq.git.repository import GitError, Repository, complaint, locked, object_id, run_git
+from acpq.errors import GitError
+from acpq.git.repository import Repository, complaint, locked, object_id, run_git
 from acpq.git.shipping import refuse_incomplete
 from acpq.git.snapshots import BundleStore
 from acpq.util.ids import derived_id

@@ -8,10 +8,10 @@ from pathlib import Path
 from acpq.bus.records.worktrees import mark_applied
 from acpq.bus.store import Store
 from acpq.config.environment import without_caller
-from acpq.errors import AcpqError, UsageError
+from acpq.errors import AcpqError, GitError, UsageError
 from acpq.git.branches import checkout_with
 from acpq.git.merging import TreeChange, merged_tree
-from acpq.git.repository import GitError, Repository, complaint, locked, object_id, printable
+from acpq.git.repository import Repository, complaint, locked, object_id, printable
 from acpq.git.snapshots import BundleStore, fetch, in_thread
 from acpq.git.unfinished import operation_under_way, refuse_conflict_markers, refuse_unfinished
 from acpq.util.text import one_line

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from acpq.errors import ConflictError
-from acpq.git.repository import GitError, Repository, locked, object_id, printable
+from acpq.errors import ConflictError, GitError
+from acpq.git.repository import Repository, locked, object_id, printable
 from acpq.git.staging import StagingIndex, staged, update_index
 
 _USAGE_EXIT = 129

@@ -14,7 +14,7 @@ import anyio.from_thread
 
 from acpq.config.environment import without_caller
 from acpq.config.places import without_credentials
-from acpq.errors import AcpqError, UsageError
+from acpq.errors import GitError, UsageError
 from acpq.util.text import one_line
 
 SUBMODULE_MODE = "160000"
@@ -43,10 +43,6 @@ _OWN_IDENTITY = {
     "GIT_COMMITTER_NAME": "acpq",
     "GIT_COMMITTER_EMAIL": "acpq@localhost",
 }
-
-
-class GitError(AcpqError):
-    """A git command failed."""
 
 
 class TreeEntry(NamedTuple):

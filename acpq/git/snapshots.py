@@ -11,7 +11,8 @@ import msgspec
 from msgspec.structs import replace
 
 from acpq.bus.objects import ObjectStore
-from acpq.git.repository import GitError, Repository, object_id, printable
+from acpq.errors import GitError
+from acpq.git.repository import Repository, object_id, printable
 from acpq.git.staging import staged
 from acpq.util.limits import MIB, TREE_BYTES
 from acpq.wire.values import Blob, Value

@@ -9,9 +9,9 @@ from acpq.bus.layout import CLAIMS
 from acpq.bus.records.claims import read_claim
 from acpq.bus.records.presence import is_gone
 from acpq.bus.store import Store
-from acpq.client.approvals import pending_approvals
-from acpq.client.link import ClientConnection
+from acpq.history.approvals import pending_approvals
 from acpq.history.journal import RunHistory, read_history
+from acpq.history.reader import ClusterReader
 from acpq.history.views import Run, RunSummary, StepAttempt, moment, optional_moment
 from acpq.history.waiting import reasons, worker_is_gone
 from acpq.wire.jobs import ActiveClaim, Claim
@@ -32,8 +32,8 @@ from acpq.wire.runs import (
 _CLAIMS_READ = 600
 
 
-async def summarize(link: ClientConnection, run: str, head: RunHead, updated: float) -> RunSummary:
-    status, waiting = await _status(link, run, head)
+async def summarize(reader: ClusterReader, run: str, head: RunHead, updated: float) -> RunSummary:
+    status, waiting = await _status(reader, run, head)
     return RunSummary(
         run_id=run,
         status=status,
@@ -66,49 +66,50 @@ def describe_failure(failure: Failure) -> str:
     return f"{where}: {failure.message}" if where else failure.message
 
 
-async def _status(link: ClientConnection, run: str, head: RunHead) -> tuple[RunStatus, list[str]]:
+async def _status(reader: ClusterReader, run: str, head: RunHead) -> tuple[RunStatus, list[str]]:
     """The status, and what the run waits for if its worker is gone.
 
     The journal hears of a job only when it ends, and never of a permission request or a death.
     """
     if head.status not in ("queued", "running"):
         return head.status, []
-    latest = await link.store.read(CLAIMS, f"{run}.*", Claim)
+    latest = await reader.store.read(CLAIMS, f"{run}.*", Claim)
     if latest is None:
         return head.status, []
     waiting: list[str] = []
     # Only then is the whole journal worth reading.
-    if latest.value.worker and await is_gone(link.store, latest.value.worker):
-        waiting, is_working = await _waiting(link, await read_history(link.store, run))
+    if latest.value.worker and await is_gone(reader.store, latest.value.worker):
+        waiting, is_working = await _waiting(reader, await read_history(reader.store, run))
         if waiting and not is_working:
             return "queued", waiting
-    asked = await pending_approvals(link, run, kind="permission")
+    asked = await pending_approvals(reader.store, run, kind="permission")
     return "waiting" if asked else "running", waiting
 
 
-async def report(link: ClientConnection, run: str, *, with_steps: bool = True) -> Run:
-    store = link.store
+async def report(reader: ClusterReader, run: str, *, with_steps: bool = True) -> Run:
+    store = reader.store
     history = await read_history(store, run)
-    summary = await summarize(link, run, history.head, history.updated)
+    summary = await summarize(reader, run, history.head, history.updated)
     if not summary.is_final and not summary.waiting:
-        summary = replace(summary, waiting=(await _waiting(link, history))[0])
+        summary = replace(summary, waiting=(await _waiting(reader, history))[0])
     steps = await _steps(store, history) if with_steps else []
     worktrees = []
     if any(finished.result.worktree for finished in history.finished):
-        from acpq.client.runs.worktrees import views
+        from acpq.bus.records.worktrees import read_worktrees
+        from acpq.history.worktrees import worktree_view
 
-        worktrees = await views(link, run)
+        worktrees = [await worktree_view(store, each) for each in await read_worktrees(store, run)]
     return Run(
         **asdict(summary),
         input=await store.objects.get_value(history.spec.input),
         outputs={n: await store.objects.get_value(v) for n, v in history.outputs().items()},
         steps=steps,
         worktrees=worktrees,
-        approvals=[] if summary.is_final else await pending_approvals(link, run),
+        approvals=[] if summary.is_final else await pending_approvals(reader.store, run),
     )
 
 
-async def _waiting(link: ClientConnection, history: RunHistory) -> tuple[list[str], bool]:
+async def _waiting(reader: ClusterReader, history: RunHistory) -> tuple[list[str], bool]:
     """Why steps are not running, and whether a live worker has any step."""
     queued: dict[str, str | None] = {}
     lanes = set()
@@ -123,16 +124,16 @@ async def _waiting(link: ClientConnection, history: RunHistory) -> tuple[list[st
         elif isinstance(at, InForkQueue):
             lanes.add("for a place in a fork's limit")
         elif isinstance(at, Working) and at.queue not in backlogged:
-            claim = await read_claim(link.store, at.job)
+            claim = await read_claim(reader.store, at.job)
             holder = claim.value.worker if claim and isinstance(claim.value, ActiveClaim) else None
             if holder and holder not in gone:
-                gone[holder] = await is_gone(link.store, holder)
+                gone[holder] = await is_gone(reader.store, holder)
             if claim is None:
                 backlogged.add(at.queue)
             if claim is None or (holder and gone[holder]):
                 queued.setdefault(at.queue, at.step.agent)
     deaths = [worker_is_gone(worker) for worker, has_died in gone.items() if has_died]
-    others = await reasons(link, queued.items()) if queued else []
+    others = await reasons(reader, queued.items()) if queued else []
     return [*deaths, *sorted(lanes), *others], not all(gone.values())
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from acpq.errors import AcpqError
+from acpq.errors import RunFailedError
 from acpq.wire.graph import NodeKind, SandboxMode
 from acpq.wire.outcomes import FINAL, Failure, Outcome, RunStatus, Usage, exit_code
 
@@ -140,12 +140,6 @@ class WorkerView(View, frozen=True, kw_only=True):
     last_seen: datetime
     sandbox: SandboxMode = "off"  # the least that it gives a job
     sandbox_problem: str | None = None  # why bubblewrap does not work there
-
-
-class RunFailedError(AcpqError):
-    def __init__(self, run: RunSummary) -> None:
-        super().__init__(run.error or f"the run {run.run_id} is {run.status}")
-        self.run = run
 
 
 def moment(seconds: float) -> datetime:

@@ -1,11 +1,11 @@
 """Why a job waits."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from acpq.bus.records import presence
-from acpq.client.link import ClientConnection
 from acpq.errors import NewerFormatError, StoreFullError
+from acpq.history.reader import ClusterReader
 from acpq.util.text import one_line
 from acpq.wire.events import Event
 from acpq.wire.jobs import worker_address, worker_of
@@ -22,8 +22,8 @@ Queued = tuple[str, str | None]
 class WaitReasons:
     """Says why a run that has gone quiet is waiting, if it is for want of a worker."""
 
-    def __init__(self, link: ClientConnection) -> None:
-        self._link = link
+    def __init__(self, reader: ClusterReader) -> None:
+        self._reader = reader
         self._queued: dict[str | None, Queued] = {}  # by branch
         self._running: dict[str | None, tuple[str | None, Queued | None]] = {}  # with the worker
         self._is_in_line = False
@@ -42,45 +42,45 @@ class WaitReasons:
             elif event.type == "run_accepted":
                 self._is_in_line = "session" in event.data
 
-    async def explain(self) -> None:
+    async def explain(self, notice: Callable[[str], None]) -> None:
         if self._is_in_line:
-            self._link.notice("waiting for the session's earlier turns")
+            notice("waiting for the session's earlier turns")
         jobs = list(self._queued.values())
         for worker, queued in set(self._running.values()):
-            if worker and await presence.is_gone(self._link.store, worker):
-                self._link.notice(f"waiting: {worker_is_gone(worker)}")
+            if worker and await presence.is_gone(self._reader.store, worker):
+                notice(f"waiting: {worker_is_gone(worker)}")
                 jobs += [queued] if queued else []
-        for reason in await reasons(self._link, jobs):
+        for reason in await reasons(self._reader, jobs):
             if reason != NO_SLOT:
-                self._link.notice(f"waiting: {reason}")
+                notice(f"waiting: {reason}")
             elif not self._running:
-                self._link.notice(f"waiting {reason}")
+                notice(f"waiting {reason}")
 
 
 def worker_is_gone(worker: str) -> str:
     return f"the worker {worker} is gone; another takes over once its lease has run out"
 
 
-async def reasons(link: ClientConnection, jobs: Iterable[Queued]) -> list[str]:
+async def reasons(reader: ClusterReader, jobs: Iterable[Queued]) -> list[str]:
     queued = dict.fromkeys(jobs)
     try:
-        now = await link.store.now()
-        reports = await presence.read_workers(link.store) if queued else []
+        now = await reader.store.now()
+        reports = await presence.read_workers(reader.store) if queued else []
     except (StoreFullError, NewerFormatError) as error:
         return [str(error)]
     alive = [report.value for report in reports if presence.is_alive(report, now)]
-    return list(dict.fromkeys(filter(None, (_reason(link, alive, *each) for each in queued))))
+    return list(dict.fromkeys(filter(None, (_reason(reader, alive, *each) for each in queued))))
 
 
 def _reason(
-    link: ClientConnection, alive: list[WorkerHeartbeat], queue: str, agent: str | None
+    reader: ClusterReader, alive: list[WorkerHeartbeat], queue: str, agent: str | None
 ) -> str | None:
     if found := None if worker_of(queue) else _PLACE_QUEUE.fullmatch(queue):
         kind, name = found.groups()
         there = [w for w in alive if any((p.kind, p.name) == (kind, name) for p in w.places)]
-        place = "this host" if name == link.home.host_id else f"the {kind} {name}"
+        place = "this host" if name == reader.home.host_id else f"the {kind} {name}"
         if not (workers := [worker for worker in there if worker.state == "serving"]):
-            return f"no worker serves {place}; {_advice(link, kind, name)}"
+            return f"no worker serves {place}; {_advice(reader, kind, name)}"
         # Workers list their agents' names, but cannot list all commands.
         if agent and not (workers := [worker for worker in workers if agent in worker.agents]):
             return (
@@ -91,13 +91,13 @@ def _reason(
     return NO_SLOT if workers and all(each.busy >= each.slots for each in workers) else None
 
 
-def _advice(link: ClientConnection, kind: str, name: str) -> str:
+def _advice(reader: ClusterReader, kind: str, name: str) -> str:
     if kind == "host":
         elsewhere = "start `acpq worker` there, or submit with --ship, --repo or --pool"
-        return "see `acpq doctor`" if link.local_secret else elsewhere
+        return "see `acpq doctor`" if reader.local_secret else elsewhere
     flag = f"--{kind} {name}{'=DIR' if kind == 'workspace' else ''}"
     return (
         f"`acpq down`, then `acpq up {flag}`"
-        if link.local_secret
+        if reader.local_secret
         else f"start `acpq worker {flag}`"
     )

@@ -21,12 +21,12 @@ from acpq.client.options import RunOptions
 from acpq.client.runs.handle import RunHandle
 from acpq.cluster import local
 from acpq.config.home import Home
-from acpq.errors import UsageError, suggest
+from acpq.errors import RunFailedError, UsageError, suggest
 from acpq.flows.bundle import bundle_flow
 from acpq.flows.flow import Flow
 from acpq.flows.nodes import FlowNode
 from acpq.flows.scripting import STAND_IN, signature, unsigned
-from acpq.history.views import Run, RunFailedError
+from acpq.history.views import Run
 
 _DEFAULTS: RunOptions = {"permissions": "approve-all", "timeout": "2m", "ttl": "5s"}
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}

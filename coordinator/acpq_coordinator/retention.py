@@ -7,14 +7,13 @@ from contextlib import aclosing, suppress
 import anyio
 
 from acpq.bus.consumers import open_reader
-from acpq.bus.jetstream import JetStreamError
 from acpq.bus.layout import JOBS, JOURNAL, SNAPSHOTS, STATE, Stream
 from acpq.bus.records import cleaning, index, totals
 from acpq.bus.store import Store
 from acpq.bus.streams import lift_consumer_limits
 from acpq.bus.sweeping import skipping_on_error, stored_messages
 from acpq.config.timing import Timing
-from acpq.errors import StoreFullError
+from acpq.errors import JetStreamError, StoreFullError
 from acpq.util.ids import new_id
 from acpq.wire.jobs import worker_queue
 from acpq.wire.lanes import Lane, is_limit_lane

@@ -15,9 +15,9 @@ from acpq.acp.content import Prompt, encode_prompt, prompt_text
 from acpq.bus.objects import blob_of
 from acpq.client.link import ClientConnection
 from acpq.client.options import RunOptions, agent_of, resolve_options, settings_of_run
-from acpq.client.runs.starting import ExecDisabledError, freeze_flow
+from acpq.client.runs.starting import freeze_flow
 from acpq.config.timing import Timing
-from acpq.errors import UsageError, suggest
+from acpq.errors import ExecDisabledError, UsageError, suggest
 from acpq.rules import schedules
 from acpq.util.durations import Duration, parse_duration
 from acpq.util.ids import derived_id

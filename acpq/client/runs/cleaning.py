@@ -5,10 +5,9 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing, contextmanager
 
-from acpq.bus.access import DeniedError
 from acpq.bus.records import cleaning, index
 from acpq.client.link import ClientConnection
-from acpq.errors import AcpqError, BrokerError, StoreFullError
+from acpq.errors import AcpqError, BrokerError, DeniedError, StoreFullError
 from acpq.history.views import View
 from acpq.wire.messages import CleanRun, run_journal
 from acpq.wire.outcomes import FINAL

@@ -57,7 +57,7 @@ class RunHandle:
                     await self._link.check_deadline(self.run_id)
                     if trouble := self._link.node_trouble():
                         self._link.notice(f"waiting: {trouble}")
-                    await waiting.explain()
+                    await waiting.explain(self._link.notice)
                     continue
                 waiting.see(events)
                 if unseen := [event for event in events if event.cursor > after]:

@@ -11,7 +11,6 @@ import msgspec
 from msgspec.structs import replace
 
 from acpq.acp.content import Prompt, encode_prompt, prompt_text
-from acpq.bus.access import DeniedError
 from acpq.bus.layout import OBJECTS
 from acpq.bus.objects import blob_of
 from acpq.bus.records.loops import read_loop
@@ -20,7 +19,7 @@ from acpq.client.options import RunOptions, resolve_options, settings_of_run
 from acpq.client.places import where_in
 from acpq.client.runs.handle import RunHandle
 from acpq.config.settings import MODES
-from acpq.errors import AcpqError, NotFoundError, UsageError
+from acpq.errors import DeniedError, ExecDisabledError, NotFoundError, UsageError
 from acpq.history.journal import read_history, read_spec
 from acpq.util.ids import derived_id, new_id, retry_id
 from acpq.util.jsontext import to_json
@@ -184,10 +183,6 @@ async def start_retry(
 
 def _already_retried(earlier: str, retry: str) -> UsageError:
     return UsageError(f"{earlier} was already retried as {retry}; watch or retry that one")
-
-
-class ExecDisabledError(AcpqError):
-    """The settings turn `exec` off."""
 
 
 async def _store_flow(

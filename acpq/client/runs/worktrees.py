@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from acpq.bus.records.worktrees import is_applied, read_worktrees
+from acpq.bus.records.worktrees import read_worktrees
 from acpq.client.link import ClientConnection
 from acpq.client.options import directory_of
 from acpq.errors import UsageError
@@ -15,7 +15,8 @@ from acpq.git.origins import root_of
 from acpq.git.repository import Repository
 from acpq.git.shipping import ship
 from acpq.git.snapshots import BundleStore, first_snapshot, in_thread
-from acpq.history.views import ApplyResult, Diff, RunSummary, WorktreeView
+from acpq.history.views import ApplyResult, Diff, RunSummary
+from acpq.history.worktrees import worktree_view
 from acpq.util.text import one_line
 from acpq.wire.worktrees import MergeStrategy, RemoteSource, Worktree, WorktreeOrigin
 
@@ -45,10 +46,6 @@ async def frozen(
     return made
 
 
-async def views(link: ClientConnection, run: str) -> list[WorktreeView]:
-    return [await _view(link, worktree) for worktree in await read_worktrees(link.store, run)]
-
-
 async def diffs(
     link: ClientConnection, run: str, items: Sequence[str | int], cwd: Directory
 ) -> list[Diff]:
@@ -59,7 +56,7 @@ async def diffs(
         if nested := worktree.state.nested:
             where = f"{one_line(', '.join(nested))}, which is only in {worktree.directory}"
             link.notice(f"the patch lacks the work in the nested repository {where}")
-        found.append(Diff(**asdict(await _view(link, worktree)), patch=patch))
+        found.append(Diff(**asdict(await worktree_view(link.store, worktree)), patch=patch))
     return found
 
 
@@ -114,14 +111,3 @@ def _checkout(link: ClientConnection, worktree: Worktree, cwd: Directory) -> Pat
         return directory_of(cwd)
     is_here = source.host == link.home.host_id and os.path.isdir(source.root)
     return Path(source.root) if is_here and cwd is None else directory_of(cwd)
-
-
-async def _view(link: ClientConnection, worktree: Worktree) -> WorktreeView:
-    return WorktreeView(
-        item=worktree.item or None,
-        directory=worktree.directory or "",
-        git_branch=worktree.git_branch,
-        files=await link.store.objects.get_value(worktree.changed),
-        has_changes=worktree.has_changes,
-        applied=worktree.has_changes and await is_applied(link.store, worktree),
-    )

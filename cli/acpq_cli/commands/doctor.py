@@ -18,8 +18,8 @@ from acpq.cluster.address import configured_address
 from acpq.config.agents import ALIASES, DEMO, AgentSpec, agent_names, canonical, resolve
 from acpq.config.home import Home
 from acpq.config.settings import Settings, load_settings
-from acpq.errors import AcpqError
-from acpq.history.views import RunFailedError, WorkerView
+from acpq.errors import AcpqError, RunFailedError
+from acpq.history.views import WorkerView
 from acpq.util.durations import parse_duration
 from acpq.util.limits import MIB
 from acpq.util.text import one_line

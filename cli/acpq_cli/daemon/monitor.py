@@ -4,7 +4,6 @@ import logging
 import math
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 import prometheus_client
@@ -16,12 +15,10 @@ from acpq.bus.store import Store
 from acpq.errors import AcpqError, UsageError
 from acpq.version import __version__
 from acpq_cli.daemon.metrics_server import HttpResponse, MetricsServer
+from acpq_cli.daemon.state import DaemonRoles
 from acpq_coordinator.monitoring.cluster_stats import take_cluster_stats
 from acpq_coordinator.monitoring.metrics import CoordinatorMetrics
 from acpq_worker.metrics import WorkerMetrics
-
-if TYPE_CHECKING:
-    from acpq_cli.daemon.roles import DaemonRoles
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _PROBE_SECONDS = 2.0
@@ -35,7 +32,7 @@ log = logging.getLogger("acpq.metrics")
 
 class Monitor:
     def __init__(
-        self, roles: "DaemonRoles", *, coordinates: bool, works: bool, store_disk: Path | None
+        self, roles: DaemonRoles, *, coordinates: bool, works: bool, store_disk: Path | None
     ) -> None:
         prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = self._registry = CollectorRegistry()

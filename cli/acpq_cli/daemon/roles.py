@@ -1,6 +1,5 @@
 """Running a coordinator, a worker or both in this process, until a signal ends it."""
 
-import logging
 import signal
 import socket
 from collections.abc import Callable, Coroutine
@@ -15,31 +14,9 @@ from acpq.bus.store import open_store
 from acpq.config.home import Home
 from acpq.config.timing import Timing
 from acpq_cli.daemon.logs import set_up_logging
+from acpq_cli.daemon.state import DaemonRoles
 from acpq_coordinator.service import Coordinator
-from acpq_worker.service import Worker, WorkerSettings, open_worker
-
-log = logging.getLogger("acpq")
-
-
-class DaemonRoles:
-    def __init__(self, *, drains: bool) -> None:
-        self.coordinator: Coordinator | None = None
-        self.worker: Worker | None = None
-        self.ending = anyio.CancelScope()
-        self._drains = drains
-
-    def stop(self, patience: float) -> None:
-        """Let running steps finish, or if that was asked before, stop them and report them lost."""
-        if self.worker is None:
-            self.ending.cancel()
-        elif self._drains:
-            log.info("finishing %d running steps; signal again to stop them", self.worker.attempts)
-            self._drains = False
-            self.worker.drain()
-        else:
-            self.worker.interrupt()
-            # With the broker away they cannot be reported, and their leases must do it.
-            self.ending.deadline = min(self.ending.deadline, anyio.current_time() + patience)
+from acpq_worker.service import WorkerSettings, open_worker
 
 
 async def run_roles(

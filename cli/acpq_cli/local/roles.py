@@ -6,7 +6,8 @@ from typing import Any
 import anyio
 
 from acpq.bus.access import BrokerAddress
-from acpq_cli.daemon.roles import DaemonRoles, run_roles
+from acpq_cli.daemon.roles import run_roles
+from acpq_cli.daemon.state import DaemonRoles
 from acpq_cli.flags.monitoring import MetricsFlags
 from acpq_cli.local import supervisor_pipe
 from acpq_cli.parsing.registry import DAEMON_LOOP

@@ -27,7 +27,7 @@ _DETAIL_CODES = {
     "unsupported_content": "UNSUPPORTED_PROMPT_CONTENT",
     "frame_too_large": "ACP_MESSAGE_TOO_LARGE",
     "context_lost": "SESSION_RESUME_REQUIRED",
-    "RefusedError": "QUEUE_OWNER_OVERLOADED",
+    "QueueFullError": "QUEUE_OWNER_OVERLOADED",
 }
 
 _format: str | None = None
@@ -80,7 +80,7 @@ def _frame(
         "origin": origin,
         "sessionId": session or "unknown",
     }
-    if code == "RefusedError":
+    if code == "QueueFullError":
         data |= {"detailCode": _DETAIL_CODES[code], "origin": "queue", "retryable": True}
     error = {"code": number, "message": message, "data": data | (extra or {})}
     return {"jsonrpc": "2.0", "id": None, "error": error}

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from acpq.config.agent_entry import AgentEntry
 from acpq.config.environment import REFERENCE, SECRET_NAME
-from acpq.config.settings import AgentEntry
 from acpq.wire.options import McpServer, NamedValue
 
 HIDDEN = "***"

@@ -6,12 +6,11 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from acpq.bus.jetstream import JetStreamError
 from acpq.bus.layout import JOBS, STREAMS
 from acpq.bus.records import presence, totals
 from acpq.bus.records.claims import read_claim
 from acpq.bus.store import Store
-from acpq.errors import StoreFullError
+from acpq.errors import JetStreamError, StoreFullError
 from acpq.wire.jobs import ActiveClaim, place_queue, worker_queue
 from acpq.wire.workers import WorkerHeartbeat
 

@@ -11,10 +11,10 @@ from urllib.parse import quote
 import pytest
 
 from acpq import Client
-from acpq.bus.access import BrokerAddress, DeniedError
+from acpq.bus.access import BrokerAddress
 from acpq.bus.connection import open_connection
 from acpq.cluster.address import configured_address
-from acpq.errors import BrokerError, UsageError
+from acpq.errors import BrokerError, DeniedError, UsageError
 from acpq_cli.cluster_init.certificates import Authority
 from acpq_cli.local.broker import LISTENING_LINE, free_port
 from tests.acpq.bus.creds import operator_mode

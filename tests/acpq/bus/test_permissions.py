@@ -7,12 +7,11 @@ import anyio
 import msgspec
 import pytest
 
-from acpq.bus.access import DeniedError
 from acpq.bus.connection import REQUEST_SECONDS
 from acpq.bus.layout import CLAIMS, EVENTS, INBOX, JOBS, JOURNAL, OBJECTS, SNAPSHOTS, STATE
 from acpq.bus.records import inbox
 from acpq.bus.store import open_store
-from acpq.errors import AcpqError
+from acpq.errors import AcpqError, DeniedError
 from acpq.util.ids import new_id
 from acpq.wire.messages import CancelRun, Envelope, run_journal
 from tests.rig.user import script

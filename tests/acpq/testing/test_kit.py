@@ -9,8 +9,7 @@ from unittest.mock import patch
 
 import pytest
 
-from acpq.errors import UsageError
-from acpq.history.views import RunFailedError
+from acpq.errors import RunFailedError, UsageError
 from acpq.testing import InTurn, Script, ScriptedCluster
 from tests.acpq.flows.author import PREAMBLE
 from tests.rig.user import clean_environment

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from acpq.config.agent_entry import AgentEntry
 from acpq.config.agents import AGENTS, resolve
-from acpq.config.settings import AgentEntry
 from tests.rig.waiting import is_alive
 from tests.worker.agents.talk import first_event, json_values
 

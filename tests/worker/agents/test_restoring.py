@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from acpq.history.views import RunFailedError
+from acpq.errors import RunFailedError
 from tests.worker.agents.talk import first_event
 
 pytestmark = pytest.mark.anyio

@@ -11,7 +11,7 @@ from types import FrameType
 
 import msgspec
 
-from acpq.errors import AcpqError, ConflictError, FlowError
+from acpq.errors import AcpqError, CommandError, ConflictError, FlowError
 from acpq.flows.compile import flows_by_key
 from acpq.flows.context import Context
 from acpq.flows.flow import Flow
@@ -30,6 +30,8 @@ from acpq_worker.hosts.protocol import (
     HostRequest,
     HostResponse,
 )
+
+_DETAIL_CHARACTERS = 4000
 
 
 class FlowServer:
@@ -105,12 +107,11 @@ class FlowServer:
 
 
 def _failure(error: BaseException) -> Failure:
-    from acpq.flows.shell import CommandError
-
     frames = (isinstance(error, FlowError) and error.frames) or user_frames(error)
     if isinstance(error, CommandError):
         code = "timeout" if error.result.timed_out else "command"
-        return Failure(code, describe(error), f"{frames}\n{error.detail}".strip() or None)
+        output = error.result.combined_output[-_DETAIL_CHARACTERS:]
+        return Failure(code, describe(error), f"{frames}\n{output}".strip() or None)
     return Failure("callback", describe(error), frames or None)
 
 

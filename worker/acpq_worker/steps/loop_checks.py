@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from acpq.bus.records.worktrees import read_worktrees
 from acpq.bus.store import Store
-from acpq.client.link import ClientConnection
 from acpq.history.journal import RunHistory, read_history
+from acpq.history.reader import ClusterReader
 from acpq.history.reports import report
 from acpq.util.durations import format_duration
 from acpq.util.text import one_line
@@ -49,7 +49,7 @@ async def run_check(
         raise StepError(Failure(UNMET, "the reply does not match"))
     stdin = b""
     if check.run:
-        run = await report(ClientConnection(store, job_env.home, None, lambda _: None), check.run)
+        run = await report(ClusterReader(store, job_env.home), check.run)
         stdin = msgspec.json.encode(run) + b"\n"
     flag = "--until-cmd" if check.flag == "--until" else check.flag
     cwd = (history and _worktree_of(history)) or job_env.cwd

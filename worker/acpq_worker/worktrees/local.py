@@ -10,11 +10,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from acpq.config.home import Home, write_private
-from acpq.errors import AcpqError, NewerFormatError
+from acpq.errors import AcpqError, GitError, NewerFormatError
 from acpq.git.branches import free_branch, local_branches
 from acpq.git.clones import provided
 from acpq.git.origins import root_of
-from acpq.git.repository import GitError, Repository, locked, object_id
+from acpq.git.repository import Repository, locked, object_id
 from acpq.git.snapshots import BundleStore, extend, fetch, first_snapshot
 from acpq.git.staging import (
     null_separated,

@@ -7,10 +7,9 @@ from contextlib import suppress
 import anyio
 import pytest
 
-from acpq.client.link import RefusedError
 from acpq.cluster import local
 from acpq.config.home import Home
-from acpq.errors import NotFoundError
+from acpq.errors import NotFoundError, QueueFullError
 from tests.acpq.client.sessions.helpers import HELD, hold, prompts_seen, reply, until
 from tests.rig.cluster import QUICK_LEASE
 from tests.rig.user import script
@@ -73,7 +72,7 @@ async def test_a_full_queue_refuses_and_closing_cancels_the_rest(user, client):
     options = user.options()
     session = await client.sessions.new(**options)
     runs = [await hold(session, options), *[await session.prompt(t, **options) for t in "ab"]]
-    with pytest.raises(RefusedError, match="2 turns already wait"):
+    with pytest.raises(QueueFullError, match="2 turns already wait"):
         await session.prompt("c", **options)
     refused = user("--agent", options["agent"], "--no-wait", "--format", "json", "d e", code=1)
     data = refused.json["error"]["data"]

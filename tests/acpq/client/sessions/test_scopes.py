@@ -5,8 +5,7 @@ from datetime import UTC, datetime, timedelta
 import anyio
 import pytest
 
-from acpq.errors import AcpqError, NotFoundError, UsageError
-from acpq.history.views import RunFailedError
+from acpq.errors import AcpqError, NotFoundError, RunFailedError, UsageError
 from tests.acpq.client.sessions.helpers import reply, scope_of, until
 from tests.rig.user import script
 

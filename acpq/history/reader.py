@@ -1,0 +1,13 @@
+"""What is needed to read runs back."""
+
+from dataclasses import dataclass
+
+from acpq.bus.store import Store
+from acpq.config.home import Home
+
+
+@dataclass
+class ClusterReader:
+    store: Store
+    home: Home
+    local_secret: str | None = None  # set only on the local cluster

@@ -1,0 +1,17 @@
+"""What a client shows of a worktree."""
+
+from acpq.bus.records.worktrees import is_applied
+from acpq.bus.store import Store
+from acpq.history.views import WorktreeView
+from acpq.wire.worktrees import Worktree
+
+
+async def worktree_view(store: Store, worktree: Worktree) -> WorktreeView:
+    return WorktreeView(
+        item=worktree.item or None,
+        directory=worktree.directory or "",
+        git_branch=worktree.git_branch,
+        files=await store.objects.get_value(worktree.changed),
+        has_changes=worktree.has_changes,
+        applied=worktree.has_changes and await is_applied(store, worktree),
+    )

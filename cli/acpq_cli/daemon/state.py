@@ -1,0 +1,31 @@
+"""The coordinator and the worker that this process runs, and how to stop them."""
+
+import logging
+
+import anyio
+
+from acpq_coordinator.service import Coordinator
+from acpq_worker.service import Worker
+
+log = logging.getLogger("acpq")
+
+
+class DaemonRoles:
+    def __init__(self, *, drains: bool) -> None:
+        self.coordinator: Coordinator | None = None
+        self.worker: Worker | None = None
+        self.ending = anyio.CancelScope()
+        self._drains = drains
+
+    def stop(self, patience: float) -> None:
+        """Let running steps finish, or if that was asked before, stop them and report them lost."""
+        if self.worker is None:
+            self.ending.cancel()
+        elif self._drains:
+            log.info("finishing %d running steps; signal again to stop them", self.worker.attempts)
+            self._drains = False
+            self.worker.drain()
+        else:
+            self.worker.interrupt()
+            # With the broker away they cannot be reported, and their leases must do it.
+            self.ending.deadline = min(self.ending.deadline, anyio.current_time() + patience)
