@@ -1,7 +1,7 @@
-"""What a verb needs of its front end, so that a terminal and an editor can share it.
+"""What a command needs from its front end, so that a terminal and an editor can share it.
 
 A command whose function has a parameter `context` uses no stream, directory or signal of the
-process. One that starts a run returns its handle, and the front end follows it.
+process. A command that starts a run returns its handle, and the front end follows it.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class CommandContext:
-    connect: Callable[[], Awaitable["Client"]]  # called only by verbs that need the cluster
+    connect: Callable[[], Awaitable["Client"]]  # called only by commands that need the cluster
     home: Home
     cwd: Path
     out: OutputStream
@@ -38,7 +38,7 @@ class CommandContext:
         self.err.line(f"note: {message}", "yellow")
 
     def show(self, value: object, words: str, quiet: Iterable[str] | None = None) -> None:
-        """A result in the chosen format. `quiet` has the lines for scripts."""
+        """Print `value` as JSON, `words` as text, or the lines in `quiet`, as the format asks."""
         if self.wants_json:
             self.out.json(value, pretty=self.out.is_terminal)
         elif self.format == "quiet" and quiet is not None:
@@ -49,7 +49,7 @@ class CommandContext:
     def listing(
         self, value: object, header: Sequence[str], rows: Sequence[Sequence[object]], none: str
     ) -> None:
-        """Scripts get the first column."""
+        """Print a table, or the message `none` if it is empty. `quiet` prints the first column."""
         if self.format != "text":
             self.show(value, "", [str(row[0]) for row in rows])
         elif rows:
@@ -60,8 +60,11 @@ class CommandContext:
 
 @dataclass
 class ContextFlags:
-    """A command with a `context` takes these, but for those that it has by itself."""
+    """Every command with a `context` takes these flags, unless it declares its own."""
 
     format: Annotated[Format | None, Option(help="What goes to stdout. [default: text]")] = None
-    json: Annotated[bool, Option("--json", help="Short for --format json.")] = False
     cwd: Annotated[Path | None, text("The project's directory.", metavar="DIR")] = None
+    # Scripts written for acpx pass these to every command.
+    json_strict: Annotated[bool, Option("--json-strict", hidden=True)] = False
+    suppress_reads: Annotated[bool, Option("--suppress-reads", hidden=True)] = False
+    verbose: Annotated[bool, Option("--verbose", "-v", hidden=True)] = False

@@ -48,7 +48,8 @@ async def invoke(words: Sequence[str], context: CommandContext) -> "RunHandle | 
 
 async def at_terminal(command: CliCommand, flags: dict[str, Any]) -> int:
     arguments, cwd = command.arguments(flags), _directory(Path(), flags)
-    output = replace(arguments.get("output") or OutputFlags(), format=_format_in(flags))
+    switches = {name: flags[name] for name in ("json_strict", "suppress_reads", "verbose")}
+    output = OutputFlags(format=_format_in(flags), **switches)
     chosen = chosen_format(output, cwd)
     async with AsyncExitStack() as stack:
         clients: list[Client] = []

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from acpq.errors import AcpqError, UsageError
 from acpq_cli import garbage
-from acpq_cli.parsing.argv import flag_value, parse
+from acpq_cli.parsing.argv import flag_value, has_switch, parse
 from acpq_cli.parsing.fastpath import read_plain_line
 from acpq_cli.parsing.parameters import CliCommand
 from acpq_cli.parsing.registry import COMMANDS, DAEMONS
@@ -43,11 +43,16 @@ def _run(argv: list[str]) -> int:
         command = CliCommand(line.command) if line.command in COMMANDS else None
     if line.command not in DAEMONS:
         garbage.collect_seldom()
-    if command and (values := read_plain_line(command.parameters, line.arguments)) is not None:
+    if command is None:
+        from acpq_cli.parsing.overview import group_help, overview
+
+        print(group_help(line.command) if line.command else overview())
+        return 0
+    if (values := read_plain_line(command.parameters, line.arguments)) is not None:
         return command.call(**values) or 0
     from acpq_cli.parsing import app
 
-    return app.run_command(line.command, line.arguments) if command else app.show_help(line.command)
+    return app.run_command(line.command, line.arguments)
 
 
 def _agent_names(argv: list[str]) -> set[str]:
@@ -79,8 +84,9 @@ def _report(error: BaseException, argv: list[str]) -> int:
         import traceback
 
         traceback.print_exception(error)
+    flagged_format = "json" if has_switch(argv, "--json") else flag_value(argv, "--format")
     with suppress(OSError):
-        return show_error(explained(error), flag_value(argv, "--format"))
+        return show_error(explained(error), flagged_format)
     return 1
 
 

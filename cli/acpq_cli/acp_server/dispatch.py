@@ -147,8 +147,9 @@ def _with_prompt(command: str, arguments: list[str], attached: str) -> tuple[lis
 
 
 def _overriding(arguments: list[str], *flags: str) -> list[str]:
+    """Add flags that set the format. The user's `--json` is dropped, since it would win."""
     end = arguments.index("--") if "--" in arguments else len(arguments)
-    return [*arguments[:end], *flags, *arguments[end:]]
+    return [*(word for word in arguments[:end] if word != "--json"), *flags, *arguments[end:]]
 
 
 def _watch(arguments: list[str]) -> WatchRequest:

@@ -12,6 +12,7 @@ from acpq.errors import AcpqError
 from acpq.util.text import one_line
 from acpq_cli.parsing.app import parameters_of
 from acpq_cli.parsing.argv import bare_words, flag_value
+from acpq_cli.parsing.overview import PURPOSES
 from acpq_cli.parsing.parameters import Argument
 from acpq_cli.parsing.registry import COMMANDS, GROUPS, VERBS
 from acpq_cli.render.formats import status_text
@@ -119,8 +120,7 @@ class _PartialLine:
             }
             return flags | {"--help": ""} | ({} if self._words else {"--version": ""})
         if not self._words:
-            verbs = {verb: GROUPS[verb][0] if verb in GROUPS else "" for verb in VERBS}
-            return verbs if self._agent else dict.fromkeys(self._agents, "agent") | verbs
+            return PURPOSES if self._agent else dict.fromkeys(self._agents, "agent") | PURPOSES
         if self._named in GROUPS:
             group = f"{self._named} "
             return {each.removeprefix(group): "" for each in COMMANDS if each.startswith(group)}
@@ -130,7 +130,7 @@ class _PartialLine:
     def _parameters(self) -> list[Any]:
         command = self._named
         if command in GROUPS:
-            command = f"{command} {GROUPS[command][1]}"
+            command = f"{command} {GROUPS[command]}"
         return parameters_of(command if command in COMMANDS else "prompt")
 
     def _values(self, parameter: Any) -> Candidates:

@@ -1,4 +1,4 @@
-"""Making typer commands of the functions that `verbs` lists."""
+"""Making typer commands of the functions that `registry` lists."""
 
 import inspect
 from collections.abc import Callable
@@ -10,18 +10,6 @@ from typer.core import TyperCommand
 
 from acpq.errors import UsageError
 from acpq_cli.parsing.parameters import Argument, CliCommand, Option, Parameter
-from acpq_cli.parsing.registry import COMMANDS, GROUPS
-
-_HELP = """Coding agents as durable, distributed jobs.
-
-Flags go before or after the verb, and an agent's name may come first.
-
-\b
-Examples:
-  acpq demo exec "hello"
-  acpq codex --approve-all exec "fix the failing test"
-  acpq submit flow.py -a claude
-"""
 
 # Here an empty value means none, off or from the start, or is the very text to pass on.
 _MAY_BE_EMPTY = frozenset(
@@ -81,30 +69,12 @@ def read_line(command: str, arguments: list[str]) -> dict[str, Any]:
     return values
 
 
-def show_help(group: str) -> int:
-    return _invoke(whole_app(), "acpq", [*group.split(), "--help"])
-
-
-def whole_app() -> typer.Typer:
-    root = _typer(help=_HELP)
-    groups = {}
-    for name, (purpose, _) in GROUPS.items():
-        example = next(command for command in COMMANDS if command.startswith(f"{name} "))
-        groups[name] = _typer(help=f"{purpose}\n\nExample: acpq {example} --help")
-        root.add_typer(groups[name], name=name)
-    for command in COMMANDS:
-        group, _, name = command.rpartition(" ")
-        groups.get(group, root).command(name)(_callback(command))
-    return root
-
-
-def _typer(**settings: Any) -> typer.Typer:
+def _typer() -> typer.Typer:
     return typer.Typer(
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-        **settings,
     )
 
 

@@ -56,7 +56,7 @@ def parse(argv: list[str], agents: Callable[[], Collection[str]]) -> CommandLine
                 known = [each.split()[1] for each in COMMANDS if each.startswith(f"{command} ")]
                 raise UsageError(f"{command} has no command {word!r}; {suggest(word, known)}")
             command = f"{command} {take()}"
-        elif (default := GROUPS[command][1]) and not has_switch(argv, "--help", "-h"):
+        elif (default := GROUPS[command]) and not has_switch(argv, "--help", "-h"):
             command = f"{command} {default}"
     elif not command and has_switch(argv, "--version", "-V"):
         return CommandLine("version", [])

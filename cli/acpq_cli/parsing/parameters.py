@@ -31,8 +31,14 @@ class Parameter(NamedTuple):
     default: Any
 
 
+_JSON = Parameter("json", bool, Option("--json", help="Short for --format json."), False)
+
+
 class CliCommand:
-    """A command's function, with each parameter that is a dataclass spread out into flags."""
+    """A command's function, with each parameter that is a dataclass spread out into flags.
+
+    A command that has `--format` gets `--json` too, and sees it as `--format json`.
+    """
 
     def __init__(self, name: str) -> None:
         module, _, function = COMMANDS[name].partition(":")
@@ -63,10 +69,14 @@ class CliCommand:
             Parameter(name, *get_args(annotation), default)  # type: ignore[call-arg]
             for name, annotation, default in declared
         ]
+        if "format" in (names := [name for name, _, _ in declared]):
+            self.parameters.insert(names.index("format") + 1, _JSON)
 
     def arguments(self, flags: dict[str, Any]) -> dict[str, Any]:
-        """The function's own, but for its context."""
+        """The arguments to call the function with, except for its context."""
         values = {name: value for name, value in flags.items() if name not in self._for_context}
+        if values.pop("json", False) and "format" in values:
+            values["format"] = "json"
         for name, group in self._groups.items():
             values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
         return values

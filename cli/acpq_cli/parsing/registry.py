@@ -41,6 +41,7 @@ COMMANDS = {
     "loops resume": "loops.manage:resume",
     "loops trigger": "loops.manage:trigger",
     "loops rm": "loops.manage:rm",
+    "loops remove": "loops.manage:rm",
     "loops apply": "loops.manage:apply",
     "loops health": "presets.listing:health",
     "loops artifacts": "presets.listing:artifacts",
@@ -101,21 +102,12 @@ COMMANDS = {
     "cluster init": "cluster.init:init",
 }
 
-# What each group is for, and the command that it means when none is named.
-GROUPS: dict[str, tuple[str, str | None]] = {
-    "sessions": ("Start, look at, move or end saved sessions.", "list"),
-    "flow": ("Run, check or draw a flow.", None),
-    "runs": ("List, follow, cancel or repair runs, from any machine.", "list"),
-    "config": ("Show or start the settings, or trust a project's.", "show"),
-    "cluster": ("Set up a secured cluster.", None),
-    "workers": ("List workers, or take some out of service.", "list"),
-    "loops": ("Manage scheduled loops, and see role loops.", "list"),
-    "chain": ("Run presets in sequence.", "list"),
-    "control": ("Look at, interrupt or answer a role loop.", None),
-    "task": ("List or change a role loop's tasks.", "list"),
-    "memory": ("List or change what role loops keep in mind.", "list"),
-    "worktree": ("List, merge or clean the worktrees of runs.", "list"),
-    "approvals": ("Answer what waits for a person.", "list"),
+# Each group of commands, with the command that runs when none is named.
+GROUPS: dict[str, str | None] = {
+    **dict.fromkeys(("sessions", "runs", "loops", "approvals", "workers"), "list"),
+    **dict.fromkeys(("chain", "task", "memory", "worktree"), "list"),
+    **dict.fromkeys(("flow", "control", "cluster"), None),
+    "config": "show",
 }
 
 VERBS = frozenset(command.split()[0] for command in COMMANDS)

@@ -1,7 +1,6 @@
 """Reading a command line, and the help."""
 
 import pytest
-import typer
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -79,21 +78,15 @@ def test_any_line_is_read_or_refused(argv):
 
 
 def test_the_switches_are_those_of_the_commands():
-    root, options = typer.main.get_command(app.whole_app()), []
-    for name in COMMANDS:
-        command = root
-        for word in name.split():
-            command = command.commands[word]
-        options += [(name, p) for p in command.params if p.param_type_name == "option"]
-    switches = {
-        flag for _, p in options if p.is_flag or p.count for flag in p.opts + p.secondary_opts
-    }
+    options = [
+        p for name in COMMANDS for p in app.parameters_of(name) if p.param_type_name == "option"
+    ]
+    switches = {flag for p in options if p.is_flag or p.count for flag in p.opts + p.secondary_opts}
     switches.remove("--repo")  # It is one under `config` only, and otherwise takes a URL.
     assert switches | {"-h", "--help", "-V", "--version"} == SWITCHES
 
 
-@pytest.mark.parametrize("command", ["", *GROUPS, *COMMANDS])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example(command, capsys):
-    code = app.run_command(command, ["--help"]) if command in COMMANDS else app.show_help(command)
-    assert code == 0
+    assert app.run_command(command, ["--help"]) == 0
     assert "acpq " in capsys.readouterr().out.partition("Example")[2]

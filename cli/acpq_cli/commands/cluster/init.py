@@ -8,7 +8,7 @@ from typing import Annotated
 from acpq.bus.permissions import ROLES
 from acpq.util.broker_versions import OLDEST_BROKER
 from acpq_cli.cluster_init.nodes import BrokerNode, parse_nodes
-from acpq_cli.commands.cluster.local import JsonOrText
+from acpq_cli.commands.cluster.local import PlainFormat
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.streams import out
 
@@ -22,7 +22,7 @@ def init(
     no_sync: Annotated[
         bool, Option("--no-sync", help="Faster, but a power cut can lose accepted work.")
     ] = False,
-    chosen: JsonOrText = "text",
+    format: PlainFormat = "text",  # noqa: A002
 ) -> None:
     """Write a secured cluster's files: brokers' configurations, and a cluster file for each role.
 
@@ -34,11 +34,11 @@ def init(
     directory = Path(os.path.abspath(os.path.expanduser(directory)))
     sync = not no_sync
     write_cluster(directory, nodes, sync=sync)
-    if chosen == "json":
+    if format == "json":
         brokers = [{"directory": str(directory / n.name), "url": n.url(n.port)} for n in nodes]
         files = {role: str(directory / f"{role}.json") for role in ROLES}
         out.json({"brokers": brokers, "clusterFiles": files, "sync": sync})
-    elif chosen == "text":
+    elif format == "text":
         _explain(directory, nodes)
 
 

@@ -14,9 +14,7 @@ from acpq_cli.local import start
 from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.streams import notice, out
 
-JsonOrText = Annotated[Literal["text", "quiet", "json"], Option("--format", help="The output.")]
-
-
+PlainFormat = Annotated[Literal["text", "quiet", "json"], Option(help="What goes to stdout.")]
 AtLogin = Annotated[
     bool | None, Option("--at-login/--no-at-login", help="Start it at each login too, or no more.")
 ]
@@ -26,7 +24,7 @@ def up(
     worker: WorkerFlags,
     metrics: MetricsFlags,
     at_login: AtLogin = None,
-    chosen: JsonOrText = "text",
+    format: PlainFormat = "text",  # noqa: A002
 ) -> None:
     """Start the local cluster. Any command does so when it needs it; this one takes flags.
 
@@ -53,11 +51,11 @@ def up(
     if at_login is not None:
         _set_login(home, given, is_wanted=at_login)
     status = local.status(home)
-    if chosen == "json":
+    if format == "json":
         out.json(
             {"started": is_new, "url": status.url, "pids": status.pids, "log": str(status.log)}
         )
-    elif chosen == "text":
+    elif format == "text":
         out.line(f"The local cluster {'is up' if is_new else 'was already up'} at {status.url}.")
 
 
@@ -76,7 +74,7 @@ def _set_login(home: Home, given: dict[str, Any], *, is_wanted: bool) -> None:
         notice("the local cluster does not start at login")
 
 
-def down(chosen: JsonOrText = "text") -> None:
+def down(format: PlainFormat = "text") -> None:  # noqa: A002
     """Stop the local cluster. Unfinished runs go on when it next starts.
 
     Example: acpq down
@@ -85,7 +83,7 @@ def down(chosen: JsonOrText = "text") -> None:
     if local.status(home).activity == "busy":
         notice("any steps that are running are stopped, and will be repeated from their start")
     was_running = local.stop(home)
-    if chosen == "json":
+    if format == "json":
         out.json({"stopped": was_running})
-    elif chosen == "text":
+    elif format == "text":
         out.line(f"The local cluster {'is down' if was_running else 'was not running'}.")

@@ -20,7 +20,7 @@ def logs(
     lines: Annotated[int, Option(min=0, metavar="N", help="Only the last N; 0 is all.")] = 100,
     follow: Annotated[bool, Option("--follow", help="Go on as more comes.")] = False,
     run: Annotated[str | None, Option(metavar="ID", help="Only those of this run.")] = None,
-    chosen: Annotated[Literal["text", "json"], Option("--format", help="The output.")] = "text",
+    format: Annotated[Literal["text", "json"], Option(help="What goes to stdout.")] = "text",  # noqa: A002
 ) -> None:
     """Show the local cluster's log, whether or not it is running.
 
@@ -39,15 +39,15 @@ def logs(
     entries = news()[-lines:]
     if not entries and not follow:
         notice(f"the log has nothing about the run {run}" if run else "nothing is logged yet")
-    _show(entries, chosen)
+    _show(entries, format)
     while follow:
         time.sleep(_POLL_SECONDS)
-        _show(news(), chosen)
+        _show(news(), format)
 
 
-def _show(entries: list[Entry], chosen: str) -> None:
+def _show(entries: list[Entry], format: str) -> None:  # noqa: A002
     for entry in entries:
-        if chosen == "json":
+        if format == "json":
             out.json(entry)
         else:
             out.line(as_text(entry), _STYLES.get(entry["level"], ""))

@@ -16,7 +16,7 @@ from acpq_cli.flags.common import OutputFlags, RunFlags, StartFlags, can_ask, te
 from acpq_cli.flags.prompts import PromptSource
 from acpq_cli.following.runs import Follower, Interrupts
 from acpq_cli.main import INTERRUPTED
-from acpq_cli.parsing.parameters import Argument, Option
+from acpq_cli.parsing.parameters import Argument
 from acpq_cli.render.comparison import exit_code, row_of, show_rows
 from acpq_cli.render.formats import chosen_format, elapsed, show_json
 from acpq_cli.render.streams import err, notice, out
@@ -39,7 +39,6 @@ async def compare(
     flags: RunFlags,
     output: OutputFlags,
     file: PromptFile = None,
-    as_json: Annotated[bool, Option("--json", help="Short for --format json.")] = False,
 ) -> int:
     """Give several agents the same prompt at once, each in a worktree of its own.
 
@@ -47,7 +46,6 @@ async def compare(
 
     Example: acpq compare codex claude opencode --approve-all "fix the failing test"
     """
-    output.format = "json" if as_json else output.format
     chosen = chosen_format(output, flags.cwd)
     agents, said = _split(words, has_file=file is not None)
     _check_names(agents, flags)
