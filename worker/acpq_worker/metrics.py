@@ -67,7 +67,7 @@ class WorkerMetrics(Meter):
         self._startups.observe(seconds)
 
     def look_at(self, worker: Worker) -> None:
-        """Bring in what is under way, so that an hour's turn shows its cost as it goes."""
+        """Count the running attempts too, so that a long turn shows its cost as it goes."""
         self._slots.labels("busy").set(worker.busy_slots)
         self._slots.labels("free").set(worker.free_slots)
         self._agents.set(worker.agent_processes)

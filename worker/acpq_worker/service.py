@@ -52,7 +52,7 @@ class WorkerSettings(NamedTuple):
     slots: int = 8
     pool: Sequence[str] = (DEFAULT_POOL,)
     workspace: Sequence[str] = ()  # NAME=DIR
-    sandbox: SandboxMode = "off"  # the least that a job gets
+    sandbox: SandboxMode = "off"  # the loosest sandbox that a job may have
 
 
 class Worker:
@@ -214,7 +214,7 @@ class Worker:
             self._slots.release()
 
     def _on_call(self, poller: JobPoller, call: AgentQueue) -> None:
-        # Each job that waits repeats its call, and one look serves for them all.
+        # Each waiting job announces its queue again, so remember a refusal for a while.
         is_news = time.monotonic() > self._declined.get(call.queue, 0) + _DECLINED_SECONDS
         if is_news and call.place in self._places and call.queue not in poller.queues:
             is_workspace = call.place.kind == "workspace"

@@ -1,1 +1,1 @@
-"""The ACP client: agents' processes, the sessions in them, and the turns of those."""
+"""The ACP client: agents' processes, their sessions, and the turns in those sessions."""

@@ -29,7 +29,7 @@ class Approver:
     ) -> None:
         self.granted = 0  # Reads are left out: they do not make up for a refused edit.
         self.refused: list[str] = []
-        self.could_not_ask: str | None = None  # about what, under `fail`
+        self.could_not_ask: str | None = None  # the first request that had nobody to ask
         self.is_asking = False
         self._store = store
         self._attempt = attempt
@@ -51,7 +51,7 @@ class Approver:
             self._count_grant(tool_request)
             if ruling.action == "escalate":
                 self._approved_by_person.append(tool_request)
-            # What a pattern approved covers nothing else: the same pattern judges each use.
+            # A pattern's approval is not remembered, because the pattern judges each use anew.
             if ruling.action == "escalate" or not ruling.is_pattern:
                 self._approved.append(tool_request)
         return verdict

@@ -24,7 +24,7 @@ from acpq_worker.agents.process import AgentProcess
 from acpq_worker.agents.session import AgentSession
 from acpq_worker.agents.session_setup import apply_setup, merge, session_meta
 from acpq_worker.agents.terminals import Terminals
-from acpq_worker.agents.transcript import recount
+from acpq_worker.agents.transcript import transcript_as_prompt
 from acpq_worker.agents.turn import AgentTurn
 from acpq_worker.jobs.attempt import Attempt, StepError, TurnRecord
 from acpq_worker.jobs.environment import JobEnvironment
@@ -39,7 +39,7 @@ class ConversationSpec(NamedTuple):
     cwd: str
     setup: SessionSetup
     conversation: Conversation
-    key: str | None  # under which the conversation is kept; None for a throwaway one
+    key: str | None  # the name that the conversation is stored under; None if it is not kept
 
 
 class AgentConversation:
@@ -56,7 +56,7 @@ class AgentConversation:
         is_sticky = wanted.key == SAVED
         self._setup = merge(wanted.conversation.setup, wanted.setup) if is_sticky else wanted.setup
         self._plan = plan_launch(wanted.agent, wanted.cwd, self._setup, self._options, job_env)
-        # Killing a process for another turn's sake must not cost a turn that cannot be repeated.
+        # A turn that cannot be repeated gets its own process, since a shared one may be killed.
         self._alone = attempt.job.attempts == 1 or self._options.fresh
         self._must_ask = modes.must_ask(self._options.permissions)
         self._process: AgentProcess | None = None
@@ -64,7 +64,7 @@ class AgentConversation:
         self._loss = f"the agent {self._plan.launch.name} cannot restore the conversation"
 
     async def confine(self) -> None:
-        """Make the sandbox part of what a process must have in common with this job."""
+        """Choose the job's sandbox. Only a process in the same sandbox can then be reused."""
         job_env, plan = self._job_env, self._plan
         confinement = await job_env.sandbox.for_agent(job_env, plan.launch, plan.key.cwd)
         if plan.launch.substitutes and not confinement:
@@ -132,7 +132,7 @@ class AgentConversation:
                 raise StepError(Failure("unsupported_content", message))
         if self._must_ask and (asking := process.row.asking):
             modes.refuse_unasking_mode(process.name, asking, self._setup, self._options.permissions)
-        sent = [await self._recount(), *blocks] if session.lacks_history else blocks
+        sent = [await self._transcript_block(), *blocks] if session.lacks_history else blocks
         await attempt.stops.check(attempt.job, is_paid=True)
         exchange = TurnRecord(blocks)
         attempt.exchanges.append(exchange)
@@ -194,7 +194,7 @@ class AgentConversation:
                 log = session.id if key == SAVED else self._attempt.job.run
                 session.keep_strays(self._pool.store, log, self._pool.tasks)
         if process := self._process:
-            # One that is still to answer may never do so, and a fresh one is for this job alone.
+            # Do not reuse a process that has left a request unanswered, or was started by --fresh.
             process.is_retired |= self._attempt.starting is not None or self._options.fresh
             self._pool.leave(process, ttl)
         return process if process and process.ending.cancel_called else None
@@ -234,7 +234,7 @@ class AgentConversation:
         outcome: AgentSession | str = "it never had it"
         if agent_id := conversation.agent_session:
             outcome = await self._reopen(agent_id)
-            if isinstance(outcome, str) and await self._dislodge(agent_id):
+            if isinstance(outcome, str) and await self._end_lock_holders(agent_id):
                 outcome = await self._reopen(agent_id)
         if isinstance(outcome, AgentSession):
             return outcome
@@ -244,8 +244,8 @@ class AgentConversation:
             raise StepError(Failure("context_lost", f"{self._loss}; {advice}"))
         return None
 
-    async def _dislodge(self, agent_id: str) -> bool:
-        """Codex, for one, keeps its lock on a closed session until the process ends."""
+    async def _end_lock_holders(self, agent_id: str) -> bool:
+        """End the other processes that had the session open, since Codex keeps it locked."""
         if self._process is None or not _ways_to_restore(self._process):
             return False
         holders = self._pool.retire_holders(agent_id, but=self._process)
@@ -317,10 +317,10 @@ class AgentConversation:
         meta = session_meta(self._setup, options)
         return {"cwd": process.key.cwd, "mcpServers": servers, **({"_meta": meta} if meta else {})}
 
-    async def _recount(self) -> Json:
+    async def _transcript_block(self) -> Json:
         if self._options.on_context_lost == "fail":
             raise StepError(Failure("context_lost", f"{self._loss}; use --on-context-lost rebuild"))
-        block, told = await recount(self._pool.store, self._conversation)
+        block, told = await transcript_as_prompt(self._pool.store, self._conversation)
         turns = self._conversation.turns
         message = f"{self._loss}; rebuilt it from acpq's transcript"
         message += f" of the last {told} of its {turns} turns" if told < turns else ""
@@ -360,6 +360,6 @@ async def open_agent_conversation(
         yield agent_conversation
     finally:
         if process := agent_conversation.close():
-            # "Stopped" must mean that it has stopped.
+            # The step is reported as stopped only once its agent's process is gone.
             with anyio.CancelScope(shield=True):
                 await process.gone.wait()

@@ -57,7 +57,7 @@ def failure_of(agent: str, method: str, error: RpcError, redact: Callable[[str],
 
 
 def model_failure(agent: str, said: str, result: Json) -> Failure:
-    """An error that the agent told of by other means than an error response."""
+    """The failure for a model's error that the agent reported without an error response."""
     message = f"the agent {agent} failed: {one_line(said, 400)}"
     report = dig(result, "_meta", "jetbrains", "air", "sessionFailure")
     match dig(report, "category"), dig(report, "actions"):

@@ -130,7 +130,7 @@ def write_text_file(
                 old = None
             if old:
                 _require_regular(old, request.path)
-                if not os.access(path.name, os.W_OK, dir_fd=folder):  # A rename would not ask.
+                if not os.access(path.name, os.W_OK, dir_fd=folder):  # A rename would ignore this.
                     raise refused(f"Cannot write {request.path!r}: the file is read-only")
             _replace(folder, path.name, data, old)
     except OSError as error:
@@ -187,7 +187,7 @@ def _replace(folder: int, name: str, data: bytes, old: os.stat_result | None) ->
                 with suppress(OSError):  # Only root may give a file away.
                     os.fchown(descriptor, old.st_uid, old.st_gid)
                 os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
-                os.fsync(descriptor)  # Or a power cut could leave neither version.
+                os.fsync(descriptor)  # Otherwise a power cut could lose both versions.
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
         with suppress(FileNotFoundError):

@@ -12,7 +12,7 @@ from acpq.errors import AcpqError
 
 
 def has_agent(agent: str, home: Home, directory: str | None = None) -> bool:
-    """By the settings in the directory. If they are at fault, the step is left to say so."""
+    """Whether the agent can start. Broken settings count as yes, so that the step reports them."""
     with suppress(AcpqError):
         return _can_start(agent, load_settings(home, Path(directory or home.path)).settings)
     return True

@@ -135,7 +135,7 @@ def _optional(text: object) -> str | None:
 
 
 def approval(params: Json) -> Json | None:
-    """None if no option allows."""
+    """The reply that picks an allowing option, or None if the agent offers none."""
     return _select(params, ("allow_once", "allow_always"), ())
 
 
@@ -151,7 +151,7 @@ def refusal(params: Json, row: AgentSpec) -> Json:
 
 
 def escalation(params: Json, tool_call: Json, ruling: PermissionDecision) -> Json:
-    """The `_meta` of a refusal that only a person could have turned, in acpx's shape."""
+    """The `_meta` that acpx puts on a refusal when there was no person to ask."""
     tool_request = tool_request_of(tool_call)
     fields = {
         "type": "permission_escalation",

@@ -89,8 +89,8 @@ class AgentPool:
             process.is_private = False
         _end_if_drained(process)
 
-    def condemn(self, process: AgentProcess) -> None:
-        """End a process that no longer does as it is told, once its other turns have had time."""
+    def kill_soon(self, process: AgentProcess) -> None:
+        """End a process that ignored a cancel, once its other turns have had time to finish."""
         process.is_retired = True
         deadline = anyio.current_time() + _DRAIN_GRACES * self.timing.kill_grace
         process.ending.deadline = min(process.ending.deadline, deadline)
@@ -108,7 +108,7 @@ class AgentPool:
         return [each for each in self._processes if Path(each.key.cwd).is_relative_to(directory)]
 
     async def end_processes_in(self, directory: Path) -> None:
-        """Return once the idle ones are gone. One that is in a turn ends with that turn."""
+        """Return once the idle processes are gone. A busy process ends with its turn."""
         processes = self.processes_in(directory)
         for process in processes:
             process.is_retired = True
@@ -118,7 +118,7 @@ class AgentPool:
                 await process.gone.wait()
 
     def confirm(self, conversations: Iterable[Conversation]) -> None:
-        """Their latest turns are stored, so the live sessions that took them stay usable."""
+        """Record that these conversations are stored, so that their live sessions can be reused."""
         for conversation in conversations:
             if session := self.sessions.get(conversation.id):
                 session.history.add(conversation.last_turn)
@@ -142,7 +142,7 @@ class AgentPool:
             with anyio.move_on_after(self.timing.kill_grace), suppress(RpcError, ClosedError):
                 await process.peer.request("session/close", {"sessionId": session.agent_id})
         elif session.is_saved:
-            # Only its end makes sure that one process alone has the session open.
+            # The agent cannot close the session, so end the process before another opens it.
             process.is_retired |= not process.users and not process.sessions
         if process.is_retired and not process.users:
             process.ending.cancel()
@@ -156,7 +156,11 @@ class AgentPool:
         empty = [p for p in self._processes if not p.users and not p.sessions]
         empty.sort(key=lambda process: process.last_used, reverse=True)
         for position, process in enumerate(empty):
-            if process.idle_until <= now or position >= _MOST_EMPTY_PROCESSES or _is_worn(process):
+            if (
+                process.idle_until <= now
+                or position >= _MOST_EMPTY_PROCESSES
+                or _has_opened_too_many(process)
+            ):
                 process.is_retired = True
                 process.ending.cancel()
 
@@ -204,12 +208,12 @@ def _end_if_drained(process: AgentProcess) -> None:
 
 
 def _has_room(process: AgentProcess, alone: bool) -> bool:
-    if process.is_retired or process.is_private or _is_worn(process):
+    if process.is_retired or process.is_private or _has_opened_too_many(process):
         return False
     return not (alone or process.row.one_session) or not (process.users or process.sessions)
 
 
-def _is_worn(process: AgentProcess) -> bool:
+def _has_opened_too_many(process: AgentProcess) -> bool:
     can_close = process.offers("sessionCapabilities", "close")
     return process.opened >= (
         _SESSIONS_PER_PROCESS if can_close else _UNCLOSED_SESSIONS_PER_PROCESS

@@ -41,7 +41,7 @@ _STDERR_CHARACTERS = 4000
 _EARLY_UPDATES = 100
 _SHORTEST_SECRET = 8
 # How long output that was written before an exit may take to be read.
-_LAST_WORDS_SECONDS = 1.0
+_FINAL_OUTPUT_SECONDS = 1.0
 
 
 class ProcessKey(NamedTuple):
@@ -77,7 +77,7 @@ class AgentProcess:
         self.opened = 0  # sessions, in its whole life
         self.last_used = 0.0
         self.idle_until = 0.0
-        self.is_private = False  # its one user shares it with nobody
+        self.is_private = False  # the job that holds it does not share it
         self.is_retired = False  # it takes no new turns, and ends with its last one
         self.stderr = ""
         self._argv = key.argv
@@ -85,7 +85,7 @@ class AgentProcess:
         self._cause: Failure | None = None
         self._has_exited = False
         self._early: deque[Json] = deque(maxlen=_EARLY_UPDATES)
-        self._unheard = ""  # what it wrote to stderr while no turn ran
+        self._idle_stderr = ""  # what the agent wrote to stderr between turns
         self._secrets: set[str] = set()
         self.keep_secret(NamedValue(name, value) for name, value in variables.items())
 
@@ -94,15 +94,15 @@ class AgentProcess:
         return self._child.pid if self._child else 0
 
     def offers(self, *capability: str) -> bool:
-        # An empty object means yes.
+        # ACP announces some capabilities with an empty object.
         return dig(self.hello, "agentCapabilities", *capability) not in (None, False)
 
     def follow(self, row: AgentSpec) -> None:
-        """Take this row of the agents' table, or the one that the agent's own name points to."""
+        """Use this row of the table of agents, unless the agent's own name identifies another."""
         self.row = identify(row, dig(self.hello, "agentInfo", "name"))
 
     def adopt(self, session: SessionListener) -> list[Json]:
-        """Route a session's traffic to it. Gives the updates that came before we knew its id."""
+        """Start passing messages to a session. Returns the updates that arrived before its id."""
         self.sessions[session.agent_id] = session
         self.has_opened.add(session.agent_id)
         self.opened += 1
@@ -112,7 +112,7 @@ class AgentProcess:
         return early
 
     async def run(self, spawner: Spawner, timeout: float) -> None:
-        """The process's whole life. Cancelling `ending` ends it."""
+        """Run the process until it exits, or until `ending` is cancelled."""
         try:
             async with sharing_tmp(spawner, self.key.confinement) as self.spawner:
                 await self._live(timeout)
@@ -134,7 +134,7 @@ class AgentProcess:
             self.gone.set()
 
     def error(self, when: str) -> Exception:
-        """What it means for a turn that the process is gone."""
+        """The error to raise in a turn that finds the process gone."""
         if self._child and self._child.expired:
             return LostError("the worker's lease ran out")
         if self._cause:
@@ -154,8 +154,8 @@ class AgentProcess:
     def stderr_tail(self) -> str:
         return self.redact(self.stderr).strip()
 
-    def take_unheard(self) -> str:
-        text, self._unheard = self._unheard, ""
+    def take_idle_stderr(self) -> str:
+        text, self._idle_stderr = self._idle_stderr, ""
         return self.redact(text)
 
     def keep_secret(self, pairs: Iterable[NamedValue]) -> None:
@@ -165,7 +165,7 @@ class AgentProcess:
                 self._secrets |= {secret, json.dumps(secret)[1:-1]}
 
     def redact(self, text: str) -> str:
-        """Agents echo keys in their errors, and those go to the broker."""
+        """Hide credentials. Agents echo keys in their errors, and errors are stored."""
         for secret in sorted(self._secrets, key=len, reverse=True):
             text = text.replace(secret, "[redacted]")
         return text
@@ -188,7 +188,7 @@ class AgentProcess:
             async with anyio.create_task_group() as readers:
                 readers.start_soon(self._read_frames, child, requests)
                 readers.start_soon(self._read_stderr, child)
-                requests.start_soon(self._greet, timeout)
+                requests.start_soon(self._initialize, timeout)
                 try:
                     with self.ending:
                         await child.wait()
@@ -196,10 +196,10 @@ class AgentProcess:
                 finally:
                     self.is_retired = bool(self.hello) or self.is_retired
                     await child.stop()
-                readers.cancel_scope.deadline = anyio.current_time() + _LAST_WORDS_SECONDS
+                readers.cancel_scope.deadline = anyio.current_time() + _FINAL_OUTPUT_SECONDS
             requests.cancel_scope.cancel()
 
-    async def _greet(self, timeout: float) -> None:
+    async def _initialize(self, timeout: float) -> None:
         try:
             with anyio.fail_after(timeout or None):
                 hello = await self.peer.request("initialize", self._introduction())
@@ -261,7 +261,7 @@ class AgentProcess:
             message = f"the agent {self.name} sent {error}; have it keep large data in files"
             self._cause = Failure("frame_too_large", message)
         else:
-            with anyio.move_on_after(_LAST_WORDS_SECONDS):
+            with anyio.move_on_after(_FINAL_OUTPUT_SECONDS):
                 await child.wait()
                 return
             if not self.ending.cancel_called:
@@ -281,7 +281,7 @@ class AgentProcess:
         for turn in turns:
             turn.on_diagnostics(self.redact(text))
         if not turns:
-            self._unheard = (self._unheard + text)[-_STDERR_CHARACTERS:]
+            self._idle_stderr = (self._idle_stderr + text)[-_STDERR_CHARACTERS:]
 
     async def _send(self, frame: bytes) -> None:
         assert self._child is not None
@@ -312,8 +312,8 @@ class AgentProcess:
         if method == "session/request_permission":
             tool_request = tool_request_of(as_object(params.get("toolCall")))
             verdict = PermissionAnswer(False, "acpq, as it belongs to no turn under way")
-            for witness in [session] if session else self.sessions.values():
-                witness.on_stray_refusal(tool_request, verdict)
+            for each in [session] if session else self.sessions.values():
+                each.on_stray_refusal(tool_request, verdict)
             return refusal(params, self.row)
         if session and method.startswith("terminal/") and method != "terminal/create":
             return await session.terminals.handle(method, params)

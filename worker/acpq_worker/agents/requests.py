@@ -29,7 +29,7 @@ class AgentRequests:
         notes: EventWriter,
         track: Callable[[Json], Json],
     ) -> None:
-        self.question: str | None = None  # one for the user, put as a request for permission
+        self.question: str | None = None  # a question for the user, sent as a permission request
         self._session = session
         self._process = session.process
         self._approver = approver

@@ -44,14 +44,14 @@ class AgentSession:
         self.turn: TurnListener | None = None
         self.early: list[Json] = []  # updates that wait for the first turn
         self.setup = SessionSetup()  # as far as it has been applied
-        self.hints = SessionSetup()  # the part that only opening a session can give
-        self.first_mode: str | None = None  # as the agent chose them
+        self.hints = SessionSetup()  # the part of the setup that is fixed when it opens
+        self.first_mode: str | None = None  # the mode and model that the agent began with
         self.first_model: str | None = None
         self.offer: Json = {}  # the modes, models and options, as the agent last gave them
         self.total = RunningTotal(conversation)
         self.prices: Mapping[str, Price] = {}  # the settings of the job that uses it
-        # The points in the transcript that this session has been through. If the conversation
-        # is at another, it went on elsewhere.
+        # The transcript positions that this session has reached. If the stored conversation is
+        # at another position, it went on in another process, and this session is stale.
         self.history = {conversation.last_turn}
         self.lacks_history = False
         self.is_replaying = False
@@ -94,7 +94,7 @@ class AgentSession:
             note_decision(self._notes, tool_request, verdict)
 
     async def wait_for_quiet(self) -> None:
-        """Agents send updates after the response that should be their last word."""
+        """Wait until the updates stop, since some agents send more after their response."""
         self.last_update = self._now()
         limit = self.last_update + max(_LONGEST_DRAIN_SECONDS, self.process.row.drain)
         heard = None

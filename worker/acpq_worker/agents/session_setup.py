@@ -37,7 +37,7 @@ def session_meta(setup: SessionSetup, claude_options: Json) -> Json:
 
 async def apply_setup(session: AgentSession, setup: SessionSetup, request: SendRequest) -> None:
     """Set whatever differs from what the session was last given."""
-    # Each change is noted at once, since the next may fail.
+    # Each change is recorded at once, since the next request may fail.
     if setup.mode != session.setup.mode:
         session.first_mode = session.first_mode or current_mode(session)
         if mode := setup.mode or session.first_mode:
@@ -47,7 +47,7 @@ async def apply_setup(session: AgentSession, setup: SessionSetup, request: SendR
         session.first_model = session.first_model or current_model(session)
         if model := setup.model or session.first_model:
             await _set_model(session, model, request)
-        # A model brings its own defaults.
+        # Choosing a model resets the agent's other options.
         session.setup = structs.replace(session.setup, model=setup.model, options=())
     for option in setup.options:
         if option not in session.setup.options:

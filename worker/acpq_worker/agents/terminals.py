@@ -168,7 +168,7 @@ class Terminals:
         return name
 
     def _make_room(self) -> None:
-        """An agent that never releases loses its oldest finished terminal, not our memory."""
+        """At the limit, forget the oldest finished terminal. Some agents never release any."""
         if len(self._terminals) < MOST_TERMINALS:
             return
         for name, terminal in self._terminals.items():

@@ -16,8 +16,8 @@ _INTRODUCTION = (
 )
 
 
-async def recount(store: Store, conversation: Conversation) -> tuple[Json, int]:
-    """A block to put before the next prompt, and the number of turns in it, the latest ones."""
+async def transcript_as_prompt(store: Store, conversation: Conversation) -> tuple[Json, int]:
+    """The latest turns as a block to put before the next prompt, and how many it holds."""
     parts: list[str] = []
     room = _CHARACTERS
     for turn in reversed(await read_turns(store, conversation.last_turn, _TURNS)):

@@ -1,4 +1,4 @@
-"""One prompt and all that the agent does about it. Our own record decides how it ended."""
+"""One prompt and the agent's work on it. What the agent did decides whether it succeeded."""
 
 import math
 import re
@@ -49,21 +49,21 @@ class AgentTurn:
         self._requests = AgentRequests(session, self._approver, attempt.notes, self._track)
         self._tool_calls: dict[str, Json] = {}
         self._has_system_error = False
-        self._has_last_word = False  # the model has spoken since its last tool call or retry
+        self._has_closing_reply = False  # the model has spoken since its last tool call or retry
         self._stderr = ""
         self._cost = TurnCost(session, attempt, exchange)
         self._answering: dict[anyio.CancelScope, anyio.Event] = {}
         self._is_over = False
         self._reply_bytes = 0
         self._waiting = anyio.CancelScope()
-        self._last_sign = anyio.current_time()
+        self._last_activity = anyio.current_time()
 
     async def run(self, blocks: list[Json]) -> None:
         """Raises RpcError if the agent answers with one, and StepError for any other failure."""
         session, peer = self._session, self._process.peer
         session.turn = self
         self._notes.add("turn_started", agent=self._process.name, sessionId=session.agent_id)
-        self.on_diagnostics(self._process.take_unheard())
+        self.on_diagnostics(self._process.take_idle_stderr())
         self._take_early_updates()
         call = peer.prepare("session/prompt", {"sessionId": session.agent_id, "prompt": blocks})
         # Not awaited here, or an agent that does not read would escape the idle timeout.
@@ -75,7 +75,7 @@ class AgentTurn:
             await self._wait(call)
         finally:
             with anyio.CancelScope(shield=True):
-                await self._wind_up(call)
+                await self._finish(call)
         self._check_reply_size()
         try:
             result = call.outcome()
@@ -104,14 +104,14 @@ class AgentTurn:
             if is_spent:
                 raise StoppedError(OVER_BUDGET)
             is_spent = has_budget and await self._attempt.stops.is_spent(self._attempt.job)
-            if self._approver.is_asking:  # It is we who keep the agent waiting.
-                self._last_sign = anyio.current_time()
-            elif anyio.current_time() >= self._last_sign + limit:
+            if self._approver.is_asking:  # The agent is silent because it waits for us.
+                self._last_activity = anyio.current_time()
+            elif anyio.current_time() >= self._last_activity + limit:
                 message = f"the agent {self._process.name} was silent for {format_duration(limit)}"
                 advice = "raise --idle-timeout if its tools take that long"
                 detail = self._process.stderr_tail or None
                 raise StepError(Failure("idle_timeout", f"{message}; {advice}", detail))
-            deadline = min(self._last_sign + limit, anyio.current_time() + look_seconds)
+            deadline = min(self._last_activity + limit, anyio.current_time() + look_seconds)
             with anyio.CancelScope(deadline=deadline) as self._waiting:
                 await call.settled.wait()
 
@@ -123,7 +123,7 @@ class AgentTurn:
             )
             raise StepError(Failure("reply_too_large", message))
 
-    async def _wind_up(self, call: PendingRequest) -> None:
+    async def _finish(self, call: PendingRequest) -> None:
         session = self._session
         if not call.settled.is_set():
             await self._cancel(call)
@@ -154,7 +154,7 @@ class AgentTurn:
         self._attempt.notice(
             f"the agent {process.name} ignored the cancel, and is being ended", "kill"
         )
-        self._pool.condemn(process)
+        self._pool.kill_soon(process)
         # Another attempt may follow, and two must never work at once.
         if self._attempt.interruption != "cancelled" or process.ending.cancel_called:
             await process.gone.wait()
@@ -165,12 +165,12 @@ class AgentTurn:
             request.cancel()
 
     async def _requests_ended(self) -> None:
-        """Their last events belong to this turn."""
+        """Wait for the cancelled requests, whose last events belong to this turn."""
         for ended in list(self._answering.values()):
             await ended.wait()
 
     async def _model_error(self, result: Json) -> str:
-        """What some agents make of a model's error, in place of an error response."""
+        """A model's error that the agent hid in a normal response, or "" if there is none."""
         row, reply = self._process.row, self._exchange.reply
         if trouble := failures.reported_trouble(result):
             return trouble
@@ -184,7 +184,7 @@ class AgentTurn:
             recorded = await anyio.to_thread.run_sync(
                 pi_record.recorded_error, home, session, started
             )
-            if recorded is None and not self._has_last_word:
+            if recorded is None and not self._has_closing_reply:
                 return "it stopped without a closing reply, as it does when its model fails"
             return recorded or ""
         return ""
@@ -228,14 +228,14 @@ class AgentTurn:
         note_decision(self._notes, tool_request, verdict)
 
     async def on_update(self, params: Json, update: Json) -> None:
-        self._last_sign = self._session.last_update
+        self._last_activity = self._session.last_update
         self._take(params, update)
         await self._notes.keep_up()
 
     def _take(self, params: Json, update: Json) -> None:
         match update.get("sessionUpdate"):
             case "agent_message_chunk":
-                if self._is_aside(text := chunk_text(update)):
+                if self._is_adapter_text(text := chunk_text(update)):
                     return
                 self._reply_bytes += len(text.encode())
                 # A reply that never ends must not fill our memory.
@@ -243,11 +243,11 @@ class AgentTurn:
                     self._waiting.cancel()
                     return
                 self._exchange.chunks.append(text)
-                self._has_last_word |= bool(text.strip())
+                self._has_closing_reply |= bool(text.strip())
                 self.has_acted = True
             case "tool_call" | "tool_call_update":
                 self._track(update)
-                self.has_acted, self._has_last_word = True, False
+                self.has_acted, self._has_closing_reply = True, False
             case "agent_thought_chunk" | "plan":
                 self.has_acted = True
             case "usage_update":
@@ -259,7 +259,7 @@ class AgentTurn:
                     params = self._process.redact_json(params)
         self._notes.add("update", **params)
 
-    def _is_aside(self, text: str) -> bool:
+    def _is_adapter_text(self, text: str) -> bool:
         """Whether a chunk comes from the agent's adapter, and not from its model."""
         remarks = self._process.row.remarks
         if remarks is None:
@@ -267,7 +267,7 @@ class AgentTurn:
         if text == dig(self._session.offer, "_meta", "piAcp", "startupInfo"):
             return True
         if is_remark := re.fullmatch(remarks, text) is not None:
-            self._has_last_word &= not text.startswith("Retrying")
+            self._has_closing_reply &= not text.startswith("Retrying")
             self._pass_on(text)
         return is_remark
 
@@ -311,7 +311,7 @@ class AgentTurn:
                     return await self._requests.answer(method, params)
                 finally:
                     self._answering.pop(scope).set()
-                    self._last_sign = anyio.current_time()
+                    self._last_activity = anyio.current_time()
         if method == "session/request_permission":
             return permissions.CANCELLED
         raise RpcError(CANCELLED, "Request cancelled")

@@ -24,7 +24,7 @@ _UNOWNED_SECONDS = 86400.0
 
 
 def clone_limit() -> int:
-    """In bytes."""
+    """How many bytes the cached clones may take."""
     given = os.environ.get("ACPQ_CLONES_GIB") or "10"
     if not (given.isascii() and given.isdecimal() and len(given) < 10):
         raise UsageError(f"ACPQ_CLONES_GIB cannot be {given!r}; give a whole number")

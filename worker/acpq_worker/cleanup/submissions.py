@@ -18,7 +18,7 @@ from acpq.wire.loops import loop_journal
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
 
-# A bundle can be fetched again, but not from under a step that is using it.
+# An unpacked bundle is kept at least this long, so that no running step loses its files.
 _LEAST_BUNDLE_SECONDS = 7 * 86400.0
 
 
@@ -70,5 +70,5 @@ def _unused_since(directory: Path, horizon: float) -> list[Path]:
 
 
 def _remove_bundle(bundle: Path) -> None:
-    # Half a bundle must never stand under a bundle's name.
+    # Rename it first, so that a half-deleted bundle is never taken for a whole one.
     shutil.rmtree(bundle.rename(bundle.with_name(f".{bundle.name.lstrip('.')}")))

@@ -62,7 +62,7 @@ class FlowHost:
 
     @property
     def is_spent(self) -> bool:
-        """Whether it is to take no further request."""
+        """Whether the host has exited, or is too old or too much used for another request."""
         return (
             self.child.returncode is not None
             or self._requests >= _MOST_REQUESTS
@@ -122,8 +122,8 @@ class FlowHost:
             self._attempt = None
         return response
 
-    async def whereabouts(self) -> str | None:
-        """The user's frames in a function that is still running. The host is of no use after."""
+    async def current_stack(self) -> str | None:
+        """The stack of a function that is still running. The host cannot be used afterwards."""
         with (
             anyio.move_on_after(_WHERE_SECONDS, shield=True),
             suppress(OSError, anyio.IncompleteRead, anyio.ClosedResourceError, msgspec.DecodeError),

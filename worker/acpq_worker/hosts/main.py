@@ -66,7 +66,7 @@ class FlowServer:
 
     def _respond(self, request: HostRequest, cwd: str) -> HostResponse:
         try:
-            # An earlier function may have left it, or it may have been made anew.
+            # An earlier function may have changed directory, or the directory may be a new one.
             os.chdir(cwd)
             if not self._flows:
                 self._flows = flows_by_key(getattr(import_flow_file(self._entry), self._variable))

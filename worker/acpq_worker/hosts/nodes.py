@@ -51,7 +51,7 @@ def perform(node: FlowNode[Any], request: HostRequest, ctx: Context) -> bytes:
 
 
 def locate(flow: Flow, request: HostRequest, ctx: Context) -> bytes:
-    """The spot that the functions of a node, or of its fork, give."""
+    """The placement that the functions of a node, or of its fork, return."""
     name, is_fork = request.node, request.action == "locate_branch"
     options: Mapping[str, Any] = flow.fork_placements[name] if is_fork else flow.nodes[name].options
     given = {key: options[key] for key in NAMES if key in options}
@@ -73,7 +73,7 @@ def _ask(node: FlowNode[Any], ctx: Context) -> NodePrompt:
         blocks.append(text_block(reminder))
     agent, model, cwd = (_setting(node, name, ctx) for name in ("agent", "model", "cwd"))
     if stand_in := os.environ.get(STAND_IN):
-        # The option does nothing but keep different agents' sessions apart.
+        # The option only serves to keep different agents' sessions apart.
         agent, model = agent and f"{stand_in} --option agent={agent.encode().hex()}", None
         blocks.append(text_block(signature(node.name)))
         reminder = reminder and f"{reminder}\n{signature(node.name)}"

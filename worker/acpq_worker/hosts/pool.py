@@ -24,7 +24,7 @@ from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.confinement import ConfinedSpawner
 
 # Starting a host takes longer than this, and most functions take less.
-_PATIENCE_SECONDS = 0.02
+_WAIT_FOR_HOST_SECONDS = 0.02
 _IDLE_SECONDS = 120.0
 _MOST_IDLE = 16
 
@@ -57,7 +57,7 @@ class HostPool:
             response = await host.call(request, attempt, partial(self._answer, job_env, attempt))
         except BaseException:
             if host and attempt.scope.cancel_called and attempt.interruption is None:
-                attempt.stuck_at = self._as_written(await host.whereabouts(), code)
+                attempt.stuck_at = self._with_user_paths(await host.current_stack(), code)
             if host:
                 await host.child.stop(gently=False)
             raise
@@ -71,7 +71,7 @@ class HostPool:
         if isinstance(response, FunctionReturned):
             return bytes(response.value)
         failure = response.failure
-        detail = self._as_written(failure.detail, code)
+        detail = self._with_user_paths(failure.detail, code)
         raise StepError(Failure(failure.code, failure.message, detail))
 
     async def _answer(
@@ -83,7 +83,7 @@ class HostPool:
 
         return msgspec.json.encode(await land(self._store, attempt.job.run, asked.items, job_env))
 
-    def _as_written(self, frames: str | None, code: FlowCode) -> str | None:
+    def _with_user_paths(self, frames: str | None, code: FlowCode) -> str | None:
         return frames and frames.replace(str(self._directory(code)), code.origin)
 
     def retire_idle(self) -> None:
@@ -120,13 +120,13 @@ class HostPool:
             freed, waiting = anyio.Event(), self._waiting.setdefault(key, deque())
             waiting.append(freed.set)
             try:
-                with anyio.move_on_after(_PATIENCE_SECONDS) as patience:
+                with anyio.move_on_after(_WAIT_FOR_HOST_SECONDS) as wait:
                     await freed.wait()
             finally:
                 waiting.remove(freed.set)
                 if not waiting:
                     del self._waiting[key]
-            has_waited = patience.cancelled_caught
+            has_waited = wait.cancelled_caught
 
     async def _start(self, key: HostKey, code: FlowCode, job_env: JobEnvironment) -> FlowHost:
         self._booting += 1

@@ -52,7 +52,7 @@ class TurnRecord:
 
 
 class Attempt:
-    """It outlives a stop, so that what was done and spent is recorded however it ends."""
+    """One try at a step. It is kept after a stop, so that its work and cost are still recorded."""
 
     def __init__(self, job: Job, notes: EventWriter, stops: StopChecker, slots: Slots) -> None:
         self.job = job
@@ -63,7 +63,7 @@ class Attempt:
         self.scope = anyio.CancelScope()
         self.interruption: Interruption | None = None
         self.reason = ""
-        self.starting: str | None = None  # what an agent that is not yet ready has to answer
+        self.starting: str | None = None  # the start-up request that the agent has yet to answer
         self.stuck_at: str | None = None  # the user's frames in a function that timed out
         self.nudged = anyio.Event()
         self.log_text = ""

@@ -1,4 +1,4 @@
-"""Holding a job's claim: taking it, renewing it, and trading it for a result."""
+"""Claiming a job, renewing the claim's lease, and replacing the claim with the result."""
 
 import asyncio
 import time
@@ -20,7 +20,7 @@ _CORRECTION_SECONDS = 0.05
 
 
 class GuardianDeadlines:
-    """Tells the guardians when the first lease runs out, for they act even if we are frozen."""
+    """Tells the guardians when the first lease ends, so they can stop a frozen worker's agents."""
 
     def __init__(self, spawner: Spawner) -> None:
         self._spawner = spawner
@@ -36,7 +36,7 @@ class GuardianDeadlines:
         if deadline is not None and (self._told is None or deadline < self._told):
             self._tell()
         elif not self._is_stale:
-            # What they were told is early, which is safe. Quick steps share one correction.
+            # The guardians' deadline is now too early, which is safe, so correct it in a batch.
             self._is_stale = True
             asyncio.get_running_loop().call_later(_CORRECTION_SECONDS, self._tell)
 
@@ -52,7 +52,7 @@ class GuardianDeadlines:
 
 
 class Lease:
-    """`is_fenced` means that another holds or has settled the claim, so we may write no more."""
+    """A worker's claim on a job. Once `is_fenced`, another has taken it, and we must not write."""
 
     def __init__(self, store: Store, timing: Timing, job: str, held: ActiveClaim) -> None:
         self.is_fenced = False
@@ -81,18 +81,18 @@ class Lease:
         return self._held.passed
 
     async def take(self) -> bool:
-        """False if the job is or was another's."""
+        """Claim the job. False if somebody else has claimed it."""
         await self._renew()
-        return await self._freshen()
+        return await self._renew_if_stale()
 
     async def pass_on(self, passed: InlineStep) -> bool:
         """Store a step's result and claim the next step, in one write. False if taken over."""
         self._held = replace(self._held, since=time.time(), passed=(*self.passed, passed))
         while not self.is_fenced and not await self._renew():
             pass
-        return await self._freshen()
+        return await self._renew_if_stale()
 
-    async def _freshen(self) -> bool:
+    async def _renew_if_stale(self) -> bool:
         """Renew again if the last write was slow, so that no step starts on a stale lease."""
         while not self.is_fenced and anyio.current_time() > self._renewed + self._timing.renewal:
             await self._renew()
@@ -101,7 +101,7 @@ class Lease:
     async def keep(
         self, attempt: Attempt, delivery: Delivery, deadlines: GuardianDeadlines
     ) -> None:
-        """Renew until cancelled. Stops the attempt if told to, or if the claim slips away."""
+        """Renew until cancelled. Stops the attempt if told to, or if the claim is lost."""
         with anyio.CancelScope(deadline=self.expiry) as lease:
             while not self.is_fenced:
                 if self.must_stop:
@@ -109,7 +109,7 @@ class Lease:
                 with anyio.CancelScope(deadline=self._renewed + self._timing.renewal) as wait:
                     await attempt.nudged.wait()
                 if not wait.cancelled_caught:
-                    await self._look()
+                    await self._reread()
                 elif await self._renew():
                     crashpoints.passed("worker.renewed")
                     lease.deadline = self.expiry
@@ -124,7 +124,7 @@ class Lease:
                 return True
             if (found := await read_claim(self._store, self._job)) and found.value == result:
                 return True
-            await self._look()
+            await self._reread()
         return False
 
     async def _renew(self) -> bool:
@@ -132,7 +132,7 @@ class Lease:
         if await when_there_is_room(lambda: self._write(self._held)):
             self._renewed = began
             return True
-        await self._look()
+        await self._reread()
         return False
 
     async def _write(self, claim: ActiveClaim | JobResult) -> bool:
@@ -140,8 +140,8 @@ class Lease:
         self._sequence = sequence or self._sequence
         return sequence is not None
 
-    async def _look(self) -> None:
-        """Learn who wrote last: we ourselves, a coordinator that wants a stop, or a successor."""
+    async def _reread(self) -> None:
+        """Read the claim again. A coordinator may want a stop, or another worker may have it."""
         found = await read_claim(self._store, self._job)
         if (
             found

@@ -10,7 +10,7 @@ from acpq.wire.jobs import Job
 
 
 def directory_for(job: Job, home: Home, workspaces: Mapping[str, str]) -> str:
-    """For a worktree that travels, only where to stand until that is made."""
+    """The job's directory. A job in a pool's worktree uses it only until the worktree exists."""
     options = job.options
     if options.place.kind == "host":
         return existing_directory(options.cwd)

@@ -29,7 +29,7 @@ class JobEnvironment:
         self.mcp_servers = tuple(_fill_in(s, self.variables) for s in environment.mcp_servers)
 
     def move(self, cwd: str, variables: dict[str, str], build: str) -> None:
-        """Go into a worktree. An agent that is warm from an earlier `build` has lost its cwd."""
+        """Enter a worktree. `build` changes when it is made anew, which rules out warm agents."""
         self.cwd = cwd
         self.variables = {**variables, "ACPQ_WORKTREE_BUILD": build}
 

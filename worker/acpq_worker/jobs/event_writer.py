@@ -106,7 +106,7 @@ class EventWriter:
 
 
 async def when_there_is_room(write: Callable[[], Awaitable[T]]) -> T:
-    """Work that is paid for is held on to while the store is full."""
+    """Repeat a write while the store is full, so that paid work is not dropped."""
     has_warned = False
     while True:
         try:

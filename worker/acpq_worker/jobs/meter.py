@@ -1,4 +1,4 @@
-"""What a worker tells of its work. Without a metrics port, nobody listens."""
+"""Hooks for a worker's metrics. They do nothing unless the worker has a metrics port."""
 
 from acpq.wire.outcomes import Outcome
 from acpq_worker.jobs.attempt import Attempt

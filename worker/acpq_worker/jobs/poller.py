@@ -75,7 +75,7 @@ class JobPoller:
 
 
 async def may_hold_jobs(store: Store) -> bool:
-    """One request, which spares an idle cluster one for each queue."""
+    """Whether any queue has a job. One request saves an idle worker one for each queue."""
     return bool((await store.js.state(JOBS))["messages"])
 
 

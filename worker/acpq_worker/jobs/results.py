@@ -49,7 +49,7 @@ async def make_result(
     conversations = {} if outcome == "lost" else await _transcribe(store, attempt, outcome)
     if worktree and SAVED in conversations:
         conversations[SAVED] = replace(conversations[SAVED], worktree=worktree)
-    # A single prompt is the run's input, and a plain reply is the output: each is one blob.
+    # Blobs are named by content, so a reply that is also the output is stored only once.
     return JobResult(
         job.id,
         job.step.branch,
@@ -70,7 +70,7 @@ async def make_result(
         refused=attempt.refused,
         sandbox=attempt.sandbox,
         conversations=conversations,
-        # What a loop's check changes is no work to keep the run for.
+        # Files that a loop's check changes are not work that should keep its run from cleaning.
         worktree=None if job.node.kind == "check" else worktree,
         workdir_ref=job.workdir_ref,
         redirect=attempt.redirect,

@@ -1,4 +1,4 @@
-"""From a delivery to a reported result. The delivery is only a hint; the claim is the truth."""
+"""Claims a delivered job, runs its step and reports the result."""
 
 import logging
 import time
@@ -34,8 +34,8 @@ from acpq_worker.steps.runner import StepRunner, WorkerServices
 
 # Without a budget to watch, a cost need not be journalled the moment that it is known.
 _COST_SECONDS = 1.0
-# A compute step writes no event until it has run for this long. A job takes
-# no new step after the same time, so none is added to those that an `StepsCompleted` has reported.
+# A compute step writes no event until it has run this long. After the same time a job starts no
+# further inline step, so a `StepsCompleted` report always has all of them.
 _QUICK_SECONDS = 0.1
 # A job that was published twice leaves its queue this soon after its step, however long the lease.
 _SECOND_LOOK_SECONDS = 5.0
@@ -142,7 +142,7 @@ class JobRunner:
             lost = lost_result(job.id, job.step.branch, claim)
             if await write_claim(self._store, job.id, lost, found.sequence):
                 crashpoints.passed("worker.stored")
-        # Either its run was cleaned, and the job went first, or a deposed broker answered.
+        # The claim is gone: the run was cleaned, or a broker that is no longer leader answered.
         return await delivery.again_in(self._timing.renewal)
 
     async def _report(self, result: JobResult, delivery: Delivery) -> None:
@@ -165,7 +165,7 @@ class JobRunner:
             async with anyio.create_task_group() as tasks:
                 self._deadlines.set(job.id, lease.expiry)
                 must_write = anyio.Event()
-                tasks.start_soon(self._accompany, attempt, lease, delivery, must_write, tasks)
+                tasks.start_soon(self._keep_alive, attempt, lease, delivery, must_write, tasks)
                 if job.node.kind in PAID_KINDS:
                     tasks.start_soon(self._report_costs, attempt)
                 notes.on_limit = attempt.scope.cancel
@@ -174,7 +174,7 @@ class JobRunner:
                 await self.leftovers.after_step(job, ending[0])
                 self._deadlines.set(job.id, None)
                 if not lease.is_fenced:
-                    # A step that was over at once tells of its start in its result: a write less.
+                    # A very quick step puts its start event in its result, which saves a write.
                     start = notes.take_if_alone("step_started")
                     if not start:
                         must_write.set()
@@ -193,7 +193,7 @@ class JobRunner:
             self._stops.count(job, attempt.usage)
         return result
 
-    async def _accompany(
+    async def _keep_alive(
         self,
         attempt: Attempt,
         lease: Lease,

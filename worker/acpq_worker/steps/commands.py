@@ -60,6 +60,6 @@ async def run_command(
 
 
 async def _feed(child: Child, stdin: bytes) -> None:
-    with suppress(anyio.BrokenResourceError):  # It need not read its input.
+    with suppress(anyio.BrokenResourceError):  # The command may ignore its input.
         await child.send(stdin)
     child.close_stdin()

@@ -1,4 +1,4 @@
-"""A loop's conditions and hooks. Whatever could run away does so in a guarded process."""
+"""A loop's conditions and hooks. Commands and regular expressions run in child processes."""
 
 import sys
 
@@ -35,7 +35,7 @@ async def run_check(
     store: Store, spawner: Spawner, attempt: Attempt, job_env: JobEnvironment
 ) -> bytes:
     check = msgspec.json.decode(await store.objects.get_json(attempt.job.input), type=LoopCheck)
-    # The step's own deadline would give advice that is meant for a flow.
+    # The command's limit is used instead, since the step's error would name a flow's flags.
     attempt.scope.deadline = float("inf")
     limit = attempt.job.timeout or None
     history = await read_history(store, check.run) if check.run else None
@@ -66,7 +66,7 @@ async def run_check(
         return b"true"
     said = one_line(tail.strip().rpartition("\n")[2])
     message = f"{flag} {describe_exit(code)}{f': {said}' if said else ''}"
-    # A command that the shell cannot run has not said no.
+    # 126 and 127 mean that the shell could not run the command, which is a failure, not a "no".
     raise StepError(Failure("command" if code in (126, 127) else UNMET, message))
 
 

@@ -144,7 +144,7 @@ class StepRunner:
     async def _check_placing(self) -> None:
         """Raises MovedError if the job belongs on another worker, or only asks for a volunteer."""
         job = self._job
-        if job.options.place not in self._services.places:  # It was started anew, with other flags.
+        if job.options.place not in self._services.places:  # The worker's flags have changed.
             raise MovedError
         if job.agent:
             self._check_agent(job.agent)
@@ -152,7 +152,7 @@ class StepRunner:
             raise MovedError(Redirect(job.placement_query))
 
     def _check_agent(self, agent: str) -> None:
-        """Send the job on for want of its agent. If it cannot go, starting that will fail."""
+        """Send the job elsewhere if this worker lacks the agent and the job is free to move."""
         job, place = self._job, self._job.options.place
         is_bound = place.kind == "host" or (job.shares_worktree and not job.placement_query)
         if is_bound or job.options.environment or agent == job.called_for:
@@ -184,7 +184,7 @@ class StepRunner:
             from acpq_worker.steps.loop_checks import files_to_check
 
             await self.capture.begin(await files_to_check(self._services.store, self._job))
-        elif not isinstance(self._job.given, ReusedOutput):  # Its files are those of the kept step.
+        elif not isinstance(self._job.given, ReusedOutput):  # A kept step has its files already.
             await self.capture.begin()
         return job_env
 
@@ -212,7 +212,7 @@ class StepRunner:
         cwd = existing_directory(job_env.cwd, ask.cwd or "")
         if (place := job.options.place).kind == "workspace":
             within(self._services.workspaces[place.name], cwd)
-        # A seat's path differs between workers, and its conversations must go along with it.
+        # A directory's path differs between workers, so name the conversation by a relative one.
         where = (
             f"{job.workdir_ref.item}:{cwd.removeprefix(job_env.cwd)}" if job.workdir_ref else cwd
         )

@@ -25,7 +25,7 @@ async def has_changed_since(job_env: JobEnvironment, moment: float) -> bool:
 
 
 def _paths(job_env: JobEnvironment) -> Iterator[str]:
-    """Files, and directories, whose time tells of a removal. What git ignores is not work."""
+    """The files that git does not ignore, and their directories, whose times show removals."""
     try:
         repository = Repository.around(job_env.cwd, job_env.variables)
         listed = repository.run("ls-files", "-z", "--cached", "--others", "--exclude-standard")

@@ -77,7 +77,7 @@ async def _route(
         routed = router.advance(ended, letters)
         if routed.next != graph.FINISH or routed.sealed_by == job.run:
             break
-        # If a letter has just taken this number, the route is chosen again with that letter.
+        # If a person's message has just taken this number, choose the route again with it.
         if await presets.write_letter(
             store, state.origin, routed.letters + 1, MessagesClosed(job.run)
         ):
@@ -97,7 +97,7 @@ async def _remember(
             await presets.change_memory(
                 store, project, partial(tasks_and_memory.changed, change=change)
             )
-        except UsageError as error:  # It filled up during the turn.
+        except UsageError as error:  # The memory filled up during the turn.
             attempt.notice(f"an entry of this turn was not kept, as {error}", "memory_full")
 
 

@@ -126,7 +126,7 @@ class RoleTurn:
             scope.deadline = min(scope.deadline, anyio.current_time() + left)
 
     async def _converse(self, prompt: str) -> bool:
-        """True if a person interrupted it."""
+        """Take the turn. True if a person interrupted it."""
         failure: Exception | None = None
         async with anyio.create_task_group() as tasks:
             with anyio.CancelScope() as turn:
@@ -136,7 +136,7 @@ class RoleTurn:
                         self._agents, self._attempt, self._job_env, self._wanted()
                     ) as agent_conversation:
                         await agent_conversation.turn([text_block(prompt)])
-                except Exception as error:  # Raised in here, it would come out in a group.
+                except Exception as error:  # The task group would wrap it in an ExceptionGroup.
                     failure = error
             tasks.cancel_scope.cancel()
         if isinstance(failure, StepError) and failure.failure.code == "agent_error":
