@@ -7,11 +7,10 @@ from contextlib import suppress
 from acpq.errors import AcpqError, UsageError
 from acpq_cli import garbage
 from acpq_cli.parsing.argv import flag_value, has_switch, parse
+from acpq_cli.parsing.command import CliCommand
 from acpq_cli.parsing.fastpath import read_plain_line
-from acpq_cli.parsing.parameters import CliCommand
 from acpq_cli.parsing.registry import COMMANDS, DAEMONS
 
-INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
 
@@ -71,7 +70,7 @@ def first_of(error: BaseException) -> BaseException:
 
 
 def _report(error: BaseException, argv: list[str]) -> int:
-    from acpq_cli.render.errors import show_error
+    from acpq_cli.render.errors import INTERRUPTED, show_error
 
     error = first_of(error)
     if isinstance(error, KeyboardInterrupt | InterruptedError):

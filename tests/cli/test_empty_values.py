@@ -8,7 +8,7 @@ import pytest
 from acpq.errors import UsageError
 from acpq_cli.parsing import app
 from acpq_cli.parsing.argv import parse
-from acpq_cli.parsing.parameters import CliCommand
+from acpq_cli.parsing.command import CliCommand
 from acpq_cli.parsing.registry import COMMANDS
 
 MEANINGFUL = {"--allowed-tools", "--append-system-prompt", "--cursor", "-m", "--until"}

@@ -23,7 +23,7 @@ from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import RunFlags
 from acpq_cli.invoke import invoke
 from acpq_cli.parsing import app, argv
-from acpq_cli.parsing.parameters import CliCommand
+from acpq_cli.parsing.command import CliCommand
 from acpq_cli.parsing.registry import COMMANDS
 from acpq_cli.render.streams import OutputStream
 

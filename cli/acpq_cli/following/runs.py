@@ -16,9 +16,8 @@ from acpq.history.views import Approval, RunSummary
 from acpq.util.text import one_line
 from acpq.wire.events import Event
 from acpq_cli.flags.common import OutputFlags, can_ask
-from acpq_cli.main import INTERRUPTED
 from acpq_cli.render.choice import view_for
-from acpq_cli.render.errors import show_failure
+from acpq_cli.render.errors import INTERRUPTED, show_failure
 from acpq_cli.render.formats import show_json
 from acpq_cli.render.streams import err, notice, out
 from acpq_cli.render.view import RunRenderer

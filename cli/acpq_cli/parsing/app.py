@@ -9,7 +9,8 @@ from typer._click.exceptions import ClickException
 from typer.core import TyperCommand
 
 from acpq.errors import UsageError
-from acpq_cli.parsing.parameters import Argument, CliCommand, Option, Parameter
+from acpq_cli.parsing.command import CliCommand
+from acpq_cli.parsing.parameters import Argument, Option, Parameter
 
 # Here an empty value means none, off or from the start, or is the very text to pass on.
 _MAY_BE_EMPTY = frozenset(

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from acpq_cli.parsing.parameters import CliCommand
+from acpq_cli.parsing.command import CliCommand
 from acpq_cli.parsing.registry import COMMANDS, GROUPS
 
 # Every verb stands here once, under what a person wants to do. Close relatives share a line.

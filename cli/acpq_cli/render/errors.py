@@ -9,6 +9,8 @@ from acpq_cli.render.streams import err, out
 if TYPE_CHECKING:
     from acpq.history.views import RunSummary
 
+INTERRUPTED = 130
+
 # By exit code: the name and the JSON-RPC code that acpx gives.
 _KINDS = {
     2: ("USAGE", -32602),

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from acpq_cli.parsing import app
+from acpq_cli.parsing.command import CliCommand
 from acpq_cli.parsing.overview import TOPICS, group_help, overview
-from acpq_cli.parsing.parameters import CliCommand
 from acpq_cli.parsing.registry import COMMANDS, GROUPS, VERBS
 
 # These serve a protocol, run until they are stopped, or print a shell script.

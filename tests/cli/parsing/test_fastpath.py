@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from acpq_cli.parsing import app
+from acpq_cli.parsing.command import CliCommand
 from acpq_cli.parsing.fastpath import read_plain_line
-from acpq_cli.parsing.parameters import Argument, CliCommand, Option
+from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.parsing.registry import COMMANDS
 
 VALUES = ["x", "two words", " padded ", "3", "0.5", "-1", "json", "deny", "~/é", "-", "--", ""]

@@ -17,8 +17,8 @@ from acpq_cli.flags.loops import LoopFlags
 from acpq_cli.flags.prompts import PromptSource
 from acpq_cli.following.loops import LoopFollower
 from acpq_cli.local.login import warn_of_reboot
-from acpq_cli.main import INTERRUPTED
 from acpq_cli.parsing.parameters import Option
+from acpq_cli.render.errors import INTERRUPTED
 from acpq_cli.render.formats import chosen_format, show_json
 from acpq_cli.render.loops import firings_text
 from acpq_cli.render.streams import err, notice, out

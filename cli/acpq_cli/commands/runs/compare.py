@@ -15,9 +15,9 @@ from acpq.errors import UsageError, suggest
 from acpq_cli.flags.common import OutputFlags, RunFlags, StartFlags, can_ask, text
 from acpq_cli.flags.prompts import PromptSource
 from acpq_cli.following.runs import Follower, Interrupts
-from acpq_cli.main import INTERRUPTED
 from acpq_cli.parsing.parameters import Argument
 from acpq_cli.render.comparison import exit_code, row_of, show_rows
+from acpq_cli.render.errors import INTERRUPTED
 from acpq_cli.render.formats import chosen_format, elapsed, show_json
 from acpq_cli.render.streams import err, notice, out
 from acpq_cli.render.view import RunRenderer
