@@ -73,7 +73,7 @@ class BrokerAddress(NamedTuple):
         """The prefix of this role's reply subjects."""
         return f"_INBOX.{self.role}" if self.role else "_INBOX"
 
-    def spell(self, subject: str) -> str:
+    def local_subject(self, subject: str) -> str:
         """The subject's name in this role's account."""
         return imported(subject) if self.role in ("client", "worker") else subject
 

@@ -53,11 +53,10 @@ class _Client(Client):
 
 
 class Connection:
-    def __init__(self, address: BrokerAddress, patience: float) -> None:
+    def __init__(self, address: BrokerAddress, retry_for: float) -> None:
         self.address = address
-        self.patience = patience
+        self.retry_for = retry_for
         self.inbox = f"{address.inboxes}.{new_id()}"
-        self.epoch = 0  # counts lost connections, which take parked pulls with them
         self.on_change: set[Callable[[], None]] = set()
         self.diagnose: Callable[[], None] = lambda: None  # may raise the cause of an outage
         self._client = _Client()
@@ -65,7 +64,7 @@ class Connection:
         self._replies: dict[str, asyncio.Future[Msg | None]] = {}
         self._asked: dict[str, str] = {}  # the subject of each request that waits for its reply
         self._changed_at = 0.0
-        self._complaint = ""
+        self._last_error = ""
         self._refusal: BrokerError | None = None
 
     @property
@@ -95,7 +94,9 @@ class Connection:
             raise BrokerError(f"the broker at {self.address} closed the connection: {self._cause}")
         if self._client.is_connected:
             with suppress(nats.errors.Error, OSError):
-                await self._client.publish(self.address.spell(subject), body, reply, headers)
+                await self._client.publish(
+                    self.address.local_subject(subject), body, reply, headers
+                )
 
     async def request(
         self, subject: str, body: bytes = b"", headers: dict[str, str] | None = None
@@ -117,7 +118,7 @@ class Connection:
             raise UnavailableError(NO_JETSTREAM)
         return bytes(answer.data)
 
-    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def with_retries(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Repeat an attempt while the broker is unavailable, for up to `retry_for` seconds."""
         began, pause = time.monotonic(), 0.02
         while True:
@@ -125,16 +126,16 @@ class Connection:
                 return await attempt()
             except UnavailableError as error:
                 self.diagnose()
-                if time.monotonic() > began + self.patience:
+                if time.monotonic() > began + self.retry_for:
                     raise self.lost(str(error)) from error
-                await self._move_on_if_stranded(began)
+                await self._switch_broker_if_stuck(began)
             await anyio.sleep(pause)
             pause = min(pause * 2, 0.2)
 
-    async def _move_on_if_stranded(self, failing_since: float) -> None:
+    async def _switch_broker_if_stuck(self, failing_since: float) -> None:
         """Switch brokers. A broker cut off from its peers answers pings but no requests."""
-        stranded = time.monotonic() - max(failing_since, self._changed_at)
-        if self.is_clustered and self.is_connected and stranded > _ELECTION_SECONDS:
+        stuck_for = time.monotonic() - max(failing_since, self._changed_at)
+        if self.is_clustered and self.is_connected and stuck_for > _ELECTION_SECONDS:
             self._changed_at = time.monotonic()
             self._client.options["dont_randomize"] = True  # Try the current broker last.
             await self._client.force_reconnect()
@@ -183,18 +184,18 @@ class Connection:
                 reconnected_cb=self._on_reconnect,
             )
         except (nats.errors.Error, OSError) as error:
-            self._complaint = self._complaint or str(error)
+            self._last_error = self._last_error or str(error)
             if refusal := self._refusal or self.address.refusal(error):
                 raise refusal from error
             raise UnavailableError(self._cause) from error
-        self._complaint = ""
+        self._last_error = ""
         self._client.options.update(
             max_reconnect_attempts=-1, reconnect_time_wait=_RECONNECT_SECONDS
         )
 
     @property
     def _cause(self) -> str:
-        return self._complaint.removeprefix("nats: ") or "no answer"
+        return self._last_error.removeprefix("nats: ") or "no answer"
 
     def _on_reply(self, message: Msg) -> None:
         if future := self._replies.get(message.subject):
@@ -204,17 +205,21 @@ class Connection:
         if denial := _DENIAL.search(str(error)):
             self._on_denial(*denial.groups())
         else:
-            self._complaint = str(error)
+            self._last_error = str(error)
             self._refusal = self.address.refusal(error) or self._refusal
 
     def _on_denial(self, action: str, subject: str) -> None:
         """The broker names only the subject, which nats-py has put in lower case."""
-        is_deaf = action == "subscription" and subject.startswith(self.inbox.lower())
-        spell = self.address.spell
-        denied = [r for r, s in self._asked.items() if is_deaf or spell(s).lower() == subject]
+        is_inbox_denied = action == "subscription" and subject.startswith(self.inbox.lower())
+        local_subject = self.address.local_subject
+        denied = [
+            r
+            for r, s in self._asked.items()
+            if is_inbox_denied or local_subject(s).lower() == subject
+        ]
         for reply in denied:
             if not (future := self._replies[reply]).done():
-                what = f"{self.address.inboxes}.>" if is_deaf else self._asked[reply]
+                what = f"{self.address.inboxes}.>" if is_inbox_denied else self._asked[reply]
                 future.set_exception(self.address.denial(what))
         if not denied:
             log.warning("%s", self.address.denial(subject))
@@ -228,11 +233,10 @@ class Connection:
 
     async def _on_reconnect(self) -> None:
         log.info("the broker is back")
-        self._complaint = ""
+        self._last_error = ""
         self._changed()
 
     def _changed(self) -> None:
-        self.epoch += 1
         self._changed_at = time.monotonic()
         for notify in list(self.on_change):
             notify()
@@ -240,17 +244,17 @@ class Connection:
 
 @asynccontextmanager
 async def open_connection(
-    address: BrokerAddress, name: str, patience: float = math.inf
+    address: BrokerAddress, name: str, retry_for: float = math.inf
 ) -> AsyncIterator[Connection]:
     """Connect. Daemons retry for ever, and so also wait for the broker to start."""
     for tries in itertools.count():
-        connection = Connection(address, patience)
+        connection = Connection(address, retry_for)
         try:
             await connection._open(name)
             break
         except UnavailableError as error:
             problem = f"cannot reach the broker at {address} ({error})"
-            if patience < math.inf:
+            if retry_for < math.inf:
                 raise BrokerError(f"{problem}; start it, or check {address.source}") from error
             if not tries:
                 log.warning("%s; waiting for it", problem)

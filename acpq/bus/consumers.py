@@ -228,7 +228,7 @@ class StreamReader:
             if not self._expected or time.monotonic() - self._last_pull > _READER_IDLE_SECONDS / 2:
                 # Each try uses a new consumer name: a name stays tied to its broker, even a dead
                 # one.
-                await self._js.connection.persist(self._restart)
+                await self._js.connection.with_retries(self._restart)
             if self.is_caught_up and not follow:
                 return None
             delivery = await self._puller.next(_READ_SECONDS if follow else 0, _READ_BATCH)

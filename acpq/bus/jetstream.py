@@ -106,7 +106,7 @@ class JetStream:
     async def _request(
         self, subject: str, body: bytes, headers: dict[str, str] | None = None
     ) -> dict[str, Any]:
-        return await self.connection.persist(lambda: self._try(subject, body, headers))
+        return await self.connection.with_retries(lambda: self._try(subject, body, headers))
 
     async def _try(
         self, subject: str, body: bytes, headers: dict[str, str] | None

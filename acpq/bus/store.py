@@ -87,6 +87,7 @@ class Store:
         return found
 
     async def remove(self, stream: Stream, pattern: str, *, keep_last: bool = False) -> None:
+        """Delete the matching messages. `keep_last` does not apply to queues."""
         if (stored := await self.js.first(stream, pattern)) is None:
             return
         if not stream.is_queue:
@@ -94,10 +95,8 @@ class Store:
             await self.js.call(f"STREAM.PURGE.{stream.name}", which)
             return
         while stored:
-            following = await self.js.first(stream, pattern, stored.sequence)
-            if following or not keep_last:
-                await self.js.delete(stream, stored.sequence)
-            stored = following
+            await self.js.delete(stream, stored.sequence)
+            stored = await self.js.first(stream, pattern, stored.sequence)
 
     async def now(self) -> float:
         """The broker's time. Leases are judged by it, so that no two clocks are compared."""
@@ -109,15 +108,15 @@ class Store:
 
 @asynccontextmanager
 async def open_store(
-    address: BrokerAddress, name: str, patience: float = math.inf
+    address: BrokerAddress, name: str, retry_for: float = math.inf
 ) -> AsyncIterator[Store]:
-    async with open_connection(address, name, patience) as connection:
+    async with open_connection(address, name, retry_for) as connection:
         store = Store(connection)
         # A broker without JetStream should fail a command quickly, but an election should not.
-        if patience < math.inf and not connection.is_clustered:
-            connection.patience = min(patience, 3)
+        if retry_for < math.inf and not connection.is_clustered:
+            connection.retry_for = min(retry_for, 3)
         await prepare(store.js)
-        connection.patience = patience
+        connection.retry_for = retry_for
         yield store
 
 

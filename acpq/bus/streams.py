@@ -33,7 +33,7 @@ log = logging.getLogger("acpq.bus")
 async def prepare(js: JetStream) -> None:
     """Create the missing streams. A role that may not create them waits for a coordinator to."""
     _check_version(js.connection)
-    is_daemon, may_create, told = js.connection.patience == math.inf, True, ""
+    is_daemon, may_create, told = js.connection.retry_for == math.inf, True, ""
     deadline = time.monotonic() + _COMMAND_WAIT_SECONDS
     problem = "the cluster has no streams yet; start `acpq coordinator`, which creates them"
     while missing := await _missing(js):

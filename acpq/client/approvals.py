@@ -79,7 +79,7 @@ class Approvals:
                 )
             return await self._resume(approval, meant[0] if meant else True)
         ours = PermissionAnswer(allowed, who(), option)
-        verdict = await presence.give_verdict(store, approval.id, ours)
+        verdict = await presence.give_answer(store, approval.id, ours)
         job = approval.id.rpartition("p")[0].replace("-", ".")
         if (claim := await read_claim(store, job)) and claim.value.worker:
             await signals.nudge(store, claim.value.worker, WorkerSignal(job=job))

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from acpq.client.runs.cleaning import CleanResult
     from acpq.flows.flow import Flow
 
-_LEAST_PATIENCE_SECONDS = 15.0
+_LEAST_RETRY_SECONDS = 15.0
 
 log = logging.getLogger("acpq")
 
@@ -74,7 +74,7 @@ class Client:
         self._open_link: ClientConnection | None = None
 
     async def __aenter__(self) -> Self:
-        patience = max(2 * Timing.from_environment().lease, _LEAST_PATIENCE_SECONDS)
+        retry_for = max(2 * Timing.from_environment().lease, _LEAST_RETRY_SECONDS)
         async with AsyncExitStack() as stack:
             address, secret = self._address, None
             if address is None:
@@ -82,7 +82,7 @@ class Client:
                 endpoint = await anyio.to_thread.run_sync(stack.enter_context, attached)
                 assert endpoint is not None
                 address, secret = BrokerAddress((endpoint.url,), endpoint.token), endpoint.token
-            store = await stack.enter_async_context(open_store(address, "acpq client", patience))
+            store = await stack.enter_async_context(open_store(address, "acpq client", retry_for))
             self._open_link = ClientConnection(store, self._home, secret, self._on_notice)
             self._stack = stack.pop_all()
         return self

@@ -224,7 +224,7 @@ class LocalClusterFiles:
             time.sleep(POLL_SECONDS)
         return None
 
-    def end_parts(self) -> None:
+    def stop_processes(self) -> None:
         """Stop the supervisor, the node and the broker. The caller holds the `change` lock."""
         self.supervisor.end_owner(_STOP_SECONDS)
         self.node.end_owner(NODE_GRACE_SECONDS)
@@ -277,7 +277,7 @@ def stop(home: Home) -> bool:
     files = LocalClusterFiles(home)
     with files.change.held():
         was_running = any(lock.owner() for lock in (files.supervisor, files.node, files.broker))
-        files.end_parts()
+        files.stop_processes()
         files.worker_args.unlink(missing_ok=True)
     return was_running
 
@@ -308,7 +308,7 @@ def _upgrade_if_unused(home: Home, files: LocalClusterFiles) -> None:
                 return
             if not _is_outdated(files.read_record()):
                 return
-            files.end_parts()
+            files.stop_processes()
         _launch(home, files)
 
 

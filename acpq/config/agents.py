@@ -15,7 +15,7 @@ from acpq.errors import UsageError
 
 
 class AskingProof(NamedTuple):
-    """Text that appears in a session's modes when asking is on, and advice for when it is absent."""
+    """Text that a session's modes show when asking is on, and advice for when it is absent."""
 
     text: str
     advice: str
@@ -278,7 +278,7 @@ def resolve(agent: str, configured: Mapping[str, AgentEntry], path: str | None) 
 
 
 def identify(row: AgentSpec, own_name: object) -> AgentSpec:
-    """The spec of an agent that was not recognised by its command, from the name that it reports."""
+    """The spec of an agent whose command was not recognised, from the name that it reports."""
     known = (each for each in AGENTS.values() if own_name and each.calls_itself == own_name)
     if row.command or (found := next(known, None)) is None:
         return row

@@ -37,7 +37,7 @@ async def _is_open(store: Store, question: Question) -> bool:
     if (
         not claim
         or not isinstance(claim.value, ActiveClaim)
-        or await presence.read_verdict(store, question.id)
+        or await presence.read_answer(store, question.id)
     ):
         return False
     return await seconds_to_takeover(store, claim.value, claim.time) > 0

@@ -9,12 +9,12 @@ LENGTH = 12
 
 
 def new_id() -> str:
-    return _spell(os.urandom(8))
+    return _encode(os.urandom(8))
 
 
 def derived_id(*meaning: str) -> str:
     """An id that depends only on its arguments, so that a repeated action gets the same id."""
-    return _spell(sha256("\0".join(meaning).encode(errors="backslashreplace")).digest())
+    return _encode(sha256("\0".join(meaning).encode(errors="backslashreplace")).digest())
 
 
 def retry_id(run: str) -> str:
@@ -31,5 +31,5 @@ def could_start_id(text: str) -> bool:
     return 0 < len(text) <= LENGTH and not text.strip(ALPHABET)
 
 
-def _spell(entropy: bytes) -> str:
+def _encode(entropy: bytes) -> str:
     return b32encode(entropy)[:LENGTH].decode().lower()

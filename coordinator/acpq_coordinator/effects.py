@@ -61,13 +61,13 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
             case SendReceipt(reply, receipt):
                 await store.connection.publish(reply, msgspec.json.encode(receipt))
             case IndexRun(is_preset):
-                await index.enlist(store, name, is_preset=is_preset)
+                await index.add_run(store, name, is_preset=is_preset)
             case PublishQuestion(question):
-                await presence.ask(store, question)
+                await presence.publish_question(store, question)
             case WriteEvents(batch):
                 await store.write(EVENTS, name, batch, name)
             case RemoveQuestion(question_id):
-                await presence.withdraw(store, question_id)
+                await presence.remove_question(store, question_id)
             case SignalWorker(worker, nudge):
                 await signals.nudge(store, worker, nudge)
             case ResumeTurn(job_id, number_of_question):

@@ -177,7 +177,9 @@ async def test_what_cannot_be_read_is_skipped_and_the_rest_is_cleaned(user, capl
         assert (await client.clean(by_command)).cleaned == [by_command]
 
         await store.js.append(layout.STATE, "worker.damaged", b"?")
-        await presence.announce(store, WorkerHeartbeat("w", "w", "", 0, (), 1, 0, 30, 0, "gone"))
+        await presence.write_heartbeat(
+            store, WorkerHeartbeat("w", "w", "", 0, (), 1, 0, 30, 0, "gone")
+        )
         journals = Journals(store, lambda *_: None, math.inf)
         await sweep(store, journals, Timing.from_environment(), time.time() + 1e9)
         assert [run async for run in index.oldest_first(store)] == [damaged]
@@ -200,7 +202,7 @@ async def test_what_cannot_be_read_is_skipped_and_the_rest_is_cleaned(user, capl
 async def test_a_forgotten_worker_leaves_no_consumer(cluster):
     async with open_store(BrokerAddress.parse(cluster.broker.url), "test") as store:
         async with open_poller(store, "w", (), 30):
-            await presence.announce(
+            await presence.write_heartbeat(
                 store, WorkerHeartbeat("w", "w", "", 0, (), 1, 0, 30, 0, "gone")
             )
         assert (await store.js.state(layout.JOBS))["consumer_count"] == 2

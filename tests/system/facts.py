@@ -5,7 +5,7 @@ from acpq.bus.store import open_store
 
 
 def store_of(cluster):
-    return open_store(BrokerAddress.parse(cluster.broker.url), "test", patience=60)
+    return open_store(BrokerAddress.parse(cluster.broker.url), "test", retry_for=60)
 
 
 def outcomes(run):

@@ -272,7 +272,7 @@ class Worker:
 
     async def _announce(self) -> None:
         with suppress(StoreFullError):
-            await presence.announce(self._store, self._presence())
+            await presence.write_heartbeat(self._store, self._presence())
 
 
 def _ids(delivery: Delivery) -> dict[str, str]:

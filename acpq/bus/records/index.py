@@ -14,7 +14,7 @@ def index_key(run: str) -> str:
     return ".".join([*run[:_LETTERS], run])
 
 
-async def enlist(store: Store, run: str, *, is_preset: bool = False) -> None:
+async def add_run(store: Store, run: str, *, is_preset: bool = False) -> None:
     await store.js.append(INDEX, index_key(run), b"", expected=0)
     if is_preset:
         await store.write(STATE, f"preset.{run}", run, run, expected=0)

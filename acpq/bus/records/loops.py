@@ -7,6 +7,7 @@ from msgspec import Struct
 from acpq.bus.consumers import open_reader
 from acpq.bus.layout import EVENTS, SNAPSHOTS, STATE
 from acpq.bus.store import Store
+from acpq.bus.sweeping import stored_messages
 from acpq.util.ids import derived_id
 from acpq.wire.events import Event, EventBatch
 from acpq.wire.loops import Loop, loop_journal
@@ -29,14 +30,10 @@ async def read_loop(store: Store, loop: str) -> Loop | None:
 
 
 async def read_loops(store: Store) -> dict[str, Loop]:
-    found: dict[str, Loop] = {}
-    if await store.js.first(SNAPSHOTS, loop_journal("*")):
-        async with open_reader(store.js, SNAPSHOTS, loop_journal("*")) as reader:
-            while stored := await reader.next(follow=False):
-                found[stored.key.partition(".")[2]] = (
-                    await store.decode(stored, LoopSnapshot)
-                ).head
-    return found
+    return {
+        stored.key.partition(".")[2]: (await store.decode(stored, LoopSnapshot)).head
+        for stored in await stored_messages(store, SNAPSHOTS, loop_journal("*"))
+    }
 
 
 async def read_name(store: Store, name: str) -> tuple[str | None, int]:

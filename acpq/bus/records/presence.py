@@ -9,9 +9,9 @@ from acpq.wire.jobs import worker_address
 from acpq.wire.workers import PermissionAnswer, Question, WorkerHeartbeat
 
 
-async def announce(store: Store, presence: WorkerHeartbeat) -> None:
-    address = worker_address(presence.id)
-    await store.write(STATE, f"worker.{address}", presence, address)
+async def write_heartbeat(store: Store, heartbeat: WorkerHeartbeat) -> None:
+    address = worker_address(heartbeat.id)
+    await store.write(STATE, f"worker.{address}", heartbeat, address)
     crashpoints.passed("worker.announced")
 
 
@@ -36,15 +36,15 @@ async def read_workers(store: Store) -> list[StoredValue[WorkerHeartbeat]]:
     return await store.read_all(STATE, "worker.*", WorkerHeartbeat)
 
 
-def is_alive(report: StoredValue[WorkerHeartbeat], now: float) -> bool:
-    return report.value.state != "gone" and now - report.time < report.value.lease
+def is_alive(heartbeat: StoredValue[WorkerHeartbeat], now: float) -> bool:
+    return heartbeat.value.state != "gone" and now - heartbeat.time < heartbeat.value.lease
 
 
-async def ask(store: Store, question: Question) -> None:
+async def publish_question(store: Store, question: Question) -> None:
     await store.write(STATE, _key("question", question.id), question, question.id.partition("-")[0])
 
 
-async def withdraw(store: Store, question: str) -> None:
+async def remove_question(store: Store, question: str) -> None:
     if stored := await store.js.last(STATE, _key("question", question)):
         await store.js.delete(STATE, stored.sequence)
 
@@ -57,13 +57,13 @@ async def read_questions(store: Store, run: str = "*") -> list[Question]:
     return [found.value for found in await store.read_all(STATE, pattern, Question)]
 
 
-async def give_verdict(store: Store, question: str, verdict: PermissionAnswer) -> PermissionAnswer:
+async def give_answer(store: Store, question: str, answer: PermissionAnswer) -> PermissionAnswer:
     """Store an answer. Returns the answer that counts, which is the first one stored."""
-    await store.write(STATE, _key("verdict", question), verdict, question, expected=0)
-    return await read_verdict(store, question) or verdict
+    await store.write(STATE, _key("verdict", question), answer, question, expected=0)
+    return await read_answer(store, question) or answer
 
 
-async def read_verdict(store: Store, question: str) -> PermissionAnswer | None:
+async def read_answer(store: Store, question: str) -> PermissionAnswer | None:
     found = await store.read(STATE, _key("verdict", question), PermissionAnswer)
     return found.value if found else None
 

@@ -85,7 +85,7 @@ class PresetRun:
         self.run_id = handle.run_id
         self._link = link
 
-    async def standing(self) -> PresetStatus:
+    async def current_state(self) -> PresetStatus:
         store = self._link.store
         history = await read_history(store, self.run_id)
         plan = msgspec.json.decode(
@@ -103,8 +103,8 @@ class PresetRun:
         return PresetStatus(plan, state, directory, heard.time if heard else history.updated)
 
     async def show(self) -> PresetView:
-        summary, standing = await self.handle.summary(), await self.standing()
-        plan, state, preset = standing.plan, standing.state, standing.preset
+        summary, current = await self.handle.summary(), await self.current_state()
+        plan, state, preset = current.plan, current.state, current.preset
         is_in_turn = state.doing == "turn" and not summary.is_final
         ending = summary.failure.code if summary.failure else state.reason
         return PresetView(
@@ -119,9 +119,9 @@ class PresetRun:
             stop_reason=ending if summary.is_final else None,
             open_tasks=sum(not task.done for task in state.tasks),
             pending_guidance=state.guidance,
-            work_directory=standing.directory,
-            state_directory=str(state_directory(standing.directory, state.origin)),
-            updated_at=moment(standing.updated),
+            work_directory=current.directory,
+            state_directory=str(state_directory(current.directory, state.origin)),
+            updated_at=moment(current.updated),
         )
 
     async def iterations(self) -> list[Iteration]:
@@ -165,7 +165,7 @@ class PresetRun:
     async def emit(self, topic: str, payload: str = "") -> None:
         """Route on this event once the turn under way has ended."""
         check_event(event := EmitEvent(well_formed(topic), well_formed(payload)))
-        preset = (await self.standing()).preset
+        preset = (await self.current_state()).preset
         if topic not in known_events(preset) and not routed_to(preset, topic):
             advice = suggest(topic, known_events(preset))
             raise UsageError(f"{preset.name} has no event {topic!r}; {advice}")
@@ -192,7 +192,7 @@ class PresetRun:
         """Gives the state as it is with the letter."""
         summary = await self.handle.summary()
         while True:
-            state = (await self.standing()).state
+            state = (await self.current_state()).state
             if summary.ok or state.sealed_by == self.run_id or state.next == graph.FINISH:
                 raise UsageError(
                     f"the run {self.run_id} has completed its turns; start another with `acpq run`"

@@ -1,4 +1,4 @@
-"""One session as the editor sees it: what we show there, and what we ask."""
+"""One session as the editor sees it: sending it updates, and asking it questions."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ from acpq_cli.acp_server.stdio import FrameWriter
 @dataclass
 class Editor:
     peer: Peer
-    outlet: FrameWriter
-    tasks: TaskGroup  # they end when the editor leaves
+    writer: FrameWriter
+    tasks: TaskGroup  # cancelled when the editor disconnects
     is_verbose: bool
     capabilities: Json
 
@@ -27,7 +27,7 @@ class Editor:
         return dig(self.capabilities, "elicitation", "form") is not None
 
     def put(self, frame: Json) -> None:
-        self.outlet.put(msgspec.json.encode({"jsonrpc": "2.0", **frame}) + b"\n")
+        self.writer.put(msgspec.json.encode({"jsonrpc": "2.0", **frame}) + b"\n")
 
 
 class Chat:
@@ -39,7 +39,7 @@ class Chat:
         self._uses: Counter[str] = Counter()
 
     def unique(self, name: str) -> str:
-        """A tool call's id. A run that is watched twice must not rewrite its first showing."""
+        """A fresh tool call id, so that a second watch does not overwrite the first display."""
         self._uses[name] += 1
         return name if self._uses[name] == 1 else f"{name}-{self._uses[name]}"
 
@@ -52,7 +52,7 @@ class Chat:
         self.update({"sessionUpdate": f"{speaker}_chunk", "content": text_block(well_formed(text))})
 
     def say(self, text: str) -> None:
-        """A paragraph of our own, apart from what an agent has said."""
+        """Show a paragraph from acpq, set apart from the agent's text."""
         self.chunk("\n\n" * self._is_mid_message + inert(text).rstrip("\n") + "\n\n")
         self._is_mid_message = False
 
@@ -72,7 +72,7 @@ class Chat:
         self.begin_turn()
 
     async def ask(self, method: str, params: Json) -> Json:
-        """If we stop waiting, the editor is told to take the question down."""
+        """Send a request to the editor. If the wait is cancelled, the request is cancelled too."""
         await self.is_open.wait()
         call = await self.editor.peer.call(method, {**params, "sessionId": self.id})
         try:
@@ -84,7 +84,7 @@ class Chat:
 
 
 def fenced(text: str, language: str = "") -> str:
-    """Editors read Markdown, which would fold a table's columns and act on a user's text."""
+    """Wrap text in a code fence, so that the editor does not render it as Markdown."""
     fence = "```"
     while fence in text:
         fence += fence

@@ -68,25 +68,23 @@ class ConsoleSession(EditorSession):
         )
 
     def begin(self, blocks: list[Json]) -> SessionTask:
-        asker = next(
-            (session_task for session_task in self.session_tasks if session_task.question), None
-        )
-        return self.start(partial(self._take, blocks, asker))
+        asker = next((task for task in self.session_tasks if task.question), None)
+        return self.start(partial(self._handle_prompt, blocks, asker))
 
     async def replay(self, line: SessionFileLine) -> None:
         if line.prompt is not None:
             return self.chat.replay_prompt([text_block(line.prompt)])
         if line.reply is not None:
             return self.chat.say(line.reply)
-        session_task = self.start(partial(self._find_again, line))
+        session_task = self.start(partial(self._reattach, line))
         try:
             await session_task.outcome()
         except RpcError as error:
-            if error.data is None:  # A run's own failure has been told.
+            if error.data is None:  # A run's own failure has been shown already.
                 self.chat.warn(error.message)
         return None
 
-    async def _find_again(self, line: SessionFileLine, session_task: SessionTask) -> Json:
+    async def _reattach(self, line: SessionFileLine, session_task: SessionTask) -> Json:
         client = await session_task.connect()
         if line.loop:
             loop = await client.loops.get(line.loop)
@@ -95,7 +93,7 @@ class ConsoleSession(EditorSession):
         view = narrator_for(self.chat, await handle.summary())
         return await follow_run(session_task, handle, view, at_load=True)
 
-    async def _take(
+    async def _handle_prompt(
         self, blocks: list[Json], asker: SessionTask | None, session_task: SessionTask
     ) -> Json:
         text = grammar.unwrap(typed := grammar.typed_text(blocks))
@@ -116,8 +114,11 @@ class ConsoleSession(EditorSession):
             case grammar.Unclear(message):
                 return self._reply(message, UsageError.exit_code)
             case grammar.Objective(text):
-                # "Go on" in a session that was loaded must not pay for the same work twice.
-                if going := [e.subject for e in self.session_tasks if e.subject and not e.is_over]:
+                # Typing "go on" in a reloaded session must not start, and pay for, the same work
+                # again.
+                if going := [
+                    task.subject for task in self.session_tasks if task.subject and not task.is_over
+                ]:
                     return self._reply(_STILL_GOING.format(going[-1]), UsageError.exit_code)
                 words, is_bare = ["run", grammar.DEFAULT_PRESET, "--", text], False
             case grammar.Invocation(words, is_bare):
@@ -154,12 +155,12 @@ class ConsoleSession(EditorSession):
         if isinstance(result, WatchRequest):
             return await self._watch(session_task, result.name)
         return (
-            await self._see_through(session_task, result)
+            await self._follow_started(session_task, result)
             if isinstance(result, StartedCommand)
             else result
         )
 
-    async def _see_through(self, session_task: SessionTask, started: StartedCommand) -> Json:
+    async def _follow_started(self, session_task: SessionTask, started: StartedCommand) -> Json:
         handle = started.handle
         try:
             self._record.add(run=handle.run_id)
@@ -216,7 +217,7 @@ class ConsoleSession(EditorSession):
                 f"{late} Send it again to start a run on it.", NotFoundError.exit_code
             )
         self._settle(asker, question)
-        if asker.question:  # The next one came at once.
+        if asker.question:  # The next question has already arrived.
             return END_TURN
         return await self.join(session_task, asker)
 

@@ -1,4 +1,4 @@
-"""The `dashboard` verb. One that an editor started ends with that editor."""
+"""The `dashboard` command in an editor. A dashboard started here stops when the editor leaves."""
 
 import io
 from contextlib import suppress
@@ -18,7 +18,7 @@ from acpq_cli.render.streams import OutputStream
 async def control_dashboard(
     session_task: SessionTask, words: list[str], home: Home, project: Path
 ) -> Json:
-    """What it says is not recorded, since the link holds a token."""
+    """Replies are not saved in the session's file, since the link holds a token."""
 
     async def said(*words: str) -> str:
         stream = OutputStream(text := io.StringIO())

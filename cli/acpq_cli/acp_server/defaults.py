@@ -1,4 +1,4 @@
-"""The server's own run flags, which count for each command that does not give them."""
+"""The run flags given to `acpq acp`, which are defaults for each command from the editor."""
 
 from dataclasses import fields
 from typing import get_args
@@ -6,7 +6,7 @@ from typing import get_args
 from acpq_cli.flags.common import RunFlags
 from acpq_cli.parsing.parameters import Option
 
-# A command that gives one of a group takes none of it from the server.
+# If a command gives any flag of a group, the server's defaults for that group are dropped.
 _GROUPS = (
     {"-a", "--agent-name", "--default-agent", "--agent", "-b", "--backend"},
     {"--approve-all", "--approve-reads", "--deny-all"},

@@ -1,4 +1,4 @@
-"""Seeing a run or a loop through in the editor: its events, its questions, and a cancel."""
+"""Following a run or a loop in the editor: its events, its questions, and cancelling it."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
@@ -27,7 +27,7 @@ async def follow_run(
     is_ours: bool = True,
     at_load: bool = False,
 ) -> Json:
-    """With `at_load`, whoever waits is released once the run's past has been shown."""
+    """With `at_load`, the waiting request is answered once the run's past events are shown."""
     session_task.subject = handle.run_id
     try:
         async with session_task.stopped_by(partial(handle.cancel, BY_EDITOR) if is_ours else None):
@@ -70,7 +70,7 @@ async def _show_ticks(
     session_task: SessionTask, handle: LoopHandle, after: int, going: list[str]
 ) -> None:
     async def show(run_id: str) -> None:
-        # The loop says how each run ended, and one may have been cleaned already.
+        # The loop's events report how each run ended, and a run may have been cleaned already.
         with suppress(NotFoundError, RpcError):
             run = await handle.run(run_id)
             await _show_run(
@@ -101,7 +101,7 @@ async def _show_run(
                         questions.see(event)
                     cursor, has_ended = batch[-1].cursor, batch[-1].type == "run_finished"
                     await questions.put_new()
-                    await session_task.chat.editor.outlet.keep_up()
+                    await session_task.chat.editor.writer.keep_up()
             if has_ended:
                 break
             session_task.release()

@@ -1,4 +1,4 @@
-"""What a prompt means. No I/O."""
+"""Parsing an editor's prompt as a command or an objective. No I/O."""
 
 import re
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class Objective(NamedTuple):
 
 class Invocation(NamedTuple):
     words: list[str]
-    is_bare: bool  # so it may be prose that merely starts with a verb
+    is_bare: bool  # typed without a slash, so it may be prose that starts with a command's name
 
 
 class Unclear(NamedTuple):
@@ -65,7 +65,7 @@ def both_readings(trouble: str) -> str:
 
 
 def unwrap(text: str) -> str:
-    """Without the one pair of tags that some editors put around what was typed."""
+    """Strip the pair of tags that some editors put around the typed text."""
     text = text.strip()
     if opener := _OPENER.match(text):
         closer = f"</{opener[1]}>".lower()

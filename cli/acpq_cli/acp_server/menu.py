@@ -11,7 +11,7 @@ class MenuEntry(NamedTuple):
     description: str
 
 
-# These count with or without a slash.
+# These commands work with or without a slash.
 VERBS = {
     "run": MenuEntry("PRESET [OBJECTIVE] [FLAGS]", "Have a preset's roles work at an objective"),
     "chain": MenuEntry("run A,B [OBJECTIVE] | list", "Run presets in sequence"),

@@ -56,7 +56,7 @@ class RunNarrator(TurnNarrator):
             super().show_update(event, {k: v for k, v in update.items() if k != "messageId"})
 
     def tool_call(self, event: Event, call: Json) -> Json:
-        # Each agent counts its calls from the start.
+        # Tool call ids are unique only within one agent session.
         where = f"{self._call}/{event.branch}/{event.step}.{event.attempt}"
         return {**super().tool_call(event, call), "toolCallId": f"{where}/{call.get('toolCallId')}"}
 
@@ -124,7 +124,7 @@ class FlowNarrator(RunNarrator):
         self.chat.say(dotted(f"Run {run.run_id} {status}", took, usage_text(run.usage)))
 
     def _say_lines(self, event: Event, text: str) -> None:
-        """Whole lines only, so that branches do not talk into each other's."""
+        """Print whole lines only, so that the output of branches is not interleaved."""
         *lines, rest = (self._unfinished_lines.pop(event.branch, "") + text).split("\n")
         if rest:
             self._unfinished_lines[event.branch] = rest
@@ -155,7 +155,7 @@ class PresetNarrator(RunNarrator):
         super().show(event)
 
     def show_update(self, event: Event, update: Json) -> None:
-        # An editor has room for one plan, and the loop's outlasts a role's.
+        # An editor shows one plan. Prefer the loop's tasks to a role's short-lived plan.
         if update.get("sessionUpdate") != "plan" or not self._has_tasks:
             super().show_update(event, update)
 
@@ -171,7 +171,7 @@ class PresetNarrator(RunNarrator):
         self.chat.say(dotted(f"{ending} — {reason}", usage_text(run.usage)))
 
     def response(self, run: RunSummary) -> Json:
-        """A loop that ran its course ends the turn, well or not. A breakdown is an error."""
+        """A loop that hit a limit or gave up ends the turn normally. Other failures are errors."""
         if run.failure and run.failure.code in _VERDICTS:
             return {**END_TURN, "_meta": {"acpq": facts_of(run)}}
         return super().response(run)

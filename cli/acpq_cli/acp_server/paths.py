@@ -9,7 +9,7 @@ _CONTENTS = ("data", "blob", "oldText", "newText")
 
 
 def map_paths(value: Any, source: str, target: str) -> Any:
-    """The same JSON, with each mention of the one directory made the other."""
+    """Replace each mention of the directory `source` in the JSON with `target`."""
     forms = {f"file://{quote(source)}": f"file://{quote(target)}", source: target}
     either = "|".join(map(re.escape, forms))
     mention = re.compile(rf"(?<![\w.-])(?:{either})(?![\w-]|\.\w)")

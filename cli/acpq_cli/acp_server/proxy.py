@@ -27,7 +27,7 @@ class Proxy:
     def __init__(self, editor: Editor, flags: RunFlags) -> None:
         self._editor = editor
         self._flags = flags
-        # Then the agent works on the worker's files, whichever directory the editor has open.
+        # The agent works on the worker's files, whichever directory the editor has open.
         self._is_away = not flags.ship and bool(flags.pool or flags.workspace or flags.repo)
 
     async def new(self, cwd: Path, params: Json) -> tuple[EditorSession, Json]:
@@ -37,8 +37,8 @@ class Proxy:
             session = self._session(
                 (await client.sessions.new(name, **options)).id, options, params
             )
-            offer = await session.describe(await session.saved(client))
-            return session, {"sessionId": session.chat.id, **offer}
+            choices = await session.describe(await session.saved(client))
+            return session, {"sessionId": session.chat.id, **choices}
 
     async def load(self, session_id: str, cwd: Path, params: Json) -> tuple[EditorSession, Json]:
         session = self._session(session_id, self._options(cwd, params), params)

@@ -22,7 +22,7 @@ from acpq_cli.acp_server.views import TurnNarrator
 from acpq_cli.render.streams import notice
 
 COMMANDS_UPDATE = "available_commands_update"
-# Those that the session remembers. Given again with each turn, they would undo the editor's choice.
+# The session remembers these options. Sending them with each turn would undo the editor's choice.
 _SETUP = ("model", "config_options")
 
 
@@ -35,7 +35,7 @@ class ProxySession(EditorSession):
         self.warning: str | None = None  # for the first turn, where it will be seen
         self._takes_resources = True
         self.commands: Json | None = None
-        self._heard = 0  # the cursor in what the agent says between turns
+        self._cursor = 0  # the cursor of the agent's updates between turns
         self._listener: SessionTask | None = None
 
     async def saved(self, client: Client) -> Session:
@@ -53,26 +53,27 @@ class ProxySession(EditorSession):
 
     async def describe(self, saved: Session) -> Json:
         """The modes and options, for the response that opens the session."""
-        offer = await saved.describe(**self.options)
-        abilities = dig(offer.agent, "agentCapabilities", "promptCapabilities")
-        self._takes_resources = bool(dig(abilities, "embeddedContext"))
-        self._note_commands(offer.updates)
-        modes = {"modes": offer.modes} if offer.modes else {}
-        return modes | ({"configOptions": offer.config_options} if offer.config_options else {})
+        choices = await saved.describe(**self.options)
+        capabilities = dig(choices.agent, "agentCapabilities", "promptCapabilities")
+        self._takes_resources = bool(dig(capabilities, "embeddedContext"))
+        self._note_commands(choices.updates)
+        modes = {"modes": choices.modes} if choices.modes else {}
+        return modes | ({"configOptions": choices.config_options} if choices.config_options else {})
 
     async def restore(self, saved: Session) -> Json:
         async with aclosing(saved.asides(follow=False)) as asides:
             async for event in asides:
-                self._heard = event.cursor
+                self._cursor = event.cursor
                 self._note_commands([as_object(event.data.get("update"))])
         summary = await saved.summary()
         going = [*filter(None, [summary.running, *summary.queued])]
-        # An attempt that was lost is a turn of the transcript, and its run shows all its attempts.
+        # A lost attempt is also a turn in the transcript. Keep one turn per run, since replaying a
+        # run shows all its attempts.
         turns = {turn.run_id: turn for turn in await saved.history() if turn.run_id not in going}
         for run_id, turn in [*turns.items(), *((run_id, None) for run_id in going)]:
             with suppress(RpcError):
                 await self.start(partial(self._replay, run_id, turn)).outcome()
-        if going:  # The agent can be asked only after them.
+        if going:  # The agent can be asked for its options only after these runs.
             self.start(self._describe_later)
             return {}
         return await self.describe(saved)
@@ -140,9 +141,9 @@ class ProxySession(EditorSession):
 
     async def _pass_on_asides(self, session_task: SessionTask) -> Json:
         saved = await self.saved(await session_task.connect())
-        async with aclosing(saved.asides(self._heard)) as asides:
+        async with aclosing(saved.asides(self._cursor)) as asides:
             async for event in asides:
-                self._heard = event.cursor
+                self._cursor = event.cursor
                 self.chat.update(self.for_editor(as_object(event.data.get("update"))))
         return END_TURN
 

@@ -1,6 +1,5 @@
 """Putting a run's permission requests and questions to the editor."""
 
-import re
 from contextlib import suppress
 
 import anyio
@@ -14,6 +13,7 @@ from acpq.errors import NotFoundError, UsageError
 from acpq.history.views import Approval
 from acpq.util.text import inert
 from acpq.wire.events import Event
+from acpq_cli.acp_server.chat import fenced
 from acpq_cli.acp_server.session_tasks import SessionTask
 from acpq_cli.acp_server.views import TurnNarrator
 from acpq_cli.following.asking import summary_text
@@ -43,7 +43,7 @@ class Questions:
         self._requests: dict[tuple[str | None, str], Json] = {}  # by branch and tool call
         self._new: dict[str, Event] = {}
         self._being_checked: set[str] = set()  # A refused answer leaves its question open.
-        self._in_chat = anyio.Lock()  # A message can answer only one.
+        self._in_chat = anyio.Lock()  # A chat message can answer only one question.
 
     def see(self, event: Event) -> None:
         frame = as_object(event.data.get("frame")) if event.type == "frame" else {}
@@ -103,7 +103,7 @@ class Questions:
             await decide(approval, option=chosen if theirs and kinds else None)
 
     async def _ask_in_form(self, approval: Approval) -> bool:
-        """False if the form was put aside."""
+        """False if the user dismissed the form, or the editor could not show it."""
         field: Json = {"type": "string", "title": "Answer"}
         field |= {"enum": approval.choices} if approval.choices else {}
         schema = {"type": "object", "properties": {"answer": field}, "required": ["answer"]}
@@ -128,7 +128,7 @@ class Questions:
                 self._being_checked.discard(approval.id)
 
     async def _ask_in_chat(self, approval: Approval) -> None:
-        """A permission dialog would do for choices, but some clients answer those by themselves."""
+        """Ask in the chat. Some editors would answer a permission dialog without the user."""
         async with self._in_chat:
             choices = f" ({' / '.join(approval.choices)})" if approval.choices else ""
             self._chat.say(f"**The run waits for you.** {summary_text(approval)}")
@@ -140,16 +140,13 @@ class Questions:
 
 
 def _content(call: Json, approval: Approval) -> list[Json]:
-    """The agent's own diffs, which an editor shows best, or else the whole question.
+    """The content of a permission dialog: the agent's diffs, or else the whole question.
 
-    A request may hold only the call's id, and an editor need not show a call's arguments.
+    A request may hold only the tool call's id, and an editor need not show a call's arguments.
     """
     content = as_objects(call.get("content"))
     has_command = dig(call, "rawInput", "command") or call.get("kind") == "execute"
     diffs = [part for part in content if part.get("type") == "diff"]
     if diffs and not has_command:
         return content
-    # In a longer fence than any of its own, the text cannot turn into Markdown.
-    text = summary_text(approval)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return [{"type": "content", "content": text_block(f"{fence}\n{text}\n{fence}")}, *diffs]
+    return [{"type": "content", "content": text_block(fenced(summary_text(approval)))}, *diffs]

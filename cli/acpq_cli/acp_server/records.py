@@ -29,7 +29,7 @@ class SessionFileHeader(Wire, frozen=True):
 
 
 class SessionFileLine(Wire, frozen=True):
-    """One of these is set."""
+    """Exactly one field is set."""
 
     prompt: str | None = None
     reply: str | None = None
@@ -77,7 +77,7 @@ class SessionFile:
 
 
 def list_records(home: Home, cwd: Path | None) -> list[Json]:
-    """Those that have had a prompt, the last used first."""
+    """The sessions that have had a prompt, most recently used first."""
     found = []
     for path, changed in sorted(_files(home), key=lambda file: -file[1]):
         with suppress(AcpqError, FileNotFoundError):

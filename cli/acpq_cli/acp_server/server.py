@@ -1,4 +1,4 @@
-"""The protocol's agent side. The cluster, and all that is slow to import, waits for a session."""
+"""The agent side of ACP. Slow imports and the cluster connection wait for the first session."""
 
 import os
 import signal
@@ -38,7 +38,7 @@ _LAST_ANSWERS_SECONDS = 2.0
 
 
 class SessionProvider(Protocol):
-    """What is behind the server: acpq's own verbs, or one agent."""
+    """Creates and finds sessions: either acpq's own console, or a proxy for one agent."""
 
     async def new(self, cwd: Path, params: Json) -> tuple[EditorSession, Json]: ...
     async def load(
@@ -50,19 +50,19 @@ class SessionProvider(Protocol):
 Opener = Callable[[Editor], SessionProvider]
 
 
-async def serve(opener: Opener, abilities: Json, *, is_verbose: bool) -> None:
-    """Until the editor leaves."""
+async def serve(opener: Opener, capabilities: Json, *, is_verbose: bool) -> None:
+    """Serve ACP on stdin and stdout until the editor disconnects."""
     with own_pipes() as (incoming, outgoing):
-        outlet = FrameWriter(outgoing)
+        writer = FrameWriter(outgoing)
         async with anyio.create_task_group() as tasks:
-            server = AcpServer(opener, abilities, outlet, tasks, is_verbose)
-            tasks.start_soon(outlet.write_forever)
+            server = AcpServer(opener, capabilities, writer, tasks, is_verbose)
+            tasks.start_soon(writer.write_forever)
             tasks.start_soon(_leave_on_signal, tasks.cancel_scope)
             async with anyio.create_task_group() as requests:
                 await server.editor.peer.read(FrameReader(incoming, server.on_oversized), requests)
                 requests.cancel_scope.deadline = anyio.current_time() + _LAST_ANSWERS_SECONDS
             with anyio.move_on_after(_LAST_ANSWERS_SECONDS):
-                await outlet.keep_up(0)
+                await writer.keep_up(0)
             tasks.cancel_scope.cancel()
 
 
@@ -76,18 +76,18 @@ class AcpServer:
     def __init__(
         self,
         opener: Opener,
-        abilities: Json,
-        outlet: FrameWriter,
+        capabilities: Json,
+        writer: FrameWriter,
         tasks: TaskGroup,
         is_verbose: bool,
     ) -> None:
-        self.editor = Editor(Peer(outlet.send, self), outlet, tasks, is_verbose, {})
+        self.editor = Editor(Peer(writer.send, self), writer, tasks, is_verbose, {})
         self._opener = opener
-        self._abilities = abilities
+        self._capabilities = capabilities
         self._sessions: dict[str, EditorSession] = {}
 
     @cached_property
-    def _service(self) -> SessionProvider:
+    def _provider(self) -> SessionProvider:
         return self._opener(self.editor)
 
     async def on_request(self, frame: Json) -> Json:
@@ -128,15 +128,15 @@ class AcpServer:
                 return {}
             case "session/new":
                 cwd = _directory(params)
-                return self._adopt(*await self._service.new(cwd, params))
+                return self._adopt(*await self._provider.new(cwd, params))
             case "session/load":
                 session_id, cwd = text_field(params, "sessionId"), _directory(params)
                 if earlier := self._sessions.pop(session_id, None):
                     earlier.leave()
-                return self._adopt(*await self._service.load(session_id, cwd, params))
+                return self._adopt(*await self._provider.load(session_id, cwd, params))
             case "session/list":
                 within = None if params.get("cwd") is None else _absolute(params)
-                return {"sessions": await self._service.list(within)}
+                return {"sessions": await self._provider.list(within)}
             case "session/prompt":
                 return await self._session(params).prompt(check_blocks(params.get("prompt")))
             case "session/set_mode" | "session/set_config_option":
@@ -153,7 +153,7 @@ class AcpServer:
         return {
             "protocolVersion": PROTOCOL_VERSION,
             "agentInfo": {"name": "acpq", "version": __version__},
-            "agentCapabilities": sessions | self._abilities,
+            "agentCapabilities": sessions | self._capabilities,
             "authMethods": [],
         }
 

@@ -1,4 +1,4 @@
-"""A session's work. It is done in tasks of its own, since a run may outlast the turn."""
+"""An editor session and its background tasks. A task can outlast the turn that started it."""
 
 import logging
 import os
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 END_TURN: Json = {"stopReason": "end_turn"}
 CANCELLED: Json = {"stopReason": "cancelled"}
 
-# A start that is under way is seen through, or its run could be accepted and never cancelled.
+# After a cancel, let a submit in progress finish, or its run could be accepted and never cancelled.
 _STARTING_SECONDS = 5.0
 _STOPPING_SECONDS = 30.0
 
@@ -30,7 +30,7 @@ log = logging.getLogger("acpq.acp")
 
 
 class SessionTask:
-    """Each has a client of its own, so none inherits a lost broker or another's notices."""
+    """One background task, with its own client so that it inherits no lost connection or notice."""
 
     def __init__(self, chat: Chat) -> None:
         self.chat = chat
@@ -38,7 +38,7 @@ class SessionTask:
         self.cancelled = anyio.Event()
         self.subject: str | None = None  # the id of the run or the loop that it follows
         self.is_over = False
-        self.question: Approval | None = None  # one that the next message answers
+        self.question: Approval | None = None  # the question that the next message answers
         self._stack = AsyncExitStack()
         self._client: Client | None = None
         self._can_stop = False
@@ -68,7 +68,7 @@ class SessionTask:
         self.release(outcome)
 
     async def outcome(self) -> Json:
-        """Wait until the work ends, or releases whoever waits."""
+        """Wait until the work ends or calls `release`."""
         if not self.is_over:
             self._answered = answered = anyio.Event()
             await answered.wait()
@@ -88,12 +88,12 @@ class SessionTask:
         if not self.cancelled.is_set():
             self.cancelled.set()
             self.question = None
-            patience = _STOPPING_SECONDS if self._can_stop else _STARTING_SECONDS
-            self.scope.deadline = anyio.current_time() + patience
+            grace = _STOPPING_SECONDS if self._can_stop else _STARTING_SECONDS
+            self.scope.deadline = anyio.current_time() + grace
 
     @asynccontextmanager
     async def stopped_by(self, stop: Callable[[], Awaitable[object]] | None) -> AsyncIterator[None]:
-        """A cancel calls `stop`, and the work goes on to its end. With None, it only leaves."""
+        """On a cancel, call `stop` and keep following. If `stop` is None, just stop following."""
 
         async def watch() -> None:
             await self.cancelled.wait()
@@ -115,7 +115,7 @@ Work = Callable[[SessionTask], Awaitable[Json]]
 
 
 class EditorSession(ABC):
-    """One turn at a time, and the errands that go on between turns."""
+    """A session: one turn at a time, and the tasks that continue between turns."""
 
     def __init__(self, chat: Chat) -> None:
         self.chat = chat
@@ -135,7 +135,7 @@ class EditorSession(ABC):
 
     @abstractmethod
     def begin(self, blocks: list[Json]) -> SessionTask:
-        """The errand that this prompt's turn waits for."""
+        """Start the task that this prompt's turn waits for."""
 
     async def configure(self, method: str, params: Json) -> Json:
         raise RpcError(
@@ -147,7 +147,7 @@ class EditorSession(ABC):
         self.chat.is_open.set()
 
     async def join(self, joining: SessionTask, other: SessionTask) -> Json:
-        """Make an errand that is under way this turn's."""
+        """Make this turn wait for a task that is already running."""
         self._turn = other
         if joining.cancelled.is_set():
             other.cancel()
@@ -156,20 +156,18 @@ class EditorSession(ABC):
     def start(self, work: Work) -> SessionTask:
         session_task = SessionTask(self.chat)
         self.session_tasks = [
-            *(e for e in self.session_tasks if e.question or not e.is_over),
+            *(task for task in self.session_tasks if task.question or not task.is_over),
             session_task,
         ]
         self.chat.editor.tasks.start_soon(session_task.run, work)
         return session_task
 
     def cancel(self) -> None:
-        for session_task in (
-            [self._turn] if self._turn else filter(lambda e: e.subject, self.session_tasks)
-        ):
-            session_task.cancel()
+        for task in [self._turn] if self._turn else [t for t in self.session_tasks if t.subject]:
+            task.cancel()
 
     def leave(self) -> None:
-        """Show no more. What runs on the cluster goes on."""
+        """Stop following. Runs on the cluster continue."""
         for session_task in self.session_tasks:
             session_task.scope.cancel()
 

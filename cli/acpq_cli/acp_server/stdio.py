@@ -1,4 +1,4 @@
-"""The editor's two pipes. Nothing else in the process can read the one or write to the other."""
+"""The pipes to and from the editor, kept private so that other code cannot disturb them."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -32,7 +32,7 @@ def own_pipes() -> Iterator[tuple[int, int]]:
 
 
 class FrameReader(ByteReceiveStream):
-    """Whole lines. One that is past the limit is dropped, so that the next can be read."""
+    """Reads whole lines. An oversized line is dropped, so that the next can still be read."""
 
     def __init__(self, descriptor: int, on_oversized: Callable[[], None]) -> None:
         self._descriptor = descriptor
@@ -74,7 +74,7 @@ class FrameReader(ByteReceiveStream):
 
 
 class FrameWriter:
-    """Frames leave in the order of `put`, which never waits."""
+    """Writes frames in order. `put` buffers them and never waits."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -113,5 +113,5 @@ class FrameWriter:
             del self._unwritten[: os.write(self._descriptor, self._unwritten)]
         except BlockingIOError:
             pass
-        except OSError:  # That the editor is gone is learnt by reading.
+        except OSError:  # The reader detects that the editor is gone.
             self._unwritten.clear()

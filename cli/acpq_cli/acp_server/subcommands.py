@@ -1,4 +1,4 @@
-"""Running the command line itself, for what needs a process: a flow's code, or a directory."""
+"""Running `acpq` as a child process, for commands that load flow code or need their own cwd."""
 
 import signal
 import subprocess
@@ -24,7 +24,7 @@ class CommandOutput(NamedTuple):
 
 @asynccontextmanager
 async def child(words: list[str], cwd: Path, stdin: bytes = b"") -> AsyncIterator[Process]:
-    """Leaving ends it as a closed terminal would, so that its runs go on."""
+    """On exit the child gets SIGTERM, which detaches it and leaves its runs going."""
     argv = [sys.executable, "-P", "-m", "acpq_cli", *words]
     async with await anyio.open_process(argv, cwd=cwd, stdin=subprocess.PIPE) as process:
         try:

@@ -15,7 +15,7 @@ BY_EDITOR = "the run was cancelled in the editor"
 
 _REFUSED_EXIT = 5
 _OPEN = ("pending", "in_progress")
-# With these the agent itself says that the turn fell short.
+# Stop reasons by which the agent itself reports an incomplete turn.
 _TOLD_BY_AGENT = ("refusal", "max_tokens", "max_turn_requests")
 
 
@@ -27,7 +27,7 @@ class TurnNarrator:
         self._for_editor = for_editor
         self._response: Json = {}
         self._was_refused_here = False
-        self._open_calls: dict[str, str | None] = {}  # each one's branch
+        self._open_calls: dict[str, str | None] = {}  # the branch of each unfinished tool call
 
     def show(self, event: Event) -> None:
         data = event.data
@@ -66,7 +66,7 @@ class TurnNarrator:
         self.chat.update(update)
 
     def tool_call(self, event: Event, call: Json) -> Json:
-        """As the editor is to know it."""
+        """Adapt a tool call for the editor."""
         content = as_objects((call := self._for_editor(call)).get("content"))
         if any(part.get("type") == "terminal" for part in content):
             # The terminal is the worker's, and an editor fails on an id that it did not give.
@@ -80,7 +80,7 @@ class TurnNarrator:
             if run.error != BY_EDITOR:
                 self.chat.warn(run.error or "the run was cancelled")
             return CANCELLED
-        # A person who has just refused a request has not seen the turn fail.
+        # If the user refused a request in this editor, do not report the turn as an error.
         is_refused = self._was_refused_here and run.exit_code == _REFUSED_EXIT
         if run.ok or is_refused or result.get("stopReason") in _TOLD_BY_AGENT:
             return result or END_TURN

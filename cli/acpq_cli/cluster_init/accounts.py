@@ -1,4 +1,4 @@
-"""The roles' permissions, in the broker's language."""
+"""The roles' permissions, as nats-server configuration."""
 
 import json
 from collections.abc import Iterable
@@ -8,10 +8,11 @@ from acpq.bus.access import imported
 from acpq.bus.permissions import PERMISSIONS
 from acpq_cli.local.broker import shipped
 
-# The broker remembers where a pull's answers go for this long. No pull of ours waits half of it.
+# How long the broker keeps routing a pull's replies. acpq's pulls wait less than half of this.
 _PULL_MEMORY = "20s"
 
-# What comes into an account as a request is not passed on to a third, so these go directly.
+# A request imported by one account is not passed on to a third, so clients export worker signals
+# directly to workers.
 _NUDGES = "acpq.nudge.*"
 
 _ACCOUNT = Template("""\

@@ -22,7 +22,7 @@ from acpq_cli.local.broker import shipped
 
 
 def write_cluster(directory: Path, nodes: Sequence[BrokerNode], *, sync: bool) -> None:
-    """All the files or none, and never over others."""
+    """Write all the files or none, and never overwrite existing ones."""
     draft, directory = None, directory.resolve()
     try:
         directory.parent.mkdir(parents=True, exist_ok=True)

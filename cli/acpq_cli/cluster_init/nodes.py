@@ -33,7 +33,7 @@ class BrokerNode(NamedTuple):
 
     @property
     def interface(self) -> str:
-        """What it listens on. Its own name may belong to a load balancer or a NAT."""
+        """The address to listen on. The host name may belong to a load balancer or a NAT."""
         if self.is_loopback:
             return "127.0.0.1" if self.host == "localhost" else self._bracketed
         return "[::]" if ":" in self.host else "0.0.0.0"

@@ -42,11 +42,11 @@ async def dashboard(
     else:
         from acpq_cli.dashboard.server import serve
 
-        with control.take_seat(home, host, port) as seat:
-            if isinstance(seat, control.DashboardAddress):
-                return _show(context, seat, "was already running")
-            address, how = seat.address, "is running, until Ctrl-C"
-            await serve(seat, home, context.cwd, lambda: _show(context, address, how))
+        with control.claim_listener(home, host, port) as claimed:
+            if isinstance(claimed, control.DashboardAddress):
+                return _show(context, claimed, "was already running")
+            address, how = claimed.address, "is running, until Ctrl-C"
+            await serve(claimed, home, context.cwd, lambda: _show(context, address, how))
     return None
 
 

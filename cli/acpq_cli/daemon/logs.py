@@ -27,7 +27,7 @@ def as_text(entry: dict[str, Any]) -> str:
     )
     if "exception" in entry:
         line += f"\n{entry['exception']}"
-    # Indented, so that nobody's text can pass for a record of its own.
+    # Indent continuation lines, so that logged text cannot forge a record.
     return inert(line).replace("\n", "\n  ")
 
 

@@ -1,4 +1,4 @@
-"""The HTTP server behind a metrics port. Requests have threads, and the loop makes the answers."""
+"""The HTTP server of a metrics port. Requests run in threads, and pages on the event loop."""
 
 import asyncio
 import errno
@@ -33,7 +33,7 @@ class MetricsServer(ThreadingTCPServer):
     timeout = 0
 
     def __init__(self, address: tuple[str, int]) -> None:
-        """Listen, or say why not."""
+        """Bind the port, or raise a UsageError that says why not."""
         host, port = address
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
@@ -61,13 +61,13 @@ class MetricsServer(ThreadingTCPServer):
 class _Handler(BaseHTTPRequestHandler):
     server: MetricsServer
     timeout = _CLIENT_SECONDS
-    # Without it, the answer to a request line that makes no sense has no status.
+    # Without this, the reply to a malformed request line has no status.
     default_request_version = "HTTP/1.0"
     error_content_type = "text/plain; charset=utf-8"
     error_message_format = "%(explain)s; GET /metrics, /healthz or /readyz\n"
 
     def handle(self) -> None:
-        # Either the caller has left, or the daemon is leaving.
+        # The client has disconnected, or the daemon is stopping.
         with suppress(OSError, CancelledError):
             super().handle()
 

@@ -23,7 +23,7 @@ from acpq_worker.metrics import WorkerMetrics
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _PROBE_SECONDS = 2.0
 # Together these keep every figure under 5 s old.
-_CENSUS_SECONDS = 4.0
+_STATS_SECONDS = 4.0
 _REUSE_SECONDS = 0.5
 _PORT_SECONDS = 2.0
 
@@ -85,7 +85,7 @@ class Monitor:
 
     async def _count(self, metrics: CoordinatorMetrics, store: Store) -> None:
         asked, problem = anyio.current_time(), "it took too long"
-        with anyio.move_on_after(_CENSUS_SECONDS):
+        with anyio.move_on_after(_STATS_SECONDS):
             async with self._counting:
                 try:
                     if asked > self._counted_at + _REUSE_SECONDS:
@@ -101,10 +101,10 @@ class Monitor:
         metrics.cluster_stats, self._counted_at = None, -math.inf
 
     async def _health(self) -> HttpResponse:
-        return _verdict(await self._broker_trouble())
+        return _probe_response(await self._broker_trouble())
 
     async def _readiness(self) -> HttpResponse:
-        return _verdict(await self._broker_trouble() or self._role_trouble())
+        return _probe_response(await self._broker_trouble() or self._role_trouble())
 
     def _role_trouble(self) -> str | None:
         worker = self._roles.worker
@@ -124,5 +124,5 @@ class Monitor:
         return "the broker does not answer"
 
 
-def _verdict(trouble: str | None) -> HttpResponse:
+def _probe_response(trouble: str | None) -> HttpResponse:
     return HttpResponse(503, f"{trouble}\n") if trouble else HttpResponse(200, "ok\n")

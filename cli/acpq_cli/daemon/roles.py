@@ -32,7 +32,7 @@ async def run_roles(
     set_up_logging(log_format)
     timing, roles = Timing.from_environment(), DaemonRoles(drains=companion is None)
     async with anyio.create_task_group() as helpers:
-        await helpers.start(_obey_signals, roles, 2 * timing.kill_grace + 2)
+        await helpers.start(_stop_on_signals, roles, 2 * timing.kill_grace + 2)
         if companion:
             helpers.start_soon(companion, roles)
         monitor = None
@@ -68,10 +68,10 @@ async def run_roles(
         helpers.cancel_scope.cancel()
 
 
-async def _obey_signals(
-    roles: DaemonRoles, patience: float, *, task_status: TaskStatus[None]
+async def _stop_on_signals(
+    roles: DaemonRoles, grace: float, *, task_status: TaskStatus[None]
 ) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         task_status.started()
         async for _ in signals:
-            roles.stop(patience)
+            roles.stop(grace)

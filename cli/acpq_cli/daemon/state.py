@@ -17,7 +17,7 @@ class DaemonRoles:
         self.ending = anyio.CancelScope()
         self._drains = drains
 
-    def stop(self, patience: float) -> None:
+    def stop(self, grace: float) -> None:
         """Let running steps finish, or if that was asked before, stop them and report them lost."""
         if self.worker is None:
             self.ending.cancel()
@@ -28,4 +28,4 @@ class DaemonRoles:
         else:
             self.worker.interrupt()
             # With the broker away they cannot be reported, and their leases must do it.
-            self.ending.deadline = min(self.ending.deadline, anyio.current_time() + patience)
+            self.ending.deadline = min(self.ending.deadline, anyio.current_time() + grace)

@@ -19,10 +19,10 @@ def main() -> None:
         os.set_inheritable(descriptor, False)
     try:
         home = Home.current()
-        seat = DashboardListener(
+        claimed = DashboardListener(
             DashboardFiles(home).address(), socket.socket(fileno=listener), lock
         )
-        anyio.run(serve, seat, home, Path.cwd())
+        anyio.run(serve, claimed, home, Path.cwd())
     except AcpqError as error:
         sys.exit(str(error))
 

@@ -1,4 +1,4 @@
-"""What the page reads and does."""
+"""The dashboard's HTTP API."""
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -100,7 +100,7 @@ class DashboardApi:
             "POST /api/runs/{run}/guide": self._guide,
             "POST /api/approvals/{approval}": self._answer,
             "GET /api/loops/{loop}/history": self._history,
-            "POST /api/loops/{loop}/{action}": self._steer,
+            "POST /api/loops/{loop}/{action}": self._control_loop,
         }
         return [Route("/api/live", self._live)] + [
             Route(line.split()[1], self._as_endpoint(handler), methods=line.split()[:1])
@@ -119,11 +119,11 @@ class DashboardApi:
         return endpoint
 
     async def _live(self, request: Request) -> Response:
-        news = self._news(request.query_params.get("run"))
-        return StreamingResponse(news, media_type="text/event-stream")
+        events = self._event_stream(request.query_params.get("run"))
+        return StreamingResponse(events, media_type="text/event-stream")
 
-    async def _news(self, run_id: str | None) -> AsyncIterator[bytes]:
-        """Each topic whenever it differs from what this page was told last."""
+    async def _event_stream(self, run_id: str | None) -> AsyncIterator[bytes]:
+        """Server-sent events: each topic is sent when it differs from what this page last got."""
         told: dict[str, bytes] = {}
         cursor, encode = 0, msgspec.json.encode
         while not self.is_closing:
@@ -230,7 +230,7 @@ class DashboardApi:
         loop = await self._reconnecting.client.loops.get(request.path_params["loop"])
         return await loop.history(_read_query(request, SearchQuery).limit)
 
-    async def _steer(self, request: Request) -> object:
+    async def _control_loop(self, request: Request) -> object:
         loop = await self._reconnecting.client.loops.get(request.path_params["loop"])
         match request.path_params["action"]:
             case "pause":

@@ -1,4 +1,4 @@
-"""Starting, finding and stopping the dashboard. A home has one at most."""
+"""Starting, finding and stopping the dashboard. Each home has at most one."""
 
 import errno
 import fcntl
@@ -35,16 +35,16 @@ class DashboardAddress(NamedTuple):
 
     @property
     def url(self) -> str:
-        """Browsers send a fragment to nobody, so the token reaches no server's log."""
+        """The token is in the fragment, which browsers never send, so it reaches no log."""
         host = "localhost" if self.host in WILDCARDS else self.host
         return f"http://{f'[{host}]' if ':' in host else host}:{self.port}/#token={self.token}"
 
     def __repr__(self) -> str:
-        return f"Address(host={self.host!r}, port={self.port}, token=...)"
+        return f"DashboardAddress(host={self.host!r}, port={self.port}, token=...)"
 
 
 class DashboardListener(NamedTuple):
-    """What it takes to be the dashboard of a home."""
+    """The address, the listening socket and the lock that a running dashboard holds."""
 
     address: DashboardAddress
     listener: socket.socket
@@ -57,7 +57,7 @@ class DashboardFiles:
         self.record = directory / "address.json"
         self.log = directory / "dashboard.log"
         self.server = LockFile(directory / "server.lock")
-        self.change = LockFile(directory / "change.lock")  # held while the seat changes hands
+        self.change = LockFile(directory / "change.lock")  # held while starting or stopping
 
     def address(self) -> DashboardAddress:
         try:
@@ -78,12 +78,12 @@ def status(home: Home) -> DashboardAddress | None:
 def start(
     home: Home, cwd: Path, host: str | None = None, port: int | None = None
 ) -> tuple[DashboardAddress, bool]:
-    """Have one run in the background, and wait until it serves. True if this call started it."""
+    """Start a dashboard in the background and wait until it serves. False if one already ran."""
     files = DashboardFiles(home)
-    with take_seat(home, host, port) as seat:
-        if isinstance(seat, DashboardAddress):
-            return seat, False
-        passed = (seat.listener.fileno(), seat.lock)
+    with claim_listener(home, host, port) as claimed:
+        if isinstance(claimed, DashboardAddress):
+            return claimed, False
+        passed = (claimed.listener.fileno(), claimed.lock)
         with files.log.open("wb") as log:
             server = subprocess.Popen(
                 [sys.executable, "-P", "-m", "acpq_cli.dashboard", *map(str, passed)],
@@ -95,7 +95,7 @@ def start(
                 pass_fds=passed,
                 start_new_session=True,
             )
-        write_pid(seat.lock, server.pid)
+        write_pid(claimed.lock, server.pid)
     deadline = time.monotonic() + _START_SECONDS
     while files.server.state() != SERVING:
         if server.poll() is not None or time.monotonic() > deadline:
@@ -105,7 +105,7 @@ def start(
         time.sleep(POLL_SECONDS)
     # A caller that lives long would otherwise keep a zombie.
     threading.Thread(target=server.wait, daemon=True).start()
-    return seat.address, True
+    return claimed.address, True
 
 
 def stop(home: Home) -> bool:
@@ -119,32 +119,34 @@ def stop(home: Home) -> bool:
 
 
 @contextmanager
-def take_seat(
+def claim_listener(
     home: Home, host: str | None, port: int | None
 ) -> Iterator[DashboardListener | DashboardAddress]:
-    """The seat, or else the address of the dashboard that has it."""
+    """Take the lock and bind the port, or else yield the running dashboard's address."""
     files = DashboardFiles(home)
     with files.server.opened() as lock:
         with files.change.held():
             if files.server.owner():
-                seat: DashboardListener | DashboardAddress = _agreeing(files.address(), host, port)
+                claimed: DashboardListener | DashboardAddress = _agreeing(
+                    files.address(), host, port
+                )
             else:
-                # Whoever looks for an owner holds the lock for a moment.
+                # A status check holds the lock for a moment.
                 while not try_lock(lock, fcntl.LOCK_EX):
                     time.sleep(POLL_SECONDS)
                 write_pid(lock, os.getpid())
                 write_state(lock, "starting")
                 listener = _listen(host or HOST, PORT if port is None else port)
                 token = secrets.token_urlsafe(32)
-                seat = DashboardListener(
+                claimed = DashboardListener(
                     DashboardAddress(host or HOST, listener.getsockname()[1], token), listener, lock
                 )
-                write_private(files.record, json.dumps(seat.address._asdict()).encode())
+                write_private(files.record, json.dumps(claimed.address._asdict()).encode())
         try:
-            yield seat
+            yield claimed
         finally:
-            if isinstance(seat, DashboardListener):
-                seat.listener.close()
+            if isinstance(claimed, DashboardListener):
+                claimed.listener.close()
 
 
 def _agreeing(running: DashboardAddress, host: str | None, port: int | None) -> DashboardAddress:

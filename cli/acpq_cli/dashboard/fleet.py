@@ -21,7 +21,7 @@ _BUCKET_SECONDS = 900  # Every time zone's hours and days are made of these.
 _LISTED = 50
 _POLL_SECONDS = 1.0
 _FIRST_READ_SECONDS = 0.2
-_HEAD_START_SECONDS = 1.5  # A page that opens with the server goes before the older runs.
+_HEAD_START_SECONDS = 1.5  # Pause the read of older runs, so that the first page loads fast.
 _WANTED_SECONDS = 3.0
 _RECOUNT_SECONDS = 600.0  # Only a recount finds out which runs were cleaned.
 _FAILED = ("failed", "timed_out")
@@ -39,7 +39,7 @@ class Fleet:
         self._woken = anyio.Event()
 
     def want(self) -> None:
-        """Called for as long as somebody looks."""
+        """Call repeatedly while a page is open, to keep the polling going."""
         if not self._is_wanted:
             self.refresh()
         self._wanted = time.monotonic()
@@ -60,7 +60,7 @@ class Fleet:
         ]
         return {"runs": found[:limit], "total": len(found)}
 
-    async def keep(self) -> None:
+    async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._keep_counting)
             await self._has_begun.wait()
@@ -71,7 +71,7 @@ class Fleet:
                     self.problem = None
                 except AcpqError as error:
                     self.problem = str(error)
-                # However much is under way, the dashboard takes a small share of the broker.
+                # Pause longer after a slow poll, to limit the load on the broker.
                 pause = min(max(_POLL_SECONDS, 3 * (time.monotonic() - began)), 5.0)
                 with anyio.move_on_after(_POLL_SECONDS if self.problem else pause):
                     await self._woken.wait()
@@ -115,7 +115,7 @@ class Fleet:
                 if run.run_id in self._runs:
                     break
                 new[run.run_id] = run
-        self._runs |= new  # All or none: the next look stops at the first run that it knows.
+        self._runs |= new  # Add all or none, since the next poll stops at the first known run.
         for run_id in unfinished:
             try:
                 self._runs[run_id] = await (await client.run(run_id)).summary()
@@ -155,8 +155,11 @@ def digest(runs: list[RunSummary], now: float) -> dict[str, Any]:
 
 
 def _buckets(runs: Iterable[RunSummary], now: float) -> list[list[float]]:
-    """Rows of a start, the cost, the counts of runs that completed, that failed and whose cost
-    is not wholly known, and the part of the cost that is estimated."""
+    """One row per quarter of an hour.
+
+    The columns are: start, cost, completed runs, failed runs, runs whose cost is partly unknown,
+    and the estimated part of the cost.
+    """
     sums: dict[int, list[float]] = defaultdict(lambda: [0.0, 0, 0, 0, 0.0])
     for run in runs:
         if (when := _time_of(run, now)) > now - _DAYS_SUMMED * 86400:

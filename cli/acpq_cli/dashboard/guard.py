@@ -1,4 +1,4 @@
-"""Who may ask the dashboard what. The page can run code, so every request passes through here."""
+"""Authentication and origin checks. The page can run code, so every request passes here."""
 
 import hmac
 import ipaddress
@@ -27,10 +27,10 @@ _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::\d+)?")
 
 
 class Guard:
-    """The token buys a cookie and a key, and a request needs both.
+    """The token is exchanged for a cookie and a key, and a request needs both.
 
-    A browser gives a host's cookies to all its ports, such as that of a server which an agent has
-    started. The key is kept where only our own origin can read it.
+    A browser sends a host's cookies to all its ports, including a server that an agent has started.
+    The key is stored where only the dashboard's origin can read it.
     """
 
     def __init__(self, address: DashboardAddress) -> None:
@@ -51,7 +51,7 @@ class Guard:
         return _same(headers.get(KEY_HEADER, ""), self.key)
 
     def objection(self, headers: Mapping[str, str], *, is_page: bool) -> str | None:
-        """Why a request is foreign, if it is. A link from anywhere may lead to the page."""
+        """Why a request's host or origin is refused, if it is. Any site may link to the page."""
         host = headers.get("host", "").lower()
         if not (named := _HOST.fullmatch(host)) or not self._is_ours(named[1] or named[2]):
             return "the dashboard does not go by that host name; use the link that it printed"
@@ -67,7 +67,7 @@ class Guard:
         if self._address.host not in WILDCARDS:
             return False
         try:
-            ipaddress.ip_address(name)  # Unlike a name, a stranger cannot point it at us.
+            ipaddress.ip_address(name)  # DNS rebinding needs a name, so an IP address is safe.
         except ValueError:
             return name == socket.gethostname().lower()
         return True

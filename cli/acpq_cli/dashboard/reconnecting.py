@@ -35,20 +35,20 @@ class ReconnectingClient:
             raise BrokerError(AWAY)
         return self._client
 
-    async def keep(self, *, task_status: TaskStatus[None]) -> None:
+    async def run(self, *, task_status: TaskStatus[None]) -> None:
         """Only the first connection may fail, or start the local cluster."""
         async with Client(home=self._home.path, on_notice=log.info) as self._client:
             task_status.started()
-            await self._until_stranded()
+            await self._until_moved()
         while True:
             with suppress(AcpqError):
                 async with Client(home=self._home.path, on_notice=log.info) as self._client:
-                    await self._until_stranded()
+                    await self._until_moved()
                 continue
-            await self._until_stranded()
+            await self._until_moved()
 
-    async def _until_stranded(self) -> None:
-        """A local cluster that was stopped may come back with another port and token."""
+    async def _until_moved(self) -> None:
+        """Return when the local cluster runs but is out of reach: its port has changed."""
         is_local, misses = configured_address() is None, 0
         while misses < 2:
             await anyio.sleep(_LOOK_SECONDS)

@@ -46,23 +46,23 @@ class Login(RequestBody):
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # Ours must end the pages' streams too.
+        yield  # `serve` handles signals itself, to end the pages' streams too.
 
 
 async def serve(
-    seat: DashboardListener, home: Home, cwd: Path, on_ready: Callable[[], None] = lambda: None
+    claimed: DashboardListener, home: Home, cwd: Path, on_ready: Callable[[], None] = lambda: None
 ) -> None:
     """Until SIGINT or SIGTERM. Raises AcpqError if the cluster cannot be reached at first."""
     try:
         async with anyio.create_task_group() as tasks:
-            await tasks.start((reconnecting := ReconnectingClient(home)).keep)
-            tasks.start_soon((fleet := Fleet(reconnecting)).keep)
+            await tasks.start((reconnecting := ReconnectingClient(home)).run)
+            tasks.start_soon((fleet := Fleet(reconnecting)).run)
             api = DashboardApi(reconnecting, fleet, RunWatches(reconnecting, tasks), home, cwd)
-            server = _Server(_config(_app(api, Guard(seat.address))))
+            server = _Server(_config(_app(api, Guard(claimed.address))))
             with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
                 async with anyio.create_task_group() as serving:
-                    serving.start_soon(server.serve, [seat.listener])
-                    write_state(seat.lock, SERVING)
+                    serving.start_soon(server.serve, [claimed.listener])
+                    write_state(claimed.lock, SERVING)
                     on_ready()
                     await anext(signals)
                     api.is_closing = server.should_exit = True

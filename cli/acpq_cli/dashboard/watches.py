@@ -29,7 +29,8 @@ class RunWatch:
         self.facts: dict[str, Any] = {}  # empty until the events so far are read
         self.missing: str | None = None  # why the run cannot be shown
         self.wanted = time.monotonic()
-        self._reasons: dict[int, list[str]] = {}  # why it waits, by the cursor that this holds at
+        # why the run waits, keyed by the cursor at the time
+        self._reasons: dict[int, list[str]] = {}
 
     async def follow(self, client: Client) -> None:
         handle = await client.run(self.run_id)
@@ -52,7 +53,10 @@ class RunWatch:
                 await anyio.sleep(_LOOK_SECONDS * (4 if run.is_final else 1))
 
     async def _explain(self, handle: RunHandle) -> None:
-        """This reads the run's whole journal, so only a run that stands still is asked."""
+        """Find out why a run waits.
+
+        That reads the whole journal, so wait until the run is quiet.
+        """
         while not self.timeline.is_over:
             cursor, steps = self.timeline.cursor, self.timeline.steps
             await anyio.sleep(_QUIET_SECONDS)
@@ -74,7 +78,7 @@ class RunWatches:
         self._watches: dict[str, RunWatch] = {}
 
     def want(self, run_id: str) -> RunWatch:
-        """Called for as long as somebody looks."""
+        """Call repeatedly while a page shows the run, to keep following it."""
         if (watch := self._watches.get(run_id)) is None:
             watch = self._watches[run_id] = RunWatch(run_id)
             self._tasks.start_soon(self._keep, watch)
@@ -94,7 +98,7 @@ class RunWatches:
             try:
                 await watch.follow(self._reconnecting.client)
             except* (NotFoundError, UsageError) as errors:
-                # A loop names its run just before it is accepted, so this may pass.
+                # A loop announces a run just before it is accepted, so keep trying.
                 watch.facts, watch.missing = {}, str(errors.exceptions[0])
             except* AcpqError as errors:
                 log.info("cannot follow %r just now: %s", watch.run_id, errors.exceptions[0])

@@ -11,14 +11,14 @@ from acpq.errors import AcpqError
 # The server logs this once its store is recovered and the port is its own.
 LISTENING_LINE = "Listening for client connections on"
 
-# After one of these, the server stores nothing more until it is restarted.
+# After logging one of these, the server stores nothing more until it is restarted.
 NO_ROOM_LINES = ("no space left on device", "disk quota exceeded")
 # The server's own limit is 75% of the space that is free when it starts. That may be less than
 # its store already holds, and freeing space would not raise it.
 NO_LIMIT = 1 << 50
 
-# Below the range that systems hand to outgoing connections, one of which could otherwise take
-# the port while the broker restarts.
+# These ports are below the ephemeral range, so that an outgoing connection cannot take the port
+# while the broker restarts.
 _PORTS = range(20000, 30000)
 
 

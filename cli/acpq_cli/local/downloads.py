@@ -21,7 +21,7 @@ RELEASE = "2.15.1"
 
 _NAME = "nats-server"
 _DEBIAN_SUITES = {12: "bookworm", 13: "trixie", 14: "forky"}
-_FIRST_DEBIAN_WITH_BROKER = 13  # that is new enough
+_FIRST_DEBIAN_WITH_BROKER = 13  # the first whose nats-server is new enough
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm7", "i686": "386"}
 _SILENCE_SECONDS = 30
 

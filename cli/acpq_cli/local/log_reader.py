@@ -28,7 +28,7 @@ class LogReader:
         offsets: dict[tuple[int, bytes], int] = {}
         with ExitStack() as stack:
             files = []
-            # The newer one first: a rotation meanwhile then hides neither.
+            # Open the newer file first, so that a rotation in between hides neither file.
             for path in reversed(self._paths):
                 with suppress(FileNotFoundError):
                     files.append(stack.enter_context(path.open("rb")))
@@ -51,7 +51,7 @@ def _parse(line: str) -> Entry | None:
     if part == "node":
         if record := _node_record(text):
             return record
-        level = "error"  # What bypasses its logging is the last words of a crash.
+        level = "error"  # Output that bypasses the node's logging comes from a crash.
     elif said := _BROKER.fullmatch(text):
         level, text = _BROKER_LEVELS.get(said[1], level), said[2]
     return {"time": written, "level": level, "logger": part, "message": text}

@@ -11,7 +11,8 @@ from acpq.errors import AcpqError, UsageError
 from acpq.util.ids import derived_id
 from acpq_cli.render.streams import notice
 
-# No key belongs in such a file. Each loop has its own environment, privately.
+# Only these variables go into the service file, so that it holds no secret. Loops keep their own
+# environments in private files.
 _PASSED_ON = (
     "PATH",
     "ACPQ_NATS_SERVER",

@@ -20,7 +20,7 @@ if __name__ == "__main__":
     try:
         main()
     except Exception as raised:
-        # The last line is the cause that clients are told of.
+        # Clients report the last line on stderr as the cause.
         if not isinstance(error := first_of(raised), AcpqError):
             traceback.print_exception(error)
             sys.exit(one_line(f"{type(error).__name__}: {error}", 400))

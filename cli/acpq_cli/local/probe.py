@@ -16,9 +16,9 @@ _REPLY = b"_INBOX.supervisor"
 
 
 class BrokerProbe:
-    """Puts a question to JetStream, and looks for the answer at the next check.
+    """Sends JetStream a request, and looks for the reply at the next check.
 
-    It never waits for the answer, because the supervisor must go on reading the broker's log.
+    The probe never blocks, because the supervisor must keep reading the broker's log.
     """
 
     def __init__(self, port: int, token: str) -> None:

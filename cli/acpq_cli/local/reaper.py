@@ -8,14 +8,15 @@ from acpq.cluster.local import LocalClusterFiles
 from acpq.config.home import Home
 
 
-def post(home: Home, supervisor_gone: int, outputs: list[int]) -> subprocess.Popen[bytes]:
-    """Start a process that sweeps once the pipe closes. Until then it is only a small shell.
+def start(home: Home, supervisor_gone: int, outputs: list[int]) -> subprocess.Popen[bytes]:
+    """Start a shell that waits for the supervisor's pipe to close, and then runs this module.
 
-    It keeps the parts' output pipes open, so that logging does not break their orderly end.
+    The shell keeps the broker's and the node's output pipes open, so that they can still log while
+    they shut down.
     """
-    sweep = [sys.executable, "-P", "-m", "acpq_cli.local.reaper", str(home.path)]
+    reap = [sys.executable, "-P", "-m", "acpq_cli.local.reaper", str(home.path)]
     return subprocess.Popen(
-        ["/bin/sh", "-c", 'read -r _; exec "$@"', "acpq-sweeper", *sweep],
+        ["/bin/sh", "-c", 'read -r _; exec "$@"', "acpq-reaper", *reap],
         stdin=supervisor_gone,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -23,15 +24,15 @@ def post(home: Home, supervisor_gone: int, outputs: list[int]) -> subprocess.Pop
     )
 
 
-def _sweep(home_path: Path) -> None:
+def _reap(home_path: Path) -> None:
     if not home_path.exists():
         return
     files = LocalClusterFiles(Home(home_path))
     with files.change.held():
-        # A new supervisor has swept already, and the parts are now its own.
+        # A new supervisor has already stopped the old processes and started its own.
         if not files.supervisor.owner():
-            files.end_parts()
+            files.stop_processes()
 
 
 if __name__ == "__main__":
-    _sweep(Path(sys.argv[1]))
+    _reap(Path(sys.argv[1]))

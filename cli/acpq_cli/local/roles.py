@@ -16,11 +16,11 @@ _REPORT_SECONDS = 0.25
 _INBOX_SECONDS = 5.0
 
 
-async def _keep_in_touch(roles: DaemonRoles, *, is_watched: bool) -> None:
+async def _report_to_supervisor(roles: DaemonRoles, *, is_watched: bool) -> None:
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_report_activity, roles, is_watched)
         await anyio.wait_readable(supervisor_pipe.supervisor_gone())
-        roles.stop(patience=2)
+        roles.stop(grace=2)
 
 
 async def _report_activity(roles: DaemonRoles, is_watched: bool) -> None:
@@ -56,7 +56,7 @@ def run(flags: dict[str, Any]) -> None:
             address,
             coordinates=True,
             worker_flags=flags,
-            companion=partial(_keep_in_touch, is_watched=bool(metrics.address)),
+            companion=partial(_report_to_supervisor, is_watched=bool(metrics.address)),
             metrics_address=metrics.address,
             log_format="json",
         ),

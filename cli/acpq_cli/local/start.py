@@ -31,7 +31,7 @@ def up(home: Home, worker_args: list[str], node_argv: Sequence[str] = NODE_ARGV)
         files.read_record()  # Refuses a newer acpq's cluster before anything is touched.
         idle_seconds = _idle_seconds()
         binary, version = find_broker(least_version(files))
-        files.end_parts()
+        files.stop_processes()
         argv = [*node_argv, *_remember(files, worker_args)]
         with files.supervisor.held() as lock:
             try:
@@ -47,17 +47,17 @@ def up(home: Home, worker_args: list[str], node_argv: Sequence[str] = NODE_ARGV)
     raise AcpqError(complaint or f"the local cluster stopped while starting; see {files.log}")
 
 
-def _run_supervisor(home: Home, plan: SupervisorSettings) -> str:
+def _run_supervisor(home: Home, settings: SupervisorSettings) -> str:
     """Wait until the supervisor closes its stderr, and return the last line on it."""
     said = subprocess.run(
         [sys.executable, "-P", "-m", "acpq_cli.local.supervisor", home.path],
-        input=json.dumps(plan),
+        input=json.dumps(settings),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         errors="replace",
         cwd="/",
         env={**os.environ, "ACPQ_HOME": str(home.path)},
-        pass_fds=[plan.lock],
+        pass_fds=[settings.lock],
         start_new_session=True,
     ).stderr
     return said.strip().rpartition("\n")[2]

@@ -51,7 +51,8 @@ class SupervisedProcess:
             stdout=self._output_writer,
             stderr=self._output_writer,
             pass_fds=(lock, *inherited),
-            # Written by the child, so that it can be found however soon the supervisor is killed.
+            # The child writes its own pid, so that it can be found even if the supervisor is killed
+            # now.
             preexec_fn=lambda: write_pid(lock, os.getpid()),
         )
         self.note(f"started as process {self.process.pid}")

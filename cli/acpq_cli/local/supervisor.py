@@ -1,8 +1,8 @@
-"""Keeps the broker and the node running, and stops them when nobody has long needed them.
+"""Keeps the broker and the node running, and stops them after a long time without use.
 
-It uses the standard library alone, to stay small. `start.up` hands it a locked descriptor and a
-plan on stdin, and reads its stderr, which closes once the broker listens or carries the reason
-why it does not.
+The supervisor uses the standard library only, to stay small. `start.up` passes it a locked
+descriptor, and its settings on stdin. Its stderr closes once the broker listens, or else carries
+the reason for the failure.
 """
 
 import fcntl
@@ -50,16 +50,16 @@ class SupervisorSettings(NamedTuple):
 
 
 class Supervisor:
-    def __init__(self, home: Home, plan: SupervisorSettings) -> None:
+    def __init__(self, home: Home, settings: SupervisorSettings) -> None:
         self._home = home
-        self._plan = plan
+        self._settings = settings
         self._files = files = LocalClusterFiles(home)
         self._record = files.read_record()
         self._broker = SupervisedProcess("broker", files.broker, files.log)
         self._probe: BrokerProbe | None = None
         self._node = SupervisedProcess("node", files.node, files.log)
         # Nothing is ever written: the pipe closes when this process ends.
-        self._lifeline, self._lifeline_writer = os.pipe()
+        self._pipe, self._pipe_writer = os.pipe()
         self._signals = _watch_signals()
         self._until_stopped = ExitStack()
         self._has_listened = False
@@ -69,23 +69,23 @@ class Supervisor:
 
     def run(self) -> None:
         outputs = [self._broker.output, self._node.output]
-        watcher = reaper.post(self._home, self._lifeline, outputs)
+        reaper_process = reaper.start(self._home, self._pipe, outputs)
         try:
             while not self._is_stopping:
-                self._tend()
+                self._check_processes()
         finally:
-            self._stop_parts()
-            watcher.kill()
-            watcher.wait()
+            self._stop_processes()
+            reaper_process.kill()
+            reaper_process.wait()
 
-    def _tend(self) -> None:
+    def _check_processes(self) -> None:
         if self._has_lost_home():
             self._is_stopping = True
             return
         if self._broker.has_just_ended():
             self._set_state("starting")
             self._end_probe()
-            # Losing a race for the port is the one failure that a second try mends.
+            # At first start, the only failure worth a retry is losing a race for the port.
             if not self._has_listened and "address already in use" not in self._broker.last_line:
                 cause = self._broker.last_line.rpartition("[FTL] ")[2] or "it gave no reason"
                 raise AcpqError(f"nats-server did not start ({cause}); see {self._files.log}")
@@ -99,40 +99,40 @@ class Supervisor:
             self._broker.note("does not answer, and is restarted")
             self._broker.send(signal.SIGKILL)
             self._end_probe()
-        self._start_due_parts()
+        self._start_due_processes()
         if self._has_listened and self._claim_if_unused():
             self._begin_stopping("it was not used")
             return
-        due = [part.start_at for part in (self._broker, self._node) if not part.process]
+        due = [child.start_at for child in (self._broker, self._node) if not child.process]
         if self._probe:
             due.append(self._probe.check_at)
         pauses = [moment - time.monotonic() for moment in due]
-        self._wait(min(_LONGEST_SLEEP_SECONDS, max(self._plan.idle_seconds / 4, 0.05), *pauses))
+        self._wait(min(_LONGEST_SLEEP_SECONDS, max(self._settings.idle_seconds / 4, 0.05), *pauses))
 
     def _end_probe(self) -> None:
         if self._probe:
             self._probe.close()
         self._probe = None
 
-    def _start_due_parts(self) -> None:
-        for part, start in ((self._broker, self._start_broker), (self._node, self._start_node)):
-            if not part.is_due:
+    def _start_due_processes(self) -> None:
+        for child, start in ((self._broker, self._start_broker), (self._node, self._start_node)):
+            if not child.is_due:
                 continue
             try:
-                with part.lock.opened() as lock:
+                with child.lock.opened() as lock:
                     if try_lock(lock, fcntl.LOCK_EX):
                         start(lock)
                     else:
-                        # Somebody is looking at the lock just now.
-                        part.start_at = time.monotonic() + 0.01
+                        # A status check holds the lock for a moment.
+                        child.start_at = time.monotonic() + 0.01
             except (AcpqError, OSError) as error:
                 if not self._has_listened:
                     raise
                 if isinstance(error, StoreFullError):
-                    part.start_at = time.monotonic() + _FULL_DISK_SECONDS
+                    child.start_at = time.monotonic() + _FULL_DISK_SECONDS
                 else:
-                    part.note(f"cannot be started: {error}")
-                    part.back_off(has_lasted=False)
+                    child.note(f"cannot be started: {error}")
+                    child.back_off(has_lasted=False)
 
     def _start_broker(self, lock: int) -> None:
         self._files.check_room()
@@ -141,7 +141,7 @@ class Supervisor:
         if previous and broker.is_port_free(previous.port):
             port, token = previous.port, previous.token
         else:
-            # Clients may have shown the old token to whoever has the old port.
+            # Use a new token too: clients may have sent the old one to the port's new owner.
             port, token = broker.free_port(), broker.new_token()
         record = SupervisorRecord(
             port=port,
@@ -149,7 +149,7 @@ class Supervisor:
             version=__version__,
             python_version=python_version(),
             python_prefix=sys.prefix,
-            broker_binary=self._plan.broker_binary,
+            broker_binary=self._settings.broker_binary,
             broker_version=version,
             syncs=broker.should_sync(),
         )
@@ -172,7 +172,7 @@ class Supervisor:
         self._probe = BrokerProbe(port, token)
 
     def _checked_version(self) -> str:
-        path, version = Path(self._plan.broker_binary), self._plan.broker_version
+        path, version = Path(self._settings.broker_binary), self._settings.broker_version
         if self._has_listened:
             # A package manager may have replaced the program since the last start.
             version = binary.broker_version(path)
@@ -182,8 +182,8 @@ class Supervisor:
         return version
 
     def _start_node(self, lock: int) -> None:
-        environment = {**os.environ, supervisor_pipe.VARIABLE: f"{self._lifeline},{lock}"}
-        self._node.start(self._plan.node_argv, environment, lock, self._lifeline)
+        environment = {**os.environ, supervisor_pipe.VARIABLE: f"{self._pipe},{lock}"}
+        self._node.start(self._settings.node_argv, environment, lock, self._pipe)
         # A node that is told to crash must be able to recover.
         os.environ.pop("ACPQ_CRASH_AT", None)
 
@@ -218,7 +218,7 @@ class Supervisor:
             if not is_quiet or use != self._last_use:
                 self._last_use = use if is_quiet else None
                 self._used_at = time.monotonic()
-            if time.monotonic() - self._used_at < self._plan.idle_seconds or not is_quiet:
+            if time.monotonic() - self._used_at < self._settings.idle_seconds or not is_quiet:
                 return False
             self._until_stopped.enter_context(stack.pop_all())
             return True
@@ -227,7 +227,7 @@ class Supervisor:
         """Once the home is deleted no command can find this cluster, so it must end by itself."""
         try:
             return not os.path.samestat(
-                os.fstat(self._plan.lock), self._files.supervisor.path.stat()
+                os.fstat(self._settings.lock), self._files.supervisor.path.stat()
             )
         except OSError:
             return True
@@ -237,24 +237,24 @@ class Supervisor:
             log.append(self._files.log, "supervisor", [f"the cluster stops, as {reason}"])
         self._is_stopping = True
 
-    def _stop_parts(self) -> None:
+    def _stop_processes(self) -> None:
         self._is_stopping = True
         if self._has_listened:
             self._set_state("stopping")
-        # A node that never had a broker has no work to put away.
+        # A node that never reached a broker has no work to wind down.
         node_grace = NODE_GRACE_SECONDS if self._has_listened else 0
-        for part, grace in ((self._node, node_grace), (self._broker, BROKER_GRACE_SECONDS)):
-            part.send(signal.SIGTERM)
+        for child, grace in ((self._node, node_grace), (self._broker, BROKER_GRACE_SECONDS)):
+            child.send(signal.SIGTERM)
             deadline = time.monotonic() + grace
-            while part.process and not part.has_just_ended():
+            while child.process and not child.has_just_ended():
                 remaining = deadline - time.monotonic()
                 if remaining <= 0:
-                    part.send(signal.SIGKILL)
+                    child.send(signal.SIGKILL)
                 self._wait(remaining if remaining > 0 else 1)
 
     def _set_state(self, state: str) -> None:
         with suppress(OSError):
-            write_state(self._plan.lock, state)
+            write_state(self._settings.lock, state)
 
 
 def _watch_signals() -> int:
@@ -275,7 +275,7 @@ def _close_stdio() -> None:
 
 
 def main() -> None:
-    plan = SupervisorSettings(*json.load(sys.stdin))
+    settings = SupervisorSettings(*json.load(sys.stdin))
     # Forking leaves the starter with no child to reap, and this process with no terminal.
     if os.fork():
         os._exit(0)
@@ -283,8 +283,8 @@ def main() -> None:
     home = Home(Path(sys.argv[1]))
     log_path = LocalClusterFiles(home).log
     try:
-        write_pid(plan.lock, os.getpid())
-        Supervisor(home, plan).run()
+        write_pid(settings.lock, os.getpid())
+        Supervisor(home, settings).run()
     except AcpqError as error:
         log.append(log_path, "supervisor", [str(error)])
         sys.exit(str(error))

@@ -1,4 +1,4 @@
-"""The node's ties to its supervisor."""
+"""The pipe and the lock file through which the node and its supervisor communicate."""
 
 import os
 import select
@@ -35,11 +35,11 @@ def supervisor_gone() -> int:
 
 
 def report(state: Activity) -> None:
-    """Say what may be done to the cluster. This is one small write, and does not block.
+    """Tell the supervisor what it may do with the cluster. This is one small, non-blocking write.
 
-    busy: jobs are running or queued, so nothing. A node counts as busy until it reports.
-    scheduled: only loops or timers are pending, so it may be restarted for an upgrade.
-    idle: it may also be stopped.
+    "busy": jobs are running or queued. A node counts as busy until it reports. "scheduled": only
+    loops or timers are pending, so the cluster may be restarted for an upgrade. "idle": the cluster
+    may also be stopped.
     """
     with suppress(OSError):
         write_state(_inherited()[1], state)

@@ -141,13 +141,13 @@ async def test_tls_never_falls_back_to_plain_text(secured, tmp_path, monkeypatch
 async def test_a_broker_that_comes_back_without_tls_is_not_used(tmp_path, nats_server):
     with SecuredCluster(tmp_path, nats_server) as cluster:
         (broker,), config = cluster.brokers, cluster.files / "broker-1/nats.conf"
-        async with open_connection(cluster.address("client"), "test", patience=2) as connection:
+        async with open_connection(cluster.address("client"), "test", retry_for=2) as connection:
             broker.kill()
             before, _, rest = config.read_text().partition("tls {")
             config.write_text(before + rest.partition("}")[2])
             broker.start().ready()
             with pytest.raises(BrokerError, match="secure connection"):
-                await connection.persist(lambda: connection.request("$JS.API.STREAM.LIST"))
+                await connection.with_retries(lambda: connection.request("$JS.API.STREAM.LIST"))
 
 
 @pytest.mark.parametrize(

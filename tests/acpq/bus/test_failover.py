@@ -25,8 +25,8 @@ def test_a_reader_and_a_writer_go_on_without_their_broker(fault, request, tmp_pa
 
 async def _write_and_read(cluster, fault):
     async with (
-        open_store(cluster.address("coordinator"), "test", patience=90),
-        open_store(cluster.address("worker"), "test", patience=90) as store,
+        open_store(cluster.address("coordinator"), "test", retry_for=90),
+        open_store(cluster.address("worker"), "test", retry_for=90) as store,
         open_reader(store.js, EVENTS, "log") as reader,
     ):
         sequence = await store.js.append(EVENTS, "log", b"before")

@@ -66,7 +66,7 @@ FORBIDDEN = {
 
 
 def store_of(secured, role):
-    return open_store(secured.address(role), "test", patience=30)
+    return open_store(secured.address(role), "test", retry_for=30)
 
 
 async def until(fact):

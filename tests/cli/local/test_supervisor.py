@@ -30,7 +30,7 @@ NODE = """
 import json, os, select, signal, sys
 from acpq.config.home import Home
 from acpq.cluster.local import status
-from acpq_cli.local import lifeline
+from acpq_cli.local import supervisor_pipe
 
 home = Home.current()
 def tell(name, **facts):
@@ -42,14 +42,14 @@ def leave(*_):
     os._exit(0)
 
 signal.signal(signal.SIGTERM, leave)
-signal.signal(signal.SIGUSR1, lambda *_: lifeline.report("idle"))
+signal.signal(signal.SIGUSR1, lambda *_: supervisor_pipe.report("idle"))
 if "--die" in sys.argv:
     sys.exit("no good")
-url = lifeline.endpoint().url
+url = supervisor_pipe.endpoint().url
 if activity := os.environ.get("ACPQ_TEST_ACTIVITY"):
-    lifeline.report(activity)
+    supervisor_pipe.report(activity)
 tell("starts", url=url, args=sys.argv[1:], crash_at=os.environ.get("ACPQ_CRASH_AT"))
-select.select([lifeline.supervisor_gone()], [], [])
+select.select([supervisor_pipe.supervisor_gone()], [], [])
 tell("orphaned")
 while True:
     signal.pause()

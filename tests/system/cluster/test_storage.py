@@ -42,7 +42,7 @@ def documented(start, cwd):
 
 
 async def coordinate(cluster):
-    async with open_store(cluster.address("coordinator"), "test", patience=60):
+    async with open_store(cluster.address("coordinator"), "test", retry_for=60):
         pass
 
 

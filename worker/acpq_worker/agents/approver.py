@@ -152,7 +152,7 @@ class Approver:
             deadline=time.time() + timeout if timeout else None,
         )
         try:
-            await presence.ask(self._store, question)
+            await presence.publish_question(self._store, question)
             crashpoints.passed("worker.asked")
             about = {"title": one_line(tool_request.title), "toolCallId": tool_request.call_id}
             attempt.notes.add("permission_asked", approval=question.id, **about)
@@ -162,20 +162,20 @@ class Approver:
                 return await self._answer_to(question, deadline)
             async with attempt.slots.given_up(job, attempt.questions):
                 answer = await self._answer_to(question, deadline)
-                await presence.withdraw(self._store, question.id)
+                await presence.remove_question(self._store, question.id)
                 return answer
         finally:
             with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
-                await presence.withdraw(self._store, question.id)
+                await presence.remove_question(self._store, question.id)
 
     async def _answer_to(self, question: Question, deadline: float) -> PermissionAnswer:
         with anyio.CancelScope(deadline=deadline):
-            while (verdict := await presence.read_verdict(self._store, question.id)) is None:
+            while (verdict := await presence.read_answer(self._store, question.id)) is None:
                 with anyio.move_on_after(_POLL_SECONDS):
                     await self._attempt.nudged.wait()
             return verdict
         refusal = PermissionAnswer(False, "the deadline")
-        return await presence.give_verdict(self._store, question.id, refusal)
+        return await presence.give_answer(self._store, question.id, refusal)
 
 
 def note_decision(notes: EventWriter, tool_request: ToolRequest, verdict: PermissionAnswer) -> None:

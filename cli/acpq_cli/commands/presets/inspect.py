@@ -194,10 +194,10 @@ async def _artifacts(request: InspectRequest) -> None:
 
 async def _chain(request: InspectRequest) -> None:
     loop = await request.loop()
-    standing, status = await loop.standing(), (await loop.handle.summary()).status
-    results = standing.state.results
+    current, status = await loop.current_state(), (await loop.handle.summary()).status
+    results = current.state.results
     header, rows = ("step", "preset", "status", "summary"), []
-    for index, preset in enumerate(standing.plan.presets):
+    for index, preset in enumerate(current.plan.presets):
         state = (
             "completed"
             if index < len(results)
@@ -215,7 +215,7 @@ async def _topology(request: InspectRequest) -> None:
         loaded = load(request.selectors[0], context.home, context.cwd)
         preset, warnings = loaded.preset, loaded.warnings
     else:
-        preset = (await (await request.loop()).standing()).preset
+        preset = (await (await request.loop()).current_state()).preset
         warnings = flaws(preset)
     said = texts.topology_text(preset)
     if request.shape == "graph":

@@ -50,7 +50,7 @@ async def status(context: CommandContext, run: WhichRun = None) -> None:
     project, own = await _tiers(context, run)
     budget = keys.SETTINGS["memory.prompt_budget_chars"][1]
     if loop := await _loop(context, run):
-        budget = (await loop.standing()).preset.limits.memory_characters
+        budget = (await loop.current_state()).preset.limits.memory_characters
     size = len(texts.memory_text(project, own))
     facts = {"project": len(project), "run": len(own), "characters": size, "budget": budget}
     context.show(facts, texts.memory_status(project, own, budget))
@@ -158,7 +158,7 @@ async def _tiers(
     context: CommandContext, run: str | None
 ) -> tuple[list[MemoryEntry], list[MemoryEntry]]:
     project, loop = await (await _project(context)).read(), await _loop(context, run)
-    own = (await loop.standing()).state.memory if loop else []
+    own = (await loop.current_state()).state.memory if loop else []
     return project, tasks_and_memory.not_promoted(own, project)
 
 

@@ -127,7 +127,7 @@ async def list_tasks(context: CommandContext, run: WhichRun = None) -> None:
 
     Example: acpq task list
     """
-    tasks = (await (await chosen_run(context, run)).standing()).state.tasks
+    tasks = (await (await chosen_run(context, run)).current_state()).state.tasks
     shown = [{field: getattr(task, field) for field in task.__struct_fields__} for task in tasks]
     context.show(shown, tasks_text(tasks) or "No tasks.", [task.id for task in tasks])
 

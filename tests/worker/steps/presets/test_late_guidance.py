@@ -58,6 +58,6 @@ async def test_guidance_is_read_until_the_loop_completes_and_refused_after(user)
         user.write("go", "")
         assert (await handle.wait()).ok
         assert [LATE.text in prompt for prompt in prompts(user)] == [False, False, True]
-        assert (await loop.standing()).state.sealed_by == handle.run_id
+        assert (await loop.current_state()).state.sealed_by == handle.run_id
         with pytest.raises(UsageError, match="has completed"):
             await loop.guide("too late")
