@@ -1,17 +1,14 @@
-"""When a loop fires. Times are passed in, as seconds since the epoch."""
+"""Calendar arithmetic for loops: cron expressions, time zones and days. Times are epoch seconds."""
 
 import re
 from collections import deque
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
-from hashlib import sha256
-from itertools import islice
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 
 from acpq.errors import UsageError, suggest
-from acpq.util.durations import format_duration
 from acpq.wire.loops import Schedule
 
 _NICKNAMES = {
@@ -27,31 +24,11 @@ _LONGEST_EXPRESSION = 1000
 _YEARS = range(1970, 9000)
 
 
-def firings(schedule: Schedule, after: float) -> Iterator[float]:
-    """The nominal times of a cron schedule that follow `after`, strictly increasing."""
-    assert schedule.cron is not None
-    for instant in _instants(_fields(schedule.cron), ZoneInfo(schedule.zone), after):
+def firings(cron: str, zone: str, after: float) -> Iterator[float]:
+    """The nominal times of a cron expression that follow `after`, strictly increasing."""
+    for instant in _instants(_fields(cron), ZoneInfo(zone), after):
         if instant > after:
             yield (after := instant)
-
-
-def jittered(schedule: Schedule, loop: str, due: float) -> float:
-    """When a tick really fires: the same for whoever asks, and before the tick after it."""
-    if not (most := schedule.jitter):
-        return due
-    if schedule.cron and (following := next(firings(schedule, due), None)):
-        most = min(most, following - due)
-    draw = int.from_bytes(sha256(f"{loop} {due!r}".encode()).digest()[:4])
-    return due + most * draw / (1 << 32)
-
-
-def upcoming(schedule: Schedule, due: float, count: int) -> list[float]:
-    """`due` and the nominal times after it. An interval's are those of runs that take no time."""
-    if schedule.cron:
-        return [due, *islice(firings(schedule, due), count - 1)]
-    if schedule.interval is None:
-        return [due]
-    return [due + number * schedule.interval for number in range(count)]
 
 
 def day_of(schedule: Schedule, instant: float) -> date:
@@ -63,22 +40,13 @@ def next_midnight(schedule: Schedule, instant: float) -> float:
     return datetime.combine(tomorrow, time(), ZoneInfo(schedule.zone)).timestamp()
 
 
-def describe(schedule: Schedule) -> str:
-    if schedule.interval is not None:
-        return f"every {format_duration(schedule.interval)}"
-    if schedule.at is not None:
-        at = datetime.fromtimestamp(schedule.at, ZoneInfo(schedule.zone))
-        return f"at {at:%Y-%m-%d %H:%M:%S} ({schedule.zone})"
-    return f"{schedule.cron} ({schedule.zone})"
-
-
 def check_cron(expression: str, now: float) -> str:
     """The expression with its spacing tidied, if it is valid and will fire."""
     tidy = " ".join(expression.split())
     problem = _unsupported(tidy)
     if problem is None:
         try:
-            if next(firings(Schedule("UTC", cron=tidy), now), None):
+            if next(firings(tidy, "UTC", now), None):
                 return tidy
             problem = "that date never comes; correct the day or the month"
         except CronSimError as error:
@@ -89,7 +57,7 @@ def check_cron(expression: str, now: float) -> str:
 
 
 def check_zone(name: str | None) -> str:
-    """The name of this zone, or without one, of this host's."""
+    """Return the name if the zone exists. Without a name, return that of this host's zone."""
     if name is None:
         return _local_zone()
     try:
@@ -102,7 +70,7 @@ def check_zone(name: str | None) -> str:
 
 
 def parse_at(at: str | datetime, zone: str, now: float) -> float:
-    """An ISO date and time, or a time of day, which means the next such."""
+    """An ISO date and time, or a time of day, which means its next occurrence."""
     try:
         if isinstance(at, str) and is_time_of_day(at):
             today = datetime.fromtimestamp(now, ZoneInfo(zone)).date()
@@ -173,7 +141,7 @@ def _fields(expression: str) -> list[str]:
 
 
 def _instants(fields: list[str], zone: ZoneInfo, after: float) -> Iterator[float]:
-    """cronsim gives the wall-clock times. Here they are laid on the time line, in order."""
+    """Turn the wall-clock times that cronsim gives into instants, in order, across DST changes."""
     is_fixed = not fields[1].startswith("*") and not fields[2].startswith("*")
     wall = datetime.fromtimestamp(after, zone).replace(tzinfo=None)
     first, second = _readings(wall, zone)

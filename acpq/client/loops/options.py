@@ -19,6 +19,7 @@ from acpq.client.runs.starting import freeze_flow
 from acpq.config.timing import Timing
 from acpq.errors import ExecDisabledError, UsageError, suggest
 from acpq.rules import schedules
+from acpq.rules.triggers import TRIGGERS, trigger_of
 from acpq.util.durations import Duration, parse_duration
 from acpq.util.ids import derived_id
 from acpq.util.jsontext import to_json
@@ -146,23 +147,20 @@ def prepare(link: ClientConnection, prompt: Prompt | None, keywords: LoopOptions
 
 
 def schedule_of(given: dict[str, Any]) -> Schedule:
-    chosen = [flag_of(name) for name in ("interval", "cron", "at") if given.get(name) is not None]
+    chosen = [tag for tag in TRIGGERS if given.get(tag) is not None]
     if not chosen:
         raise UsageError("the loop has no schedule; give --interval, --cron or --at")
     if len(chosen) > 1:
-        raise UsageError(f"{chosen[0]} and {chosen[1]} exclude each other; keep one")
+        raise UsageError(f"--{chosen[0]} and --{chosen[1]} exclude each other; keep one")
     zone = schedules.check_zone(given.get("tz"))
-    schedule = Schedule(zone, jitter=parse_duration(given.get("jitter") or 0, "--jitter"))
-    if chosen == ["--interval"]:
-        return replace(schedule, interval=parse_duration(given["interval"], "--interval"))
-    if chosen == ["--cron"]:
-        return replace(schedule, cron=schedules.check_cron(given["cron"], time.time()))
-    return replace(schedule, at=schedules.parse_at(given["at"], zone, time.time()))
+    jitter, (tag,) = parse_duration(given.get("jitter") or 0, "--jitter"), chosen
+    value: Any = TRIGGERS[tag].parse(given[tag], zone, time.time())
+    return Schedule(zone, jitter=jitter, **{tag: value})
 
 
 def check_is_ahead(schedule: Schedule) -> None:
     if schedule.at is not None and schedule.at < time.time():
-        when = schedules.describe(schedule).removeprefix("at ")
+        when = trigger_of(schedule).describe().removeprefix("at ")
         raise UsageError(f"--at {when} has passed; give a time that is still to come")
 
 

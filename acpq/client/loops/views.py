@@ -6,8 +6,8 @@ from typing import Any, Literal
 import msgspec
 
 from acpq.history.views import View, moment, optional_moment
-from acpq.rules import schedules
 from acpq.rules.loop_budgets import spent_today
+from acpq.rules.triggers import trigger_of
 from acpq.wire.loops import EndReason, FinishedTick, Loop, LoopStatus, Tick, TickCause
 from acpq.wire.outcomes import RunStatus
 
@@ -105,7 +105,7 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         reason=loop.ending.reason if loop.ending else None,
         message=loop.ending.message if loop.ending else loop.paused,
         detached=plan.lease is None,
-        schedule=schedules.describe(plan.schedule),
+        schedule=trigger_of(plan.schedule).describe(),
         time_zone=plan.schedule.zone,
         next_firings=[moment(time) for time in _next_firings(loop, now)],
         backing_off_until=moment(loop.rest.until) if loop.rest.until > now else None,
@@ -164,12 +164,12 @@ def _view_of_tick(tick: Tick) -> TickView:
 
 
 def _next_firings(loop: Loop, now: float) -> list[float]:
-    plan, schedule, due = loop.plan, loop.plan.schedule, loop.due
+    plan, trigger, due = loop.plan, trigger_of(loop.plan.schedule), loop.due
     if loop.status != "active" or loop.ending:
         return []
-    if due is None and schedule.interval is not None:
-        due = now + schedule.interval
-    times = schedules.upcoming(schedule, due, _FIRINGS) if due else []
+    if due is None and trigger.pause is not None:
+        due = now + trigger.pause
+    times = trigger.upcoming(due, _FIRINGS) if due else []
     times = sorted([*times, loop.retry] if loop.retry else times)[:_FIRINGS]
     if plan.max_runs:
         runs = loop.counts.runs - loop.before.runs - loop.handed_over

@@ -38,14 +38,6 @@ def advance(draft: LoopDraft) -> None:
     return _set_timer(draft)
 
 
-def first_due(draft: LoopDraft) -> float | None:
-    """The next nominal time under a schedule that is new."""
-    schedule = draft.plan.schedule
-    if schedule.cron:
-        return next(schedules.firings(schedule, draft.now), None)
-    return schedule.at
-
-
 def _may_fire(draft: LoopDraft) -> bool:
     return not (draft.loop.paused or draft.loop.client_silent_since or draft.reason_to_end())
 
@@ -77,27 +69,27 @@ def _enforce_limits(draft: LoopDraft) -> None:
 
 
 def _plan_interval(draft: LoopDraft) -> None:
-    loop, schedule = draft.loop, draft.plan.schedule
-    if schedule.interval is None or loop.due or loop.ticks or loop.retry:
+    loop, pause = draft.loop, draft.trigger.pause
+    if pause is None or loop.due or loop.ticks or loop.retry:
         return None
     if loop.idle_since is None:
         return draft.change(due=draft.now)
-    due = max(loop.idle_since + schedule.interval, draft.available_at(), draft.now)
+    due = max(loop.idle_since + pause, draft.available_at(), draft.now)
     if draft.is_spent_for_today() and loop.recent[-1].reason == "daily_budget":
-        due = max(due, schedules.next_midnight(schedule, draft.now))
+        due = max(due, schedules.next_midnight(draft.plan.schedule, draft.now))
     return draft.change(due=due)
 
 
 def _firing_time(draft: LoopDraft, due: float) -> float:
-    is_first = draft.plan.schedule.interval is not None and draft.loop.idle_since is None
-    return due if is_first else schedules.jittered(draft.plan.schedule, draft.id, due)
+    is_first = draft.trigger.pause is not None and draft.loop.idle_since is None
+    return due if is_first else draft.trigger.jittered(draft.id, due)
 
 
 def _fire(draft: LoopDraft) -> None:
     due = draft.loop.due
     if due and (firing := _firing_time(draft, due)) <= draft.now:
-        if draft.plan.schedule.cron:
-            _fire_cron(draft, due)
+        if draft.trigger.follows_calendar:
+            _fire_by_calendar(draft, due)
         else:
             draft.change(due=None)
             if draft.plan.catch_up or draft.now - max(firing, draft.loop.resumed) <= LATE_SECONDS:
@@ -109,9 +101,9 @@ def _fire(draft: LoopDraft) -> None:
         ticks.admit(draft, retry, "retry")
 
 
-def _fire_cron(draft: LoopDraft, due: float) -> None:
+def _fire_by_calendar(draft: LoopDraft, due: float) -> None:
     plan, now = draft.plan, draft.now
-    coming = chain([due], schedules.firings(plan.schedule, due))
+    coming = chain([due], draft.trigger.times_after(due))
     most = _STRETCH + max(plan.catch_up, 1)
     passed = list(islice(takewhile(lambda time: time <= now, coming), most))
     if len(passed) == most:
@@ -121,7 +113,7 @@ def _fire_cron(draft: LoopDraft, due: float) -> None:
             passed.pop()
         is_on_time = now - _firing_time(draft, passed[-1]) <= LATE_SECONDS
         kept = max(plan.catch_up, is_on_time)
-    draft.change(due=next(schedules.firings(plan.schedule, passed[-1]), None))
+    draft.change(due=next(draft.trigger.times_after(passed[-1]), None))
     paused = [time for time in passed if time <= draft.loop.resumed]
     wanted = passed[len(paused) :]
     missed = wanted[: max(len(wanted) - kept, 0)]

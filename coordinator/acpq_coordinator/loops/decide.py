@@ -62,7 +62,7 @@ def decide(state: LoopState, envelope: Envelope, now: float) -> JournalDecision:
         )
     if isinstance(message, DefineLoop) and state.loop is None:
         draft = LoopDraft(state.id, Loop(message.plan, now, now, attended=now), now)
-        draft.change(due=clock.first_due(draft), commands={message.id: 0})
+        draft.change(due=draft.trigger.first_due(now), commands={message.id: 0})
         draft.note("loop_created", name=message.plan.name)
     else:
         assert state.loop is not None
@@ -113,7 +113,7 @@ def _on_define(draft: LoopDraft, plan: LoopSpec) -> Receipt:
             ended=None,
         )
     if was.ending or plan.schedule != was.plan.schedule:
-        draft.change(due=clock.first_due(draft), retry=None)
+        draft.change(due=draft.trigger.first_due(draft.now), retry=None)
     if (plan.spec.options.agent, plan.fallback) != (was.plan.spec.options.agent, was.plan.fallback):
         draft.change(rest=QuotaBackoff(), fallback_rest=QuotaBackoff())
     draft.note("loop_updated", name=plan.name, restarted=bool(was.ending) or None)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from acpq.rules import schedules
 from acpq.rules.loop_budgets import left_in_all, left_today, spent_today
+from acpq.rules.triggers import Trigger, trigger_of
 from acpq.util.durations import format_duration
 from acpq.wire.events import StoredEvent, note
 from acpq.wire.loops import FinishedTick, Loop, LoopEnding, LoopSpec, Tick
@@ -26,6 +27,10 @@ class LoopDraft:
     @property
     def plan(self) -> LoopSpec:
         return self.loop.plan
+
+    @property
+    def trigger(self) -> Trigger:
+        return trigger_of(self.plan.schedule)
 
     def change(self, **fields: Any) -> None:
         self.loop = replace(self.loop, **fields)
@@ -85,6 +90,6 @@ class LoopDraft:
             return LoopEnding(
                 "timeout", f"timeout reached after {format_duration(plan.timeout or 0)}"
             )
-        if plan.schedule.at is not None and not (loop.due or loop.retry or loop.ticks):
+        if self.trigger.fires_once and not (loop.due or loop.retry or loop.ticks):
             return LoopEnding("once", "its one firing is over")
         return None

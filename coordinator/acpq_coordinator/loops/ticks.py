@@ -35,7 +35,7 @@ def admit(draft: LoopDraft, due: float, cause: TickCause) -> None:
     tick = Tick(number, due, cause, tick_run(draft.id, due, number))
     if cause == "retry":
         draft.change(retry=None)
-    if draft.plan.schedule.interval is not None:
+    if draft.trigger.pause is not None:
         draft.change(due=None)
     if obstacle := _obstacle(draft, tick) or _crowding(draft, tick):
         return skip(draft, tick, *obstacle)
@@ -255,7 +255,7 @@ def _back_off(draft: LoopDraft, tick: Tick) -> None:
     hands_over = available <= draft.now and not tick.is_fallback
     if hands_over:
         draft.change(handed_over=draft.loop.handed_over + 1)
-    if hands_over or plan.schedule.interval is None:
+    if hands_over or draft.trigger.pause is None:
         draft.change(retry=max(available, draft.now))
     draft.note("loop_backing_off", seconds=wait, fallback=plan.fallback if hands_over else None)
 

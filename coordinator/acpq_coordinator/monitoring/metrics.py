@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from acpq.rules import schedules
+from acpq.rules.triggers import trigger_of
 from acpq.wire.loops import Loop
 from acpq.wire.messages import JournalEntry
 from acpq.wire.outcomes import FINAL
@@ -56,7 +56,7 @@ class CoordinatorMetrics(Collector):
                 outcome = "missed" if data.get("reason") == "missed" else data["outcome"]
                 self._ticks.labels(outcome).inc(data.get("count", 1))
             elif note.type == "tick_started" and data["cause"] == "schedule":
-                firing = schedules.jittered(entry.head.plan.schedule, name, data["due"])
+                firing = trigger_of(entry.head.plan.schedule).jittered(name, data["due"])
                 self._lateness.observe(max(note.time - firing, 0))
 
     def collect(self) -> Iterator[Metric]:

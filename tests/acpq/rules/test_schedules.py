@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from acpq.errors import UsageError
 from acpq.rules import schedules
+from acpq.rules.triggers import trigger_of
 from acpq.wire.loops import Schedule
 
 HELSINKI = "Europe/Helsinki"
@@ -32,7 +33,7 @@ def instant(text):
 
 
 def first(cron, after, count, zone="UTC"):
-    times = islice(schedules.firings(Schedule(zone, cron=cron), instant(after)), count)
+    times = islice(schedules.firings(cron, zone, instant(after)), count)
     return [datetime.fromtimestamp(t, ZoneInfo(zone)).isoformat()[5:] for t in times]
 
 
@@ -90,9 +91,9 @@ def test_firings_are_those_of_someone_who_watches_the_clock(change, lead, minute
         latest = max(latest, wall(at))
         if at > after and any(map(matches, readings)):
             expected.append(at)
-    assert list(takewhile(lambda t: t <= end, schedules.firings(schedule, after))) == expected
+    assert list(takewhile(lambda t: t <= end, trigger_of(schedule).times_after(after))) == expected
     for earlier, later in pairwise(expected[:40]):
-        assert next(schedules.firings(schedule, earlier)) == later
+        assert next(trigger_of(schedule).times_after(earlier)) == later
 
 
 @pytest.mark.parametrize(
@@ -156,9 +157,9 @@ def test_any_day_fields_are_taken_or_refused(days):
 
 def test_jitter_spreads_ticks_and_keeps_them_in_order():
     schedule, due = Schedule("UTC", cron="* * * * *", jitter=3600), instant("2026-06-01T00:00Z")
-    delays = [schedules.jittered(schedule, str(loop), due) - due for loop in range(100)]
+    delays = [trigger_of(schedule).jittered(str(loop), due) - due for loop in range(100)]
     assert 0 <= min(delays) < 10 < 50 < max(delays) < 60
-    assert schedules.jittered(schedule, "0", due) - due == delays[0]
+    assert trigger_of(schedule).jittered("0", due) - due == delays[0]
 
 
 @pytest.mark.parametrize(

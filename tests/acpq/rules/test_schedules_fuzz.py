@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from acpq.errors import UsageError
 from acpq.rules import schedules
+from acpq.rules.triggers import trigger_of
 from acpq.wire.loops import Schedule
 from tests.rig.fuzz_inputs import spliced
 
@@ -21,7 +22,7 @@ fields = st.lists(st.sampled_from(PIECES), min_size=1, max_size=4).map("".join)
 def test_an_expression_that_is_taken_fires_in_order(count, changed, zone):
     with suppress(UsageError):
         cron = schedules.check_cron(" ".join(changed.get(n, "*") for n in range(count)), NOW)
-        first, second = islice(schedules.firings(Schedule(zone, cron=cron), NOW), 2)
+        first, second = islice(schedules.firings(cron, zone, NOW), 2)
         assert NOW < first < second
 
 
@@ -31,7 +32,7 @@ def test_an_expression_that_is_taken_fires_in_order(count, changed, zone):
 )
 def test_a_time_that_is_taken_can_be_shown(at, zone):
     with suppress(UsageError):
-        assert zone in schedules.describe(Schedule(zone, at=schedules.parse_at(at, zone, NOW)))
+        assert zone in trigger_of(Schedule(zone, at=schedules.parse_at(at, zone, NOW))).describe()
 
 
 @given(spliced("Europe", "/", "Helsinki", "UTC", "tzdata.zi", "__init__.py"))
