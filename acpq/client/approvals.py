@@ -82,7 +82,7 @@ class Approvals:
         verdict = await presence.give_answer(store, approval.id, ours)
         job = approval.id.rpartition("p")[0].replace("-", ".")
         if (claim := await read_claim(store, job)) and claim.value.worker:
-            await signals.nudge(store, claim.value.worker, WorkerSignal(job=job))
+            await signals.signal_worker(store, claim.value.worker, WorkerSignal(job=job))
         if verdict.allowed != allowed:
             how = "allowed" if verdict.allowed else "denied"
             raise NotFoundError(f"{approval.id} was already {how} by {verdict.by}")

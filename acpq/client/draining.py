@@ -26,7 +26,7 @@ async def drain(link: ClientConnection, names: Sequence[str], *, wait: bool) -> 
     chosen = left = [worker for worker in alive if {worker.id, worker.name} & set(names)]
     while left:
         for worker in left:
-            await signals.nudge(store, worker.id, WorkerSignal(drain=True))
+            await signals.signal_worker(store, worker.id, WorkerSignal(drain=True))
         await anyio.sleep(_POLL_SECONDS)
         # One that its service manager has started again has another id, and is left alone.
         left = [

@@ -55,7 +55,7 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
         match effect:
             case DispatchJob(queue, job):
                 await store.write(JOBS, f"{queue}.{job.id}", job, name)
-                await signals.ring(store, queue)
+                await signals.notify_queue(store, queue)
             case SendMessage(to, body, due, reply):
                 await post(store, Envelope(f"{cause}.{number}", to, body, due, reply))
             case SendReceipt(reply, receipt):
@@ -69,7 +69,7 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
             case RemoveQuestion(question_id):
                 await presence.remove_question(store, question_id)
             case SignalWorker(worker, nudge):
-                await signals.nudge(store, worker, nudge)
+                await signals.signal_worker(store, worker, nudge)
             case ResumeTurn(job_id, number_of_question):
                 await resumptions.allow_resuming(store, job_id, number_of_question)
             case PublishStop(scope):

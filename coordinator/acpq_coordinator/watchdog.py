@@ -23,7 +23,7 @@ async def tend(store: Store, chore: WatchJob) -> JobResult | float:
             if chore.stop:
                 claim = JobResult(chore.job, chore.branch, "cancelled")
             elif chore.call:
-                await signals.call(store, chore.call)
+                await signals.announce_agent_queue(store, chore.call)
                 return chore.every
             elif await _may_yet_take(store, chore):
                 return chore.every
@@ -39,7 +39,7 @@ async def tend(store: Store, chore: WatchJob) -> JobResult | float:
         elif not chore.stop:
             return seconds
         elif held.stop:
-            await signals.nudge(store, held.worker, WorkerSignal(job=chore.job))
+            await signals.signal_worker(store, held.worker, WorkerSignal(job=chore.job))
             return min(seconds, _STOPPING_SECONDS)
         else:
             claim = replace(held, stop=True)

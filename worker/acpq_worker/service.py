@@ -155,9 +155,9 @@ class Worker:
     async def serve(self) -> None:
         """Work until drained."""
         async with (
-            signals.on_nudge(self._store, self.id, self._on_nudge),
+            signals.on_worker_signal(self._store, self.id, self._on_nudge),
             open_poller(self._store, self.id, self._places, self._timing.lease) as poller,
-            signals.on_call(self._store, partial(self._on_call, poller)),
+            signals.on_agent_queue(self._store, partial(self._on_call, poller)),
             anyio.create_task_group() as chores,
         ):
             self._queues = list(poller.queues.values())

@@ -15,7 +15,7 @@ TOMBSTONES = "tombstone.*"
 
 
 async def read_head(store: Store, run: str) -> tuple[RunHead, float] | None:
-    """A run in brief, and the time of its last entry."""
+    """A run's summary, and the time of its last journal entry."""
     last = await store.read(JOURNAL, run_journal(run), JournalEntry[object, RunHead])
     return (last.value.head, last.value.time) if last else None
 
@@ -23,7 +23,7 @@ async def read_head(store: Store, run: str) -> tuple[RunHead, float] | None:
 async def reason_to_spare(
     store: Store, run: str, head: RunHead, going: Container[str] = (), *, force: bool = False
 ) -> str | None:
-    """`going` has the runs that are cleaned along with this one."""
+    """Why the run must not be cleaned, if at all. `going` has the runs being cleaned with it."""
     if head.status not in FINAL:
         return "it has not ended"
     retry = None if retry_id(run) in going else await read_head(store, retry_id(run))
@@ -42,7 +42,7 @@ async def erase_contents(store: Store, owner: str) -> None:
 
 async def erase_run(store: Store, run: str) -> None:
     """Delete all but the journal's last entry, which is the tombstone."""
-    # Jobs go before their claims, or a repeated one would run again.
+    # Delete jobs before their claims, or a redelivered job would run again.
     await store.remove(JOBS, f"*.{run}.*")
     await store.remove(CLAIMS, f"{run}.*")
     await store.remove(STATE, f"question.{run}.*")

@@ -10,21 +10,21 @@ from acpq.wire.jobs import AgentQueue
 from acpq.wire.workers import WorkerSignal
 
 
-async def ring(store: Store, queue: str) -> None:
+async def notify_queue(store: Store, queue: str) -> None:
     await store.connection.publish(f"acpq.bell.{queue}")
 
 
-def on_ring(
+def on_queue_notice(
     store: Store, queue: str, handle: Callable[[str], None]
 ) -> AbstractAsyncContextManager[None]:
     return store.connection.subscribed(f"acpq.bell.{queue}", lambda _: handle(queue))
 
 
-async def call(store: Store, wanted: AgentQueue) -> None:
-    await store.connection.publish("acpq.bell.calls", msgspec.json.encode(wanted))
+async def announce_agent_queue(store: Store, queue: AgentQueue) -> None:
+    await store.connection.publish("acpq.bell.calls", msgspec.json.encode(queue))
 
 
-def on_call(
+def on_agent_queue(
     store: Store, handle: Callable[[AgentQueue], None]
 ) -> AbstractAsyncContextManager[None]:
     return store.connection.subscribed(
@@ -33,11 +33,11 @@ def on_call(
     )
 
 
-async def nudge(store: Store, worker: str, hint: WorkerSignal) -> None:
-    await store.connection.publish(f"acpq.nudge.{worker}", msgspec.json.encode(hint))
+async def signal_worker(store: Store, worker: str, signal: WorkerSignal) -> None:
+    await store.connection.publish(f"acpq.nudge.{worker}", msgspec.json.encode(signal))
 
 
-def on_nudge(
+def on_worker_signal(
     store: Store, worker: str, handle: Callable[[WorkerSignal], None]
 ) -> AbstractAsyncContextManager[None]:
     return store.connection.subscribed(

@@ -76,38 +76,36 @@ class ConsoleSession(EditorSession):
             return self.chat.replay_prompt([text_block(line.prompt)])
         if line.reply is not None:
             return self.chat.say(line.reply)
-        session_task = self.start(partial(self._reattach, line))
+        task = self.start(partial(self._reattach, line))
         try:
-            await session_task.outcome()
+            await task.outcome()
         except RpcError as error:
             if error.data is None:  # A run's own failure has been shown already.
                 self.chat.warn(error.message)
         return None
 
-    async def _reattach(self, line: SessionFileLine, session_task: SessionTask) -> Json:
-        client = await session_task.connect()
+    async def _reattach(self, line: SessionFileLine, task: SessionTask) -> Json:
+        client = await task.connect()
         if line.loop:
             loop = await client.loops.get(line.loop)
-            return await follow_loop(session_task, loop, await loop.cursor(), at_load=True)
+            return await follow_loop(task, loop, await loop.cursor(), at_load=True)
         handle = await client.run(line.run or "")
         view = narrator_for(self.chat, await handle.summary())
-        return await follow_run(session_task, handle, view, at_load=True)
+        return await follow_run(task, handle, view, at_load=True)
 
     async def _handle_prompt(
-        self, blocks: list[Json], asker: SessionTask | None, session_task: SessionTask
+        self, blocks: list[Json], asker: SessionTask | None, task: SessionTask
     ) -> Json:
         text = grammar.unwrap(typed := grammar.typed_text(blocks))
         self._record.add(prompt=text)
         try:
             if asker and asker.question and text and not text.startswith("/"):
-                return await self._answer(session_task, asker, asker.question, text)
-            return await self._read(session_task, grammar.read_prompt(typed), blocks)
+                return await self._answer(task, asker, asker.question, text)
+            return await self._read(task, grammar.read_prompt(typed), blocks)
         except (UsageError, NotFoundError) as error:
             return self._reply(f"[error] {error}", error.exit_code)
 
-    async def _read(
-        self, session_task: SessionTask, reading: grammar.Reading, blocks: list[Json]
-    ) -> Json:
+    async def _read(self, task: SessionTask, reading: grammar.Reading, blocks: list[Json]) -> Json:
         match reading:
             case grammar.Help():
                 return self._reply(menu.help_text())
@@ -124,9 +122,9 @@ class ConsoleSession(EditorSession):
             case grammar.Invocation(words, is_bare):
                 pass
         try:
-            response = await self._carry_out(session_task, words, grammar.attachments(blocks))
+            response = await self._carry_out(task, words, grammar.attachments(blocks))
         except (UsageError, NotFoundError) as error:
-            if not is_bare or session_task.subject:
+            if not is_bare or task.subject:
                 raise
             return self._reply(grammar.both_readings(str(error)), error.exit_code)
         if is_bare and (words[0] == "guide" or words[:2] == ["task", "add"]):
@@ -135,46 +133,44 @@ class ConsoleSession(EditorSession):
             )
         return response
 
-    async def _carry_out(self, session_task: SessionTask, words: list[str], attached: str) -> Json:
+    async def _carry_out(self, task: SessionTask, words: list[str], attached: str) -> Json:
         console = self._console
         if words[0] == "dashboard":
             project = console.project or self._record.cwd
-            return await control_dashboard(session_task, words, console.home, project)
-        dispatcher = Dispatcher(session_task, console.home, self._record, console.flags)
+            return await control_dashboard(task, words, console.home, project)
+        dispatcher = Dispatcher(task, console.home, self._record, console.flags)
         try:
             result = await dispatcher.carry_out(words, attached)
         except (UsageError, NotFoundError, BrokerError):
             raise
         except AcpqError as error:
-            if session_task.subject:
+            if task.subject:
                 raise
             return self._reply(f"[error] {error}", error.exit_code)
         if isinstance(result, CommandOutput):
             text = (result.out + result.err).rstrip()
             return self._reply(fenced(text) if text else "(no output)", result.code)
         if isinstance(result, WatchRequest):
-            return await self._watch(session_task, result.name)
+            return await self._watch(task, result.name)
         return (
-            await self._follow_started(session_task, result)
+            await self._follow_started(task, result)
             if isinstance(result, StartedCommand)
             else result
         )
 
-    async def _follow_started(self, session_task: SessionTask, started: StartedCommand) -> Json:
+    async def _follow_started(self, task: SessionTask, started: StartedCommand) -> Json:
         handle = started.handle
         try:
             self._record.add(run=handle.run_id)
         except AcpqError as error:
             self.chat.warn(f"loading this session will not find the run {handle.run_id}: {error}")
-        if not started.is_followed and not session_task.cancelled.is_set():
+        if not started.is_followed and not task.cancelled.is_set():
             self.chat.say(f"Accepted. Follow it with `/watch {handle.run_id}`.")
             return {**END_TURN, "_meta": {"acpq": {"runId": handle.run_id, "status": "queued"}}}
-        return await follow_run(
-            session_task, handle, narrator_for(self.chat, await handle.summary())
-        )
+        return await follow_run(task, handle, narrator_for(self.chat, await handle.summary()))
 
-    async def _watch(self, session_task: SessionTask, name: str | None) -> Json:
-        client = await session_task.connect()
+    async def _watch(self, task: SessionTask, name: str | None) -> Json:
+        client = await task.connect()
         started = [found for line in self._record.read() if (found := line.run or line.loop)]
         if name is None and not started:
             raise UsageError(
@@ -183,7 +179,7 @@ class ConsoleSession(EditorSession):
         name = started[-1] if name is None else name
         for other in self.session_tasks:
             if name and (other.subject or "").startswith(name) and not other.is_over:
-                return await self._wait_for(session_task, other)
+                return await self._wait_for(task, other)
         try:
             handle = await client.run(name)
         except NotFoundError as no_run:
@@ -192,22 +188,22 @@ class ConsoleSession(EditorSession):
             except NotFoundError:
                 raise no_run from None
             cursor = await loop.cursor()
-            return await follow_loop(session_task, loop, cursor, is_ours=loop.loop_id in started)
+            return await follow_loop(task, loop, cursor, is_ours=loop.loop_id in started)
         view = narrator_for(self.chat, await handle.summary())
-        return await follow_run(session_task, handle, view, is_ours=handle.run_id in started)
+        return await follow_run(task, handle, view, is_ours=handle.run_id in started)
 
-    async def _wait_for(self, session_task: SessionTask, other: SessionTask) -> Json:
+    async def _wait_for(self, task: SessionTask, other: SessionTask) -> Json:
         if question := other.question:
-            waiting = await (await session_task.connect()).approvals.list(question.run_id)
+            waiting = await (await task.connect()).approvals.list(question.run_id)
             if any(each.id == question.id for each in waiting):
                 return self._reply(f"The run waits for you: {question.summary}")
             other.question = None
-        return await self.join(session_task, other)
+        return await self.join(task, other)
 
     async def _answer(
-        self, session_task: SessionTask, asker: SessionTask, question: Approval, text: str
+        self, task: SessionTask, asker: SessionTask, question: Approval, text: str
     ) -> Json:
-        client = await session_task.connect()
+        client = await task.connect()
         try:
             await client.approvals.answer_text(question.id, text)
         except NotFoundError:
@@ -219,7 +215,7 @@ class ConsoleSession(EditorSession):
         self._settle(asker, question)
         if asker.question:  # The next question has already arrived.
             return END_TURN
-        return await self.join(session_task, asker)
+        return await self.join(task, asker)
 
     def _settle(self, asker: SessionTask, question: Approval) -> None:
         if asker.question is question:

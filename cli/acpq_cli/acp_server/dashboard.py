@@ -15,14 +15,12 @@ from acpq_cli.invoke import invoke
 from acpq_cli.render.streams import OutputStream
 
 
-async def control_dashboard(
-    session_task: SessionTask, words: list[str], home: Home, project: Path
-) -> Json:
+async def control_dashboard(task: SessionTask, words: list[str], home: Home, project: Path) -> Json:
     """Replies are not saved in the session's file, since the link holds a token."""
 
     async def said(*words: str) -> str:
         stream = OutputStream(text := io.StringIO())
-        await invoke(words, CommandContext(session_task.connect, home, project, stream, stream))
+        await invoke(words, CommandContext(task.connect, home, project, stream, stream))
         return text.getvalue()
 
     async def link() -> str:
@@ -38,12 +36,12 @@ async def control_dashboard(
 
     before = await link()
     try:
-        session_task.chat.say((await said(*words)).replace("\nhttp", "\n\nhttp"))
+        task.chat.say((await said(*words)).replace("\nhttp", "\n\nhttp"))
     except UsageError:
         raise
     except AcpqError as error:
-        session_task.chat.say(f"[error] {error}")
+        task.chat.say(f"[error] {error}")
         return {"stopReason": "refusal"}
     if not before and (now := await link()):
-        session_task.chat.editor.tasks.start_soon(end_with_the_editor, now)
+        task.chat.editor.tasks.start_soon(end_with_the_editor, now)
     return END_TURN

@@ -44,7 +44,7 @@ class WatchRequest(NamedTuple):
 
 @dataclass
 class Dispatcher:
-    session_task: SessionTask
+    task: SessionTask
     home: Home
     record: SessionFile
     flags: RunFlags
@@ -56,7 +56,7 @@ class Dispatcher:
     async def carry_out(
         self, words: list[str], attached: str
     ) -> StartedCommand | WatchRequest | CommandOutput | Json:
-        """What is still to be shown, or else the turn's response. Raises AcpqError."""
+        """Run a command. Returns something to follow or show, or else the turn's response."""
         if words[0] == "watch":
             return _watch(words[1:])
         line = argv.parse(words, set)
@@ -90,13 +90,11 @@ class Dispatcher:
     async def _here(self, words: list[str]) -> StartedCommand | CommandOutput:
         out, err = io.StringIO(), io.StringIO()
         streams = OutputStream(out), OutputStream(err)
-        context = CommandContext(
-            self.session_task.connect, self.home, self._cwd, *streams, can_ask=True
-        )
+        context = CommandContext(self.task.connect, self.home, self._cwd, *streams, can_ask=True)
         result = await invoke(words, context)
         if isinstance(result, RunHandle):
             if noted := err.getvalue().strip():
-                self.session_task.chat.warn(noted)
+                self.task.chat.warn(noted)
             return StartedCommand(result, is_followed=True)
         return CommandOutput(result, out.getvalue(), err.getvalue())
 
@@ -104,20 +102,20 @@ class Dispatcher:
         self, command: str, arguments: list[str], attached: str, is_followed: bool
     ) -> StartedCommand | Json:
         arguments, stdin = _with_prompt(command, arguments, attached)
-        client = await self.session_task.connect()
-        # The child has no terminal, but we are there to be asked.
+        client = await self.task.connect()
+        # The child has no terminal, but the editor can answer its questions.
         ours = ["--non-interactive-permissions=wait"] if is_followed else []
         if command == "loop":
             return await self._loop([*ours, *_overriding(arguments, "--format=events")], stdin)
         arguments = _overriding(arguments, "--no-wait", "--format=quiet")
         said = _checked(await run_child([*command.split(), *ours, *arguments], self._cwd, stdin))
         if said.err.strip():
-            self.session_task.chat.warn(said.err)
+            self.task.chat.warn(said.err)
         return StartedCommand(await client.run(said.out.split()[-1]), is_followed)
 
     async def _loop(self, arguments: list[str], stdin: bytes) -> Json:
-        """The child keeps the loop alive, so that it ends with the editor as with a terminal."""
-        client = await self.session_task.connect()
+        """Run the loop in a child, so that it ends with the editor as it would with a terminal."""
+        client = await self.task.connect()
         async with child(["loop", *arguments], self._cwd, stdin) as process:
             assert process.stdout is not None
             lines, loop_id = BufferedByteReceiveStream(process.stdout), None
@@ -133,13 +131,13 @@ class Dispatcher:
             self.record.add(loop=loop_id)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(finish, process)
-                response = await follow_loop(self.session_task, await client.loops.get(loop_id))
+                response = await follow_loop(self.task, await client.loops.get(loop_id))
                 tasks.cancel_scope.cancel()
         return response
 
 
 def _with_prompt(command: str, arguments: list[str], attached: str) -> tuple[list[str], bytes]:
-    """Attachments go by stdin, which has room for them."""
+    """Pass attachments on stdin, since they may be too large for arguments."""
     values = app.read_line(command, arguments)
     if attached and values.get("words") and not values.get("file"):
         return ["--file=-", *arguments], attached.encode()
@@ -159,7 +157,7 @@ def _watch(arguments: list[str]) -> WatchRequest:
 
 
 def _checked(said: CommandOutput) -> CommandOutput:
-    """A command that gave nothing but an error raises it."""
+    """Raise the command's error, if it failed and printed nothing on stdout."""
     if said.code and not said.out.strip():
         *detail, last = said.err.strip().split("\n")
         message = last.removeprefix("acpq: ") or f"the command ended with {said.code}"

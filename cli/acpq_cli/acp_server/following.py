@@ -20,7 +20,7 @@ from acpq_cli.render.loops import event_line, firings_text
 
 
 async def follow_run(
-    session_task: SessionTask,
+    task: SessionTask,
     handle: RunHandle,
     view: TurnNarrator,
     *,
@@ -28,10 +28,10 @@ async def follow_run(
     at_load: bool = False,
 ) -> Json:
     """With `at_load`, the waiting request is answered once the run's past events are shown."""
-    session_task.subject = handle.run_id
+    task.subject = handle.run_id
     try:
-        async with session_task.stopped_by(partial(handle.cancel, BY_EDITOR) if is_ours else None):
-            response = await _show_run(session_task, handle, view, at_load)
+        async with task.stopped_by(partial(handle.cancel, BY_EDITOR) if is_ours else None):
+            response = await _show_run(task, handle, view, at_load)
     except ExceptionGroup as raised:
         if isinstance(error := first_of(raised), BrokerError):
             advice = f"the run may still be going: `acpq runs watch {handle.run_id}`"
@@ -41,58 +41,54 @@ async def follow_run(
 
 
 async def follow_loop(
-    session_task: SessionTask,
+    task: SessionTask,
     handle: LoopHandle,
     after: int = 0,
     *,
     is_ours: bool = True,
     at_load: bool = False,
 ) -> Json:
-    session_task.subject, chat = handle.loop_id, session_task.chat
+    task.subject, chat = handle.loop_id, task.chat
     loop = await handle.show()
     if not loop.ended_at:
         chat.say(f"Loop {loop.name}, {loop.schedule}. {firings_text(loop)}")
         if at_load:
-            session_task.release()
+            task.release()
     stop: Callable[[], Awaitable[object]] = partial(handle.cancel, BY_EDITOR)
     if not after or not loop.ended_at:
-        async with session_task.stopped_by(stop if is_ours else None):
+        async with task.stopped_by(stop if is_ours else None):
             going = [t.run_id for t in loop.under_way if t.run_id and t.outcome != "checking"]
-            await _show_ticks(session_task, handle, after, going if after else [])
+            await _show_ticks(task, handle, after, going if after else [])
     loop = await handle.show()
     chat.say(f"The loop {loop.name} has ended: {loop.error or loop.message}")
-    if loop.error and not session_task.cancelled.is_set():
+    if loop.error and not task.cancelled.is_set():
         raise RpcError(INTERNAL_ERROR, loop.error, {"exitCode": loop.exit_code})
-    return CANCELLED if session_task.cancelled.is_set() else END_TURN
+    return CANCELLED if task.cancelled.is_set() else END_TURN
 
 
-async def _show_ticks(
-    session_task: SessionTask, handle: LoopHandle, after: int, going: list[str]
-) -> None:
+async def _show_ticks(task: SessionTask, handle: LoopHandle, after: int, going: list[str]) -> None:
     async def show(run_id: str) -> None:
         # The loop's events report how each run ended, and a run may have been cleaned already.
         with suppress(NotFoundError, RpcError):
             run = await handle.run(run_id)
-            await _show_run(
-                session_task, run, narrator_for(session_task.chat, await run.summary()), False
-            )
+            await _show_run(task, run, narrator_for(task.chat, await run.summary()), False)
 
     for run_id in going:
         await show(run_id)
     async with aclosing(handle.events(after)) as events:
         async for event in events:
             if line := event_line(event):
-                (session_task.chat.warn if line[1] else session_task.chat.say)(line[0])
+                (task.chat.warn if line[1] else task.chat.say)(line[0])
             if event.type == "tick_started" and event.data["runId"] not in going:
                 await show(event.data["runId"])
 
 
 async def _show_run(
-    session_task: SessionTask, handle: RunHandle, view: TurnNarrator, at_load: bool
+    task: SessionTask, handle: RunHandle, view: TurnNarrator, at_load: bool
 ) -> Json:
-    client, cursor, has_ended = await session_task.connect(), 0, False
+    client, cursor, has_ended = await task.connect(), 0, False
     async with anyio.create_task_group() as tasks:
-        questions = Questions(session_task, client, handle.run_id, view, tasks)
+        questions = Questions(task, client, handle.run_id, view, tasks)
         for is_live in (False, True) if at_load else (True,):
             async with aclosing(handle.batches(cursor, follow=is_live)) as batches:
                 async for batch in batches:
@@ -101,9 +97,9 @@ async def _show_run(
                         questions.see(event)
                     cursor, has_ended = batch[-1].cursor, batch[-1].type == "run_finished"
                     await questions.put_new()
-                    await session_task.chat.editor.writer.keep_up()
+                    await task.chat.editor.writer.keep_up()
             if has_ended:
                 break
-            session_task.release()
+            task.release()
         tasks.cancel_scope.cancel()
     return await view.conclude(handle, await handle.summary())

@@ -100,21 +100,21 @@ class ProxySession(EditorSession):
             now = await (await self.saved(client)).set(**options)
         return {} if is_mode else {"configOptions": now}
 
-    async def _take_turn(self, blocks: list[Json], session_task: SessionTask) -> Json:
+    async def _take_turn(self, blocks: list[Json], task: SessionTask) -> Json:
         if not self._takes_resources:
             blocks = [
                 text_block(attachment_text(b)) if b["type"] == "resource" else b for b in blocks
             ]
-        saved = await self.saved(await session_task.connect())
-        if session_task.cancelled.is_set():
+        saved = await self.saved(await task.connect())
+        if task.cancelled.is_set():
             return END_TURN
         if self.warning:
             self.chat.warn(self.warning)
             self.warning = None
-        return await follow_run(session_task, await self.send(saved, blocks), self.view())
+        return await follow_run(task, await self.send(saved, blocks), self.view())
 
-    async def _replay(self, run_id: str, turn: TurnView | None, session_task: SessionTask) -> Json:
-        client = await session_task.connect()
+    async def _replay(self, run_id: str, turn: TurnView | None, task: SessionTask) -> Json:
+        client = await task.connect()
         if turn:
             self.chat.replay_prompt([*map(self.for_editor, turn.prompt)])
         try:
@@ -127,10 +127,10 @@ class ProxySession(EditorSession):
                 return END_TURN
             prompt = (await handle.show(steps=False)).input
             self.chat.replay_prompt([*map(self.for_editor, as_objects(prompt))])
-        return await follow_run(session_task, handle, self.view(), at_load=True)
+        return await follow_run(task, handle, self.view(), at_load=True)
 
-    async def _describe_later(self, session_task: SessionTask) -> Json:
-        described = await self.describe(await self.saved(await session_task.connect()))
+    async def _describe_later(self, task: SessionTask) -> Json:
+        described = await self.describe(await self.saved(await task.connect()))
         if options := described.get("configOptions"):
             self.chat.update({"sessionUpdate": "config_option_update", "configOptions": options})
         return END_TURN
@@ -139,8 +139,8 @@ class ProxySession(EditorSession):
         if self._listener is None or self._listener.is_over:
             self._listener = self.start(self._pass_on_asides)
 
-    async def _pass_on_asides(self, session_task: SessionTask) -> Json:
-        saved = await self.saved(await session_task.connect())
+    async def _pass_on_asides(self, task: SessionTask) -> Json:
+        saved = await self.saved(await task.connect())
         async with aclosing(saved.asides(self._cursor)) as asides:
             async for event in asides:
                 self._cursor = event.cursor

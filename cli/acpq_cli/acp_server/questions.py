@@ -28,14 +28,14 @@ _OPTIONS = [
 class Questions:
     def __init__(
         self,
-        session_task: SessionTask,
+        task: SessionTask,
         client: Client,
         run_id: str,
         view: TurnNarrator,
         tasks: TaskGroup,
     ) -> None:
-        self._session_task = session_task
-        self._chat = session_task.chat
+        self._task = task
+        self._chat = task.chat
         self._client = client
         self._run_id = run_id
         self._view = view
@@ -98,7 +98,7 @@ class Questions:
             o.get("kind") for o in as_objects(request["options"]) if o.get("optionId") == chosen
         ]
         is_allowed = any(kind in ("allow_once", "allow_always") for kind in kinds)
-        if kinds or not self._session_task.cancelled.is_set():
+        if kinds or not self._task.cancelled.is_set():
             decide = self._client.approvals.allow if is_allowed else self._client.approvals.deny
             await decide(approval, option=chosen if theirs and kinds else None)
 
@@ -117,7 +117,7 @@ class Questions:
                 reply.get("action") != "accept"
                 or (answer := dig(reply, "content", "answer")) is None
             ):
-                return self._session_task.cancelled.is_set()
+                return self._task.cancelled.is_set()
             self._being_checked.add(approval.id)
             try:
                 await self._client.approvals.answer_text(approval, str(answer))
@@ -133,9 +133,9 @@ class Questions:
             choices = f" ({' / '.join(approval.choices)})" if approval.choices else ""
             self._chat.say(f"**The run waits for you.** {summary_text(approval)}")
             self._chat.say(f"Your next message is the answer{choices}.")
-            self._session_task.question = approval
+            self._task.question = approval
             facts = {"runId": self._run_id, "status": "waiting", "approval": approval.id}
-            self._session_task.release({"stopReason": "end_turn", "_meta": {"acpq": facts}})
+            self._task.release({"stopReason": "end_turn", "_meta": {"acpq": facts}})
             await anyio.sleep_forever()
 
 

@@ -154,13 +154,13 @@ class EditorSession(ABC):
         return await other.outcome()
 
     def start(self, work: Work) -> SessionTask:
-        session_task = SessionTask(self.chat)
+        task = SessionTask(self.chat)
         self.session_tasks = [
             *(task for task in self.session_tasks if task.question or not task.is_over),
-            session_task,
+            task,
         ]
-        self.chat.editor.tasks.start_soon(session_task.run, work)
-        return session_task
+        self.chat.editor.tasks.start_soon(task.run, work)
+        return task
 
     def cancel(self) -> None:
         for task in [self._turn] if self._turn else [t for t in self.session_tasks if t.subject]:
@@ -168,8 +168,8 @@ class EditorSession(ABC):
 
     def leave(self) -> None:
         """Stop following. Runs on the cluster continue."""
-        for session_task in self.session_tasks:
-            session_task.scope.cancel()
+        for task in self.session_tasks:
+            task.scope.cancel()
 
 
 def as_rpc_error(raised: BaseException) -> RpcError:

@@ -52,17 +52,17 @@ class ShippedSession(ProxySession):
     def view(self) -> TurnNarrator:
         return _ShippedView(self.chat, self.for_editor)
 
-    async def _diff(self, session_task: SessionTask) -> Json:
-        patch = await (await self.saved(await session_task.connect())).mirror().diff()
+    async def _diff(self, task: SessionTask) -> Json:
+        patch = await (await self.saved(await task.connect())).mirror().diff()
         text = patch[:_LONGEST_PATCH].decode(errors="replace")
         self.chat.say(fenced(text, "diff") if patch else "The agent has changed nothing more.")
         if len(patch) > _LONGEST_PATCH:
             self.chat.say(f"… and {len(patch) - _LONGEST_PATCH:,} more bytes.")
         return END_TURN
 
-    async def _apply(self, session_task: SessionTask) -> Json:
+    async def _apply(self, task: SessionTask) -> Json:
         try:
-            applied = await (await self.saved(await session_task.connect())).mirror().apply()
+            applied = await (await self.saved(await task.connect())).mirror().apply()
         except ConflictError as conflict:
             raise AcpqError(str(conflict).replace("`acpq runs diff`", "/diff")) from None
         if applied.files:

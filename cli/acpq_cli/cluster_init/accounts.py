@@ -13,7 +13,7 @@ _PULL_MEMORY = "20s"
 
 # A request imported by one account is not passed on to a third, so clients export worker signals
 # directly to workers.
-_NUDGES = "acpq.nudge.*"
+_WORKER_SIGNALS = "acpq.nudge.*"
 
 _ACCOUNT = Template("""\
   ${account} {
@@ -41,8 +41,8 @@ def roles_conf() -> str:
             if subject in may.pulls:
                 exports[kind, subject].update(response_type="stream", threshold=_PULL_MEMORY)
         imports = [_import(*use) for use in uses]
-        if _NUDGES in may.hears:
-            imports.append({"stream": {"account": "CLIENT", "subject": _NUDGES}})
+        if _WORKER_SIGNALS in may.hears:
+            imports.append({"stream": {"account": "CLIENT", "subject": _WORKER_SIGNALS}})
         accounts.append(
             _ACCOUNT.substitute(
                 account=role.upper(),
@@ -50,7 +50,9 @@ def roles_conf() -> str:
                 publish=_list(map(imported, (*may.sends, *may.pulls)), 8),
                 subscribe=_list(sorted({f"_INBOX.{role}.>", *may.hears}), 8),
                 imports=_list(imports, 4),
-                exports=_list([{"stream": _NUDGES}] if _NUDGES in may.sends else [], 4),
+                exports=_list(
+                    [{"stream": _WORKER_SIGNALS}] if _WORKER_SIGNALS in may.sends else [], 4
+                ),
             )
         )
     return Template(shipped("roles.conf")).substitute(

@@ -1,4 +1,4 @@
-"""The pages of a metrics port. Only a daemon that is given one imports this."""
+"""The pages of a metrics port. Imported only by a daemon that has such a port."""
 
 import logging
 import math
@@ -61,7 +61,7 @@ class Monitor:
         )
 
     async def serve_when_free(self, address: tuple[str, int]) -> None:
-        """The local cluster starts with nobody looking, and its work must not wait for a port."""
+        """Retry until the port is free. The local cluster starts unattended, and must not fail."""
         told = ""
         while True:
             try:
@@ -115,7 +115,7 @@ class Monitor:
         return None
 
     async def _broker_trouble(self) -> str | None:
-        """A connection alone says little: its broker may be frozen, or have no majority."""
+        """Probe JetStream, since a connected broker may be frozen or have no majority."""
         if self._store is None:
             return "waiting for the broker and its streams"
         with anyio.move_on_after(_PROBE_SECONDS), suppress(UnavailableError, AcpqError):

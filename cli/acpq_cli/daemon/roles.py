@@ -28,7 +28,7 @@ async def run_roles(
     metrics_address: tuple[str, int] | None = None,
     log_format: str = "text",
 ) -> None:
-    """`companion` runs beside the roles. With one, the first signal already stops the steps."""
+    """Run until stopped. With a `companion` task, the first signal stops steps without a drain."""
     set_up_logging(log_format)
     timing, roles = Timing.from_environment(), DaemonRoles(drains=companion is None)
     async with anyio.create_task_group() as helpers:

@@ -31,7 +31,9 @@ class JobPoller:
 
     async def open(self, name: str, *, own: bool = False, bulk: bool) -> None:
         if name not in self.queues:
-            await self._stack.enter_async_context(signals.on_ring(self._store, name, self.ring))
+            await self._stack.enter_async_context(
+                signals.on_queue_notice(self._store, name, self.ring)
+            )
             queue = open_queue(self._store.js, JOBS, name, f"{name}.>", self._lease)
             self.queues[name] = await self._stack.enter_async_context(queue)
             self._ranks[2 * bulk + (not own)].append(name)
