@@ -47,6 +47,8 @@ _SHARED_WRITES = (
     STATE.subject("applied.>"),
     STATE.subject("verdict.>"),
     STATE.subject("memory.*"),
+    # Clients send messages to a role loop, and a worker writes the mark that ends them.
+    STATE.subject("letter.>"),
 )
 
 PERMISSIONS = {
@@ -57,7 +59,6 @@ PERMISSIONS = {
             INBOX.subject("command"),
             STATE.subject("scope.*"),
             STATE.subject("loop.*"),
-            STATE.subject("letter.>"),
             "acpq.nudge.*",
         ),
         pulls=(*_api("CONSUMER.MSG.NEXT", *_LOGS, rest=".*"),),
