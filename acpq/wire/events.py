@@ -1,9 +1,51 @@
-"""The log that runs and sessions show to their readers."""
+"""The log that runs, sessions and loops show to their readers.
 
-from typing import Any
+An event is stored, and shown to users, as a `type` and a dict of `data`. Inside acpq it is written
+and read as an `EventBody`; `run_events`, `loop_events` and `preset_events` have the types.
+"""
+
+from typing import Any, Self
+
+import msgspec
 
 from acpq.wire import Wire
 from acpq.wire.jobs import StepRef
+
+
+class EventBody(Wire, frozen=True, rename="camel"):
+    """What an event says. The tag is its `type`, and the fields that are not None are its `data`.
+
+    Give every field a default, so that an event that was stored without the field still reads.
+    """
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Self:
+        return msgspec.convert(data, cls)
+
+    def as_data(self) -> dict[str, Any]:
+        fields = zip(self.__struct_encode_fields__, msgspec.structs.astuple(self), strict=True)
+        return {name: value for name, value in fields if value is not None}
+
+    def at(self, time: float, step: StepRef | None = None) -> "StoredEvent":
+        return StoredEvent(str(self.__struct_config__.tag), time, self.as_data(), step)
+
+
+def event_types(base: type[EventBody] = EventBody) -> dict[str, type[EventBody]]:
+    """The imported types, by tag. A reader has imported all the types that it looks for."""
+    found = {str(tag): base} if (tag := base.__struct_config__.tag) else {}
+    for subclass in base.__subclasses__():
+        found |= event_types(subclass)
+    return found
+
+
+_known_types: dict[str, type[EventBody]] = {}
+
+
+def _read_body(event: "StoredEvent | Event") -> EventBody:
+    """An event of an unknown type has a bare `EventBody`, which readers pass over."""
+    if event.type not in _known_types:
+        _known_types.update(event_types())
+    return _known_types.get(event.type, EventBody).from_data(event.data)
 
 
 class StoredEvent(Wire, frozen=True):
@@ -13,6 +55,10 @@ class StoredEvent(Wire, frozen=True):
     time: float
     data: dict[str, Any] = {}
     step: StepRef | None = None
+
+    @property
+    def body(self) -> EventBody:
+        return _read_body(self)
 
 
 def note(kind: str, time: float, step: StepRef | None = None, /, **data: Any) -> StoredEvent:
@@ -42,3 +88,7 @@ class Event(Wire, frozen=True, rename="camel"):
     branch: str | None = None
     step: int | None = None
     attempt: int | None = None
+
+    @property
+    def body(self) -> EventBody:
+        return _read_body(self)

@@ -4,6 +4,8 @@ A struct is named by its tag, or else by the first field that leads to it from o
 """
 
 import json
+from functools import reduce
+from operator import or_
 from pathlib import Path
 
 import msgspec
@@ -17,9 +19,12 @@ from acpq.wire import (
     events,
     jobs,
     lanes,
+    loop_events,  # noqa: F401
     loops,
     messages,
+    preset_events,  # noqa: F401
     presets,
+    run_events,  # noqa: F401
     runs,
     sessions,
     totals,
@@ -58,6 +63,7 @@ ROOTS = {
     "editor_file_header": SessionFileHeader,
     "editor_file_line": SessionFileLine,
     "worktree_file": WorktreeRecord,
+    "event_type": reduce(or_, events.event_types().values()),
 }
 
 
@@ -69,6 +75,8 @@ class _Lister:
             f"{name} = {self._text(inspect.type_info(root), name)}" for name, root in ROOTS.items()
         ]
         for struct, name in self._unlisted:
+            if struct.tag in ("update", "stray_update"):
+                continue  # Their fields are the agent's.
             for field in struct.fields:
                 text = self._text(field.type, f"{name}.{field.encode_name}")
                 self.lines.append(f"{name}.{field.encode_name}: {text}{_default(field)}")
