@@ -9,6 +9,13 @@ from acpq.history.reader import ClusterReader
 from acpq.util.text import one_line
 from acpq.wire.events import Event
 from acpq.wire.jobs import worker_address, worker_of
+from acpq.wire.run_events import (
+    AnswerRefusedEvent,
+    AttemptEndedEvent,
+    RunAcceptedEvent,
+    StepQueuedEvent,
+    StepStartedEvent,
+)
 from acpq.wire.workers import WorkerHeartbeat
 
 NO_SLOT = "for a free slot; see `acpq workers`"
@@ -30,17 +37,17 @@ class WaitReasons:
 
     def see(self, events: list[Event]) -> None:
         for event in events:
-            if event.type == "step_queued":
-                self._queued[event.branch] = event.data["queue"], event.data.get("needs")
+            if isinstance(body := event.body, StepQueuedEvent):
+                self._queued[event.branch] = body.queue, body.needs
                 self._is_in_line = False
-            elif event.type == "step_started":
+            elif isinstance(body, StepStartedEvent):
                 queued = self._queued.pop(event.branch, None)
-                self._running[event.branch] = event.data.get("worker"), queued
-            elif event.type in ("step_finished", "step_paused", "answer_refused"):
+                self._running[event.branch] = body.worker, queued
+            elif isinstance(body, AttemptEndedEvent | AnswerRefusedEvent):
                 self._queued.pop(event.branch, None)
                 self._running.pop(event.branch, None)
-            elif event.type == "run_accepted":
-                self._is_in_line = "session" in event.data
+            elif isinstance(body, RunAcceptedEvent):
+                self._is_in_line = body.session is not None
 
     async def explain(self, notice: Callable[[str], None]) -> None:
         if self._is_in_line:

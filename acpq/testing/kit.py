@@ -27,6 +27,7 @@ from acpq.flows.flow import Flow
 from acpq.flows.nodes import FlowNode
 from acpq.flows.scripting import STAND_IN, signature, unsigned
 from acpq.history.views import Run
+from acpq.wire.run_events import CheckpointEvent
 
 _DEFAULTS: RunOptions = {"permissions": "approve-all", "timeout": "2m", "ttl": "5s"}
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
@@ -131,10 +132,10 @@ async def _answer_checkpoints(client: Client, handle: RunHandle, answers: dict[s
     asked: Counter[str] = Counter()
     async with aclosing(handle.events()) as events:
         async for event in events:
-            if event.type != "checkpoint":
+            if not isinstance(body := event.body, CheckpointEvent):
                 continue
             for approval in await client.approvals.list(handle.run_id):
-                if approval.id == event.data["approval"]:
+                if approval.id == body.approval:
                     if (node := approval.node) not in answers:
                         raise UsageError(f"the run waits at {node}; add it to answers=")
                     values = _in_turn(answers[node])

@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 import anyio
-import msgspec
 from msgspec.structs import replace
 
 from acpq.bus.records import loops
@@ -17,7 +16,8 @@ from acpq.errors import NotFoundError
 from acpq.history.reports import summarize
 from acpq.util.ids import new_id
 from acpq.wire.events import Event
-from acpq.wire.loops import FinishedTick, Loop, LoopAction, LoopControl, loop_journal
+from acpq.wire.loop_events import TickEndedEvent
+from acpq.wire.loops import Loop, LoopAction, LoopControl, loop_journal
 from acpq.wire.messages import Receipt
 
 _FIRST_WAIT_SECONDS = 0.005
@@ -67,8 +67,8 @@ class LoopHandle:
         """The latest ticks that are over, in the order in which they came to be."""
         ticks: deque[TickView] = deque(maxlen=limit)
         async for event in self.events(follow=False):
-            if event.type in ("tick_finished", "tick_skipped"):
-                ticks.append(view_of_passed(msgspec.convert(event.data, FinishedTick)))
+            if isinstance(body := event.body, TickEndedEvent):
+                ticks.append(view_of_passed(body))
         return list(ticks)
 
     async def run(self, run_id: str) -> RunHandle:

@@ -13,6 +13,7 @@ from acpq.client.sessions.views import SessionEvent, TurnView
 from acpq.errors import NotFoundError, UsageError
 from acpq.history.views import moment
 from acpq.wire.events import Event
+from acpq.wire.run_events import SessionClosedEvent, StrayUpdateEvent, TurnGrantedEvent
 
 # The session, the place in its own log, and the place in the log of the turn that starts there.
 _CURSOR = re.compile(r"([a-z2-7]+)\.([0-9]{1,18})\.([0-9]{1,18})")
@@ -41,10 +42,10 @@ async def session_events(
     granted: set[str] = set()
     async with aclosing(_own_events(link.store, session, start, follow)) as own:
         async for event in own:
-            if event.type != "turn_granted":
+            if not isinstance(body := event.body, TurnGrantedEvent):
                 if event.cursor > start:
                     yield SessionEvent(f"{session}.{event.cursor}.0", event, False)
-            elif (run := event.data["runId"]) not in granted:
+            elif (run := body.run_id) not in granted:
                 granted.add(run)
                 if event.cursor < start:
                     continue
@@ -57,7 +58,7 @@ async def session_events(
 async def asides(store: Store, session: str, after: int, follow: bool) -> AsyncGenerator[Event]:
     async with aclosing(_own_events(store, session, after, follow)) as events:
         async for event in events:
-            if event.type == "stray_update" and event.cursor > after:
+            if isinstance(event.body, StrayUpdateEvent) and event.cursor > after:
                 yield event
 
 
@@ -76,7 +77,7 @@ async def _own_events(
             for event in events or ():
                 seen = event.cursor
                 yield event
-                if event.type == "session_closed" and seen >= least:
+                if isinstance(event.body, SessionClosedEvent) and seen >= least:
                     return
 
 

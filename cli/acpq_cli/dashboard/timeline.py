@@ -2,8 +2,9 @@
 
 import msgspec
 
-from acpq.acp.frames import as_object
+from acpq.wire import run_events
 from acpq.wire.events import Event
+from acpq.wire.preset_events import TopicEmittedEvent, TopicEvent
 from acpq_cli.dashboard.transcript import Transcript, as_text
 
 
@@ -50,20 +51,20 @@ class RunTimeline:
         return steps
 
     def see(self, event: Event) -> None:
-        self.cursor = event.cursor
-        if event.type == "run_finished":
+        self.cursor, body = event.cursor, event.body
+        if isinstance(body, run_events.RunFinishedEvent):
             self.is_over = True
             for step in (step for step in self.steps if step.ended is None):
                 step.state, step.ended, step.version = "cancelled", event.time, event.cursor
-        elif event.type == "forked":
-            if subflow := event.data.get("subflow"):
+        elif isinstance(body, run_events.ForkedEvent):
+            if subflow := body.subflow:
                 self._subflows[f"{event.branch}/{event.step}".lstrip("/")] = subflow
                 self._advance(self._step_of(event), event)
         elif event.node and event.branch is not None:
             step = self._step_of(event)
-            if event.type == "update":  # Nearly all are.
+            if isinstance(body, run_events.UpdateEvent):  # Nearly every event is one.
                 step.version = event.cursor
-                self.transcripts[step.index].see_update(as_object(event.data.get("update")))
+                self.transcripts[step.index].see_update(body.update)
             else:
                 self._advance(step, event)
                 _transcribe(self.transcripts[step.index], event)
@@ -94,52 +95,51 @@ class RunTimeline:
         return ""
 
     def _advance(self, step: TimelineStep, event: Event) -> None:
-        data, step.version = event.data, event.cursor
-        match event.type:
-            case "step_queued":
+        step.version, body = event.cursor, event.body
+        match body:
+            case run_events.StepQueuedEvent():
                 step.state, step.ended = "queued", None
-            case "step_started":
-                step.state, step.worker = "running", data.get("worker", "")
+            case run_events.StepStartedEvent():
+                step.state, step.worker = "running", body.worker
                 step.started = step.started or event.time
-                if "item" in data:
-                    step.item = self._items[step.branch] = data["item"].strip('"')
-            case "permission" | "forked" if step.ended is None:
+                if body.item is not None:
+                    step.item = self._items[step.branch] = body.item.strip('"')
+            case run_events.PermissionEvent() | run_events.ForkedEvent() if step.ended is None:
                 step.state = "running"
-            case "permission_asked" | "checkpoint":
+            case run_events.QuestionEvent():
                 step.state = "waiting"
-            case "spent":
-                step.cost = data["cost"]
-            case "step_finished":
-                step.state, step.ended, step.kept = data["outcome"], event.time, "kept" in data
-                step.cost = 0.0 if step.kept else data["usage"].get("cost", 0.0)
-                step.estimated_cost = data["usage"].get("estimatedCost")
+            case run_events.SpentEvent():
+                step.cost = body.cost
+            case run_events.StepFinishedEvent():
+                step.state, step.ended, step.kept = body.outcome, event.time, bool(body.kept)
+                step.cost = 0.0 if step.kept else body.usage.cost or 0.0
+                step.estimated_cost = body.usage.estimated_cost
 
 
 def _transcribe(transcript: Transcript, event: Event) -> None:
-    data = event.data
-    match event.type:
-        case "frame":
-            transcript.see_frame(as_object(data.get("frame")))
-        case "log" | "stderr":
-            transcript.write("log", data["text"])
-        case "step_held":
-            transcript.add("note", f"Held by the limit {data.get('limit', 'of its fork')}")
-        case "permission_asked":
-            transcript.add("note", f"Asks permission: {data['title']}")
-        case "permission":
-            how = "Allowed" if data["allowed"] else "Denied"
-            transcript.add("note", f"{how} by {data['by']}: {data['title']}")
-        case "answer_given":
-            transcript.add("note", f"Answered by {data['by']}")
-        case "answer_refused":
-            transcript.add("error", data["error"])
-        case "notice":
-            transcript.add("note", data["message"])
-        case "event_emitted" | "event_refused":
-            how = "Emitted" if event.type == "event_emitted" else "Was refused"
-            transcript.add("note", f"{how} {data['topic']}: {data.get('payload', '')}")
-        case "step_paused" | "step_finished":
-            if "error" in data:
-                transcript.add("error", data["error"])
-            elif data.get("output") not in (None, "") and not transcript.has_said(data["output"]):
-                transcript.add("output", as_text(data["output"]))
+    match body := event.body:
+        case run_events.FrameEvent():
+            transcript.see_frame(body.frame)
+        case run_events.LogEvent() | run_events.StderrEvent():
+            transcript.write("log", body.text)
+        case run_events.StepHeldEvent():
+            transcript.add("note", f"Held by the limit {body.limit or 'of its fork'}")
+        case run_events.PermissionAskedEvent():
+            transcript.add("note", f"Asks permission: {body.title}")
+        case run_events.PermissionEvent():
+            how = "Allowed" if body.allowed else "Denied"
+            transcript.add("note", f"{how} by {body.by}: {body.title}")
+        case run_events.AnswerGivenEvent():
+            transcript.add("note", f"Answered by {body.by}")
+        case run_events.AnswerRefusedEvent():
+            transcript.add("error", body.error)
+        case run_events.NoticeEvent():
+            transcript.add("note", body.message)
+        case TopicEvent():
+            how = "Emitted" if isinstance(body, TopicEmittedEvent) else "Was refused"
+            transcript.add("note", f"{how} {body.topic}: {body.payload}")
+        case run_events.AttemptEndedEvent():
+            if body.error is not None:
+                transcript.add("error", body.error)
+            elif body.output not in (None, "") and not transcript.has_said(body.output):
+                transcript.add("output", as_text(body.output))

@@ -10,6 +10,7 @@ from acpq.client.loops.handle import LoopHandle
 from acpq.config.settings import Format
 from acpq.errors import NotFoundError
 from acpq.wire.events import Event
+from acpq.wire.loop_events import LoopEndedEvent, TickFinishedEvent, TickStartedEvent
 from acpq_cli.following.runs import Follower
 from acpq_cli.render.choice import view_for
 from acpq_cli.render.loops import event_line, firings_text, stamped
@@ -48,12 +49,13 @@ class LoopFollower:
                 if tick.run_id and tick.outcome != "checking":
                     show_run(tick.run_id, loop.kind)
             async for event in events:
-                if event.type == "tick_finished" and (run := event.data["runId"]) in self._shown:
-                    await self._shown[run].wait()
-                    del self._shown[run]
+                body = event.body
+                if isinstance(body, TickFinishedEvent) and body.run_id in self._shown:
+                    await self._shown[body.run_id].wait()
+                    del self._shown[body.run_id]
                 self._show(event)
-                if event.type == "tick_started":
-                    show_run(event.data["runId"], event.data["kind"])
+                if isinstance(body, TickStartedEvent):
+                    show_run(body.run_id, body.kind)
 
     def tell_of_stop(self, why: str, at: float | None = None) -> None:
         if not self._has_told_of_stop and self._chosen != "quiet":
@@ -64,8 +66,8 @@ class LoopFollower:
         if self._chosen == "events":
             out.json(event)
             out.flush()
-        if event.type == "loop_ended":
-            self.tell_of_stop(event.data["message"], event.time)
+        if isinstance(body := event.body, LoopEndedEvent):
+            self.tell_of_stop(body.message, event.time)
         elif line := event_line(event):
             text, is_trouble = line
             if is_trouble or self._chosen != "quiet":

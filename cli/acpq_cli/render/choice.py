@@ -2,8 +2,6 @@
 
 import os
 
-from msgspec.structs import replace
-
 from acpq.config.settings import Format
 from acpq.wire.events import Event
 from acpq_cli.render.streams import err, out
@@ -16,7 +14,7 @@ class EventLines(RunRenderer):
         self._reads = ReadFilter() if suppress_reads else None
 
     def show(self, event: Event) -> None:
-        out.json(replace(event, data=self._reads.apply(event)) if self._reads else event)
+        out.json(self._reads.apply(event) if self._reads else event)
         super().show(event)
 
 

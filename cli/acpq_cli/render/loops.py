@@ -7,6 +7,7 @@ from acpq.client.loops.options import flag_of
 from acpq.client.loops.views import CommandFailureView, LoopView, TickView
 from acpq.util.durations import format_duration
 from acpq.util.text import one_line
+from acpq.wire import loop_events
 from acpq.wire.events import Event
 from acpq.wire.outcomes import Failure, exit_code
 from acpq_cli.context import CommandContext
@@ -20,32 +21,31 @@ def stamped(at: float, text: str, style: Style = "dim") -> None:
 
 
 def event_line(event: Event) -> tuple[str, bool] | None:
-    """What to say, and whether it tells of trouble."""
-    data = event.data
-    match event.type:
-        case "tick_started":
-            fallback = f", on {data['fallback']}" if "fallback" in data else ""
-            return f"iteration {data['iteration']} (run {data['runId']}{fallback})", False
-        case "tick_finished":
-            code = exit_code(data["outcome"], Failure(data.get("reason", ""), ""))
-            ending = status_text(data["outcome"].replace("_", " "), data.get("failedBranches", 0))
-            text = f"iteration {data['iteration']} {ending} (exit code {code})"
-            is_trouble = data["outcome"] in ("failed", "timed_out") or "failedBranches" in data
-            return f"{text}: {data['message']}" if "message" in data else text, is_trouble
-        case "tick_skipped":
-            many = f" ({data['count']:,} ticks)" if "count" in data else ""
-            return f"skipping: {data['message']}{many}", False
-        case "loop_backing_off" if "fallback" in data:
-            return f"out of quota: turning to {data['fallback']}", True
-        case "loop_backing_off":
-            return f"out of quota: backing off for {format_duration(data['seconds'])}", True
-        case "hook_failed" | "check_failed":
-            return data["message"], True
-        case "loop_paused":
-            return f"pausing: {data['message']}", True
-        case "loop_resumed" | "loop_removed":
-            return data["message"], False
-        case "loop_updated":
+    """The line to show for a loop's event, and whether it reports trouble."""
+    match body := event.body:
+        case loop_events.TickStartedEvent():
+            fallback = f", on {body.fallback}" if body.fallback is not None else ""
+            return f"iteration {body.iteration} (run {body.run_id}{fallback})", False
+        case loop_events.TickFinishedEvent() if body.outcome != "skipped":
+            code = exit_code(body.outcome, Failure(body.reason or "", ""))
+            ending = status_text(body.outcome.replace("_", " "), body.failed_branches)
+            text = f"iteration {body.iteration} {ending} (exit code {code})"
+            is_trouble = body.outcome in ("failed", "timed_out") or body.failed_branches > 0
+            return f"{text}: {body.message}" if body.message is not None else text, is_trouble
+        case loop_events.TickSkippedEvent():
+            many = f" ({body.count:,} ticks)" if body.count > 1 else ""
+            return f"skipping: {body.message}{many}", False
+        case loop_events.LoopBackingOffEvent() if body.fallback is not None:
+            return f"out of quota: turning to {body.fallback}", True
+        case loop_events.LoopBackingOffEvent():
+            return f"out of quota: backing off for {format_duration(body.seconds)}", True
+        case loop_events.HookFailedEvent() | loop_events.CheckFailedEvent():
+            return body.message, True
+        case loop_events.LoopPausedEvent():
+            return f"pausing: {body.message}", True
+        case loop_events.LoopResumedEvent() | loop_events.LoopRemovedEvent():
+            return body.message, False
+        case loop_events.LoopUpdatedEvent():
             return "updated", False
     return None
 

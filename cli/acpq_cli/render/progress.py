@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass, field
 
-import msgspec
-
 from acpq.acp.content import chunk_text
-from acpq.acp.frames import as_object
+from acpq.wire import run_events
 from acpq.wire.events import Event
 from acpq.wire.outcomes import NO_USAGE, Usage
 
@@ -65,40 +63,44 @@ class FlowProgress:
         self.root.opened = self.root.opened or event.time
         if event.branch is None:
             return
-        branch, data = self.branch(event.branch, event.time), event.data
-        match event.type:
-            case "update":
-                _follow_agent(branch, as_object(data.get("update")))
-            case "step_queued" | "step_held":
+        branch, body = self.branch(event.branch, event.time), event.body
+        match body:
+            case run_events.UpdateEvent():
+                _follow_agent(branch, body.update)
+            case run_events.StepQueuedEvent() | run_events.StepHeldEvent():
                 branch.node, branch.attempt = event.node or "", event.attempt or 1
                 branch.fork = None
-                _enter(branch, event, "queued" if event.type == "step_queued" else "held")
-                branch.activity = f"limit {data['limit']}" if "limit" in data else ""
-            case "step_started" | "permission":
-                if "item" in data and branch.item is None:  # Its time in the queue does not count.
-                    branch.item, branch.opened = data["item"].strip('"'), event.time
+                is_held = isinstance(body, run_events.StepHeldEvent)
+                _enter(branch, event, "held" if is_held else "queued")
+                if isinstance(body, run_events.StepHeldEvent) and body.limit:
+                    branch.activity = f"limit {body.limit}"
+            case run_events.StepStartedEvent():
+                if body.item and branch.item is None:  # Time in the queue does not count.
+                    branch.item, branch.opened = body.item.strip('"'), event.time
                 _enter(branch, event, "running")
-            case "permission_asked" | "checkpoint":
+            case run_events.PermissionEvent():
+                branch.state = "running"
+            case run_events.PermissionAskedEvent():
+                branch.state = "asking"
+            case run_events.CheckpointEvent():
                 _enter(branch, event, "asking")
-            case "log":
-                branch.activity = data["text"].rstrip().rpartition("\n")[2][:_ACTIVITY_CHARACTERS]
-            case "spent":
-                branch.running_cost = data["cost"]
-            case "step_finished":
-                self.steps += data["final"]
-                if data["usage"] and not data.get("kept"):
-                    branch.ended_usage += msgspec.convert(data["usage"], Usage)
+            case run_events.LogEvent():
+                branch.activity = body.text.rstrip().rpartition("\n")[2][:_ACTIVITY_CHARACTERS]
+            case run_events.SpentEvent():
+                branch.running_cost = body.cost
+            case run_events.StepFinishedEvent():
+                self.steps += body.final
+                if not body.kept:
+                    branch.ended_usage += body.usage
                 branch.running_cost, branch.node = 0.0, event.node or ""
-                if "retryIn" in data:
+                if body.retry_in is not None:
                     _enter(branch, event, "backing off")
-            case "forked":
-                branch.node, branch.fork = (
-                    event.node or "",
-                    ForkProgress(data["count"], "subflow" in data),
-                )
+            case run_events.ForkedEvent():
+                branch.node = event.node or ""
+                branch.fork = ForkProgress(body.count, body.subflow is not None)
                 _enter(branch, event, "running")
-            case "branch_finished":
-                self._close(event.branch, data["outcome"])
+            case run_events.BranchFinishedEvent():
+                self._close(event.branch, body.outcome)
 
     def _close(self, branch_id: str, outcome: str) -> None:
         parent = self.parent(branch_id)
@@ -110,8 +112,7 @@ class FlowProgress:
 
 
 def _enter(branch: BranchProgress, event: Event, state: str) -> None:
-    if event.type not in ("permission", "permission_asked"):
-        branch.since, branch.activity, branch.is_speaking = event.time, "", False
+    branch.since, branch.activity, branch.is_speaking = event.time, "", False
     branch.state = state
 
 

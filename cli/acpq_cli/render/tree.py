@@ -16,6 +16,13 @@ from acpq.util.durations import format_duration
 from acpq.util.text import inert, one_line
 from acpq.wire.events import Event
 from acpq.wire.outcomes import Usage
+from acpq.wire.run_events import (
+    AnswerRefusedEvent,
+    BranchFinishedEvent,
+    NoticeEvent,
+    StderrEvent,
+    StepFinishedEvent,
+)
 from acpq_cli.render.flows import TextFlow
 from acpq_cli.render.formats import STATUS_STYLES, dotted, usage_cost
 from acpq_cli.render.progress import BranchProgress, FlowProgress, ForkProgress
@@ -42,8 +49,8 @@ class LiveFlow(TextFlow):
 
     def show(self, event: Event) -> None:
         with self._lock:
-            if event.type == "branch_finished":
-                self._list_branch(event)
+            if isinstance(body := event.body, BranchFinishedEvent):
+                self._list_branch(event, body.outcome)
             elif not event.branch or _is_trouble(event):
                 super().show(event)
             self._progress.see(event)
@@ -116,8 +123,8 @@ class LiveFlow(TextFlow):
         else:
             self._live.refresh()
 
-    def _list_branch(self, event: Event) -> None:
-        branch_id, outcome = event.branch or "", event.data["outcome"]
+    def _list_branch(self, event: Event, outcome: str) -> None:
+        branch_id = event.branch or ""
         branch, parent = (
             self._progress.branch(branch_id, event.time),
             self._progress.parent(branch_id),
@@ -132,9 +139,9 @@ class LiveFlow(TextFlow):
 
 
 def _is_trouble(event: Event) -> bool:
-    if event.type == "step_finished":
-        return event.data["outcome"] in ("failed", "timed_out", "lost")
-    return event.type in ("notice", "stderr", "answer_refused")
+    if isinstance(body := event.body, StepFinishedEvent):
+        return body.outcome in ("failed", "timed_out", "lost")
+    return isinstance(body, NoticeEvent | StderrEvent | AnswerRefusedEvent)
 
 
 def _rows(

@@ -1,9 +1,12 @@
 """A prompt's run in each format."""
 
+from msgspec.structs import replace
+
 from acpq.acp.content import chunk_text
-from acpq.acp.frames import Json, as_object, dig
+from acpq.acp.frames import Json, dig
 from acpq.client.runs.handle import RunHandle
 from acpq.history.views import RunSummary
+from acpq.wire import run_events
 from acpq.wire.events import Event
 from acpq_cli.render.conversation import SUPPRESSED, ConversationPrinter
 from acpq_cli.render.errors import failure_frame
@@ -18,13 +21,13 @@ class TextTurn(RunRenderer):
         self._stop_reason = None
 
     def show(self, event: Event) -> None:
-        if event.type == "update":
-            self._conversation.show(as_object(event.data.get("update")))
-        elif event.type == "permission" and not event.data["allowed"]:
-            refusal = f"[permission] {event.data['title']}: refused by {event.data['by']}"
+        if isinstance(body := event.body, run_events.UpdateEvent):
+            self._conversation.show(body.update)
+        elif isinstance(body, run_events.PermissionEvent) and not body.allowed:
+            refusal = f"[permission] {body.title}: refused by {body.by}"
             self._conversation.remark(refusal, "yellow")
-        elif event.type == "turn_finished":
-            self._stop_reason = dig(event.data, "response", "result", "stopReason")
+        elif isinstance(body, run_events.TurnFinishedEvent):
+            self._stop_reason = dig(body.response, "result", "stopReason")
         else:
             super().show(event)
 
@@ -42,11 +45,11 @@ class QuietTurn(RunRenderer):
         self._chunks: list[str] = []
 
     def show(self, event: Event) -> None:
-        if event.type == "update":
-            update = as_object(event.data.get("update"))
+        if isinstance(body := event.body, run_events.UpdateEvent):
+            update = body.update
             if update.get("sessionUpdate") == "agent_message_chunk":
                 self._chunks.append(chunk_text(update))
-        elif event.type == "turn_started":
+        elif isinstance(body, run_events.TurnStartedEvent):
             self._chunks.clear()  # What a lost attempt said is not the reply.
         else:
             super().show(event)
@@ -59,6 +62,10 @@ class QuietTurn(RunRenderer):
             err.line(f"[acpq] tokens: {counts} total={usage.total_tokens}", "dim")
 
 
+def update_frame(body: run_events.SessionUpdateEvent) -> Json:
+    return {"jsonrpc": "2.0", "method": "session/update", "params": body.params}
+
+
 class JsonTurn(RunRenderer):
     """ACP frames, ending with the prompt's response."""
 
@@ -68,16 +75,16 @@ class JsonTurn(RunRenderer):
         self._has_shown_error = False
 
     def show(self, event: Event) -> None:
-        data = self._reads.apply(event) if self._reads else event.data
-        if event.type == "update":
-            out.json({"jsonrpc": "2.0", "method": "session/update", "params": data})
-        elif event.type == "frame":
-            out.json(data["frame"])
-        elif event.type == "turn_started":
-            self._session, self._has_shown_error = data["sessionId"], False
-        elif event.type == "turn_finished" and "response" in data:
-            out.json(data["response"])
-            self._has_shown_error = "error" in data["response"]
+        event = self._reads.apply(event) if self._reads else event
+        if isinstance(body := event.body, run_events.UpdateEvent):
+            out.json(update_frame(body))
+        elif isinstance(body, run_events.FrameEvent):
+            out.json(body.frame)
+        elif isinstance(body, run_events.TurnStartedEvent):
+            self._session, self._has_shown_error = body.session_id, False
+        elif isinstance(body, run_events.TurnFinishedEvent) and body.response is not None:
+            out.json(body.response)
+            self._has_shown_error = "error" in body.response
         else:
             super().show(event)
 
@@ -92,19 +99,21 @@ class ReadFilter:
     def __init__(self) -> None:
         self._reading: set[str] = set()
 
-    def apply(self, event: Event) -> Json:
-        data = event.data
-        if event.type == "frame" and data.get("method") == "fs/read_text_file":
-            return {**data, "frame": {**data["frame"], "result": {"content": SUPPRESSED}}}
-        update = as_object(data.get("update"))
+    def apply(self, event: Event) -> Event:
+        body = event.body
+        if isinstance(body, run_events.FrameEvent) and body.method == "fs/read_text_file":
+            frame = body.frame | {"result": {"content": SUPPRESSED}}
+            return replace(event, data=replace(body, frame=frame).as_data())
+        update = body.update if isinstance(body, run_events.SessionUpdateEvent) else {}
         if "toolCallId" not in update:
-            return data
+            return event
         if update.get("kind") == "read":
             self._reading.add(str(update["toolCallId"]))
         if str(update["toolCallId"]) not in self._reading:
-            return data
+            return event
         hidden = {
             "content": [{"type": "content", "content": {"type": "text", "text": SUPPRESSED}}],
             "rawOutput": {"content": SUPPRESSED},
         }
-        return {**data, "update": update | {k: v for k, v in hidden.items() if update.get(k)}}
+        update = update | {name: value for name, value in hidden.items() if update.get(name)}
+        return replace(event, data=event.data | {"update": update})

@@ -1,4 +1,4 @@
-"""A view shows one run as it goes. This one shows only what a person must not miss."""
+"""The base of the renderers of a run. It shows only what a person must not miss."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,18 +6,19 @@ from contextlib import contextmanager
 from acpq.client.runs.handle import RunHandle
 from acpq.history.views import RunSummary
 from acpq.wire.events import Event
+from acpq.wire.run_events import NoticeEvent, StderrEvent, StepFinishedEvent
 from acpq_cli.render.streams import err, notice
 
 
 class RunRenderer:
     def show(self, event: Event) -> None:
-        if event.type == "notice":
-            notice(event.data["message"])
-        elif event.type == "stderr":
-            err.write(event.data["text"], "dim")
-        elif event.type == "step_finished" and event.data["outcome"] == "lost":
+        if isinstance(body := event.body, NoticeEvent):
+            notice(body.message)
+        elif isinstance(body, StderrEvent):
+            err.write(body.text, "dim")
+        elif isinstance(body, StepFinishedEvent) and body.outcome == "lost":
             notice(
-                f"attempt {event.attempt} of {event.node} was lost: {event.data['error']}. "
+                f"attempt {event.attempt} of {event.node} was lost: {body.error}. "
                 "It is repeated, and so may be what it had done"
             )
 

@@ -3,16 +3,20 @@
 import msgspec
 
 from acpq.acp.content import chunk_text
-from acpq.acp.frames import Json, as_object, dig
+from acpq.acp.frames import Json
 from acpq.client.sessions.views import SessionEvent
 from acpq.config.settings import Format
 from acpq.history.views import Run
 from acpq.util.text import one_line
+from acpq.wire import run_events
+from acpq.wire.events import Event
 from acpq_cli.render.conversation import ConversationPrinter
 from acpq_cli.render.formats import dotted, usage_text
 from acpq_cli.render.streams import out
-from acpq_cli.render.turns import ReadFilter, TextTurn
+from acpq_cli.render.turns import ReadFilter, TextTurn, update_frame
 from acpq_cli.render.view import RunRenderer
+
+_TURN_EDGES = (run_events.RunAcceptedEvent, run_events.RunFinishedEvent)
 
 
 class Watcher:
@@ -23,28 +27,28 @@ class Watcher:
 
     def show(self, seen: SessionEvent, run: Run | None) -> None:
         own = {} if seen.is_of_turn else {"runId": None}
-        fields = {"cursor": seen.cursor, "data": self._data(seen), **own}
-        out.json(msgspec.to_builtins(seen.event) | fields)
+        fields = {"cursor": seen.cursor, **own}
+        out.json(msgspec.to_builtins(self._filtered(seen)) | fields)
 
-    def _data(self, seen: SessionEvent) -> Json:
-        return self._reads.apply(seen.event) if self._reads else seen.event.data
+    def _filtered(self, seen: SessionEvent) -> Event:
+        return self._reads.apply(seen.event) if self._reads else seen.event
 
 
 class JsonWatcher(Watcher):
     """acpx's three kinds of line."""
 
     def show(self, seen: SessionEvent, run: Run | None) -> None:
-        event, data = seen.event, self._data(seen)
+        event = self._filtered(seen)
         fields: Json = {"type": "message"}
-        if event.type in ("update", "stray_update"):
-            fields["message"] = {"jsonrpc": "2.0", "method": "session/update", "params": data}
-        elif event.type == "frame":
-            fields["message"] = data["frame"]
-        elif event.type == "turn_finished" and data.get("response"):
-            fields["message"] = data["response"]
-        elif event.type == "run_accepted":
+        if isinstance(body := event.body, run_events.SessionUpdateEvent):
+            fields["message"] = update_frame(body)
+        elif isinstance(body, run_events.FrameEvent):
+            fields["message"] = body.frame
+        elif isinstance(body, run_events.TurnFinishedEvent) and body.response:
+            fields["message"] = body.response
+        elif isinstance(body, run_events.RunAcceptedEvent):
             fields = {"type": "turn_started"}
-        elif event.type == "run_finished" and run:
+        elif isinstance(body, run_events.RunFinishedEvent) and run:
             fields = {"type": "turn_result", "result": _result(run)}
         else:
             return RunRenderer().show(event)
@@ -60,20 +64,20 @@ class TextWatcher(Watcher):
 
     def show(self, seen: SessionEvent, run: Run | None) -> None:
         event = seen.event
-        if event.type == "run_accepted" and run:
+        if isinstance(body := event.body, run_events.RunAcceptedEvent) and run:
             self._turn, self._between = TextTurn(self._suppress_reads), None
             out.line(f"[turn {run.run_id}] {run.name}", "bold")
-        elif event.type == "run_finished" and run:
+        elif isinstance(body, run_events.RunFinishedEvent) and run:
             ending = dotted(
                 f"[{run.status}] {one_line(run.error or '')}".strip(), usage_text(run.usage)
             )
             out.line(f"{ending}\n", "dim" if run.ok else "red")
-        elif event.type == "stray_update":
+        elif isinstance(body, run_events.StrayUpdateEvent):
             if self._between is None:
                 self._between = ConversationPrinter(out, suppress_reads=self._suppress_reads)
                 out.line("[between turns]", "bold")
-            self._between.show(as_object(event.data.get("update")))
-        elif event.type == "session_closed":
+            self._between.show(body.update)
+        elif isinstance(body, run_events.SessionClosedEvent):
             out.line("[closed]", "dim")
         else:
             self._turn.show(event)
@@ -81,9 +85,11 @@ class TextWatcher(Watcher):
 
 class QuietWatcher(Watcher):
     def show(self, seen: SessionEvent, run: Run | None) -> None:
-        if dig(seen.event.data, "update", "sessionUpdate") == "agent_message_chunk":
-            out.write(chunk_text(seen.event.data["update"]))
-        elif seen.event.type in ("run_accepted", "run_finished", "session_closed"):
+        body = seen.event.body
+        if isinstance(body, run_events.SessionUpdateEvent):
+            if body.update.get("sessionUpdate") == "agent_message_chunk":
+                out.write(chunk_text(body.update))
+        elif isinstance(body, (*_TURN_EDGES, run_events.SessionClosedEvent)):
             out.end_line()
         else:
             RunRenderer().show(seen.event)

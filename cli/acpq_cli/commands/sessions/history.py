@@ -13,6 +13,7 @@ from acpq.errors import UsageError
 from acpq.util.jsontext import from_json
 from acpq.util.limits import ARCHIVE_BYTES, check_size
 from acpq.util.text import decode_text, read_text
+from acpq.wire.run_events import RunAcceptedEvent, RunFinishedEvent
 from acpq_cli.flags.common import OutputFlags, text
 from acpq_cli.flags.sessions import Name, SessionLookupFlags, SessionNameFlags, opened
 from acpq_cli.parsing.parameters import Argument, Option
@@ -69,7 +70,7 @@ async def watch(
         )
         async with aclosing(session.events(cursor, follow=not no_follow)) as events:
             async for seen in events:
-                is_edge = seen.event.type in ("run_accepted", "run_finished")
+                is_edge = isinstance(seen.event.body, RunAcceptedEvent | RunFinishedEvent)
                 run = await (await client.run(seen.event.run_id)).show() if is_edge else None
                 watcher.show(seen, run)
                 out.flush()
