@@ -3,39 +3,23 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, cast
 
 from acpq.config.home import Home, expanded
+from acpq.config.option_spec import checked
+from acpq.config.options import PLACE_OPTIONS, RUN_OPTIONS
+from acpq.config.options import PlaceOptions as PlaceOptions
 from acpq.config.places import DEFAULT_POOL, check_name, inner_path, parse_remote
 from acpq.errors import UsageError
 from acpq.wire.options import Place
 from acpq.wire.worktrees import WorktreeOrigin
 
 
-class PlaceOptions(TypedDict, total=False):
-    """With `workspace` or `repo`, `cwd` is a directory within that."""
-
-    cwd: str | os.PathLike[str] | None
-    pool: str | None
-    workspace: str | None
-    repo: str | None
-    ship: bool | None
-
-
 class Location(NamedTuple):
     place: Place
-    cwd: str  # as in `Options`
+    cwd: str  # as in `ResolvedOptions`
     here: Path  # the caller's own directory, whose settings count
     remote: WorktreeOrigin | None = None
-
-
-_EXCLUSIVE = (
-    ("workspace", "pool"),
-    ("workspace", "repo"),
-    ("workspace", "ship"),
-    ("workspace", "worktree"),
-    ("repo", "ship"),
-)
 
 
 def directory_of(cwd: str | os.PathLike[str] | None) -> Path:
@@ -49,20 +33,12 @@ def directory_of(cwd: str | os.PathLike[str] | None) -> Path:
 
 
 def where_in(keywords: Mapping[str, Any]) -> PlaceOptions:
-    return PlaceOptions(
-        cwd=keywords.get("cwd"),
-        pool=keywords.get("pool"),
-        workspace=keywords.get("workspace"),
-        repo=keywords.get("repo"),
-        ship=keywords.get("ship"),
-    )
+    return cast(PlaceOptions, {name: keywords.get(name) for name in PLACE_OPTIONS})
 
 
 def locate(home: Home, keywords: Mapping[str, Any]) -> Location:
-    given = {name: value for name, value in keywords.items() if value not in (None, False)}
-    for one, other in _EXCLUSIVE:
-        if one in given and other in given:
-            raise UsageError(f"--{one} and --{other} exclude each other; keep one")
+    given = checked(RUN_OPTIONS, {**where_in(keywords), "worktree": keywords.get("worktree")})
+    given = {name: value for name, value in given.items() if value is not False}
     cwd = given.get("cwd")
     if "workspace" in given:
         place = Place("workspace", check_name(given["workspace"], "--workspace"))

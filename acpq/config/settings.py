@@ -2,13 +2,15 @@
 
 from hashlib import sha256
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
 from acpq.config.agent_entry import AgentEntry
 from acpq.config.home import Home, write_private
+from acpq.config.option_spec import OptionSpec
+from acpq.config.options import RUN_OPTIONS
 from acpq.errors import NewerFormatError, UsageError, suggest
 from acpq.util.durations import parse_duration
 from acpq.util.jsontext import from_json, to_json
@@ -16,7 +18,7 @@ from acpq.util.limits import MIB
 from acpq.util.text import read_text
 from acpq.wire import FORMAT
 from acpq.wire.graph import PermissionMode, SandboxMode
-from acpq.wire.options import AuthPolicy, McpServer, Unattended
+from acpq.wire.options import McpServer
 
 T = TypeVar("T")
 Format = Literal["text", "quiet", "json", "events"]
@@ -26,7 +28,7 @@ PROJECT_FILES = (".acpqrc.json", ".acpxrc.json")
 MODES: tuple[PermissionMode, ...] = get_args(PermissionMode)  # narrowest first
 SANDBOX_MODES: tuple[SandboxMode, ...] = get_args(SandboxMode)  # loosest first
 
-_DURATIONS = ("ttl", "timeout", "startupTimeout", "idleTimeout", "approvalTimeout")
+_OPTION_ROWS = {row.setting: row for row in RUN_OPTIONS.values() if row.setting}
 
 
 class SandboxSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -46,17 +48,29 @@ class Price(Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unkn
     cache_write: Annotated[float, Meta(ge=0)] | None = None
 
 
-class Settings(Struct, frozen=True, rename="camel"):
+def _setting_field(row: OptionSpec) -> tuple[str, Any, Any]:
+    kind = float if row.is_duration else row.kind
+    return row.setting, kind | None if row.default is None else kind, row.default
+
+
+if TYPE_CHECKING:
+
+    class _OptionDefaults(Struct, frozen=True): ...
+else:
+    _OptionDefaults = msgspec.defstruct(
+        "_OptionDefaults",
+        list(map(_setting_field, _OPTION_ROWS.values())),
+        frozen=True,
+        kw_only=True,
+        rename="camel",
+    )
+
+
+class Settings(_OptionDefaults, Struct, frozen=True, rename="camel"):
+    """These fields, and one for each row of the table of options that names a setting."""
+
     default_agent: str = "codex"
-    default_permissions: PermissionMode = "approve-reads"
-    non_interactive_permissions: Unattended = "deny"
-    auth_policy: AuthPolicy = "skip"
     format: Format = "text"
-    ttl: float = 300.0
-    timeout: float | None = None
-    startup_timeout: float = 120.0
-    idle_timeout: float = 1800.0
-    approval_timeout: float = 3600.0
     queue_max_depth: Annotated[int, Meta(ge=1)] = 16
     disable_exec: bool = False
     agents: dict[str, AgentEntry] = {}
@@ -173,8 +187,10 @@ def _read(path: Path, notices: list[str]) -> tuple[dict[str, Any], str]:
     to_json(values, str(path), MIB)  # Refuses lone surrogates, which cannot be shown or sent.
     # Null leaves a key unset, but a project's null timeout lifts the user's.
     values = {key: value for key, value in values.items() if value is not None or key == "timeout"}
-    for key in _DURATIONS:
-        if values.get(key) is not None:
+    for name, key in zip(
+        Settings.__struct_fields__, Settings.__struct_encode_fields__, strict=True
+    ):
+        if name in _OPTION_ROWS and _OPTION_ROWS[name].is_duration and values.get(key) is not None:
             values[key] = parse_duration(values[key], f"{key} in {path}")
     if isinstance(default := values.get("defaultAgent"), str) and not default.strip():
         raise UsageError(f"defaultAgent in {path} is empty; name an agent, or leave the key out")

@@ -1,6 +1,7 @@
 """A key stands for one task. Asking for another under the same key is refused."""
 
 from acpq.client.link import ClientConnection
+from acpq.config.options import RUN_OPTIONS
 from acpq.errors import UsageError
 from acpq.history.journal import no_such_run, read_spec
 from acpq.wire.runs import RunSpec
@@ -32,7 +33,7 @@ def _task(spec: RunSpec) -> dict[str, object]:
         # The same flow may be submitted from another checkout.
         "flow or preset": (program.graphs, program.code and program.code.bundle.digest),
         "input" if spec.kind == "flow" else "prompt": spec.input,
-        "agent": options.agent,
+        **{row.flag[2:]: row.read(options) for row in RUN_OPTIONS.values() if row.defines_task},
         "model or agent setting": options.setup,
         "directory": (options.place, options.cwd, options.worktree is None),
     }

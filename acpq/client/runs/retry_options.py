@@ -15,18 +15,12 @@ from acpq.config.environment import (
     load_environment,
     save_environment,
 )
+from acpq.config.option_spec import checked, rivals_of
+from acpq.config.options import RUN_OPTIONS
 from acpq.errors import AcpqError, UsageError
 from acpq.wire.options import NamedValue, ResolvedOptions
 from acpq.wire.runs import RunSpec
 
-# Where a keyword lands in a run's options, if not under its own name.
-_FIELDS = {
-    "permissions": ("permissions", "mode"),
-    "policy": ("permissions", "policy"),
-    "non_interactive_permissions": ("permissions", "unattended"),
-    "approval_timeout": ("permissions", "timeout"),
-    "config_options": ("setup", "options"),
-}
 _NAMES_SHOWN = 6
 
 
@@ -52,15 +46,15 @@ def options_for_retry(
         left_out += [f"the option {pair.name}" for pair in old.setup.options]
         if left_out:
             notices.append(f"the retry has another agent, and leaves out {', '.join(left_out)}")
-    if given.keys() & {"system_prompt", "append_system_prompt"}:  # They exclude each other.
-        setup = replace(options.setup, system_prompt=None, append_system_prompt=None)
-        options = replace(options, setup=setup)
     if "config_options" in given:
         values = {pair.name: pair.value for pair in (*options.setup.options, *new.setup.options)}
         pairs = tuple(NamedValue(name, value) for name, value in values.items())
         new = replace(new, setup=replace(new.setup, options=pairs))
-    for name in given.keys() - {"interactive", "env"}:
-        options = _with_option(options, new, name)
+    for name in given.keys() - {"env"}:
+        # An option also clears those that it excludes, such as the other kind of system prompt.
+        for row in (RUN_OPTIONS[each] for each in {name, *rivals_of(RUN_OPTIONS, name)}):
+            if row.stored is not None:
+                options = row.write(options, row.read(new))
     if old.environment and new.environment and link.local_secret:
         current = load_environment(link.home, new.environment)
         environment = _environment(link, old.environment, current, given, notices)
@@ -70,24 +64,15 @@ def options_for_retry(
 
 
 def _changes(old: ResolvedOptions, keywords: RunOptions) -> dict[str, Any]:
-    given = {name: value for name, value in keywords.items() if value is not None}
-    if "cwd" in given or "key" in given:
-        raise UsageError("a retry goes on in the same directory and has no key; leave them out")
-    if given.pop("worktree", False) and not old.worktree:
-        raise UsageError("a retry goes on in the same directory; leave out --worktree")
-    for name in ("pool", "workspace", "repo", "ship"):
-        if given.pop(name, None):
-            raise UsageError(f"a retry goes on in the same place; leave out --{name}")
+    """The keywords that change something. One that a retry cannot store is refused."""
+    given = checked(RUN_OPTIONS, keywords)
+    if old.worktree:
+        given.pop("worktree", None)
+    for name in [name for name in given if RUN_OPTIONS[name].stored is None and name != "env"]:
+        if given.pop(name) is not False:
+            flag = RUN_OPTIONS[name].flag
+            raise UsageError(f"a retry goes on in the same place and has no key; leave out {flag}")
     return given
-
-
-def _with_option(options: ResolvedOptions, source: ResolvedOptions, name: str) -> ResolvedOptions:
-    default = ("setup", name) if hasattr(options.setup, name) else (name,)
-    match _FIELDS.get(name, default):
-        case (part, field):
-            value = getattr(getattr(source, part), field)
-            return replace(options, **{part: replace(getattr(options, part), **{field: value})})
-    return replace(options, **{name: getattr(source, name)})
 
 
 def _environment(

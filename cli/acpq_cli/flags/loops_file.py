@@ -11,6 +11,7 @@ from acpq.acp.content import Prompt
 from acpq.client.loops.options import LoopOptions
 from acpq.client.loops.registry import naming
 from acpq.config.home import expanded
+from acpq.config.option_spec import long_flag
 from acpq.errors import UsageError, suggest
 from acpq.rules import schedules
 from acpq.util.tomltext import read_toml
@@ -19,13 +20,15 @@ from acpq_cli.flags.inputs import JsonInput
 from acpq_cli.flags.loops import LoopFlags
 from acpq_cli.flags.prompts import PromptSource
 
-_TYPES: dict[str, Any] = {
-    field.name: get_args(field.type)[0]
+_FLAGS = {
+    field.name: get_args(field.type)
     for group in (RunFlags, LoopFlags, JsonInput)
     for field in dataclasses.fields(group)
-} | {"prompt": str, "file": str, "input": Any}
-_RENAMED = {"if_cmd": "if", "assignments": "set"}
-_KEYS = {_RENAMED.get(name, name.replace("_", "-")): name for name in _TYPES}
+}
+_OTHER_KEYS: dict[str, Any] = {"prompt": str, "file": str, "input": Any}
+_TYPES = {name: kind for name, (kind, _) in _FLAGS.items()} | _OTHER_KEYS
+_KEYS = {long_flag(name, option.names)[2:]: name for name, (_, option) in _FLAGS.items()}
+_KEYS |= {name: name for name in _OTHER_KEYS}
 
 
 def read_loops_file(path: Path) -> dict[str, tuple[Prompt | None, LoopOptions]]:
@@ -88,9 +91,11 @@ def _read_loop(values: dict[str, Any], path: Path) -> tuple[Prompt | None, LoopO
         )
     if "repo" in values and _is_local_path(values["repo"]):
         values["repo"] = str(beside("repo"))
-    for name, kind in (("flow", Path), ("mcp_config", Path), ("file", str), ("input_file", str)):
-        if name in values:
-            values[name] = kind(beside(name))
+    for name in values.keys() - {"cwd"}:
+        if isinstance(values[name], Path):
+            values[name] = beside(name)
+        elif name in ("file", "input_file"):
+            values[name] = str(beside(name))
     if not values.get("policy", "{").lstrip().startswith("{"):
         values["policy"] = str(beside("policy"))
     if "input" in values and values.keys() & {"input_json", "input_file"}:

@@ -6,10 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acpq.client.options import RunOptions
-from acpq.client.places import PlaceOptions
-from acpq.client.runs.retry_options import _with_option, with_renewed_credentials
-from acpq.wire.options import Place, ResolvedOptions
+from acpq.client.runs.retry_options import with_renewed_credentials
 from tests.rig.user import script
 
 pytestmark = pytest.mark.anyio
@@ -70,13 +67,6 @@ async def test_a_flag_replaces_only_what_it_names(user):
     _, (options, setup), _ = retry(user, run, *flags)
     assert json.loads(options) == {"model": "large", "a": "2", "b": "2"}
     assert json.loads(setup)["_meta"]["systemPrompt"] == {"append": "Be kind"}
-
-
-def test_a_retry_knows_where_every_option_is_stored():
-    options = ResolvedOptions(Place("host", "h"), "/", "agent")
-    apart = {"key", "env", "interactive", *PlaceOptions.__optional_keys__}
-    for name in RunOptions.__optional_keys__ - apart:
-        assert _with_option(options, options, name) == options
 
 
 environments = st.dictionaries(

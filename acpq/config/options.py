@@ -1,0 +1,198 @@
+"""The table of a run's options.
+
+Each field is a keyword of the client. Its flag, its checks, its setting, its key in a loops file,
+and what a retry, a key and the editor do with it all follow from its row.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+
+from acpq.config.option_spec import OptionSpec, table_of
+from acpq.util.durations import Duration
+from acpq.util.limits import STEPS
+from acpq.wire.graph import PermissionMode, SandboxMode
+from acpq.wire.options import AuthPolicy, ContextLoss, Unattended
+
+
+class PlaceOptions(TypedDict, total=False):
+    """Where a run works. With `workspace` or `repo`, `cwd` is a directory within that."""
+
+    cwd: Annotated[
+        str | os.PathLike[str] | None,
+        OptionSpec("The directory to work in.", "DIR", flag_type=Path, stored=None),
+    ]
+    pool: Annotated[str | None, OptionSpec("Work on a worker of this pool.", "NAME", stored=None)]
+    workspace: Annotated[
+        str | None,
+        OptionSpec(
+            "Work in the directory that workers registered under this name.",
+            "NAME",
+            excludes=("pool", "repo", "ship", "worktree"),
+            stored=None,
+        ),
+    ]
+    repo: Annotated[
+        str | None,
+        OptionSpec("Work in a clone, in a pool.", "URL[#REF]", excludes=("ship",), stored=None),
+    ]
+    ship: Annotated[
+        bool | None,
+        OptionSpec("Work in a copy of this repository as it is, in a pool.", stored=None),
+    ]
+
+
+class RunOptions(PlaceOptions, total=False):
+    """What everything that starts a run takes. None stands for the setting, or the default."""
+
+    agent: Annotated[
+        str | None, OptionSpec("An agent by its command line.", "COMMAND", defines_task=True)
+    ]
+    worktree: Annotated[
+        bool | None, OptionSpec("Work in a git worktree; see `acpq runs diff`.", stored=None)
+    ]
+    key: Annotated[str | None, OptionSpec(stored=None)]
+    env: Annotated[Mapping[str, str] | None, OptionSpec(stored=None)]
+
+    # What the agent may do.
+    permissions: Annotated[
+        PermissionMode | None,
+        OptionSpec(
+            stored="permissions.mode", setting="default_permissions", default="approve-reads"
+        ),
+    ]
+    policy: Annotated[
+        Mapping[str, Any] | None,
+        OptionSpec(
+            "Rules that come before the mode.",
+            "JSON|FILE",
+            flags=("--policy", "--permission-policy"),
+            stored="permissions.policy",
+        ),
+    ]
+    non_interactive_permissions: Annotated[
+        Unattended | None,
+        OptionSpec(
+            "What to do with a question when there is no terminal.",
+            stored="permissions.unattended",
+            setting="non_interactive_permissions",
+            default="deny",
+        ),
+    ]
+    interactive: Annotated[bool | None, OptionSpec(stored="permissions.attended")]
+    approval_timeout: Annotated[
+        Duration | None,
+        OptionSpec(
+            "Deny an unanswered question. [1h]",
+            stored="permissions.timeout",
+            setting="approval_timeout",
+            default=3600.0,
+        ),
+    ]
+    sandbox: Annotated[
+        SandboxMode | None, OptionSpec("Confine what agents and commands can write. [auto]")
+    ]
+    fs: Annotated[bool | None, OptionSpec("Offer the agent acpq's file access.", negatable=True)]
+    terminal: Annotated[
+        bool | None, OptionSpec("Offer the agent acpq's terminals.", negatable=True)
+    ]
+
+    # How the agent is set up.
+    auth_policy: Annotated[
+        AuthPolicy | None,
+        OptionSpec(
+            "What to do if no login of the agent's has a credential.",
+            setting="auth_policy",
+            default="skip",
+        ),
+    ]
+    mode: Annotated[str | None, OptionSpec(stored="setup.mode")]
+    model: Annotated[
+        str | None, OptionSpec("One of the agent's models.", "ID", stored="setup.model")
+    ]
+    config_options: Annotated[
+        Mapping[str, str] | None,
+        OptionSpec(
+            "Set an option of the agent's; repeatable.",
+            "KEY=VALUE",
+            flags=("--config-option",),
+            flag_type=list[str],
+            stored="setup.options",
+        ),
+    ]
+    system_prompt: Annotated[
+        str | None,
+        OptionSpec(
+            "Replace the agent's system prompt.",
+            excludes=("append_system_prompt",),
+            stored="setup.system_prompt",
+        ),
+    ]
+    append_system_prompt: Annotated[
+        str | None,
+        OptionSpec(
+            "Add to the agent's system prompt.",
+            may_be_empty=True,
+            stored="setup.append_system_prompt",
+        ),
+    ]
+    allowed_tools: Annotated[
+        Sequence[str] | None,
+        OptionSpec(
+            "Ask the agent to use only these tools (not enforced).",
+            "A,B",
+            may_be_empty=True,
+            stored="setup.allowed_tools",
+        ),
+    ]
+    max_turns: Annotated[
+        int | None,
+        OptionSpec(
+            "Ask the agent to take at most this many model turns (not enforced).",
+            most=1 << 31,
+            stored="setup.max_turns",
+        ),
+    ]
+    mcp_servers: Annotated[
+        Sequence[Mapping[str, Any]] | None,
+        OptionSpec("A file with mcpServers.", "FILE", flags=("--mcp-config",), flag_type=Path),
+    ]
+    on_context_lost: Annotated[
+        ContextLoss | None, OptionSpec("If the agent cannot restore a conversation. [rebuild]")
+    ]
+    fresh: Annotated[bool | None, OptionSpec()]
+    verbose: Annotated[bool | None, OptionSpec()]
+
+    # Limits.
+    timeout: Annotated[
+        Duration | None, OptionSpec("For the whole run, time queued included.", setting="timeout")
+    ]
+    step_timeout: Annotated[Duration | None, OptionSpec("For each step of a flow. [15m]")]
+    startup_timeout: Annotated[
+        Duration | None,
+        OptionSpec(
+            "For each phase of an agent's start. [2m]", setting="startup_timeout", default=120.0
+        ),
+    ]
+    idle_timeout: Annotated[
+        Duration | None,
+        OptionSpec(
+            "For an agent's silence in a turn. [30m]", setting="idle_timeout", default=1800.0
+        ),
+    ]
+    ttl: Annotated[
+        Duration | None,
+        OptionSpec("Keep an idle agent warm; 0 is for ever. [5m]", setting="ttl", default=300.0),
+    ]
+    budget: Annotated[float | None, OptionSpec("Stop once this is spent.")]
+    attempts: Annotated[int | None, OptionSpec("Tries if workers are lost. [3]", most=1000)]
+    prompt_retries: Annotated[
+        int | None,
+        OptionSpec("Repeats of a prompt that failed before it did anything.", least=0, most=1000),
+    ]
+    max_steps: Annotated[int | None, OptionSpec(most=STEPS)]
+
+
+RUN_OPTIONS = table_of(RunOptions)
+PLACE_OPTIONS = {name: RUN_OPTIONS[name] for name in PlaceOptions.__annotations__}
