@@ -80,7 +80,6 @@ class Client:
             if address is None:
                 attached = local.attach(self._home)
                 endpoint = await anyio.to_thread.run_sync(stack.enter_context, attached)
-                assert endpoint is not None
                 address, secret = BrokerAddress((endpoint.url,), endpoint.token), endpoint.token
             store = await stack.enter_async_context(open_store(address, "acpq client", retry_for))
             self._open_link = ClientConnection(store, self._home, secret, self._on_notice)

@@ -233,20 +233,15 @@ class LocalClusterFiles:
 
 
 @contextmanager
-def attach(home: Home, start: bool = True) -> Iterator[Endpoint | None]:
-    """Use the local cluster, which neither stops for idleness nor upgrades meanwhile.
-
-    Yields None only if `start` is false and no cluster runs.
-    """
+def attach(home: Home) -> Iterator[Endpoint]:
+    """Use the local cluster, starting it if need be. Meanwhile it is not stopped or upgraded."""
     files = LocalClusterFiles(home)
-    if start and _is_outdated(files.read_record()):
+    if _is_outdated(files.read_record()):
         _upgrade_if_unused(home, files)
     with files.clients.held(fcntl.LOCK_SH) as lock:
-        record = files.wait_until_listening()
-        if record is None and start:
-            record = _launch(home, files)
+        record = files.wait_until_listening() or _launch(home, files)
         try:
-            yield record.endpoint if record else None
+            yield record.endpoint
         finally:
             # The supervisor polls the lock. The file's time tells it of clients that came and went.
             with suppress(OSError):

@@ -72,47 +72,47 @@ class ContextData(Struct, frozen=True):
 class Context:
     def __init__(
         self,
-        context_data: ContextData,
+        data: ContextData,
         fetch: Callable[[Value], bytes],
         apply: Callable[[list[str]], list[str]],
     ) -> None:
-        self.run_id = context_data.run_id
-        self.attempt = context_data.attempt
-        self.key = context_data.key
-        self._context_data = context_data
+        self.run_id = data.run_id
+        self.attempt = data.attempt
+        self.key = data.key
+        self._data = data
         self._fetch = fetch
         self._apply = apply
 
     @cached_property
     def input(self) -> Any:
-        return self._load(self._context_data.input)
+        return self._load(self._data.input)
 
     @cached_property
     def item(self) -> Any:
         """In a fan-out, this branch's item."""
-        return msgspec.json.decode(self._context_data.item)
+        return msgspec.json.decode(self._data.item)
 
     @cached_property
     def outputs(self) -> dict[str, Any]:
         """Each node's latest successful output, as JSON."""
-        return {name: self._load(value) for name, value in self._context_data.outputs.items()}
+        return {name: self._load(value) for name, value in self._data.outputs.items()}
 
     @cached_property
     def results(self) -> dict[str, StepResult]:
         """How each node's latest step ended."""
         return {
             name: _result(summary, self.outputs.get(name) if summary.outcome == "ok" else None)
-            for name, summary in self._context_data.results.items()
+            for name, summary in self._data.results.items()
         }
 
     @cached_property
     def branch_results(self) -> list[StepResult]:
         """At a join, how each branch ended, in item order."""
-        if self._context_data.branches is None:
+        if self._data.branches is None:
             raise AcpqError("only the join of a fan_out or parallel has branches")
         return [
             _result(branch, self._load(branch.output), self._worktree(branch))
-            for branch in self._context_data.branches
+            for branch in self._data.branches
         ]
 
     @property
@@ -122,12 +122,12 @@ class Context:
 
     def __getitem__(self, node: _NodeWithOutput[T]) -> T:
         """The node's latest output, as the type that the node declares."""
-        if (value := self._context_data.outputs.get(node.name)) is None:
+        if (value := self._data.outputs.get(node.name)) is None:
             raise AcpqError(f"{node.name} has no output yet; test with `{node.name} in ctx`")
         return node.decode(self._fetch(value))
 
     def __contains__(self, node: _NodeWithOutput[Any]) -> bool:
-        return node.name in self._context_data.outputs
+        return node.name in self._data.outputs
 
     def log(self, *parts: object) -> None:
         """Add a line to the step's log, as `print` does too."""

@@ -29,6 +29,10 @@ def to_json(value: object, what: str, limit: int) -> bytes:
     return encoded
 
 
+def pretty_json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
+
+
 def from_json(text: str, what: str) -> Any:
     """Parse JSON that a person wrote. Errors give the line and column."""
     try:

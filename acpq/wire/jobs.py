@@ -159,9 +159,8 @@ class JobResult(Wire, frozen=True, tag="Result"):
     refused: int = 0
     start: dict[str, Any] | None = None  # its `step_started` event, if that was not written
     worktree: Worktree | None = None  # as the attempt left it
-    origin: WorktreeOrigin | None = (
-        None  # a plain directory as it left it, if worktrees start from there
-    )
+    # A plain directory as the step left it, if worktrees start from there.
+    origin: WorktreeOrigin | None = None
     workdir_ref: WorkdirRef | None = field(default=None, name="seat")
     redirect: Redirect | None = field(default=None, name="detour")
     conversations: dict[str, Conversation] = {}

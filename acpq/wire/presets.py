@@ -74,7 +74,7 @@ class PresetLimits(Wire, frozen=True):
     runtime: float
     cost: float
     stall: int
-    nudges: int
+    nudges: int  # how often a stalled loop is told to try another way
     pauses: int
     first_pause: float
     longest_pause: float
@@ -159,7 +159,7 @@ class GiveGuidance(Wire, frozen=True, tag="Guide"):
 
 
 class MessagesClosed(Wire, frozen=True, tag="Sealed"):
-    """A completing run takes the next letter's number, so that no letter can arrive unread."""
+    """A completing run takes the next message's number, so that no message goes unread."""
 
     run: str
 
@@ -174,7 +174,7 @@ class TurnReport(Wire, frozen=True):
 
     iteration: int
     reply: str  # its end, if it is long
-    letters: int  # how many of the run's letters its prompt took in
+    letters: int  # how many of the operator's messages the prompt included
     acts: tuple[ToolAction, ...] = ()
     promised: bool = False
     interrupted: bool = False
@@ -213,7 +213,7 @@ class PresetState(Struct, omit_defaults=True):
     """All that a role loop knows: the output of its routing step. Its size is bounded."""
 
     next: str  # a node
-    origin: str  # the first of a chain of retries, which names its letters and its directory
+    origin: str  # the first of a chain of retries, which names its messages and its directory
     run: str
     event: EmitEvent  # the routing event
     doing: PresetActivity = "plan"
@@ -234,8 +234,8 @@ class PresetState(Struct, omit_defaults=True):
     question: str = ""
     guidance: list[str] = []
     ordered: list[EmitEvent] = []  # by a person
-    letters: int = 0
-    sealed_by: str = ""  # the run that has completed, and takes no more letters
+    letters: int = 0  # how many of the operator's messages have been applied
+    sealed_by: str = ""  # the run that has completed, and takes no more messages
     invalid: int = 0
     idle: int = 0
     nudges: int = 0

@@ -1,14 +1,13 @@
 """A run as one tool call, with what its agents say and do inside it."""
 
-import msgspec
-
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json
 from acpq.client.runs.handle import RunHandle
 from acpq.history.reports import step_label
 from acpq.history.views import RunSummary
 from acpq.presets.engine.graph import FINISH
-from acpq.util.text import one_line
+from acpq.util.jsontext import pretty_json
+from acpq.util.text import counted, one_line
 from acpq.wire.events import Event
 from acpq.wire.graph import PRESET
 from acpq_cli.acp_server.chat import Chat, fenced
@@ -114,7 +113,7 @@ class FlowNarrator(RunNarrator):
 
     async def tell_ending(self, handle: RunHandle, run: RunSummary) -> None:
         if outputs := (await handle.show(steps=False)).outputs:
-            text = msgspec.json.format(msgspec.json.encode(outputs), indent=2).decode()
+            text = pretty_json(outputs)
             self.chat.say(fenced(text[:_LONGEST_OUTPUT], "json"))
             if len(text) > _LONGEST_OUTPUT:
                 self.chat.say(f"The rest is in `acpq runs show {run.run_id} --format json`.")
@@ -167,7 +166,7 @@ class PresetNarrator(RunNarrator):
         word = run.status if run.ok or run.status == "cancelled" else "failed"
         reason = result.get("reason") or (run.failure.code if run.failure else run.status)
         count = result.get("iterations", self._iterations)
-        ending = f"Loop {word} after {count} iteration{'s' * (count != 1)} (run {run.run_id})"
+        ending = f"Loop {word} after {counted(count, 'iteration')} (run {run.run_id})"
         self.chat.say(dotted(f"{ending} — {reason}", usage_text(run.usage)))
 
     def response(self, run: RunSummary) -> Json:

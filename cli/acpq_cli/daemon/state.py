@@ -18,7 +18,7 @@ class DaemonRoles:
         self._drains = drains
 
     def stop(self, grace: float) -> None:
-        """Let running steps finish, or if that was asked before, stop them and report them lost."""
+        """The first call lets running steps finish. A second stops them and reports them lost."""
         if self.worker is None:
             self.ending.cancel()
         elif self._drains:
@@ -27,5 +27,5 @@ class DaemonRoles:
             self.worker.drain()
         else:
             self.worker.interrupt()
-            # With the broker away they cannot be reported, and their leases must do it.
+            # Without a broker the steps cannot be reported. Exit anyway: their leases expire.
             self.ending.deadline = min(self.ending.deadline, anyio.current_time() + grace)

@@ -73,14 +73,14 @@ class PageQuery(RequestBody):
 class DashboardApi:
     def __init__(
         self,
-        reconnecting: ReconnectingClient,
+        connection: ReconnectingClient,
         fleet: Fleet,
         watches: RunWatches,
         home: Home,
         cwd: Path,
     ):
         self.is_closing = False
-        self._reconnecting = reconnecting
+        self._connection = connection
         self._fleet = fleet
         self._watches = watches
         self._home = home
@@ -128,7 +128,7 @@ class DashboardApi:
         cursor, encode = 0, msgspec.json.encode
         while not self.is_closing:
             self._fleet.want()
-            problem = self._fleet.problem if self._reconnecting.is_connected else AWAY
+            problem = self._fleet.problem if self._connection.is_connected else AWAY
             # The pulse lets the page tell a quiet connection from a dead one.
             pulse = {"problem": problem, "pulse": time.monotonic() // _PULSE_SECONDS}
             topics = {"link": encode(pulse), "fleet": self._fleet.json}
@@ -156,14 +156,14 @@ class DashboardApi:
         }
 
     async def _waiting(self, request: Request) -> object:
-        return len(await self._reconnecting.client.approvals.list())
+        return len(await self._connection.client.approvals.list())
 
     async def _search(self, request: Request) -> object:
         search = _read_query(request, SearchQuery)
         return self._fleet.search(search.words, search.status.split(), search.limit)
 
     async def _start(self, request: Request) -> object:
-        start, client = await read_body(request, StartRequest), self._reconnecting.client
+        start, client = await read_body(request, StartRequest), self._connection.client
         if not start.prompt.strip():
             raise UsageError("the prompt is empty; say what to do")
         if "\0" in f"{start.cwd}{start.agent}{start.preset}":
@@ -204,17 +204,17 @@ class DashboardApi:
         return {"changed": await (await self._run(request)).cancel()}
 
     async def _retry(self, request: Request) -> object:
-        retry = await self._reconnecting.client.retry(request.path_params["run"], interactive=True)
+        retry = await self._connection.client.retry(request.path_params["run"], interactive=True)
         return {"runId": retry.run_id, "differences": retry.differences}
 
     async def _guide(self, request: Request) -> object:
         guidance = await read_body(request, GuidanceRequest)
-        loop = await self._reconnecting.client.presets.get(await self._run(request))
+        loop = await self._connection.client.presets.get(await self._run(request))
         await loop.guide(guidance.text, interrupt=guidance.interrupt)
         return {}
 
     async def _answer(self, request: Request) -> object:
-        answer, client = await read_body(request, AnswerRequest), self._reconnecting.client
+        answer, client = await read_body(request, AnswerRequest), self._connection.client
         if (answer.verdict is None) == (answer.value is None):
             raise UsageError("an answer is a verdict or a value; give one of them")
         approval = await client.approvals.get(request.path_params["approval"])
@@ -227,11 +227,11 @@ class DashboardApi:
         return {}
 
     async def _history(self, request: Request) -> object:
-        loop = await self._reconnecting.client.loops.get(request.path_params["loop"])
+        loop = await self._connection.client.loops.get(request.path_params["loop"])
         return await loop.history(_read_query(request, SearchQuery).limit)
 
     async def _control_loop(self, request: Request) -> object:
-        loop = await self._reconnecting.client.loops.get(request.path_params["loop"])
+        loop = await self._connection.client.loops.get(request.path_params["loop"])
         match request.path_params["action"]:
             case "pause":
                 return {"changed": await loop.pause()}
@@ -242,7 +242,7 @@ class DashboardApi:
         raise NotFoundError("a loop has no such action; choose from pause, resume, trigger")
 
     async def _run(self, request: Request) -> RunHandle:
-        return await self._reconnecting.client.run(request.path_params["run"])
+        return await self._connection.client.run(request.path_params["run"])
 
 
 def json_response(value: Any, status: int = 200) -> Response:

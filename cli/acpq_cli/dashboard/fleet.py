@@ -28,10 +28,10 @@ _FAILED = ("failed", "timed_out")
 
 
 class Fleet:
-    def __init__(self, reconnecting: ReconnectingClient) -> None:
+    def __init__(self, connection: ReconnectingClient) -> None:
         self.json = b""  # the latest picture
         self.problem: str | None = None  # why it may be out of date
-        self._reconnecting = reconnecting
+        self._connection = connection
         self._runs: dict[str, RunSummary] = {}
         self._counted = -math.inf
         self._wanted = -math.inf
@@ -96,7 +96,7 @@ class Fleet:
     async def _count(self) -> None:
         """Read all runs. The newest are shown meanwhile."""
         unseen, began = set(self._runs), time.monotonic()
-        async with aclosing(self._reconnecting.client.each_run()) as runs:
+        async with aclosing(self._connection.client.each_run()) as runs:
             async for run in runs:
                 unseen.discard(run.run_id)
                 self._runs.setdefault(run.run_id, run)
@@ -108,7 +108,7 @@ class Fleet:
         self._counted = time.monotonic()
 
     async def _poll(self) -> None:
-        client, new = self._reconnecting.client, {}
+        client, new = self._connection.client, {}
         unfinished = [run.run_id for run in self._runs.values() if not run.is_final]
         async with aclosing(client.each_run()) as runs:
             async for run in runs:

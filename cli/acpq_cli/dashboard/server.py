@@ -55,9 +55,9 @@ async def serve(
     """Until SIGINT or SIGTERM. Raises AcpqError if the cluster cannot be reached at first."""
     try:
         async with anyio.create_task_group() as tasks:
-            await tasks.start((reconnecting := ReconnectingClient(home)).run)
-            tasks.start_soon((fleet := Fleet(reconnecting)).run)
-            api = DashboardApi(reconnecting, fleet, RunWatches(reconnecting, tasks), home, cwd)
+            await tasks.start((connection := ReconnectingClient(home)).run)
+            tasks.start_soon((fleet := Fleet(connection)).run)
+            api = DashboardApi(connection, fleet, RunWatches(connection, tasks), home, cwd)
             server = _Server(_config(_app(api, Guard(claimed.address))))
             with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
                 async with anyio.create_task_group() as serving:

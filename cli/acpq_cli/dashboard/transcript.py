@@ -7,6 +7,7 @@ import msgspec
 
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_objects, dig
+from acpq.util.jsontext import pretty_json
 from acpq_cli.render.conversation import tool_output, tool_title
 
 # A block is sent whole whenever it grows, so a long text is cut into several, between lines.
@@ -137,7 +138,7 @@ class Transcript:
 def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
-    return msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
+    return pretty_json(value)
 
 
 def _patch(diff: Json) -> str:

@@ -72,8 +72,8 @@ class RunWatch:
 
 
 class RunWatches:
-    def __init__(self, reconnecting: ReconnectingClient, tasks: TaskGroup) -> None:
-        self._reconnecting = reconnecting
+    def __init__(self, connection: ReconnectingClient, tasks: TaskGroup) -> None:
+        self._connection = connection
         self._tasks = tasks
         self._watches: dict[str, RunWatch] = {}
 
@@ -96,7 +96,7 @@ class RunWatches:
     async def _follow(self, watch: RunWatch) -> None:
         while True:
             try:
-                await watch.follow(self._reconnecting.client)
+                await watch.follow(self._connection.client)
             except* (NotFoundError, UsageError) as errors:
                 # A loop announces a run just before it is accepted, so keep trying.
                 watch.facts, watch.missing = {}, str(errors.exceptions[0])

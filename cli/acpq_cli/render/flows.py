@@ -8,7 +8,7 @@ from acpq.client.runs.handle import RunHandle
 from acpq.history.reports import step_label
 from acpq.history.views import RunSummary
 from acpq.util.durations import format_duration
-from acpq.util.text import one_line
+from acpq.util.text import counted, one_line
 from acpq.wire.events import Event
 from acpq.wire.outcomes import Usage
 from acpq_cli.render.formats import (
@@ -70,7 +70,7 @@ class TextFlow(RunRenderer):
     async def conclude(self, handle: RunHandle, run: RunSummary) -> None:
         out.json((await handle.show(steps=False)).outputs, pretty=True)
         took = elapsed(run.created_at, run.ended_at)
-        steps = f"{run.step_count:,} step{'' if run.step_count == 1 else 's'}"
+        steps = counted(run.step_count, "step")
         status = status_text(run.status, run.failed_branches)
         summary = dotted(f"run {run.run_id} {status}", steps, took, usage_text(run.usage))
         err.line(summary, status_style(status))

@@ -3,7 +3,7 @@
 from acpq.client.runs.handle import RunHandle
 from acpq.history.views import RunSummary
 from acpq.presets.engine.graph import FINISH, OURS
-from acpq.util.text import one_line
+from acpq.util.text import counted, one_line
 from acpq.wire.events import Event
 from acpq_cli.render.flows import TextFlow
 from acpq_cli.render.formats import STATUS_STYLES, dotted, elapsed, usage_text
@@ -91,7 +91,7 @@ class TextPreset(TextFlow):
         if summary := result.get("summary"):
             out.line(summary.strip())
         count = result.get("iterations")
-        turns = None if count is None else f"{count} iteration{'s' * (count != 1)}"
+        turns = None if count is None else counted(count, "iteration")
         took, used = elapsed(run.created_at, run.ended_at), usage_text(run.usage)
         said = dotted(f"run {run.run_id} {run.status}", turns, result.get("reason"), took, used)
         err.line(said, STATUS_STYLES.get(run.status, ""))

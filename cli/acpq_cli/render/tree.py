@@ -13,7 +13,7 @@ from rich.segment import Segment, Segments
 from rich.text import Text
 
 from acpq.util.durations import format_duration
-from acpq.util.text import inert, one_line
+from acpq.util.text import counted, inert, one_line
 from acpq.wire.events import Event
 from acpq.wire.outcomes import Usage
 from acpq.wire.run_events import (
@@ -113,7 +113,7 @@ class LiveFlow(TextFlow):
         now, progress = time.time(), self._progress
         room = min(_MOST_ROWS, max(self._console.height - 3, 1))
         rows = list(islice(_rows(progress.root, "", "", "", now, room), room))
-        steps = f"{progress.steps:,} step{'' if progress.steps == 1 else 's'}"
+        steps = counted(progress.steps, "step")
         took = _clock(now - (progress.root.opened or now))
         rows.append(_row((dotted(steps, took, _cost(progress.usage)), "dim")))
         self._live.update(Group(*rows))

@@ -25,9 +25,8 @@ _LATENESS_SECONDS = (0.05, 0.25, 1, 5, 15, 60, 120, 300, 900, 3600)
 
 class CoordinatorMetrics(Collector):
     def __init__(self, registry: CollectorRegistry, store_disk: Path | None) -> None:
-        self.cluster_stats: ClusterStats | None = (
-            None  # None when the broker gave none: no figure is stale
-        )
+        # None if the last read failed, so that no stale figure is served.
+        self.cluster_stats: ClusterStats | None = None
         self._store_disk = store_disk
         self._lost = Counter(
             "acpq_lost_attempts", "Attempts whose worker went away.", registry=registry

@@ -186,7 +186,7 @@ async def test_the_store_of_an_unsupported_server_opens_whole_and_syncs(
     install(tmp_path / "sbin", version)
     up(home, [], NODE_ARGV)
     assert (local.status(home).broker_version, local.status(home).syncs) == (version, True)
-    with local.attach(home, start=False) as endpoint:
+    with local.attach(home) as endpoint:
         async with open_store(BrokerAddress((endpoint.url,), endpoint.token), "test") as store:
             assert await everything(store.js) == written
     assert len(written) > 5 * len(STREAMS)

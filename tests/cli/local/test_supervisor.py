@@ -140,8 +140,7 @@ def test_racing_first_uses_agree_on_the_host_id(home: Home) -> None:
 def test_many_first_commands_start_one_cluster(
     home: Home, capsys: pytest.CaptureFixture[str], monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    with attach(home, start=False) as endpoint:
-        assert endpoint is None
+    assert not status(home).running
     with ThreadPoolExecutor(8) as pool:
         (endpoint,) = set(pool.map(visit, [home] * 8))
     assert capsys.readouterr().err == "note: starting\n"
@@ -256,8 +255,8 @@ def test_nothing_lingers_after_the_supervisor_is_killed(home: Home) -> None:
 def test_the_next_command_clears_leftovers(home: Home, command: Callable[[Home], object]) -> None:
     visit(home)
     before = status(home).pids
-    (sweeper,) = (process for process in processes(home) if process.pid not in before.values())
-    sweeper.kill()
+    (reaper,) = (process for process in processes(home) if process.pid not in before.values())
+    reaper.kill()
     os.kill(before["supervisor"], signal.SIGKILL)
     until(lambda: not status(home).running)
     command(home)
