@@ -11,6 +11,7 @@ from acpq.util.ids import new_id
 from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
 from acpq.wire.messages import AnswerCheckpoint, run_journal
+from acpq.wire.run_events import AnswerGivenEvent, AnswerRefusedEvent, StepFinishedEvent
 from acpq.wire.workers import PermissionAnswer, WorkerSignal
 
 # The choices that `allow` and `deny` stand for at a checkpoint.
@@ -102,12 +103,13 @@ class Approvals:
                 if events is None:
                     link.notice("the answer is stored, and waits for a worker to check it")
                 for event in events or ():
-                    is_given |= event.data.get("answer") == ours
+                    if isinstance(body := event.body, AnswerGivenEvent | AnswerRefusedEvent):
+                        is_given |= body.answer == ours
                     if not is_given or event.branch != approval.branch:
                         continue
-                    if event.type == "answer_refused":
-                        raise UsageError(event.data["error"])
-                    if event.type == "step_finished" and event.data["outcome"] != "lost":
+                    if isinstance(body, AnswerRefusedEvent):
+                        raise UsageError(body.error)
+                    if isinstance(body, StepFinishedEvent) and body.outcome != "lost":
                         return
         raise _not_waiting(approval.id)
 

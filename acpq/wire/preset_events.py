@@ -77,4 +77,4 @@ class ReviewFinishedEvent(RoleLoopEvent, frozen=True, tag="review_finished"):
 class PresetFinishedEvent(RoleLoopEvent, frozen=True, tag="preset_finished"):
     preset: str = ""
     reason: str = ""
-    summary: str = ""
+    summary: str | None = None

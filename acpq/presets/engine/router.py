@@ -21,6 +21,8 @@ from acpq.presets.engine.verdicts import UNKNOWN, ReviewVerdict, verdict_in
 from acpq.rules.budgets import unpriced_message
 from acpq.util.durations import format_duration
 from acpq.util.text import one_line
+from acpq.wire import preset_events
+from acpq.wire.events import EventBody
 from acpq.wire.outcomes import Failure
 from acpq.wire.presets import (
     AddMemory,
@@ -37,6 +39,7 @@ from acpq.wire.presets import (
     RemoveMemory,
     TurnReport,
 )
+from acpq.wire.run_events import NoticeEvent
 
 WHOLE_PAGES = 4
 _PAGES = 50
@@ -73,7 +76,8 @@ class PresetRouter:
 
     def __init__(self, plan: PresetPlan, state: PresetState, run: str, now: float) -> None:
         self.state = state
-        self.notes: list[tuple[str, dict[str, Any]]] = []
+        self.events: list[EventBody] = []
+        self._emit = self.events.append
         self.for_project: list[AddMemory | RemoveMemory] = []
         self._plan = plan
         self._now = now
@@ -88,7 +92,7 @@ class PresetRouter:
     def advance(self, ended: EndedStep, letters: Sequence[OperatorMessage] = ()) -> PresetState:
         state, tasks = self.state, list(self.state.tasks)
         if not state.next:
-            self._note_start()
+            self._emit_start()
         report = None
         if state.doing in ("turn", "review") and not ended.failure:
             report = msgspec.convert(ended.output, TurnReport)
@@ -115,7 +119,7 @@ class PresetRouter:
             case "pre_run" | "pre_iteration" | "post_iteration" | "post_run":
                 self._after_hooks(_faults(ended))
         if state.tasks != tasks:
-            self._note("tasks_changed", tasks=state.tasks)
+            self._emit(preset_events.TasksChangedEvent(state.tasks))
         self._choose_step()
         return state
 
@@ -166,7 +170,7 @@ class PresetRouter:
 
     def _obey(self, event: EmitEvent) -> None:
         """An operator's event skips the roles' `emits` lists, but not the checks on completion."""
-        self._note("event_emitted", topic=event.topic, payload=event.payload, source="operator")
+        self._emit(preset_events.TopicEmittedEvent(event.topic, event.payload, "operator"))
         self.state.agenda = ["plan"]
         claim = event if event.topic == self._preset.completion else None
         self._follow(event, [event.topic], claim, "completion_event")
@@ -287,9 +291,11 @@ class PresetRouter:
             headline = one_line(old.text.strip().partition("\n")[0], _HEADLINE_CHARACTERS)
             pages[-WHOLE_PAGES - 1] = replace(old, text=headline)
         self.state.scratchpad = pages
-        facts = msgspec.structs.asdict(page)
-        del facts["text"]
-        self._note("iteration_finished", **facts)
+        self._emit(
+            preset_events.IterationFinishedEvent(
+                page.iteration, page.role, page.event, page.emitted, page.outcome
+            )
+        )
 
     def _after_failed_turn(self, ended: EndedStep) -> None:
         assert ended.failure is not None
@@ -303,7 +309,7 @@ class PresetRouter:
 
     def _after_acceptance(self, faults: list[HookFailure]) -> None:
         state = self.state
-        self._note("acceptance_finished", passed=not faults, failed=[f.what for f in faults])
+        self._emit(preset_events.AcceptanceFinishedEvent(not faults, [f.what for f in faults]))
         if not faults and not blocking(state.tasks):
             state.agenda = ["post_run", "close"]
             return
@@ -319,7 +325,7 @@ class PresetRouter:
             "Nobody answered in time; use your own judgement." if ended.failure else ended.output
         )
         state.guidance.append(f"An earlier turn asked: {state.question}\nThe answer: {answer}")
-        self._note("question_closed", answered=not ended.failure)
+        self._emit(preset_events.QuestionClosedEvent(not ended.failure))
         state.question = ""
 
     def _after_pause(self, ended: EndedStep) -> None:
@@ -340,7 +346,7 @@ class PresetRouter:
         state.reviewed = state.iteration
         if report and report.interrupted:
             return
-        self._note("review_finished", verdict=verdict.word, reasoning=verdict.reasoning)
+        self._emit(preset_events.ReviewFinishedEvent(verdict.word, verdict.reasoning))
         why = one_line(verdict.reasoning, 600)
         if verdict.word == "REDIRECT":
             state.redirect = verdict.text
@@ -357,7 +363,7 @@ class PresetRouter:
         for fault in faults:
             failure = Failure("hook", f"the {state.doing} hook {fault.what}", fault.output or None)
             if fault.on_error == "warn" or state.failure:
-                self._note("notice", code="hook", message=failure.message)
+                self._emit(NoticeEvent(code="hook", message=failure.message))
             else:
                 # Put the hook back on the agenda, so that a resume or a retry runs it again.
                 halt: PresetActivity = "pause" if fault.on_error == "suspend" else "stop"
@@ -369,7 +375,7 @@ class PresetRouter:
     def _close_stage(self) -> None:
         state, preset = self.state, self._preset
         state.results.append(state.claim or "")
-        self._note("preset_finished", preset=preset.name, reason=state.reason, summary=state.claim)
+        self._emit(preset_events.PresetFinishedEvent(preset.name, state.reason, state.claim))
         if state.stage + 1 == len(self._plan.presets):
             state.agenda = ["finish"]
             return
@@ -377,28 +383,26 @@ class PresetRouter:
         state.event, state.agenda = EmitEvent(START), ["pre_run", "plan"]
         state.seen, state.signatures, state.claim, state.feedback = [], {}, None, ""
         self._renew_limits()
-        self._note_start()
+        self._emit_start()
 
     def _renew_limits(self) -> None:
         state = self.state
         state.counted_from, state.since = state.iteration, self._now
         state.cost, state.unpriced, state.idle, state.nudges = 0.0, None, 0, 0
 
-    def _note_start(self) -> None:
+    def _emit_start(self) -> None:
         preset = self._preset
-        self._note(
-            "preset_started",
-            preset=preset.name,
-            stage=self.state.stage + 1,
-            stages=len(self._plan.presets),
-            limit=preset.limits.iterations,
-            completion=preset.completion,
-            promise=preset.promise,
-            objective=one_line(self._plan.objective, 2000),
+        self._emit(
+            preset_events.PresetStartedEvent(
+                preset=preset.name,
+                stage=self.state.stage + 1,
+                stages=len(self._plan.presets),
+                limit=preset.limits.iterations,
+                completion=preset.completion,
+                promise=preset.promise,
+                objective=one_line(self._plan.objective, 2000),
+            )
         )
-
-    def _note(self, kind: str, /, **data: Any) -> None:
-        self.notes.append((kind, data))
 
 
 def _faults(ended: EndedStep) -> list[HookFailure]:

@@ -11,6 +11,7 @@ from acpq.acp.peer import INTERNAL_ERROR, RpcError
 from acpq.client.loops.handle import LoopHandle
 from acpq.client.runs.handle import RunHandle
 from acpq.errors import AcpqError, BrokerError, NotFoundError
+from acpq.wire.loop_events import TickStartedEvent
 from acpq_cli.acp_server.narration import narrator_for
 from acpq_cli.acp_server.questions import Questions
 from acpq_cli.acp_server.session_tasks import CANCELLED, END_TURN, SessionTask
@@ -79,8 +80,8 @@ async def _show_ticks(task: SessionTask, handle: LoopHandle, after: int, going: 
         async for event in events:
             if line := event_line(event):
                 (task.chat.warn if line[1] else task.chat.say)(line[0])
-            if event.type == "tick_started" and event.data["runId"] not in going:
-                await show(event.data["runId"])
+            if isinstance(body := event.body, TickStartedEvent) and body.run_id not in going:
+                await show(body.run_id)
 
 
 async def _show_run(

@@ -4,7 +4,7 @@ from contextlib import aclosing, suppress
 from functools import partial
 
 from acpq.acp.content import text_block
-from acpq.acp.frames import Json, as_object, as_objects, dig
+from acpq.acp.frames import Json, as_objects, dig
 from acpq.acp.peer import RpcError
 from acpq.client.client import Client
 from acpq.client.options import RunOptions
@@ -13,6 +13,7 @@ from acpq.client.runs.handle import RunHandle
 from acpq.client.sessions.handle import Session
 from acpq.client.sessions.views import TurnView
 from acpq.errors import NotFoundError
+from acpq.wire.run_events import StrayUpdateEvent
 from acpq_cli.acp_server.chat import Chat
 from acpq_cli.acp_server.following import follow_run
 from acpq_cli.acp_server.grammar import attachment_text
@@ -64,7 +65,7 @@ class ProxySession(EditorSession):
         async with aclosing(saved.asides(follow=False)) as asides:
             async for event in asides:
                 self._cursor = event.cursor
-                self._note_commands([as_object(event.data.get("update"))])
+                self._note_commands([StrayUpdateEvent(event.data).update])
         summary = await saved.summary()
         going = [*filter(None, [summary.running, *summary.queued])]
         # A lost attempt is also a turn in the transcript. Keep one turn per run, since replaying a
@@ -144,7 +145,7 @@ class ProxySession(EditorSession):
         async with aclosing(saved.asides(self._cursor)) as asides:
             async for event in asides:
                 self._cursor = event.cursor
-                self.chat.update(self.for_editor(as_object(event.data.get("update"))))
+                self.chat.update(self.for_editor(StrayUpdateEvent(event.data).update))
         return END_TURN
 
     def _note_commands(self, updates: list[Json]) -> None:

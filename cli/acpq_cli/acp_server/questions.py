@@ -13,6 +13,7 @@ from acpq.errors import NotFoundError, UsageError
 from acpq.history.views import Approval
 from acpq.util.text import inert
 from acpq.wire.events import Event
+from acpq.wire.run_events import FrameEvent, PermissionAskedEvent, QuestionEvent, StepFinishedEvent
 from acpq_cli.acp_server.chat import fenced
 from acpq_cli.acp_server.session_tasks import SessionTask
 from acpq_cli.acp_server.views import TurnNarrator
@@ -46,13 +47,13 @@ class Questions:
         self._in_chat = anyio.Lock()  # A chat message can answer only one question.
 
     def see(self, event: Event) -> None:
-        frame = as_object(event.data.get("frame")) if event.type == "frame" else {}
+        frame = body.frame if isinstance(body := event.body, FrameEvent) else {}
         if frame.get("method") == "session/request_permission" and "params" in frame:
             call = str(dig(frame, "params", "toolCall", "toolCallId"))
             self._requests[event.branch, call] = as_object(frame["params"])
-        elif event.type in ("permission_asked", "checkpoint"):
-            self._new[event.data["approval"]] = event
-        elif event.type == "step_finished":
+        elif isinstance(body, QuestionEvent):
+            self._new[body.approval] = event
+        elif isinstance(body, StepFinishedEvent):
             self._requests = {k: v for k, v in self._requests.items() if k[0] != event.branch}
 
     async def put_new(self) -> None:
@@ -80,11 +81,12 @@ class Questions:
                 return scope.cancel()
 
     async def _ask_permission(self, approval: Approval, event: Event) -> None:
-        theirs = self._requests.get((event.branch, event.data.get("toolCallId", "")))
+        asked = PermissionAskedEvent.from_data(event.data)
+        theirs = self._requests.get((event.branch, asked.tool_call_id or ""))
         # The agent itself does not ask about a use of the worker's files or terminals.
         request = theirs or {"toolCall": {"toolCallId": approval.id}, "options": _OPTIONS}
         call = as_object(request.get("toolCall"))
-        call = self._view.tool_call(event, {"title": event.data["title"], **call})
+        call = self._view.tool_call(event, {"title": asked.title, **call})
         call |= {"title": inert(str(call["title"])), "content": _content(call, approval)}
         try:
             answer = await self._chat.ask(

@@ -7,6 +7,7 @@ from acpq.acp.peer import INTERNAL_ERROR, RpcError
 from acpq.client.link import who
 from acpq.client.runs.handle import RunHandle
 from acpq.history.views import RunSummary
+from acpq.wire import run_events
 from acpq.wire.events import Event
 from acpq_cli.acp_server.chat import Chat
 from acpq_cli.acp_server.session_tasks import CANCELLED, END_TURN
@@ -30,26 +31,26 @@ class TurnNarrator:
         self._open_calls: dict[str, str | None] = {}  # the branch of each unfinished tool call
 
     def show(self, event: Event) -> None:
-        data = event.data
-        if event.type == "update":
-            self.show_update(event, as_object(data.get("update")))
-        elif event.type == "turn_finished":
-            self._response = as_object(data.get("response"))
-        elif event.type == "permission" and not data["allowed"]:
-            if data["by"] == who():
+        body = event.body
+        if isinstance(body, run_events.UpdateEvent):
+            self.show_update(event, body.update)
+        elif isinstance(body, run_events.TurnFinishedEvent):
+            self._response = body.response or {}
+        elif isinstance(body, run_events.PermissionEvent) and not body.allowed:
+            if body.by == who():
                 self._was_refused_here = True
             else:
-                self.chat.warn(f"{data['title']}: refused by {data['by']}")
-        elif event.type == "notice":
-            self.chat.warn(data["message"])
-        elif event.type == "stderr":
-            self.chat.debug(data["text"])
-        elif event.type == "step_finished":
-            if data["outcome"] != "ok":
+                self.chat.warn(f"{body.title}: refused by {body.by}")
+        elif isinstance(body, run_events.NoticeEvent):
+            self.chat.warn(body.message)
+        elif isinstance(body, run_events.StderrEvent):
+            self.chat.debug(body.text)
+        elif isinstance(body, run_events.StepFinishedEvent):
+            if body.outcome != "ok":
                 self._fail_open_calls(event.branch)
-            if data["outcome"] == "lost":
+            if body.outcome == "lost":
                 self.chat.warn(
-                    f"attempt {event.attempt} of {event.node} was lost: {data['error']}. "
+                    f"attempt {event.attempt} of {event.node} was lost: {body.error}. "
                     "If it is repeated, so may be what it had done"
                 )
 

@@ -12,6 +12,7 @@ from acpq.bus.records import presence
 from acpq.bus.store import Store
 from acpq.util import crashpoints
 from acpq.util.text import one_line
+from acpq.wire.run_events import PermissionAskedEvent, PermissionEvent
 from acpq.wire.workers import PermissionAnswer, Question
 from acpq_worker.agents.permissions import READING_KINDS, PermissionDecision, ToolRequest
 from acpq_worker.agents.policy.rulings import rule_on
@@ -93,7 +94,7 @@ class Approver:
         return self._permissions.attended or self._permissions.unattended == "wait"
 
     def record(self, tool_request: ToolRequest, verdict: PermissionAnswer) -> None:
-        note_decision(self._attempt.notes, tool_request, verdict)
+        emit_decision(self._attempt.events, tool_request, verdict)
         if not verdict.allowed:
             self.refused.append(one_line(tool_request.title))
             self._attempt.refused += 1
@@ -113,8 +114,8 @@ class Approver:
                     with self._clocks_stopped():
                         return await self._ask(tool_request)
             except anyio.get_cancelled_exc_class():
-                note_decision(
-                    self._attempt.notes,
+                emit_decision(
+                    self._attempt.events,
                     tool_request,
                     PermissionAnswer(False, "the end of the turn"),
                 )
@@ -154,8 +155,8 @@ class Approver:
         try:
             await presence.publish_question(self._store, question)
             crashpoints.passed("worker.asked")
-            about = {"title": one_line(tool_request.title), "toolCallId": tool_request.call_id}
-            attempt.notes.add("permission_asked", approval=question.id, **about)
+            title = one_line(tool_request.title)
+            attempt.events.emit(PermissionAskedEvent(question.id, title, tool_request.call_id))
             deadline = anyio.current_time() + (timeout or math.inf)
             # A person who is there answers soon, and the turn should not then have to queue.
             with anyio.move_on_after(self._grace):
@@ -178,10 +179,12 @@ class Approver:
         return await presence.give_answer(self._store, question.id, refusal)
 
 
-def note_decision(notes: EventWriter, tool_request: ToolRequest, verdict: PermissionAnswer) -> None:
+def emit_decision(
+    events: EventWriter, tool_request: ToolRequest, verdict: PermissionAnswer
+) -> None:
     title = one_line(tool_request.title)
-    notes.add(
-        "permission", title=title, kind=tool_request.kind, allowed=verdict.allowed, by=verdict.by
+    events.emit(
+        PermissionEvent(title=title, kind=tool_request.kind, allowed=verdict.allowed, by=verdict.by)
     )
 
 

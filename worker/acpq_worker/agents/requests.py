@@ -12,7 +12,7 @@ from acpq.acp.peer import INTERNAL_ERROR, NOT_FOUND, RpcError
 from acpq.util.text import one_line
 from acpq.wire.workers import PermissionAnswer
 from acpq_worker.agents import files, permissions
-from acpq_worker.agents.approver import Approver, note_decision
+from acpq_worker.agents.approver import Approver, emit_decision
 from acpq_worker.agents.permissions import FileChange, ToolRequest
 from acpq_worker.agents.session import AgentSession
 from acpq_worker.jobs.event_writer import EventWriter
@@ -26,14 +26,14 @@ class AgentRequests:
         self,
         session: AgentSession,
         approver: Approver,
-        notes: EventWriter,
+        events: EventWriter,
         track: Callable[[Json], Json],
     ) -> None:
         self.question: str | None = None  # a question for the user, sent as a permission request
         self._session = session
         self._process = session.process
         self._approver = approver
-        self._notes = notes
+        self._events = events
         self._track = track
 
     async def answer(self, method: str, params: Json) -> Json:
@@ -52,8 +52,8 @@ class AgentRequests:
                 files.confine(root, params.get("path"))
             except RpcError as error:
                 if error.code == INTERNAL_ERROR:
-                    note_decision(
-                        self._notes,
+                    emit_decision(
+                        self._events,
                         tool_request,
                         PermissionAnswer(False, "the session's directory"),
                     )

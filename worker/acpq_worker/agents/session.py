@@ -12,9 +12,10 @@ from acpq.bus.store import Store
 from acpq.config.settings import Price
 from acpq.util.ids import new_id
 from acpq.wire.options import McpServer, SessionSetup
+from acpq.wire.run_events import StrayUpdateEvent
 from acpq.wire.sessions import Conversation
 from acpq.wire.workers import PermissionAnswer
-from acpq_worker.agents.approver import note_decision
+from acpq_worker.agents.approver import emit_decision
 from acpq_worker.agents.cost.running_total import RunningTotal
 from acpq_worker.agents.listeners import TurnListener
 from acpq_worker.agents.permissions import ToolRequest
@@ -62,14 +63,14 @@ class AgentSession:
         self.last_update = 0.0
         # anyio's clock, without the look-up that would be a tenth of what a chunk costs.
         self._now = asyncio.get_running_loop().time
-        self._notes: EventWriter | None = None
+        self._events: EventWriter | None = None
         self._writing = anyio.CancelScope()
 
     def keep_strays(self, store: Store, log: str, tasks: TaskGroup) -> None:
         """Write what the agent says between turns to this event log."""
-        if self._notes is None:
-            self._notes = EventWriter(store, log, new_id())
-            tasks.start_soon(self._write_strays, self._notes)
+        if self._events is None:
+            self._events = EventWriter(store, log, new_id())
+            tasks.start_soon(self._write_strays, self._events)
 
     async def on_update(self, params: Json) -> None:
         self.last_update = self._now()
@@ -81,17 +82,17 @@ class AgentSession:
                 self.total.restate(total)
         elif self.turn:
             await self.turn.on_update(params, update)
-        elif self._notes and not self.is_in_use:
-            self._notes.add("stray_update", sessionId=self.agent_id, update=update)
-            await self._notes.keep_up()
+        elif self._events and not self.is_in_use:
+            self._events.emit(StrayUpdateEvent({"sessionId": self.agent_id, "update": update}))
+            await self._events.keep_up()
         elif len(self.early) < _EARLY_UPDATES:
             self.early.append(params)
 
     def on_stray_refusal(self, tool_request: ToolRequest, verdict: PermissionAnswer) -> None:
         if self.turn:
             self.turn.on_stray_refusal(tool_request, verdict)
-        elif self._notes:
-            note_decision(self._notes, tool_request, verdict)
+        elif self._events:
+            emit_decision(self._events, tool_request, verdict)
 
     async def wait_for_quiet(self) -> None:
         """Wait until the updates stop, since some agents send more after their response."""
@@ -106,9 +107,9 @@ class AgentSession:
         self._writing.cancel()
         await self.terminals.release_all()
 
-    async def _write_strays(self, notes: EventWriter) -> None:
+    async def _write_strays(self, events: EventWriter) -> None:
         with self._writing:
-            await notes.write_forever()
+            await events.write_forever()
 
 
 def total_in(update: Json) -> float | None:

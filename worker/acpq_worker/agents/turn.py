@@ -13,10 +13,11 @@ from acpq.acp.peer import CANCELLED, ClosedError, PendingRequest, RpcError
 from acpq.util.durations import format_duration
 from acpq.util.limits import MIB, OUTPUT_BYTES
 from acpq.util.text import one_line
+from acpq.wire import run_events
 from acpq.wire.outcomes import Failure
 from acpq.wire.workers import PermissionAnswer
 from acpq_worker.agents import failures, permissions, pi_record
-from acpq_worker.agents.approver import Approver, note_decision
+from acpq_worker.agents.approver import Approver, emit_decision
 from acpq_worker.agents.cost.turn import TurnCost
 from acpq_worker.agents.permissions import ToolRequest
 from acpq_worker.agents.pool import AgentPool
@@ -41,12 +42,12 @@ class AgentTurn:
         self._session = session
         self._process = session.process
         self._attempt = attempt
-        self._notes = attempt.notes
+        self._events = attempt.events
         self._exchange = exchange
         self._approver = Approver(
             pool.store, attempt, self._process.key.cwd, self._process.redact, pool.timing.renewal
         )
-        self._requests = AgentRequests(session, self._approver, attempt.notes, self._track)
+        self._requests = AgentRequests(session, self._approver, attempt.events, self._track)
         self._tool_calls: dict[str, Json] = {}
         self._has_system_error = False
         self._has_closing_reply = False  # the model has spoken since its last tool call or retry
@@ -62,7 +63,9 @@ class AgentTurn:
         """Raises RpcError if the agent answers with one, and StepError for any other failure."""
         session, peer = self._session, self._process.peer
         session.turn = self
-        self._notes.add("turn_started", agent=self._process.name, sessionId=session.agent_id)
+        self._events.emit(
+            run_events.TurnStartedEvent(agent=self._process.name, session_id=session.agent_id)
+        )
         self.on_diagnostics(self._process.take_idle_stderr())
         self._take_early_updates()
         call = peer.prepare("session/prompt", {"sessionId": session.agent_id, "prompt": blocks})
@@ -70,7 +73,7 @@ class AgentTurn:
         self._pool.tasks.start_soon(peer.send, call)
         size = sum(len(str(value)) for block in blocks for value in block.values())
         if size < _SHOWN_PROMPT_CHARACTERS:
-            self._notes.add("frame", frame=call.request)
+            self._events.emit(run_events.FrameEvent(call.request))
         try:
             await self._wait(call)
         finally:
@@ -88,7 +91,7 @@ class AgentTurn:
         for params in self._session.early:
             update = as_object(params.get("update"))
             if update.get("sessionUpdate") == "agent_message_chunk":  # It answers no prompt.
-                self._notes.add("stray_update", **params)
+                self._events.emit(run_events.StrayUpdateEvent(params))
             else:
                 self._take(params, update)
         self._session.early.clear()
@@ -137,7 +140,9 @@ class AgentTurn:
         await self._requests_ended()
         await self._cost.finish(result, has_acted=self.has_acted)
         response = call.response and self._process.redact_json(call.response)
-        self._notes.add("turn_finished", response=response, usage=self._exchange.usage)
+        self._events.emit(
+            run_events.TurnFinishedEvent(response=response, usage=self._exchange.usage)
+        )
 
     async def _cancel(self, call: PendingRequest) -> None:
         process = self._process
@@ -222,15 +227,15 @@ class AgentTurn:
     def on_diagnostics(self, text: str) -> None:
         self._stderr = (self._stderr + text)[-_STDERR_CHARACTERS:]
         if text and self._attempt.job.options.verbose:
-            self._notes.add("stderr", text=text)
+            self._events.emit(run_events.StderrEvent(text))
 
     def on_stray_refusal(self, tool_request: ToolRequest, verdict: PermissionAnswer) -> None:
-        note_decision(self._notes, tool_request, verdict)
+        emit_decision(self._events, tool_request, verdict)
 
     async def on_update(self, params: Json, update: Json) -> None:
         self._last_activity = self._session.last_update
         self._take(params, update)
-        await self._notes.keep_up()
+        await self._events.keep_up()
 
     def _take(self, params: Json, update: Json) -> None:
         match update.get("sessionUpdate"):
@@ -257,7 +262,7 @@ class AgentTurn:
                 if trouble := failures.reported_trouble(update):
                     self._pass_on(trouble)
                     params = self._process.redact_json(params)
-        self._notes.add("update", **params)
+        self._events.emit(run_events.UpdateEvent(params))
 
     def _is_adapter_text(self, text: str) -> bool:
         """Whether a chunk comes from the agent's adapter, and not from its model."""
@@ -293,13 +298,13 @@ class AgentTurn:
         method, params = frame["method"], as_object(frame.get("params"))
         reply: Json = {"jsonrpc": "2.0", "id": frame["id"]}
         self.has_acted = True
-        self._notes.add("frame", frame=frame)
+        self._events.emit(run_events.FrameEvent(frame))
         try:
             result = await self._answer_in_time(method, params)
         except RpcError as error:
-            self._notes.add("frame", frame={**reply, "error": error.as_json()})
+            self._events.emit(run_events.FrameEvent({**reply, "error": error.as_json()}))
             raise
-        self._notes.add("frame", frame={**reply, "result": result}, method=method)
+        self._events.emit(run_events.FrameEvent(frame={**reply, "result": result}, method=method))
         return result
 
     async def _answer_in_time(self, method: str, params: Json) -> Json:

@@ -9,6 +9,7 @@ import anyio
 from acpq.acp.frames import Json
 from acpq.wire.jobs import Job, Redirect, SessionTotal
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
+from acpq.wire.run_events import LogEvent, NoticeEvent
 from acpq.wire.sessions import Conversation
 from acpq_worker.jobs.event_writer import EventWriter
 from acpq_worker.jobs.slots import Slots
@@ -54,9 +55,9 @@ class TurnRecord:
 class Attempt:
     """One try at a step. It is kept after a stop, so that its work and cost are still recorded."""
 
-    def __init__(self, job: Job, notes: EventWriter, stops: StopChecker, slots: Slots) -> None:
+    def __init__(self, job: Job, events: EventWriter, stops: StopChecker, slots: Slots) -> None:
         self.job = job
-        self.notes = notes
+        self.events = events
         self.stops = stops
         self.slots = slots
         self.started = time.time()
@@ -96,7 +97,7 @@ class Attempt:
         self.nudged = anyio.Event()
 
     def notice(self, message: str, code: str) -> None:
-        self.notes.add("notice", code=code, message=message)
+        self.events.emit(NoticeEvent(code=code, message=message))
 
     def keep_in_log(self, text: str) -> None:
         """Add to the log that the result stores, and write no event."""
@@ -104,8 +105,8 @@ class Attempt:
 
     async def log(self, text: str) -> None:
         self.keep_in_log(text)
-        self.notes.add("log", text=text)
-        await self.notes.keep_up()
+        self.events.emit(LogEvent(text))
+        await self.events.keep_up()
 
 
 def describe_exit(code: int) -> str:

@@ -15,8 +15,9 @@ from acpq.bus.store import Store
 from acpq.errors import StoreFullError
 from acpq.util import crashpoints
 from acpq.util.limits import EVENT_BYTES, MIB
-from acpq.wire.events import EventBatch, StoredEvent, note
+from acpq.wire.events import EventBatch, EventBody, StoredEvent
 from acpq.wire.jobs import StepRef
+from acpq.wire.run_events import NoticeEvent, StepStartedEvent, TurnFinishedEvent
 
 T = TypeVar("T")
 
@@ -44,28 +45,27 @@ class EventWriter:
         self._added = anyio.Event()
         self._written = anyio.Event()
 
-    def add(self, kind: str, /, **data: Any) -> None:
-        """Past the limit only the end of the turn is kept, which has the turn's usage."""
-        if self.is_past_limit and kind != "turn_finished":
+    def emit(self, body: EventBody) -> None:
+        """Past the limit only the end of the turn is kept, because it has the turn's usage."""
+        if self.is_past_limit and not isinstance(body, TurnFinishedEvent):
             return
-        encoded = msgspec.json.encode(note(kind, time.time(), **data))
+        encoded = msgspec.json.encode(body.at(time.time()))
         self._size += len(encoded)
-        if self._size > EVENT_BYTES and kind != "turn_finished":
-            message = f"{PAST_THE_LIMIT}, and no more is stored"
-            encoded = msgspec.json.encode(
-                note("notice", time.time(), code="limit", message=message)
-            )
+        if self._size > EVENT_BYTES and not isinstance(body, TurnFinishedEvent):
+            notice = NoticeEvent("limit", f"{PAST_THE_LIMIT}, and no more is stored")
+            encoded = msgspec.json.encode(notice.at(time.time()))
             self.is_past_limit = True
             self.on_limit()
         self._queued.append(encoded)
         self._backlog += len(encoded)
         self._added.set()
 
-    def take_if_alone(self, kind: str) -> StoredEvent | None:
-        """Withdraw the first note, if it is of this kind, unwritten, and the only one."""
+    def take_lone_start(self) -> StoredEvent | None:
+        """Withdraw the step's start, if that is the only event and is not written yet."""
         if self._batches or len(self._queued) != 1:
             return None
-        if (first := msgspec.json.decode(self._queued[0], type=StoredEvent)).type != kind:
+        first = msgspec.json.decode(self._queued[0], type=StoredEvent)
+        if not isinstance(first.body, StepStartedEvent):
             return None
         self._queued.clear()
         self._backlog = 0
@@ -91,13 +91,13 @@ class EventWriter:
             self._written.set()
 
     async def _write_batch(self) -> None:
-        notes: list[Any] = []
+        events: list[Any] = []
         size = 0
         while self._queued and size < _BATCH_BYTES:
             size += len(self._queued[0])
-            notes.append(msgspec.Raw(self._queued.popleft()))
+            events.append(msgspec.Raw(self._queued.popleft()))
         self._batches += 1
-        batch = EventBatch(self._writer, self._batches, notes, self._step)
+        batch = EventBatch(self._writer, self._batches, events, self._step)
         await when_there_is_room(lambda: self._store.write(EVENTS, self._log, batch, self._log))
         crashpoints.passed("worker.evented")
         self._backlog -= size

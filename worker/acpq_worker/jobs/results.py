@@ -45,7 +45,7 @@ async def make_result(
                 outcome, output, failure = "failed", None, Failure("worktree", str(error))
             else:
                 attempt.notice(str(error), "worktree")
-        await attempt.notes.flush()
+        await attempt.events.flush()
     conversations = {} if outcome == "lost" else await _transcribe(store, attempt, outcome)
     if worktree and SAVED in conversations:
         conversations[SAVED] = replace(conversations[SAVED], worktree=worktree)

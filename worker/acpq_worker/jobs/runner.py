@@ -153,7 +153,7 @@ class JobRunner:
     async def _attempt(
         self, attempt: Attempt, lease: Lease, delivery: Delivery
     ) -> JobResult | None:
-        job, notes = attempt.job, attempt.notes
+        job, events = attempt.job, attempt.events
         self.attempts[job.id] = attempt
         if lease.has_run_out:
             # We were frozen since the claim, and another worker may have the step by now.
@@ -168,17 +168,17 @@ class JobRunner:
                 tasks.start_soon(self._keep_alive, attempt, lease, delivery, must_write, tasks)
                 if job.node.kind in PAID_KINDS:
                     tasks.start_soon(self._report_costs, attempt)
-                notes.on_limit = attempt.scope.cancel
+                events.on_limit = attempt.scope.cancel
                 step = StepRunner(self._services, attempt)
                 ending = await self._perform(attempt, step)
                 await self.leftovers.after_step(job, ending[0])
                 self._deadlines.set(job.id, None)
                 if not lease.is_fenced:
                     # A very quick step puts its start event in its result, which saves a write.
-                    start = notes.take_if_alone("step_started")
+                    start = events.take_lone_start()
                     if not start:
                         must_write.set()
-                        await notes.flush()
+                        await events.flush()
                     result = await when_there_is_room(
                         lambda: make_result(
                             self._store, self._worker, attempt, step.capture, *ending
@@ -219,7 +219,7 @@ class JobRunner:
             crashpoints.passed("worker.onward")
             batch = inline_steps.events_of(job.id, delivery.stored.key.partition(".")[0], passed)
             await when_there_is_room(partial(self._store.write, EVENTS, job.run, batch, job.run))
-        await attempt.notes.write_forever()
+        await attempt.events.write_forever()
 
     async def _perform(self, attempt: Attempt, step: StepRunner) -> AttemptEnding:
         job = attempt.job
@@ -307,7 +307,7 @@ def _interrupted(attempt: Attempt) -> AttemptEnding:
     waiting = attempt.starting and f"the agent had not answered {attempt.starting}"
     if attempt.interruption == "cancelled":
         return "cancelled", None, Failure("starting", waiting) if waiting else None
-    if attempt.notes.is_past_limit:
+    if attempt.events.is_past_limit:
         message = f"{PAST_THE_LIMIT} for one step; print less, or write to a file"
         return "failed", None, Failure("output_too_large", message, attempt.stuck_at)
     message = f"the step did not end within {format_duration(attempt.job.timeout)}"

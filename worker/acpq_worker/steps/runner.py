@@ -28,6 +28,7 @@ from acpq.wire.jobs import (
 )
 from acpq.wire.options import Place
 from acpq.wire.outcomes import Failure
+from acpq.wire.run_events import StepStartedEvent
 from acpq.wire.sessions import Conversation
 from acpq.wire.values import ForkItem, Value
 from acpq_worker.agents.control import run_control
@@ -100,7 +101,7 @@ class StepRunner:
             await self._check_placing()
         if job.placement_query:
             await self._locate(job.placement_query)
-        self._attempt.notes.add("step_started", worker=self._services.agents.worker, item=label)
+        self._attempt.events.emit(StepStartedEvent(worker=self._services.agents.worker, item=label))
         if job.left_behind and not job.left_behind.startswith(self._services.home.host_id):
             message = f"the files of earlier steps stay on the worker {job.left_behind}"
             self._attempt.notice(f"{message}; only --repo and --ship take them along", "moved")

@@ -84,8 +84,8 @@ async def _route(
             break
     if router.for_project:
         await _remember(store, attempt, plan.project, router.for_project)
-    for kind, data in router.notes:
-        attempt.notes.add(kind, **data)
+    for event in router.events:
+        attempt.events.emit(event)
     return routed
 
 

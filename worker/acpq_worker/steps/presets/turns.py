@@ -16,6 +16,13 @@ from acpq.presets.engine.topology import suggested
 from acpq.presets.engine.turn_actions import TurnActions
 from acpq.presets.tool.files import ToolFiles, TurnInput, state_directory
 from acpq.util.ids import derived_id, new_id
+from acpq.wire.preset_events import (
+    IterationStartedEvent,
+    ReviewStartedEvent,
+    TasksChangedEvent,
+    TopicEmittedEvent,
+    TopicRefusedEvent,
+)
 from acpq.wire.presets import (
     EmitEvent,
     GiveGuidance,
@@ -109,14 +116,14 @@ class RoleTurn:
         )
 
     def _announce(self, iteration: int) -> None:
-        self._attempt.notes.add(
-            "review_started" if self._is_review else "iteration_started",
+        started = (ReviewStartedEvent if self._is_review else IterationStartedEvent)(
             preset=self._preset.name,
             iteration=iteration,
             limit=prompts.last_iteration(self._preset, self._state),
             role=None if self._is_review else self._role.id,
             event=self._state.event.topic,
         )
+        self._attempt.events.emit(started)
         self._show_acts()
 
     def _shorten_to_runtime(self) -> None:
@@ -170,18 +177,14 @@ class RoleTurn:
                 turn.cancel()
 
     def _show_acts(self) -> None:
-        notes = self._attempt.notes
+        events = self._attempt.events
         for act in self._tool_files.acts()[len(self._acts) :]:
             self._acts.append(act)
             answer = self._turn_actions.enter(act)
-            if isinstance(act, EmitEvent):
-                notes.add(
-                    "event_emitted" if answer.is_accepted else "event_refused",
-                    topic=act.topic,
-                    payload=act.payload,
-                    source="agent",
-                    reason=None if answer.is_accepted else answer.message,
-                )
+            if isinstance(act, EmitEvent) and answer.is_accepted:
+                events.emit(TopicEmittedEvent(act.topic, act.payload))
+            elif isinstance(act, EmitEvent):
+                events.emit(TopicRefusedEvent(act.topic, act.payload, reason=answer.message))
         if self._state.tasks != self._tasks:
             self._tasks = list(self._state.tasks)
-            notes.add("tasks_changed", tasks=self._tasks)
+            events.emit(TasksChangedEvent(self._tasks))
