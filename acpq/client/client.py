@@ -30,6 +30,7 @@ from acpq.history.reports import summarize
 from acpq.history.views import RunSummary, WorkerView, moment
 from acpq.util.durations import Duration, parse_duration
 from acpq.util.ids import LENGTH, could_start_id
+from acpq.wire.kinds import LISTED_RUN_KINDS
 from acpq.wire.outcomes import RunStatus
 
 if TYPE_CHECKING:
@@ -191,7 +192,7 @@ class Client:
         *,
         limit: int | None = 50,
         status: Collection[RunStatus] = (),
-        kind: Collection[str] = ("exec", "prompt", "flow", "preset"),
+        kind: Collection[str] = LISTED_RUN_KINDS,
         name: str | None = None,
         agent: str | None = None,
         cwd: str | os.PathLike[str] | None = None,

@@ -12,7 +12,8 @@ from acpq.flows.nodes import AgentOptions, Decision, FlowNode, NodeOptions
 from acpq.flows.paths import case_name, check_path
 from acpq.flows.placement import NAMES, PlacementOptions, placement_of
 from acpq.flows.policies import positive
-from acpq.wire.graph import Edge, ForkEdge, NextEdge, NodeKind, OnError, PermissionMode, SwitchEdge
+from acpq.wire.graph import Edge, ForkEdge, NextEdge, OnError, PermissionMode, SwitchEdge
+from acpq.wire.kinds import NodeKind
 
 if TYPE_CHECKING:
     from acpq.flows.shell import Argv, Command, ShellResult

@@ -14,7 +14,8 @@ from acpq.flows.outputs import decode_as, is_convertible, returned_by
 from acpq.flows.placement import PlacementOptions, placement_of
 from acpq.flows.policies import Limit, Retry, positive
 from acpq.util.durations import Duration, parse_duration
-from acpq.wire.graph import Node, NodeKind, SandboxMode
+from acpq.wire.graph import Node, SandboxMode
+from acpq.wire.kinds import NODE_KINDS, NodeKind
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -82,7 +83,7 @@ class FlowNode(Generic[T_co]):
             attempts=None if attempts is None else positive(attempts, f"{self.name}'s attempts"),
             retry=retry.rule if (retry := options.get("retry")) else None,
             limit=limit.rule if (limit := options.get("limit")) else None,
-            session=options.get("session", "main") if kind in ("acp", "decision") else None,
+            session=options.get("session", "main") if NODE_KINDS[kind].has_session else None,
             choices=_choices(self.name, kind, options.get("choices")),
             placement=placement_of(options, self.name),
             agent="" if callable(agent := options.get("agent")) else agent,

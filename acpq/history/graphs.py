@@ -2,7 +2,8 @@
 
 from acpq.flows.drawing import arrows_from
 from acpq.history.views import View
-from acpq.wire.graph import NodeKind, Program
+from acpq.wire.graph import Program
+from acpq.wire.kinds import NodeKind
 
 
 class EdgeView(View, frozen=True, kw_only=True):

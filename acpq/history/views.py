@@ -6,7 +6,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from acpq.errors import RunFailedError
-from acpq.wire.graph import NodeKind, SandboxMode
+from acpq.wire.graph import SandboxMode
+from acpq.wire.kinds import NodeKind
 from acpq.wire.outcomes import FINAL, Failure, Outcome, RunStatus, Usage, exit_code
 
 

@@ -32,7 +32,7 @@ def nodes_ahead(graph: Graph, first: str, join: str | None) -> dict[str, Node]:
 
 
 def _is_plain(node: Node) -> bool:
-    return node.kind == "compute" and not (node.limit or node.placement or node.forks_worktrees)
+    return node.traits.is_pure and not (node.limit or node.placement or node.forks_worktrees)
 
 
 def go_on(job: Job, result: JobResult, passed: Sequence[InlineStep]) -> Job | None:

@@ -83,7 +83,7 @@ class ScriptedCluster:
         the first match is used. `answers` maps a checkpoint node to its answer.
         """
         nodes = [n for g in bundle_flow(flow).program.graphs.values() for n in g.nodes.values()]
-        agents = {node.name for node in nodes if node.kind in ("acp", "decision")}
+        agents = {node.name for node in nodes if node.traits.has_session}
         checkpoints = {node.name for node in nodes if node.kind == "checkpoint"}
         rules = [_rule(key, reply, agents) for key, reply in (replies or {}).items()]
         given = {_name(key, checkpoints, "answers"): a for key, a in (answers or {}).items()}

@@ -5,20 +5,9 @@ from typing import Literal
 from msgspec import field
 
 from acpq.wire import Wire
+from acpq.wire.kinds import NODE_KINDS, NodeKind, NodeTraits
 from acpq.wire.values import Blob
 
-NodeKind = Literal[
-    "compute",
-    "action",
-    "acp",
-    "shell",
-    "decision",
-    "checkpoint",
-    "subflow",
-    "prompt",
-    "control",
-    "check",
-]
 # The kinds that send a prompt, and so cost money.
 PAID_KINDS: tuple[NodeKind, ...] = ("prompt", "acp", "decision")
 PermissionMode = Literal["deny-all", "approve-reads", "approve-all"]
@@ -95,6 +84,10 @@ class Node(Wire, frozen=True):
     placement: Placement | None = field(default=None, name="spot")
     agent: str | None = None  # None is the run's own, and "" one that a function gives
     sandbox: SandboxMode | None = None  # None is the run's own
+
+    @property
+    def traits(self) -> NodeTraits:
+        return NODE_KINDS[self.kind]
 
     @property
     def forks_worktrees(self) -> bool:

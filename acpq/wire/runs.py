@@ -44,7 +44,7 @@ class AttemptFinished(Wire, frozen=True, tag="Finished"):
 
 
 class RunSpec(Wire, frozen=True):
-    kind: str  # exec, prompt, control, check or flow
+    kind: str  # one of `acpq.wire.kinds.RUN_KINDS`
     name: str
     program: Program
     input: Value

@@ -6,7 +6,7 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from acpq.wire.graph import NodeKind
+from acpq.wire.kinds import NodeKind
 from acpq.wire.outcomes import Outcome
 from acpq_worker.jobs.attempt import Attempt
 from acpq_worker.jobs.meter import Meter

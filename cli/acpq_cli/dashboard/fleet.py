@@ -12,9 +12,8 @@ import msgspec
 
 from acpq.errors import AcpqError, NotFoundError
 from acpq.history.views import RunSummary
+from acpq.wire.kinds import LISTED_RUN_KINDS
 from acpq_cli.dashboard.reconnecting import ReconnectingClient
-
-SHOWN_KINDS = ("exec", "prompt", "flow", "preset")
 
 _DAYS_SUMMED = 31
 _BUCKET_SECONDS = 900  # Every time zone's hours and days are made of these.
@@ -134,7 +133,7 @@ class Fleet:
         )
 
     def _newest_first(self) -> list[RunSummary]:
-        shown = (run for run in self._runs.values() if run.kind in SHOWN_KINDS)
+        shown = (run for run in self._runs.values() if run.kind in LISTED_RUN_KINDS)
         return sorted(shown, key=lambda run: run.created_at, reverse=True)
 
 

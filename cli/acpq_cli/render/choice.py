@@ -4,6 +4,8 @@ import os
 
 from acpq.config.settings import Format
 from acpq.wire.events import Event
+from acpq.wire.graph import PRESET
+from acpq.wire.kinds import run_traits
 from acpq_cli.render.streams import err, out
 from acpq_cli.render.turns import JsonTurn, QuietTurn, ReadFilter, TextTurn
 from acpq_cli.render.view import RunRenderer
@@ -21,11 +23,11 @@ class EventLines(RunRenderer):
 def view_for(kind: str, chosen: Format, suppress_reads: bool) -> RunRenderer:
     if chosen == "events":
         return EventLines(suppress_reads)
-    if kind in ("exec", "prompt"):
+    if run_traits(kind).is_turn:
         if chosen == "quiet":
             return QuietTurn()
         return JsonTurn(suppress_reads) if chosen == "json" else TextTurn(suppress_reads)
-    if kind == "preset" and chosen == "text":
+    if kind == PRESET and chosen == "text":
         from acpq_cli.render.presets import TextPreset
 
         return TextPreset()

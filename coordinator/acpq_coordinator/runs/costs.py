@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from acpq.rules.budgets import is_budget_failure
-from acpq.wire.graph import PAID_KINDS
 from acpq.wire.jobs import SAVED, JobResult
 from acpq.wire.runs import Working
 from acpq_coordinator.runs.draft import RunDraft
@@ -15,7 +14,7 @@ def with_known_cost(draft: RunDraft, at: Working, result: JobResult) -> JobResul
     if at.cost > (usage.cost or 0):
         usage = replace(usage, cost=at.cost)
     is_unreported = result.outcome == "lost" and result.ended is None and usage.cost is None
-    if is_unreported and draft.node(result.branch, at.step).kind in PAID_KINDS:
+    if is_unreported and draft.node(result.branch, at.step).traits.is_paid:
         usage = replace(usage, turns_without_cost=1)
     result = replace(result, usage=usage, session_total=total)
     if total and result.outcome == "lost":

@@ -192,7 +192,7 @@ def _on_result(walk: GraphWalk, result: JobResult) -> None:
     is_ok, node = result.outcome == "ok", walk.node(branch_id, step)
     if result.outcome in ("lost", "moved"):
         _repeat(walk, step, result)
-    elif is_ok and step.given is None and node.kind in ("checkpoint", "subflow"):
+    elif is_ok and step.given is None and node.traits.waits:
         walk.pause(branch_id, step, result)
     elif is_ok and isinstance(step.given, ReusedOutput) and (kept := walk.kept(branch_id, step)):
         walk.closes.append(result.job)

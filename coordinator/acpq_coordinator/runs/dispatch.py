@@ -32,7 +32,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         if agent and step.agent and not worker:
             call = AgentQueue(options.place, agent, bulk=branch_id != ROOT)
     # These nodes' own timeout is for their wait, not for their function.
-    timeout = None if node.kind in ("checkpoint", "subflow") else node.timeout
+    timeout = None if node.traits.waits else node.timeout
     ahead = {}
     if (
         branch.graph != PRESET
@@ -94,7 +94,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
 
 
 def _is_last(branch: BranchState, node: Node, step: StepState) -> bool:
-    if node.kind in ("checkpoint", "subflow") and step.given is None:
+    if node.traits.waits and step.given is None:
         return False
     return node.edge is None or (isinstance(node.edge, NextEdge) and node.edge.to == branch.join)
 

@@ -15,8 +15,6 @@ from acpq_coordinator.runs.draft import RunDraft
 from acpq_coordinator.runs.state import BranchState
 from acpq_coordinator.runs.workdirs import Workdir
 
-_AGENT_KINDS = ("acp", "decision", "prompt", "control")
-
 
 class ResolvedPlacement(NamedTuple):
     workdir: Workdir
@@ -67,7 +65,7 @@ def agent_ahead(graph: Graph, step: StepState, usual: str, *, looks_on: bool) ->
     ahead = [step.node]
     for name in ahead:
         node = graph.nodes[name]
-        if node.kind in _AGENT_KINDS and (name == step.node or not node.placement):
+        if node.traits.needs_agent and (name == step.node or not node.placement):
             return usual if node.agent is None else node.agent or None
         if not looks_on or graph.nodes[step.node].placement:
             break

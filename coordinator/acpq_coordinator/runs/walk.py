@@ -10,7 +10,6 @@ from acpq.rules import routing
 from acpq.rules.budgets import budget_failure, is_budget_failure, is_spent
 from acpq.util import limits
 from acpq.util.durations import format_duration
-from acpq.wire.graph import PAID_KINDS
 from acpq.wire.jobs import SAVED, CheckpointAnswer, JobResult, ReusedOutput, StepRef, SubflowOutputs
 from acpq.wire.messages import (
     PublishQuestion,
@@ -368,7 +367,7 @@ class GraphWalk(RunDraft):
                 self._refuse_turn(branch_id, at.step)
 
     def _is_over_budget(self, branch_id: str, step: StepState) -> bool:
-        is_paid = self.node(branch_id, step).kind in PAID_KINDS and not step.given
+        is_paid = self.node(branch_id, step).traits.is_paid and not step.given
         return is_paid and self.run.turns_stopped is not None
 
     def _refuse_turn(self, branch_id: str, step: StepState) -> None:

@@ -41,7 +41,7 @@ def perform(node: FlowNode[Any], request: HostRequest, ctx: Context) -> bytes:
         output = _accept(node, argument)
     elif request.action == "accept_text":
         output = _accept_text(node, argument)
-    elif node.data.kind in ("acp", "decision"):
+    elif node.data.traits.has_session:
         return msgspec.json.encode(_ask(node, ctx))
     elif node.data.kind == "shell":
         output = _run_shell(node, ctx)

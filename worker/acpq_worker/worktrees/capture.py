@@ -28,7 +28,7 @@ class WorktreeCapture:
         """Move the surroundings into the job's worktree, which may be given another start."""
         job, job_env = self._job, self._job_env
         if (wanted := job.worktree) is None:
-            if job.node.kind in ("acp", "decision"):  # Fail before the turn is paid for.
+            if job.node.traits.has_session:  # Fail before the turn is paid for.
                 await in_thread(lambda: find_origin(job_env.cwd, job_env.home, job_env.variables))
             return
         newer = job.options.reshipped
