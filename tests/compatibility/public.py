@@ -1,92 +1,99 @@
-"""The public names, arguments and flags. As a program, it adds new ones to `public.txt`."""
+"""The names that the manual documents, and the flags that `--help` does.
+
+As a program, it adds the newly documented ones to `public.txt`.
+"""
 
 import inspect
-import pkgutil
 import re
 import typing
-from importlib import import_module
 from pathlib import Path
 
 import acpq
-import acpq.client
 import acpq.testing
 from acpq_cli.parsing.app import parameters_of
 from acpq_cli.parsing.registry import COMMANDS
 
 RELEASED = Path(__file__).with_name("public.txt")
+ROOT = Path(__file__).parents[2]
+EXPORTS = {
+    name: getattr(package, name) for package in (acpq, acpq.testing) for name in package.__all__
+}
+
+# Users get instances of the other classes from acpq, and do not make them.
+_CONSTRUCTED = {"Client", "Flow", "Limit", "Retry", "InTurn", "Script", "ScriptedCluster"}
+_NOT_FOR_USERS = {"architecture.md", "benchmarks.md"}
 
 
 def released():
     """A line has an owner, a colon and its members."""
-    lines = RELEASED.read_text().splitlines() if RELEASED.exists() else []
-    pairs = (line.partition(":") for line in lines)
+    pairs = (line.partition(":") for line in RELEASED.read_text().splitlines())
     return {owner: set(members.split()) for owner, _, members in pairs}
 
 
+def words_in_manual():
+    """Each word that the manual sets as code. `runId` and `--run-id` count as `run_id`."""
+    pages = [page for page in ROOT.glob("docs/*.md") if page.name not in _NOT_FOR_USERS]
+    text = "\n".join(page.read_text() for page in [ROOT / "README.md", *pages])
+    code = re.findall(r"^```.*?^```$|`[^`\n]+`", text, re.DOTALL | re.MULTILINE)
+    words = set(re.findall(r"\w+", " ".join(code)))
+    words |= {flag.replace("-", "_") for flag in re.findall(r"--([\w-]+)", text)}
+    return words | {re.sub(r"(?<=[a-z])[A-Z]", lambda m: f"_{m[0].lower()}", w) for w in words}
+
+
 def current():
-    surface = {}
+    surface, documented = {}, words_in_manual()
     for command in COMMANDS:
         flags = (
             flag for each in parameters_of(command) for flag in each.opts + each.secondary_opts
         )
         surface[f"acpq {command}"] = {flag for flag in flags if flag.startswith("-")}
-    ahead = []
     for package in (acpq, acpq.testing):
         surface[package.__name__] = set(package.__all__)
-        ahead += [getattr(package, name) for name in package.__all__]
-    while ahead:
-        thing = ahead.pop()
-        if inspect.isfunction(thing):
-            surface[thing.__qualname__] = _parameters(thing)
-        elif inspect.isclass(thing) and thing.__name__ not in surface:
-            ahead += _describe(thing, surface)
+    for name, export in EXPORTS.items():
+        if inspect.isfunction(export):
+            surface[name] = _parameters(export) & documented
+        elif inspect.isclass(export):
+            members = documented_members(export, documented)
+            surface[name] = set(members)
+            if name in _CONSTRUCTED:
+                members["__init__"] = export.__init__
+            for member, function in members.items():
+                if inspect.isfunction(function) and (named := _parameters(function) & documented):
+                    surface[f"{name}.{member}"] = named
     return surface
 
 
-def _describe(kind, surface):
-    """Note a class's members, and give the classes of ours that they lead to."""
-    ours = [base for base in kind.__mro__ if base.__module__.startswith("acpq")]
-    annotations = {k: v for base in ours for k, v in vars(base).get("__annotations__", {}).items()}
-    members = {name: member for base in reversed(ours) for name, member in vars(base).items()}
-    surface[kind.__name__] = {name for name in (*members, *annotations) if name[0] != "_"}
-    mentioned = [hint for name, hint in annotations.items() if name[0] != "_"]
-    for name, member in members.items():
-        function = member.fget if isinstance(member, property) else member
-        if inspect.isfunction(function) and name[0] != "_":
-            hints = function.__annotations__
-            mentioned += [hints.get("return"), hints.get("options")]
-        is_callable = name[0] != "_" or (name == "__init__" and kind.__name__ in _CONSTRUCTED)
-        if inspect.isfunction(member) and is_callable and (parameters := _parameters(member)):
-            surface[f"{kind.__name__}.{name}"] = parameters
-    return [found for hint in mentioned for found in _classes_in(hint)]
+def documented_members(kind, documented):
+    """Maps a method's or a property's name to its function, and an attribute's to its type."""
+    members = {}
+    for base in reversed(kind.__mro__):
+        if base.__module__.startswith("acpq"):
+            members |= {name: getattr(it, "fget", it) for name, it in vars(base).items()}
+            if inspect.isfunction(constructor := vars(base).get("__init__")):
+                assigned = re.findall(r"self\.(\w+)", inspect.getsource(constructor))
+                members = dict.fromkeys(assigned) | members
+    members |= typing.get_type_hints(kind, localns=EXPORTS)
+    return {name: it for name, it in members.items() if name in documented and name[0] != "_"}
 
 
-# Users get the other classes from acpq, and do not make them.
-_CONSTRUCTED = {"Client", "Flow", "Limit", "Retry", "InTurn", "Script", "ScriptedCluster"}
+def resolved(function, name):
+    """The type of a function's result or `**options`, which may name a lazily imported export."""
+
+    def holder(): ...
+
+    holder.__annotations__ = {name: function.__annotations__.get(name)}
+    return typing.get_type_hints(holder, function.__globals__, EXPORTS)[name]
 
 
 def _parameters(function):
-    parameters = inspect.signature(function).parameters.values()
-    named = (
-        each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
-    )
-    return {each.name for each in named} - {"self"}
-
-
-def _classes_in(hint):
-    if isinstance(hint, str):  # Named so to keep an import lazy.
-        modules = _client_modules()
-        named = (getattr(m, word, None) for word in re.findall(r"\w+", hint) for m in modules)
-        return [kind for each in named if inspect.isclass(each) for kind in _classes_in(each)]
-    # A preset's inner state is handed out only to be handed back.
-    if inspect.isclass(hint) and re.match(r"acpq\.(?!presets)", hint.__module__):
-        return [hint]
-    return [kind for argument in typing.get_args(hint) for kind in _classes_in(argument)]
-
-
-def _client_modules():
-    found = pkgutil.walk_packages(acpq.client.__path__, "acpq.client.")
-    return [import_module(module.name) for module in found]
+    names = set()
+    for each in inspect.signature(function).parameters.values():
+        if each.kind == each.VAR_KEYWORD and each.name == "options":
+            for keywords in typing.get_args(resolved(function, "options")):
+                names |= keywords.__optional_keys__
+        elif each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL):
+            names.add(each.name)
+    return names - {"self"}
 
 
 if __name__ == "__main__":
