@@ -1,6 +1,6 @@
 """Everything that waits for a person: permission requests and checkpoints."""
 
-from acpq.bus.records import presence, signals
+from acpq.bus.records import questions, signals
 from acpq.bus.records.claims import read_claim
 from acpq.bus.records.events import open_events
 from acpq.client.link import ClientConnection, who
@@ -11,8 +11,9 @@ from acpq.util.ids import new_id
 from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
 from acpq.wire.messages import AnswerCheckpoint, run_journal
+from acpq.wire.questions import PermissionAnswer
 from acpq.wire.run_events import AnswerGivenEvent, AnswerRefusedEvent, StepFinishedEvent
-from acpq.wire.workers import PermissionAnswer, WorkerSignal
+from acpq.wire.workers import WorkerSignal
 
 # The choices that `allow` and `deny` stand for at a checkpoint.
 _YES = ("allow", "approve", "yes", "accept")
@@ -80,7 +81,7 @@ class Approvals:
                 )
             return await self._resume(approval, meant[0] if meant else True)
         ours = PermissionAnswer(allowed, who(), option)
-        verdict = await presence.give_answer(store, approval.id, ours)
+        verdict = await questions.give_answer(store, approval.id, ours)
         job = approval.id.rpartition("p")[0].replace("-", ".")
         if (claim := await read_claim(store, job)) and claim.value.worker:
             await signals.signal_worker(store, claim.value.worker, WorkerSignal(job=job))

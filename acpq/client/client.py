@@ -12,7 +12,7 @@ import anyio.to_thread
 
 from acpq.acp.content import Prompt
 from acpq.bus.access import BrokerAddress
-from acpq.bus.records import index, presence
+from acpq.bus.records import heartbeats, index
 from acpq.bus.store import open_store
 from acpq.client.approvals import Approvals
 from acpq.client.link import ClientConnection
@@ -254,15 +254,15 @@ class Client:
 
     async def workers(self) -> list[WorkerView]:
         """Every worker that the cluster has heard from, those that are gone included."""
-        reports = await presence.read_workers(self._link.store)
+        reports = await heartbeats.read_workers(self._link.store)
         now = await self._link.store.now()
         return [
             WorkerView(
                 id=(worker := report.value).id,
                 name=worker.name,
-                state=worker.state if presence.is_alive(report, now) else "gone",
+                state=worker.state if heartbeats.is_alive(report, now) else "gone",
                 slots=worker.slots,
-                busy=worker.busy if presence.is_alive(report, now) else 0,
+                busy=worker.busy if heartbeats.is_alive(report, now) else 0,
                 places=[f"{place.kind}:{place.name}" for place in worker.places],
                 agents=list(worker.agents),
                 version=worker.version,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import anyio
 
-from acpq.bus.records import presence, signals
+from acpq.bus.records import heartbeats, signals
 from acpq.client.link import ClientConnection
 from acpq.errors import NotFoundError, UsageError, suggest
 from acpq.wire.workers import WorkerSignal
@@ -16,8 +16,8 @@ async def drain(link: ClientConnection, names: Sequence[str], *, wait: bool) -> 
     if link.local_secret:
         raise UsageError("the local cluster would start its worker again; use `acpq down`")
     store = link.store
-    reports, now = await presence.read_workers(store), await store.now()
-    alive = [report.value for report in reports if presence.is_alive(report, now)]
+    reports, now = await heartbeats.read_workers(store), await store.now()
+    alive = [report.value for report in reports if heartbeats.is_alive(report, now)]
     known = {word for worker in alive for word in (worker.id, worker.name)}
     for name in names:
         if name not in known:
@@ -32,7 +32,7 @@ async def drain(link: ClientConnection, names: Sequence[str], *, wait: bool) -> 
         left = [
             report
             for worker in left
-            if (report := await presence.read_worker(store, worker.id))
+            if (report := await heartbeats.read_worker(store, worker.id))
             if report.id == worker.id and (wait or report.state == "serving")
         ]
     return [worker.id for worker in chosen]

@@ -1,18 +1,18 @@
 """The permission requests and checkpoints that wait for a person."""
 
-from acpq.bus.records import presence
+from acpq.bus.records import questions
 from acpq.bus.records.claims import read_claim, seconds_to_takeover
 from acpq.bus.records.cleaning import read_head
 from acpq.bus.store import Store
 from acpq.history.views import Approval, moment, optional_moment
 from acpq.wire.jobs import ActiveClaim
 from acpq.wire.outcomes import FINAL
-from acpq.wire.workers import Question
+from acpq.wire.questions import Question
 
 
 async def pending_approvals(store: Store, run: str, kind: str | None = None) -> list[Approval]:
     approvals = []
-    for question in await presence.read_questions(store, run):
+    for question in await questions.read_questions(store, run):
         if kind in (None, question.kind) and await _is_open(store, question):
             approval = Approval(
                 id=question.id,
@@ -37,7 +37,7 @@ async def _is_open(store: Store, question: Question) -> bool:
     if (
         not claim
         or not isinstance(claim.value, ActiveClaim)
-        or await presence.read_answer(store, question.id)
+        or await questions.read_answer(store, question.id)
     ):
         return False
     return await seconds_to_takeover(store, claim.value, claim.time) > 0

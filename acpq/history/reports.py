@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 from acpq.acp.content import prompt_text
 from acpq.bus.layout import CLAIMS
 from acpq.bus.records.claims import read_claim
-from acpq.bus.records.presence import is_gone
+from acpq.bus.records.heartbeats import is_gone
 from acpq.bus.store import Store
 from acpq.history.approvals import pending_approvals
 from acpq.history.journal import RunHistory, read_history

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
-from acpq.bus.records import presence
+from acpq.bus.records import heartbeats
 from acpq.errors import NewerFormatError, StoreFullError
 from acpq.history.reader import ClusterReader
 from acpq.util.text import one_line
@@ -54,7 +54,7 @@ class WaitReasons:
             notice("waiting for the session's earlier turns")
         jobs = list(self._queued.values())
         for worker, queued in set(self._running.values()):
-            if worker and await presence.is_gone(self._reader.store, worker):
+            if worker and await heartbeats.is_gone(self._reader.store, worker):
                 notice(f"waiting: {worker_is_gone(worker)}")
                 jobs += [queued] if queued else []
         for reason in await reasons(self._reader, jobs):
@@ -72,10 +72,10 @@ async def reasons(reader: ClusterReader, jobs: Iterable[Queued]) -> list[str]:
     queued = dict.fromkeys(jobs)
     try:
         now = await reader.store.now()
-        reports = await presence.read_workers(reader.store) if queued else []
+        reports = await heartbeats.read_workers(reader.store) if queued else []
     except (StoreFullError, NewerFormatError) as error:
         return [str(error)]
-    alive = [report.value for report in reports if presence.is_alive(report, now)]
+    alive = [report.value for report in reports if heartbeats.is_alive(report, now)]
     return list(dict.fromkeys(filter(None, (_reason(reader, alive, *each) for each in queued))))
 
 

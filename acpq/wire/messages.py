@@ -8,10 +8,11 @@ from acpq.wire.jobs import AgentQueue, InlineStep, Job, JobResult, SessionTotal
 from acpq.wire.lanes import LaneTicket
 from acpq.wire.loops import ClientHeartbeat, DefineLoop, LoopControl, LoopTimer, RunProgress
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
+from acpq.wire.questions import Question
 from acpq.wire.runs import LaneGrant, RunSpec
 from acpq.wire.sessions import Conversation, SavedSession
 from acpq.wire.values import Value
-from acpq.wire.workers import Question, WorkerSignal
+from acpq.wire.workers import WorkerSignal
 
 
 class SubmitRun(Wire, frozen=True, tag="Submit"):

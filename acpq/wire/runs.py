@@ -10,9 +10,9 @@ from acpq.wire.graph import Placement, Program
 from acpq.wire.jobs import JobResult, SessionTotal, StepInput, StepRef, WorkdirRef
 from acpq.wire.options import ResolvedOptions
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, RunStatus, Usage
+from acpq.wire.questions import Question
 from acpq.wire.sessions import Conversation
 from acpq.wire.values import ForkItem, Value
-from acpq.wire.workers import Question
 
 
 class AttemptFinished(Wire, frozen=True, tag="Finished"):

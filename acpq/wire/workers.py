@@ -1,11 +1,10 @@
-"""What is there now: workers, and questions that wait for a person."""
+"""What a worker reports about itself, and the signals that it is sent."""
 
 from typing import Literal
 
 from acpq.wire import Wire
 from acpq.wire.graph import SandboxMode
 from acpq.wire.options import Place
-from acpq.wire.values import Value
 
 BUBBLEWRAP_NOT_FETCHED = "bubblewrap is not installed; the first job that needs it fetches it"
 
@@ -32,26 +31,6 @@ class WorkerHeartbeat(Wire, frozen=True):
     agents: tuple[str, ...] = ()  # those with a name that it can start
     sandbox: SandboxMode = "off"  # the least that it gives a job
     sandbox_problem: str | None = None  # why bubblewrap does not work there
-
-
-class Question(Wire, frozen=True):
-    id: str  # the run's id, a dash and a suffix
-    kind: Literal["permission", "checkpoint"]
-    node: str
-    branch: str
-    asked: float
-    summary: Value  # a string
-    job: str | None = None
-    choices: list[str] | None = None
-    deadline: float | None = None
-
-
-class PermissionAnswer(Wire, frozen=True):
-    """The answer to a permission request. The first one written holds."""
-
-    allowed: bool
-    by: str
-    option: str | None = None  # which of the agent's, if the person saw them
 
 
 class WorkerSignal(Wire, frozen=True):

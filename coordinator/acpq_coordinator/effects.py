@@ -6,7 +6,15 @@ from typing import Any
 import msgspec
 
 from acpq.bus.layout import EVENTS, JOBS
-from acpq.bus.records import cleaning, index, presence, resumptions, signals, stops, totals
+from acpq.bus.records import (
+    cleaning,
+    index,
+    questions,
+    resumptions,
+    signals,
+    stops,
+    totals,
+)
 from acpq.bus.records.inbox import post
 from acpq.bus.store import Store
 from acpq.util import crashpoints
@@ -63,11 +71,11 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
             case IndexRun(is_preset):
                 await index.add_run(store, name, is_preset=is_preset)
             case PublishQuestion(question):
-                await presence.publish_question(store, question)
+                await questions.publish_question(store, question)
             case WriteEvents(batch):
                 await store.write(EVENTS, name, batch, name)
             case RemoveQuestion(question_id):
-                await presence.remove_question(store, question_id)
+                await questions.remove_question(store, question_id)
             case SignalWorker(worker, nudge):
                 await signals.signal_worker(store, worker, nudge)
             case ResumeTurn(job_id, number_of_question):

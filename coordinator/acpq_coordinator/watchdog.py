@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from acpq.bus.layout import JOBS
-from acpq.bus.records import presence, signals
+from acpq.bus.records import heartbeats, signals
 from acpq.bus.records.claims import lost_result, read_claim, seconds_to_takeover, write_claim
 from acpq.bus.store import Store
 from acpq.util import crashpoints
@@ -48,5 +48,5 @@ async def tend(store: Store, chore: WatchJob) -> JobResult | float:
 
 
 async def _may_yet_take(store: Store, chore: WatchJob) -> bool:
-    report = await presence.read_worker(store, chore.worker) if chore.worker else None
+    report = await heartbeats.read_worker(store, chore.worker) if chore.worker else None
     return report is not None and (report.state == "serving" or chore.outwaits_drain)

@@ -8,7 +8,7 @@ import pytest
 
 from acpq.bus import layout
 from acpq.bus.access import BrokerAddress
-from acpq.bus.records import index, presence
+from acpq.bus.records import heartbeats, index
 from acpq.bus.store import open_store
 from acpq.config.home import Home
 from acpq.config.timing import Timing
@@ -177,7 +177,7 @@ async def test_what_cannot_be_read_is_skipped_and_the_rest_is_cleaned(user, capl
         assert (await client.clean(by_command)).cleaned == [by_command]
 
         await store.js.append(layout.STATE, "worker.damaged", b"?")
-        await presence.write_heartbeat(
+        await heartbeats.write_heartbeat(
             store, WorkerHeartbeat("w", "w", "", 0, (), 1, 0, 30, 0, "gone")
         )
         journals = Journals(store, lambda *_: None, math.inf)
@@ -202,7 +202,7 @@ async def test_what_cannot_be_read_is_skipped_and_the_rest_is_cleaned(user, capl
 async def test_a_forgotten_worker_leaves_no_consumer(cluster):
     async with open_store(BrokerAddress.parse(cluster.broker.url), "test") as store:
         async with open_poller(store, "w", (), 30):
-            await presence.write_heartbeat(
+            await heartbeats.write_heartbeat(
                 store, WorkerHeartbeat("w", "w", "", 0, (), 1, 0, 30, 0, "gone")
             )
         assert (await store.js.state(layout.JOBS))["consumer_count"] == 2

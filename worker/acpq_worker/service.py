@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from acpq.bus.consumers import Delivery, QueueConsumer
-from acpq.bus.records import presence, signals
+from acpq.bus.records import heartbeats, signals
 from acpq.bus.store import Store
 from acpq.config.home import Home
 from acpq.config.places import DEFAULT_POOL
@@ -272,7 +272,7 @@ class Worker:
 
     async def _announce(self) -> None:
         with suppress(StoreFullError):
-            await presence.write_heartbeat(self._store, self._presence())
+            await heartbeats.write_heartbeat(self._store, self._presence())
 
 
 def _ids(delivery: Delivery) -> dict[str, str]:

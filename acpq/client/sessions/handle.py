@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from acpq.acp.content import Prompt
 from acpq.acp.frames import as_object, as_objects
 from acpq.bus.layout import SNAPSHOTS
-from acpq.bus.records import presence
+from acpq.bus.records import heartbeats
 from acpq.client.link import ClientConnection
 from acpq.client.options import RunOptions
 from acpq.client.runs.handle import RunHandle
@@ -182,6 +182,6 @@ async def settled(link: ClientConnection, name: str, lane: Lane) -> Lane:
 
 
 async def live_sessions(link: ClientConnection) -> dict[str, LiveSession]:
-    reports, now = await presence.read_workers(link.store), await link.store.now()
-    alive = [report.value for report in reports if presence.is_alive(report, now)]
+    reports, now = await heartbeats.read_workers(link.store), await link.store.now()
+    alive = [report.value for report in reports if heartbeats.is_alive(report, now)]
     return {session: live for worker in alive for session, live in worker.sessions.items()}

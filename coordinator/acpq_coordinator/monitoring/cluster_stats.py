@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from acpq.bus.layout import JOBS, STREAMS
-from acpq.bus.records import presence, totals
+from acpq.bus.records import heartbeats, questions, totals
 from acpq.bus.records.claims import read_claim
 from acpq.bus.store import Store
 from acpq.errors import JetStreamError, StoreFullError
@@ -40,7 +40,7 @@ class ClusterStats(NamedTuple):
 
 async def take_cluster_stats(store: Store) -> ClusterStats:
     now = await _now(store)
-    workers = [r.value for r in await presence.read_workers(store) if presence.is_alive(r, now)]
+    workers = [r.value for r in await heartbeats.read_workers(store) if heartbeats.is_alive(r, now)]
     listing = await store.js.call("STREAM.LIST", {"subject": "acpq.>"})
     streams = {stream["config"]["name"]: stream for stream in listing.get("streams") or []}
     stored = {s.word: streams[s.name]["state"]["bytes"] for s in STREAMS if s.name in streams}
@@ -111,7 +111,7 @@ async def _consumer(store: Store, queue: str) -> dict[str, Any] | None:
 
 async def _approvals(store: Store, workers: set[str]) -> Counter[str]:
     pending: Counter[str] = Counter()
-    for question in await presence.read_questions(store):
+    for question in await questions.read_questions(store):
         # A worker that died has left its questions behind.
         claim = await read_claim(store, question.job) if question.job else None
         is_held = claim and isinstance(claim.value, ActiveClaim) and claim.value.worker in workers

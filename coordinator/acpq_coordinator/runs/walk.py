@@ -21,6 +21,7 @@ from acpq.wire.messages import (
     WatchJob,
 )
 from acpq.wire.outcomes import Failure, Outcome, RunStatus
+from acpq.wire.questions import Question
 from acpq.wire.runs import (
     AtCheckpoint,
     AttemptFinished,
@@ -40,7 +41,7 @@ from acpq.wire.runs import (
     Working,
 )
 from acpq.wire.values import ForkItem
-from acpq.wire.workers import Question, WorkerSignal
+from acpq.wire.workers import WorkerSignal
 from acpq_coordinator.runs import forks
 from acpq_coordinator.runs.dispatch import dispatch
 from acpq_coordinator.runs.draft import RunDraft, ref

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 import anyio
 import anyio.to_thread
 
-from acpq.bus.records import presence
+from acpq.bus.records import questions
 from acpq.bus.store import Store
 from acpq.util import crashpoints
 from acpq.util.text import one_line
+from acpq.wire.questions import PermissionAnswer, Question
 from acpq.wire.run_events import PermissionAskedEvent, PermissionEvent
-from acpq.wire.workers import PermissionAnswer, Question
 from acpq_worker.agents.permissions import READING_KINDS, PermissionDecision, ToolRequest
 from acpq_worker.agents.policy.rulings import rule_on
 from acpq_worker.agents.questions import describe
@@ -153,7 +153,7 @@ class Approver:
             deadline=time.time() + timeout if timeout else None,
         )
         try:
-            await presence.publish_question(self._store, question)
+            await questions.publish_question(self._store, question)
             crashpoints.passed("worker.asked")
             title = one_line(tool_request.title)
             attempt.events.emit(PermissionAskedEvent(question.id, title, tool_request.call_id))
@@ -163,20 +163,20 @@ class Approver:
                 return await self._answer_to(question, deadline)
             async with attempt.slots.given_up(job, attempt.questions):
                 answer = await self._answer_to(question, deadline)
-                await presence.remove_question(self._store, question.id)
+                await questions.remove_question(self._store, question.id)
                 return answer
         finally:
             with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
-                await presence.remove_question(self._store, question.id)
+                await questions.remove_question(self._store, question.id)
 
     async def _answer_to(self, question: Question, deadline: float) -> PermissionAnswer:
         with anyio.CancelScope(deadline=deadline):
-            while (verdict := await presence.read_answer(self._store, question.id)) is None:
+            while (verdict := await questions.read_answer(self._store, question.id)) is None:
                 with anyio.move_on_after(_POLL_SECONDS):
                     await self._attempt.nudged.wait()
             return verdict
         refusal = PermissionAnswer(False, "the deadline")
-        return await presence.give_answer(self._store, question.id, refusal)
+        return await questions.give_answer(self._store, question.id, refusal)
 
 
 def emit_decision(

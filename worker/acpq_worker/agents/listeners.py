@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from acpq.acp.frames import Json
-from acpq.wire.workers import PermissionAnswer
+from acpq.wire.questions import PermissionAnswer
 from acpq_worker.agents.permissions import ToolRequest
 from acpq_worker.agents.terminals import Terminals
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from acpq.acp.frames import Json, as_object, as_objects, dig
 from acpq.config.agents import AgentSpec
 from acpq.wire.options import PolicyAction
-from acpq.wire.workers import PermissionAnswer
+from acpq.wire.questions import PermissionAnswer
 
 CANCELLED: Json = {"outcome": {"outcome": "cancelled"}}
 READING_KINDS = ("read", "search")

@@ -28,7 +28,7 @@ from acpq.util.text import one_line
 from acpq.version import __version__
 from acpq.wire.options import AuthPolicy, NamedValue
 from acpq.wire.outcomes import Failure
-from acpq.wire.workers import PermissionAnswer
+from acpq.wire.questions import PermissionAnswer
 from acpq_worker.agents.asking.pi import unwrap_tool_call
 from acpq_worker.agents.failures import failure_of
 from acpq_worker.agents.listeners import SessionListener

@@ -10,7 +10,7 @@ import anyio.to_thread
 from acpq.acp.frames import Json, as_object, as_objects
 from acpq.acp.peer import INTERNAL_ERROR, NOT_FOUND, RpcError
 from acpq.util.text import one_line
-from acpq.wire.workers import PermissionAnswer
+from acpq.wire.questions import PermissionAnswer
 from acpq_worker.agents import files, permissions
 from acpq_worker.agents.approver import Approver, emit_decision
 from acpq_worker.agents.permissions import FileChange, ToolRequest

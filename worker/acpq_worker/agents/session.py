@@ -12,9 +12,9 @@ from acpq.bus.store import Store
 from acpq.config.settings import Price
 from acpq.util.ids import new_id
 from acpq.wire.options import McpServer, SessionSetup
+from acpq.wire.questions import PermissionAnswer
 from acpq.wire.run_events import StrayUpdateEvent
 from acpq.wire.sessions import Conversation
-from acpq.wire.workers import PermissionAnswer
 from acpq_worker.agents.approver import emit_decision
 from acpq_worker.agents.cost.running_total import RunningTotal
 from acpq_worker.agents.listeners import TurnListener

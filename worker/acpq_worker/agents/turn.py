@@ -15,7 +15,7 @@ from acpq.util.limits import MIB, OUTPUT_BYTES
 from acpq.util.text import one_line
 from acpq.wire import run_events
 from acpq.wire.outcomes import Failure
-from acpq.wire.workers import PermissionAnswer
+from acpq.wire.questions import PermissionAnswer
 from acpq_worker.agents import failures, permissions, pi_record
 from acpq_worker.agents.approver import Approver, emit_decision
 from acpq_worker.agents.cost.turn import TurnCost
