@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from acpq.config.places import check_name, parse_remote
 from acpq.errors import FlowError, UsageError
 from acpq.flows.context import Context
-from acpq.wire.graph import Placement
+from acpq.wire.placement import Placement
 
 Repo = str | os.PathLike[str]
 

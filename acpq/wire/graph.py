@@ -6,6 +6,7 @@ from msgspec import field
 
 from acpq.wire import Wire
 from acpq.wire.kinds import NODE_KINDS, NodeKind, NodeTraits
+from acpq.wire.placement import Placement
 from acpq.wire.values import Blob
 
 # The kinds that send a prompt, and so cost money.
@@ -31,15 +32,6 @@ class SwitchEdge(Wire, frozen=True, tag="Switch"):
     @property
     def reads_result(self) -> bool:
         return self.on.startswith(RESULT_PREFIX)
-
-
-class Placement(Wire, frozen=True):
-    """The place that a node, or each branch of a fork, has for itself."""
-
-    pool: str | None = None
-    workspace: str | None = None
-    repo: str | None = None
-    is_computed: bool = False  # a function has yet to give it
 
 
 class ForkEdge(Wire, frozen=True, tag="Fork"):

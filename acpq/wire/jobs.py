@@ -1,14 +1,15 @@
 """One attempt at a step: what a worker is given, and what it gives back."""
 
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import field
 
 from acpq.util.ids import derived_id
 from acpq.wire import Wire
-from acpq.wire.graph import FlowCode, Node, Placement
+from acpq.wire.graph import FlowCode, Node
 from acpq.wire.options import Place, ResolvedOptions
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, Usage
+from acpq.wire.placement import PlacementQuery, Redirect, WorkdirRef
 from acpq.wire.sessions import Conversation
 from acpq.wire.values import ForkItem, Value
 from acpq.wire.worktrees import Worktree, WorktreeOrigin
@@ -56,33 +57,6 @@ class ReusedOutput(Wire, frozen=True, tag="Reused"):
 
 # With one of these a job finishes its step, and does not call the node's function.
 StepInput = CheckpointAnswer | SubflowOutputs | ReusedOutput
-
-
-class WorkdirRef(Wire, frozen=True):
-    """One of a run's directories, away from the submitter's host."""
-
-    branch: str  # the one that it belongs to
-    key: str = ""  # "" for that branch's own, and else for a node's
-    item: str = ""
-    placement: Placement | None = field(default=None, name="spot")  # without it, the run's place
-
-
-class PlacementQuery(Wire, frozen=True):
-    """What a job does in place of its step: work out the spot of a node or of a fork's branch,
-    or offer its worker for a directory that several branches are to share."""
-
-    kind: Literal["locate_node", "locate_branch", "volunteer"]
-    branch: str = ""
-    graph: str = ""
-    node: str = ""  # the one that has the functions, or whose fork has
-
-
-class Redirect(Wire, frozen=True):
-    """Why a worker sent a job on."""
-
-    placement_query: PlacementQuery | None = field(default=None, name="errand")
-    placement: Placement | None = field(default=None, name="spot")
-    agent: str | None = None  # which it lacks
 
 
 class Job(Wire, frozen=True):

@@ -6,10 +6,11 @@ from msgspec import Raw, field
 
 from acpq.wire import Wire
 from acpq.wire.events import StoredEvent, note
-from acpq.wire.graph import Placement, Program
-from acpq.wire.jobs import JobResult, SessionTotal, StepInput, StepRef, WorkdirRef
+from acpq.wire.graph import Program
+from acpq.wire.jobs import JobResult, SessionTotal, StepInput, StepRef
 from acpq.wire.options import ResolvedOptions
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, RunStatus, Usage
+from acpq.wire.placement import Placement, WorkdirRef
 from acpq.wire.questions import Question
 from acpq.wire.sessions import Conversation
 from acpq.wire.values import ForkItem, Value

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from acpq.config.places import DEFAULT_POOL
-from acpq.wire.graph import ForkEdge, Graph, Placement, targets
-from acpq.wire.jobs import PlacementQuery
+from acpq.wire.graph import ForkEdge, Graph, targets
 from acpq.wire.options import Place, ResolvedOptions
+from acpq.wire.placement import Placement, PlacementQuery
 from acpq.wire.runs import Forked, StepState
 from acpq.wire.worktrees import CheckoutSource, RemoteSource, WorktreeOrigin
 from acpq_coordinator.runs import workdirs

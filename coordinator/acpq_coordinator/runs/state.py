@@ -7,8 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from acpq.wire.graph import ForkEdge
-from acpq.wire.jobs import CheckpointAnswer, JobResult, StepSummary, WorkdirRef, worker_of
+from acpq.wire.jobs import CheckpointAnswer, JobResult, StepSummary, worker_of
 from acpq.wire.outcomes import NO_USAGE, RunStatus, Usage
+from acpq.wire.placement import WorkdirRef
 from acpq.wire.runs import (
     AtCheckpoint,
     AttemptFinished,

@@ -8,8 +8,9 @@ The `of_` functions make these for a new branch or node, and the `after_` ones u
 from msgspec import Struct
 from msgspec.structs import replace
 
-from acpq.wire.graph import ForkEdge, Placement
-from acpq.wire.jobs import JobResult, WorkdirRef, worker_address
+from acpq.wire.graph import ForkEdge
+from acpq.wire.jobs import JobResult, worker_address
+from acpq.wire.placement import Placement, WorkdirRef
 from acpq.wire.runs import RunSpec
 from acpq.wire.worktrees import Worktree, WorktreeOrigin
 

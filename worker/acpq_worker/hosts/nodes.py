@@ -18,7 +18,7 @@ from acpq.flows.replies import extract_json, request_for
 from acpq.flows.scripting import STAND_IN, signature
 from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
-from acpq.wire.graph import Placement
+from acpq.wire.placement import Placement
 from acpq_worker.hosts.protocol import HostRequest, NodePrompt
 
 if TYPE_CHECKING:

@@ -7,8 +7,9 @@ from typing import Literal
 import anyio
 
 from acpq.acp.frames import Json
-from acpq.wire.jobs import Job, Redirect, SessionTotal
+from acpq.wire.jobs import Job, SessionTotal
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
+from acpq.wire.placement import Redirect
 from acpq.wire.run_events import LogEvent, NoticeEvent
 from acpq.wire.sessions import Conversation
 from acpq_worker.jobs.event_writer import EventWriter

@@ -17,17 +17,11 @@ from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
 from acpq.util.text import one_line
 from acpq.wire.control import AgentControl
-from acpq.wire.graph import PRESET, Placement, SandboxMode
-from acpq.wire.jobs import (
-    SAVED,
-    CheckpointAnswer,
-    PlacementQuery,
-    Redirect,
-    ReusedOutput,
-    SubflowOutputs,
-)
+from acpq.wire.graph import PRESET, SandboxMode
+from acpq.wire.jobs import SAVED, CheckpointAnswer, ReusedOutput, SubflowOutputs
 from acpq.wire.options import Place
 from acpq.wire.outcomes import Failure
+from acpq.wire.placement import Placement, PlacementQuery, Redirect
 from acpq.wire.run_events import StepStartedEvent
 from acpq.wire.sessions import Conversation
 from acpq.wire.values import ForkItem, Value
