@@ -1,6 +1,5 @@
 """Why a job waits."""
 
-import re
 from collections.abc import Callable, Iterable
 
 from acpq.bus.records import heartbeats
@@ -8,7 +7,7 @@ from acpq.errors import NewerFormatError, StoreFullError
 from acpq.history.reader import ClusterReader
 from acpq.util.text import one_line
 from acpq.wire.events import Event
-from acpq.wire.jobs import worker_address, worker_of
+from acpq.wire.queues import QueueName, worker_address
 from acpq.wire.run_events import (
     AnswerRefusedEvent,
     AttemptEndedEvent,
@@ -19,8 +18,6 @@ from acpq.wire.run_events import (
 from acpq.wire.workers import WorkerHeartbeat
 
 NO_SLOT = "for a free slot; see `acpq workers`"
-
-_PLACE_QUEUE = re.compile(r"(\w+)-(.+)-(?:main|bulk)(?:-\w{12})?")
 
 # A queue, and the agent that a worker needs in order to pull from it.
 Queued = tuple[str, str | None]
@@ -82,8 +79,8 @@ async def reasons(reader: ClusterReader, jobs: Iterable[Queued]) -> list[str]:
 def _reason(
     reader: ClusterReader, alive: list[WorkerHeartbeat], queue: str, agent: str | None
 ) -> str | None:
-    if found := None if worker_of(queue) else _PLACE_QUEUE.fullmatch(queue):
-        kind, name = found.groups()
+    kind, name, _, _ = parsed = QueueName.parse(queue)
+    if parsed.worker is None:
         there = [w for w in alive if any((p.kind, p.name) == (kind, name) for p in w.places)]
         place = "this host" if name == reader.home.host_id else f"the {kind} {name}"
         if not (workers := [worker for worker in there if worker.state == "serving"]):
@@ -94,7 +91,7 @@ def _reason(
                 f"no free worker of {place} has the agent {one_line(agent, 80)}; install it on one"
             )
     else:
-        workers = [worker for worker in alive if worker_address(worker.id) == worker_of(queue)]
+        workers = [worker for worker in alive if worker_address(worker.id) == parsed.worker]
     return NO_SLOT if workers and all(each.busy >= each.slots for each in workers) else None
 
 

@@ -4,10 +4,9 @@ from typing import Any
 
 from msgspec import field
 
-from acpq.util.ids import derived_id
 from acpq.wire import Wire
 from acpq.wire.graph import FlowCode, Node
-from acpq.wire.options import Place, ResolvedOptions
+from acpq.wire.options import ResolvedOptions
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, Usage
 from acpq.wire.placement import PlacementQuery, Redirect, WorkdirRef
 from acpq.wire.sessions import Conversation
@@ -167,38 +166,3 @@ Claim = ActiveClaim | JobResult
 
 def run_of(job_id: str) -> str:
     return job_id.partition(".")[0]
-
-
-def place_queue(place: Place, *, bulk: bool) -> str:
-    """Branches queue apart, so that a large fan-out does not hold up a single prompt."""
-    return f"{place.kind}-{place.name}-{'bulk' if bulk else 'main'}"
-
-
-def worker_address(worker: str) -> str:
-    """`HOST-NUMBER`, of the id `HOST-NUMBER-RANDOM`.
-
-    A restarted worker has a new id but the same address, so jobs that need its files find it.
-    """
-    return "-".join(worker.split("-")[:2])
-
-
-def worker_queue(worker: str, *, bulk: bool = False) -> str:
-    return f"worker-{worker_address(worker)}{'-bulk' if bulk else ''}"
-
-
-def worker_of(queue: str) -> str | None:
-    """The address of the worker that owns the queue."""
-    is_own = queue.startswith("worker-")
-    return queue.removeprefix("worker-").removesuffix("-bulk") if is_own else None
-
-
-class AgentQueue(Wire, frozen=True):
-    """A queue for those workers of a place that have an agent. They open it when they hear this."""
-
-    place: Place
-    agent: str
-    bulk: bool
-
-    @property
-    def queue(self) -> str:
-        return f"{place_queue(self.place, bulk=self.bulk)}-{derived_id(self.agent)}"

@@ -4,11 +4,12 @@ from typing import Generic, TypeVar
 
 from acpq.wire import Wire
 from acpq.wire.events import EventBatch, StoredEvent
-from acpq.wire.jobs import AgentQueue, InlineStep, Job, JobResult, SessionTotal
+from acpq.wire.jobs import InlineStep, Job, JobResult, SessionTotal
 from acpq.wire.lanes import LaneTicket
 from acpq.wire.loops import ClientHeartbeat, DefineLoop, LoopControl, LoopTimer, RunProgress
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
 from acpq.wire.questions import Question
+from acpq.wire.queues import AgentQueue
 from acpq.wire.runs import LaneGrant, RunSpec
 from acpq.wire.sessions import Conversation, SavedSession
 from acpq.wire.values import Value

@@ -15,9 +15,9 @@ from acpq.bus.sweeping import skipping_on_error, stored_messages
 from acpq.config.timing import Timing
 from acpq.errors import JetStreamError, StoreFullError
 from acpq.util.ids import new_id
-from acpq.wire.jobs import worker_queue
 from acpq.wire.lanes import Lane, is_limit_lane
 from acpq.wire.messages import CleanRun, Envelope, JournalEntry, lane_journal, run_journal
+from acpq.wire.queues import QueueName
 from acpq.wire.workers import WorkerHeartbeat
 from acpq_coordinator.journals import Journals
 from acpq_coordinator.loops.retention import clean_loops
@@ -114,7 +114,7 @@ async def _forget_workers(store: Store, horizon: float) -> None:
             with skipping_on_error(report.key):
                 worker = (await store.decode(report, WorkerHeartbeat)).id
                 for bulk in (False, True):
-                    queue = worker_queue(worker, bulk=bulk)
+                    queue = QueueName.of_worker(worker, bulk=bulk)
                     with suppress(JetStreamError):  # Another coordinator was first.
                         await store.js.call(f"CONSUMER.DELETE.{JOBS.name}.{queue}")
                 await store.js.delete(STATE, report.sequence)

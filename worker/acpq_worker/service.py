@@ -20,8 +20,9 @@ from acpq.config.timing import Timing
 from acpq.errors import AcpqError, StoreFullError
 from acpq.version import __version__
 from acpq.wire.graph import SandboxMode
-from acpq.wire.jobs import AgentQueue, run_of, worker_address
+from acpq.wire.jobs import run_of
 from acpq.wire.options import Place
+from acpq.wire.queues import AgentQueue, worker_address
 from acpq.wire.workers import WorkerHeartbeat, WorkerSignal
 from acpq_worker.agents.installed import has_agent, named_agents
 from acpq_worker.agents.pool import AgentPool

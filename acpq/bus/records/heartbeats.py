@@ -5,7 +5,7 @@ import time
 from acpq.bus.layout import STATE
 from acpq.bus.store import Store, StoredValue
 from acpq.util import crashpoints
-from acpq.wire.jobs import worker_address
+from acpq.wire.queues import worker_address
 from acpq.wire.workers import WorkerHeartbeat
 
 

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 import msgspec
 
 from acpq.bus.store import Store
-from acpq.wire.jobs import AgentQueue
+from acpq.wire.queues import AgentQueue
 from acpq.wire.workers import WorkerSignal
 
 

@@ -1,6 +1,5 @@
 """The cluster as it is now, read from the broker. Nothing here reads stored runs."""
 
-import re
 import time
 from collections import Counter
 from contextlib import suppress
@@ -11,12 +10,11 @@ from acpq.bus.records import heartbeats, questions, totals
 from acpq.bus.records.claims import read_claim
 from acpq.bus.store import Store
 from acpq.errors import JetStreamError, StoreFullError
-from acpq.wire.jobs import ActiveClaim, place_queue, worker_queue
+from acpq.wire.jobs import ActiveClaim
+from acpq.wire.queues import QueueName
 from acpq.wire.workers import WorkerHeartbeat
 
 _NO_CONSUMER = 10014
-# A place has a queue for single steps and one for branches, and those again for each agent.
-_QUEUE_SUFFIX = re.compile(r"-(main|bulk)(-[a-z2-7]{12})?$")
 
 
 class QueueDepth(NamedTuple):
@@ -66,14 +64,14 @@ async def _now(store: Store) -> float:
 async def _backlogs(
     store: Store, workers: list[WorkerHeartbeat], now: float
 ) -> dict[str, QueueDepth]:
-    attended = {place for worker in workers for place in _places_of(worker)}
+    with_worker = {place for worker in workers for place in _places_of(worker)}
     served = {place for w in workers if w.state == "serving" for place in _places_of(w)}
-    backlogs = dict.fromkeys(attended, QueueDepth())
+    backlogs = dict.fromkeys(with_worker, QueueDepth())
     for queue, waiting in (await _stored_jobs(store)).items():
-        place, after = _QUEUE_SUFFIX.sub("", queue), 0
+        place, after = QueueName.parse(queue).owner, 0
         if consumer := await _consumer(store, queue):
             waiting, after = consumer["num_pending"], consumer["delivered"]["stream_seq"]
-            if place not in attended:  # What its workers had in hand waits too.
+            if place not in with_worker:  # What its workers had in hand waits too.
                 waiting += consumer["num_ack_pending"]
                 after = consumer["ack_floor"]["stream_seq"]
         if waiting and (oldest := await store.js.first(JOBS, f"{queue}.>", after)):
@@ -84,8 +82,8 @@ async def _backlogs(
 
 
 def _places_of(worker: WorkerHeartbeat) -> list[str]:
-    queues = [worker_queue(worker.id), *(place_queue(p, bulk=False) for p in worker.places)]
-    return [_QUEUE_SUFFIX.sub("", queue) for queue in queues]
+    queues = [QueueName.of_worker(worker.id), *map(QueueName.of_place, worker.places)]
+    return [queue.owner for queue in queues]
 
 
 async def _stored_jobs(store: Store) -> Counter[str]:

@@ -14,6 +14,7 @@ from acpq.rules.triggers import trigger_of
 from acpq.wire.loops import Loop
 from acpq.wire.messages import JournalEntry
 from acpq.wire.outcomes import FINAL
+from acpq.wire.queues import QueueName
 from acpq_coordinator.monitoring.cluster_stats import ClusterStats, QueueDepth
 from acpq_coordinator.monitoring.run_observer import lost_attempts
 
@@ -101,7 +102,7 @@ def by_label(queues: Mapping[str, QueueDepth]) -> dict[str, QueueDepth]:
     most = len(summed) + MOST_NAMED_QUEUES
     # Made-up names must not crowd out the queues that have workers.
     for queue, backlog in sorted(queues.items(), key=lambda pair: (pair[1].unserved > 0, pair[0])):
-        label = _SUMMED_QUEUES.get(queue.partition("-")[0]) or queue
+        label = _SUMMED_QUEUES.get(QueueName.parse(queue).kind) or queue
         if label not in summed and len(summed) >= most:
             label = "other"
         summed[label] = summed.get(label, QueueDepth()).plus(backlog)

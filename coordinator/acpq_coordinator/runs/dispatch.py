@@ -2,8 +2,9 @@
 
 from acpq.rules import inline_steps
 from acpq.wire.graph import PRESET, NextEdge, Node
-from acpq.wire.jobs import SAVED, AgentQueue, Job, StepSummary, place_queue, worker_queue
+from acpq.wire.jobs import SAVED, Job, StepSummary
 from acpq.wire.messages import DispatchJob, WatchJob
+from acpq.wire.queues import AgentQueue, QueueName
 from acpq.wire.runs import Forked, StepState, Working
 from acpq.wire.values import Value
 from acpq_coordinator.runs.draft import RunDraft, ref
@@ -72,7 +73,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
     )
     every = _watch_seconds(draft, branch)
     if worker:
-        queue = worker_queue(worker, bulk=is_away and branch_id != ROOT)
+        queue = str(QueueName.of_worker(worker, bulk=is_away and branch_id != ROOT))
         watch = WatchJob(
             job.id,
             branch_id,
@@ -85,7 +86,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
     elif call:
         queue = call.queue
     else:
-        queue = place_queue(options.place, bulk=branch_id != ROOT)
+        queue = str(QueueName.of_place(options.place, bulk=branch_id != ROOT))
     draft.move(branch_id, Working(step, job.id, queue, workdir_ref=job.workdir_ref))
     draft.effects.append(DispatchJob(queue, job))
     if call:

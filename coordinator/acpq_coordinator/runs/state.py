@@ -7,9 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from acpq.wire.graph import ForkEdge
-from acpq.wire.jobs import CheckpointAnswer, JobResult, StepSummary, worker_of
+from acpq.wire.jobs import CheckpointAnswer, JobResult, StepSummary
 from acpq.wire.outcomes import NO_USAGE, RunStatus, Usage
 from acpq.wire.placement import WorkdirRef
+from acpq.wire.queues import QueueName
 from acpq.wire.runs import (
     AtCheckpoint,
     AttemptFinished,
@@ -311,7 +312,10 @@ def _use_workdir_ref(branches: Branches, branch: BranchState, result: JobResult)
     workdir_ref = result.workdir_ref or (at and at.workdir_ref)
     if workdir_ref or result.worktree:
         workdir_ref = workdir_ref or WorkdirRef(branch.dirs.owner, branch.dirs.key)
-        owner, pinned_to = find(branches, workdir_ref.branch), worker_of(at.queue) if at else None
+        owner, pinned_to = (
+            find(branches, workdir_ref.branch),
+            QueueName.parse(at.queue).worker if at else None,
+        )
         dirs = workdirs.after_use(owner.dirs, workdir_ref, result, pinned_to)
         branches[owner.id] = replace(owner, dirs=dirs)
     redirect = result.redirect

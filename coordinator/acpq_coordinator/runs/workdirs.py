@@ -9,8 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from acpq.wire.graph import ForkEdge
-from acpq.wire.jobs import JobResult, worker_address
+from acpq.wire.jobs import JobResult
 from acpq.wire.placement import Placement, WorkdirRef
+from acpq.wire.queues import worker_address
 from acpq.wire.runs import RunSpec
 from acpq.wire.worktrees import Worktree, WorktreeOrigin
 

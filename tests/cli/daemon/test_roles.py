@@ -11,9 +11,9 @@ from acpq.config.home import Home
 from acpq.errors import DeadlineError, NewerFormatError
 from acpq.util.ids import new_id
 from acpq.wire import FORMAT
-from acpq.wire.jobs import place_queue
 from acpq.wire.messages import run_journal
 from acpq.wire.options import Place
+from acpq.wire.queues import QueueName
 from tests.rig.user import script
 from tests.rig.waiting import eventually, is_alive, is_frozen, wait_until
 from tests.system.facts import outcomes, store_of, turns
@@ -122,7 +122,7 @@ async def test_a_timeout_holds_with_no_coordinator(cluster, monkeypatch):
 
 async def test_a_newer_format_is_refused_and_left_untouched(cluster):
     user, newer, run = cluster.user, {FORMAT_HEADER: str(FORMAT + 1)}, new_id()
-    queue = place_queue(Place("host", Home(user.home).host_id), bulk=False)
+    queue = str(QueueName.of_place(Place("host", Home(user.home).host_id), bulk=False))
     places = [(INBOX, "command"), (JOBS, f"{queue}.{run}.1"), (JOURNAL, run_journal(run))]
     async with user.client() as client, store_of(cluster) as store:
         sequences = [await store.js.append(*place, b"{}", headers=newer) for place in places]

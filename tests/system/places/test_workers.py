@@ -5,7 +5,7 @@ import pytest
 from acpq.bus.store import open_store
 from acpq.config.home import Home
 from acpq.errors import NotFoundError
-from acpq.wire.jobs import worker_address
+from acpq.wire.queues import worker_address
 from acpq_worker.cleanup.pools import clean_pools
 from tests.rig.user import script
 from tests.rig.waiting import eventually

@@ -8,9 +8,10 @@ import pytest
 from acpq.bus.layout import CLAIMS, JOBS
 from acpq.bus.records.claims import write_claim
 from acpq.config.home import Home
-from acpq.wire.jobs import ActiveClaim, Claim, place_queue
+from acpq.wire.jobs import ActiveClaim, Claim
 from acpq.wire.messages import WatchJob
 from acpq.wire.options import Place
+from acpq.wire.queues import QueueName
 from acpq_coordinator.watchdog import tend
 from tests.rig.user import script
 from tests.rig.waiting import eventually, is_alive, is_frozen
@@ -37,7 +38,7 @@ async def test_a_renewed_job_is_delivered_once_and_a_frozen_owner_is_fenced(clus
             return (await claim()).time > first["time"] + 5 * 3
 
         await eventually(has_lasted_five_leases)
-        queue = place_queue(Place("host", Home(user.home).host_id), bulk=False)
+        queue = str(QueueName.of_place(Place("host", Home(user.home).host_id), bulk=False))
         consumer = await store.js.call(f"CONSUMER.INFO.{JOBS.name}.{queue}")
         assert consumer["delivered"]["consumer_seq"] == 1
         assert len(turns(user)) == 1

@@ -9,8 +9,8 @@ from acpq.bus.consumers import Delivery, QueueConsumer, open_queue
 from acpq.bus.layout import JOBS
 from acpq.bus.records import signals
 from acpq.bus.store import Store
-from acpq.wire.jobs import AgentQueue, place_queue, worker_queue
 from acpq.wire.options import Place
+from acpq.wire.queues import AgentQueue, QueueName
 
 # Only a new job is signalled, so a redelivery is found by polling.
 _POLL_SECONDS = 1.0
@@ -24,23 +24,23 @@ class JobPoller:
         self._stack = stack
         # A run that has begun goes first, but any single run goes before a fork's branches.
         self._ranks: list[list[str]] = [[], [], [], []]
-        self._called: dict[str, AgentQueue] = {}
+        self._called: set[str] = set()
         self._rung: set[str] = set()
         self._bell = anyio.Event()
         self._next_poll = 0.0
 
-    async def open(self, name: str, *, own: bool = False, bulk: bool) -> None:
-        if name not in self.queues:
+    async def open(self, queue_name: QueueName) -> None:
+        if (name := str(queue_name)) not in self.queues:
             await self._stack.enter_async_context(
                 signals.on_queue_notice(self._store, name, self.ring)
             )
             queue = open_queue(self._store.js, JOBS, name, f"{name}.>", self._lease)
             self.queues[name] = await self._stack.enter_async_context(queue)
-            self._ranks[2 * bulk + (not own)].append(name)
+            self._ranks[2 * queue_name.bulk + (not queue_name.worker)].append(name)
 
     def answer(self, call: AgentQueue) -> None:
         """Join the queue of the workers that have the agent, at the next pull."""
-        self._called[call.queue] = call
+        self._called.add(call.queue)
         self.ring(call.queue)
 
     def ring(self, queue: str) -> None:
@@ -61,8 +61,7 @@ class JobPoller:
 
     async def pull(self) -> Delivery | None:
         while self._called:
-            name, call = self._called.popitem()
-            await self.open(name, bulk=call.bulk)
+            await self.open(QueueName.parse(self._called.pop()))
         for rank in self._ranks:
             for name in [name for name in rank if name in self._rung]:
                 self._rung.discard(name)
@@ -88,7 +87,7 @@ async def open_poller(
     async with AsyncExitStack() as stack:
         poller = JobPoller(store, lease, stack)
         for bulk in (False, True):
-            await poller.open(worker_queue(worker, bulk=bulk), own=True, bulk=bulk)
+            await poller.open(QueueName.of_worker(worker, bulk=bulk))
             for place in places:
-                await poller.open(place_queue(place, bulk=bulk), bulk=bulk)
+                await poller.open(QueueName.of_place(place, bulk=bulk))
         yield poller
