@@ -38,15 +38,15 @@ async def at_terminal(
         context = CommandContext(connect, Home.current(), cwd, out, err, can_ask(), chosen)
         if "starting" not in arguments:
             return await function(context, **arguments) or 0
-        from acpq_cli.following.runs import see_through
+        from acpq_cli.following.runs import follow_run
 
         async def start(client: "Client") -> "RunHandle":
             clients.append(client)
             handle: RunHandle = await function(context, **arguments)
             return handle
 
-        no_wait, stays = flags["no_wait"], flags["wait"]
-        return await see_through(start, chosen, output, no_wait=no_wait, stays=stays)
+        no_wait, wait = flags["no_wait"], flags["wait"]
+        return await follow_run(start, chosen, output, no_wait=no_wait, keep_waiting=wait)
 
 
 def directory_in(here: Path, flags: dict[str, Any]) -> Path:

@@ -12,7 +12,8 @@ from acpq_cli.flags.common import RunFlags, text
 from acpq_cli.parsing.parameters import Option
 
 _CONSOLE = {"promptCapabilities": {"embeddedContext": True}}
-# What the agent itself takes is not known until it has started. It then refuses the rest by name.
+# The agent's capabilities are unknown until it starts, so offer all. A prompt with content that
+# the agent does not support is refused later.
 _PROXY = {
     "promptCapabilities": {"embeddedContext": True, "image": True, "audio": True},
     "mcpCapabilities": {"http": True, "sse": True},
@@ -22,7 +23,7 @@ _PROXY = {
 async def acp(
     flags: RunFlags,
     proxy: Annotated[
-        str | None, text("Be this agent, running on the cluster.", metavar="AGENT")
+        str | None, text("Act as this agent, which runs on the cluster.", metavar="AGENT")
     ] = None,
     project_dir: Annotated[
         Path | None, text("The dashboard's project. [the session's directory]", metavar="DIR")
@@ -33,7 +34,7 @@ async def acp(
 ) -> None:
     """Serve an editor over the Agent Client Protocol, on stdin and stdout.
 
-    The flags of a run count for each run that does not give its own.
+    The run flags given here are the defaults for each run that the editor starts.
 
     Example: acpq acp -a claude --approve-all
     """

@@ -1,4 +1,4 @@
-"""`completion`. typer's own would not know that flags and an agent may come before the verb."""
+"""`completion`. typer's completion cannot handle flags or an agent before the command."""
 
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -22,7 +22,7 @@ Candidates = dict[str, str]  # a word, and what it means
 
 _CLUSTER_SECONDS = 2.0
 _RUNS = 30
-# Each asks `acpq completion SHELL -- WORDS`, and completes a file's name if that gives nothing.
+# Each script runs `acpq completion SHELL -- WORDS`, and falls back to file names.
 _SCRIPTS = {
     "bash": r"""_acpq() {
     local line
@@ -60,7 +60,8 @@ complete -c acpq -f -n __acpq_complete -a '$__acpq_lines'
 def completion(
     shell: Annotated[Literal["bash", "zsh", "fish"], Argument(metavar="SHELL")],
     words: Annotated[
-        list[str] | None, Argument(metavar="[-- WORDS]", help="For the script: a line to complete.")
+        list[str] | None,
+        Argument(metavar="[-- WORDS]", help="The line to complete (for the script)."),
     ] = None,
 ) -> None:
     """Print the script that completes acpq's commands, flags, agents, sessions and runs.
@@ -74,7 +75,7 @@ def completion(
     if not words:
         out.verbatim(_SCRIPTS[shell])
         return
-    if shell == "bash":  # It makes three words of `--flag=value`.
+    if shell == "bash":  # bash makes three words of `--flag=value`.
         words = [word for word in words if word != "="] + ([""] if words[-1] == "=" else [])
     for word, meaning in candidates(words[:-1], words[-1]).items():
         out.line(f"{word}\t{meaning}" if meaning else word)
@@ -108,7 +109,7 @@ class _PartialLine:
 
     def next_words(self, *, is_flag: bool) -> Candidates:
         last = self._before[-1] if self._before else ""
-        # If a word after it would not count as one of the line's, the flag takes a value.
+        # A flag takes a value if the parser does not count the next word as a bare word.
         if last.startswith("-") and bare_words([last, "value"]) != ["value"]:
             return self._values(next((p for p in self._parameters() if last in p.opts), None))
         if is_flag:
@@ -169,5 +170,5 @@ class _PartialLine:
 
 
 def _is_cluster_up() -> bool:
-    """A key press should start nothing."""
+    """Completion must not start the local cluster."""
     return configured_address() is not None or local.status(Home.current()).running

@@ -21,10 +21,9 @@ from acpq_cli.render.streams import err, out
 async def show(
     context: CommandContext,
     flags: SessionLookupFlags,
-    output: OutputFlags,
     preset: Annotated[str | None, text("Show this preset's settings.", metavar="PRESET")] = None,
 ) -> None:
-    """Show the settings that hold here, and the file that each comes from. Secrets are left out.
+    """Show the settings that apply here, and the file that each comes from. Secrets are left out.
 
     It is a table on a terminal, and otherwise JSON. Example: acpq config show --cwd ~/project
     """
@@ -36,14 +35,14 @@ async def show(
     chosen = context.format
     loaded = settings.load_settings(context.home, directory_of(context.cwd))
     for message in loaded.notices:
-        context.err.line(f"note: {message}", "yellow")
-    values = _shown(loaded.settings)
+        context.note(message)
+    values = _without_secrets(loaded.settings)
     rows = {key: value for key, value in values.items() if key != "agents"}
     rows |= {f"agents.{name}": entry for name, entry in values["agents"].items()}
     files = loaded.origins | {"authMethods": loaded.origins.get("auth")}
     origins = {key: str(files.get(key) or "default") for key in (*values, *rows)}
     if chosen == "text" and context.out.is_terminal:
-        cells = [(key, _short(origins[key]), _compact(value)) for key, value in rows.items()]
+        cells = [(key, _short_path(origins[key]), _compact(value)) for key, value in rows.items()]
         table(("SETTING", "FROM", "VALUE"), cells, context.out)
         return
     paths = {"global": loaded.user_file, "project": loaded.project_file}
@@ -57,7 +56,7 @@ async def show(
 
 
 def init(flags: SessionLookupFlags, output: OutputFlags) -> None:
-    """Write your settings file, unless there is one. It starts from acpx's, if you have that.
+    """Write your settings file, unless there is one. It copies acpx's settings, if you have any.
 
     Example: acpq config init
     """
@@ -74,7 +73,7 @@ def init(flags: SessionLookupFlags, output: OutputFlags) -> None:
 def trust(
     flags: SessionLookupFlags,
     output: OutputFlags,
-    revoke: Annotated[bool, Option("--revoke", help="End the trust.")] = False,
+    revoke: Annotated[bool, Option("--revoke", help="Stop trusting the file.")] = False,
 ) -> None:
     """Let this directory's settings file define commands and widen permissions, until it changes.
 
@@ -95,14 +94,14 @@ def trust(
             err.line(f"It now sets {', '.join(before.untrusted)}; see `acpq config show`.", "dim")
 
 
-def _shown(given: settings.Settings) -> dict[str, Any]:
-    values: dict[str, Any] = msgspec.to_builtins(given)
+def _without_secrets(current: settings.Settings) -> dict[str, Any]:
+    values: dict[str, Any] = msgspec.to_builtins(current)
     del values["auth"]
     return values | {
-        "defaultAgent": " ".join(masked_argv(given.default_agent.split())),
-        "agents": {name: masked_agent(entry) for name, entry in given.agents.items()},
-        "mcpServers": [masked_server(server) for server in given.mcp_servers],
-        "authMethods": sorted(given.auth),
+        "defaultAgent": " ".join(masked_argv(current.default_agent.split())),
+        "agents": {name: masked_agent(entry) for name, entry in current.agents.items()},
+        "mcpServers": [masked_server(server) for server in current.mcp_servers],
+        "authMethods": sorted(current.auth),
     }
 
 
@@ -112,7 +111,7 @@ def _compact(value: object) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
-def _short(origin: str) -> str:
+def _short_path(origin: str) -> str:
     for name, directory in ((".", Path.cwd()), ("~", Path.home())):
         if Path(origin).is_relative_to(directory):
             return f"{name}/{Path(origin).relative_to(directory)}"

@@ -15,7 +15,8 @@ Action = Annotated[
     Literal["start", "stop", "status"] | None, Argument(metavar="[start|stop|status]")
 ]
 Port = Annotated[
-    int | None, Option("-p", "--port", metavar="N", help="0 takes any free one. [default: 4800]")
+    int | None,
+    Option("-p", "--port", metavar="N", help="The port; 0 picks a free port. [default: 4800]"),
 ]
 Host = Annotated[str | None, text("Where to listen. [default: 127.0.0.1]", metavar="ADDRESS")]
 
@@ -36,7 +37,7 @@ async def dashboard(
         context.show({"stopped": was_running}, words, [])
     elif action == "status":
         _show(context, await in_thread(control.status, home), "is running")
-    elif action == "start" or context.out is not out:  # Only a terminal has a foreground.
+    elif action == "start" or context.out is not out:  # An editor always detaches it.
         address, is_new = await in_thread(control.start, home, context.cwd, host, port)
         _show(context, address, "is running" if is_new else "was already running")
     else:

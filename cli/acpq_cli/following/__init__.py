@@ -1,1 +1,1 @@
-"""Staying with a run or a loop at the terminal until it ends."""
+"""Following a run or a loop at the terminal until it ends."""

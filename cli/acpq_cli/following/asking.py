@@ -1,4 +1,4 @@
-"""Putting a run's questions to the person at the terminal."""
+"""Asking the person at the terminal to answer a permission request or a checkpoint."""
 
 import os
 import sys
@@ -16,12 +16,12 @@ _POLL_SECONDS = 0.5
 
 
 async def ask(client: Client, approval: Approval) -> bool:
-    """Ask until it is answered, here or elsewhere. False if the terminal has no more input."""
+    """Ask until an answer comes, here or elsewhere. Returns False if stdin has ended."""
     is_permission = approval.kind == "permission"
     err.line(f"[{approval.kind}] {summary_text(approval)}", "yellow")
     while True:
         choices = f" ({' / '.join(approval.choices)})" if approval.choices else ""
-        # What was typed before the question is no answer to it.
+        # Discard what was typed before the question, so that it cannot count as the answer.
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
         err.write("Allow? [y/N] " if is_permission else f"Answer{choices}: ", "bold")
         err.flush()
@@ -42,8 +42,8 @@ async def ask(client: Client, approval: Approval) -> bool:
         except UsageError as refusal:
             err.line(str(refusal), "red")
             continue
-        except NotFoundError as late:
-            notice(str(late))
+        except NotFoundError as error:
+            notice(str(error))
         return True
 
 
@@ -54,6 +54,7 @@ def summary_text(approval: Approval) -> str:
 
 
 async def _read_line(client: Client, approval: Approval) -> str | None:
+    """Returns None if the question stops waiting before a line is typed."""
     while True:
         with anyio.move_on_after(_POLL_SECONDS):
             await anyio.wait_readable(sys.stdin)

@@ -11,7 +11,7 @@ from acpq.config.settings import Format
 from acpq.errors import NotFoundError
 from acpq.wire.events import Event
 from acpq.wire.loop_events import LoopEndedEvent, TickFinishedEvent, TickStartedEvent
-from acpq_cli.following.runs import Follower
+from acpq_cli.following.runs import RunFollower
 from acpq_cli.render.choice import view_for
 from acpq_cli.render.loops import event_line, firings_text, stamped
 from acpq_cli.render.streams import out
@@ -19,16 +19,21 @@ from acpq_cli.render.streams import out
 
 class LoopFollower:
     def __init__(
-        self, client: Client, handle: LoopHandle, chosen: Format, suppress_reads: bool, asks: bool
+        self,
+        client: Client,
+        handle: LoopHandle,
+        chosen: Format,
+        suppress_reads: bool,
+        can_ask: bool,
     ) -> None:
         self._client = client
         self._handle = handle
         self._chosen = chosen
         self._suppress_reads = suppress_reads
-        self._asks = asks
+        self._can_ask = can_ask
         self._shown: dict[str, anyio.Event] = {}
-        self._screen = anyio.Lock()  # Runs that overlap are shown one after the other.
-        self._has_told_of_stop = False
+        self._output_lock = anyio.Lock()  # Runs that overlap are shown one after the other.
+        self._has_shown_stopping = False
 
     async def follow(self, after: int = 0) -> None:
         loop = await self._handle.show()
@@ -57,29 +62,29 @@ class LoopFollower:
                 if isinstance(body, TickStartedEvent):
                     show_run(body.run_id, body.kind)
 
-    def tell_of_stop(self, why: str, at: float | None = None) -> None:
-        if not self._has_told_of_stop and self._chosen != "quiet":
+    def show_stopping(self, why: str, at: float | None = None) -> None:
+        if not self._has_shown_stopping and self._chosen != "quiet":
             stamped(at or time.time(), f"stopping: {why}")
-        self._has_told_of_stop = True
+        self._has_shown_stopping = True
 
     def _show(self, event: Event) -> None:
         if self._chosen == "events":
             out.json(event)
             out.flush()
         if isinstance(body := event.body, LoopEndedEvent):
-            self.tell_of_stop(body.message, event.time)
+            self.show_stopping(body.message, event.time)
         elif line := event_line(event):
-            text, is_trouble = line
-            if is_trouble or self._chosen != "quiet":
-                stamped(event.time, text, "yellow" if is_trouble else "dim")
+            text, is_warning = line
+            if is_warning or self._chosen != "quiet":
+                stamped(event.time, text, "yellow" if is_warning else "dim")
 
     async def _show_run(self, run_id: str, kind: str) -> None:
         shown = self._shown[run_id]
-        async with self._screen:
+        async with self._output_lock:
             with suppress(NotFoundError):  # It has been cleaned already.
                 handle = await self._handle.run(run_id)
                 view = view_for(kind, self._chosen, self._suppress_reads)
-                run = await Follower(self._client, view, True, self._asks).follow(handle)
+                run = await RunFollower(self._client, view, True, self._can_ask).follow(handle)
                 await view.conclude(handle, run)
                 out.flush()
         shown.set()

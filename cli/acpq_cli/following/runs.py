@@ -1,13 +1,11 @@
-"""Seeing a run through at the terminal: its events, its questions, Ctrl-C and the exit code."""
+"""Following a run at the terminal: its events, its questions, Ctrl-C and the exit code."""
 
-import signal
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 
-import anyio
 import msgspec
-from anyio.abc import TaskStatus
 
 from acpq.client.client import Client
 from acpq.client.runs.handle import RunHandle
@@ -16,6 +14,7 @@ from acpq.history.views import Approval, RunSummary
 from acpq.util.text import one_line
 from acpq.wire.events import Event
 from acpq_cli.flags.common import OutputFlags, can_ask
+from acpq_cli.following.interrupts import cancel_runs, on_interrupt
 from acpq_cli.render.choice import view_for
 from acpq_cli.render.errors import INTERRUPTED, show_failure
 from acpq_cli.render.formats import show_json
@@ -24,12 +23,12 @@ from acpq_cli.render.view import RunRenderer
 
 
 @dataclass
-class Follower:
+class RunFollower:
     client: Client
     view: RunRenderer
-    # With nobody to ask at a checkpoint, whether to stay or to return with `waiting`.
-    stays: bool = False
-    asks: bool = False
+    # If nobody can be asked at a checkpoint: keep following, rather than return as `waiting`.
+    keep_waiting: bool = False
+    can_ask: bool = False
 
     async def follow(self, handle: RunHandle, after: int = 0) -> RunSummary:
         with self.view.showing():
@@ -40,69 +39,67 @@ class Follower:
                     out.flush()
                     err.flush()
                     for event in batch:
-                        if await self._must_leave(handle, event):
+                        if await self._should_stop(handle, event):
                             return await handle.summary()
         return await handle.summary()
 
-    async def _must_leave(self, handle: RunHandle, event: Event) -> bool:
+    async def _should_stop(self, handle: RunHandle, event: Event) -> bool:
         if event.type in ("permission_asked", "checkpoint"):
-            await self.raise_question(event)
-        elif event.type == "run_waiting" and not self.stays:
+            await self.show_question(event)
+        elif event.type == "run_waiting" and not self.keep_waiting:
             return (await handle.summary()).status == "waiting"
         return False
 
-    async def raise_question(self, event: Event, asker: str | None = None) -> None:
+    async def show_question(self, event: Event, asker: str | None = None) -> None:
         # When a run is replayed, most of its questions have long been answered.
         for approval in await self.client.approvals.list(event.run_id):
             if approval.id == event.data["approval"]:
-                await self._put(approval, asker)
+                await self._ask(approval, asker)
 
-    async def _put(self, approval: Approval, asker: str | None) -> None:
+    async def _ask(self, approval: Approval, asker: str | None) -> None:
         from acpq_cli.following.asking import ask, summary_text
 
         with self.view.paused():
             if asker:
                 err.line(f"{asker} asks, in the run {approval.run_id}:", "bold")
-            if self.asks and await ask(self.client, approval):
+            if self.can_ask and await ask(self.client, approval):
                 return
-            self.asks = False
+            self.can_ask = False
             summary = one_line(summary_text(approval))
             if approval.kind == "permission":
                 heading = one_line(summary_text(approval).partition("\n")[0])
                 notice(f"{heading} waits for `acpq approvals show|allow|deny {approval.id}`")
                 return
-            # The choices stay out of the command: pasted, `a|b` would answer with a.
+            # The choices stand outside the command, since a shell would read `a|b` as a pipe.
             choices = f" ({' / '.join(approval.choices)})" if approval.choices else ""
             notice(f"the run asks: {summary}")
             notice(f"answer with `acpq approvals answer {approval.id} VALUE`{choices}")
 
 
-async def see_through(
+async def follow_run(
     start: Callable[[Client], Awaitable[RunHandle]],
     chosen: Format,
     output: OutputFlags,
     *,
     no_wait: bool = False,
-    stays: bool = False,
+    keep_waiting: bool = False,
 ) -> int:
-    """Start a run and follow it. Ctrl-C cancels it, and a second one leaves at once."""
+    """Start a run and follow it. Ctrl-C cancels it, and a second Ctrl-C leaves at once."""
     async with Client(on_notice=notice) as client:
-        # Until there is a handle, Ctrl-C withdraws the submission.
+        # Until `start` returns, Ctrl-C withdraws the submission.
         handle = await start(client)
         if no_wait:
-            return await announce(handle, chosen)
-        interrupts = Interrupts(handle)
-        async with anyio.create_task_group() as tasks:
-            await tasks.start(interrupts.watch)
-            # This also builds, while the agent works, the decoders that the run's end needs.
+            return await _show_accepted(handle, chosen)
+        async with on_interrupt(partial(cancel_runs, handle)) as interrupted:
+            # Reading the summary now also builds its decoders, which saves time at the run's end.
             view = view_for((await handle.summary()).kind, chosen, output.suppress_reads)
-            run = await Follower(client, view, stays, can_ask()).follow(handle)
-            tasks.cancel_scope.cancel()
+            run = await RunFollower(client, view, keep_waiting, can_ask()).follow(handle)
         code = await conclude(view, handle, run)
-        return INTERRUPTED if interrupts.has_come else code
+        return INTERRUPTED if interrupted.is_set() else code
 
 
 async def conclude(view: RunRenderer, handle: RunHandle, run: RunSummary) -> int:
+    """Show how the run ended, and return its exit code."""
     await view.conclude(handle, run)
     out.flush()
     if run.has_changes:
@@ -114,10 +111,10 @@ async def conclude(view: RunRenderer, handle: RunHandle, run: RunSummary) -> int
     return run.exit_code
 
 
-async def announce(handle: RunHandle, chosen: Format) -> int:
+async def _show_accepted(handle: RunHandle, chosen: Format) -> int:
     if chosen in ("json", "events"):
         run = await handle.show()
-        # acpx's scripts look for these.
+        # Scripts written for acpx read these fields.
         queued = {
             "action": "prompt_queued",
             "requestId": run.run_id,
@@ -129,27 +126,3 @@ async def announce(handle: RunHandle, chosen: Format) -> int:
         if chosen == "text":
             err.line(f"Accepted. Follow it with: acpq runs watch {handle.run_id}", "dim")
     return 0
-
-
-class Interrupts:
-    def __init__(self, *handles: RunHandle) -> None:
-        self.has_come = False
-        self._handles = handles
-
-    async def watch(self, *, task_status: TaskStatus[None]) -> None:
-        with anyio.open_signal_receiver(signal.SIGINT) as signals:
-            task_status.started()
-            async with anyio.create_task_group() as tasks:
-                async for _ in signals:
-                    if self.has_come:
-                        raise InterruptedError
-                    self.has_come = True
-                    ours = [handle for handle in self._handles if not handle.was_found_by_key]
-                    if not ours:
-                        ids = ", ".join(handle.run_id for handle in self._handles)
-                        notice(f"{ids} goes on, as another command started it; see `acpq runs`")
-                        raise InterruptedError
-                    runs = "runs" if len(ours) > 1 else "run"
-                    notice(f"cancelling the {runs}; Ctrl-C again leaves at once")
-                    for handle in ours:
-                        tasks.start_soon(handle.cancel, "the run was interrupted")

@@ -57,10 +57,6 @@ def firings_text(loop: LoopView) -> str:
 
 
 def show_loops(context: CommandContext, loops: list[LoopView]) -> None:
-    if not loops:
-        return context.err.line(
-            'There are no loops. Start one: acpq --cron @daily --detach "TEXT"', "dim"
-        )
     header = ("NAME", "STATUS", "SCHEDULE", "NEXT", "LAST", "RUNS", "COST", "TASK")
     table(header, map(_row, loops), context.out)
     for loop in loops:
@@ -69,7 +65,6 @@ def show_loops(context: CommandContext, loops: list[LoopView]) -> None:
         reasons = [tick.message for tick in loop.under_way if tick.message]
         for trouble in (*reasons[:1], *map(_command_failure, loop.command_failures)):
             context.err.line(f"{loop.name}: {one_line(trouble, 400)}", "yellow")
-    return None
 
 
 def show_loop(context: CommandContext, loop: LoopView) -> None:

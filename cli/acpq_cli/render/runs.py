@@ -26,9 +26,9 @@ _LINES = 12
 _CHARACTERS = 1200
 
 
-def show_runs(context: CommandContext, runs: list[RunSummary]) -> None:
+def show_runs(context: CommandContext, runs: list[RunSummary], if_empty: str) -> None:
     header = ("ID", "STATUS", "KIND", "STARTED", "TOOK", "COST", "NAME")
-    context.listing(runs, header, [_row(run) for run in runs], "No runs.")
+    context.listing(runs, header, [_row(run) for run in runs], if_empty)
     for run in runs if context.format == "text" else ():
         if run.waiting:
             context.err.line(f"{run.run_id}: {'; '.join(run.waiting)}", "yellow")

@@ -47,7 +47,7 @@ def show_sessions(sessions: list[SessionSummary], chosen: Format) -> None:
                 s.session_id,
                 one_line(s.name or "-", 24),
                 one_line(s.agent, 16),
-                _state(s) + (f" +{len(s.queued)}" if s.queued else ""),
+                session_state(s) + (f" +{len(s.queued)}" if s.queued else ""),
                 s.turn_count,
                 ago(s.last_used_at),
                 s.cwd,
@@ -176,7 +176,7 @@ def _work(session: SessionSummary) -> Json:
     return {"usage": usage_text(session.usage), "running": session.running, "queued": queued}
 
 
-def _state(session: SessionSummary) -> str:
+def session_state(session: SessionSummary) -> str:
     if session.closed_at:
         return "closed"
     return "busy" if session.running else "warm" if session.pid else "idle"

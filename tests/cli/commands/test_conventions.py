@@ -1,9 +1,11 @@
 """What all commands have in common. Each test goes over the registry, so none can miss it."""
 
+import inspect
 import json
 
 import pytest
 
+from acpq_cli.flags.selection import ListFlags, StatusListFlags
 from acpq_cli.parsing import app
 from acpq_cli.parsing.command import CliCommand
 from acpq_cli.parsing.overview import TOPICS, group_help, overview
@@ -11,6 +13,10 @@ from acpq_cli.parsing.registry import COMMANDS, GROUPS, VERBS
 
 # These serve a protocol, run until they are stopped, or print a shell script.
 PRINT_NO_DATA = {"acp", "coordinator", "worker", "completion"}
+LISTS = [name for name in COMMANDS if name.split()[-1] == "list"] + ["agents"]
+LISTS_WITHOUT_STATUS = {"list", "chain list", "memory list", "approvals list"}
+# A command that takes one of these older spellings must take the usual one as the same flag.
+USUAL_SPELLINGS = {"--tail": "--limit", "--lines": "--limit", "--max-age": "--older-than"}
 
 
 def flags_of(command):
@@ -37,6 +43,64 @@ def test_json_changes_what_is_printed(user):
 @pytest.mark.parametrize("words", [["runs", "show"], ["runs", "shwo"], ["logs", "--nothing"]])
 def test_a_usage_error_is_json_too(user, words):
     assert json.loads(user("--json", *words, code=2).stdout)["error"]["data"]["acpxCode"] == "USAGE"
+
+
+@pytest.mark.parametrize("command", LISTS)
+def test_a_list_takes_the_shared_filters(command):
+    parameters = inspect.signature(CliCommand(command).function).parameters
+    wanted = ListFlags if command in LISTS_WITHOUT_STATUS else StatusListFlags
+    assert parameters["filters"].annotation is wanted
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_limit_and_an_age_are_spelled_alike(command):
+    flags = flags_of(command)
+    for older in USUAL_SPELLINGS.keys() & flags:
+        assert flags[older] is flags[USUAL_SPELLINGS[older]]
+    if "--limit" in flags:
+        assert flags["--limit"].help.endswith("; 0 is all.")
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "status", "other_status"),
+    [
+        ("runs list", "SECOND one", "completed", "failed"),
+        ("sessions list", "SECOND", "warm,idle", "closed"),
+        ("loops list", "SECOND", "active", "paused"),
+        ("memory list", "SECOND", None, None),
+        ("agents", "DEMO", "installed", "missing"),
+        ("list", "AUTOCODE", None, None),
+    ],
+)
+def test_the_filters_select_entries(user, command, name, status, other_status):
+    agent = ("--agent", user.agent())
+    own = {"runs list": ("--cwd", "."), "sessions list": agent}.get(command, ())
+    for word in ("first", "second"):
+        if command == "runs list":
+            user(*agent, "exec", f"{word} one")
+        elif command == "sessions list":
+            user(*agent, "sessions", "new", "--name", word)
+        elif command == "loops list":
+            user(*agent, "--cron", "@yearly", "--detach", "--name", f"{word}-listed", "hi")
+        elif command == "memory list":
+            user("memory", "add", "learning", word)
+
+    def listed(*flags):
+        return json.loads(user(*command.split(), *own, "--json", *flags).stdout)
+
+    assert len(listed("--limit", "0")) > 1
+    assert len(listed("--limit", "1")) == 1
+    assert len(listed("--name", name, *(("--status", status) if status else ()))) == 1
+    if status:
+        assert listed("--name", name, "--status", other_status) == []
+    if command == "loops list":
+        for word in ("first", "second"):
+            user("loops", "remove", f"{word}-listed")
+
+
+@pytest.mark.parametrize("command", sorted(set(LISTS) - LISTS_WITHOUT_STATUS))
+def test_an_unknown_status_is_refused(user, command):
+    assert "--status cannot be 'nope'" in user(*command.split(), "--status", "nope", code=2).stderr
 
 
 def test_the_overview_has_each_verb_once_and_fits_two_screens():

@@ -1,31 +1,37 @@
-"""`agents`, `workers` and `version`: what is there."""
+"""`agents`, `workers` and `version`: what is installed and what is running."""
 
 import re
 import shlex
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from acpq.config.agents import ALIASES, AgentSpec, agent_names, canonical, resolve
 from acpq.config.home import Home
 from acpq.config.settings import load_settings
 from acpq.version import __version__
 from acpq.wire.workers import BUBBLEWRAP_NOT_FETCHED
+from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import OutputFlags
+from acpq_cli.flags.selection import (
+    StatusListFlags,
+)
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import ago, chosen_format, show_json, table
 from acpq_cli.render.secrets import masked_argv
-from acpq_cli.render.streams import err, notice, out
+from acpq_cli.render.streams import out
 
 if TYPE_CHECKING:
     from acpq.history.views import WorkerView
+
+Installation = Literal["installed", "downloads", "missing"]
 
 # Commands that fetch a package and run it, alone or as `pnpm dlx` and `npm exec`.
 _DOWNLOADER = re.compile(r"(^|[\s/])(npx|uvx|bunx|pnpx|dlx|pipx run|npm exec)(\s|$)")
 
 
-def installation(argv: Sequence[str], cwd: Path) -> Literal["installed", "downloads", "missing"]:
+def installation(argv: Sequence[str], cwd: Path) -> Installation:
     if not shutil.which(cwd / argv[0] if "/" in argv[0] else argv[0]):
         return "missing"
     return "downloads" if _DOWNLOADER.search(" ".join(argv)) else "installed"
@@ -36,25 +42,27 @@ def asking_status(row: AgentSpec) -> Literal["enforced", "not enforced"]:
     return "enforced" if row.asking else "not enforced"
 
 
-def agents(output: OutputFlags) -> None:
+def agents(output: OutputFlags, filters: StatusListFlags) -> None:
     """List the agents that have a name, whether each is installed here, and whether it must ask.
 
     Example: acpq agents --format json
     """
     chosen, settings = chosen_format(output), load_settings(Home.current(), Path.cwd()).settings
+    statuses = filters.statuses(get_args(Installation))
     rows: list[dict[str, Any]] = []
     for name in sorted(agent_names(settings.agents) - (ALIASES.keys() - settings.agents.keys())):
-        launch = resolve(name, settings.agents, None)
+        command = resolve(name, settings.agents, None)
         is_default = name == canonical(settings.default_agent, settings.agents)
         rows.append(
             {
                 "name": name,
-                "state": installation(launch.argv, Path.cwd()),
-                "asking": asking_status(launch.row),
+                "state": installation(command.argv, Path.cwd()),
+                "asking": asking_status(command.row),
                 "default": is_default,
-                "argv": masked_argv(launch.argv),
+                "argv": masked_argv(command.argv),
             }
         )
+    rows = filters.select((r for r in rows if r["state"] in statuses), lambda row: row["name"])
     if chosen in ("json", "events"):
         show_json(rows)
     elif chosen == "quiet":
@@ -75,43 +83,32 @@ def agents(output: OutputFlags) -> None:
         )
 
 
-async def workers(output: OutputFlags) -> None:
+async def workers(
+    context: CommandContext,
+    filters: StatusListFlags,
+    verbose: Annotated[
+        bool, Option("--all", "--verbose", "-v", help="Include gone workers.")
+    ] = False,
+) -> None:
     """List the cluster's workers, with their load, places and agents.
 
     Example: acpq workers --format json
     """
-    from acpq.client.client import Client
+    statuses = filters.statuses(("serving", "draining", "gone"))
+    if not (verbose or filters.status):
+        statuses = ("serving", "draining")
+    wanted = [w for w in await (await context.connect()).workers() if w.state in statuses]
+    found = filters.select(wanted, lambda worker: worker.name)
+    header = ("ID", "STATE", "BUSY", "VERSION", "SEEN", "NAME", "SANDBOX", "SERVES", "AGENTS")
+    if_empty = filters.empty_message("No workers. Start one with `acpq worker`.")
+    context.listing(found, header, [_worker_row(worker) for worker in found], if_empty)
 
-    chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
-        found = [
-            worker for worker in await client.workers() if output.verbose or worker.state != "gone"
-        ]
-    if chosen in ("json", "events"):
-        show_json(found)
-    elif chosen == "quiet":
-        for worker in found:
-            out.line(worker.id)
-    elif not found:
-        err.line("No workers. Start one with `acpq worker`.", "dim")
-    else:
-        rows = [
-            (
-                w.id,
-                w.state,
-                f"{w.busy}/{w.slots}",
-                w.version,
-                ago(w.last_seen),
-                w.name,
-                _sandbox_of(w),
-                ",".join(p for p in w.places if not p.startswith("host:")),
-                ",".join(w.agents),
-            )
-            for w in found
-        ]
-        table(
-            ("ID", "STATE", "BUSY", "VERSION", "SEEN", "NAME", "SANDBOX", "SERVES", "AGENTS"), rows
-        )
+
+def _worker_row(worker: "WorkerView") -> tuple[str, ...]:
+    load, seen = f"{worker.busy}/{worker.slots}", ago(worker.last_seen)
+    places = ",".join(place for place in worker.places if not place.startswith("host:"))
+    sandbox, agents = _sandbox_of(worker), ",".join(worker.agents)
+    return worker.id, worker.state, load, worker.version, seen, worker.name, sandbox, places, agents
 
 
 def _sandbox_of(worker: "WorkerView") -> str:
@@ -121,26 +118,20 @@ def _sandbox_of(worker: "WorkerView") -> str:
 
 
 async def drain(
+    context: CommandContext,
     names: Annotated[list[str], Argument(metavar="WORKER...", help="Ids or names.")],
-    output: OutputFlags,
-    wait: Annotated[bool, Option("--wait", help="Return when they have exited.")] = False,
+    wait: Annotated[
+        bool, Option("--wait", help="Return only when the workers have exited.")
+    ] = False,
 ) -> None:
     """Have workers finish their running steps, take no more, and exit.
 
     Example: acpq workers drain build-3 --wait
     """
-    from acpq.client.client import Client
-
-    chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
-        drained = await client.drain(*names, wait=wait)
-    if chosen in ("json", "events"):
-        return show_json(drained)
-    for worker in drained:
-        out.line(
-            worker if chosen == "quiet" else f"{worker} {'is gone' if wait else 'is draining'}"
-        )
-    return None
+    client = await context.connect()
+    drained = await client.drain(*names, wait=wait)
+    lines = [f"{worker} {'is gone' if wait else 'is draining'}" for worker in drained]
+    context.show(drained, "\n".join(lines), drained)
 
 
 def version(output: OutputFlags) -> None:

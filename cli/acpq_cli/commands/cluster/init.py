@@ -17,7 +17,7 @@ def init(
     directory: Annotated[Path, Argument(metavar="DIR", help="A new or empty directory.")],
     broker: Annotated[
         list[str] | None,
-        Option(metavar="HOST[:PORT]", help="A broker's address; once or thrice. [localhost]"),
+        Option(metavar="HOST[:PORT]", help="A broker's address; give one or three. [localhost]"),
     ] = None,
     no_sync: Annotated[
         bool, Option("--no-sync", help="Faster, but a power cut can lose accepted work.")

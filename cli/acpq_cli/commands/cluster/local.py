@@ -16,7 +16,7 @@ from acpq_cli.render.streams import notice, out
 
 PlainFormat = Annotated[Literal["text", "quiet", "json"], Option(help="What goes to stdout.")]
 AtLogin = Annotated[
-    bool | None, Option("--at-login/--no-at-login", help="Start it at each login too, or no more.")
+    bool | None, Option("--at-login/--no-at-login", help="Whether to start it at each login too.")
 ]
 
 
@@ -26,7 +26,7 @@ def up(
     at_login: AtLogin = None,
     format: PlainFormat = "text",  # noqa: A002
 ) -> None:
-    """Start the local cluster. Any command does so when it needs it; this one takes flags.
+    """Start the local cluster. Other commands start it on demand, but only `up` takes flags.
 
     Example: acpq up --slots 20
     """
@@ -38,9 +38,8 @@ def up(
     if metrics.address and not local.status(home).pids:
         from acpq_cli.daemon.metrics_server import MetricsServer
 
-        MetricsServer(
-            metrics.address
-        ).server_close()  # The node has no way to say that it is taken.
+        # Try the port here, because the background process cannot report that it is taken.
+        MetricsServer(metrics.address).server_close()
     is_new = start.up(home, [json.dumps(given)] if given else [])
     if (
         given

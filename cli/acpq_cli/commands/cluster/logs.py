@@ -8,6 +8,9 @@ from acpq.cluster.local import LocalClusterFiles
 from acpq.config.home import Home
 from acpq.errors import UsageError
 from acpq_cli.daemon.logs import as_text
+from acpq_cli.flags.selection import (
+    limit_option,
+)
 from acpq_cli.local.log_reader import Entry, LogReader
 from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.streams import Style, notice, out
@@ -17,9 +20,9 @@ _STYLES: dict[str, Style] = {"warning": "yellow", "error": "red", "critical": "r
 
 
 def logs(
-    lines: Annotated[int, Option(min=0, metavar="N", help="Only the last N; 0 is all.")] = 100,
-    follow: Annotated[bool, Option("--follow", help="Go on as more comes.")] = False,
-    run: Annotated[str | None, Option(metavar="ID", help="Only those of this run.")] = None,
+    limit: Annotated[int, limit_option("Show only the last N lines", "--lines")] = 100,
+    follow: Annotated[bool, Option("--follow", help="Keep printing new lines.")] = False,
+    run: Annotated[str | None, Option(metavar="ID", help="Only the lines about this run.")] = None,
     format: Annotated[Literal["text", "json"], Option(help="What goes to stdout.")] = "text",  # noqa: A002
 ) -> None:
     """Show the local cluster's log, whether or not it is running.
@@ -33,16 +36,16 @@ def logs(
         )
     reader = LogReader(LocalClusterFiles(Home.current()).log)
 
-    def news() -> list[Entry]:
+    def new_entries() -> list[Entry]:
         return [e for e in reader.read() if not run or str(e.get("run", "")).startswith(run)]
 
-    entries = news()[-lines:]
+    entries = new_entries()[-limit:]
     if not entries and not follow:
         notice(f"the log has nothing about the run {run}" if run else "nothing is logged yet")
     _show(entries, format)
     while follow:
         time.sleep(_POLL_SECONDS)
-        _show(news(), format)
+        _show(new_entries(), format)
 
 
 def _show(entries: list[Entry], format: str) -> None:  # noqa: A002

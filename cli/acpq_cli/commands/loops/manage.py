@@ -1,18 +1,24 @@
-"""`loops`: scheduled loops, from any machine."""
+"""`loops`: listing, following and changing scheduled loops."""
 
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 from msgspec.structs import replace
 
 from acpq.client.client import Client
 from acpq.client.loops.handle import LoopHandle
 from acpq.client.presets.handle import PresetRun
-from acpq.config.settings import Format
 from acpq.errors import AcpqError, NotFoundError, UsageError
+from acpq.wire.loops import LoopStatus
+from acpq.wire.outcomes import RunStatus
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import OutputFlags, can_ask, text
+from acpq_cli.flags.selection import (
+    DryRun,
+    StatusListFlags,
+    limit_option,
+)
 from acpq_cli.following.loops import LoopFollower
 from acpq_cli.local.login import warn_of_reboot
 from acpq_cli.parsing.parameters import Argument, Option
@@ -23,29 +29,39 @@ from acpq_cli.render.streams import notice, out
 
 Name = Annotated[str, Argument(metavar="NAME", help="A loop's name, or the start of its id.")]
 
+_NO_LOOPS = 'There are no loops. Start one: acpq --cron @daily --detach "TEXT"'
 _DONE = {"create": "created", "update": "updated", "remove": "removed"}
 
 
 async def list_(
     context: CommandContext,
-    output: OutputFlags,
+    filters: StatusListFlags,
     everything: Annotated[
-        bool, Option("--all", help="Foreground loops, and the role loops here, that ended too.")
+        bool, Option("--all", help="Include ended foreground loops and role loops.")
     ] = False,
 ) -> None:
     """List scheduled loops, with their next firing, last outcome and cost, then role loops.
 
     Example: acpq loops list --format json
     """
+    statuses = filters.statuses((*get_args(LoopStatus), *get_args(RunStatus)))
+    everything = everything or bool(filters.status)
     client = await context.connect()
     loops = await client.loops.list(everything=everything)
     age = timedelta.max if everything else timedelta(0)
     runs = await client.presets.list(ended_within=age, ended_in=context.cwd)
+    loops = filters.select((x for x in loops if x.status in statuses), lambda loop: loop.name)
+    runs = filters.select(
+        (x for x in runs if x.status in statuses), lambda run: f"{run.preset} {run.objective}"
+    )
+    runs = runs[: filters.limit - len(loops)] if filters.limit else runs
     if context.format != "text":
         names = [loop.name for loop in loops] + [run.run_id for run in runs]
         return context.show([*loops, *runs], "", names)
-    if loops or not runs:
+    if loops:
         show_loops(context, loops)
+    elif not runs:
+        context.err.line(filters.empty_message(_NO_LOOPS), "dim")
     if runs:
         context.out.write("\n" if loops else "")
         table(HEADER, map(row_of, runs), context.out)
@@ -55,10 +71,7 @@ async def list_(
 async def show(
     context: CommandContext,
     name: Name,
-    output: OutputFlags,
-    limit: Annotated[
-        int | None, Option(min=0, help="This many ticks; 0 is all. [10]", metavar="N")
-    ] = None,
+    limit: Annotated[int | None, limit_option("Show this many ticks instead of 10")] = None,
 ) -> None:
     """Show a loop, with its latest runs and skips, or a role loop.
 
@@ -82,11 +95,11 @@ async def show(
 async def watch(
     output: OutputFlags,
     name: Annotated[
-        str | None, Argument(metavar="[NAME]", help="Needed if there are several.")
+        str | None, Argument(metavar="[NAME]", help="Needed if several loops are going.")
     ] = None,
     cursor: Annotated[int | None, text("Start after this event; 0 is all.", metavar="N")] = None,
 ) -> int:
-    """Follow a loop and its runs from now on, to its end. Ctrl-C leaves it going.
+    """Follow a loop and its runs from now on, to its end. Ctrl-C does not cancel it.
 
     Example: acpq loops watch nightly
     """
@@ -108,75 +121,67 @@ async def watch(
     return loop.exit_code or 0
 
 
-async def pause(name: Name, output: OutputFlags) -> None:
+async def pause(context: CommandContext, name: Name) -> None:
     """Start no more runs until the loop is resumed. A run that is under way goes on.
 
     Example: acpq loops pause nightly
     """
-    chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
-        handle = await client.loops.get(name)
-        await _tell(handle, chosen, "is paused" if await handle.pause() else "was already paused")
+    client = await context.connect()
+    handle = await client.loops.get(name)
+    await _confirm(context, handle, "is paused" if await handle.pause() else "was already paused")
 
 
-async def resume(name: Name, output: OutputFlags) -> None:
-    """Let a paused loop go on.
+async def resume(context: CommandContext, name: Name) -> None:
+    """Resume a paused loop.
 
     Example: acpq loops resume nightly
     """
-    chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
-        handle = await client.loops.get(name)
-        what = "is resumed" if await handle.resume() else "was not paused"
-        await _tell(handle, chosen, f"{what}. {firings_text(await handle.show())}")
+    client = await context.connect()
+    handle = await client.loops.get(name)
+    what = "is resumed" if await handle.resume() else "was not paused"
+    await _confirm(context, handle, f"{what}. {firings_text(await handle.show())}")
 
 
-async def trigger(name: Name, output: OutputFlags) -> None:
-    """Have a tick now, even if the loop is paused. --overlap, --if and the budgets hold.
+async def trigger(context: CommandContext, name: Name) -> None:
+    """Start a tick now, even in a paused loop. --overlap, --if and the budgets still apply.
 
     Example: acpq loops trigger nightly
     """
-    chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
-        handle = await client.loops.get(name)
-        tick = await handle.trigger()
-        if tick.outcome == "skipped":
-            raise AcpqError(f"tick {tick.tick} was skipped: {tick.message}; see `acpq loops show`")
-        if tick.run_id:
-            await handle.run(tick.run_id)
-    if chosen in ("json", "events"):
-        show_json(tick)
-    elif tick.run_id:
-        out.line(tick.run_id)
-    elif chosen == "text":
-        out.line(f"Tick {tick.tick} is {tick.outcome}; see `acpq loops show`.")
+    client = await context.connect()
+    handle = await client.loops.get(name)
+    tick = await handle.trigger()
+    if tick.outcome == "skipped":
+        raise AcpqError(f"tick {tick.tick} was skipped: {tick.message}; see `acpq loops show`")
+    if tick.run_id:
+        await handle.run(tick.run_id)
+    message = tick.run_id or f"Tick {tick.tick} is {tick.outcome}; see `acpq loops show`."
+    context.show(tick, message, [tick.run_id] if tick.run_id else [])
 
 
 async def rm(
+    context: CommandContext,
     name: Name,
-    output: OutputFlags,
     cancel: Annotated[bool, Option("--cancel", help="Cancel a run that is under way.")] = False,
 ) -> None:
-    """Remove a loop. Its runs stay, and one that is under way goes on.
+    """Remove a loop. Its runs are kept, and a run that is under way goes on.
 
     Example: acpq loops rm nightly
     """
-    chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
-        handle = await client.loops.get(name)
-        going = await handle.remove()
-        if cancel:
-            await handle.cancel()
-            await handle.result()
-        for run in () if cancel else going:
-            notice(f"its run {run} goes on; `acpq runs cancel {run}` stops that")
-        await _tell(handle, chosen, "is removed")
+    client = await context.connect()
+    handle = await client.loops.get(name)
+    going = await handle.remove()
+    if cancel:
+        await handle.cancel()
+        await handle.result()
+    for run in () if cancel else going:
+        context.note(f"its run {run} goes on; `acpq runs cancel {run}` stops that")
+    await _confirm(context, handle, "is removed")
 
 
 async def apply(
     file: Annotated[Path, Argument(metavar="FILE", help="TOML, with tables [loops.NAME].")],
     output: OutputFlags,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would change.")] = False,
+    dry_run: DryRun = False,
     prune: Annotated[
         bool, Option("--prune", help="Remove every detached loop that the file lacks.")
     ] = False,
@@ -218,9 +223,6 @@ async def _the_only_loop(client: Client) -> str:
     return going[0].loop_id
 
 
-async def _tell(handle: LoopHandle, chosen: Format, what: str) -> None:
+async def _confirm(context: CommandContext, handle: LoopHandle, result: str) -> None:
     loop = await handle.show()
-    if chosen in ("json", "events"):
-        show_json(loop)
-    elif chosen == "text":
-        out.line(f"The loop {loop.name} {what}")
+    context.show(loop, f"The loop {loop.name} {result}", [])

@@ -1,10 +1,6 @@
 """`loop`: recurring work, in the foreground or left to the cluster."""
 
-import signal
 from typing import Annotated
-
-import anyio
-from anyio.abc import TaskStatus
 
 from acpq.client.client import Client
 from acpq.client.loops.handle import LoopHandle
@@ -15,6 +11,7 @@ from acpq_cli.flags.common import OutputFlags, RunFlags, can_ask, text
 from acpq_cli.flags.inputs import JsonInput
 from acpq_cli.flags.loops import LoopFlags
 from acpq_cli.flags.prompts import PromptSource
+from acpq_cli.following.interrupts import on_interrupt
 from acpq_cli.following.loops import LoopFollower
 from acpq_cli.local.login import warn_of_reboot
 from acpq_cli.parsing.parameters import Option
@@ -23,22 +20,26 @@ from acpq_cli.render.formats import chosen_format, show_json
 from acpq_cli.render.loops import firings_text
 from acpq_cli.render.streams import err, notice, out
 
-Detach = Annotated[bool, Option("--detach", "--no-wait", help="Leave the loop to the cluster.")]
-Name = Annotated[str | None, text("With --detach. The same name updates it.", metavar="NAME")]
+Detach = Annotated[
+    bool, Option("--detach", "--no-wait", help="Return at once; the cluster runs the loop.")
+]
+Name = Annotated[
+    str | None, text("With --detach, the loop's name. An existing loop is updated.", metavar="NAME")
+]
 Quiet = Annotated[bool, Option("--quiet", help="Show the agent's replies only.")]
 
 
 async def loop(
     source: PromptSource,
-    own: LoopFlags,
-    given: JsonInput,
+    loop_flags: LoopFlags,
+    json_input: JsonInput,
     flags: RunFlags,
     output: OutputFlags,
     detach: Detach = False,
     name: Name = None,
     quiet: Quiet = False,
 ) -> int:
-    """Run a prompt, flow or preset again and again. With a schedule, the verb may be left out.
+    """Run a prompt, flow or preset again and again. With a schedule, `loop` may be left out.
 
     Here --timeout and --budget are for the whole loop.
 
@@ -46,21 +47,21 @@ async def loop(
     """
     chosen = chosen_format(output, flags.cwd)
     chosen = "quiet" if quiet and chosen == "text" else chosen
-    schedule_of(vars(own))  # Before a prompt is waited for, or a cluster started.
-    has_prompt = not (own.flow or own.preset) or source.words or source.file
+    schedule_of(vars(loop_flags))  # Check the schedule before reading stdin or starting a cluster.
+    has_prompt = not (loop_flags.flow or loop_flags.preset) or source.words or source.file
     prompt = source.read(flags) if has_prompt else None
-    more = {"input": given.read(None), "detach": detach, "name": name}
-    options = own.options(flags, output, attended=not detach, **more)
+    more = {"input": json_input.read(None), "detach": detach, "name": name}
+    options = loop_flags.options(flags, output, attended=not detach, **more)
     async with Client(on_notice=notice) as client:
         handle = await client.loop(prompt, **options)
         if detach:
-            await _announce(handle, chosen)
+            await _show_detached(handle, chosen)
             return 0
         follower = LoopFollower(client, handle, chosen, output.suppress_reads, can_ask())
-        return await _see_through(follower, handle)
+        return await _follow_loop(follower, handle)
 
 
-async def _announce(handle: LoopHandle, chosen: Format) -> None:
+async def _show_detached(handle: LoopHandle, chosen: Format) -> None:
     view = await handle.show()
     if chosen in ("json", "events"):
         show_json(view)
@@ -76,25 +77,14 @@ async def _announce(handle: LoopHandle, chosen: Format) -> None:
         warn_of_reboot()
 
 
-async def _see_through(follower: LoopFollower, handle: LoopHandle) -> int:
-    is_interrupted = False
+async def _follow_loop(follower: LoopFollower, handle: LoopHandle) -> int:
+    async def cancel() -> None:
+        follower.show_stopping("interrupted")
+        await handle.cancel("interrupted")
 
-    async def watch_signals(*, task_status: TaskStatus[None]) -> None:
-        nonlocal is_interrupted
-        with anyio.open_signal_receiver(signal.SIGINT) as signals:
-            task_status.started()
-            async for _ in signals:
-                if is_interrupted:
-                    raise InterruptedError
-                is_interrupted = True
-                follower.tell_of_stop("interrupted")
-                tasks.start_soon(handle.cancel, "interrupted")
-
-    async with anyio.create_task_group() as tasks:
-        await tasks.start(watch_signals)
+    async with on_interrupt(cancel) as interrupted:
         await follower.follow()
-        tasks.cancel_scope.cancel()
-    if is_interrupted:
+    if interrupted.is_set():
         return INTERRUPTED
     ended = await handle.show()
     if ended.error:

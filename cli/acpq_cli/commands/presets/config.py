@@ -35,7 +35,7 @@ def show_preset(context: CommandContext, preset: str) -> None:
     ]
     context.listing(facts, ("SETTING", "FROM", "VALUE"), rows, "")
     for warning in loaded.warnings:
-        context.err.line(f"note: {warning}", "yellow")
+        context.note(warning)
 
 
 async def set_(
@@ -68,8 +68,8 @@ async def unset(
     Example: acpq config unset --repo --preset autocode acceptance.verify_cmd
     """
     was_set = sources.change_override(file := _override(context, preset, user, repo), key, None)
-    said = f"removed {key} from {file}" if was_set else f"{file} does not set {key}"
-    context.show({"path": str(file), "key": key, "removed": was_set}, said, [str(file)])
+    message = f"removed {key} from {file}" if was_set else f"{file} does not set {key}"
+    context.show({"path": str(file), "key": key, "removed": was_set}, message, [str(file)])
 
 
 async def path(context: CommandContext) -> None:

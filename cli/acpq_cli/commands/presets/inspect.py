@@ -6,6 +6,7 @@ import io
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -21,9 +22,13 @@ from acpq.util.text import one_line
 from acpq.wire.events import Event
 from acpq.wire.presets import IterationRecord
 from acpq_cli.commands.presets import memory, steering
-from acpq_cli.commands.presets.steering import WhichRun, chosen_run
+from acpq_cli.commands.presets.steering import RunIdOption, chosen_run
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import text
+from acpq_cli.flags.selection import (
+    ListFlags,
+    StatusListFlags,
+)
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import usage_text
 from acpq_cli.render.presets import JOURNALLED
@@ -36,13 +41,17 @@ class InspectRequest:
     context: CommandContext
     selectors: list[str]
     run: str | None
-    shape: InspectFormat
+    output_format: InspectFormat
     topic: str | None
     iteration: int | None
 
+    @property
+    def run_id(self) -> str | None:
+        """In a view that needs no selector, the first selector may be a run's id."""
+        return self.run or next(iter(self.selectors), None)
+
     async def loop(self) -> PresetRun:
-        """Views that need no selector take a run's id as one."""
-        return await chosen_run(self.context, self.run or next(iter(self.selectors), None))
+        return await chosen_run(self.context, self.run_id)
 
     async def iterations(self, count: int) -> list[Iteration]:
         named, numbers = self.selectors[:-count], self.selectors[-count:]
@@ -58,7 +67,7 @@ class InspectRequest:
 
     def table(self, value: object, header: tuple[str, ...], rows: list[tuple[Any, ...]]) -> None:
         rows = [tuple("" if cell is None else cell for cell in row) for row in rows]
-        if self.shape == "csv":
+        if self.output_format == "csv":
             csv.writer(sheet := io.StringIO(), lineterminator="\n").writerows([header, *rows])
             self.context.out.verbatim(sheet.getvalue())
         else:
@@ -69,48 +78,46 @@ async def inspect(
     context: CommandContext,
     target: Annotated[str, Argument(metavar="VIEW")],
     selectors: Annotated[list[str] | None, Argument(metavar="[SELECTOR]...")] = None,
-    run: WhichRun = None,
-    format: Annotated[InspectFormat | None, Option(help="[default: text]")] = None,  # noqa: A002
+    run: RunIdOption = None,
+    format: Annotated[InspectFormat | None, Option(help="What goes to stdout.")] = None,  # noqa: A002
     topic: Annotated[str | None, text("In the journal, only this event or type.")] = None,
     iteration: Annotated[
         int | None, text("In the journal, only this iteration.", "--iter", metavar="N")
     ] = None,
 ) -> None:
-    """Look into a role loop.
+    """Show a role loop's prompts, output, journal or state.
 
     VIEW is scratchpad, prompt N, output N, diff N M, journal, coordination, metrics, usage, memory,
     tasks, artifacts, chain, or topology with or without a preset.
 
     Example: acpq inspect output 3 --run k3f9
     """
-    shape = format or "text"
+    output_format = format or "text"
     if target not in _VIEWS:
         nearest = suggest(target, _VIEWS)
         views = "" if nearest.startswith("choose") else f" The views are {', '.join(_VIEWS)}"
         raise UsageError(f"there is no view {target!r}; {nearest}{views}")
-    if shape in _ONLY_FOR and target not in _ONLY_FOR[shape]:
-        raise UsageError(f"--format {shape} is for {', '.join(_ONLY_FOR[shape])}; use text or json")
-    await _VIEWS[target](InspectRequest(context, selectors or [], run, shape, topic, iteration))
+    if target not in (supported := _VIEWS_BY_FORMAT.get(output_format, tuple(_VIEWS))):
+        raise UsageError(f"--format {format} is for {', '.join(supported)}; use text or json")
+    await _VIEWS[target](
+        InspectRequest(context, selectors or [], run, output_format, topic, iteration)
+    )
 
 
 async def _scratchpad(request: InspectRequest) -> None:
-    pages = [
+    records = [
         IterationRecord(
             each.iteration, each.role, each.event or "", each.emitted, each.outcome, each.output
         )
         for each in await (await request.loop()).iterations()
     ]
-    request.context.show(pages, texts.scratchpad_text(pages) or "No iteration yet.")
+    request.context.show(records, texts.scratchpad_text(records) or "No iteration yet.")
 
 
-async def _prompt(request: InspectRequest) -> None:
+async def _iteration_text(part: str, request: InspectRequest) -> None:
     (found,) = await request.iterations(1)
-    request.context.show({"iteration": found.iteration, "prompt": found.prompt}, found.prompt)
-
-
-async def _output(request: InspectRequest) -> None:
-    (found,) = await request.iterations(1)
-    request.context.show({"iteration": found.iteration, "output": found.output}, found.output)
+    content = getattr(found, part)
+    request.context.show({"iteration": found.iteration, part: content}, content)
 
 
 async def _diff(request: InspectRequest) -> None:
@@ -164,27 +171,27 @@ async def _usage(request: InspectRequest) -> None:
     ]
     header = ("iteration", "role", "tokens", "usd", "estimated")
     request.table({"total": total, "iterations": each}, header, rows)
-    if request.shape != "csv" and not request.context.wants_json:
+    if request.output_format != "csv" and not request.context.wants_json:
         request.context.out.line(
             f"This run in all: {usage_text(total) or 'the agent reported nothing'}"
         )
 
 
 async def _memory(request: InspectRequest) -> None:
-    await memory.list_(request.context, request.run or next(iter(request.selectors), None))
+    await memory.list_(request.context, ListFlags(), request.run_id)
 
 
 async def _tasks(request: InspectRequest) -> None:
-    await steering.list_tasks(request.context, (await request.loop()).run_id)
+    await steering.list_tasks(request.context, StatusListFlags(), request.run_id)
 
 
 async def _artifacts(request: InspectRequest) -> None:
     view = await (await request.loop()).show()
 
     def listed() -> list[str]:
-        ours = [Path(view.state_directory, name) for name in (".turn", "tool")]
+        internal = [Path(view.state_directory, name) for name in (".turn", "tool")]
         paths = filter(Path.is_file, Path(view.state_directory).rglob("*"))
-        return sorted(str(path) for path in paths if not any(map(path.is_relative_to, ours)))
+        return sorted(str(path) for path in paths if not any(map(path.is_relative_to, internal)))
 
     files = await anyio.to_thread.run_sync(listed)
     facts = {"workDirectory": view.work_directory, "stateDirectory": view.state_directory}
@@ -217,22 +224,22 @@ async def _topology(request: InspectRequest) -> None:
     else:
         preset = (await (await request.loop()).current_state()).preset
         warnings = flaws(preset)
-    said = texts.topology_text(preset)
-    if request.shape == "graph":
+    drawing = texts.topology_text(preset)
+    if request.output_format == "graph":
         edges = [(role.id, event) for role in preset.roles for event in role.emits]
         edges += [(event, role) for event, roles in preset.handoff.items() for role in roles]
         lines = [f"  {json.dumps(role.id)} [shape=box]" for role in preset.roles]
         lines += [f"  {json.dumps(start)} -> {json.dumps(end)}" for start, end in edges]
-        said = "\n".join(["digraph {", *lines, "}"])
-    context.show(msgspec.to_builtins(preset) | {"warnings": warnings}, said)
+        drawing = "\n".join(["digraph {", *lines, "}"])
+    context.show(msgspec.to_builtins(preset) | {"warnings": warnings}, drawing)
     for warning in warnings:
-        context.err.line(f"note: {warning}", "yellow")
+        context.note(warning)
 
 
 _VIEWS: dict[str, Callable[[InspectRequest], Awaitable[None]]] = {
     "scratchpad": _scratchpad,
-    "prompt": _prompt,
-    "output": _output,
+    "prompt": partial(_iteration_text, "prompt"),
+    "output": partial(_iteration_text, "output"),
     "diff": _diff,
     "journal": _journal,
     "coordination": _coordination,
@@ -244,7 +251,7 @@ _VIEWS: dict[str, Callable[[InspectRequest], Awaitable[None]]] = {
     "chain": _chain,
     "topology": _topology,
 }
-_ONLY_FOR = {
+_VIEWS_BY_FORMAT = {
     "csv": ("metrics", "usage", "journal", "coordination", "chain"),
     "graph": ("topology",),
 }

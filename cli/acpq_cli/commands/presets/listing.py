@@ -1,11 +1,13 @@
-"""What `loops` shows of role loops."""
+"""`loops artifacts` and `loops health`, which are about role loops."""
 
 from datetime import UTC, datetime, timedelta
 
 from acpq.client.presets.handle import PresetView
 from acpq_cli.commands.presets.inspect import inspect
-from acpq_cli.commands.presets.steering import RunId
 from acpq_cli.context import CommandContext
+from acpq_cli.flags.selection import (
+    RunId,
+)
 from acpq_cli.render.preset_runs import HEADER, row_of
 
 _RECENT = timedelta(hours=24)
@@ -23,7 +25,7 @@ async def artifacts(context: CommandContext, run: RunId) -> None:
 
 
 async def health(context: CommandContext) -> None:
-    """Sort role loops by how long they have been silent, with those that ended within a day.
+    """Group role loops by how long they have been silent. Includes those ended within a day.
 
     Example: acpq loops health --format json
     """

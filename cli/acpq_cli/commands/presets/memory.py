@@ -1,4 +1,4 @@
-"""`memory`: what a project's role loops, or one of them, keep in mind."""
+"""`memory`: what role loops remember, for the project or for a single run."""
 
 import time
 from collections.abc import Callable
@@ -15,45 +15,52 @@ from acpq.presets.engine import tasks_and_memory, texts
 from acpq.presets.loading import keys
 from acpq.util.durations import parse_duration
 from acpq.wire.presets import AddMemory, MemoryEntry, MemoryKind, RemoveMemory
-from acpq_cli.commands.presets.steering import Reason, WhichRun, Words, chosen_run
+from acpq_cli.commands.presets.steering import Reason, RunIdOption, Words, chosen_run
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import text
+from acpq_cli.flags.selection import (
+    OLDER_THAN,
+    ListFlags,
+)
 from acpq_cli.parsing.parameters import Argument, Option
 
-MemoId = Annotated[str, Argument(metavar="ID", help="From `acpq memory list`.")]
+EntryId = Annotated[str, Argument(metavar="ID", help="From `acpq memory list`.")]
 
 
-async def list_(context: CommandContext, run: WhichRun = None) -> None:
+async def list_(context: CommandContext, filters: ListFlags, run: RunIdOption = None) -> None:
     """List the project's memory, and that of its latest role loop.
 
     Example: acpq memory list --format json
     """
-    _show(context, *await _tiers(context, run), "Memory is empty.")
+    project, of_run = await _read_memory(context, run)
+    tagged = [*(("project", entry) for entry in project), *(("run", entry) for entry in of_run)]
+    shown = filters.select(tagged, lambda pair: f"{pair[1].key} {pair[1].text}")
+    project, of_run = ([e for tier, e in shown if tier == wanted] for wanted in ("project", "run"))
+    message = texts.memory_text(project, of_run) or filters.empty_message("Memory is empty.")
+    entries = [asdict(entry) | {"tier": tier} for tier, entry in shown]
+    context.show(entries, message, [entry.id for _, entry in shown])
 
 
-async def find(context: CommandContext, words: Words, run: WhichRun = None) -> None:
+async def find(context: CommandContext, words: Words, run: RunIdOption = None) -> None:
     """List the entries that contain a text.
 
     Example: acpq memory find migrations
     """
-    project, own = (
-        tasks_and_memory.matching(tier, " ".join(words)) for tier in await _tiers(context, run)
-    )
-    _show(context, project, own, "Nothing matches.")
+    await list_(context, ListFlags(name=" ".join(words)), run)
 
 
-async def status(context: CommandContext, run: WhichRun = None) -> None:
-    """Show how much memory holds, against what a prompt takes of it.
+async def status(context: CommandContext, run: RunIdOption = None) -> None:
+    """Show the size of the memory, and how much of it fits in a prompt.
 
     Example: acpq memory status
     """
-    project, own = await _tiers(context, run)
+    project, of_run = await _read_memory(context, run)
     budget = keys.SETTINGS["memory.prompt_budget_chars"][1]
     if loop := await _loop(context, run):
         budget = (await loop.current_state()).preset.limits.memory_characters
-    size = len(texts.memory_text(project, own))
-    facts = {"project": len(project), "run": len(own), "characters": size, "budget": budget}
-    context.show(facts, texts.memory_status(project, own, budget))
+    size = len(texts.memory_text(project, of_run))
+    facts = {"project": len(project), "run": len(of_run), "characters": size, "budget": budget}
+    context.show(facts, texts.memory_status(project, of_run, budget))
 
 
 async def add(
@@ -73,38 +80,32 @@ async def add(
     if run:
         await (await chosen_run(context, run)).remember(entry)
     else:
-        await (await _project(context)).change(
-            partial(tasks_and_memory.changed, change=AddMemory(entry))
-        )
+        await _change_project(context, AddMemory(entry))
     context.show({"id": entry.id, "result": "stored"}, f"stored {entry.id}", [entry.id])
 
 
 async def remove(
-    context: CommandContext, entry_id: MemoId, reason: Reason = None, run: WhichRun = None
+    context: CommandContext, entry_id: EntryId, reason: Reason = None, run: RunIdOption = None
 ) -> None:
     """Remove an entry.
 
     Example: acpq memory remove mem-k3f9aa
     """
-    project, own = await _tiers(context, run)
-    if tasks_and_memory.find_entry([*project, *own], entry_id) in project:
-        await (await _project(context)).change(
-            partial(tasks_and_memory.changed, change=RemoveMemory(entry_id))
-        )
+    project, of_run = await _read_memory(context, run)
+    if tasks_and_memory.find_entry([*project, *of_run], entry_id) in project:
+        await _change_project(context, RemoveMemory(entry_id))
     else:
         await (await chosen_run(context, run)).forget(entry_id)
     _removed(context, [entry_id])
 
 
-async def promote(context: CommandContext, entry_id: MemoId, run: WhichRun = None) -> None:
-    """Keep an entry of a run's for the whole project.
+async def promote(context: CommandContext, entry_id: EntryId, run: RunIdOption = None) -> None:
+    """Copy an entry from a run's memory to the project's.
 
     Example: acpq memory promote mem-k3f9aa
     """
-    entry = tasks_and_memory.find_entry((await _tiers(context, run))[1], entry_id)
-    await (await _project(context)).change(
-        partial(tasks_and_memory.changed, change=AddMemory(entry))
-    )
+    entry = tasks_and_memory.find_entry((await _read_memory(context, run))[1], entry_id)
+    await _change_project(context, AddMemory(entry))
     context.show({"id": entry.id, "result": "promoted"}, f"promoted {entry.id}", [entry.id])
 
 
@@ -118,29 +119,33 @@ async def compact(context: CommandContext) -> None:
 
 async def prune(
     context: CommandContext,
-    max_age: Annotated[str, text("Older ones go.", "--max-age", metavar="DAYS|DURATION")],
+    older_than: Annotated[str, OLDER_THAN],
 ) -> None:
     """Remove the project's old learnings. Preferences and meta entries stay.
 
-    Example: acpq memory prune --max-age 30
+    Example: acpq memory prune --older-than 30
     """
-    horizon = time.time() - parse_duration(max_age, "--max-age", "d")
+    cutoff = time.time() - parse_duration(older_than, "--older-than", "d")
     await _remove_all(
-        context, lambda entries: [m for m in entries if m.kind == "learning" and m.time < horizon]
+        context, lambda entries: [m for m in entries if m.kind == "learning" and m.time < cutoff]
     )
 
 
 async def _remove_all(
     context: CommandContext, choose: Callable[[list[MemoryEntry]], list[MemoryEntry]]
 ) -> None:
-    gone: list[MemoryEntry] = []
+    removed: list[MemoryEntry] = []
 
     def without(entries: list[MemoryEntry]) -> list[MemoryEntry]:
-        gone[:] = choose(entries)
-        return [entry for entry in entries if entry not in gone]
+        removed[:] = choose(entries)
+        return [entry for entry in entries if entry not in removed]
 
     await (await _project(context)).change(without)
-    _removed(context, [entry.id for entry in gone])
+    _removed(context, [entry.id for entry in removed])
+
+
+async def _change_project(context: CommandContext, change: AddMemory | RemoveMemory) -> None:
+    await (await _project(context)).change(partial(tasks_and_memory.changed, change=change))
 
 
 async def _project(context: CommandContext) -> ProjectMemory:
@@ -149,25 +154,18 @@ async def _project(context: CommandContext) -> ProjectMemory:
 
 async def _loop(context: CommandContext, run: str | None) -> PresetRun | None:
     if run is None:
-        with suppress(NotFoundError, UsageError):  # There is none here, or there are several.
+        with suppress(NotFoundError, UsageError):  # No role loop here, or several.
             return await chosen_run(context, None)
     return await chosen_run(context, run) if run else None
 
 
-async def _tiers(
+async def _read_memory(
     context: CommandContext, run: str | None
 ) -> tuple[list[MemoryEntry], list[MemoryEntry]]:
+    """The project's entries, and the run's entries that have not been promoted."""
     project, loop = await (await _project(context)).read(), await _loop(context, run)
-    own = (await loop.current_state()).state.memory if loop else []
-    return project, tasks_and_memory.not_promoted(own, project)
-
-
-def _show(
-    context: CommandContext, project: list[MemoryEntry], own: list[MemoryEntry], none: str
-) -> None:
-    tiers = {"project": project, "run": own}
-    shown = [asdict(entry) | {"tier": tier} for tier, entries in tiers.items() for entry in entries]
-    context.show(shown, texts.memory_text(project, own) or none, [each["id"] for each in shown])
+    of_run = (await loop.current_state()).state.memory if loop else []
+    return project, tasks_and_memory.not_promoted(of_run, project)
 
 
 def _removed(context: CommandContext, ids: list[str]) -> None:

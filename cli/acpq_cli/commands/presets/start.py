@@ -16,24 +16,29 @@ from acpq_cli.commands.runs.flows import Wait
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import OutputFlags, RunFlags, StartFlags, text
 from acpq_cli.flags.presets import PresetFlags
+from acpq_cli.flags.selection import (
+    ListFlags,
+)
 from acpq_cli.parsing.parameters import Argument, Option
 
 
 @dataclass
 class PresetStartFlags(PresetFlags):
     backend: Annotated[
-        str | None, text("The agent, by autoloop's name too.", "-b", "--backend", metavar="NAME")
+        str | None, text("The agent; autoloop's names work too.", "-b", "--backend", metavar="NAME")
     ] = None
     file: Annotated[
         Path | None, text("Read the objective from a file.", "-f", "--file", metavar="FILE")
     ] = None
     no_worktree: Annotated[
-        bool, Option("--no-worktree", help="Work here, whatever the preset says.")
+        bool, Option("--no-worktree", help="Work in this directory, whatever the preset says.")
     ] = False
     automerge: Annotated[
         bool, Option("--automerge", help="Work in a worktree, and merge it on completion.")
     ] = False
-    merge_strategy: Annotated[MergeStrategy | None, Option(help="For --automerge. [squash]")] = None
+    merge_strategy: Annotated[
+        MergeStrategy | None, Option(help="How --automerge merges. [squash]")
+    ] = None
     wait: Wait = False
 
     def settings(self) -> dict[str, Any]:
@@ -43,7 +48,7 @@ class PresetStartFlags(PresetFlags):
 
 async def run(
     context: CommandContext,
-    launch: PresetStartFlags,
+    preset_flags: PresetStartFlags,
     starting: StartFlags,
     flags: RunFlags,
     output: OutputFlags,
@@ -52,7 +57,7 @@ async def run(
         str | None,
         text("The preset, so that all words are the objective.", "-p", "--preset", "--preset-file"),
     ] = None,
-    chain: Annotated[str | None, text("Several presets in turn.", metavar="A,B")] = None,
+    chain: Annotated[str | None, text("Run several presets in sequence.", metavar="A,B")] = None,
 ) -> RunHandle:
     """Have a preset's roles take turns at an objective until it is met.
 
@@ -66,13 +71,13 @@ async def run(
     if not (preset or chain or words):
         raise UsageError('run needs a preset; write `acpq run autocode "…"`, and see `acpq list`')
     names = presets_in(chain, context.cwd, context.note) if chain else [preset or words.pop(0)]
-    return await _start(context, names, words, launch, starting, flags, output)
+    return await _start(context, names, words, preset_flags, starting, flags, output)
 
 
 async def run_chain(
     context: CommandContext,
     chain: Annotated[str, Argument(metavar="A,B,C|NAME", help="Presets, or a chain's name.")],
-    launch: PresetStartFlags,
+    preset_flags: PresetStartFlags,
     starting: StartFlags,
     flags: RunFlags,
     output: OutputFlags,
@@ -83,31 +88,33 @@ async def run_chain(
     Example: acpq chain run autocode,autotest "add a login page" --approve-all
     """
     names = presets_in(chain, context.cwd, context.note)
-    return await _start(context, names, words or [], launch, starting, flags, output)
+    return await _start(context, names, words or [], preset_flags, starting, flags, output)
 
 
-async def list_chains(context: CommandContext) -> None:
+async def list_chains(context: CommandContext, filters: ListFlags) -> None:
     """List the chains that chains.toml names.
 
     Example: acpq chain list
     """
-    chains = named_chains(context.cwd, context.note)
+    chains = filters.select(named_chains(context.cwd, context.note).items(), lambda pair: pair[0])
     presets = ", ".join(sources.available(context.home, context.cwd))
+    hint = f"No chain is named here. `acpq chain run A,B OBJECTIVE` takes any of {presets}."
     context.listing(
-        [{"name": name, "steps": steps} for name, steps in chains.items()],
+        [{"name": name, "steps": steps} for name, steps in chains],
         ("CHAIN", "PRESETS"),
-        [(name, ",".join(steps)) for name, steps in chains.items()],
-        f"No chain is named here. `acpq chain run A,B OBJECTIVE` takes any of {presets}.",
+        [(name, ",".join(steps)) for name, steps in chains],
+        filters.empty_message(hint),
     )
 
 
-async def list_(context: CommandContext) -> None:
+async def list_(context: CommandContext, filters: ListFlags) -> None:
     """List the presets: this project's, yours, and the bundled ones.
 
     Example: acpq list --format json
     """
     found: list[dict[str, Any]] = []
-    for name, source in sources.available(context.home, context.cwd).items():
+    available = sources.available(context.home, context.cwd)
+    for name, source in filters.select(available.items(), lambda pair: pair[0]):
         entry: dict[str, Any] = {"name": name, "source": source.shelf, "path": str(source.path)}
         try:
             loaded = load(name, context.home, context.cwd)
@@ -120,37 +127,41 @@ async def list_(context: CommandContext) -> None:
         (e["name"], e["source"], f"broken: {e['error']}" if e["error"] else e["description"])
         for e in found
     ]
-    context.listing(found, ("PRESET", "FROM", "PURPOSE"), rows, "No presets.")
+    context.listing(
+        found, ("PRESET", "FROM", "PURPOSE"), rows, filters.empty_message("No presets.")
+    )
 
 
 async def _start(
     context: CommandContext,
     names: list[str],
     words: list[str],
-    launch: PresetStartFlags,
+    preset_flags: PresetStartFlags,
     starting: StartFlags,
     flags: RunFlags,
     output: OutputFlags,
 ) -> RunHandle:
-    # Elsewhere, --cwd is a directory within the worker's.
+    # For a run on another machine, --cwd is relative to the worker's directory.
     is_elsewhere = flags.workspace or flags.repo or (flags.pool and not flags.ship)
     flags = replace(flags, cwd=flags.cwd if is_elsewhere else context.cwd)
-    if launch.backend:
+    if preset_flags.backend:
         if flags.agent or flags.agent_name:
             raise UsageError("both -b and another flag name the agent; keep one")
-        flags.agent = agent_for(launch.backend)
-    if launch.no_worktree and (flags.worktree or launch.automerge):
+        flags.agent = agent_for(preset_flags.backend)
+    if preset_flags.no_worktree and (flags.worktree or preset_flags.automerge):
         raise UsageError("--no-worktree excludes --worktree and --automerge; keep one")
     options = flags.options(
         output,
         key=starting.key,
         interactive=context.can_ask and not starting.no_wait,
-        worktree=False if launch.no_worktree else flags.worktree or None,
+        worktree=False if preset_flags.no_worktree else flags.worktree or None,
     )
-    said = [read_text(flags.file(launch.file), "the objective")] if launch.file else []
-    objective = "\n\n".join(filter(None, [" ".join(words), *said]))
-    if (words or said) and not objective.strip():
-        # Left out, it would be the preset's own or PROMPT.md, which is other work.
+    from_file = (
+        [read_text(flags.file(preset_flags.file), "the objective")] if preset_flags.file else []
+    )
+    objective = "\n\n".join(filter(None, [" ".join(words), *from_file]))
+    if (words or from_file) and not objective.strip():
+        # An empty objective would fall back to the preset's or to PROMPT.md, and do other work.
         raise UsageError("the objective is empty; write one, or leave it out")
     client = await context.connect()
-    return await client.presets.run(names, objective, settings=launch.settings(), **options)
+    return await client.presets.run(names, objective, settings=preset_flags.settings(), **options)

@@ -1,6 +1,8 @@
-"""`guide`, `emit`, `control` and `task`: a person's hand in a role loop."""
+"""`guide`, `emit`, `control` and `task`: steering a role loop while it runs."""
 
 from typing import Annotated
+
+from msgspec.structs import asdict
 
 from acpq.client.presets.handle import PresetRun
 from acpq.errors import NotFoundError, UsageError
@@ -8,26 +10,30 @@ from acpq.presets.engine.texts import tasks_text
 from acpq.wire.presets import EditTask, TaskPriority
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import text
+from acpq_cli.flags.selection import (
+    RunId,
+    StatusListFlags,
+)
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.preset_runs import show_preset_run
 
-WhichRun = Annotated[
-    str | None, text("A run's id. [the one in progress here, or the latest]", "--run", metavar="ID")
+RunIdOption = Annotated[
+    str | None, text("A run's id. [the run in progress here, or the latest]", "--run", metavar="ID")
 ]
-RunId = Annotated[str, Argument(metavar="ID", help="A run's id, or the start of it.")]
 TaskId = Annotated[str, Argument(metavar="TASK", help="Such as task-1.")]
 Words = Annotated[list[str], Argument(metavar="TEXT...")]
 Reason = Annotated[list[str] | None, Argument(metavar="[REASON]...")]
 
 
 async def chosen_run(context: CommandContext, run: str | None) -> PresetRun:
+    """The role loop with this id, or else the current role loop of the directory."""
     client = await context.connect()
     if run is None:
         return await client.presets.current(context.cwd)
     return await client.presets.get(await client.run(run))
 
 
-async def guide(context: CommandContext, words: Words, run: WhichRun = None) -> None:
+async def guide(context: CommandContext, words: Words, run: RunIdOption = None) -> None:
     """Put a message into a role loop's next prompt.
 
     Example: acpq guide "leave the database schema alone"
@@ -40,7 +46,7 @@ async def emit(
     context: CommandContext,
     topic: Annotated[str, Argument(metavar="EVENT")],
     words: Annotated[list[str] | None, Argument(metavar="[SUMMARY]...")] = None,
-    run: WhichRun = None,
+    run: RunIdOption = None,
 ) -> None:
     """Emit an event in a role loop, which routes on it after the turn under way.
 
@@ -51,7 +57,7 @@ async def emit(
 
 
 async def show(context: CommandContext, run: RunId) -> None:
-    """Show where a role loop stands, and what waits for it or for you.
+    """Show a role loop's state, with its pending guidance and open questions.
 
     Example: acpq control show k3f9
     """
@@ -59,23 +65,25 @@ async def show(context: CommandContext, run: RunId) -> None:
 
 
 async def capabilities(context: CommandContext, run: RunId) -> None:
-    """Say which controls a role loop takes now.
+    """Show which controls a role loop accepts now.
 
     Example: acpq control capabilities k3f9
     """
     loop = await chosen_run(context, run)
     view, asked = await loop.show(), await (await context.connect()).approvals.list(loop.run_id)
-    able = {"guide": not view.ok, "interrupt": view.role is not None, "respond": bool(asked)}
-    lines = [f"{name}: {'yes' if can else 'no'}" for name, can in able.items()]
-    context.show({"runId": loop.run_id, **able}, "\n".join(lines), filter(able.get, able))
+    accepts = {"guide": not view.ok, "interrupt": view.role is not None, "respond": bool(asked)}
+    lines = [f"{name}: {'yes' if can else 'no'}" for name, can in accepts.items()]
+    context.show({"runId": loop.run_id, **accepts}, "\n".join(lines), filter(accepts.get, accepts))
 
 
 async def interrupt(
     context: CommandContext,
     run: RunId,
-    why: Annotated[str | None, text("For the next prompt.", "-m", "--message", "--reason")] = None,
+    why: Annotated[
+        str | None, text("A message for the next prompt.", "-m", "--message", "--reason")
+    ] = None,
 ) -> None:
-    """End the turn under way. The loop goes on; `acpq runs cancel` would end that too.
+    """End the turn under way. The loop goes on; `acpq runs cancel` ends the whole loop.
 
     Example: acpq control interrupt k3f9 -m "that test suite takes an hour"
     """
@@ -96,12 +104,10 @@ async def guide_now(
 
     Example: acpq control guide k3f9 "use the existing parser"
     """
-    await (loop := await chosen_run(context, run)).guide(
-        " ".join(words), interrupt=not no_interrupt
-    )
-    _confirm(
-        context, loop, "queued guidance" + ("" if no_interrupt else " and interrupted the turn")
-    )
+    loop = await chosen_run(context, run)
+    await loop.guide(" ".join(words), interrupt=not no_interrupt)
+    result = "queued guidance" if no_interrupt else "queued guidance and interrupted the turn"
+    _confirm(context, loop, result)
 
 
 async def respond(
@@ -122,22 +128,31 @@ async def respond(
     _confirm(context, loop, f"answered {asked[0].id}")
 
 
-async def list_tasks(context: CommandContext, run: WhichRun = None) -> None:
+async def list_tasks(
+    context: CommandContext, filters: StatusListFlags, run: RunIdOption = None
+) -> None:
     """List a role loop's tasks, as of its last finished turn.
 
     Example: acpq task list
     """
+    statuses = filters.statuses(("open", "done"))
     tasks = (await (await chosen_run(context, run)).current_state()).state.tasks
-    shown = [{field: getattr(task, field) for field in task.__struct_fields__} for task in tasks]
-    context.show(shown, tasks_text(tasks) or "No tasks.", [task.id for task in tasks])
+    wanted = (task for task in tasks if ("done" if task.done else "open") in statuses)
+    tasks = filters.select(wanted, lambda task: task.text)
+    message = tasks_text(tasks) or filters.empty_message("No tasks.")
+    context.show([asdict(task) for task in tasks], message, [task.id for task in tasks])
 
 
 async def add_task(
     context: CommandContext,
     words: Words,
-    priority: Annotated[TaskPriority, Option("-p", "--priority")] = "normal",
-    soft: Annotated[bool, Option("--soft", help="It does not hold up completion.")] = False,
-    run: WhichRun = None,
+    priority: Annotated[
+        TaskPriority, Option("-p", "--priority", help="The task's priority.")
+    ] = "normal",
+    soft: Annotated[
+        bool, Option("--soft", help="The loop may complete with this task open.")
+    ] = False,
+    run: RunIdOption = None,
 ) -> None:
     """Add a task, which the loop must close before it can complete.
 
@@ -148,7 +163,7 @@ async def add_task(
     context.show({"runId": loop.run_id, "id": task.id}, task.id)
 
 
-async def complete_task(context: CommandContext, task: TaskId, run: WhichRun = None) -> None:
+async def complete_task(context: CommandContext, task: TaskId, run: RunIdOption = None) -> None:
     """Mark a task as done.
 
     Example: acpq task complete task-2
@@ -157,7 +172,7 @@ async def complete_task(context: CommandContext, task: TaskId, run: WhichRun = N
 
 
 async def update_task(
-    context: CommandContext, task: TaskId, words: Words, run: WhichRun = None
+    context: CommandContext, task: TaskId, words: Words, run: RunIdOption = None
 ) -> None:
     """Reword a task.
 
@@ -167,7 +182,7 @@ async def update_task(
 
 
 async def remove_task(
-    context: CommandContext, task: TaskId, reason: Reason = None, run: WhichRun = None
+    context: CommandContext, task: TaskId, reason: Reason = None, run: RunIdOption = None
 ) -> None:
     """Remove a task. The next prompt has the reason, if you give one.
 
@@ -185,5 +200,5 @@ async def _edit(context: CommandContext, run: str | None, edit: EditTask) -> Pre
 
 
 def _confirm(context: CommandContext, loop: PresetRun, result: str) -> None:
-    said = f"{result} in run {loop.run_id}"
-    context.show({"runId": loop.run_id, "result": result}, said, [loop.run_id])
+    message = f"{result} in run {loop.run_id}"
+    context.show({"runId": loop.run_id, "result": result}, message, [loop.run_id])

@@ -2,107 +2,100 @@
 
 from typing import Annotated
 
-from acpq.client.client import Client
-from acpq.config.settings import Format
 from acpq.history.views import Approval
 from acpq.util.text import one_line
-from acpq_cli.flags.common import OutputFlags
+from acpq_cli.context import CommandContext
+from acpq_cli.flags.selection import (
+    ListFlags,
+)
 from acpq_cli.following.asking import summary_text
-from acpq_cli.parsing.parameters import Argument
-from acpq_cli.render.formats import ago, chosen_format, show_json
-from acpq_cli.render.streams import err, notice, out
+from acpq_cli.parsing.parameters import Argument, Option
+from acpq_cli.render.formats import ago
 
 ApprovalId = Annotated[str, Argument(metavar="ID", help="An approval's id, or the start of it.")]
 
 
-async def list_(output: OutputFlags) -> None:
+async def list_(
+    context: CommandContext,
+    filters: ListFlags,
+    run: Annotated[str | None, Option(metavar="ID", help="Only those of this run.")] = None,
+) -> None:
     """List the permission requests and checkpoints that wait, oldest first.
 
     Example: acpq approvals list --format json
     """
-    chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
-        approvals = await client.approvals.list()
-    if chosen in ("json", "events"):
-        show_json(approvals)
-    elif chosen == "quiet":
-        for approval in approvals:
-            out.line(approval.id)
+    client = await context.connect()
+    waiting = await client.approvals.list(run and (await client.run(run)).run_id)
+    approvals = filters.select(waiting, summary_text)
+    if context.format != "text":
+        context.show(approvals, "", [approval.id for approval in approvals])
     elif not approvals:
-        err.line("Nothing waits.", "dim")
+        context.err.line(filters.empty_message("Nothing waits."), "dim")
     else:
         for index, approval in enumerate(approvals):
-            out.write("\n" if index else "")
-            _print(approval)
+            context.out.write("\n" if index else "")
+            _print(context, approval)
 
 
-async def show(approval_id: ApprovalId, output: OutputFlags) -> None:
-    """Show one question whole: the command, the diff, or the checkpoint's summary.
+async def show(context: CommandContext, approval_id: ApprovalId) -> None:
+    """Show a question in full: the command, the diff, or the checkpoint's summary.
 
     Example: acpq approvals show k3f9
     """
-    chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
-        approval = await client.approvals.get(approval_id)
-    if chosen in ("json", "events"):
-        show_json(approval)
-    elif chosen == "quiet":
-        out.line(summary_text(approval))
+    client = await context.connect()
+    approval = await client.approvals.get(approval_id)
+    if context.format == "text":
+        _print(context, approval)
     else:
-        _print(approval)
+        context.show(approval, summary_text(approval))
 
 
-async def allow(approval_id: ApprovalId, output: OutputFlags) -> None:
+async def allow(context: CommandContext, approval_id: ApprovalId) -> None:
     """Allow a permission request.
 
     Example: acpq approvals allow k3f9
     """
-    chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
-        await client.approvals.allow(approval := await client.approvals.get(approval_id))
-    _confirm(approval, "allowed", chosen)
+    client = await context.connect()
+    await client.approvals.allow(approval := await client.approvals.get(approval_id))
+    _confirm(context, approval, "allowed")
 
 
-async def deny(approval_id: ApprovalId, output: OutputFlags) -> None:
+async def deny(context: CommandContext, approval_id: ApprovalId) -> None:
     """Deny a permission request.
 
     Example: acpq approvals deny k3f9
     """
-    chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
-        await client.approvals.deny(approval := await client.approvals.get(approval_id))
-    _confirm(approval, "denied", chosen)
+    client = await context.connect()
+    await client.approvals.deny(approval := await client.approvals.get(approval_id))
+    _confirm(context, approval, "denied")
 
 
 async def answer(
+    context: CommandContext,
     approval_id: ApprovalId,
-    value: Annotated[str, Argument(help="Text or a choice; JSON if the node's output= asks.")],
-    output: OutputFlags,
+    value: Annotated[str, Argument(help="Text or a choice, or JSON if the node has output=.")],
 ) -> None:
     """Answer a checkpoint.
 
     Example: acpq approvals answer k3f9 ship
     """
-    chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
-        approval = await client.approvals.get(approval_id)
-        await client.approvals.answer_text(approval, value)
-    _confirm(approval, "answered", chosen)
+    client = await context.connect()
+    approval = await client.approvals.get(approval_id)
+    await client.approvals.answer_text(approval, value)
+    _confirm(context, approval, "answered")
 
 
-def _print(approval: Approval) -> None:
-    """A table would cut the question short, and the end of a command matters as much."""
+def _print(context: CommandContext, approval: Approval) -> None:
+    """Print the whole question. A table could cut off the dangerous end of a command."""
     facts = (approval.id, approval.kind, ago(approval.asked_at), one_line(_answers(approval), 300))
-    out.line("  ".join(facts), "bold")
-    out.line("  " + summary_text(approval).replace("\n", "\n  "))
+    context.out.line("  ".join(facts), "bold")
+    context.out.line("  " + summary_text(approval).replace("\n", "\n  "))
 
 
 def _answers(approval: Approval) -> str:
     return "allow|deny" if approval.kind == "permission" else "|".join(approval.choices or ["any"])
 
 
-def _confirm(approval: Approval, result: str, chosen: Format) -> None:
-    if chosen in ("json", "events"):
-        show_json({"id": approval.id, "runId": approval.run_id, "result": result})
-    else:
-        out.line(approval.id if chosen == "quiet" else f"{approval.id} {result}")
+def _confirm(context: CommandContext, approval: Approval, result: str) -> None:
+    fields = {"id": approval.id, "runId": approval.run_id, "result": result}
+    context.show(fields, f"{approval.id} {result}", [approval.id])

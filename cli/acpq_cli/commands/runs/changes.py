@@ -9,13 +9,17 @@ from acpq.client.client import Client
 from acpq.errors import ConflictError
 from acpq.history.views import Diff
 from acpq_cli.flags.common import OutputFlags, text
-from acpq_cli.parsing.parameters import Argument, Option
+from acpq_cli.flags.selection import (
+    RunId,
+)
+from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.formats import chosen_format, show_json
 from acpq_cli.render.streams import Style, err, notice, out
 from acpq_cli.render.worktrees import count_files
 
-RunId = Annotated[str, Argument(metavar="ID", help="A run's id, or the start of it.")]
-Items = Annotated[list[str] | None, text("This branch's worktree; repeatable.", metavar="ITEM")]
+Items = Annotated[
+    list[str] | None, text("Only the worktree of this fork item; repeatable.", metavar="ITEM")
+]
 Checkout = Annotated[
     Path | None, text("The checkout to use. [the one that the run came from]", metavar="DIR")
 ]

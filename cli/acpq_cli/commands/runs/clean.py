@@ -1,32 +1,26 @@
-"""`runs clean`."""
+"""`runs clean`: deleting finished runs."""
 
 from typing import Annotated
 
 from acpq.util.durations import parse_duration
 from acpq_cli.context import CommandContext
-from acpq_cli.flags.common import OutputFlags, text
+from acpq_cli.flags.selection import (
+    OLDER_THAN,
+    DryRun,
+)
 from acpq_cli.parsing.parameters import Argument, Option
 
 
 async def clean(
     context: CommandContext,
-    output: OutputFlags,
     run_ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Only these.")] = None,
-    older_than: Annotated[
-        str | None,
-        text(
-            "Only those that ended this long ago.",
-            "--older-than",
-            "--max-age",
-            metavar="DAYS|DURATION",
-        ),
-    ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    older_than: Annotated[str | None, OLDER_THAN] = None,
+    dry_run: DryRun = False,
     force: Annotated[bool, Option("--force", help="Drop changes that were not applied.")] = False,
 ) -> int:
     """Delete finished runs with their events and outputs: those named, or else all.
 
-    Example: acpq runs clean --older-than 7
+    --older-than counts from a run's end. Example: acpq runs clean --older-than 7
     """
     age = parse_duration(0 if older_than is None else older_than, "--older-than", "d")
     client = await context.connect()
@@ -34,5 +28,5 @@ async def clean(
     count = f"{len(done.cleaned):,} run{'' if len(done.cleaned) == 1 else 's'}"
     context.show(done, f"Would clean {count}." if dry_run else f"Cleaned {count}.", done.cleaned)
     for run, reason in done.spared.items():
-        context.err.line(f"note: {run} is kept: {reason}", "yellow")
+        context.note(f"{run} is kept: {reason}")
     return 1 if run_ids and done.spared else 0

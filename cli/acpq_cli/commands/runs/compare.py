@@ -1,6 +1,7 @@
-"""`compare`."""
+"""`compare`: the same prompt on several agents."""
 
 import sys
+from functools import partial
 from typing import Annotated
 
 import anyio
@@ -14,7 +15,8 @@ from acpq.config.settings import load_settings
 from acpq.errors import UsageError, suggest
 from acpq_cli.flags.common import OutputFlags, RunFlags, StartFlags, can_ask, text
 from acpq_cli.flags.prompts import PromptSource
-from acpq_cli.following.runs import Follower, Interrupts
+from acpq_cli.following.interrupts import cancel_runs, on_interrupt
+from acpq_cli.following.runs import RunFollower
 from acpq_cli.parsing.parameters import Argument
 from acpq_cli.render.comparison import exit_code, row_of, show_rows
 from acpq_cli.render.errors import INTERRUPTED
@@ -23,7 +25,8 @@ from acpq_cli.render.streams import err, notice, out
 from acpq_cli.render.view import RunRenderer
 
 Words = Annotated[
-    list[str], Argument(metavar="AGENT... TEXT", help="Names or command lines, then the prompt.")
+    list[str],
+    Argument(metavar="AGENT... TEXT", help="Agents by name or command line, then the prompt."),
 ]
 PromptFile = Annotated[
     str | None,
@@ -47,9 +50,9 @@ async def compare(
     Example: acpq compare codex claude opencode --approve-all "fix the failing test"
     """
     chosen = chosen_format(output, flags.cwd)
-    agents, said = _split(words, has_file=file is not None)
+    agents, prompt_words = _split(words, has_file=file is not None)
     _check_names(agents, flags)
-    prompt = PromptSource(said, file).read(flags)
+    prompt = PromptSource(prompt_words, file).read(flags)
     options = flags.options(output, attended=not starting.no_wait, key=starting.key)
     async with Client(on_notice=notice) as client:
         handles = await client.compare(agents, prompt, **options)
@@ -60,35 +63,38 @@ async def compare(
             else:
                 out.verbatim("".join(f"{handle.run_id}\n" for handle in handles))
             return 0
-        interrupts = Interrupts(*handles)
-        follower, screen = Follower(client, RunRenderer(), asks=can_ask()), anyio.Lock()
-        async with anyio.create_task_group() as watching:
-            await watching.start(interrupts.watch)
-            async with anyio.create_task_group() as waiting:
-                for agent, handle in pairs:
-                    waiting.start_soon(_wait, agent, handle, follower, screen, chosen == "text")
-            watching.cancel_scope.cancel()
+        follower, lock = RunFollower(client, RunRenderer(), can_ask=can_ask()), anyio.Lock()
+        async with (
+            on_interrupt(partial(cancel_runs, *handles)) as interrupted,
+            anyio.create_task_group() as tasks,
+        ):
+            for agent, handle in pairs:
+                tasks.start_soon(_wait, agent, handle, follower, lock, chosen == "text")
         rows = [row_of(agent, await handle.show()) for agent, handle in pairs]
     show_rows(rows, chosen)
-    return INTERRUPTED if interrupts.has_come else exit_code(rows)
+    return INTERRUPTED if interrupted.is_set() else exit_code(rows)
 
 
 async def _wait(
-    agent: str, handle: RunHandle, follower: Follower, screen: anyio.Lock, tells: bool
+    agent: str,
+    handle: RunHandle,
+    follower: RunFollower,
+    output_lock: anyio.Lock,
+    shows_progress: bool,
 ) -> None:
-    """Whoever holds the screen may be waiting for an answer."""
-    if tells:
+    """Follow one agent's run. The lock keeps other runs' lines out of an open question."""
+    if shows_progress:
         err.line(f"{agent}: acpq runs watch {handle.run_id}", "dim")
     async for event in handle.events():
         if event.type == "permission_asked":
-            async with screen:
-                await follower.raise_question(event, agent)
+            async with output_lock:
+                await follower.show_question(event, agent)
         elif event.type == "notice" or event.data.get("outcome") == "lost":
-            async with screen:
+            async with output_lock:
                 follower.view.show(event)
-    if tells:
+    if shows_progress:
         run = await handle.summary()
-        async with screen:
+        async with output_lock:
             err.line(f"{agent}: {run.status} after {elapsed(run.created_at, run.ended_at)}", "dim")
 
 
@@ -103,7 +109,7 @@ def _split(words: list[str], *, has_file: bool) -> tuple[list[str], list[str]]:
 
 def _check_names(agents: list[str], flags: RunFlags) -> None:
     if configured_address():
-        return  # Only the worker knows its names.
+        return  # On a real cluster, only the workers know which agents exist.
     known = agent_names(load_settings(Home.current(), flags.file(".").resolve()).settings.agents)
     for agent in agents:
         if len(agent.split()) < 2 and "/" not in agent and agent.lower() not in known:

@@ -1,4 +1,4 @@
-"""`submit` and `flow`."""
+"""`submit` and `flow run`: running a flow."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,18 +7,20 @@ from acpq.client.client import Client
 from acpq.client.runs.handle import RunHandle
 from acpq_cli.flags.common import OutputFlags, RunFlags, StartFlags, text
 from acpq_cli.flags.inputs import JsonInput
-from acpq_cli.following.runs import see_through
+from acpq_cli.following.runs import follow_run
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format
 
 FlowFile = Annotated[Path, Argument(metavar="FLOW.py", help="The flow's file.")]
-Wait = Annotated[bool, Option("--wait", help="Without a terminal, stay at a checkpoint too.")]
+Wait = Annotated[
+    bool, Option("--wait", help="Keep waiting at a checkpoint, even with no terminal.")
+]
 MaxSteps = Annotated[int | None, text("Fail after this many steps. [100000]", metavar="N")]
 
 
 async def submit(
     flow: FlowFile,
-    given: JsonInput,
+    json_input: JsonInput,
     starting: StartFlags,
     flags: RunFlags,
     output: OutputFlags,
@@ -29,11 +31,11 @@ async def submit(
 
     Example: acpq submit examples/briefs/flow.py -a demo --approve-all
     """
-    chosen, flow_input = chosen_format(output, flags.cwd), given.read({})
+    chosen, flow_input = chosen_format(output, flags.cwd), json_input.read({})
     attended = not starting.no_wait
     options = flags.options(output, attended=attended, key=starting.key, max_steps=max_steps)
 
     async def start(client: Client) -> RunHandle:
         return await client.submit(flow, flow_input, **options)
 
-    return await see_through(start, chosen, output, no_wait=starting.no_wait, stays=wait)
+    return await follow_run(start, chosen, output, no_wait=starting.no_wait, keep_waiting=wait)

@@ -38,7 +38,7 @@ def check(flow: FlowFile, output: OutputFlags) -> None:
 def graph(
     flow: FlowFile,
     format: Annotated[  # noqa: A002
-        Literal["mermaid", "dot", "json"], Option(help="The language to draw it in.")
+        Literal["mermaid", "dot", "json"], Option(help="The language of the drawing.")
     ] = "mermaid",
 ) -> None:
     """Print a flow's graph, with its subflows.

@@ -1,4 +1,4 @@
-"""`runs`: any run, from any machine."""
+"""`runs`: listing, following, cancelling and retrying runs of any kind."""
 
 import os
 from datetime import UTC, datetime, timedelta
@@ -10,7 +10,7 @@ import anyio
 from acpq.client.client import Client
 from acpq.client.runs.handle import RunHandle
 from acpq.config.settings import Format
-from acpq.errors import DeadlineError, NotFoundError, UsageError, suggest
+from acpq.errors import DeadlineError, NotFoundError, UsageError
 from acpq.history.views import RunSummary
 from acpq.util.durations import parse_duration
 from acpq.wire.outcomes import RunStatus
@@ -18,55 +18,57 @@ from acpq_cli.commands.runs.flows import MaxSteps, Wait
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import OutputFlags, RunFlags, can_ask, duration, text
 from acpq_cli.flags.inputs import JsonInput
-from acpq_cli.following.runs import Follower, conclude, see_through
-from acpq_cli.parsing.parameters import Argument, Option
+from acpq_cli.flags.selection import (
+    RunId,
+    StatusListFlags,
+    checked_choices,
+)
+from acpq_cli.following.runs import RunFollower, conclude, follow_run
+from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.choice import view_for
 from acpq_cli.render.errors import show_failure
 from acpq_cli.render.formats import chosen_format, show_json, status_text
 from acpq_cli.render.runs import show_run, show_runs
 from acpq_cli.render.streams import err, notice, out
 
-RunId = Annotated[str, Argument(metavar="ID", help="A run's id, or the start of it.")]
-NoWait = Annotated[bool, Option("--no-wait", help="Return as soon as it is accepted.")]
+NoWait = Annotated[bool, Option("--no-wait", help="Return as soon as the request is accepted.")]
 
 _KINDS = ("exec", "prompt", "flow", "preset", "control", "check")
 
 
 async def list_(
     context: CommandContext,
-    output: OutputFlags,
-    status: Annotated[list[str] | None, text("Only this; repeatable.", metavar="STATUS")] = None,
+    filters: StatusListFlags,
     kind: Annotated[
-        list[str] | None, text("Only this; repeatable.", metavar="|".join(_KINDS))
+        list[str] | None, text("Only this kind; repeatable.", metavar="|".join(_KINDS))
     ] = None,
-    name: Annotated[str | None, text("Only with this in the name.", "--name", "--flow")] = None,
+    flow: Annotated[str | None, Option(hidden=True)] = None,  # the same as --name
     agent: Annotated[
-        str | None, text("Only this agent's.", "-a", "--agent-name", "--agent")
+        str | None, text("Only this agent's runs.", "-a", "--agent-name", "--agent")
     ] = None,
     cwd: Annotated[Path | None, text("Only in or under this directory.", metavar="DIR")] = None,
     session_id: Annotated[str | None, text("Only this session's turns.", metavar="ID")] = None,
     since: Annotated[str | None, duration("Only those at most this old.")] = None,
-    limit: Annotated[int, Option(min=0, help="At most this many; 0 is all.", metavar="N")] = 50,
 ) -> None:
-    """List runs, newest first.
+    """List runs, newest first: 50 of them, unless --limit says otherwise.
 
     Example: acpq runs list --status failed --since 12h
     """
     age = timedelta(seconds=parse_duration(since, "--since")) if since else None
-    filters: dict[str, Any] = {"status": _choices(status, get_args(RunStatus), "--status")}
+    choices: dict[str, Any] = {"status": filters.statuses(get_args(RunStatus))}
     if kind:
-        filters["kind"] = _choices(kind, _KINDS, "--kind")
+        choices["kind"] = checked_choices(kind, _KINDS, "--kind")
     client = await context.connect()
     runs = await client.runs(
-        limit=limit or None,
-        name=name,
+        limit=50 if filters.limit is None else filters.limit or None,
+        name=filters.name or flow,
         agent=agent,
         cwd=cwd and context.cwd,
         session_id=session_id,
         since=None if age is None else datetime.now(UTC) - age,
-        **filters,
+        **choices,
     )
-    show_runs(context, runs)
+    show_runs(context, runs, filters.empty_message("No runs."))
 
 
 async def show(run_id: RunId, output: OutputFlags) -> None:
@@ -87,7 +89,9 @@ async def show(run_id: RunId, output: OutputFlags) -> None:
 async def wait(
     run_id: RunId,
     output: OutputFlags,
-    timeout: Annotated[str | None, duration("Give up waiting; the run goes on.")] = None,
+    timeout: Annotated[
+        str | None, duration("Stop waiting after this long. The run goes on.")
+    ] = None,
 ) -> int:
     """Wait for a run's final state, and exit with its code.
 
@@ -113,7 +117,7 @@ async def watch(
     output: OutputFlags,
     cursor: Annotated[int, Option(min=0, help="Start after this event.", metavar="N")] = 0,
 ) -> int:
-    """Replay a run, and follow it to its end. Ctrl-C leaves it going.
+    """Replay a run, and follow it to its end. Ctrl-C does not cancel the run.
 
     Example: acpq runs watch k3f9 --format events
     """
@@ -121,45 +125,42 @@ async def watch(
     async with Client(on_notice=notice) as client:
         handle = await client.run(run_id)
         view = view_for((await handle.summary()).kind, chosen, output.suppress_reads)
-        run = await Follower(client, view, stays=True, asks=can_ask()).follow(handle, cursor)
+        run = await RunFollower(client, view, keep_waiting=True, can_ask=can_ask()).follow(
+            handle, cursor
+        )
         return await conclude(view, handle, run)
 
 
-async def cancel(run_id: RunId, output: OutputFlags, no_wait: NoWait = False) -> None:
+async def cancel(context: CommandContext, run_id: RunId, no_wait: NoWait = False) -> None:
     """Cancel a run, and wait until it has stopped.
 
     Example: acpq runs cancel k3f9
     """
-    chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
-        handle = await client.run(run_id)
-        was_going = await handle.cancel()
-        run = await (handle.summary() if no_wait else handle.wait())
-        if chosen in ("json", "events"):
-            show_json(await handle.show())
-        elif chosen == "quiet":
-            out.line(run.run_id)
-        elif was_going:
-            out.line(f"{run.run_id} {run.status if run.is_final else 'is being cancelled'}")
-        else:
-            out.line(
-                f"{run.run_id} had already ended: {status_text(run.status, run.failed_branches)}"
-            )
+    client = await context.connect()
+    handle = await client.run(run_id)
+    was_going = await handle.cancel()
+    run = await (handle.summary() if no_wait else handle.wait())
+    if was_going:
+        result: str = run.status if run.is_final else "is being cancelled"
+    else:
+        result = f"had already ended: {status_text(run.status, run.failed_branches)}"
+    whole = await handle.show() if context.wants_json else None
+    context.show(whole, f"{run.run_id} {result}", [run.run_id])
 
 
 async def resume(
     run_id: RunId,
-    given: JsonInput,
+    json_input: JsonInput,
     output: OutputFlags,
     no_wait: NoWait = False,
     wait: Wait = False,
 ) -> int:
     """Answer a run's checkpoint, and follow the run from there.
 
-    Without an answer it asks on the terminal. Example: acpq runs resume k3f9 --input-json '"ship"'
+    With no input flag, the terminal asks. Example: acpq runs resume k3f9 --input-json '"ship"'
     """
     chosen, unanswered = chosen_format(output), object()
-    answer = given.read(unanswered)
+    answer = json_input.read(unanswered)
 
     async def start(client: Client) -> RunHandle:
         handle = await client.run(run_id)
@@ -176,7 +177,7 @@ async def resume(
         await client.approvals.answer(waiting[0], None if answer is unanswered else answer)
         return handle
 
-    return await see_through(start, chosen, output, no_wait=no_wait, stays=wait)
+    return await follow_run(start, chosen, output, no_wait=no_wait, keep_waiting=wait)
 
 
 async def retry(
@@ -184,9 +185,9 @@ async def retry(
     flags: RunFlags,
     output: OutputFlags,
     from_node: Annotated[
-        str | None, text("Go back to this node's last step.", "--from", metavar="NODE")
+        str | None, text("Start again from this node's last step.", "--from", metavar="NODE")
     ] = None,
-    flow: Annotated[Path | None, text("Use this corrected code.", metavar="FILE")] = None,
+    flow: Annotated[Path | None, text("Use this file as the flow's code.", metavar="FILE")] = None,
     current_env: Annotated[
         bool, Option("--current-env", help="Use this command's environment variables.")
     ] = False,
@@ -194,9 +195,9 @@ async def retry(
     wait: Wait = False,
     max_steps: MaxSteps = None,
 ) -> int:
-    """Go on from where a run failed, as a new run that keeps all that had succeeded.
+    """Continue a failed run as a new run, which keeps the steps that succeeded.
 
-    It has the first run's options, but for those given. Example: acpq runs retry k3f9 --flow fix.py
+    Flags override the first run's options. Example: acpq runs retry k3f9 --flow fix.py
     """
     chosen = chosen_format(output)
     options = flags.options(output, attended=not no_wait, max_steps=max_steps)
@@ -206,7 +207,7 @@ async def retry(
     async def start(client: Client) -> RunHandle:
         return await client.retry(run_id, from_node=from_node, flow=flow, **options)
 
-    return await see_through(start, chosen, output, no_wait=no_wait, stays=wait)
+    return await follow_run(start, chosen, output, no_wait=no_wait, keep_waiting=wait)
 
 
 async def _show_ending(handle: RunHandle, run: RunSummary, chosen: Format) -> None:
@@ -222,13 +223,5 @@ async def _show_ending(handle: RunHandle, run: RunSummary, chosen: Format) -> No
     else:
         out.json((await handle.show(steps=False)).outputs, pretty=True)
     status = status_text(run.status, run.failed_branches)
-    is_told = chosen == "text" or status != run.status
-    return err.line(f"run {run.run_id} {status}", "dim") if is_told else None
-
-
-def _choices(given: list[str] | None, known: tuple[str, ...], flag: str) -> list[str]:
-    values = [value.strip() for each in given or () for value in each.split(",")]
-    for value in values:
-        if value not in known:
-            raise UsageError(f"{flag} cannot be {value!r}; {suggest(value, known)}")
-    return values
+    shows_status = chosen == "text" or status != run.status
+    return err.line(f"run {run.run_id} {status}", "dim") if shows_status else None

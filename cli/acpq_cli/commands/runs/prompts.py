@@ -7,13 +7,15 @@ from acpq.client.runs.handle import RunHandle
 from acpq.util.text import one_line
 from acpq_cli.flags.common import OutputFlags, RunFlags, StartFlags, text
 from acpq_cli.flags.prompts import PromptSource
-from acpq_cli.following.runs import see_through
+from acpq_cli.following.runs import follow_run
 from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.streams import err
 
-Fresh = Annotated[bool, Option("--fresh", help="Take a new process, and end it afterwards.")]
-SessionName = Annotated[str | None, text("A named session.", "-s", "--session", metavar="NAME")]
+Fresh = Annotated[bool, Option("--fresh", help="Start a new agent process, and end it afterwards.")]
+SessionName = Annotated[
+    str | None, text("The name of the session.", "-s", "--session", metavar="NAME")
+]
 
 
 async def exec_(
@@ -33,7 +35,7 @@ async def exec_(
     async def start(client: Client) -> RunHandle:
         return await client.exec(prompt, **options)
 
-    return await see_through(start, chosen, output, no_wait=starting.no_wait)
+    return await follow_run(start, chosen, output, no_wait=starting.no_wait)
 
 
 async def prompt(
@@ -43,7 +45,7 @@ async def prompt(
     output: OutputFlags,
     session: SessionName = None,
 ) -> int:
-    """Take a turn in a saved session. The verb may be left out.
+    """Send a prompt to a saved session. The word `prompt` may be left out.
 
     Example: acpq codex -s docs "and now the changelog"
     """
@@ -57,4 +59,4 @@ async def prompt(
             err.line(f"[session] {title} · {saved.cwd}", "dim")
         return await saved.prompt(prompt, **options)
 
-    return await see_through(start, chosen, output, no_wait=starting.no_wait)
+    return await follow_run(start, chosen, output, no_wait=starting.no_wait)

@@ -1,17 +1,21 @@
-"""`worktree`: the runs that work apart from your files."""
+"""`worktree`: listing, merging and cleaning the git worktrees of runs."""
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 import msgspec
 
 from acpq.errors import NotFoundError, UsageError
 from acpq.history.views import Run, WorktreeView
+from acpq.wire.outcomes import RunStatus
 from acpq.wire.worktrees import CheckoutSource, MergeStrategy
-from acpq_cli.commands.presets.steering import RunId
 from acpq_cli.context import CommandContext
+from acpq_cli.flags.selection import (
+    RunId,
+    StatusListFlags,
+)
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import ago
 from acpq_cli.render.worktrees import count_files
@@ -22,11 +26,12 @@ if TYPE_CHECKING:
 _RUNS_SEARCHED = 500
 
 
-async def list_(context: CommandContext) -> None:
+async def list_(context: CommandContext, filters: StatusListFlags) -> None:
     """List the worktrees of this directory's runs that are in use, hold changes or were kept.
 
     Example: acpq worktree list
     """
+    statuses = filters.statuses((*get_args(RunStatus), "merged", "kept"))
     found = [(run, worktree) for run in await _runs_here(context) for worktree in run.worktrees]
     rows: list[tuple[object, ...]] = [
         (
@@ -39,22 +44,25 @@ async def list_(context: CommandContext) -> None:
         )
         for run, tree in found
     ]
-    facts = [_facts(*pair) for pair in found]
-    for site, note, reason in await _kept(context, partial(_belongs_to, context.cwd.resolve())):
-        branch, directory = note.worktree.git_branch, str(site.directory)
-        rows.append((note.run, "kept", branch, "", "", f"{directory}: {reason}"))
+    entries = [_as_json(*pair) for pair in found]
+    for local, record, reason in await _kept(context, partial(_belongs_to, context.cwd.resolve())):
+        branch, directory = record.worktree.git_branch, str(local.directory)
+        rows.append((record.run, "kept", branch, "", "", f"{directory}: {reason}"))
         view = WorktreeView(
-            item=note.worktree.item or None,
+            item=record.worktree.item or None,
             directory=directory,
             git_branch=branch,
             files=[],
             has_changes=True,
             applied=False,
         )
-        own = {"runId": note.run, "status": "kept", "createdAt": None, "reason": reason}
-        facts.append({**own, **msgspec.to_builtins(view)})
+        fields = {"runId": record.run, "status": "kept", "createdAt": None, "reason": reason}
+        entries.append({**fields, **msgspec.to_builtins(view)})
     header = ("RUN", "STATUS", "BRANCH", "FILES", "CREATED", "NAME")
-    context.listing(facts, header, rows, "No worktrees.")
+    wanted = (index for index, row in enumerate(rows) if row[1] in statuses)
+    shown = filters.select(wanted, lambda index: f"{rows[index][2]} {rows[index][-1]}")
+    if_empty = filters.empty_message("No worktrees.")
+    context.listing([entries[i] for i in shown], header, [rows[i] for i in shown], if_empty)
 
 
 async def show(context: CommandContext, run_id: RunId) -> None:
@@ -74,14 +82,14 @@ async def show(context: CommandContext, run_id: RunId) -> None:
             *(f"  {path}" for path in tree.files),
         )
     ]
-    facts = [_facts(run, tree) for tree in run.worktrees]
-    context.show(facts, "\n".join(lines), [tree.directory for tree in run.worktrees])
+    entries = [_as_json(run, tree) for tree in run.worktrees]
+    context.show(entries, "\n".join(lines), [tree.directory for tree in run.worktrees])
 
 
 async def diff(
     context: CommandContext,
     run_id: RunId,
-    patch: Annotated[bool, Option("--patch", help="Show the changes themselves.")] = False,
+    patch: Annotated[bool, Option("--patch", help="Show the patch instead.")] = False,
 ) -> None:
     """List the files that a run has changed in its worktree.
 
@@ -89,15 +97,15 @@ async def diff(
     """
     diffs = await (await (await context.connect()).run(run_id)).diff()
     files, text = [path for each in diffs for path in each.files], "".join(d.text for d in diffs)
-    facts = {"files": files} | ({"patch": text} if patch else {})
-    context.show(facts, (text if patch else "\n".join(files)) or "No file has changed.", files)
+    fields = {"files": files} | ({"patch": text} if patch else {})
+    context.show(fields, (text if patch else "\n".join(files)) or "No file has changed.", files)
 
 
 async def merge(
     context: CommandContext,
     run_id: RunId,
     strategy: Annotated[
-        MergeStrategy, Option(help="One commit, a merge, or its own commits.")
+        MergeStrategy, Option(help="Make one commit, a merge commit, or replay the run's commits.")
     ] = "squash",
 ) -> None:
     """Commit a run's changes on the branch that you have checked out. A conflict changes nothing.
@@ -105,21 +113,21 @@ async def merge(
     Example: acpq worktree merge k3f9 --strategy rebase
     """
     merged = await (await (await context.connect()).run(run_id)).merge(strategy)
-    said = f"Merged {count_files(merged.files)} into {merged.directory}."
-    context.show(merged, said if merged.files else "There is nothing to merge.", merged.files)
+    message = f"Merged {count_files(merged.files)} into {merged.directory}."
+    context.show(merged, message if merged.files else "There is nothing to merge.", merged.files)
 
 
 async def clean(
     context: CommandContext,
     run_id: Annotated[str | None, Argument(metavar="[ID]", help="Only this run.")] = None,
-    everything: Annotated[bool, Option("--all", help="Not only the merged ones.")] = False,
+    everything: Annotated[bool, Option("--all", help="Clean unmerged runs too.")] = False,
     force: Annotated[bool, Option("--force", help="Drop changes that were not merged.")] = False,
 ) -> int:
     """Delete finished runs whose worktrees are merged, along with the worktrees and branches.
 
     Example: acpq worktree clean --all --force
     """
-    if run_id and (kept := await _kept(context, lambda note: note.run == run_id)):
+    if run_id and (kept := await _kept(context, lambda record: record.run == run_id)):
         return await _remove_kept(context, run_id, kept, force=force)
     ids = [] if run_id is None else [run_id]
     for run in () if ids else await _runs_here(context):
@@ -143,18 +151,18 @@ async def _kept(
     from acpq_worker.worktrees.removal import on_disk, why_kept
 
     client, found = await context.connect(), []
-    for site, note in await in_thread(partial(on_disk, context.home)):
-        if wanted(note):
+    for local, record in await in_thread(partial(on_disk, context.home)):
+        if wanted(record):
             try:
-                await client.run(note.run)
+                await client.run(record.run)
             except NotFoundError:
-                found.append((site, note, await in_thread(partial(why_kept, site, note))))
+                found.append((local, record, await in_thread(partial(why_kept, local, record))))
     return found
 
 
-def _belongs_to(directory: Path, note: "WorktreeRecord") -> bool:
+def _belongs_to(directory: Path, record: "WorktreeRecord") -> bool:
     """A worktree that has no checkout on this host is listed in every directory."""
-    source = note.worktree.origin.source
+    source = record.worktree.origin.source
     if not isinstance(source, CheckoutSource) or not (root := Path(source.root)).is_dir():
         return True
     return directory.is_relative_to(root) or root.is_relative_to(directory)
@@ -174,8 +182,8 @@ async def _remove_kept(
         reason = f"{kept[0][2]}; look in {kept[0][0].directory}, and drop it with --force"
         context.show({"cleaned": [], "spared": {run_id: reason}}, f"kept {run_id}: {reason}", [])
         return 1
-    for site, note, _ in kept:
-        await in_thread(partial(remove, site, note, is_cleaned=True, force=True))
+    for local, record, _ in kept:
+        await in_thread(partial(remove, local, record, is_cleaned=True, force=True))
     context.show({"cleaned": [run_id], "spared": {}}, f"cleaned {run_id}", [run_id])
     return 0
 
@@ -183,7 +191,7 @@ async def _remove_kept(
 async def _runs_here(context: CommandContext) -> list[Run]:
     client = await context.connect()
     runs = await client.runs(limit=_RUNS_SEARCHED, cwd=context.cwd)
-    # A retry goes on in the worktree of the run before it.
+    # A retry takes over the worktree of the run that it retries, so list only the retry.
     retried = {run.retry_of for run in runs}
     return [
         await (await client.run(run.run_id)).show(steps=False)
@@ -196,6 +204,6 @@ def _state(run: Run, worktree: WorktreeView) -> str:
     return "merged" if worktree.applied else run.status
 
 
-def _facts(run: Run, worktree: WorktreeView) -> dict[str, object]:
-    own = {"runId": run.run_id, "status": _state(run, worktree), "createdAt": run.created_at}
-    return {**own, **msgspec.to_builtins(worktree)}
+def _as_json(run: Run, worktree: WorktreeView) -> dict[str, object]:
+    fields = {"runId": run.run_id, "status": _state(run, worktree), "createdAt": run.created_at}
+    return {**fields, **msgspec.to_builtins(worktree)}

@@ -23,7 +23,7 @@ async def cancel(flags: SessionLookupFlags, output: OutputFlags, name: Name = No
     """
     chosen = chosen_format(output, flags.cwd)
     async with Client(on_notice=notice) as client:
-        session = await _if_any(client, name, flags)
+        session = await _find_session(client, name, flags)
         run = await session.cancel() if session else None
     fields = {
         "action": "cancel_result",
@@ -41,7 +41,7 @@ async def status(flags: SessionLookupFlags, output: OutputFlags, name: Name = No
     """
     chosen = chosen_format(output, flags.cwd)
     async with Client(on_notice=notice) as client:
-        session = await _if_any(client, name, flags)
+        session = await _find_session(client, name, flags)
         summary = await session.summary() if session else None
     settings = load_settings(Home.current(), directory_of(flags.file("."))).settings
     show_status(summary, flags.chosen_agent() or settings.default_agent, chosen)
@@ -53,11 +53,11 @@ async def set_mode(
     output: OutputFlags,
     name: Name = None,
 ) -> None:
-    """Set the session's mode, after the turns that are queued. It is remembered.
+    """Set the session's mode, after the turns that are queued. The session keeps it.
 
     Example: acpq claude set-mode plan
     """
-    chosen, options = chosen_format(output, flags.cwd), flags.options(output, mode=_given(mode))
+    chosen, options = chosen_format(output, flags.cwd), flags.options(output, mode=_not_blank(mode))
     async with opened(name, flags) as session:
         was_cold = (await session.summary()).pid is None
         await session.set(**options)
@@ -74,11 +74,11 @@ async def set_(
 ) -> None:
     """Set the session's model or another option, after the turns that are queued.
 
-    It is remembered. Example: acpq codex set reasoning_effort high
+    The session keeps the value. Example: acpq codex set reasoning_effort high
     """
     chosen, options = chosen_format(output, flags.cwd), flags.options(output)
-    if _given(key) == "model":
-        options["model"] = _given(value)
+    if _not_blank(key) == "model":
+        options["model"] = _not_blank(value)
     else:
         options["config_options"] = {**(options.get("config_options") or {}), key: value}
     async with opened(name, flags) as session:
@@ -94,14 +94,14 @@ async def set_(
     show_outcome(chosen, fields | {"resumed": was_cold}, text, value)
 
 
-async def _if_any(client: Client, name: str | None, scope: ScopeFlags) -> Session | None:
+async def _find_session(client: Client, name: str | None, scope: ScopeFlags) -> Session | None:
     try:
         return await client.sessions.get(name, agent=scope.chosen_agent(), **scope.where())
     except NotFoundError:
         return None
 
 
-def _given(word: str) -> str:
+def _not_blank(word: str) -> str:
     if not word.strip():
         raise UsageError("an argument is empty; say what to set")
     return word

@@ -15,6 +15,9 @@ from acpq.util.limits import ARCHIVE_BYTES, check_size
 from acpq.util.text import decode_text, read_text
 from acpq.wire.run_events import RunAcceptedEvent, RunFinishedEvent
 from acpq_cli.flags.common import OutputFlags, text
+from acpq_cli.flags.selection import (
+    limit_option,
+)
 from acpq_cli.flags.sessions import Name, SessionLookupFlags, SessionNameFlags, opened
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format
@@ -27,7 +30,7 @@ async def history(
     named: SessionNameFlags,
     flags: SessionLookupFlags,
     output: OutputFlags,
-    limit: Annotated[int, Option(min=1, help="The last so many messages.", metavar="N")] = 20,
+    limit: Annotated[int, limit_option("Show only the last N messages")] = 20,
 ) -> None:
     """Show a session's latest messages, one a line.
 
@@ -40,15 +43,13 @@ async def read(
     named: SessionNameFlags,
     flags: SessionLookupFlags,
     output: OutputFlags,
-    tail: Annotated[
-        int | None, Option(min=1, help="Only the last so many messages.", metavar="N")
-    ] = None,
+    limit: Annotated[int, limit_option("Show only the last N messages", "--tail")] = 0,
 ) -> None:
     """Show a session's messages in full.
 
-    Example: acpq codex sessions read docs --tail 2
+    Example: acpq codex sessions read docs --limit 2
     """
-    await _show(named, flags, output, tail, whole=True)
+    await _show(named, flags, output, limit, whole=True)
 
 
 async def watch(
@@ -58,7 +59,7 @@ async def watch(
     cursor: Annotated[str | None, text("Start after this line of the JSON output.")] = None,
     no_follow: Annotated[bool, Option("--no-follow", help="Stop after the replay.")] = False,
 ) -> None:
-    """Replay a session and follow it until it is closed. Ctrl-C leaves it going.
+    """Replay a session and follow it until it is closed. Ctrl-C does not close it.
 
     It shows what the agent says between turns too. Example: acpq codex sessions watch -s docs
     """
@@ -70,8 +71,8 @@ async def watch(
         )
         async with aclosing(session.events(cursor, follow=not no_follow)) as events:
             async for seen in events:
-                is_edge = isinstance(seen.event.body, RunAcceptedEvent | RunFinishedEvent)
-                run = await (await client.run(seen.event.run_id)).show() if is_edge else None
+                starts_or_ends = isinstance(seen.event.body, RunAcceptedEvent | RunFinishedEvent)
+                run = await (await client.run(seen.event.run_id)).show() if starts_or_ends else None
                 watcher.show(seen, run)
                 out.flush()
     out.end_line()
@@ -86,7 +87,7 @@ async def export(
     ],
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
-    """Write a session to a file, from which it can go on elsewhere.
+    """Write a session to a file, so that it can be imported elsewhere.
 
     Example: acpq codex sessions export docs --output docs.json
     """
@@ -109,7 +110,7 @@ async def import_(
     output: OutputFlags,
     name: Name = None,
 ) -> None:
-    """Open a session from a file. The agent need never have seen it.
+    """Open a session from a file. The agent does not have to know the session.
 
     Example: acpq codex sessions import docs.json --cwd .
     """
@@ -133,13 +134,13 @@ async def _show(
     named: SessionNameFlags,
     flags: SessionLookupFlags,
     output: OutputFlags,
-    most: int | None,
+    limit: int,
     whole: bool,
 ) -> None:
     chosen = chosen_format(output, flags.cwd)
     async with opened(named.name, flags, or_closed=True) as session:
-        turns = await session.history(most and (most + 1) // 2)
-        show_history(await session.summary(), turns, most, chosen, whole)
+        turns = await session.history((limit + 1) // 2 or None)
+        show_history(await session.summary(), turns, limit, chosen, whole)
 
 
 def _write(path: Path, content: bytes, force: bool) -> None:

@@ -8,11 +8,17 @@ from acpq.client.client import Client
 from acpq.errors import UsageError
 from acpq.util.durations import parse_duration
 from acpq_cli.flags.common import OutputFlags, RunFlags, text
+from acpq_cli.flags.selection import (
+    OLDER_THAN,
+    DryRun,
+    StatusListFlags,
+)
 from acpq_cli.flags.sessions import Name, SessionLookupFlags, SessionNameFlags, opened
 from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.sessions import (
     action,
+    session_state,
     show_agents_sessions,
     show_outcome,
     show_session,
@@ -21,40 +27,47 @@ from acpq_cli.render.sessions import (
 from acpq_cli.render.streams import err, notice
 
 Resume = Annotated[
-    str | None, text("Go on with a session that the agent has.", "--resume-session", metavar="ID")
+    str | None, text("Continue one of the agent's own sessions.", "--resume-session", metavar="ID")
 ]
-Everyone = Annotated[bool, Option("--all", help="Of every agent and every host.")]
+AllAgents = Annotated[bool, Option("--all", help="Include the sessions of every agent and host.")]
 
 
 async def list_(
     flags: SessionLookupFlags,
     output: OutputFlags,
-    everyone: Everyone = False,
+    filters: StatusListFlags,
+    everyone: AllAgents = False,
     from_agent: Annotated[
         bool, Option("--from-agent", help="Start the agent, and list the sessions that it has.")
     ] = False,
-    cursor: Annotated[str | None, text("The agent's next page; implies --from-agent.")] = None,
+    cursor: Annotated[
+        str | None, text("Where the agent's next page starts; implies --from-agent.")
+    ] = None,
     filter_cwd: Annotated[
         Path | None, text("Only this directory's; implies --from-agent.", metavar="DIR")
     ] = None,
-    local: Annotated[bool, Option("--local", help="The saved sessions. [default]")] = False,
+    local: Annotated[bool, Option("--local", help="List the saved sessions. [default]")] = False,
 ) -> None:
-    """List an agent's saved sessions in every directory, the last used first.
+    """List an agent's saved sessions in every directory, the most recently used first.
 
     Example: acpq codex sessions list
     """
     chosen, agent = chosen_format(output, flags.cwd), flags.chosen_agent()
-    asks = from_agent or cursor is not None or filter_cwd is not None
-    if asks and (local or everyone):
+    asks_agent = from_agent or cursor is not None or filter_cwd is not None
+    if asks_agent and (local or everyone):
         raise UsageError("--local and --all list saved sessions, not an agent's; leave them out")
+    if asks_agent and filters != StatusListFlags():
+        raise UsageError("--name, --status and --limit are for saved sessions; leave them out")
+    statuses = filters.statuses(("busy", "warm", "idle", "closed"))
     async with Client(on_notice=notice) as client:
-        if asks:
+        if asks_agent:
             within, options = filter_cwd and flags.file(filter_cwd), flags.options(output)
             answer = await client.sessions.list_from_agent(cursor=cursor, within=within, **options)
             show_agents_sessions(answer, chosen)
             return
         sessions = await client.sessions.list(agent=agent, **flags.where(), everyone=everyone)
-        show_sessions(sessions, chosen)
+        wanted = (session for session in sessions if session_state(session) in statuses)
+        show_sessions(filters.select(wanted, lambda session: session.name or ""), chosen)
         if chosen == "text" and not sessions and await client.sessions.list(everyone=True):
             err.line("Other agents have some; see `acpq sessions list --all`.", "dim")
 
@@ -62,7 +75,7 @@ async def list_(
 async def new(
     flags: RunFlags, output: OutputFlags, name: Name = None, resume: Resume = None
 ) -> None:
-    """Start a session here. Once it works, the one that it replaces is closed.
+    """Start a session here. The session that it replaces is closed once it has started.
 
     Example: acpq codex sessions new --name docs
     """
@@ -119,13 +132,16 @@ async def show(named: SessionNameFlags, flags: SessionLookupFlags, output: Outpu
 async def prune(
     flags: SessionLookupFlags,
     output: OutputFlags,
-    everyone: Everyone = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say which would go.")] = False,
-    before: Annotated[str | None, text("Only if closed before this.", metavar="DATE")] = None,
-    older_than: Annotated[str | None, text("Only if closed so long ago.", metavar="DAYS")] = None,
-    _always: Annotated[bool, Option("--include-history", hidden=True)] = False,
+    everyone: AllAgents = False,
+    dry_run: DryRun = False,
+    before: Annotated[str | None, text("Only those closed before this.", metavar="DATE")] = None,
+    older_than: Annotated[str | None, OLDER_THAN] = None,
+    # acpx has this flag. acpq always deletes the history.
+    _include_history: Annotated[bool, Option("--include-history", hidden=True)] = False,
 ) -> None:
     """Delete an agent's closed sessions in every directory, with their history.
+
+    --older-than counts from when a session was closed.
 
     Example: acpq codex sessions prune --older-than 30 --dry-run
     """
