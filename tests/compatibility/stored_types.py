@@ -24,6 +24,7 @@ from acpq.wire import (
     messages,
     preset_events,  # noqa: F401
     presets,
+    questions,
     run_events,  # noqa: F401
     runs,
     sessions,
@@ -46,7 +47,7 @@ ROOTS = {
     "event": events.Event,
     "transcript": sessions.TranscriptTurn,
     "worker": workers.WorkerHeartbeat,
-    "verdict": workers.PermissionAnswer,
+    "verdict": questions.PermissionAnswer,
     "ending": totals.RunEnding,
     "totals": totals.Totals,
     "layer": worktrees.BundleLayer,
