@@ -139,7 +139,7 @@ class _Committer:
         if files == ours:
             return self._head
         if strategy == "rebase":
-            self._replay(start, latest, taken)
+            self._replay(start, latest, worktree.baseline)
         self._add(files, f"{message}\n".encode(), latest.head if is_merge else None)
         return self._tip
 
@@ -152,8 +152,8 @@ class _Committer:
         uncommitted = TreeChange(repository.tree_of(start.head), start.files)
         return merged_tree(repository, repository.tree_of(shared), uncommitted)
 
-    def _replay(self, start: Snapshot, latest: Snapshot, taken: tuple[str, ...]) -> None:
-        repository = self._repository
+    def _replay(self, start: Snapshot, latest: Snapshot, baseline: str) -> None:
+        repository, taken = self._repository, latest.state.taken
         if start.files != repository.tree_of(start.head):
             raise UsageError(
                 "the worktree began with uncommitted changes, so its commits cannot be rebased; "
@@ -163,12 +163,16 @@ class _Committer:
         flags = ("--reverse", "--topo-order", "--no-merges", "--cherry-pick", "--right-only")
         span = f"{object_id(start.head)}...{object_id(latest.head)}"
         others = (f"^{object_id(commit)}" for commit in taken)
+        copied = repository.differences(start.files, baseline).keys()
+        copied_only = copied - repository.differences(baseline, latest.files).keys()
         for number, commit in enumerate(repository.text("rev-list", *flags, span, *others).split()):
             # The first commit may be the start's own, amended.
             parent = repository.commit_at(f"{commit}^") if number or taken else None
             change = TreeChange(
                 repository.tree_of(parent or start.head), repository.tree_of(commit)
             )
+            if repository.differences(*change).keys() <= copied_only:
+                continue  # A cherry-pick or a squash of others' work.
             fields = ("--format=%an%x00%ae%x00@%ad%x00%B", "--date=raw", "--no-commit-header")
             shown = repository.run(
                 "rev-list", "-1", *fields, f"--encoding={self._encoding}", commit

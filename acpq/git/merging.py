@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from acpq.errors import ConflictError, GitError
 from acpq.git.repository import Repository, locked, object_id, printable
-from acpq.git.staging import StagingIndex, staged, update_index
+from acpq.git.staging import StagingIndex, staged, update_index, with_entries
 
 _USAGE_EXIT = 129
 
@@ -66,6 +66,16 @@ def merge_commits(repository: Repository, ours: str, theirs: str) -> tuple[str, 
         raise GitError("merging changes needs git 2.38; upgrade it, or use `acpq runs diff`")
     merged, *conflicts = os.fsdecode(done.stdout).rstrip("\0").split("\0")
     return object_id(merged), conflicts if done.returncode else None
+
+
+def merge_preferring(repository: Repository, ours: str, theirs: str, winner: str) -> str:
+    """A merge commit, in which each file that conflicts is as in `winner`."""
+    tree, conflicts = merge_commits(repository, ours, theirs)
+    if conflicts:
+        entries = repository.differing_entries(tree, winner)
+        resolved = {path: entries[path][1] for path in conflicts if path in entries}
+        tree = with_entries(repository, tree, resolved)
+    return repository.commit(tree, ours, theirs)
 
 
 def _blocked(stage: StagingIndex, differences: dict[str, str]) -> list[str]:

@@ -1,8 +1,11 @@
 """Submodules, and other repositories inside a worktree. A git tree has only their commit ids."""
 
 import os
+from itertools import pairwise
+from pathlib import Path
 
 from acpq.errors import AcpqError
+from acpq.git.history import made_in, reflog
 from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id, printable
 from acpq.git.staging import StagingIndex, read_index, with_entries
 from acpq.wire.worktrees import Snapshot
@@ -22,7 +25,13 @@ def nested_work(stage: StagingIndex, baseline: str) -> tuple[str, ...]:
     if stage.omissions:  # Git cannot add a repository that has no commit, and lists it as `NAME/`.
         others = repository.text("ls-files", "-z", "-o", "--exclude-standard", index=stage.index)
         found += [path[:-1] for path in others.split("\0") if path.endswith("/")]
-    return tuple(sorted(map(printable, found)))
+    modules = repository.git_dir / "modules"
+    for git_dir in _git_dirs_under(modules):
+        name = str(git_dir.relative_to(modules)).replace("/modules/", "/")
+        inner = Repository(git_dir, git_dir, repository.variables)
+        if _has_work_without_checkout(inner, _recorded(repository, name, baseline)):
+            found.append(name)
+    return tuple(sorted(set(map(printable, found))))
 
 
 def changed_submodules(repository: Repository, before: str, after: str) -> dict[str, TreeEntry]:
@@ -57,8 +66,7 @@ def _has_work(repository: Repository, path: str, baseline: str) -> bool:
     if not os.path.lexists(directory / ".git"):
         # Git does not look at files in the directory of a submodule that is not checked out.
         return directory.is_dir() and any(directory.iterdir())
-    asked = ("rev-parse", "-q", "--verify", f"{object_id(baseline)}:{path}")
-    recorded = repository.run(*asked, allowed=(0, 1)).stdout.decode().split()
+    recorded = _recorded(repository, path, baseline)
     if not recorded and not _is_declared(repository, path):
         return True
     try:
@@ -71,10 +79,46 @@ def _has_work(repository: Repository, path: str, baseline: str) -> bool:
         deeper = [entry.path for entry in read_index(inner) if entry.is_submodule]
         if any(_has_work(inner, each, inner.head()) for each in deeper):
             return True
-        local = ("HEAD", "--branches", "refs/stash", "--not", "--remotes", *recorded)
-        return bool(inner.text("rev-list", "--ignore-missing", "--max-count=1", *local, "--"))
+        return _has_unpushed_commits(inner, recorded)
     except AcpqError:
         return True  # What git cannot read may still be somebody's work.
+
+
+def _has_work_without_checkout(inner: Repository, recorded: list[str]) -> bool:
+    """`git submodule deinit` and `git rm` remove a submodule's files, and leave its commits."""
+    try:
+        checkout = inner.text("config", "--default=", "core.worktree")
+        if checkout and os.path.lexists(inner.git_dir / checkout / ".git"):
+            return False
+        return _may_run_commands(inner) or _has_unpushed_commits(inner, recorded)
+    except AcpqError:
+        return True
+
+
+def _has_unpushed_commits(inner: Repository, recorded: list[str]) -> bool:
+    """This includes commits that HEAD has left behind, as it does at `git submodule update`."""
+    left_behind = made_in(inner) & {
+        commit
+        for (_, reason), (commit, _) in pairwise(reflog(inner))
+        if reason.startswith(("checkout: ", "reset: "))
+    }
+    local = ("HEAD", "--branches", "refs/stash", *left_behind, "--not", "--remotes", *recorded)
+    return bool(inner.text("rev-list", "--ignore-missing", "--max-count=1", *local, "--"))
+
+
+def _recorded(repository: Repository, path: str, baseline: str) -> list[str]:
+    """The commit that the baseline has for the submodule, if any."""
+    query = ("rev-parse", "-q", "--verify", f"{object_id(baseline)}:{path}")
+    return repository.run(*query, allowed=(0, 1)).stdout.decode().split()
+
+
+def _git_dirs_under(modules: Path) -> list[Path]:
+    found = []
+    for top, folders, files in os.walk(modules):
+        if "HEAD" in files and "objects" in folders:
+            found.append(Path(top))
+            folders[:] = {"modules"}.intersection(folders)
+    return found
 
 
 def _may_run_commands(inner: Repository) -> bool:

@@ -1,7 +1,8 @@
 """The files through which a worker and the agent's tool communicate, even inside a sandbox.
 
 They are in the run's directory, where the agent may write. None is a durable record: each turn
-starts by rewriting them from the run's state.
+starts by rewriting them from the run's state. The worker is outside the sandbox, so it follows
+no symbolic link that an agent has put there.
 """
 
 import fcntl
@@ -10,6 +11,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -17,6 +19,7 @@ from msgspec import Struct
 
 from acpq.errors import UsageError
 from acpq.util.limits import MIB
+from acpq.util.nofollow import open_in, open_parent
 from acpq.wire.presets import MemoryEntry, Preset, PresetState, ToolAction
 
 TOOL = "tool"
@@ -41,16 +44,22 @@ def state_directory(cwd: str | Path, origin: str) -> Path:
 class ToolFiles:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self._turn_input = directory / ".turn/briefing.json"
-        self._acts = directory / ".turn/acts.jsonl"
+        # The path to the working directory may have the user's own links, which are resolved once.
+        cwd = Path(os.path.realpath(directory.parents[2]))
+        self._resolved = cwd.joinpath(*directory.parts[-3:])
+        self._turn_input = self._resolved / ".turn/briefing.json"
+        self._acts = self._resolved / ".turn/acts.jsonl"
 
     def prepare(self) -> None:
-        self._turn_input.parent.mkdir(parents=True, exist_ok=True)
-        if not os.path.lexists(ignored := self.directory.parent / ".gitignore"):
+        # This check only gives the clearer error. Each write guards itself.
+        for path in self._acts.parents[:4]:
+            if path.is_symlink():
+                raise UsageError(f"{path} is a symbolic link; remove it, and retry the run")
+        if not os.path.lexists(ignored := self._resolved.parent / ".gitignore"):
             _write(ignored, b"*\n")
         argv = [sys.executable, "-I", "-m", "acpq.presets.tool", str(self.directory)]
         _write(
-            self.directory / TOOL, os.fsencode(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'), 0o755
+            self._resolved / TOOL, os.fsencode(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'), 0o755
         )
 
     def open_turn(self, turn_input: TurnInput) -> float:
@@ -60,12 +69,11 @@ class ToolFiles:
         """
         self.prepare()
         _write(self._acts, b"")
-        _write(self._turn_input, msgspec.json.encode(turn_input))
-        return self._turn_input.stat().st_mtime
+        return _write(self._turn_input, msgspec.json.encode(turn_input))
 
     def close_turn(self) -> None:
-        with suppress(OSError):
-            self._turn_input.unlink()
+        with suppress(OSError), open_parent(self._turn_input) as folder:
+            os.unlink(self._turn_input.name, dir_fd=folder)
 
     def turn_input(self) -> TurnInput:
         try:
@@ -77,7 +85,8 @@ class ToolFiles:
         acts = []
         with (
             suppress(OSError),
-            open(os.open(self._acts, os.O_RDONLY | os.O_NONBLOCK), "rb") as file,
+            open_parent(self._acts) as folder,
+            open(self._acts.name, "rb", opener=partial(open_in, folder)) as file,
         ):
             for line in (file.read(2 * MOST_ACT_BYTES) or b"").split(b"\n")[:-1]:
                 with suppress(ValueError, msgspec.DecodeError, RecursionError):
@@ -106,8 +115,13 @@ class ToolFiles:
         return self._turn_input.with_name(f"{what}-{iteration}.md")
 
 
-def _write(path: Path, content: bytes, mode: int = 0o644) -> None:
-    """Write a new file, so that a symlink left there by an agent is not followed."""
-    path.unlink(missing_ok=True)
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-        file.write(content)
+def _write(path: Path, content: bytes, mode: int = 0o644) -> float:
+    """Write a new file in place of whatever is there, and return its modification time."""
+    with open_parent(path, create=True) as folder:
+        with suppress(FileNotFoundError):
+            os.unlink(path.name, dir_fd=folder)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with open(os.open(path.name, flags, mode, dir_fd=folder), "wb") as file:
+            file.write(content)
+            file.flush()
+            return os.fstat(file.fileno()).st_mtime

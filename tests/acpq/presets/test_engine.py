@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from random import Random
 
@@ -12,10 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpq.config.home import Home
+from acpq.errors import UsageError
 from acpq.presets.engine import gates, graph, prompts
 from acpq.presets.engine.router import EndedStep, PresetRouter, first_state
 from acpq.presets.loading.builder import load
-from acpq.presets.tool.files import TOOL, ToolFiles, TurnInput
+from acpq.presets.tool.files import TOOL, ToolFiles, TurnInput, state_directory
 from acpq.wire.outcomes import Failure
 from acpq.wire.presets import (
     AddTask,
@@ -30,6 +32,7 @@ from acpq.wire.presets import (
     TurnReport,
 )
 from tests.acpq.presets.cast import PAIR
+from tests.worker.worktrees.repos import files_in
 
 
 def plan_of(name="autocode", **settings):
@@ -227,6 +230,29 @@ def test_whatever_happens_a_loop_ends_and_completes_only_when_it_may(random):
     assert loop.state.iteration <= 12
     assert loop.state.doing == ("finish" if loop.state.failure is None else "stop")
     assert loop.state.doing == "stop" or (reviewed and accepted)
+
+
+@pytest.mark.parametrize("depth", range(5))
+def test_the_worker_follows_no_link_in_the_state_directory(tmp_path, depth):
+    (tmp_path / "project").mkdir()
+    (cwd := tmp_path / "the user's link").symlink_to("project")
+    tool_files, loop = ToolFiles(state_directory(cwd, "r")), Loop(plan_of())
+    turn_input = TurnInput(loop.plan.presets[0], loop.state, [])
+    tool_files.open_turn(turn_input)
+    tool_files.record(EmitEvent("work.ready", ""))
+    assert len(tool_files.acts()) == 1
+    acts = tool_files.directory / ".turn/acts.jsonl"
+    link = [acts, *acts.parents][depth]
+    (outside := tmp_path / "outside").mkdir()
+    link.symlink_to(link.rename(outside / "moved"))
+    before = files_in(outside)
+
+    assert tool_files.acts() == []
+    tool_files.close_turn()
+    tool_files.keep("output", 1, "reply")
+    with pytest.raises(UsageError, match="is a symbolic link") if depth else nullcontext():
+        tool_files.open_turn(turn_input)
+    assert files_in(outside) == before
 
 
 def test_the_tool_needs_no_environment_and_serves_commands_that_race(tmp_path):

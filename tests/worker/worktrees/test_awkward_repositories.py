@@ -99,6 +99,8 @@ async def test_hidden_edits_count_if_the_agents_and_stay_if_mine(user, repo, cli
         ("echo x > lib/into-the-empty-directory.txt", "lib"),
         ("git init -q new; echo x > new/x.txt", "new"),
         ("git clone -q . new", "new"),
+        (f"{INIT}; git -C lib commit --allow-empty -m x; git submodule update", "lib"),
+        (f"{INIT}; git -C lib commit --allow-empty -m x; git submodule deinit -f lib", "lib"),
     ],
 )
 async def test_work_in_a_nested_repository_is_named_and_never_counts_as_applied(
@@ -121,6 +123,14 @@ async def test_the_files_beside_a_nested_repository_are_applied(user, repo, clie
         await handle.apply()
     assert git(repo, "status", "--porcelain") == "?? x.txt"
     assert not (repo / "copy").exists()
+
+
+@pytest.mark.parametrize("then", ["update", "deinit -f lib"])
+async def test_a_submodule_commit_that_was_pushed_is_no_change(user, with_submodule, client, then):
+    commit = "git commit --allow-empty -m x; git commit --allow-empty --amend -m y"
+    command = f"{INIT}; (cd lib; {commit}; git push origin HEAD:refs/heads/x); git submodule {then}"
+    handle = await in_worktree(user, client, f"{command}; echo x > x.txt")
+    assert (await handle.apply()).files == ["x.txt"]
 
 
 async def test_untouched_nested_repositories_are_no_change(user, with_submodule, client):

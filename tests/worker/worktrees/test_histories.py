@@ -102,6 +102,56 @@ async def test_another_branch_comes_home_only_with_a_merge_commit(
     assert (await handle.merge("merge")).files == ["other.txt", "own.txt"]
 
 
+BRANCH_AND_TWO_COMMITS = (
+    "git switch -qc other; echo o > other.txt; git add .; git commit -qm other; git switch -q main;"
+    "echo 1 > mine.txt; git add .; git commit -qm one; echo 2 >> mine.txt; git commit -qam two"
+)
+
+
+@pytest.mark.parametrize(
+    ("command", "strategy"),
+    [
+        ("git merge --no-edit other", "rebase"),
+        ("git cherry-pick main~1", "rebase"),
+        ("git cherry-pick -n main~1", "squash"),
+        ("git cherry-pick -x other; git rebase main", "rebase"),
+        ("git merge --squash other; git commit -m squashed", "rebase"),
+        ("git merge --squash other", "squash"),
+    ],
+)
+async def test_newer_branches_and_copied_commits_are_not_the_runs_changes(
+    user, repo, client, command, strategy
+):
+    mine = meanwhile(repo, BRANCH_AND_TWO_COMMITS)
+    handle = await in_worktree(user, client, f"{OWN}; {mine}; {command}")
+    assert (await handle.diff())[0].files == ["own.txt"]
+    assert (await handle.merge(strategy)).files == ["own.txt"]
+    assert subjects(repo)[1:] == ["two", "one", "first"]
+
+
+@pytest.mark.parametrize("copy", ["cherry-pick other", "merge --squash other; git commit -m all"])
+async def test_an_edit_to_a_copied_file_is_all_that_the_diff_has(user, repo, client, copy):
+    mine = meanwhile(repo, BRANCH_AND_TWO_COMMITS)
+    handle = await in_worktree(user, client, f"{OWN}; {mine}; git {copy}; echo more >> other.txt")
+    assert "\n o\n+more\n" in (await handle.diff())[0].text
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo o > other.txt; git add .; git stash; git stash pop",
+        "git switch -c side; echo x > other.txt; git add .; git commit -m x;"
+        "git push . HEAD:refs/remotes/o/side; git switch -; git merge --squash side",
+        "git switch -c side; echo x > other.txt; git add .; git commit -m x;"
+        f"git push . HEAD:refs/remotes/o/side; git switch -; {OWN}; git cherry-pick side",
+    ],
+)
+async def test_work_that_only_looks_copied_is_the_runs_own(user, repo, client, command):
+    mine = meanwhile(repo, BRANCH_AND_TWO_COMMITS)
+    handle = await in_worktree(user, client, f"{mine}; {command}")
+    assert "other.txt" in (await handle.diff())[0].files
+
+
 async def test_a_clone_tells_what_it_pulled_from_what_it_pushed(user, repo, client):
     push = "git push -q origin HEAD:refs/heads/pushed"
     command = f"{meanwhile(repo)}; {OWN}; {push}; git pull -q --no-rebase --no-edit origin main"

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from acpq.git.baselines import baseline_with, taken_commits, with_copied_files
+from acpq.git.baselines import baseline_with, taken_commits
+from acpq.git.copies import with_copied_commits, with_copied_files
+from acpq.git.history import tips_of_others
 from acpq.git.nested import nested_work, with_submodules_of_start
 from acpq.git.repository import Repository, printable
 from acpq.git.staging import staged
@@ -36,11 +38,17 @@ def read_contents(
         if files != last.files:
             files = with_submodules_of_start(repository, files, start)
         taken, baseline = before.taken, before.baseline
-        if head != last.head or unfinished or before.unfinished:
-            refs = [f"refs/heads/{name}" for name in branches]
-            taken = taken_commits(repository, start, head, last.head, taken, refs)
+        may_have_merged = head != last.head or unfinished or before.unfinished
+        others = []
+        if may_have_merged or files != last.files:
+            others = tips_of_others(repository, worktree.first_run, branches)
+        if may_have_merged:
+            taken = taken_commits(repository, start, head, last.head, taken, others)
         if (files, head, taken) != (last.files, last.head, before.taken):
             base = baseline_with(repository, start, taken, head, files) if taken else start.files
+            now = repository.commit(files, head)
+            known = [start.head, *taken]
+            base = with_copied_commits(repository, base, now, last.commit, known, others)
             base = with_copied_files(repository, start, base, files)
             baseline = None if base == start.files else base
         nested = nested_work(stage, baseline or start.files)

@@ -178,9 +178,10 @@ class LocalWorktree:
             head = object_id(_latest(wanted).head)
             source.run("worktree", "add", *flags, "--", str(self.directory), head)
         git_dir = Repository.around(self.directory, self.variables).git_dir
-        # The reflog tells the agent's commits from others'. Git always adds to one that exists.
+        # The reflogs tell the agent's commits from others'. Git always adds to a log that exists.
         (git_dir / "logs").mkdir(exist_ok=True)
         (git_dir / "logs/HEAD").touch()
+        (git_dir / "logs/ORIG_HEAD").touch()
         is_ours = self.read() is not None
         name = free_branch(source, wanted.git_branch, _latest(wanted).commit, is_ours=is_ours)
         wanted = replace(wanted, git_branch=name)
