@@ -39,7 +39,7 @@ FLOW = """
     from acpq import Flow, Retry
 
     flow = Flow("relay")
-    ASKS = [{"permission": "Look", "kind": "read"}, {"permission": "Edit"}]
+    ASKS = [{"permission": "Run", "kind": "execute"}, {"permission": "Edit"}]
     TURN = [{"cost": 0.01}, *ASKS, {"sleep": 1}, {"bytes": 5000}]
 
     def log(ctx):
@@ -102,6 +102,8 @@ class Relay:
     def submit(self):
         flags = ("--attempts", 100, "--budget", 1000, "--key", "k", "--format", "quiet")
         asking = ("--non-interactive-permissions", "wait", "--approval-timeout", "50ms")
+        # Nobody answers the request to edit, so a turn needs another grant to succeed.
+        asking += ("--policy", '{"autoApprove": ["execute"]}')
         return self.user.start("submit", "flow.py", "--agent", self.user.agent(), *flags, *asking)
 
     async def begin(self):

@@ -17,7 +17,7 @@ from tests.system.cluster.deployments import DEPLOY, ROOT, compose_model
 pytestmark = pytest.mark.anyio
 
 PAID = script(
-    {"permission": "Look", "kind": "read"},
+    {"permission": "Run", "kind": "execute"},
     {"permission": "Edit"},
     {"cost": 0.25},
     {"usage": {"inputTokens": 100, "outputTokens": 20, "totalTokens": 120}},
@@ -82,7 +82,7 @@ async def test_totals_equal_the_work_through_a_coordinators_death(tmp_path, nats
         await shows("count(acpq_runs_total or acpq_worker_slots)", {"": 6})
         flow = user.write("flow.py", FLOW)
         async with user.client() as client:
-            options = user.options()
+            options = user.options() | {"policy": {"autoApprove": ["execute"]}}
             for _ in range(2):
                 await (await client.exec(PAID, **options)).result()
             await (await client.submit(flow, "bad", **options)).wait()

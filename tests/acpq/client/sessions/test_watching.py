@@ -58,7 +58,8 @@ async def test_a_watcher_sees_turns_and_what_comes_between_them_until_the_close(
     assert watcher.wait(60) == 0
 
     text = user(*watch).stdout
-    assert "\nthe answer\n[completed]\n\n[between turns]\nan afterthought\n[turn " in text
+    first_turn = "\nthe answer\n[completed] · cost unknown\n"
+    assert f"{first_turn}\n[between turns]\nan afterthought\n[turn " in text
     assert text.endswith("[closed]\n")
 
 
