@@ -1,12 +1,12 @@
 """From a caller's keywords to a loop's plan. All is checked before anything is stored."""
 
-import math
 import os
 import re
 import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple, cast, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -16,8 +16,10 @@ from acpq.bus.objects import blob_of
 from acpq.client.link import ClientConnection
 from acpq.client.options import RunOptions, agent_of, resolve_options, settings_of_run
 from acpq.client.runs.starting import freeze_flow
+from acpq.config.option_spec import OptionSpec, checked, long_flag, store_values, table_of
+from acpq.config.options import RUN_OPTIONS
 from acpq.config.timing import Timing
-from acpq.errors import ExecDisabledError, UsageError, suggest
+from acpq.errors import ExecDisabledError, UsageError
 from acpq.rules import schedules
 from acpq.rules.triggers import TRIGGERS, trigger_of
 from acpq.util.durations import Duration, parse_duration
@@ -34,40 +36,78 @@ if TYPE_CHECKING:
 
 
 class LoopOptions(RunOptions, total=False):
-    """A run's options too, but `timeout` and `budget` are the whole loop's."""
+    """The table of a loop's options, which are stored in `LoopSpec`.
 
-    interval: Duration | None
-    cron: str | None
-    at: str | datetime | None
-    tz: str | None
-    jitter: Duration | None
-    flow: "Flow | str | os.PathLike[str] | None"
-    input: object
-    preset: str | Sequence[str] | None  # the prompt is then its objective
-    settings: Mapping[str, Any] | None
-    session: str | None
-    detach: bool | None
-    name: str | None
-    overlap: Overlap | None
-    catch_up: int | None
-    max: int | None
-    run_timeout: Duration | None
-    run_budget: float | None
-    daily_budget: float | None
-    max_failures: int | None
-    fallback: str | None
-    backoff: Duration | None
-    if_cmd: str | None
-    until: str | None
-    until_regex: str | None
-    until_cmd: str | None
-    on_failure: str | None
-    on_done: str | None
-    cmd_timeout: Duration | None
+    A loop takes a run's options too, but `timeout` and `budget` are then the whole loop's.
+    """
+
+    interval: Annotated[
+        Duration | None, OptionSpec("Run at once, then this long after each run.", stored=None)
+    ]
+    cron: Annotated[
+        str | None, OptionSpec("Five fields, or six with seconds.", "EXPR", stored=None)
+    ]
+    at: Annotated[
+        str | datetime | None, OptionSpec("Once: 09:30 or 2031-03-01T09:30.", "TIME", stored=None)
+    ]
+    tz: Annotated[str | None, OptionSpec("The time zone. [this host's]", "ZONE", stored=None)]
+    jitter: Annotated[Duration | None, OptionSpec("Delay each tick by up to this.", stored=None)]
+    flow: Annotated[
+        "Flow | str | os.PathLike[str] | None",
+        OptionSpec("Run this in place of a prompt.", "FLOW.py", flag_type=Path, stored=None),
+    ]
+    input: Annotated[object, OptionSpec(stored=None)]
+    preset: Annotated[
+        str | Sequence[str] | None,
+        OptionSpec(
+            "Run this, with the prompt as its objective.", "PRESET", excludes=("flow",), stored=None
+        ),
+    ]
+    settings: Annotated[Mapping[str, Any] | None, OptionSpec(stored=None)]
+    session: Annotated[
+        str | None,
+        OptionSpec(
+            "Keep the conversation.",
+            "NAME",
+            flags=("-s", "--session"),
+            excludes=("flow", "preset", "fallback", "worktree"),
+            stored=None,
+        ),
+    ]
+    detach: Annotated[bool | None, OptionSpec(stored=None)]
+    name: Annotated[str | None, OptionSpec()]
+    max: Annotated[int | None, OptionSpec("End after this many runs.", stored="max_runs")]
+    until: Annotated[str | None, OptionSpec("End once a reply holds this.", may_be_empty=True)]
+    until_regex: Annotated[str | None, OptionSpec("End once a reply matches.", "REGEX")]
+    until_cmd: Annotated[str | None, OptionSpec("End once this exits 0.", "CMD")]
+    if_cmd: Annotated[str | None, OptionSpec("Skip a tick unless this exits 0.", "CMD", ("--if",))]
+    overlap: Annotated[Overlap | None, OptionSpec("What a tick does while a run is going. [skip]")]
+    catch_up: Annotated[
+        int | None, OptionSpec("Missed ticks to make up for. [1]", least=0, most=50)
+    ]
+    run_timeout: Annotated[
+        Duration | None, OptionSpec("For each run; --timeout is the loop's.", stored=None)
+    ]
+    run_budget: Annotated[
+        float | None, OptionSpec("For each run; --budget is the loop's.", stored=None)
+    ]
+    daily_budget: Annotated[float | None, OptionSpec("For each day.")]
+    max_failures: Annotated[
+        int | None, OptionSpec("Pause after this many in a row; 0 is never. [5]", least=0)
+    ]
+    fallback: Annotated[
+        str | None, OptionSpec("Use this while the agent is out of quota.", "AGENT")
+    ]
+    backoff: Annotated[Duration | None, OptionSpec("The first wait when out of quota. [1m]")]
+    on_failure: Annotated[str | None, OptionSpec("Run after each failed run.", "CMD")]
+    on_done: Annotated[str | None, OptionSpec("Run after each completed run.", "CMD")]
+    cmd_timeout: Annotated[Duration | None, OptionSpec("For each of these commands. [10m]")]
 
 
-_RANGES = {"max": (1, 1 << 53), "max_failures": (0, 1 << 53), "catch_up": (0, 50)}
-_TEXTS = ("if_cmd", "until", "until_regex", "until_cmd", "on_failure", "on_done")
+LOOP_OPTIONS = table_of(LoopOptions)
+OWN_LOOP_OPTIONS = {name: row for name, row in LOOP_OPTIONS.items() if name not in RUN_OPTIONS}
+
+_LIMITS = {name: RUN_OPTIONS[name] for name in ("timeout", "budget")}
 _ENDINGS = ("at", "max", "timeout", "budget", "until_regex", "until_cmd")
 _LONGEST_TEXT = 16_000
 _LONGEST_NAME = 100
@@ -84,11 +124,10 @@ class LoopDefinition(NamedTuple):
 
 
 def prepare(link: ClientConnection, prompt: Prompt | None, keywords: LoopOptions) -> LoopDefinition:
-    given: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
+    given = checked(LOOP_OPTIONS, keywords)
     _check(prompt, given)
     schedule = schedule_of(given)
-    own = {name: value for name, value in given.items() if name in RunOptions.__optional_keys__}
-    parse_duration(given.get("run_timeout", 0), "--run-timeout")  # Below it goes by another name.
+    own = {name: value for name, value in given.items() if name in RUN_OPTIONS}
     own |= {"timeout": given.get("run_timeout"), "budget": given.get("run_budget")}
     options = resolve_options(link, cast(RunOptions, own), is_flow=prompt is None)
     settings, bundle = settings_of_run(link, options), None
@@ -112,27 +151,13 @@ def prepare(link: ClientConnection, prompt: Prompt | None, keywords: LoopOptions
         encoded, kind = encode_prompt(prompt), "prompt" if "session" in given else "exec"
         name = one_line(prompt if isinstance(prompt, str) else prompt_text(prompt), 80)
         spec = RunSpec(kind, name, single_step("prompt"), "", options)
-    usual = LoopSpec("", schedule, spec)
-
-    def seconds(name: str, default: float) -> float:
-        return parse_duration(given.get(name, default), flag_of(name))
-
-    plan = replace(
-        usual,
-        name=given.get("name", ""),
-        lease=None if given.get("detach") else Timing.from_environment().lease,
-        overlap=given.get("overlap", usual.overlap),
-        catch_up=given.get("catch_up", usual.catch_up),
-        max_runs=given.get("max"),
-        timeout=seconds("timeout", 0) or None,
-        budget=given.get("budget"),
-        daily_budget=given.get("daily_budget"),
-        max_failures=given.get("max_failures", usual.max_failures),
-        fallback=agent_of(given["fallback"], settings) if "fallback" in given else None,
-        backoff=seconds("backoff", usual.backoff),
-        cmd_timeout=seconds("cmd_timeout", usual.cmd_timeout),
-        **{name: well_formed(given.get(name, "")) or None for name in _TEXTS},
-    )
+    # An empty --until means that there is none.
+    values = given | {name: well_formed(text) or None for name, text in _texts_in(given).items()}
+    if "fallback" in given:
+        values["fallback"] = agent_of(given["fallback"], settings)
+    lease = None if given.get("detach") else Timing.from_environment().lease
+    plan = LoopSpec("", schedule, spec, lease=lease)
+    plan = store_values(OWN_LOOP_OPTIONS | _LIMITS, plan, values)
     if not plan.backoff:
         raise UsageError("--backoff cannot be 0; give a wait, such as 1m")
     anywhere = replace(plan, spec=replace(spec, options=replace(options, environment=None)))
@@ -165,14 +190,19 @@ def check_is_ahead(schedule: Schedule) -> None:
 
 
 def flag_of(name: str) -> str:
-    return "--if" if name == "if_cmd" else "--" + name.replace("_", "-")
+    return long_flag(name, LOOP_OPTIONS[name].flags if name in LOOP_OPTIONS else ())
+
+
+def _texts_in(given: dict[str, Any]) -> dict[str, Any]:
+    rows = [row for row in OWN_LOOP_OPTIONS.values() if row.kind is str and row.name in given]
+    return {row.name: given[row.name] for row in rows}
 
 
 def _check(prompt: Prompt | None, given: dict[str, Any]) -> None:
-    for name, value in given.items():
-        _check_value(name, value)
-    if "preset" in given and "flow" in given:
-        raise UsageError("--preset and --flow exclude each other; keep one")
+    for name, text in _texts_in(given).items():
+        _check_text(LOOP_OPTIONS[name], text)
+    if not isinstance(given.get("at", ""), str | datetime):
+        raise LOOP_OPTIONS["at"].refusal(given["at"], "give a date and a time")
     if given.get("settings") and "preset" not in given:
         raise UsageError("only a preset has settings and iterations; add --preset, or use --max")
     if prompt is None and not given.keys() & {"flow", "preset"}:
@@ -188,37 +218,17 @@ def _check(prompt: Prompt | None, given: dict[str, Any]) -> None:
         raise UsageError("--until is empty, so the loop would never end; give a text, or add --max")
     if "key" in given:
         raise UsageError("a loop has no key; the same --name gives the same loop")
-    for name in ("flow", "preset", "fallback", "worktree"):
-        if "session" in given and given.get(name):
-            raise UsageError(f"-s and {flag_of(name)} exclude each other; keep one")
     try:
         re.compile(given.get("until_regex", ""))
     except (re.error, RecursionError, OverflowError) as error:
         raise UsageError(f"--until-regex is not valid: {error}; correct it") from None
 
 
-def _check_value(name: str, value: object) -> None:
-    advice = None
-    if name not in (known := LoopOptions.__optional_keys__):
-        raise UsageError(f"there is no option {name!r}; {suggest(name, known)}")
-    if name in _RANGES:
-        least, most = _RANGES[name]
-        if type(value) is not int or not least <= value <= most:
-            advice = f"give a whole number from {least}{f' to {most}' if most < 1000 else ' up'}"
-    elif name.endswith("budget"):
-        is_number = isinstance(value, int | float) and not isinstance(value, bool)
-        if not (is_number and 0 < cast(float, value) < math.inf):
-            advice = "give US dollars, more than 0"
-    elif name == "overlap" and value not in get_args(Overlap):
-        advice = suggest(str(value), get_args(Overlap))
-    elif name in (*_TEXTS, "cron", "tz", "fallback", "session", "name"):
-        if not isinstance(value, str) or len(value) > _LONGEST_TEXT or "\0" in value:
-            advice = f"give a text of at most {_LONGEST_TEXT:,} characters"
-        elif not value.strip() and name not in ("until", "cron", "tz"):
-            advice = "give a value, or leave the flag out"
-        elif name == "name" and value != inert(one_line(well_formed(value), _LONGEST_NAME)):
-            advice = f"give one line of at most {_LONGEST_NAME} characters"
-    elif name == "at" and not isinstance(value, str | datetime):
-        advice = "give a date and a time"
-    if advice:
-        raise UsageError(f"{flag_of(name)} cannot be {one_line(repr(value), 80)}; {advice}")
+def _check_text(row: OptionSpec, value: object) -> None:
+    if not isinstance(value, str) or len(value) > _LONGEST_TEXT or "\0" in value:
+        raise row.refusal(value, f"give a text of at most {_LONGEST_TEXT:,} characters")
+    # The schedule's own checks have better advice for these two.
+    if not value.strip() and not row.may_be_empty and row.name not in ("cron", "tz"):
+        raise row.refusal(value, "give a value, or leave the flag out")
+    if row.name == "name" and value != inert(one_line(well_formed(value), _LONGEST_NAME)):
+        raise row.refusal(value, f"give one line of at most {_LONGEST_NAME} characters")

@@ -13,9 +13,14 @@ from acpq_cli.parsing.command import CliCommand
 from acpq_cli.parsing.parameters import Argument, Option, Parameter
 
 # Here an empty value means none, off or from the start, or is the very text to pass on.
-_MAY_BE_EMPTY = frozenset(
-    {"--allowed-tools", "--append-system-prompt", "--cursor", "--message", "--until", "value"}
-)
+_MAY_BE_EMPTY = frozenset({"--cursor", "--message", "value"})
+
+
+def _may_be_empty(names: list[str]) -> bool:
+    from acpq.client.loops.options import LOOP_OPTIONS
+
+    flags = {row.flag for row in LOOP_OPTIONS.values() if row.may_be_empty}
+    return not (_MAY_BE_EMPTY | flags).isdisjoint(names)
 
 
 class _NoEmptyValues(TyperCommand):
@@ -27,16 +32,16 @@ class _NoEmptyValues(TyperCommand):
         written, _, _ = self.make_parser(ctx).parse_args(list(args))
         for parameter in self.params:
             value = written.get(parameter.name or "")
-            if _MAY_BE_EMPTY.intersection(parameter.opts):
+            is_argument = parameter.param_type_name == "argument"
+            is_empty = value == "" or (not is_argument and isinstance(value, list) and "" in value)
+            if not is_empty or _may_be_empty(parameter.opts):
                 continue
-            if parameter.param_type_name == "argument":
-                if value == "":
-                    name = (parameter.metavar or parameter.opts[0]).strip("[]").upper()
-                    raise UsageError(f"the argument {name} cannot be ''; give a value")
-            elif value == "" or (isinstance(value, list) and "" in value):
-                flags = {word.partition("=")[0] for word in args}.intersection(parameter.opts)
-                flag = min(flags or parameter.opts)
-                raise UsageError(f"{flag} cannot be ''; give a value, or leave the flag out")
+            if is_argument:
+                name = (parameter.metavar or parameter.opts[0]).strip("[]").upper()
+                raise UsageError(f"the argument {name} cannot be ''; give a value")
+            flags = {word.partition("=")[0] for word in args}.intersection(parameter.opts)
+            flag = min(flags or parameter.opts)
+            raise UsageError(f"{flag} cannot be ''; give a value, or leave the flag out")
         return rest
 
 

@@ -95,7 +95,20 @@ def _has_other_work(argv: list[str]) -> bool:
     return "--" in argv or any(flag_value(argv, flag) for flag in ("-f", "--file", "--flow"))
 
 
+def switches_for(argv: list[str]) -> frozenset[str]:
+    """The flags that take no value. Only a line that may be a loop's imports the loop's table."""
+    from acpq.config.options import RUN_OPTIONS
+
+    table = RUN_OPTIONS
+    if any(word.partition("=")[0] in ("loop", *_SCHEDULE_FLAGS) for word in argv):
+        from acpq.client.loops.options import LOOP_OPTIONS
+
+        table = LOOP_OPTIONS
+    return SWITCHES.union(*(row.switches for row in table.values()))
+
+
 def _word_positions(argv: list[str]) -> list[int]:
+    switches = switches_for(argv)
     positions, is_value = [], False
     for position, word in enumerate(argv):
         if is_value:
@@ -104,7 +117,7 @@ def _word_positions(argv: list[str]) -> list[int]:
             break
         elif word.startswith("-") and word != "-":
             has_value = "=" in word if word.startswith("--") else len(word) > 2
-            is_value = word not in SWITCHES and not has_value
+            is_value = word not in switches and not has_value
         else:
             positions.append(position)
     return positions

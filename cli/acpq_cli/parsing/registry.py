@@ -116,7 +116,8 @@ VERBS = frozenset(command.split()[0] for command in COMMANDS)
 DAEMONS = frozenset({"coordinator", "worker"})
 DAEMON_LOOP = {"use_uvloop": True}
 
-# Flags that take no value. The verb cannot be told from a flag's value without knowing them.
+# Flags that take no value, besides those in the tables of options. Without knowing them, the verb
+# could not be told from a flag's value.
 SWITCHES = frozenset(
     {
         "--all",
@@ -133,7 +134,6 @@ SWITCHES = frozenset(
         "--force",
         "--fresh",
         "--from-agent",
-        "--fs",
         "--help",
         "--include-history",
         "--json",
@@ -143,10 +143,8 @@ SWITCHES = frozenset(
         "--no-agents",
         "--no-at-login",
         "--no-follow",
-        "--no-fs",
         "--no-interrupt",
         "--no-sync",
-        "--no-terminal",
         "--no-wait",
         "--no-worktree",
         "--patch",
@@ -155,14 +153,11 @@ SWITCHES = frozenset(
         "--quiet",
         "--revoke",
         "--soft",
-        "--ship",
         "--suppress-reads",
-        "--terminal",
         "--user",
         "--verbose",
         "--version",
         "--wait",
-        "--worktree",
         "-V",
         "-h",
         "-v",

@@ -11,7 +11,8 @@ import pytest
 
 from acpq_cli.commands.completion import candidates
 from acpq_cli.parsing.app import parameters_of
-from acpq_cli.parsing.registry import COMMANDS, SWITCHES
+from acpq_cli.parsing.argv import switches_for
+from acpq_cli.parsing.registry import COMMANDS
 from tests.rig.shells import shell
 from tests.rig.tools import ToolMissing
 from tests.rig.user import ACPQ
@@ -68,7 +69,7 @@ def test_every_switch_is_known_to_take_no_value():
         for name in (*parameter.opts, *parameter.secondary_opts)
     }
     # Under `config` it is a switch, and elsewhere it takes a URL.
-    assert switches - SWITCHES <= {"--repo"}
+    assert switches - switches_for(["loop"]) <= {"--repo"}
 
 
 @pytest.mark.anyio

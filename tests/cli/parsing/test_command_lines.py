@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from acpq.errors import UsageError
 from acpq_cli.parsing import app
-from acpq_cli.parsing.argv import parse
-from acpq_cli.parsing.registry import COMMANDS, GROUPS, SWITCHES, VERBS
+from acpq_cli.parsing.argv import parse, switches_for
+from acpq_cli.parsing.registry import COMMANDS, GROUPS, VERBS
 
 
 def line(*argv):
@@ -52,7 +52,7 @@ def test_a_bare_word_is_no_prompt(argv, complaint):
 
 values = st.sampled_from(sorted(VERBS)) | st.text().filter(lambda text: not text.startswith("-"))
 flags = st.one_of(
-    st.tuples(st.sampled_from(sorted(SWITCHES))),
+    st.tuples(st.sampled_from(sorted(switches_for([])))),
     st.tuples(st.just("--key"), values),
     st.tuples(values.map("--key={}".format)),
 )
@@ -83,7 +83,7 @@ def test_the_switches_are_those_of_the_commands():
     ]
     switches = {flag for p in options if p.is_flag or p.count for flag in p.opts + p.secondary_opts}
     switches.remove("--repo")  # It is one under `config` only, and otherwise takes a URL.
-    assert switches | {"-h", "--help", "-V", "--version"} == SWITCHES
+    assert switches | {"-h", "--help", "-V", "--version"} == switches_for(["loop"])
 
 
 @pytest.mark.parametrize("command", COMMANDS)
