@@ -9,8 +9,6 @@ from acpq.wire.kinds import NODE_KINDS, NodeKind, NodeTraits
 from acpq.wire.placement import Placement
 from acpq.wire.values import Blob
 
-# The kinds that send a prompt, and so cost money.
-PAID_KINDS: tuple[NodeKind, ...] = ("prompt", "acp", "decision")
 PermissionMode = Literal["deny-all", "approve-reads", "approve-all"]
 SandboxMode = Literal["off", "auto", "strict"]  # loosest first
 OnError = Literal["fail", "collect"]

@@ -9,6 +9,7 @@ from acpq.util.durations import format_duration
 from acpq.util.text import one_line
 from acpq.wire import loop_events
 from acpq.wire.events import Event
+from acpq.wire.kinds import run_traits
 from acpq.wire.outcomes import Failure, exit_code
 from acpq_cli.context import CommandContext
 from acpq_cli.render.formats import STATUS_STYLES, ago, cost_text, dotted, status_text, table
@@ -79,7 +80,7 @@ def show_loop(context: CommandContext, loop: LoopView) -> None:
         "schedule": loop.schedule,
         "next": ", ".join(_local(loop, firing) for firing in loop.next_firings),
         "no quota": loop.backing_off_until and f"until {_local(loop, loop.backing_off_until)}",
-        loop.kind if loop.kind in ("flow", "preset") else "prompt": loop.task,
+        loop.kind if run_traits(loop.kind).has_graph else "prompt": loop.task,
         "agent": loop.agent,
         "directory": loop.cwd,
         "session": loop.session_id,

@@ -31,7 +31,7 @@ async def make_result(
     failure: Failure | None,
 ) -> JobResult:
     job, objects, exchanges = attempt.job, store.objects, attempt.exchanges
-    is_halfway = job.node.kind in ("checkpoint", "subflow") and job.given is None
+    is_halfway = job.node.traits.waits and job.given is None
     worktree = origin = None
     if capture:
         try:

@@ -18,7 +18,6 @@ from acpq.rules import inline_steps
 from acpq.util import crashpoints
 from acpq.util.durations import format_duration
 from acpq.util.ids import new_id
-from acpq.wire.graph import PAID_KINDS
 from acpq.wire.jobs import ActiveClaim, InlineStep, Job, JobResult
 from acpq.wire.messages import CostReported, Envelope, StepsCompleted, run_journal
 from acpq.wire.outcomes import Failure, Outcome, Usage
@@ -166,7 +165,7 @@ class JobRunner:
                 self._deadlines.set(job.id, lease.expiry)
                 must_write = anyio.Event()
                 tasks.start_soon(self._keep_alive, attempt, lease, delivery, must_write, tasks)
-                if job.node.kind in PAID_KINDS:
+                if job.node.traits.is_paid:
                     tasks.start_soon(self._report_costs, attempt)
                 events.on_limit = attempt.scope.cancel
                 step = StepRunner(self._services, attempt)
@@ -202,7 +201,7 @@ class JobRunner:
         tasks: TaskGroup,
     ) -> None:
         """Write the attempt's events and renew its lease."""
-        if attempt.job.node.kind == "compute" and not lease.must_stop:
+        if attempt.job.node.traits.is_pure and not lease.must_stop:
             with anyio.move_on_after(_QUICK_SECONDS):
                 await must_write.wait()
         tasks.start_soon(self._write_events, attempt, lease.passed, delivery)
@@ -230,15 +229,15 @@ class JobRunner:
         try:
             with attempt.scope:
                 # Only a fork's jobs queue in such numbers that they outrun their cancels.
-                if job.step.branch and job.node.kind != "compute":
-                    is_paid = job.node.kind in PAID_KINDS and not job.given
+                if job.step.branch and not job.node.traits.is_pure:
+                    is_paid = job.node.traits.is_paid and not job.given
                     await self._stops.check(job, is_paid=is_paid)
                 self.leftovers.before_step(job)
                 return "ok", await step.perform(), None
         except StepError as error:
             is_late = error.failure.code in ("timeout", "startup_timeout", "idle_timeout")
             failure = error.failure
-            if failure.code == "auth_required" and job.node.kind != "compute":
+            if failure.code == "auth_required" and not job.node.traits.is_pure:
                 # A login belongs to one machine, and the user may have many.
                 where = f"on the worker {self._worker_name} ({self._worker})"
                 failure = replace(failure, message=f"{failure.message}; do that {where}")

@@ -13,6 +13,8 @@ from acpq.config.settings import Format
 from acpq.errors import DeadlineError, NotFoundError, UsageError
 from acpq.history.views import RunSummary
 from acpq.util.durations import parse_duration
+from acpq.wire.graph import PRESET
+from acpq.wire.kinds import RUN_KINDS, run_traits
 from acpq.wire.outcomes import RunStatus
 from acpq_cli.commands.runs.flows import MaxSteps, Wait
 from acpq_cli.context import CommandContext
@@ -33,14 +35,12 @@ from acpq_cli.render.streams import err, notice, out
 
 NoWait = Annotated[bool, Option("--no-wait", help="Return as soon as the request is accepted.")]
 
-_KINDS = ("exec", "prompt", "flow", "preset", "control", "check")
-
 
 async def list_(
     context: CommandContext,
     filters: StatusListFlags,
     kind: Annotated[
-        list[str] | None, text("Only this kind; repeatable.", metavar="|".join(_KINDS))
+        list[str] | None, text("Only this kind; repeatable.", metavar="|".join(RUN_KINDS))
     ] = None,
     flow: Annotated[str | None, Option(hidden=True)] = None,  # the same as --name
     agent: Annotated[
@@ -57,7 +57,7 @@ async def list_(
     age = timedelta(seconds=parse_duration(since, "--since")) if since else None
     choices: dict[str, Any] = {"status": filters.statuses(get_args(RunStatus))}
     if kind:
-        choices["kind"] = checked_choices(kind, _KINDS, "--kind")
+        choices["kind"] = checked_choices(kind, tuple(RUN_KINDS), "--kind")
     client = await context.connect()
     runs = await client.runs(
         limit=50 if filters.limit is None else filters.limit or None,
@@ -213,9 +213,9 @@ async def retry(
 async def _show_ending(handle: RunHandle, run: RunSummary, chosen: Format) -> None:
     if chosen in ("json", "events"):
         return show_json(await handle.show())
-    if run.kind == "preset" and chosen == "text":
+    if run.kind == PRESET and chosen == "text":
         return await view_for(run.kind, chosen, False).conclude(handle, run)
-    if run.kind not in ("flow", "preset"):
+    if not run_traits(run.kind).has_graph:
         reply = (await handle.show()).text
         out.verbatim(reply if reply.endswith("\n") or not reply else f"{reply}\n")
     elif chosen == "quiet":
