@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from acpq.client.loops.views import LoopChange as LoopChange
     from acpq.client.loops.views import LoopView as LoopView
     from acpq.client.loops.views import TickView as TickView
-    from acpq.client.options import RunOptions as RunOptions
     from acpq.client.presets.handle import Iteration as Iteration
     from acpq.client.presets.handle import PresetRun as PresetRun
     from acpq.client.presets.handle import PresetView as PresetView
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from acpq.client.sessions.views import SessionEvent as SessionEvent
     from acpq.client.sessions.views import SessionSummary as SessionSummary
     from acpq.client.sessions.views import TurnView as TurnView
+    from acpq.config.options import RunOptions as RunOptions
     from acpq.errors import AcpqError as AcpqError
     from acpq.errors import BrokerError as BrokerError
     from acpq.errors import CommandError as CommandError
@@ -83,7 +83,7 @@ else:
         "client.loops.options": "LoopOptions",
         "client.loops.registry": "Loops",
         "client.loops.views": "CommandFailureView LoopChange LoopView TickView",
-        "client.options": "RunOptions",
+        "config.options": "RunOptions",
         "client.presets.handle": "Iteration PresetRun PresetView",
         "client.presets.registry": "Presets ProjectMemory",
         "client.runs.cleaning": "CleanResult",

@@ -16,13 +16,13 @@ from acpq.bus.records import heartbeats, index
 from acpq.bus.store import open_store
 from acpq.client.approvals import Approvals
 from acpq.client.link import ClientConnection
-from acpq.client.options import RunOptions
 from acpq.client.runs import starting
 from acpq.client.runs.handle import RunHandle
 from acpq.client.sessions.registry import Sessions
 from acpq.cluster import local
 from acpq.cluster.address import address_of, configured_address, read_cluster_file
 from acpq.config.home import Home
+from acpq.config.options import RunOptions
 from acpq.config.timing import Timing
 from acpq.errors import UsageError
 from acpq.history.journal import no_such_run

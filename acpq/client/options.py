@@ -14,8 +14,7 @@ from acpq.client.places import locate
 from acpq.config.agents import canonical, split_command
 from acpq.config.environment import REFERENCE, SECRET_NAME, capture, save_environment
 from acpq.config.option_spec import checked, store_values
-from acpq.config.options import RUN_OPTIONS
-from acpq.config.options import RunOptions as RunOptions
+from acpq.config.options import RUN_OPTIONS, RunOptions
 from acpq.config.policy_rules import check_policy
 from acpq.config.settings import Settings, check_servers, convert, load_settings
 from acpq.errors import UsageError

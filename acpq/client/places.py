@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from acpq.config.home import Home, expanded
 from acpq.config.option_spec import checked
-from acpq.config.options import PLACE_OPTIONS, RUN_OPTIONS
-from acpq.config.options import PlaceOptions as PlaceOptions
+from acpq.config.options import PLACE_OPTIONS, RUN_OPTIONS, PlaceOptions
 from acpq.config.places import DEFAULT_POOL, check_name, inner_path, parse_remote
 from acpq.errors import UsageError
 from acpq.wire.options import Place

@@ -17,10 +17,10 @@ from anyio.from_thread import start_blocking_portal
 from msgspec.structs import replace
 
 from acpq.client.client import Client
-from acpq.client.options import RunOptions
 from acpq.client.runs.handle import RunHandle
 from acpq.cluster import local
 from acpq.config.home import Home
+from acpq.config.options import RunOptions
 from acpq.errors import RunFailedError, UsageError, suggest
 from acpq.flows.bundle import bundle_flow
 from acpq.flows.flow import Flow

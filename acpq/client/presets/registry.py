@@ -10,11 +10,12 @@ from typing import Any, Unpack
 
 from acpq.bus.records import index, presets
 from acpq.client.link import ClientConnection
-from acpq.client.options import RunOptions, directory_of
+from acpq.client.places import directory_of
 from acpq.client.presets.handle import PresetRun, PresetView
 from acpq.client.presets.specs import project_of
 from acpq.client.runs import starting
 from acpq.client.runs.handle import RunHandle
+from acpq.config.options import RunOptions
 from acpq.errors import NotFoundError, UsageError
 from acpq.wire.graph import PRESET
 from acpq.wire.outcomes import FINAL

@@ -10,9 +10,10 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from acpq.client.link import ClientConnection
-from acpq.client.options import RunOptions, resolve_options
+from acpq.client.options import resolve_options
 from acpq.client.places import locate
 from acpq.config.agents import canonical
+from acpq.config.options import RunOptions
 from acpq.errors import AcpqError, UsageError
 from acpq.git.committing import check_identity
 from acpq.git.repository import Repository

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from acpq.acp.content import Prompt
 from acpq.client.link import ClientConnection
-from acpq.client.options import RunOptions
 from acpq.client.runs import starting
 from acpq.client.runs.handle import RunHandle
 from acpq.client.runs.keys import check_key
+from acpq.config.options import RunOptions
 from acpq.errors import UsageError
 from acpq.util.ids import derived_id, new_id
 

@@ -8,7 +8,7 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from acpq.client.link import ClientConnection
-from acpq.client.options import RunOptions, resolve_options
+from acpq.client.options import resolve_options
 from acpq.config.environment import (
     SECRET_NAME,
     SavedEnvironment,
@@ -16,7 +16,7 @@ from acpq.config.environment import (
     save_environment,
 )
 from acpq.config.option_spec import checked, rivals_of
-from acpq.config.options import RUN_OPTIONS
+from acpq.config.options import RUN_OPTIONS, RunOptions
 from acpq.errors import AcpqError, UsageError
 from acpq.wire.options import NamedValue, ResolvedOptions
 from acpq.wire.runs import RunSpec

@@ -15,9 +15,10 @@ from acpq.bus.layout import OBJECTS
 from acpq.bus.objects import blob_of
 from acpq.bus.records.loops import read_loop
 from acpq.client.link import ClientConnection
-from acpq.client.options import RunOptions, resolve_options, settings_of_run
+from acpq.client.options import resolve_options, settings_of_run
 from acpq.client.places import where_in
 from acpq.client.runs.handle import RunHandle
+from acpq.config.options import RunOptions
 from acpq.config.settings import MODES
 from acpq.errors import DeniedError, ExecDisabledError, NotFoundError, UsageError
 from acpq.history.journal import read_history, read_spec

@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from acpq.bus.records.worktrees import read_worktrees
 from acpq.client.link import ClientConnection
-from acpq.client.options import directory_of
+from acpq.client.places import directory_of
 from acpq.errors import UsageError
 from acpq.git.changes import apply_to, patch_of, with_items
 from acpq.git.origins import root_of

@@ -11,9 +11,9 @@ from acpq.acp.frames import as_object, as_objects
 from acpq.bus.layout import SNAPSHOTS
 from acpq.bus.records import heartbeats
 from acpq.client.link import ClientConnection
-from acpq.client.options import RunOptions
 from acpq.client.runs.handle import RunHandle
 from acpq.client.runs.starting import in_session, run_control, start_prompt
+from acpq.config.options import RunOptions
 from acpq.errors import NotFoundError
 from acpq.wire.control import ApplySetup
 from acpq.wire.events import Event

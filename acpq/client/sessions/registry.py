@@ -14,11 +14,12 @@ import msgspec
 from acpq.bus.layout import SNAPSHOTS, STATE
 from acpq.bus.records.worktrees import read_worktrees
 from acpq.client.link import ClientConnection
-from acpq.client.options import RunOptions, agent_of, directory_of, settings_for
-from acpq.client.places import PlaceOptions, locate, where_in
+from acpq.client.options import agent_of, settings_for
+from acpq.client.places import directory_of, locate, where_in
 from acpq.client.runs.starting import finish_control, run_control
 from acpq.client.sessions.handle import Session, live_sessions, read_lane, settled
 from acpq.config.agents import agent_names
+from acpq.config.options import PlaceOptions, RunOptions
 from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.util.ids import LENGTH, could_start_id, derived_id, new_id
 from acpq.util.text import well_formed

@@ -6,10 +6,10 @@ from pathlib import Path
 from acpq.acp.content import prompt_text
 from acpq.acp.frames import Json, as_objects
 from acpq.client.client import Client
-from acpq.client.options import RunOptions
 from acpq.client.places import where_in
 from acpq.client.sessions.views import SessionSummary
 from acpq.config.home import Home
+from acpq.config.options import RunOptions
 from acpq.errors import NotFoundError
 from acpq.util.ids import new_id
 from acpq.util.text import one_line

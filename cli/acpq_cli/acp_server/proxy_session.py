@@ -7,11 +7,11 @@ from acpq.acp.content import text_block
 from acpq.acp.frames import Json, as_objects, dig
 from acpq.acp.peer import RpcError
 from acpq.client.client import Client
-from acpq.client.options import RunOptions
 from acpq.client.places import where_in
 from acpq.client.runs.handle import RunHandle
 from acpq.client.sessions.handle import Session
 from acpq.client.sessions.views import TurnView
+from acpq.config.options import RunOptions
 from acpq.errors import NotFoundError
 from acpq.wire.run_events import StrayUpdateEvent
 from acpq_cli.acp_server.chat import Chat

@@ -2,9 +2,9 @@
 
 from acpq.acp.frames import Json, as_objects
 from acpq.client.client import Client
-from acpq.client.options import RunOptions
 from acpq.client.runs.handle import RunHandle
 from acpq.client.sessions.handle import Session as SavedSession
+from acpq.config.options import RunOptions
 from acpq.errors import AcpqError, ConflictError
 from acpq.history.views import RunSummary
 from acpq_cli.acp_server.chat import Chat, fenced

@@ -12,10 +12,10 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from acpq.client.options import RunOptions
 from acpq.client.runs.handle import RunHandle
 from acpq.config.agents import ALIASES, agent_names, canonical
 from acpq.config.home import Home
+from acpq.config.options import RunOptions
 from acpq.config.settings import load_settings
 from acpq.errors import NotFoundError, UsageError
 from acpq.presets.loading.sources import available

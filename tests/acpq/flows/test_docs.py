@@ -13,9 +13,9 @@ from acpq import Client, RunHandle, Session
 from acpq.client.approvals import Approvals
 from acpq.client.loops.handle import LoopHandle
 from acpq.client.loops.registry import Loops
-from acpq.client.options import RunOptions
 from acpq.client.presets.registry import Presets
 from acpq.client.sessions.registry import Sessions
+from acpq.config.options import RunOptions
 from tests.worker.worktrees.repos import make_repository
 
 ROOT = Path(__file__).parents[3]

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from acpq.client.client import Client
-from acpq.client.options import directory_of
+from acpq.client.places import directory_of
 from acpq.client.sessions.handle import Session
 from acpq.config.home import Home
 from acpq.config.settings import load_settings
