@@ -1,1 +1,1 @@
-"""Git plumbing that clients and workers share. It blocks, so callers run it in a thread."""
+"""Git plumbing that clients and workers share. Calls block, so run them in a thread."""

@@ -16,8 +16,8 @@ def local_branches(repository: Repository) -> dict[str, str]:
 def free_branch(repository: Repository, wanted: str, snapshot: str, *, is_ours: bool) -> str:
     """`acpq/RUN`, or if a branch is in its way `acpq-2/RUN`, `acpq-3/RUN` and so on.
 
-    Git cannot have both `a` and `a/b`, nor on some file systems both `A` and `a/b`. A branch of the
-    very name is reused only if it `is_ours`, or if the snapshot has all of its commits.
+    Git cannot have both `a` and `a/b`, nor on some file systems both `A` and `a/b`. A branch with
+    exactly that name is reused only if it `is_ours`, or if the snapshot has all of its commits.
     """
     existing = {name.casefold(): tip for name, tip in local_branches(repository).items()}
 

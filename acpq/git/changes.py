@@ -8,7 +8,7 @@ from acpq.bus.store import Store
 from acpq.config.home import Home
 from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.git import merging
-from acpq.git.clones import provided
+from acpq.git.clones import open_clone
 from acpq.git.nested import changed_submodules
 from acpq.git.repository import Repository, object_id, printable
 from acpq.git.snapshots import BundleStore, fetch, in_thread
@@ -40,7 +40,7 @@ async def patch_of(
         else:
             if not _needs_clone(repository, worktree):
                 return merging.patch(repository, _fetch_change(store, repository, worktree))
-        with provided(home, worktree.origin, _bundles(store, worktree), variables) as (clone, _):
+        with open_clone(home, worktree.origin, _bundles(store, worktree), variables) as (clone, _):
             return merging.patch(clone, _fetch_change(store, clone, worktree))
 
     return await in_thread(work)
@@ -55,11 +55,11 @@ async def apply_to(
 ) -> tuple[Path, list[str]]:
     """The checkout that holds the directory, and the files that changed in it.
 
-    Work in a nested repository cannot come along. The rest does, and then an error names it.
+    Work in a nested repository cannot be applied. The rest is, and then an error names that work.
     """
     for worktree in worktrees:
         refuse_unfinished(worktree)
-    left = {worktree.item: set(worktree.state.nested) for worktree in worktrees}
+    unapplied = {worktree.item: set(worktree.state.nested) for worktree in worktrees}
 
     def work() -> tuple[Path, list[str]]:
         repository = Repository.around(directory, variables)
@@ -67,20 +67,20 @@ async def apply_to(
             raise UsageError(f"{repository.root} is that very worktree; apply it somewhere else")
         changes = []
         for worktree in worktrees:
-            before, after = _bring_change(store, home, repository, worktree)
+            before, after = _import_change(store, home, repository, worktree)
             submodules = changed_submodules(repository, before, after)
-            left[worktree.item].update(map(printable, submodules))
+            unapplied[worktree.item].update(map(printable, submodules))
             changes.append(merging.TreeChange(before, with_entries(repository, after, submodules)))
         return repository.root, merging.apply(repository, changes)
 
     root, files = await in_thread(work)
     for worktree in worktrees:
-        if not left[worktree.item]:
+        if not unapplied[worktree.item]:
             await mark_applied(store, worktree)
     if places := [
         f"{worktree.directory}/{path}"
         for worktree in worktrees
-        for path in sorted(left[worktree.item])
+        for path in sorted(unapplied[worktree.item])
     ]:
         others = f"applied {one_line(', '.join(files))}, but " if files else ""
         raise AcpqError(
@@ -99,14 +99,14 @@ def _needs_clone(repository: Repository, worktree: Worktree) -> bool:
     return worktree.origin.travels and not repository.commit_at(object_id(worktree.latest.base))
 
 
-def _bring_change(
+def _import_change(
     store: Store, home: Home, repository: Repository, worktree: Worktree
 ) -> merging.TreeChange:
     """A checkout that is behind gets the two trees from a clone, and none of their commits."""
     if not _needs_clone(repository, worktree):
         return _fetch_change(store, repository, worktree)
     bundles = _bundles(store, worktree)
-    with provided(home, worktree.origin, bundles, repository.variables) as (clone, start):
+    with open_clone(home, worktree.origin, bundles, repository.variables) as (clone, start):
         history = clone.run("rev-list", object_id(start.base), "--").stdout
         if b" commit " not in repository.run("cat-file", "--batch-check", stdin=history).stdout:
             raise UsageError(

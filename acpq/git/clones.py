@@ -10,7 +10,7 @@ from pathlib import Path
 from acpq.config.home import Home
 from acpq.config.places import parse_remote
 from acpq.errors import GitError
-from acpq.git.repository import Repository, complaint, locked, object_id, run_git
+from acpq.git.repository import Repository, error_text, locked, object_id, run_git
 from acpq.git.shipping import refuse_incomplete
 from acpq.git.snapshots import BundleStore
 from acpq.util.ids import derived_id
@@ -32,29 +32,31 @@ def clones_directory(home: Home) -> Path:
 
 
 @contextmanager
-def held(clone: Path) -> Iterator[None]:
-    # The lock files are never removed, so none can vanish under its holder.
+def locked_clone(clone: Path) -> Iterator[None]:
+    # The lock files are never removed, so a held lock cannot vanish.
     (locks := clone.parent / ".locks").mkdir(exist_ok=True)
     with locked(locks / clone.name[:2]):
         yield
 
 
 @contextmanager
-def provided(
+def open_clone(
     home: Home, origin: WorktreeOrigin, bundles: BundleStore, variables: Mapping[str, str]
 ) -> Iterator[tuple[Repository, Snapshot]]:
-    """A clone that has the origin's first commit, and the start. It stays until the block ends."""
+    """A locked clone that has the origin's first commit, and the first snapshot."""
     source, start = origin.source, origin.start
     assert not isinstance(source, CheckoutSource)
     name = derived_id(source.url if isinstance(source, RemoteSource) else source.history.digest)
     path = clones_directory(home) / name
     clone = Repository(path, path, variables)
-    with held(path):
+    with locked_clone(path):
         if is_new := not path.exists():
             _create(clone, source, origin, bundles)
         os.utime(path)
         try:
-            if isinstance(source, RemoteSource) and not (start and _has(clone, start.base)):
+            if isinstance(source, RemoteSource) and not (
+                start and clone.commit_at(object_id(start.base))
+            ):
                 start = _fetch(clone, source, start)
         except BaseException:
             if is_new:
@@ -73,14 +75,14 @@ def _create(
     origin: WorktreeOrigin,
     bundles: BundleStore,
 ) -> None:
-    """Half a clone must never stand under a clone's name."""
+    """Build under another name, so that a crash cannot leave a partial clone under the real one."""
     path = clone.root.with_name(f".{clone.root.name}")
     shutil.rmtree(path, ignore_errors=True)
     is_sha256 = origin.start is not None and len(origin.start.base) == 64
     flags = ("-q", "--bare", "--template=", f"--object-format={'sha256' if is_sha256 else 'sha1'}")
     try:
         if (done := run_git(["init", *flags, str(path)], clone.variables)).returncode:
-            raise GitError(f"cannot make a clone in {path}: {complaint(done)}; check the disk")
+            raise GitError(f"cannot make a clone in {path}: {error_text(done)}; check the disk")
         new = Repository(path, path, clone.variables)
         if isinstance(source, RemoteSource):
             url = parse_remote(str(source), "the stored repository").url
@@ -112,23 +114,19 @@ def _fetch(clone: Repository, remote: RemoteSource, start: Snapshot | None) -> S
     if start:
         return start
     refuse_incomplete(clone, commit, remote.url)
-    return Snapshot(commit, clone.text("rev-parse", f"{commit}^{{tree}}"), commit, commit)
+    return Snapshot(commit, clone.tree_of(commit), commit, commit)
 
 
 def _fetch_refs(clone: Repository, remote: RemoteSource, wanted: str, *refspecs: str) -> None:
     flags = ("--quiet", "--prune", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
     arguments = [f"--git-dir={clone.git_dir}", "fetch", *flags, "--", "origin", *refspecs]
-    # Pruning would take it for a branch of theirs that is gone.
+    # --prune would mistake this ref for a remote branch that was deleted.
     clone.run("update-ref", "-d", _WANTED)
     done = run_git(arguments, clone.variables, is_remote=True)
     if b"couldn't find remote ref" in done.stderr or b"not our ref" in done.stderr:
         raise GitError(f"{remote.url} has no {wanted!r}; give a branch, tag or commit after #")
     if done.returncode:
         raise GitError(
-            f"cannot fetch {remote.url}: {complaint(done)}; "
+            f"cannot fetch {remote.url}: {error_text(done)}; "
             "check the URL, and this host's access to it and its disk"
         )
-
-
-def _has(clone: Repository, commit: str) -> bool:
-    return clone.commit_at(object_id(commit)) is not None

@@ -11,7 +11,7 @@ from acpq.config.environment import without_caller
 from acpq.errors import AcpqError, GitError, UsageError
 from acpq.git.branches import checkout_with
 from acpq.git.merging import TreeChange, merged_tree
-from acpq.git.repository import Repository, complaint, locked, object_id, printable
+from acpq.git.repository import Repository, error_text, locked, object_id, printable
 from acpq.git.snapshots import BundleStore, fetch, in_thread
 from acpq.git.unfinished import operation_under_way, refuse_conflict_markers, refuse_unfinished
 from acpq.util.text import one_line
@@ -48,7 +48,7 @@ async def commit_to(
         repository = Repository.around(directory, variables)
         fetch(repository, BundleStore(store.objects, worktree.first_run), latest)
         refuse_conflict_markers(repository, worktree.baseline, latest.files)
-        checkout = _first_checkout(repository, start) if on_first_branch else repository
+        checkout = _starting_checkout(repository, start) if on_first_branch else repository
         if checkout and worktree.directory == str(checkout.root):
             raise UsageError(f"{checkout.root} is that very worktree; merge it somewhere else")
         with locked((checkout or repository).git_dir, os.O_RDONLY):
@@ -60,7 +60,7 @@ async def commit_to(
                 )
             old = checkout.head() if checkout else repository.commit_at(str(start.branch))
             assert old is not None
-            new = _Committer(checkout or repository, old).take(worktree, strategy, message)
+            new = _Committer(checkout or repository, old).build(worktree, strategy, message)
             if checkout:
                 _fast_forward(checkout, new)
             else:
@@ -82,7 +82,7 @@ def check_identity(repository: Repository) -> None:
             )
 
 
-def _first_checkout(repository: Repository, start: Snapshot) -> Repository | None:
+def _starting_checkout(repository: Repository, start: Snapshot) -> Repository | None:
     """Where the run's starting branch is checked out now, if anywhere."""
     advice = "check out the branch that you want, and use `acpq worktree merge`"
     if start.branch is None:
@@ -109,11 +109,11 @@ def _fast_forward(checkout: Repository, commit: str) -> None:
             "commit it, or use `acpq runs apply`"
         )
     if done.returncode:
-        raise GitError(f"nothing was merged in {checkout.root}: {complaint(done)}; merge again")
+        raise GitError(f"nothing was merged in {checkout.root}: {error_text(done)}; merge again")
 
 
 class _Committer:
-    """Builds the commits aside, so that a conflict leaves nothing to undo."""
+    """Builds the commits without moving a branch, so a conflict leaves nothing to undo."""
 
     def __init__(self, repository: Repository, head: str) -> None:
         self._repository = repository
@@ -123,7 +123,7 @@ class _Committer:
         self._signing = "--gpg-sign" if signs == "true" else "--no-gpg-sign"
         self._encoding = repository.text("config", "--default=UTF-8", "i18n.commitEncoding")
 
-    def take(self, worktree: Worktree, strategy: MergeStrategy, message: str) -> str:
+    def build(self, worktree: Worktree, strategy: MergeStrategy, message: str) -> str:
         """The commit to which the branch is to move."""
         repository, taken = self._repository, worktree.state.taken
         start, latest = worktree.origin.start, worktree.latest
@@ -177,15 +177,15 @@ class _Committer:
             shown = repository.run(
                 "rev-list", "-1", *fields, f"--encoding={self._encoding}", commit
             )
-            *author, said = shown.stdout.removesuffix(b"\n").split(b"\0", 3)
+            *author, message = shown.stdout.removesuffix(b"\n").split(b"\0", 3)
             files = merged_tree(repository, repository.tree_of(self._tip), change)
             variables = dict(zip(_AUTHOR_VARIABLES, map(os.fsdecode, author), strict=True))
-            self._add(files, said, author=variables)
+            self._add(files, message, author=variables)
 
     def _add(
         self,
         files: str,
-        said: bytes,
+        message: bytes,
         other: str | None = None,
         author: Mapping[str, str] | None = None,
     ) -> None:
@@ -194,5 +194,5 @@ class _Committer:
         variables = {**without_caller(self._repository.variables), **(author or {})}
         as_user = replace(self._repository, variables=variables, is_as_user=True)
         parents = [word for each in (self._tip, other) if each for word in ("-p", object_id(each))]
-        made = as_user.run("commit-tree", self._signing, *parents, files, stdin=said)
+        made = as_user.run("commit-tree", self._signing, *parents, files, stdin=message)
         self._tip = made.stdout.decode().strip()

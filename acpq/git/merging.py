@@ -27,7 +27,7 @@ def patch(repository: Repository, change: TreeChange) -> bytes:
 
 
 def apply(repository: Repository, changes: Sequence[TreeChange]) -> list[str]:
-    """Merge into the files, and give those that changed. HEAD and what is staged stay."""
+    """Merge into the files, and return those that changed. HEAD and the index are left alone."""
     with locked(repository.git_dir, os.O_RDONLY), staged(repository, with_hidden=True) as stage:
         stage.keep(tree for change in changes for tree in change)
         merged = stage.files
@@ -36,7 +36,7 @@ def apply(repository: Repository, changes: Sequence[TreeChange]) -> list[str]:
         differences = repository.differences(stage.files, merged)
         if blocked := _blocked(stage, differences):
             raise ConflictError([printable(path) for path in blocked])
-        # Outside a sparse checkout too, a change must be on disk or it is nowhere.
+        # Outside a sparse checkout too, a change must be written to disk, or it would be lost.
         outside = stage.left_out & differences.keys()
         update_index(repository, "--no-skip-worktree", outside, stage.index)
         # Git checks every file before it writes the first.

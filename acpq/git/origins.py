@@ -1,4 +1,4 @@
-"""From a directory to what its worktrees start from."""
+"""Finding the checkout and the subdirectory that a run's worktrees start from."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -73,7 +73,7 @@ class Repository:
                     "use --cwd, or run `git init` and commit"
                 )
             if done.returncode:
-                raise UsageError(f"git cannot work in {directory}: {complaint(done)}; check --cwd")
+                raise UsageError(f"git cannot work in {directory}: {error_text(done)}; check --cwd")
             found.append(Path(os.fsdecode(done.stdout.removesuffix(b"\n"))))
         return cls(found[0], found[1], variables)
 
@@ -90,7 +90,7 @@ class Repository:
         )
         if done.returncode not in allowed:
             raise GitError(
-                f"git {arguments[0]} failed in {self.root}: {complaint(done)}; "
+                f"git {arguments[0]} failed in {self.root}: {error_text(done)}; "
                 "mend that, and try again"
             )
         return done
@@ -152,7 +152,7 @@ class Repository:
         return zip(fields[1::2], fields[::2], strict=False)
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[None]:
         """Git's own locks fail rather than wait, and nothing guards its list of worktrees."""
         with locked(self.root / self.text("rev-parse", "--git-common-dir"), os.O_RDONLY):
             yield
@@ -196,7 +196,7 @@ def run_git(
     try:
         if is_remote:
             return _run_until_cancelled(argv, env)
-        # In a session of its own, Ctrl-C cannot stop it with half of the files written.
+        # Git gets its own session, so that Ctrl-C cannot stop it with half the files written.
         return subprocess.run(
             argv,
             input=stdin,
@@ -222,8 +222,8 @@ def _run_until_cancelled(
         try:
             for _ in range(int(_SECONDS / _CANCEL_SECONDS)):
                 with suppress(subprocess.TimeoutExpired):
-                    said = git.communicate(timeout=_CANCEL_SECONDS)[1]
-                    return subprocess.CompletedProcess(argv, git.returncode, b"", said)
+                    output = git.communicate(timeout=_CANCEL_SECONDS)[1]
+                    return subprocess.CompletedProcess(argv, git.returncode, b"", output)
                 anyio.from_thread.check_cancelled()
             raise subprocess.TimeoutExpired(argv, _SECONDS)
         finally:
@@ -231,6 +231,6 @@ def _run_until_cancelled(
                 os.killpg(git.pid, signal.SIGTERM)
 
 
-def complaint(done: "subprocess.CompletedProcess[bytes]") -> str:
-    said = done.stderr.decode(errors="replace").replace("fatal: ", "").replace("error: ", "")
-    return one_line(without_credentials(said), 300).rstrip(".") or f"exit {done.returncode}"
+def error_text(done: "subprocess.CompletedProcess[bytes]") -> str:
+    output = done.stderr.decode(errors="replace").replace("fatal: ", "").replace("error: ", "")
+    return one_line(without_credentials(output), 300).rstrip(".") or f"exit {done.returncode}"

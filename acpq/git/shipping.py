@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from acpq.config.places import without_credentials
 from acpq.errors import UsageError
-from acpq.git.repository import Repository, printable
+from acpq.git.repository import SUBMODULE_MODE, Repository, printable
 from acpq.git.snapshots import BundleStore, first_snapshot
 from acpq.util.limits import MIB, TREE_BYTES
 from acpq.wire.worktrees import ShippedSource, Snapshot
 
-# A longer history stays at home, and the workers get a shallow clone.
+# A longer history is not sent, and the workers get a shallow clone.
 HISTORY_BYTES = 64 * MIB
 
 
@@ -38,7 +38,7 @@ def refuse_incomplete(repository: Repository, tree: str, name: str) -> None:
     advice = "check it out on the workers, and use --workspace"
     for entry in repository.text("ls-tree", "-r", "-z", tree).split("\0"):
         mode, _, path = entry.partition("\t")
-        if mode.startswith("160000 "):
+        if mode.startswith(SUBMODULE_MODE):
             what = f"a submodule or nested repository, {printable(path)}"
             raise UsageError(f"{name} has {what}, which cannot travel; {advice}")
         if path.rpartition("/")[2] == ".gitattributes":
@@ -48,7 +48,7 @@ def refuse_incomplete(repository: Repository, tree: str, name: str) -> None:
 
 
 def _check_size(repository: Repository) -> None:
-    """Before git has read, and stored, any of it."""
+    """Refuse a checkout that is too large, before git reads and stores its files."""
     size = 0
     paths = repository.text("ls-files", "-z", "--cached", "--others", "--exclude-standard")
     for path in filter(None, paths.split("\0")):

@@ -20,7 +20,7 @@ from acpq.wire.worktrees import BundleLayer, GitState, Snapshot
 
 T = TypeVar("T")
 
-_PLAIN = GitState()
+_NO_STATE = GitState()
 
 
 async def in_thread(work: Callable[[], T]) -> T:
@@ -32,7 +32,7 @@ async def in_thread(work: Callable[[], T]) -> T:
 
 
 class BundleStore:
-    """The object store, as seen from `in_thread`. What it stores belongs to `owner`."""
+    """Blocking access to the object store, for use within `in_thread`. `owner` owns the blobs."""
 
     def __init__(self, objects: ObjectStore, owner: str) -> None:
         self._objects = objects
@@ -65,7 +65,7 @@ def extend(
     last: Snapshot,
     files: str,
     head: str,
-    state: GitState = _PLAIN,
+    state: GitState = _NO_STATE,
 ) -> Snapshot:
     """The snapshot that follows `last`, which the repository must have."""
     if (files, head, state) == (last.files, last.head, last.state):

@@ -23,7 +23,7 @@ class StagingIndex:
     """Every file that git does not ignore, as it is now.
 
     What a sparse checkout leaves out counts as unchanged. Edits that are hidden from git with
-    assume-unchanged or skip-worktree count only `with_hidden`, since people keep local secrets so.
+    assume-unchanged or skip-worktree count only `with_hidden`, since people hide secrets that way.
     """
 
     def __init__(self, repository: Repository, index: Path, *, with_hidden: bool) -> None:
@@ -40,17 +40,17 @@ class StagingIndex:
         with submodules_set_aside(repository, index):
             flags = ("--all", "--sparse", "--ignore-errors")
             added = repository.run("add", *flags, index=index, allowed=(0, 1))
-        said = added.stderr.decode(errors="replace").splitlines()
-        # What git could not take in: unreadable files, and repositories that have no commit.
+        output = added.stderr.decode(errors="replace").splitlines()
+        # What git could not add: unreadable files, and repositories that have no commit.
         self.omissions = [
             line.partition(": ")[2]
-            for line in said
+            for line in output
             if line.startswith(("error: ", "warning: could not open"))
         ]
         self.files = repository.text("write-tree", index=index)
 
     def keep(self, trees: Iterable[str]) -> None:
-        """Take in the ignored files that these trees have, which would else seem deleted."""
+        """Add the ignored files that these trees have, which would otherwise seem deleted."""
         root = self.repository.root.resolve()
         missing = {
             path
@@ -102,7 +102,7 @@ def read_index(repository: Repository, index: Path | None = None) -> list[IndexE
 def reveal_edits(
     repository: Repository, entries: list[IndexEntry], index: Path | None = None
 ) -> set[str]:
-    """Have git look at every file that is on disk. Gives the skipped paths that are not."""
+    """Have git look at every file that is on disk. Return the skipped paths that are not."""
     skipped = {entry.path for entry in entries if entry.is_skipped}
     present = {path for path in skipped if os.path.lexists(f"{repository.root}/{path}")}
     assumed = [entry.path for entry in entries if entry.is_assumed_unchanged]

@@ -2,8 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -11,13 +10,11 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 
 from acpq.acp.peer import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
+from acpq.util.nofollow import open_in, open_parent
 from acpq_worker.sandbox.confinement import Confinement
 
 # Leaves room for JSON's escapes in one ACP frame.
 READ_LIMIT = 10 << 20
-
-# With O_PATH, a directory on the way need not be readable.
-_DIRECTORY_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 _Params = TypeVar("_Params")
 
@@ -89,10 +86,10 @@ def read_text_file(
     if confinement and confinement.access_to(path) not in ("read", "write"):
         raise SandboxRefusalError(f"Cannot read {request.path!r}: the sandbox hides it")
     try:
-        with _parent_of(path, create=False) as folder:
+        with open_parent(path) as folder:
             # Merely opening a device can have effects.
             _require_regular(os.lstat(path.name or ".", dir_fd=folder), request.path)
-            with open(path.name, "rb", opener=partial(_open_plainly, folder)) as file:
+            with open(path.name, "rb", opener=partial(open_in, folder)) as file:
                 _require_regular(os.fstat(file.fileno()), request.path)
                 data = _read_lines(file, request.line or 1, request.limit)
     except (FileNotFoundError, NotADirectoryError):
@@ -123,7 +120,7 @@ def write_text_file(
     except UnicodeEncodeError:
         raise invalid("content is not Unicode text") from None
     try:
-        with _parent_of(path, create=True) as folder:
+        with open_parent(path, create=True) as folder:
             try:
                 old = os.lstat(path.name or ".", dir_fd=folder)
             except FileNotFoundError:
@@ -141,26 +138,6 @@ def write_text_file(
 def _require_regular(status: os.stat_result, path: str) -> None:
     if not stat.S_ISREG(status.st_mode):
         raise refused(f"Not a regular file: {path!r}")
-
-
-@contextmanager
-def _parent_of(path: Path, *, create: bool) -> Iterator[int]:
-    """Follows no link, since the agent may have planted one after the path was checked."""
-    folder = os.open("/", _DIRECTORY_FLAGS)
-    try:
-        for name in path.parts[1:-1]:
-            if create and not os.access(name, os.F_OK, dir_fd=folder):
-                with suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=folder)
-            outer, folder = folder, os.open(name, _DIRECTORY_FLAGS, dir_fd=folder)
-            os.close(outer)
-        yield folder
-    finally:
-        os.close(folder)
-
-
-def _open_plainly(folder: int, name: str, flags: int) -> int:
-    return os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY, dir_fd=folder)
 
 
 def _read_lines(file: BinaryIO, first: int, limit: int | None) -> bytes:

@@ -44,9 +44,9 @@ async def clean_pools(home: Home, store: Store, limit: int) -> None:
             if await _is_over(store, scratch):
                 await anyio.to_thread.run_sync(partial(shutil.rmtree, scratch, ignore_errors=True))
     if (home.path / "clones").exists():
-        from acpq_worker.worktrees.clone_cache import trim
+        from acpq_worker.worktrees.clone_cache import evict_old_clones
 
-        await trim(home, store, limit)
+        await evict_old_clones(home, store, limit)
 
 
 async def _is_over(store: Store, scratch: Path) -> bool:

@@ -82,8 +82,8 @@ class LeftoverProcesses:
     def _own_directory(self, job: Job) -> Path | None:
         """None where the job works in a directory that outlasts the run, such as a checkout."""
         if job.worktree:
-            from acpq_worker.worktrees.local import sites_directory
+            from acpq_worker.worktrees.local import worktrees_directory
 
-            return sites_directory(self._services.home) / Path(job.worktree.name).name
+            return worktrees_directory(self._services.home) / Path(job.worktree.name).name
         is_scratch = job.options.place.kind == "pool"
         return scratch_directory(job, self._services.home) if is_scratch else None

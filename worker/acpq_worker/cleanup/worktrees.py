@@ -15,26 +15,26 @@ _SECONDS = 2.0
 
 
 async def clean_worktrees_forever(home: Home, store: Store) -> None:
-    # Worktrees that stay, until their note is written again or another run is cleaned.
+    # Worktrees that are kept, until their record is written again or another run is cleaned.
     settled: set[tuple[str, int]] = set()
     tombstone = None
     while True:
         await anyio.sleep(_SECONDS)
-        if not (sites := _sites(home.path / "worktrees")):
+        if not (versions := _record_versions(home.path / "worktrees")):
             continue
-        from acpq_worker.worktrees.removal import tidy
+        from acpq_worker.worktrees.removal import remove_finished
 
         with suppress(AcpqError):  # The broker is away.
             last = await store.js.last(STATE, TOMBSTONES)
             if last and last.sequence != tombstone:
                 tombstone, settled = last.sequence, set()
-            settled &= sites
-            settled |= await tidy(home, store, sites - settled)
+            settled &= versions
+            settled |= await remove_finished(home, store, versions - settled)
 
 
-def _sites(directory: Path) -> set[tuple[str, int]]:
+def _record_versions(directory: Path) -> set[tuple[str, int]]:
     found = set()
     with suppress(OSError):
-        for note in directory.glob("*.json"):
-            found.add((note.stem, note.stat().st_mtime_ns))
+        for record in directory.glob("*.json"):
+            found.add((record.stem, record.stat().st_mtime_ns))
     return found

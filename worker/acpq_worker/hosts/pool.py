@@ -79,9 +79,11 @@ class HostPool:
     ) -> bytes:
         if isinstance(asked, FetchBlob):
             return await self._objects.get(asked.blob)
-        from acpq_worker.worktrees.apply import land
+        from acpq_worker.worktrees.apply import apply_items
 
-        return msgspec.json.encode(await land(self._store, attempt.job.run, asked.items, job_env))
+        return msgspec.json.encode(
+            await apply_items(self._store, attempt.job.run, asked.items, job_env)
+        )
 
     def _with_user_paths(self, frames: str | None, code: FlowCode) -> str | None:
         return frames and frames.replace(str(self._directory(code)), code.origin)

@@ -14,7 +14,7 @@ from acpq_worker.processes.pipes import PipeReader, PipeWriter
 from acpq_worker.processes.wire import LENGTH, REPORT, GuardianOrder, GuardianReport
 
 # How long past the grace to wait for a guardian, which itself gives up on what cannot be killed.
-_PATIENCE = 5.0
+_EXTRA_WAIT = 5.0
 
 
 class ChildPipes(NamedTuple):
@@ -43,18 +43,18 @@ class Child:
         self._orders = PipeWriter(ends.orders)
         self._reports = ends.reports
         self._unread = b""
-        self._heard: dict[GuardianReport, int] = {}
+        self._received: dict[GuardianReport, int] = {}
         self._answered = asyncio.Event()
         self._exited = asyncio.Event()
         self._gone = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(self._reports, self._hear)
+        self._loop.add_reader(self._reports, self._on_readable)
 
     async def launch(self, request: bytes) -> dict[GuardianReport, int]:
         """For the spawner: tell the guardian what to run, and return what it answered."""
         self._orders.write(LENGTH.pack(len(request)) + request)
         await self._answered.wait()
-        return self._heard
+        return self._received
 
     async def send(self, data: bytes) -> None:
         """Write to stdin: all of `data` or, if cancelled before its turn, none of it."""
@@ -70,7 +70,7 @@ class Child:
         return self.returncode
 
     def begin_stop(self, gently: bool = True) -> None:
-        """Start what `stop` waits for."""
+        """Ask the guardian to end the tree, without waiting."""
         self._stdin.close()
         self._orders.write(bytes([GuardianOrder.STOP if gently else GuardianOrder.KILL]))
 
@@ -78,7 +78,7 @@ class Child:
         """End the whole tree, and close the descriptors. Readers get what is left, then EOF."""
         self.begin_stop(gently)
         try:
-            with anyio.move_on_after(self._grace + _PATIENCE, shield=True):
+            with anyio.move_on_after(self._grace + _EXTRA_WAIT, shield=True):
                 await self._gone.wait()
         finally:
             self._finish()
@@ -86,7 +86,7 @@ class Child:
                 output.close()
             self._on_stop(self)
 
-    def _hear(self) -> None:
+    def _on_readable(self) -> None:
         try:
             data = os.read(self._reports, 4096)
         except BlockingIOError:
@@ -97,12 +97,12 @@ class Child:
         while len(self._unread) >= REPORT.size:
             kind, value = REPORT.unpack_from(self._unread)
             self._unread = self._unread[REPORT.size :]
-            self._note(GuardianReport(kind), value)
-        if not data or GuardianReport.GONE in self._heard:
+            self._on_report(GuardianReport(kind), value)
+        if not data or GuardianReport.GONE in self._received:
             self._finish()
 
-    def _note(self, report: GuardianReport, value: int) -> None:
-        self._heard[report] = value
+    def _on_report(self, report: GuardianReport, value: int) -> None:
+        self._received[report] = value
         if report is GuardianReport.STARTED:
             self.pid = value
             self._answered.set()
@@ -115,7 +115,7 @@ class Child:
     def _finish(self) -> None:
         if self._gone.is_set():
             return
-        if self.pid and GuardianReport.GONE not in self._heard:
+        if self.pid and GuardianReport.GONE not in self._received:
             # The guardian was killed. If the zygote was too, this is all that can be done.
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)

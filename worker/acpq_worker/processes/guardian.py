@@ -24,8 +24,8 @@ def report(worker: socket.socket, kind: GuardianReport, value: int = 0) -> None:
         worker.sendall(REPORT.pack(kind, value))
 
 
-def guard(worker: socket.socket, stdio: list[int], leash: int, grace: float) -> bool:
-    """Run the child that the worker asks for. True if nothing of it is left.
+def guard(worker: socket.socket, stdio: list[int], deadline_pipe: int, grace: float) -> bool:
+    """Run the child that the worker asks for. True if its whole tree has ended.
 
     The zygote holds the other end of `leash`, and writes to it when the deadline passes.
     """
@@ -36,7 +36,7 @@ def guard(worker: socket.socket, stdio: list[int], leash: int, grace: float) -> 
     child = _start(worker, stdio)
     for descriptor in stdio:
         os.close(descriptor)
-    if child and not _Watch(child.pid, worker, grace, adopts).run(leash, signals):
+    if child and not _Watch(child.pid, worker, grace, adopts).run(deadline_pipe, signals):
         return False
     report(worker, GuardianReport.GONE)
     return True
@@ -87,16 +87,16 @@ class _Watch:
         self._kill_at = inf
         self._seen: set[psutil.Process] = set()
 
-    def run(self, leash: int, signals: int) -> bool:
+    def run(self, deadline_pipe: int, signals: int) -> bool:
         poll = select.poll()
-        for descriptor in (self._worker.fileno(), leash, signals):
+        for descriptor in (self._worker.fileno(), deadline_pipe, signals):
             poll.register(descriptor, select.POLLIN)
         while self._reap():
             now = time.monotonic()
             if now > self._kill_at + max(self._grace, 1):
                 return False  # Stuck in the kernel, or another user's.
             self._escalate(now)
-            for descriptor, _ in poll.poll(self._pause(now)):
+            for descriptor, _ in poll.poll(self._poll_timeout(now)):
                 try:
                     data = os.read(descriptor, 256)
                 except OSError:
@@ -104,7 +104,7 @@ class _Watch:
                 if not data:  # The worker or the zygote is dead.
                     poll.unregister(descriptor)
                     self._stop()
-                elif descriptor == leash:
+                elif descriptor == deadline_pipe:
                     self._expire()
                 elif descriptor == signals:
                     if any(number in data for number in _END_SIGNALS):
@@ -133,23 +133,23 @@ class _Watch:
         self._kill_at = min(self._kill_at, now + kill_in)
         self._ending = True
         if not self._adopts:
-            self._members()  # Note them while their parents still lead to them.
+            self._descendants()  # Record them while they can be found through their parents.
 
     def _escalate(self, now: float) -> None:
         if now >= self._kill_at:
-            members = self._members()
+            members = self._descendants()
             if not self._exited:  # Until it is reaped, the group's id cannot be reused.
                 with suppress(OSError):
                     os.killpg(self._pid, signal.SIGKILL)
             tree.send_signal(members, signal.SIGKILL)
         elif now >= self._term_at:
             self._term_at = inf
-            members = self._members()
+            members = self._descendants()
             tree.send_signal(members, signal.SIGTERM)
             tree.send_signal(members, signal.SIGCONT)
 
-    def _pause(self, now: float) -> float | None:
-        """Milliseconds until there is something to do unprompted."""
+    def _poll_timeout(self, now: float) -> float | None:
+        """Milliseconds until the next signal or check is due."""
         if not self._ending:
             return None
         if now >= self._kill_at or not self._adopts:
@@ -157,7 +157,7 @@ class _Watch:
         return max(0, min(self._term_at, self._kill_at) - time.monotonic()) * 1000
 
     def _reap(self) -> bool:
-        """Collect the dead, and say whether anything is left."""
+        """Reap the processes that have exited. True if any descendant is left."""
         try:
             while (waited := os.waitpid(-1, os.WNOHANG))[0]:
                 if waited[0] == self._pid and not self._exited:
@@ -169,10 +169,10 @@ class _Watch:
                         self._end(term_in=0, kill_in=min(1, self._grace / 2))
         except ChildProcessError:
             # A subreaper without children has no descendants, so the usual exit needs no search.
-            return not self._adopts and bool(self._members())
+            return not self._adopts and bool(self._descendants())
         return True
 
-    def _members(self) -> list[psutil.Process]:
+    def _descendants(self) -> list[psutil.Process]:
         if self._adopts:
             return psutil.Process().children(recursive=True)
         # Orphans go to init here. Those that also left the session unseen cannot be found.

@@ -10,7 +10,7 @@ from collections import deque
 
 import anyio
 
-from acpq_worker.processes.wire import COMMAND, ChildCommand
+from acpq_worker.processes.wire import COMMAND, ZygoteCommand
 
 # Few enough that the zygote's receipts fit in the socket, even while the worker is stopped.
 _IN_FLIGHT = 16
@@ -38,7 +38,7 @@ class ZygoteConnection:
         self._used = False
         self._dead = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(self._socket, self._hear)
+        self._loop.add_reader(self._socket, self._on_readable)
 
     @property
     def alive(self) -> bool:
@@ -49,45 +49,45 @@ class ZygoteConnection:
         self._flush()
 
     def fork(self, descriptors: list[int]) -> None:
-        """Hand these to a new guardian. They are closed here, whatever happens."""
+        """Pass the descriptors to a new guardian. This class always closes the worker's copies."""
         self._used = True
         self._unsent.append(descriptors)
         self._flush()
 
-    async def close(self, patience: float) -> None:
+    async def close(self, timeout: float) -> None:
         try:
             if self.alive and self._used:  # Let it reap its guardians.
                 self._socket.shutdown(socket.SHUT_WR)
-                with anyio.move_on_after(patience, shield=True):
+                with anyio.move_on_after(timeout, shield=True):
                     await self._dead.wait()
         except OSError:
             pass
         finally:
-            self._drop()
+            self._disconnect()
 
     def _flush(self) -> None:
         if not self.alive:
             return
         try:
             if self._unsent_deadline is not None:
-                self._socket.send(COMMAND.pack(ChildCommand.HOLD, self._unsent_deadline))
+                self._socket.send(COMMAND.pack(ZygoteCommand.HOLD, self._unsent_deadline))
                 self._unsent_deadline = None
             while self._unsent and len(self._sent) < _IN_FLIGHT:
-                command = COMMAND.pack(ChildCommand.FORK, time.monotonic())
+                command = COMMAND.pack(ZygoteCommand.FORK, time.monotonic())
                 socket.send_fds(self._socket, [command], self._unsent[0])
                 self._sent.append(self._unsent.popleft())
         except BlockingIOError:
             self._loop.add_writer(self._socket, self._resume)
         except ConnectionError:
-            self._drop()
-        except OSError:  # The kernel is short of room. Other children need not suffer for it.
+            self._disconnect()
+        except OSError:  # The kernel is out of buffers. Retry, and keep the other children.
             self._loop.call_later(0.05, self._flush)
 
     def _resume(self) -> None:
         self._loop.remove_writer(self._socket)
         self._flush()
 
-    def _hear(self) -> None:
+    def _on_readable(self) -> None:
         try:
             receipts = self._socket.recv(_IN_FLIGHT)
         except BlockingIOError:
@@ -95,13 +95,13 @@ class ZygoteConnection:
         except OSError:
             receipts = b""
         if not receipts:
-            self._drop()
+            self._disconnect()
         for _ in receipts:
             for descriptor in self._sent.popleft():
                 os.close(descriptor)
         self._flush()
 
-    def _drop(self) -> None:
+    def _disconnect(self) -> None:
         if not self.alive:
             return
         self._dead.set()

@@ -47,7 +47,7 @@ class PipeReader(ByteReceiveStream):
                 self._loop.remove_reader(descriptor)
 
     def close(self) -> None:
-        """Give up the descriptor. What the pipe held, often a child's last words, can be read."""
+        """Close the descriptor. What the pipe still held, often a child's error, stays readable."""
         if self._descriptor is None:
             return
         with suppress(BlockingIOError):
@@ -70,7 +70,7 @@ class PipeWriter:
         os.set_blocking(descriptor, False)
         self._descriptor: int | None = descriptor
         self._loop = asyncio.get_running_loop()
-        self._turn = anyio.Lock()
+        self._send_lock = anyio.Lock()
         self._backlog = bytearray()
         self._idle = asyncio.Event()
         self._idle.set()
@@ -78,7 +78,7 @@ class PipeWriter:
         self._lost = False
 
     async def send(self, data: bytes) -> None:
-        async with self._turn:
+        async with self._send_lock:
             await self._idle.wait()
             if self._closing:
                 raise anyio.BrokenResourceError

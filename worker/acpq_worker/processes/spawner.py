@@ -28,29 +28,29 @@ class SpawnError(AcpqError):
 
 
 class Spawner:
-    """Starts children, and answers for their trees. Made by `open_spawner`."""
+    """Starts children, and ends their trees when it closes. Made by `open_spawner`."""
 
     def __init__(self, kill_grace: float) -> None:
         self._grace = kill_grace
         self._deadline = inf
         self._children: set[Child] = set()
         self._closed = False
-        self._link: ZygoteConnection | None = None
-        with suppress(OSError):  # The first spawn tries again, and has someone to tell.
+        self._zygote: ZygoteConnection | None = None
+        with suppress(OSError):  # The first spawn tries again, and reports the error.
             self._connect()
 
     def hold_until(self, deadline: float | None) -> None:
-        """End every tree that exists at this instant of `time.monotonic()`, unless it is moved."""
+        """End all trees at this `time.monotonic()` deadline, unless a later call moves it."""
         self._deadline = inf if deadline is None else deadline
-        if self._link:
-            self._link.hold_until(self._deadline)
+        if self._zygote:
+            self._zygote.hold_until(self._deadline)
 
     async def spawn(
         self, argv: Sequence[str], *, cwd: str, env: Mapping[str, str], merge_stderr: bool = False
     ) -> Child:
         """Run `argv` in a session of its own, with exactly `env`, whose PATH finds `argv[0]`."""
         request = _encode(argv, cwd, env)
-        heard: dict[GuardianReport, int] = {}
+        reports: dict[GuardianReport, int] = {}
         for _ in range(2):  # The zygote may have died unnoticed.
             await anyio.lowlevel.checkpoint_if_cancelled()
             if self._closed:
@@ -61,45 +61,47 @@ class Spawner:
                 raise _cannot_run(argv[0], error.errno or errno.EIO) from error
             try:
                 with anyio.fail_after(_START_TIMEOUT):
-                    heard = await child.launch(request)
+                    reports = await child.launch(request)
             except BaseException as error:
                 await child.stop(gently=False)
                 if isinstance(error, TimeoutError):
                     raise _cannot_run(argv[0], errno.ETIMEDOUT) from None
                 raise
-            if GuardianReport.STARTED in heard:
+            if GuardianReport.STARTED in reports:
                 return child
             await child.stop(gently=False)
-            if heard:  # A guardian took it, so the command may have run: never run it twice.
+            if reports:  # A guardian took it, so the command may have run: never run it twice.
                 break
-        raise _explain(heard, argv[0], cwd)
+        raise _spawn_error(reports, argv[0], cwd)
 
     async def aclose(self) -> None:
         self._closed = True
         async with AsyncExitStack() as stack:
-            if self._link:
-                stack.push_async_callback(self._link.close, self._grace)
+            if self._zygote:
+                stack.push_async_callback(self._zygote.close, self._grace)
             for child in self._children:
                 child.begin_stop()  # All at once, so that they share one grace.
                 stack.push_async_callback(child.stop)
 
     def _connect(self) -> ZygoteConnection:
-        if not (self._link and self._link.alive):
-            self._link = ZygoteConnection(self._grace)
-            self._link.hold_until(self._deadline)
-        return self._link
+        if not (self._zygote and self._zygote.alive):
+            self._zygote = ZygoteConnection(self._grace)
+            self._zygote.hold_until(self._deadline)
+        return self._zygote
 
     def _fork(self, merge_stderr: bool) -> Child:
-        link = self._connect()
+        zygote = self._connect()
         opened: list[int] = []
         try:
             opened += [end.detach() for end in socket.socketpair()]
             opened.append(os.dup(opened[0]))
             for _ in range(3):
                 opened += os.pipe()
-            reports, guardian, orders, its_in, stdin, stdout, its_out, stderr, its_err = opened
+            reports, guardian, orders, child_in, stdin, stdout, child_out, stderr, child_err = (
+                opened
+            )
             if merge_stderr:  # This also closes stderr's only writer, which leaves it at EOF.
-                os.dup2(its_out, its_err, inheritable=False)
+                os.dup2(child_out, child_err, inheritable=False)
         except OSError:
             for descriptor in opened:
                 os.close(descriptor)
@@ -107,7 +109,7 @@ class Spawner:
         ends = ChildPipes(reports, orders, stdin, stdout, stderr)
         child = Child(ends, self._grace, self._children.discard)
         self._children.add(child)
-        link.fork([guardian, its_in, its_out, its_err])
+        zygote.fork([guardian, child_in, child_out, child_err])
         return child
 
 
@@ -137,10 +139,10 @@ def _encode(argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> bytes:
     return marshal.dumps((arguments, directory, variables))
 
 
-def _explain(heard: Mapping[GuardianReport, int], executable: str, cwd: str) -> SpawnError:
-    if (code := heard.get(GuardianReport.NO_DIRECTORY)) is not None:
+def _spawn_error(reports: Mapping[GuardianReport, int], executable: str, cwd: str) -> SpawnError:
+    if (code := reports.get(GuardianReport.NO_DIRECTORY)) is not None:
         return SpawnError(f"cannot enter the directory {cwd!r}: {os.strerror(code)}", code)
-    code = heard.get(GuardianReport.NO_EXECUTABLE, heard.get(GuardianReport.NO_PROCESS))
+    code = reports.get(GuardianReport.NO_EXECUTABLE, reports.get(GuardianReport.NO_PROCESS))
     if code is None:
         return _cannot_run(executable, errno.ECHILD, "the process that starts it died")
     return explain_missing(executable, code)

@@ -3,15 +3,15 @@
 import struct
 from enum import IntEnum
 
-# Worker to zygote: a Command and an instant on the monotonic clock, which processes share.
+# Worker to zygote: a ZygoteCommand and an instant on the monotonic clock, which processes share.
 COMMAND = struct.Struct("=Bd")
-# Worker to guardian: this length, a marshalled (argv, cwd, env) in bytes, then one byte an Order.
+# Worker to guardian: this length, a marshalled (argv, cwd, env) in bytes, then a byte per order.
 LENGTH = struct.Struct("=Q")
-# Guardian to worker: a Report and its value.
+# Guardian to worker: a GuardianReport and its value.
 REPORT = struct.Struct("=Bi")
 
 
-class ChildCommand(IntEnum):
+class ZygoteCommand(IntEnum):
     HOLD = 1  # The deadline; infinity for none.
     FORK = 2  # When it was asked for. Carries the guardian's socket, stdin, stdout and stderr.
 

@@ -18,16 +18,16 @@ import psutil
 
 from acpq_worker.processes import tree
 from acpq_worker.processes.guardian import guard, report
-from acpq_worker.processes.wire import COMMAND, ChildCommand, GuardianReport
+from acpq_worker.processes.wire import COMMAND, GuardianReport, ZygoteCommand
 
 _LONGEST_SLEEP = 86_400.0  # select() refuses a timeout that is too large.
-_SWEEP_LIMIT = 1.0
+_KILL_ORPHANS_SECONDS = 1.0
 
 
 class _Guardian(NamedTuple):
-    # A copy of its socket, so that if it is killed the worker sees EOF only after the sweep.
+    # With this copy, the worker sees a killed guardian's EOF only once its orphans are killed.
     worker: socket.socket
-    leash: int
+    deadline_pipe: int
     asked_at: float
 
 
@@ -49,12 +49,12 @@ class _Zygote:
                 os.read(signals, 4096)
                 self._reap()
             if self._worker.fileno() in ready:
-                if not self._obey():
+                if not self._handle_command():
                     sources.remove(self._worker.fileno())
-            elif time.monotonic() >= self._deadline:  # Only now: an unread command may move it.
+            elif time.monotonic() >= self._deadline:  # Checked last: a command may move it.
                 self._expire()
 
-    def _obey(self) -> bool:
+    def _handle_command(self) -> bool:
         try:
             data, descriptors, _, _ = socket.recv_fds(self._worker, COMMAND.size, 4)
         except ConnectionError:
@@ -62,7 +62,7 @@ class _Zygote:
         if not data:
             return False
         command, instant = COMMAND.unpack(data)
-        if command == ChildCommand.HOLD:
+        if command == ZygoteCommand.HOLD:
             self._deadline = instant
             return True
         if len(descriptors) == 4:  # Fewer arrive when this process has no room for them.
@@ -74,22 +74,24 @@ class _Zygote:
         return True
 
     def _fork(self, worker: socket.socket, stdio: list[int], asked_at: float) -> None:
-        leash: tuple[int, ...] = ()
+        deadline_pipe: tuple[int, ...] = ()
         try:
-            leash = os.pipe()
+            deadline_pipe = os.pipe()
             pid = os.fork()
         except OSError as error:
             report(worker, GuardianReport.NO_PROCESS, error.errno or 0)
             worker.close()
-            for descriptor in leash:
+            for descriptor in deadline_pipe:
                 os.close(descriptor)
             return
-        self._guardians[pid] = _Guardian(worker, leash[1], asked_at)
+        self._guardians[pid] = _Guardian(worker, deadline_pipe[1], asked_at)
         if pid == 0:
-            self._become_guardian(worker, stdio, leash[0])
-        os.close(leash[0])
+            self._become_guardian(worker, stdio, deadline_pipe[0])
+        os.close(deadline_pipe[0])
 
-    def _become_guardian(self, worker: socket.socket, stdio: list[int], leash: int) -> NoReturn:
+    def _become_guardian(
+        self, worker: socket.socket, stdio: list[int], deadline_pipe: int
+    ) -> NoReturn:
         clean = False
         try:
             signal.set_wakeup_fd(-1)
@@ -97,10 +99,10 @@ class _Zygote:
             for descriptor in self._signals:
                 os.close(descriptor)
             for other in self._guardians.values():
-                os.close(other.leash)
+                os.close(other.deadline_pipe)
                 if other.worker is not worker:
                     other.worker.close()
-            clean = guard(worker, stdio, leash, self._grace)
+            clean = guard(worker, stdio, deadline_pipe, self._grace)
         except Exception as error:
             sys.excepthook(type(error), error, error.__traceback__)
         finally:
@@ -110,7 +112,7 @@ class _Zygote:
         for guardian in self._guardians.values():
             if guardian.asked_at <= self._deadline:
                 with suppress(OSError):
-                    os.write(guardian.leash, b"\0")
+                    os.write(guardian.deadline_pipe, b"\0")
         self._deadline = inf
 
     def _reap(self) -> None:
@@ -124,13 +126,13 @@ class _Zygote:
                     continue
                 guardian = self._guardians.pop(pid)
                 if status:
-                    self._sweep()
+                    self._kill_orphans()
                 guardian.worker.close()
-                os.close(guardian.leash)
+                os.close(guardian.deadline_pipe)
 
-    def _sweep(self) -> None:
+    def _kill_orphans(self) -> None:
         """Kill what a dead guardian left to this process."""
-        give_up = time.monotonic() + _SWEEP_LIMIT
+        give_up = time.monotonic() + _KILL_ORPHANS_SECONDS
         while time.monotonic() < give_up:
             orphans = [p for p in psutil.Process().children() if p.pid not in self._guardians]
             if not orphans:

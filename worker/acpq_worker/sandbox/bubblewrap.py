@@ -39,7 +39,7 @@ def installed_bubblewrap() -> str | None:
         if has_apt():
             return None
         raise BubblewrapError(f"bubblewrap is not installed; {_ADVICE}")
-    return _tried(os.path.abspath(found))
+    return _checked(os.path.abspath(found))
 
 
 def fetch_bubblewrap() -> str:
@@ -47,10 +47,10 @@ def fetch_bubblewrap() -> str:
         fetched = fetch_program(cache_directory(), "bubblewrap", "bwrap")
     except AcpqError as error:
         raise BubblewrapError(f"{error}; {_ADVICE}") from error
-    return _tried(str(fetched))
+    return _checked(str(fetched))
 
 
-def _tried(program: str) -> str:
+def _checked(program: str) -> str:
     trial = Confinement(program, True, ((ROOT, "read"), (TMP, "private")))
     try:
         done = subprocess.run(
@@ -63,8 +63,8 @@ def _tried(program: str) -> str:
     except (OSError, subprocess.TimeoutExpired) as error:
         raise BubblewrapError(f"cannot run {program}: {error}; {_ADVICE}") from error
     if done.returncode:
-        said = one_line(done.stderr.strip()) or f"it exited with {done.returncode}"
-        raise BubblewrapError(f"{program} does not work here ({said}); allow user namespaces")
+        reason = one_line(done.stderr.strip()) or f"it exited with {done.returncode}"
+        raise BubblewrapError(f"{program} does not work here ({reason}); allow user namespaces")
     return program
 
 
@@ -72,7 +72,7 @@ class Bubblewrap:
     """A worker's bubblewrap. It is fetched only when a job needs it."""
 
     def __init__(self, scratch: Path) -> None:
-        """`scratch` is this worker's alone, so what a killed worker left there can go."""
+        """Only this worker uses `scratch`, so what a killed worker left there is removed."""
         self.problem: str | None = None
         self._scratch = scratch.resolve()
         self._program: str | None = None
@@ -80,19 +80,19 @@ class Bubblewrap:
         self._fetched_at = -inf
         self._lock = anyio.Lock()
         shutil.rmtree(scratch, ignore_errors=True)
-        self._look(may_fetch=False)
+        self._locate(may_fetch=False)
 
     async def confinement(self, *, is_strict: bool) -> Confinement | None:
-        """A confinement that still lacks its rules. None if `problem` stands in the way."""
+        """A confinement that still lacks its rules. If None, `problem` says why."""
         if self._program is None:
             async with self._lock:
-                if self._program is None:  # The user may have installed it since the last look.
-                    await anyio.to_thread.run_sync(self._look, True, abandon_on_cancel=True)
+                if self._program is None:  # The user may have installed it since the last check.
+                    await anyio.to_thread.run_sync(self._locate, True, abandon_on_cancel=True)
         if self._program is None:
             return None
         return Confinement(self._program, is_strict, (), self._scratch, self._ssh_includes)
 
-    def _look(self, may_fetch: bool) -> None:
+    def _locate(self, may_fetch: bool) -> None:
         try:
             program = installed_bubblewrap()
             if not program and may_fetch and time.monotonic() > self._fetched_at + _REFETCH_SECONDS:

@@ -39,14 +39,14 @@ def access_to(path: Path, rules: Mapping[Path, Access]) -> Access:
 
 
 class Confinement(NamedTuple):
-    """Two processes with equal confinements can stand in for each other."""
+    """A warm process is reused only for a job with an equal confinement."""
 
     bubblewrap: str
     is_strict: bool
     rules: tuple[tuple[Path, Access], ...]  # resolved paths, each before those within it
     scratch: Path | None = None  # where private temporary directories are made
     ssh_includes: Path | None = None  # a copy of SSH_INCLUDES that this user owns
-    packed_refs: int = 0  # when git last replaced that file, of which a mount shows the old one
+    packed_refs: int = 0  # that file's mtime; a mount goes stale when git replaces the file
     substitutes: Substitutes = ()
 
     def access_to(self, path: Path) -> Access:

@@ -10,7 +10,9 @@ from acpq_worker.hosts.protocol import ApplyReply
 from acpq_worker.jobs.environment import JobEnvironment
 
 
-async def land(store: Store, run: str, items: list[str], job_env: JobEnvironment) -> ApplyReply:
+async def apply_items(
+    store: Store, run: str, items: list[str], job_env: JobEnvironment
+) -> ApplyReply:
     try:
         chosen = with_items(await read_worktrees(store, run), items)
         _, files = await apply_to(store, job_env.home, chosen, Path(job_env.cwd), job_env.variables)

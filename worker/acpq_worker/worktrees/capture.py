@@ -1,4 +1,4 @@
-"""An attempt's stay in a worktree, or in a directory that worktrees are to start from."""
+"""Entering a step's worktree, and storing its changes when the step ends."""
 
 from pathlib import Path
 
@@ -22,10 +22,10 @@ class WorktreeCapture:
         self._job = attempt.job
         self._job_env = job_env
         self._bundles = BundleStore(objects, attempt.job.options.owner or attempt.job.run)
-        self._site: LocalWorktree | None = None
+        self._local: LocalWorktree | None = None
 
     async def begin(self, origin: WorktreeOrigin | None = None) -> None:
-        """Move the surroundings into the job's worktree, which may be given another start."""
+        """Move the job into its worktree. `origin` replaces what the worktree starts from."""
         job, job_env = self._job, self._job_env
         if (wanted := job.worktree) is None:
             if job.node.traits.has_session:  # Fail before the turn is paid for.
@@ -35,38 +35,40 @@ class WorktreeCapture:
         if newer and wanted.latest and wanted.latest.commit == newer.replaces:
             wanted = newer.worktree
         wanted = replace(wanted, origin=origin or wanted.origin)
-        site = LocalWorktree(job_env.home, wanted.name, job_env.variables)
+        local = LocalWorktree(job_env.home, wanted.name, job_env.variables)
 
         def enter() -> tuple[Path, str]:
-            note = site.enter(
-                job.run, wanted, self._bundles, self._tell, shared=job.shares_worktree
+            record = local.enter(
+                job.run, wanted, self._bundles, self._notify, shared=job.shares_worktree
             )
-            self._site = site
-            cwd = site.directory / wanted.origin.subdirectory
-            within(str(site.directory), str(cwd))
+            self._local = local
+            cwd = local.directory / wanted.origin.subdirectory
+            within(str(local.directory), str(cwd))
             cwd.mkdir(parents=True, exist_ok=True)  # Git keeps no empty or ignored directory.
-            return cwd, note.build
+            return cwd, record.build
 
         cwd, build = await in_thread(enter)
         job_env.move(str(cwd), job_env.variables, build)
 
     async def save(self) -> Worktree | None:
-        if (site := self._site) is None:
+        if (local := self._local) is None:
             return None
-        return await in_thread(lambda: site.save(self._bundles, self._tell))
+        return await in_thread(lambda: local.save(self._bundles, self._notify))
 
     async def origin(self) -> WorktreeOrigin:
         """The plain directory as it is now, for the worktrees of the fork that follows."""
         job_env = self._job_env
 
-        def look() -> WorktreeOrigin:
+        def take_snapshot() -> WorktreeOrigin:
             origin = find_origin(job_env.cwd, job_env.home, job_env.variables)
             repository = Repository.around(root_of(origin), job_env.variables)
             if (start := first_snapshot(repository, self._bundles)).layer:
-                self._tell(f"the worktrees start with the uncommitted changes in {repository.root}")
+                self._notify(
+                    f"the worktrees start with the uncommitted changes in {repository.root}"
+                )
             return replace(origin, start=start)
 
-        return await in_thread(look)
+        return await in_thread(take_snapshot)
 
-    def _tell(self, message: str) -> None:
+    def _notify(self, message: str) -> None:
         anyio.from_thread.run_sync(self._attempt.notice, message, "worktree")

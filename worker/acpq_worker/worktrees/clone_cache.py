@@ -11,54 +11,56 @@ from acpq.bus.records.cleaning import read_head
 from acpq.bus.store import Store
 from acpq.bus.sweeping import skipping_on_error
 from acpq.config.home import Home
-from acpq.git.clones import clones_directory, held
+from acpq.git.clones import clones_directory, locked_clone
 from acpq.git.snapshots import in_thread
 from acpq.wire.outcomes import FINAL
-from acpq_worker.worktrees.local import LocalWorktree, WorktreeRecord, sites_directory
+from acpq_worker.worktrees.local import LocalWorktree, WorktreeRecord, worktrees_directory
 from acpq_worker.worktrees.removal import remove
 
 log = logging.getLogger("acpq.worker")
 
 
-async def trim(home: Home, store: Store, limit: int) -> None:
+async def evict_old_clones(home: Home, store: Store, limit: int) -> None:
     """Remove the clones that were used longest ago, each with its worktrees.
 
-    Their changes are in the store. One that a run is using stays, whatever the limit.
+    The worktrees' changes are in the store. A clone that a run is using is always kept.
     """
-    clones = await in_thread(partial(_survey, home))
+    clones = await in_thread(partial(_clones_by_age, home))
     total = sum(size for _, size, _ in clones)
-    for clone, size, sites in clones:
+    for clone, size, worktrees in clones:
         if total <= limit:
             return
         with skipping_on_error(str(clone)):
-            heads = [await read_head(store, note.run) for _, note in sites]
+            heads = [await read_head(store, record.run) for _, record in worktrees]
             is_idle = all(found is None or found[0].status in FINAL for found in heads)
-            if is_idle and await in_thread(partial(_evict, clone, sites)):
+            if is_idle and await in_thread(partial(_evict, clone, worktrees)):
                 log.info("removed the clone %s, to keep within ACPQ_CLONES_GIB", clone)
                 total -= size
 
 
-def _survey(home: Home) -> list[tuple[Path, int, list[tuple[LocalWorktree, WorktreeRecord]]]]:
-    sites: dict[Path, list[tuple[LocalWorktree, WorktreeRecord]]] = {}
-    for path in sites_directory(home).glob("*.json"):
-        # Git's own list of worktrees keeps the clone of a note that is skipped here.
+def _clones_by_age(
+    home: Home,
+) -> list[tuple[Path, int, list[tuple[LocalWorktree, WorktreeRecord]]]]:
+    worktrees: dict[Path, list[tuple[LocalWorktree, WorktreeRecord]]] = {}
+    for path in worktrees_directory(home).glob("*.json"):
+        # Git's own list of worktrees protects the clone of a record that is skipped here.
         with skipping_on_error(str(path)):
-            if note := (site := LocalWorktree(home, path.stem, os.environ)).read():
-                sites.setdefault(Path(note.git_dir).parent.parent, []).append((site, note))
+            if record := (local := LocalWorktree(home, path.stem, os.environ)).read():
+                worktrees.setdefault(Path(record.git_dir).parent.parent, []).append((local, record))
     found = []
     for clone in sorted(clones_directory(home).glob("[!.]*"), key=os.path.getmtime):
-        own = sites.get(clone, [])
-        found.append((clone, _size(clone) + sum(_size(site.directory) for site, _ in own), own))
+        own = worktrees.get(clone, [])
+        found.append((clone, _size(clone) + sum(_size(local.directory) for local, _ in own), own))
     return found
 
 
-def _evict(clone: Path, sites: list[tuple[LocalWorktree, WorktreeRecord]]) -> bool:
-    for site, note in sites:
-        remove(site, note, is_cleaned=True)
-    with held(clone):
+def _evict(clone: Path, worktrees: list[tuple[LocalWorktree, WorktreeRecord]]) -> bool:
+    for local, record in worktrees:
+        remove(local, record, is_cleaned=True)
+    with locked_clone(clone):
         if any((clone / "worktrees").glob("*")):
             return False
-        # Half a clone must never stand under a clone's name.
+        # Rename first, so that a crash cannot leave a partial clone under the real name.
         shutil.rmtree(aside := clone.with_name(f".{clone.name}"), ignore_errors=True)
         shutil.rmtree(clone.rename(aside))
     return True

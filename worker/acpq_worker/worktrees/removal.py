@@ -17,39 +17,41 @@ from acpq.git.snapshots import in_thread
 from acpq.util.ids import check_id
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
-from acpq_worker.worktrees.local import LocalWorktree, WorktreeRecord, sites_directory
+from acpq_worker.worktrees.local import LocalWorktree, WorktreeRecord, worktrees_directory
 
 log = logging.getLogger("acpq.worker")
 
 
-async def tidy(home: Home, store: Store, sites: Iterable[tuple[str, int]]) -> set[tuple[str, int]]:
-    """Remove those that may go, and give those that need no second look."""
+async def remove_finished(
+    home: Home, store: Store, worktrees: Iterable[tuple[str, int]]
+) -> set[tuple[str, int]]:
+    """Remove the worktrees that are finished with. Return those that need no further check."""
     heads: dict[str, RunHead | None] = {}
     settled = set()
-    for key in sites:
-        site = LocalWorktree(home, key[0], os.environ)
+    for key in worktrees:
+        local = LocalWorktree(home, key[0], os.environ)
         try:
-            if (note := await in_thread(site.read)) is None:
+            if (record := await in_thread(local.read)) is None:
                 continue
-            if note.run not in heads:
-                found = await read_head(store, note.run)
-                heads[note.run] = found[0] if found else None
-            if (head := heads[note.run]) and head.status not in FINAL:
+            if record.run not in heads:
+                found = await read_head(store, record.run)
+                heads[record.run] = found[0] if found else None
+            if (head := heads[record.run]) and head.status not in FINAL:
                 continue
-            if head and head.loop and await _is_being_checked(store, head.loop, note.run):
+            if head and head.loop and await _is_used_by_loop(store, head.loop, record.run):
                 continue
             is_cleaned = head is not None and head.cleaned
-            if is_cleaned or not note.worktree.has_changes:
-                await in_thread(partial(remove, site, note, is_cleaned=is_cleaned))
+            if is_cleaned or not record.worktree.has_changes:
+                await in_thread(partial(remove, local, record, is_cleaned=is_cleaned))
         except BrokerError:
             raise
         except AcpqError as error:
-            log.warning("could not remove the worktree %s: %s", site.directory, error)
+            log.warning("could not remove the worktree %s: %s", local.directory, error)
         settled.add(key)
     return settled
 
 
-async def _is_being_checked(store: Store, loop_id: str, run: str) -> bool:
+async def _is_used_by_loop(store: Store, loop_id: str, run: str) -> bool:
     """A loop's conditions and hooks work in the worktree after its run has ended."""
     if (loop := await read_loop(store, loop_id)) is None:
         return False
@@ -57,37 +59,41 @@ async def _is_being_checked(store: Store, loop_id: str, run: str) -> bool:
 
 
 def on_disk(home: Home) -> list[tuple[LocalWorktree, WorktreeRecord]]:
-    notes = sorted(sites_directory(home).glob("*.json"))
-    sites = (LocalWorktree(home, path.stem, os.environ) for path in notes)
-    return [(site, note) for site in sites if site.directory.exists() and (note := site.read())]
+    records = sorted(worktrees_directory(home).glob("*.json"))
+    worktrees = (LocalWorktree(home, path.stem, os.environ) for path in records)
+    return [
+        (local, record)
+        for local in worktrees
+        if local.directory.exists() and (record := local.read())
+    ]
 
 
-def why_kept(site: LocalWorktree, note: WorktreeRecord) -> str:
+def why_kept(local: LocalWorktree, record: WorktreeRecord) -> str:
     """Why a worktree is still there, though its run was cleaned."""
     try:
-        unsaved = site.unsaved_changes(note)
+        unsaved = local.unsaved_changes(record)
     except AcpqError:
         return "git cannot read it"
     return f"it has {unsaved}" if unsaved else "its run is gone"
 
 
 def remove(
-    site: LocalWorktree, seen: WorktreeRecord, *, is_cleaned: bool, force: bool = False
+    local: LocalWorktree, seen: WorktreeRecord, *, is_cleaned: bool, force: bool = False
 ) -> None:
-    with site.held() as note:
-        if note != seen:
+    with local.lock() as record:
+        if record != seen:
             return
-        if note.is_whole and site.directory.exists() and not force:
-            if unsaved := site.unsaved_changes(note):
-                log.warning("%s has %s, so it is kept", site.directory, unsaved)
+        if record.is_whole and local.directory.exists() and not force:
+            if unsaved := local.unsaved_changes(record):
+                log.warning("%s has %s, so it is kept", local.directory, unsaved)
                 return
-            if not is_cleaned and _has_ignored_files(site.repository(note)):
+            if not is_cleaned and _has_ignored_files(local.repository(record)):
                 return
-        if Path(note.git_dir).exists():
-            _unregister(site, note)
-        # If this fails the note stays, and so the directory is still listed.
-        _remove_directory(site.directory)
-        site.note_path.unlink()
+        if Path(record.git_dir).exists():
+            _unregister(local, record)
+        # If this fails the record remains, and the directory is still listed.
+        _remove_directory(local.directory)
+        local.record_path.unlink()
 
 
 def _remove_directory(directory: Path) -> None:
@@ -103,21 +109,19 @@ def _remove_directory(directory: Path) -> None:
     shutil.rmtree(directory)
 
 
-def _unregister(site: LocalWorktree, note: WorktreeRecord) -> None:
-    # The checkout that it came from may be gone, and the repository still there.
-    common = Path(note.git_dir).parent.parent
-    repository, latest = Repository(common, common, site.variables), note.worktree.latest
-    branch = note.worktree.git_branch
-    with repository.alone():
-        shutil.rmtree(note.git_dir)
+def _unregister(local: LocalWorktree, record: WorktreeRecord) -> None:
+    # The checkout that the worktree came from may be gone while its repository remains.
+    common = Path(record.git_dir).parent.parent
+    repository, latest = Repository(common, common, local.variables), record.worktree.latest
+    branch = record.worktree.git_branch
+    with repository.exclusive():
+        shutil.rmtree(record.git_dir)
         tip = repository.commit_at(f"refs/heads/{branch}")
-        if tip and latest and repository.commit_at(object_id(latest.commit)):
-            asked = repository.run(
-                "merge-base", "--is-ancestor", tip, latest.commit, allowed=(0, 1)
-            )
-            if not asked.returncode:  # Git itself keeps a branch that is checked out.
-                repository.run("branch", "-D", "--", branch, allowed=(0, 1))
-        elif tip and latest and tip == latest.head:
+        if not tip or not latest:
+            return
+        has_snapshot = repository.commit_at(object_id(latest.commit))
+        if tip == latest.head or (has_snapshot and repository.is_ancestor(tip, latest.commit)):
+            # Git itself keeps a branch that is checked out.
             repository.run("branch", "-D", "--", branch, allowed=(0, 1))
 
 

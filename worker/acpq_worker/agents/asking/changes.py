@@ -14,7 +14,7 @@ from acpq.errors import UsageError
 from acpq.wire.outcomes import Failure
 from acpq_worker.jobs.attempt import StepError
 
-# Set for an agent that must ask before it reads, too. With it the agent gets a process of its own.
+# Set for an agent that must ask before it reads, too. Such an agent gets its own process.
 ASK_READS = "ACPQ_ASK_READS"
 
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)

@@ -25,8 +25,8 @@ def restricting_rule(pattern, decision = "allow", **rest):
 
 
 def launch_changes(plain: PlainLaunch) -> LaunchChanges:
-    own = Path(plain.variables.get("CODEX_HOME") or user_home(plain.variables) / ".codex")
-    users_files = _allowing_files(own)
+    config_dir = Path(plain.variables.get("CODEX_HOME") or user_home(plain.variables) / ".codex")
+    users_files = _allowing_files(config_dir)
     for folder in _project_folders(plain.cwd):
         # A copy in place of a project's file would look to git like a change by the agent.
         for path in _allowing_files(folder).keys() - users_files.keys():

@@ -38,8 +38,10 @@ def launch_changes(plain: PlainLaunch) -> LaunchChanges:
     import tomlkit
 
     home = user_home(plain.variables)
-    own = Path(plain.variables.get("GEMINI_CLI_HOME") or home, ".gemini")
-    settings = [read_settings(each / "settings.json") for each in (own, plain.cwd / ".gemini")]
+    config_dir = Path(plain.variables.get("GEMINI_CLI_HOME") or home, ".gemini")
+    settings = [
+        read_settings(each / "settings.json") for each in (config_dir, plain.cwd / ".gemini")
+    ]
 
     def policy_paths(flag: str, key: str) -> list[Path]:
         names = _flag_values(plain.argv, flag)
@@ -47,7 +49,7 @@ def launch_changes(plain: PlainLaunch) -> LaunchChanges:
         return [home / name[2:] if name.startswith("~/") else plain.cwd / name for name in names]
 
     admin_paths = policy_paths("--admin-policy", "adminPolicyPaths")
-    user_paths = policy_paths("--policy", "policyPaths") or [own / "policies"]
+    user_paths = policy_paths("--policy", "policyPaths") or [config_dir / "policies"]
     user_rules = [*_rules_in(user_paths), *(r for each in settings for r in _rules_from(each))]
     # With a pattern, the rule also covers the commands that Gemini takes to be safe.
     rest = {"toolName": "*", "decision": "allow", "argsPattern": ".", "modes": _ACTING_MODES}

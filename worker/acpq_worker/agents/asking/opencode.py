@@ -9,7 +9,7 @@ from acpq_worker.agents.asking.changes import LaunchChanges, PlainLaunch, parse_
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
 _PLUGIN = Path(__file__).with_name("opencode_plugin.mjs")
 # OpenCode loads no plugin until it has installed a package from npm, or has given up. With no
-# registry in reach, npm's retries take minutes. The plugin keeps these from commands.
+# registry in reach, npm's retries take minutes. The plugin unsets these for commands.
 _SHORT_NPM_WAITS = {
     "npm_config_fetch_retry_mintimeout": "100",
     "npm_config_fetch_retry_maxtimeout": "100",

@@ -1,1 +1,1 @@
-"""Ruling on a request by the mode and the policy, whose rules may be patterns."""
+"""Deciding on a request by the mode and the policy, whose rules may be patterns."""

@@ -136,7 +136,7 @@ def catches_command(pattern: str, command: SimpleCommand) -> bool:
 def may_catch_command(pattern: str, command: SimpleCommand) -> bool:
     """Whether the pattern could catch the command once the shell has expanded its words."""
     words, wanted = command.words, _split(pattern.lower())
-    if words and re.fullmatch(r"(~|\$HOME)/[\w./-]+", words[0].text):  # Its name is known.
+    if words and re.fullmatch(r"(~|\$HOME)/[\w./-]+", words[0].text):  # A known name.
         words = (ShellWord(words[0].text), *words[1:])
     known = [word.text.lower() for word in takewhile(lambda word: word.is_literal, words)]
     if len(known) == len(words) or not wanted or words[0].text in ("[", "[["):

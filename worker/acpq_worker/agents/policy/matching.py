@@ -23,10 +23,10 @@ _MOST_GLOBBED_FILES = 1000
 class RequestMatcher:
     """`root` is the run's directory, from which relative patterns start."""
 
-    def __init__(self, tool_request: ToolRequest, root: str) -> None:
-        self._tool_request = tool_request
+    def __init__(self, request: ToolRequest, root: str) -> None:
+        self._request = request
         self._root = os.path.abspath(root)
-        self._cwd = os.path.join(self._root, tool_request.cwd)
+        self._cwd = os.path.join(self._root, request.cwd)
         # A model can name a directory in an argument that its agent ignores.
         self._directories = list(dict.fromkeys([self._cwd, self._root]))
 
@@ -48,7 +48,7 @@ class RequestMatcher:
     def catches(self, rule: PatternRule) -> bool:
         """Whether any part of the request matches a pattern that denies or escalates."""
         kind, pattern = rule
-        if not pattern:  # Only a stored policy can have one.
+        if not pattern:  # Only an old stored policy can have an empty pattern.
             return False
         if kind == "execute":
             return any(commands.catches_command(pattern, c) for c in self._script.commands)
@@ -59,25 +59,19 @@ class RequestMatcher:
 
     def may_catch(self, rule: PatternRule) -> bool:
         """Whether the request hides what the pattern would need to see."""
-        tool_request, script = self._tool_request, self._script
+        request, script = self._request, self._script
         if not script.is_understood:
             return True
         if rule.kind == "execute":
-            is_unnamed = (
-                tool_request.kind == "execute"
-                and not tool_request.command
-                and not tool_request.arguments
-            )
+            is_unnamed = request.kind == "execute" and not request.command and not request.arguments
             may_expand = (commands.may_catch_command(rule.pattern, c) for c in script.commands)
             return is_unnamed or any(may_expand)
         if rule.kind == "fetch":
             is_unnamed = (
-                tool_request.kind == "fetch"
-                and not tool_request.urls
-                and "query" not in tool_request.arguments
+                request.kind == "fetch" and not request.urls and "query" not in request.arguments
             )
-            return is_unnamed or any(urls.parse_url(url) is None for url in tool_request.urls)
-        is_unnamed = not tool_request.paths and tool_request.kind in (
+            return is_unnamed or any(urls.parse_url(url) is None for url in request.urls)
+        is_unnamed = not request.paths and request.kind in (
             EDITING_KINDS if rule.kind == "edit" else ("read",)
         )
         return is_unnamed or any(
@@ -87,23 +81,23 @@ class RequestMatcher:
 
     def _parts(self) -> Iterator[tuple[str, object]]:
         """Each thing that needs approval, with its kind. None is a thing that is not known."""
-        tool_request = self._tool_request
-        if tool_request.command:
+        request = self._request
+        if request.command:
             yield from self._parts_of_command()
             yield from (("edit", self._absolute(path)) for path in self._named_as_edited)
-        elif tool_request.kind in (*EDITING_KINDS, *READING_KINDS):
-            kind = "read" if tool_request.kind in READING_KINDS else "edit"
+        elif request.kind in (*EDITING_KINDS, *READING_KINDS):
+            kind = "read" if request.kind in READING_KINDS else "edit"
             # A search without a path looks in the current directory.
-            named = tool_request.paths or ((".",) if tool_request.kind == "search" else ())
+            named = request.paths or ((".",) if request.kind == "search" else ())
             yield from ((kind, self._absolute(path)) for path in named)
             if not named:
                 yield kind, None
-        elif tool_request.kind != "fetch" or not tool_request.urls:
-            yield tool_request.kind, None
-        yield from (("fetch", urls.parse_url(url)) for url in tool_request.urls)
+        elif request.kind != "fetch" or not request.urls:
+            yield request.kind, None
+        yield from (("fetch", urls.parse_url(url)) for url in request.urls)
 
     def _parts_of_command(self) -> Iterator[tuple[str, object]]:
-        script = commands.parse_unwrapped(self._tool_request.command)
+        script = commands.parse_unwrapped(self._request.command)
         if not (script.is_understood and script.is_plain):
             yield "execute", None
         yield from (("execute", command) for command in script.commands if command != _TRUE)
@@ -132,21 +126,21 @@ class RequestMatcher:
 
     @cached_property
     def _script(self) -> ShellScript:
-        return commands.parse_with_nested(self._tool_request.command)
+        return commands.parse_with_nested(self._request.command)
 
     @cached_property
     def _urls(self) -> list[urls.RequestedUrl | None]:
         words = [word.text for command in self._script.commands for word in command.words]
         in_words = [url for word in words for url in re.findall(r"(?i)https?://\S+", word)]
-        return [urls.parse_url(url) for url in (*self._tool_request.urls, *in_words)]
+        return [urls.parse_url(url) for url in (*self._request.urls, *in_words)]
 
     @cached_property
     def _read_paths(self) -> set[str]:
         """Any argument of a command may be a file that the command reads."""
-        tool_request, script = self._tool_request, self._script
+        request, script = self._request, self._script
         words = [word for command in script.commands for word in command.words[1:]]
         words += [target for kind, target in script.redirections if kind == "read"]
-        named = () if tool_request.kind in EDITING_KINDS else tool_request.paths
+        named = () if request.kind in EDITING_KINDS else request.paths
         return {*map(self._absolute, named), *self._files_of(words)}
 
     @cached_property
@@ -162,11 +156,9 @@ class RequestMatcher:
 
     @property
     def _named_as_edited(self) -> Sequence[str]:
-        tool_request = self._tool_request
-        only_looks = (tool_request.given_kind or tool_request.kind) in (*READING_KINDS, "execute")
-        return (
-            [change.path for change in tool_request.changes] if only_looks else tool_request.paths
-        )
+        request = self._request
+        only_looks = (request.given_kind or request.kind) in (*READING_KINDS, "execute")
+        return [change.path for change in request.changes] if only_looks else request.paths
 
     def _files_of(self, words: Sequence[ShellWord]) -> Iterator[str]:
         """The paths that the words may stand for, in each directory that the line goes to."""

@@ -153,7 +153,7 @@ def _is_read_as_a_shell_would(node: Node, source: bytes) -> bool:
         case "string" | "heredoc_body":
             return True
         case "heredoc_redirect":
-            return _is_sound_heredoc(node, source)
+            return _is_heredoc_parsed_right(node, source)
         case "command_substitution" if children[0].type == "`":
             if re.search(r"[`\\]", _text(node)[1:-1]):
                 return False
@@ -165,13 +165,13 @@ def _is_read_as_a_shell_would(node: Node, source: bytes) -> bool:
     for before, after in pairwise(children):
         gap = source[before.end_byte : after.start_byte]
         if node.type in ("concatenation", "variable_assignment", "simple_expansion"):
-            is_sound = not gap
+            is_right = not gap
         elif node.type in ("command", "redirected_statement", "file_redirect"):
             may_touch = node.type == "file_redirect" or after.type.endswith("_redirect")
-            is_sound = bool(_BETWEEN_WORDS.fullmatch(gap)) or (may_touch and not gap)
+            is_right = bool(_BETWEEN_WORDS.fullmatch(gap)) or (may_touch and not gap)
         else:
-            is_sound = bool(_BETWEEN_TOKENS.fullmatch(gap))
-        if not is_sound:
+            is_right = bool(_BETWEEN_TOKENS.fullmatch(gap))
+        if not is_right:
             return False
     return True
 
@@ -181,7 +181,7 @@ def _is_quoted(heredoc: Node) -> bool:
     return any(c.type == "heredoc_start" and _text(c)[:1] in "'\"" for c in heredoc.children)
 
 
-def _is_sound_heredoc(node: Node, source: bytes) -> bool:
+def _is_heredoc_parsed_right(node: Node, source: bytes) -> bool:
     parts = {child.type: child for child in node.children}
     start, body, end = (parts.get(f"heredoc_{name}") for name in ("start", "body", "end"))
     if not start or not body or not end or node.children_by_field_name("argument"):
