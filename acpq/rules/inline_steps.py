@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from acpq.rules.routing import route
-from acpq.wire.events import EventBatch, StoredEvent, note
+from acpq.wire.events import EventBatch, StoredEvent
 from acpq.wire.graph import ForkEdge, Graph, Node, targets
 from acpq.wire.jobs import InlineStep, Job, JobResult, StepRef, StepSummary
+from acpq.wire.run_events import StepQueuedEvent, StepStartedEvent
 from acpq.wire.runs import AttemptFinished
 
 # Each write of the claim repeats the results so far, so a stretch is kept short.
@@ -60,15 +61,15 @@ def go_on(job: Job, result: JobResult, passed: Sequence[InlineStep]) -> Job | No
 
 def events_of(job: str, queue: str, passed: Sequence[InlineStep]) -> EventBatch:
     """The job's first batch. Its worker and a coordinator may both write it; readers take one."""
-    notes: list[StoredEvent] = []
+    events: list[StoredEvent] = []
     for each in passed:
         result = each.result
         assert result.start is not None
         assert result.started
         assert result.ended
-        notes += [
-            note("step_started", result.started, each.step, **result.start),
-            AttemptFinished(each.step, result, final=True).note(result.ended),
-            note("step_queued", result.ended, each.next, kind="compute", queue=queue),
+        events += [
+            StepStartedEvent.from_data(result.start).at(result.started, each.step),
+            AttemptFinished(each.step, result, final=True).event().at(result.ended, each.step),
+            StepQueuedEvent("compute", queue).at(result.ended, each.next),
         ]
-    return EventBatch(job, 0, notes)
+    return EventBatch(job, 0, events)

@@ -41,11 +41,10 @@ def event_types(base: type[EventBody] = EventBody) -> dict[str, type[EventBody]]
 _known_types: dict[str, type[EventBody]] = {}
 
 
-def _read_body(event: "StoredEvent | Event") -> EventBody:
+def _find_type(tag: str) -> type[EventBody]:
     """An event of an unknown type has a bare `EventBody`, which readers pass over."""
-    if event.type not in _known_types:
-        _known_types.update(event_types())
-    return _known_types.get(event.type, EventBody).from_data(event.data)
+    _known_types.update(event_types())
+    return _known_types.get(tag, EventBody)
 
 
 class StoredEvent(Wire, frozen=True):
@@ -58,12 +57,7 @@ class StoredEvent(Wire, frozen=True):
 
     @property
     def body(self) -> EventBody:
-        return _read_body(self)
-
-
-def note(kind: str, time: float, step: StepRef | None = None, /, **data: Any) -> StoredEvent:
-    known = {name: value for name, value in data.items() if value is not None}
-    return StoredEvent(kind, time, known, step)
+        return (_known_types.get(self.type) or _find_type(self.type)).from_data(self.data)
 
 
 class EventBatch(Wire, frozen=True):
@@ -71,8 +65,8 @@ class EventBatch(Wire, frozen=True):
 
     writer: str  # a job, a journal or a live session
     number: int
-    notes: list[StoredEvent]
-    step: StepRef | None = None  # for the notes that name none
+    events: list[StoredEvent] = msgspec.field(name="notes")
+    step: StepRef | None = None  # for the events that name none
     closes: tuple[str, ...] = ()
 
 
@@ -91,4 +85,9 @@ class Event(Wire, frozen=True, rename="camel"):
 
     @property
     def body(self) -> EventBody:
-        return _read_body(self)
+        return (_known_types.get(self.type) or _find_type(self.type)).from_data(self.data)
+
+    @property
+    def is_update(self) -> bool:
+        """Nearly every event is one. A reader that has no use for updates skips them unread."""
+        return self.type == "update"

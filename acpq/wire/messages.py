@@ -2,6 +2,8 @@
 
 from typing import Generic, TypeVar
 
+from msgspec import field
+
 from acpq.wire import Wire
 from acpq.wire.events import EventBatch, StoredEvent
 from acpq.wire.jobs import InlineStep, Job, JobResult, SessionTotal
@@ -249,7 +251,7 @@ HeadT = TypeVar("HeadT")
 
 
 class JournalEntry(Wire, Generic[RecordT, HeadT], frozen=True):
-    """One decision in a journal. Its notes are published before its other effects."""
+    """One decision in a journal. Its events are published before its other effects."""
 
     number: int
     message: str
@@ -257,7 +259,7 @@ class JournalEntry(Wire, Generic[RecordT, HeadT], frozen=True):
     head: HeadT
     records: list[RecordT] = []
     effects: list[Effect] = []
-    notes: list[StoredEvent] = []
+    events: list[StoredEvent] = field(name="notes", default_factory=list)
     closes: tuple[str, ...] = ()  # jobs whose events end here
     # In a journal that keeps only its last entry: the latest messages before this one.
     earlier: tuple[str, ...] = ()

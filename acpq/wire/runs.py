@@ -1,17 +1,17 @@
 """A run's journal: what was asked for, and the records of what became of it."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Raw, field
 
 from acpq.wire import Wire
-from acpq.wire.events import StoredEvent, note
 from acpq.wire.graph import Program
 from acpq.wire.jobs import JobResult, SessionTotal, StepInput, StepRef
 from acpq.wire.options import ResolvedOptions
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, RunStatus, Usage
 from acpq.wire.placement import Placement, WorkdirRef
 from acpq.wire.questions import Question
+from acpq.wire.run_events import AttemptEndedEvent, StepFinishedEvent, StepPausedEvent
 from acpq.wire.sessions import Conversation
 from acpq.wire.values import ForkItem, Value
 
@@ -26,21 +26,18 @@ class AttemptFinished(Wire, frozen=True, tag="Finished"):
     halfway: bool = False  # a checkpoint has its summary, or a subflow its input
     kept: bool = False  # taken over from the run that this one retries, and not paid for again
 
-    def note(self, time: float, **data: Any) -> StoredEvent:
+    def event(self, retry_in: float | None = None) -> AttemptEndedEvent:
         result, failure = self.result, self.result.failure
-        return note(
-            "step_paused" if self.halfway else "step_finished",
-            time,
-            self.step,
+        return (StepPausedEvent if self.halfway else StepFinishedEvent)(
             outcome=result.outcome,
             final=self.final,
             kept=self.kept or None,
             seconds=result.started and result.ended and round(result.ended - result.started, 6),
             usage=result.usage,
             output=Raw(result.output) if isinstance(result.output, str) else None,
-            code=failure and failure.code,
-            error=failure and failure.message,
-            **data,
+            code=failure.code if failure else None,
+            error=failure.message if failure else None,
+            retry_in=retry_in,
         )
 
 

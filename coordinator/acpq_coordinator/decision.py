@@ -14,7 +14,7 @@ class JournalDecision(NamedTuple):
     head: object | None
     records: list[Any]
     effects: list[Effect]
-    notes: list[StoredEvent]
+    events: list[StoredEvent]
     closes: tuple[str, ...] = ()
 
 

@@ -50,8 +50,8 @@ async def carry_out_entry(store: Store, journal: str, entry: JournalEntry[Any, A
     if is_ending(entry):
         await totals.record_ending(store, name, entry.head)
         crashpoints.passed("coordinator.carried")
-    if entry.notes or entry.closes:
-        batch = EventBatch(journal, entry.number, entry.notes, closes=entry.closes)
+    if entry.events or entry.closes:
+        batch = EventBatch(journal, entry.number, entry.events, closes=entry.closes)
         await store.write(EVENTS, name, batch, name)
         crashpoints.passed("coordinator.evented")
     await carry_out(store, journal, cause, late)

@@ -81,10 +81,10 @@ class Journal:
 
     async def _append(self, message: str, decision: JournalDecision, now: float) -> None:
         stream = self._machine.stream
-        head, records, effects, notes, closes = decision
+        head, records, effects, events, closes = decision
         earlier = self._recent if stream.keeps_last else ()
         entry = JournalEntry(
-            self._number + 1, message, now, head, records, effects, notes, closes, earlier
+            self._number + 1, message, now, head, records, effects, events, closes, earlier
         )
         sequence = await self._store.write(stream, self._key, entry, self._name, self._sequence)
         if sequence is None:

@@ -26,6 +26,7 @@ from acpq.wire.messages import (
     run_journal,
 )
 from acpq.wire.outcomes import Failure
+from acpq.wire.run_events import SessionClosedEvent, TurnGrantedEvent
 from acpq.wire.runs import LaneGrant
 from acpq.wire.workers import WorkerSignal
 from acpq_coordinator.decision import JournalDecision
@@ -56,7 +57,7 @@ class LaneRules:
 def decide(state: LaneState, envelope: Envelope, now: float) -> JournalDecision:
     lane, receipt = state.lane, Receipt()
     effects: list[Effect] = []
-    notes: list[StoredEvent] = []
+    events: list[StoredEvent] = []
     match message := envelope.body:
         case JoinLane(ticket) if all(other.id != ticket.id for other in lane.tickets):
             if failure := _reason_to_refuse(lane, message):
@@ -84,14 +85,14 @@ def decide(state: LaneState, envelope: Envelope, now: float) -> JournalDecision:
             receipt = Receipt(changed=lane.session is None)
     session = lane.session
     if not (session and session.closed):
-        lane = _grant(state.name, lane, effects, notes, now)
+        lane = _grant(state.name, lane, effects, events, now)
     elif lane != state.lane and not lane.tickets:
-        notes.append(StoredEvent("session_closed", now))
+        events.append(SessionClosedEvent().at(now))
         if worker := session.conversation.worker:
             effects.append(SignalWorker(worker, WorkerSignal(release=(session.id,))))
     if envelope.reply:
         effects.append(SendReceipt(envelope.reply, receipt))
-    return JournalDecision(None if lane == state.lane else lane, [], effects, notes)
+    return JournalDecision(None if lane == state.lane else lane, [], effects, events)
 
 
 def _reason_to_refuse(lane: Lane, join: JoinLane) -> Failure | None:
@@ -121,7 +122,7 @@ def _leave(lane: Lane, leave: LeaveLane, now: float) -> Lane:
 
 
 def _grant(
-    name: str, lane: Lane, effects: list[Effect], notes: list[StoredEvent], now: float
+    name: str, lane: Lane, effects: list[Effect], events: list[StoredEvent], now: float
 ) -> Lane:
     tickets, grants = list(lane.tickets), lane.grants
     conversation = lane.session.conversation if lane.session else None
@@ -134,5 +135,5 @@ def _grant(
             grant = LaneGrant(ticket.id, ticket.branch, name, grants, conversation)
             effects.append(SendMessage(run_journal(ticket.run), grant))
             if conversation:
-                notes.append(StoredEvent("turn_granted", now, {"runId": ticket.run}))
+                events.append(TurnGrantedEvent(ticket.run).at(now))
     return replace(lane, tickets=tuple(tickets), grants=grants)

@@ -53,7 +53,7 @@ class Coordinator:
         self._timing = timing
         self._run_observer = RunObserver(store, observer)
         # Half, to allow for clocks that differ.
-        self._journals = Journals(store, self._run_observer.note, tombstone_seconds(timing) / 2)
+        self._journals = Journals(store, self._run_observer.observe, tombstone_seconds(timing) / 2)
         self._inbox: QueueConsumer | None = None
         self._room = anyio.Semaphore(_AT_ONCE, fast_acquire=True)
         self._in_hand: dict[str, Delivery] = {}

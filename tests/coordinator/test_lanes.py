@@ -36,7 +36,7 @@ class World:
     def __init__(self, session=None, capacity=1, depth=None):
         self.lane, self.capacity, self.depth = Lane(session=session), capacity, depth
         self.accepted, self.granted, self.waiting, self.holding = [], [], [], {}
-        self.sent, self.effects, self.notes = [], [], []
+        self.sent, self.effects, self.events = [], [], []
         self.joined = self.finished = 0
 
     def send(self, message):
@@ -44,7 +44,7 @@ class World:
         decision = decide(LaneState("s", self.lane), Envelope("id", "lane.s", message), 1.0)
         self.lane = decision.head or self.lane
         self.effects += decision.effects
-        self.notes += [note.type for note in decision.notes]
+        self.events += [event.type for event in decision.events]
         bodies = [effect.body for effect in decision.effects if isinstance(effect, SendMessage)]
         for grant in (body for body in bodies if isinstance(body, LaneGrant)):
             self.granted.append(grant.ticket)
@@ -128,11 +128,11 @@ def test_closing_cancels_every_turn_grants_no_more_and_is_told_once(moves):
     for name in going:
         world.send(ForgetSession())
         assert DeleteData() not in world.effects
-        assert "session_closed" not in world.notes
+        assert "session_closed" not in world.events
         world.send(LeaveLane(name))
     world.send(CloseSession())
     world.send(OpenSession(SESSION))
     assert world.lane.session.closed
-    assert (world.granted, world.notes.count("session_closed")) == (granted, 1)
+    assert (world.granted, world.events.count("session_closed")) == (granted, 1)
     world.send(ForgetSession())
     assert (world.lane.session, world.effects[-1]) == (None, DeleteData())

@@ -32,10 +32,10 @@ class EventLog:
         self._numbers[batch.writer] = batch.number
         self._closed.update(batch.closes)
         events = []
-        for cursor, note in enumerate(batch.notes, self._cursor + 1):
-            step = note.step or batch.step
+        for cursor, each in enumerate(batch.events, self._cursor + 1):
+            step = each.step or batch.step
             where = (step.node, step.branch, step.ordinal, step.attempt) if step else ()
-            events.append(Event(cursor, note.type, note.time, self._log, note.data, *where))
+            events.append(Event(cursor, each.type, each.time, self._log, each.data, *where))
         self._cursor += len(events)
         return events
 

@@ -44,7 +44,7 @@ async def read_name(store: Store, name: str) -> tuple[str | None, int]:
 
 async def last_cursor(store: Store, loop: str) -> int:
     found = await store.read(EVENTS, loop, EventBatch)
-    return found.value.number * _CURSORS_PER_ENTRY + len(found.value.notes) if found else 0
+    return found.value.number * _CURSORS_PER_ENTRY + len(found.value.events) if found else 0
 
 
 async def read_events(
@@ -61,7 +61,7 @@ async def read_events(
                 yield []
             elif (batch := await store.decode(stored, EventBatch)).number > number:
                 number = batch.number
-                notes = enumerate(batch.notes, number * _CURSORS_PER_ENTRY + 1)
-                events = [Event(at, n.type, n.time, loop, n.data) for at, n in notes if at > after]
+                kept = enumerate(batch.events, number * _CURSORS_PER_ENTRY + 1)
+                events = [Event(at, e.type, e.time, loop, e.data) for at, e in kept if at > after]
                 if events:
                     yield events

@@ -10,6 +10,9 @@ from acpq.util.jsontext import pretty_json
 from acpq.util.text import counted, one_line
 from acpq.wire.events import Event
 from acpq.wire.graph import PRESET
+from acpq.wire.preset_events import IterationStartedEvent, PresetStartedEvent, TasksChangedEvent
+from acpq.wire.presets import PresetTask
+from acpq.wire.run_events import LogEvent, StepFinishedEvent, StepQueuedEvent, StepStartedEvent
 from acpq_cli.acp_server.chat import Chat, fenced
 from acpq_cli.acp_server.session_tasks import CANCELLED, END_TURN
 from acpq_cli.acp_server.views import TurnNarrator, facts_of, failure_of
@@ -44,7 +47,7 @@ class RunNarrator(TurnNarrator):
         chat.update({"sessionUpdate": "tool_call", **call, "status": "in_progress"})
 
     def show(self, event: Event) -> None:
-        if event.type in ("step_queued", "step_started"):
+        if isinstance(event.body, StepQueuedEvent | StepStartedEvent):
             self.chat.debug(dotted(event.type, step_label(event.node, event.branch)))
         super().show(event)
 
@@ -93,15 +96,15 @@ class FlowNarrator(RunNarrator):
         self._unfinished_lines: dict[str | None, str] = {}  # by branch
 
     def show(self, event: Event) -> None:
-        data = event.data
-        if event.type == "step_started":
+        body = event.body
+        if isinstance(body, StepStartedEvent):
             self._change(title=dotted(self._title, step_label(event.node, event.branch)))
-        elif event.type == "log":
-            self._say_lines(event, data["text"])
-        elif event.type == "step_finished":
+        elif isinstance(body, LogEvent):
+            self._say_lines(event, body.text)
+        elif isinstance(body, StepFinishedEvent):
             self._say_lines(event, "\n")
-            if data["outcome"] not in ("lost", "moved"):
-                self.chat.say(step_line(event))
+            if body.outcome not in ("lost", "moved"):
+                self.chat.say(step_line(event, body))
         super().show(event)
 
     def show_update(self, event: Event, update: Json) -> None:
@@ -136,21 +139,21 @@ class PresetNarrator(RunNarrator):
     _has_tasks = False
 
     def show(self, event: Event) -> None:
-        data = event.data
-        if event.type == "preset_started":
-            self.chat.say(self._header(data))
-        elif event.type == "tasks_changed":
+        body = event.body
+        if isinstance(body, PresetStartedEvent):
+            self.chat.say(self._header(body))
+        elif isinstance(body, TasksChangedEvent):
             self._has_tasks = True
-            self.chat.update({"sessionUpdate": "plan", "entries": [*map(_entry, data["tasks"])]})
+            self.chat.update({"sessionUpdate": "plan", "entries": [*map(_entry, body.tasks)]})
         elif line := progress_line(event):
-            if event.type == "iteration_started":
-                self._iterations = data["iteration"]
-                self._change(title=f"{self._title} · iter {data['iteration']}/{data['limit']}")
+            if isinstance(body, IterationStartedEvent):
+                self._iterations = body.iteration
+                self._change(title=f"{self._title} · iter {body.iteration}/{body.limit}")
             self.chat.say(f"**{line[0]}**" if line[1] == "cyan" else line[0].strip())
-        elif event.type == "log":
-            self.chat.say(fenced(data["text"]))
-        elif event.type == "step_finished" and "retryIn" in data:
-            self.chat.warn(step_line(event))
+        elif isinstance(body, LogEvent):
+            self.chat.say(fenced(body.text))
+        elif isinstance(body, StepFinishedEvent) and body.retry_in is not None:
+            self.chat.warn(step_line(event, body))
         super().show(event)
 
     def show_update(self, event: Event, update: Json) -> None:
@@ -175,24 +178,24 @@ class PresetNarrator(RunNarrator):
             return {**END_TURN, "_meta": {"acpq": facts_of(run)}}
         return super().response(run)
 
-    def _header(self, data: Json) -> str:
-        stage = f"step {data['stage']} of {data['stages']}" if data["stages"] > 1 else None
-        endings = " or ".join(filter(None, (data["completion"], data["promise"])))
+    def _header(self, body: PresetStartedEvent) -> str:
+        stage = f"step {body.stage} of {body.stages}" if body.stages > 1 else None
+        endings = " or ".join(filter(None, (body.completion, body.promise)))
         return "\n".join(
             [
-                dotted(f"**{data['preset']}**", stage, f"run {self._run.run_id}"),
+                dotted(f"**{body.preset}**", stage, f"run {self._run.run_id}"),
                 "",
                 f"- Agent: {one_line(self._run.agent)}",
                 f"- Directory: {self._run.cwd}",
-                f"- Ends on {endings}, within {data['limit']} iterations",
-                f"- Objective: {one_line(data.get('objective', ''), 400)}",
+                f"- Ends on {endings}, within {body.limit} iterations",
+                f"- Objective: {one_line(body.objective, 400)}",
             ]
         )
 
 
-def _entry(task: Json) -> Json:
+def _entry(task: PresetTask) -> Json:
     return {
-        "content": task["text"],
-        "priority": _PRIORITIES.get(task.get("priority", ""), "medium"),
-        "status": "completed" if task.get("done") else "pending",
+        "content": task.text,
+        "priority": _PRIORITIES.get(task.priority, "medium"),
+        "status": "completed" if task.done else "pending",
     }

@@ -13,6 +13,7 @@ from acpq.config.settings import Format
 from acpq.history.views import Approval, RunSummary
 from acpq.util.text import one_line
 from acpq.wire.events import Event
+from acpq.wire.run_events import QuestionEvent, RunWaitingEvent
 from acpq_cli.flags.common import OutputFlags, can_ask
 from acpq_cli.following.interrupts import cancel_runs, on_interrupt
 from acpq_cli.render.choice import view_for
@@ -39,21 +40,22 @@ class RunFollower:
                     out.flush()
                     err.flush()
                     for event in batch:
-                        if await self._should_stop(handle, event):
+                        if not event.is_update and await self._should_stop(handle, event):
                             return await handle.summary()
         return await handle.summary()
 
     async def _should_stop(self, handle: RunHandle, event: Event) -> bool:
-        if event.type in ("permission_asked", "checkpoint"):
+        if isinstance(body := event.body, QuestionEvent):
             await self.show_question(event)
-        elif event.type == "run_waiting" and not self.keep_waiting:
+        elif isinstance(body, RunWaitingEvent) and not self.keep_waiting:
             return (await handle.summary()).status == "waiting"
         return False
 
     async def show_question(self, event: Event, asker: str | None = None) -> None:
         # When a run is replayed, most of its questions have long been answered.
+        asked = QuestionEvent.from_data(event.data)
         for approval in await self.client.approvals.list(event.run_id):
-            if approval.id == event.data["approval"]:
+            if approval.id == asked.approval:
                 await self._ask(approval, asker)
 
     async def _ask(self, approval: Approval, asker: str | None) -> None:

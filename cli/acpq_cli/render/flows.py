@@ -1,16 +1,14 @@
 """A flow's run in each format."""
 
-import msgspec
-
 from acpq.acp.content import chunk_text
-from acpq.acp.frames import Json, as_object
+from acpq.acp.frames import Json
 from acpq.client.runs.handle import RunHandle
 from acpq.history.reports import step_label
 from acpq.history.views import RunSummary
 from acpq.util.durations import format_duration
 from acpq.util.text import counted, one_line
+from acpq.wire import run_events
 from acpq.wire.events import Event
-from acpq.wire.outcomes import Usage
 from acpq_cli.render.formats import (
     STATUS_STYLES,
     dotted,
@@ -24,6 +22,7 @@ from acpq_cli.render.streams import err, notice, out
 from acpq_cli.render.view import RunRenderer
 
 _LONGEST_LINE = 4000
+_NOT_ENDED = ("lost", "moved")
 
 
 class TextFlow(RunRenderer):
@@ -33,20 +32,20 @@ class TextFlow(RunRenderer):
         self._unfinished_lines: dict[str | None, str] = {}  # by branch
 
     def show(self, event: Event) -> None:
-        data = event.data
-        if event.type == "run_accepted":
-            err.line(f"{data['name']} · run {event.run_id}", "bold")
-        elif event.type == "log":
-            self._say(event, data["text"])
-        elif event.type == "update":
-            self._show_update(event, as_object(data.get("update")))
-        elif event.type == "permission" and not data["allowed"]:
-            self._say(event, f"[permission] {data['title']}: refused by {data['by']}", apart=True)
-        elif event.type in ("turn_finished", "step_paused"):
+        body = event.body
+        if isinstance(body, run_events.UpdateEvent):
+            self._show_update(event, body.update)
+        elif isinstance(body, run_events.RunAcceptedEvent):
+            err.line(f"{body.name} · run {event.run_id}", "bold")
+        elif isinstance(body, run_events.LogEvent):
+            self._say(event, body.text)
+        elif isinstance(body, run_events.PermissionEvent) and not body.allowed:
+            self._say(event, f"[permission] {body.title}: refused by {body.by}", apart=True)
+        elif isinstance(body, run_events.TurnFinishedEvent | run_events.StepPausedEvent):
             self._say(event, "", apart=True)
-        elif event.type == "step_finished" and data["outcome"] not in ("lost", "moved"):
+        elif isinstance(body, run_events.StepFinishedEvent) and body.outcome not in _NOT_ENDED:
             self._say(event, "", apart=True)
-            err.line(step_line(event), STATUS_STYLES.get(data["outcome"], ""))
+            err.line(step_line(event, body), STATUS_STYLES.get(body.outcome, ""))
         else:
             super().show(event)
 
@@ -57,7 +56,7 @@ class TextFlow(RunRenderer):
             self._say(event, f"[tool] {one_line(str(update.get('title')))}", apart=True)
 
     def _say(self, event: Event, text: str, *, apart: bool = False) -> None:
-        """Whole lines only, so that branches do not talk into each other's."""
+        """Whole lines only, so that branches do not write into each other's lines."""
         before = self._unfinished_lines.pop(event.branch, "")
         *lines, rest = (f"{before}\n{text}\n" if apart else before + text).split("\n")
         if len(rest) > _LONGEST_LINE:
@@ -82,7 +81,7 @@ class TextFlow(RunRenderer):
 
 class QuietFlow(RunRenderer):
     def show(self, event: Event) -> None:
-        if event.type == "run_accepted":
+        if isinstance(event.body, run_events.RunAcceptedEvent):
             out.line(event.run_id)
         super().show(event)
 
@@ -96,15 +95,14 @@ class JsonFlow(RunRenderer):
         show_json(await handle.show())
 
 
-def step_line(event: Event) -> str:
-    data = event.data
-    took = format_duration(data["seconds"]) if "seconds" in data else None
-    again = f"again in {format_duration(data['retryIn'])}" if "retryIn" in data else None
+def step_line(event: Event, body: run_events.StepFinishedEvent) -> str:
+    took = None if body.seconds is None else format_duration(body.seconds)
+    again = None if body.retry_in is None else f"again in {format_duration(body.retry_in)}"
     return dotted(
-        f"{step_label(event.node, event.branch)} {data['outcome']}",
+        f"{step_label(event.node, event.branch)} {body.outcome}",
         f"attempt {event.attempt}" if event.attempt != 1 else None,
-        "kept" if data.get("kept") else took,
-        usage_text(msgspec.convert(data["usage"], Usage)),
-        one_line(data.get("error", "")),
+        "kept" if body.kept else took,
+        usage_text(body.usage),
+        one_line(body.error or ""),
         again,
     )

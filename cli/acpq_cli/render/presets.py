@@ -4,62 +4,44 @@ from acpq.client.runs.handle import RunHandle
 from acpq.history.views import RunSummary
 from acpq.presets.engine.graph import FINISH, OURS
 from acpq.util.text import counted, one_line
+from acpq.wire import preset_events
 from acpq.wire.events import Event
+from acpq.wire.run_events import StepFinishedEvent
 from acpq_cli.render.flows import TextFlow
 from acpq_cli.render.formats import STATUS_STYLES, dotted, elapsed, usage_text
 from acpq_cli.render.streams import Style, err, out
 
-# The events that tell a role loop's story.
-JOURNALLED = frozenset(
-    {
-        "preset_started",
-        "iteration_started",
-        "event_emitted",
-        "event_refused",
-        "tasks_changed",
-        "iteration_finished",
-        "acceptance_finished",
-        "checkpoint",
-        "question_closed",
-        "review_started",
-        "review_finished",
-        "preset_finished",
-        "run_finished",
-    }
-)
-
 
 def progress_line(event: Event) -> tuple[str, Style] | None:
     """A role loop's own event in words, for any front end."""
-    data = event.data
-    match event.type:
-        case "preset_started" if data["stages"] > 1:
+    match body := event.body:
+        case preset_events.PresetStartedEvent() if body.stages > 1:
             return (
-                f"{data['preset']} · step {data['stage']} of {data['stages']} in the chain",
+                f"{body.preset} · step {body.stage} of {body.stages} in the chain",
                 "bold",
             )
-        case "iteration_started":
-            count = f"iteration {data['iteration']}/{data['limit']}"
-            return dotted(count, data["role"], f"on {data['event']}"), "cyan"
-        case "review_started":
-            return f"metareview after iteration {data['iteration']}", "cyan"
-        case "event_emitted":
-            by = " (by the operator)" if data["source"] == "operator" else ""
-            return f"  → {data['topic']}{by} {one_line(data['payload'], 160)}".rstrip(), "green"
-        case "event_refused":
-            return f"  refused: {one_line(data['reason'])}", "yellow"
-        case "tasks_changed":
-            done = sum(task.get("done", False) for task in data["tasks"])
-            return f"  tasks: {done} of {len(data['tasks'])} done", "dim"
-        case "iteration_finished" if data["outcome"] in ("continue", "interrupted"):
-            return f"  {'no event' if data['outcome'] == 'continue' else 'interrupted'}", "yellow"
-        case "acceptance_finished":
-            failed = "; ".join(data["failed"])
+        case preset_events.IterationStartedEvent():
+            count = f"iteration {body.iteration}/{body.limit}"
+            return dotted(count, body.role, f"on {body.event}"), "cyan"
+        case preset_events.ReviewStartedEvent():
+            return f"metareview after iteration {body.iteration}", "cyan"
+        case preset_events.TopicEmittedEvent():
+            by = " (by the operator)" if body.source == "operator" else ""
+            return f"  → {body.topic}{by} {one_line(body.payload, 160)}".rstrip(), "green"
+        case preset_events.TopicRefusedEvent():
+            return f"  refused: {one_line(body.reason)}", "yellow"
+        case preset_events.TasksChangedEvent():
+            done = sum(task.done for task in body.tasks)
+            return f"  tasks: {done} of {len(body.tasks)} done", "dim"
+        case preset_events.IterationFinishedEvent() if body.outcome in ("continue", "interrupted"):
+            return f"  {'no event' if body.outcome == 'continue' else 'interrupted'}", "yellow"
+        case preset_events.AcceptanceFinishedEvent():
+            failed = "; ".join(body.failed)
             return (f"not accepted: {failed}", "yellow") if failed else ("accepted", "green")
-        case "question_closed" if not data["answered"]:
+        case preset_events.QuestionClosedEvent() if not body.answered:
             return "nobody answered in time; the loop goes on", "yellow"
-        case "review_finished":
-            return f"  {data['verdict']}: {one_line(data['reasoning'])}", ""
+        case preset_events.ReviewFinishedEvent():
+            return f"  {body.verdict}: {one_line(body.reasoning)}", ""
     return None
 
 
@@ -69,22 +51,25 @@ class TextPreset(TextFlow):
         self._tasks: object = None
 
     def show(self, event: Event) -> None:
-        data = event.data
-        if event.type == "tasks_changed":  # Once as it happens, and again when it is recorded.
-            if data["tasks"] == self._tasks:
+        body = event.body
+        # The same tasks come during the turn, and again after it.
+        if isinstance(body, preset_events.TasksChangedEvent):
+            if body.tasks == self._tasks:
                 return
-            self._tasks = data["tasks"]
+            self._tasks = body.tasks
         if line := progress_line(event):
             self._say(event, "", apart=True)
             err.line(*line)
-        elif event.type != "step_finished" or data["outcome"] == "lost" or "retryIn" in data:
+        elif (
+            not isinstance(body, StepFinishedEvent)
+            or body.outcome == "lost"
+            or body.retry_in is not None
+        ):
             super().show(event)
         else:
             self._say(event, "", apart=True)
-            if data["outcome"] != "ok" and not (event.node or "").rpartition("/")[2].startswith(
-                OURS
-            ):
-                err.line(f"  the turn ended: {data['outcome']}", "red")
+            if body.outcome != "ok" and not (event.node or "").rpartition("/")[2].startswith(OURS):
+                err.line(f"  the turn ended: {body.outcome}", "red")
 
     async def conclude(self, handle: RunHandle, run: RunSummary) -> None:
         result = (await handle.show(steps=False)).outputs.get(FINISH, {}) if run.ok else {}

@@ -4,6 +4,7 @@ from itertools import chain, islice, takewhile
 
 from acpq.rules import schedules
 from acpq.util.durations import format_duration
+from acpq.wire.loop_events import LoopEndedEvent
 from acpq.wire.loops import LoopEnding, LoopTimer, SkipReason, loop_journal
 from acpq.wire.messages import SendMessage
 from acpq_coordinator.loops import spending, ticks
@@ -34,7 +35,7 @@ def advance(draft: LoopDraft) -> None:
         draft.change(ending=ending)
         if not draft.loop.hooks:
             draft.change(ended=draft.now, due=None, retry=None, timer=None)
-            return draft.note("loop_ended", reason=ending.reason, message=ending.message)
+            return draft.emit(LoopEndedEvent(reason=ending.reason, message=ending.message))
     return _set_timer(draft)
 
 

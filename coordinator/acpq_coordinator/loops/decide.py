@@ -3,6 +3,13 @@
 from typing import Any, NamedTuple
 
 from acpq.bus.layout import SNAPSHOTS
+from acpq.wire.loop_events import (
+    LoopCreatedEvent,
+    LoopPausedEvent,
+    LoopRemovedEvent,
+    LoopResumedEvent,
+    LoopUpdatedEvent,
+)
 from acpq.wire.loops import (
     ClientHeartbeat,
     DefineLoop,
@@ -63,7 +70,7 @@ def decide(state: LoopState, envelope: Envelope, now: float) -> JournalDecision:
     if isinstance(message, DefineLoop) and state.loop is None:
         draft = LoopDraft(state.id, Loop(message.plan, now, now, attended=now), now)
         draft.change(due=draft.trigger.first_due(now), commands={message.id: 0})
-        draft.note("loop_created", name=message.plan.name)
+        draft.emit(LoopCreatedEvent(message.plan.name))
     else:
         assert state.loop is not None
         draft = LoopDraft(state.id, state.loop, now)
@@ -90,7 +97,7 @@ def decide(state: LoopState, envelope: Envelope, now: float) -> JournalDecision:
     if envelope.reply:
         draft.effects.append(SendReceipt(envelope.reply, receipt))
     return JournalDecision(
-        None if draft.loop == state.loop else draft.loop, [], draft.effects, draft.notes
+        None if draft.loop == state.loop else draft.loop, [], draft.effects, draft.events
     )
 
 
@@ -116,7 +123,7 @@ def _on_define(draft: LoopDraft, plan: LoopSpec) -> Receipt:
         draft.change(due=draft.trigger.first_due(draft.now), retry=None)
     if (plan.spec.options.agent, plan.fallback) != (was.plan.spec.options.agent, was.plan.fallback):
         draft.change(rest=QuotaBackoff(), fallback_rest=QuotaBackoff())
-    draft.note("loop_updated", name=plan.name, restarted=bool(was.ending) or None)
+    draft.emit(LoopUpdatedEvent(name=plan.name, restarted=bool(was.ending) or None))
     return Receipt()
 
 
@@ -128,7 +135,7 @@ def _on_steer(draft: LoopDraft, steer: LoopControl) -> Receipt:
         return _GONE
     if steer.action == "remove":
         draft.change(ending=LoopEnding("removed", steer.reason))
-        draft.note("loop_removed", message=steer.reason)
+        draft.emit(LoopRemovedEvent(steer.reason))
         return Receipt(runs=tuple(tick.run for tick in loop.ticks if tick.phase == "running"))
     if ending := draft.reason_to_end():
         message = f"the loop is over ({ending.message}); give it again to start it afresh"
@@ -140,7 +147,7 @@ def _on_steer(draft: LoopDraft, steer: LoopControl) -> Receipt:
         return Receipt(changed=False)
     if steer.action == "pause":
         draft.change(paused=steer.reason)
-        draft.note("loop_paused", message=draft.loop.paused)
+        draft.emit(LoopPausedEvent(steer.reason))
     else:
         draft.change(
             paused=None,
@@ -149,7 +156,7 @@ def _on_steer(draft: LoopDraft, steer: LoopControl) -> Receipt:
             rest=QuotaBackoff(),
             fallback_rest=QuotaBackoff(),
         )
-        draft.note("loop_resumed", message=steer.reason)
+        draft.emit(LoopResumedEvent(steer.reason))
     return Receipt()
 
 

@@ -9,7 +9,8 @@ from acpq.rules import schedules
 from acpq.rules.loop_budgets import left_in_all, left_today, spent_today
 from acpq.rules.triggers import Trigger, trigger_of
 from acpq.util.durations import format_duration
-from acpq.wire.events import StoredEvent, note
+from acpq.wire.events import EventBody, StoredEvent
+from acpq.wire.loop_events import TickEndedEvent
 from acpq.wire.loops import FinishedTick, Loop, LoopEnding, LoopSpec, Tick
 from acpq.wire.messages import Effect
 
@@ -22,7 +23,7 @@ class LoopDraft:
         self.loop = loop
         self.now = now
         self.effects: list[Effect] = []
-        self.notes: list[StoredEvent] = []
+        self.events: list[StoredEvent] = []
 
     @property
     def plan(self) -> LoopSpec:
@@ -40,8 +41,8 @@ class LoopDraft:
         added = {name: round(getattr(counts, name) + amount, 9) for name, amount in amounts.items()}
         self.change(counts=replace(counts, **added))
 
-    def note(self, kind: str, /, **data: Any) -> None:
-        self.notes.append(note(kind, self.now, **data))
+    def emit(self, body: EventBody) -> None:
+        self.events.append(body.at(self.now))
 
     def put(self, tick: Tick) -> Tick:
         self.change(ticks=tuple(tick if t.number == tick.number else t for t in self.loop.ticks))
@@ -52,9 +53,9 @@ class LoopDraft:
         if not self.loop.ticks:
             self.change(idle_since=self.now)
 
-    def record(self, kind: str, passed: FinishedTick) -> None:
+    def record(self, kind: type[TickEndedEvent], passed: FinishedTick) -> None:
         self.change(recent=(*self.loop.recent, passed)[-_RECENT:])
-        self.note(kind, **msgspec.to_builtins(passed))
+        self.emit(kind(*msgspec.structs.astuple(passed)))
 
     def spend(self, amount: float) -> None:
         today = schedules.day_of(self.plan.schedule, self.now).isoformat()

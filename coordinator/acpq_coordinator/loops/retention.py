@@ -5,6 +5,7 @@ from acpq.bus.records import cleaning, loops
 from acpq.bus.store import Store
 from acpq.bus.sweeping import skipping_on_error, stored_messages, used_by_runs
 from acpq.wire.events import EventBatch
+from acpq.wire.loop_events import CheckFailedEvent, TickEndedEvent, TickStartedEvent
 from acpq.wire.loops import Loop, LoopTimer, loop_journal
 from acpq.wire.messages import Envelope
 
@@ -42,8 +43,12 @@ async def trim_log(store: Store, loop: str, last_tick: int) -> None:
     passed: list[int] = []
     after = 0
     while stored := await store.js.first(EVENTS, loop, after):
-        notes = (await store.decode(stored, EventBatch)).notes
-        ticks = [n.data["tick"] + n.data.get("count", 1) - 1 for n in notes if "tick" in n.data]
+        ticks = []
+        for event in (await store.decode(stored, EventBatch)).events:
+            if isinstance(body := event.body, TickEndedEvent):
+                ticks.append(body.tick + body.count - 1)
+            elif isinstance(body, TickStartedEvent | CheckFailedEvent):
+                ticks.append(body.tick)
         if ticks and max(ticks) > last_tick:
             return
         passed.append(after := stored.sequence)

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from acpq.rules.budgets import BUDGET, unpriced_message
 from acpq.rules.loop_budgets import budget_for_run
+from acpq.wire.loop_events import LoopPausedEvent
 from acpq.wire.loops import LoopEnding, RetriedRun, RunProgress, Tick
 from acpq.wire.messages import SendMessage, StopTurns, run_journal
 from acpq.wire.outcomes import Failure
@@ -63,4 +64,4 @@ def _stop_for_unknown_cost(draft: LoopDraft, message: str) -> None:
         draft.change(ending=LoopEnding("budget", message))
     else:
         draft.change(paused=message)
-        draft.note("loop_paused", message=message)
+        draft.emit(LoopPausedEvent(message))

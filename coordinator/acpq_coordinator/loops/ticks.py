@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from acpq.util.text import one_line
+from acpq.wire import loop_events
 from acpq.wire.loops import (
     UNMET,
     CommandFailure,
@@ -50,7 +51,7 @@ def skip(draft: LoopDraft, tick: Tick, reason: SkipReason, message: str) -> None
     draft.drop(tick)
     draft.count(skipped=1)
     passed = FinishedTick(tick.number, tick.due, tick.cause, "skipped", None, reason, message)
-    draft.record("tick_skipped", passed)
+    draft.record(loop_events.TickSkippedEvent, passed)
 
 
 def skip_stretch(draft: LoopDraft, times: list[float], reason: SkipReason, message: str) -> None:
@@ -58,7 +59,7 @@ def skip_stretch(draft: LoopDraft, times: list[float], reason: SkipReason, messa
     first, through = draft.loop.counts.ticks + 1, times[-1] if times[1:] else None
     draft.count(ticks=len(times), skipped=len(times))
     passed = FinishedTick(first, times[0], "schedule", "skipped", None, reason, message)
-    draft.record("tick_skipped", replace(passed, count=len(times), through=through))
+    draft.record(loop_events.TickSkippedEvent, replace(passed, count=len(times), through=through))
 
 
 def work_off(draft: LoopDraft) -> None:
@@ -153,15 +154,16 @@ def _launch(draft: LoopDraft, tick: Tick) -> None:
     agent = start_run(draft, tick)
     draft.count(runs=1)
     draft.change(retry=None)
-    draft.note(
-        "tick_started",
-        tick=tick.number,
-        due=tick.due,
-        cause=tick.cause,
-        iteration=iteration,
-        runId=tick.run,
-        kind=draft.plan.spec.kind,
-        fallback=agent if is_fallback else None,
+    draft.emit(
+        loop_events.TickStartedEvent(
+            tick=tick.number,
+            due=tick.due,
+            cause=tick.cause,
+            iteration=iteration,
+            run_id=tick.run,
+            kind=draft.plan.spec.kind,
+            fallback=agent if is_fallback else None,
+        )
     )
 
 
@@ -191,7 +193,7 @@ def _on_finished(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
         estimated_cost=progress.usage.estimated_cost,
         turns_without_cost=progress.usage.turns_without_cost,
     )
-    draft.record("tick_finished", passed)
+    draft.record(loop_events.TickFinishedEvent, passed)
     draft.change(last_run=passed)
     if progress.status == "completed":
         draft.count(completed=1)
@@ -219,7 +221,7 @@ def _on_judged(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
     draft.drop(tick)
     if _is_broken(progress):
         # A condition that cannot be tested would let the loop spend for ever.
-        draft.note("check_failed", tick=tick.number, message=_message(progress))
+        draft.emit(loop_events.CheckFailedEvent(tick=tick.number, message=_message(progress)))
         _keep_failure(draft, "--until", _message(progress), progress.run)
         _count_failure(draft, _message(progress))
     else:
@@ -242,7 +244,7 @@ def _count_failure(draft: LoopDraft, message: str) -> None:
         draft.change(ending=LoopEnding("failures", f"{count}: {message}"))
     else:
         draft.change(paused=f"{count}: {message}")
-        draft.note("loop_paused", message=draft.loop.paused)
+        draft.emit(loop_events.LoopPausedEvent(f"{count}: {message}"))
 
 
 def _back_off(draft: LoopDraft, tick: Tick) -> None:
@@ -257,7 +259,11 @@ def _back_off(draft: LoopDraft, tick: Tick) -> None:
         draft.change(handed_over=draft.loop.handed_over + 1)
     if hands_over or draft.trigger.pause is None:
         draft.change(retry=max(available, draft.now))
-    draft.note("loop_backing_off", seconds=wait, fallback=plan.fallback if hands_over else None)
+    draft.emit(
+        loop_events.LoopBackingOffEvent(
+            seconds=wait, fallback=plan.fallback if hands_over else None
+        )
+    )
 
 
 def _start_hook(draft: LoopDraft, tick: Tick, flag: str, command: str | None) -> None:
@@ -266,7 +272,7 @@ def _start_hook(draft: LoopDraft, tick: Tick, flag: str, command: str | None) ->
         return
     if len(draft.loop.hooks) >= _MOST_HOOKS:
         message = f"{flag} was left out, as {_MOST_HOOKS} are under way"
-        draft.note("hook_failed", message=message)
+        draft.emit(loop_events.HookFailedEvent(message=message))
         _keep_failure(draft, flag, message, None)
     else:
         run = start_check(draft, tick, "hook", LoopCheck(flag, command, run=tick.run))
@@ -281,7 +287,7 @@ def _on_hook_ended(draft: LoopDraft, progress: RunProgress) -> None:
     if progress.status == "completed":
         _forget_failure(draft, flag)
     elif progress.status != "cancelled":
-        draft.note("hook_failed", runId=progress.run, message=_message(progress))
+        draft.emit(loop_events.HookFailedEvent(run_id=progress.run, message=_message(progress)))
         _keep_failure(draft, flag, _message(progress), progress.run)
 
 

@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from acpq.rules.triggers import trigger_of
+from acpq.wire.loop_events import TickEndedEvent, TickStartedEvent
 from acpq.wire.loops import Loop
 from acpq.wire.messages import JournalEntry
 from acpq.wire.outcomes import FINAL
@@ -50,14 +51,13 @@ class CoordinatorMetrics(Collector):
             for _ in lost_attempts(entry):
                 self._lost.inc()
             return
-        for note in entry.notes:
-            data = note.data
-            if note.type in ("tick_finished", "tick_skipped"):
-                outcome = "missed" if data.get("reason") == "missed" else data["outcome"]
-                self._ticks.labels(outcome).inc(data.get("count", 1))
-            elif note.type == "tick_started" and data["cause"] == "schedule":
-                firing = trigger_of(entry.head.plan.schedule).jittered(name, data["due"])
-                self._lateness.observe(max(note.time - firing, 0))
+        for event in entry.events:
+            if isinstance(body := event.body, TickEndedEvent):
+                outcome = "missed" if body.reason == "missed" else body.outcome
+                self._ticks.labels(outcome).inc(body.count)
+            elif isinstance(body, TickStartedEvent) and body.cause == "schedule":
+                firing = trigger_of(entry.head.plan.schedule).jittered(name, body.due)
+                self._lateness.observe(max(event.time - firing, 0))
 
     def collect(self) -> Iterator[Metric]:
         if (cluster_stats := self.cluster_stats) is None:

@@ -28,7 +28,7 @@ class RunObserver:
         self._observer = observer
         self._has_ending = anyio.Event()
 
-    def note(self, name: str, entry: JournalEntry[Any, Any]) -> None:
+    def observe(self, name: str, entry: JournalEntry[Any, Any]) -> None:
         for result in lost_attempts(entry):
             log.warning("an attempt was lost", extra={"run": name, "job": result.job})
         if is_ending(entry):

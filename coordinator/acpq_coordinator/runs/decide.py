@@ -35,6 +35,13 @@ from acpq.wire.messages import (
     lane_journal,
 )
 from acpq.wire.outcomes import FINAL, Failure
+from acpq.wire.run_events import (
+    AnswerGivenEvent,
+    AnswerRefusedEvent,
+    RunAcceptedEvent,
+    SpentEvent,
+    StepStartedEvent,
+)
 from acpq.wire.runs import (
     AtCheckpoint,
     AttemptFinished,
@@ -137,7 +144,7 @@ def _on_submit(walk: GraphWalk, spec: RunSpec, reply: str | None) -> Receipt | N
             walk.halt("cancelled", Failure("cancelled", reason))
         walk.record(RunAccepted(spec))
         walk.effects.append(IndexRun(spec.kind == PRESET))
-        walk.note("run_accepted", kind=spec.kind, name=spec.name, session=spec.session)
+        walk.emit(RunAcceptedEvent(kind=spec.kind, name=spec.name, session=spec.session))
         if spec.options.timeout:
             walk.remind(RunTimer(), walk.now + spec.options.timeout)
         walk.open(
@@ -187,7 +194,7 @@ def _on_result(walk: GraphWalk, result: JobResult) -> None:
         return
     step, branch_id = at.step, result.branch
     if result.start is not None:
-        walk.note("step_started", ref(branch_id, step), result.started, **result.start)
+        walk.emit(StepStartedEvent.from_data(result.start), ref(branch_id, step), result.started)
     result = with_known_cost(walk, at, result)
     is_ok, node = result.outcome == "ok", walk.node(branch_id, step)
     if result.outcome in ("lost", "moved"):
@@ -210,7 +217,7 @@ def _on_result(walk: GraphWalk, result: JobResult) -> None:
         walk.record(AttemptFinished(ref(branch_id, step), result))
         walk.closes.append(result.job)
         reason = result.failure.message
-        walk.note("answer_refused", ref(branch_id, step), answer=step.given.id, error=reason)
+        walk.emit(AnswerRefusedEvent(answer=step.given.id, error=reason), ref(branch_id, step))
         if walk.branch(branch_id).is_stopping:
             walk.settle(branch_id, step, JobResult("", branch_id, "cancelled"))
         else:
@@ -251,7 +258,7 @@ def _on_resume(walk: GraphWalk, resume: AnswerCheckpoint) -> Receipt:
     elif isinstance(at, AtCheckpoint):
         step = replace(at.step, given=CheckpointAnswer(resume.answer, resume.id, resume.is_text))
         where = ref(resume.branch, step)
-        walk.note("answer_given", where, approval=resume.approval, answer=resume.id, by=resume.by)
+        walk.emit(AnswerGivenEvent(approval=resume.approval, answer=resume.id, by=resume.by), where)
         walk.launch(resume.branch, step)
         return Receipt()
     return Receipt(changed=False)
@@ -261,7 +268,7 @@ def _on_spent(walk: GraphWalk, spent: CostReported) -> None:
     at = walk.position(spent.branch)
     if isinstance(at, Working) and at.job == spent.job and spent.cost > at.cost:
         walk.move(spent.branch, replace(at, cost=spent.cost, session_total=spent.session_total))
-        walk.note("spent", ref(spent.branch, at.step), cost=spent.cost, total=walk.run.cost)
+        walk.emit(SpentEvent(cost=spent.cost, total=walk.run.cost), ref(spent.branch, at.step))
         walk.check_budget()
 
 

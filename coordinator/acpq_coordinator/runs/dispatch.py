@@ -5,6 +5,7 @@ from acpq.wire.graph import PRESET, NextEdge, Node
 from acpq.wire.jobs import SAVED, Job, StepSummary
 from acpq.wire.messages import DispatchJob, WatchJob
 from acpq.wire.queues import AgentQueue, QueueName
+from acpq.wire.run_events import StepQueuedEvent
 from acpq.wire.runs import Forked, StepState, Working
 from acpq.wire.values import Value
 from acpq_coordinator.runs.draft import RunDraft, ref
@@ -91,7 +92,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
     draft.effects.append(DispatchJob(queue, job))
     if call:
         draft.remind(WatchJob(job.id, branch_id, queue, call=call, every=every))
-    draft.note("step_queued", job.step, kind=node.kind, queue=queue, needs=job.called_for)
+    draft.emit(StepQueuedEvent(kind=node.kind, queue=queue, needs=job.called_for), job.step)
 
 
 def _is_last(branch: BranchState, node: Node, step: StepState) -> bool:

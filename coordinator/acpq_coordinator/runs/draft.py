@@ -2,13 +2,13 @@
 
 from collections import ChainMap, deque
 from collections.abc import Callable
-from typing import Any
 
-from acpq.wire.events import StoredEvent, note
+from acpq.wire.events import EventBody, StoredEvent
 from acpq.wire.graph import Node
 from acpq.wire.jobs import StepRef
 from acpq.wire.loops import RunProgress, loop_journal
 from acpq.wire.messages import Effect, Message, SendMessage, run_journal
+from acpq.wire.run_events import RunWaitingEvent
 from acpq.wire.runs import BranchMoved, BranchPosition, Forked, RunRecord, RunSpec, StepState
 from acpq_coordinator.decision import JournalDecision
 from acpq_coordinator.runs import lifecycle
@@ -21,7 +21,7 @@ class RunDraft:
         self.branches = ChainMap({}, state.branches)
         self.now = now
         self.effects: list[Effect] = []
-        self.notes: list[StoredEvent] = []
+        self.events: list[StoredEvent] = []
         self.closes: list[str] = []
         # One message can set off any number of moves; a queue keeps them off the stack.
         self.agenda: deque[Callable[[], None]] = deque()
@@ -59,10 +59,8 @@ class RunDraft:
                 self.changed_forks.add(above)
             above = branch.parent
 
-    def note(
-        self, kind: str, step: StepRef | None = None, time: float | None = None, /, **data: Any
-    ) -> None:
-        self.notes.append(note(kind, time or self.now, step, **data))
+    def emit(self, body: EventBody, step: StepRef | None = None, time: float | None = None) -> None:
+        self.events.append(body.at(time or self.now, step))
 
     def remind(self, message: Message, due: float = 0.0) -> None:
         """Send this run a message, which is held back until `due`."""
@@ -75,11 +73,11 @@ class RunDraft:
     def conclude(self) -> JournalDecision:
         self.work_off()
         if self.run.status == "waiting" != self._status:
-            self.note("run_waiting")
+            self.emit(RunWaitingEvent())
         if self._records:
             self._tell_loop()
         head = self.run.head() if self._records else None
-        return JournalDecision(head, self._records, self.effects, self.notes, tuple(self.closes))
+        return JournalDecision(head, self._records, self.effects, self.events, tuple(self.closes))
 
     def _tell_loop(self) -> None:
         run = self.run

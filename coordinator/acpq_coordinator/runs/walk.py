@@ -1,7 +1,6 @@
 """Walking a graph: every move that a branch can make."""
 
 from functools import partial
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -10,6 +9,7 @@ from acpq.rules import routing
 from acpq.rules.budgets import budget_failure, is_budget_failure, is_spent
 from acpq.util import limits
 from acpq.util.durations import format_duration
+from acpq.wire import run_events
 from acpq.wire.jobs import SAVED, CheckpointAnswer, JobResult, ReusedOutput, StepRef, SubflowOutputs
 from acpq.wire.messages import (
     PublishQuestion,
@@ -109,7 +109,7 @@ class GraphWalk(RunDraft):
             # A session's lane is joined on submission, with the address of the waiting client.
             if limit := self.node(branch_id, step).limit:
                 join_lane(self, branch_id, step)
-                self.note("step_held", ref(branch_id, step), limit=limit.key)
+                self.emit(run_events.StepHeldEvent(limit.key), ref(branch_id, step))
         else:
             self.launch(branch_id, step)
 
@@ -126,7 +126,7 @@ class GraphWalk(RunDraft):
             dispatch(self, branch_id, step)  # Whoever gave an answer waits for its check.
         else:
             self.move(branch_id, InForkQueue(step))
-            self.note("step_held", ref(branch_id, step))
+            self.emit(run_events.StepHeldEvent(), ref(branch_id, step))
 
     def kept(
         self, branch_id: str, step: StepState, *, halfway: bool = False
@@ -155,13 +155,13 @@ class GraphWalk(RunDraft):
         self.settle(branch_id, step, result, kept=True)
         return True
 
-    def finish(self, finished: AttemptFinished, **data: Any) -> None:
+    def finish(self, finished: AttemptFinished, retry_in: float | None = None) -> None:
         """Record the end of one attempt, and close its events."""
         self.record(finished)
         result = finished.result
         if result.job and not finished.kept:
             self.closes.append(result.job)
-        self.notes.append(finished.note(self.now, **data))
+        self.emit(finished.event(retry_in), finished.step)
         self.check_budget()
 
     def settle(
@@ -170,9 +170,7 @@ class GraphWalk(RunDraft):
         """End a step, or back off for another try at it."""
         node, at = self.node(branch_id, step), self.position(branch_id)
         delay = None if kept else self._backoff(branch_id, step, result)
-        self.finish(
-            AttemptFinished(ref(branch_id, step), result, delay is None, kept=kept), retryIn=delay
-        )
+        self.finish(AttemptFinished(ref(branch_id, step), result, delay is None, kept=kept), delay)
         if step.grant or isinstance(at, InLane):
             leave_lane(self, branch_id, step, result)
         # Not as soon as it is answered: repeated late, that could withdraw it when asked again.
@@ -195,7 +193,7 @@ class GraphWalk(RunDraft):
                 if node.subflow:  # The subflow's branches have this ordinal in their ids.
                     step = replace(step, ordinal=step.ordinal + 1)
                 self.move(branch_id, Forked(step, count, items))
-                self.note("forked", ref(branch_id, step), count=count)
+                self.emit(run_events.ForkedEvent(count), ref(branch_id, step))
             case str(following):
                 self.agenda.append(partial(self._enter, branch_id, following, step.ordinal + 1))
 
@@ -242,7 +240,7 @@ class GraphWalk(RunDraft):
         else:
             child = child_id(branch_id, step.ordinal, step.attempt - 1)
             self.move(branch_id, InSubflow(step, child))
-            self.note("forked", ref(branch_id, step), count=1, subflow=node.subflow)
+            self.emit(run_events.ForkedEvent(count=1, subflow=node.subflow), ref(branch_id, step))
             start = self.spec.program.graphs[node.subflow].start
             self.open(BranchOpened(child, node.subflow, branch_id, input=result.output), start)
 
@@ -252,7 +250,7 @@ class GraphWalk(RunDraft):
             return self.expire(branch_id, step)
         self.move(branch_id, AtCheckpoint(step))
         self.effects.append(PublishQuestion(step.question))
-        return self.note("checkpoint", ref(branch_id, step), approval=step.question.id)
+        return self.emit(run_events.CheckpointEvent(step.question.id), ref(branch_id, step))
 
     def expire(self, branch_id: str, step: StepState) -> None:
         node = self.node(branch_id, step)
@@ -292,7 +290,7 @@ class GraphWalk(RunDraft):
                 )
         if branch.parent is None:
             return self._end(outcome, failure)
-        self.note("branch_finished", StepRef(branch_id, 0, "", 0), outcome=outcome)
+        self.emit(run_events.BranchFinishedEvent(outcome), StepRef(branch_id, 0, "", 0))
         return self.agenda.append(partial(self._rejoin, branch.parent, branch_id))
 
     def _rejoin(self, parent_id: str, branch_id: str) -> None:
@@ -333,13 +331,14 @@ class GraphWalk(RunDraft):
             elif is_budget_failure(failure):
                 status = "failed"
         self.record(RunEnded(status, failure))
-        self.note(
-            "run_finished",
-            status=status,
-            usage=self.run.usage,
-            code=failure and failure.code,
-            error=failure and failure.message,
-            failedBranches=self.run.failed_branches or None,
+        self.emit(
+            run_events.RunFinishedEvent(
+                status=status,
+                usage=self.run.usage,
+                code=failure.code if failure else None,
+                error=failure.message if failure else None,
+                failed_branches=self.run.failed_branches or None,
+            )
         )
 
     def check_budget(self) -> None:
@@ -356,7 +355,7 @@ class GraphWalk(RunDraft):
         self.record(stop)
         self.effects.append(PublishStop(stops.SPENT if stop.is_spent else stops.UNPRICED))
         if self.spec.program.code:
-            self.note("notice", code="budget", message=stop.failure.message)
+            self.emit(run_events.NoticeEvent(code="budget", message=stop.failure.message))
         self.agenda.append(self._refuse_waiting_turns)
 
     def _refuse_waiting_turns(self) -> None:
@@ -382,7 +381,7 @@ class GraphWalk(RunDraft):
         if not self.run.halted:
             self.record(RunStopping(status, failure))
             if self.run.spec:
-                self.note("run_stopping", reason=failure.message)
+                self.emit(run_events.RunStoppingEvent(failure.message))
                 self.effects.append(PublishStop(ROOT))
                 self.stop(ROOT)
 

@@ -31,7 +31,7 @@ class Simulation:
         self.now = start
         self.state = LoopState("loop", None)
         self.timers = []
-        self.notes = []
+        self.events = []
         self.specs = {}  # every run that was submitted, checks included
         self.going = []
         self.cancelled = []
@@ -57,11 +57,11 @@ class Simulation:
         return [note["reason"] for note in skipped for _ in range(note.get("count", 1))]
 
     def noted(self, kind):
-        return [note.data for note in self.notes if note.type == kind]
+        return [event.data for event in self.events if event.type == kind]
 
     def started(self):
         """When each run started, in seconds from the loop's creation."""
-        return [n.time - self.loop.created for n in self.notes if n.type == "tick_started"]
+        return [n.time - self.loop.created for n in self.events if n.type == "tick_started"]
 
     def define(self, **plan):
         return self.send(DefineLoop(self._new_id(), plan_of(**plan)))
@@ -74,11 +74,11 @@ class Simulation:
             self.state, Envelope(self._new_id(), "loop.loop", body, due, "r"), self.now
         )
         if decision.head is None:
-            assert not decision.notes
+            assert not decision.events
         else:
             stored = msgspec.json.decode(msgspec.json.encode(decision.head), type=Loop)
             self.state = LoopState("loop", stored)
-        self.notes += decision.notes
+        self.events += decision.events
         for effect in decision.effects:
             match effect:
                 case SendMessage(to, SubmitRun(spec)):

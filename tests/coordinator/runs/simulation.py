@@ -44,7 +44,7 @@ def finish(coroutine):
 class MemoryStore:
     def __init__(self):
         self.subjects = defaultdict(list)
-        self.inbox, self.jobs, self.notes, self.questions = [], [], {}, {}
+        self.inbox, self.jobs, self.events, self.questions = [], [], {}, {}
         self._sequences = count(1)
         self.connection = SimpleNamespace(publish=self._ignore)
         self.js = SimpleNamespace(append=self._ignore, last=self._question, delete=self._withdraw)
@@ -56,7 +56,7 @@ class MemoryStore:
         elif stream is JOBS:
             self.jobs.append(value)
         elif stream is EVENTS:
-            self.notes[key, (value.writer, value.number)] = value.notes
+            self.events[key, (value.writer, value.number)] = value.events
         elif stream is STATE:
             self.questions[key] = value
         else:
@@ -138,9 +138,9 @@ class Simulation:
                 assert not json.loads(entries[-1][0])["head"].get("tickets"), f"{key} is held"
             elif entries and stream == JOURNAL.name:
                 run = key.partition(".")[2]
-                notes = [n for (of, _), ns in self.store.notes.items() if of == run for n in ns]
-                assert [note.type for note in notes].count("run_finished") == 1
-                assert notes[-1].type == "run_finished"
+                events = [n for (of, _), ns in self.store.events.items() if of == run for n in ns]
+                assert [event.type for event in events].count("run_finished") == 1
+                assert events[-1].type == "run_finished"
 
     def _take(self, queue):
         """Any one, which may come again."""

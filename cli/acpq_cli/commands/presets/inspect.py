@@ -20,7 +20,14 @@ from acpq.presets.engine.topology import BOOKKEEPING, flaws
 from acpq.presets.loading.builder import load
 from acpq.util.text import one_line
 from acpq.wire.events import Event
+from acpq.wire.preset_events import (
+    IterationFinishedEvent,
+    RoleLoopEvent,
+    RoleLoopTurnEvent,
+    TopicEvent,
+)
 from acpq.wire.presets import IterationRecord
+from acpq.wire.run_events import CheckpointEvent, RunFinishedEvent
 from acpq_cli.commands.presets import memory, steering
 from acpq_cli.commands.presets.steering import RunIdOption, chosen_run
 from acpq_cli.context import CommandContext
@@ -31,7 +38,6 @@ from acpq_cli.flags.selection import (
 )
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import usage_text
-from acpq_cli.render.presets import JOURNALLED
 
 InspectFormat = Literal["text", "terminal", "md", "json", "csv", "graph"]
 
@@ -134,9 +140,11 @@ async def _journal(
 ) -> None:
     found, rows, number = [], [], 0
     async for event in (await request.loop()).handle.events(follow=False):
-        if event.type not in JOURNALLED:
+        if not isinstance(body := event.body, RoleLoopEvent | CheckpointEvent | RunFinishedEvent):
             continue
-        number, name = event.data.get("iteration", number), event.data.get("topic", event.type)
+        if isinstance(body, RoleLoopTurnEvent | IterationFinishedEvent):
+            number = body.iteration
+        name = body.topic if isinstance(body, TopicEvent) else event.type
         if (
             keeps(event)
             and request.topic in (None, name, event.type)
@@ -149,7 +157,9 @@ async def _journal(
 
 
 async def _coordination(request: InspectRequest) -> None:
-    await _journal(request, lambda event: event.data.get("topic") in BOOKKEEPING)
+    await _journal(
+        request, lambda e: isinstance(e.body, TopicEvent) and e.body.topic in BOOKKEEPING
+    )
 
 
 async def _metrics(request: InspectRequest) -> None:

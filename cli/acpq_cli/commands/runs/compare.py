@@ -13,6 +13,7 @@ from acpq.config.agents import agent_names
 from acpq.config.home import Home
 from acpq.config.settings import load_settings
 from acpq.errors import UsageError, suggest
+from acpq.wire.run_events import NoticeEvent, PermissionAskedEvent, StepFinishedEvent
 from acpq_cli.flags.common import OutputFlags, RunFlags, StartFlags, can_ask, text
 from acpq_cli.flags.prompts import PromptSource
 from acpq_cli.following.interrupts import cancel_runs, on_interrupt
@@ -86,10 +87,12 @@ async def _wait(
     if shows_progress:
         err.line(f"{agent}: acpq runs watch {handle.run_id}", "dim")
     async for event in handle.events():
-        if event.type == "permission_asked":
+        if isinstance(body := event.body, PermissionAskedEvent):
             async with output_lock:
                 await follower.show_question(event, agent)
-        elif event.type == "notice" or event.data.get("outcome") == "lost":
+        elif isinstance(body, NoticeEvent) or (
+            isinstance(body, StepFinishedEvent) and body.outcome == "lost"
+        ):
             async with output_lock:
                 follower.view.show(event)
     if shows_progress:
