@@ -256,33 +256,33 @@ def resolve(agent: str, configured: Mapping[str, AgentEntry], path: str | None) 
     entry = configured.get(name, AgentEntry())
     if entry.argv or entry.command:
         argv = entry.argv or (*split_command(entry.command or ""), *entry.args)
-        row = _recognise(argv) or AGENTS.get(name, _UNKNOWN)
+        spec = _recognise(argv) or AGENTS.get(name, _UNKNOWN)
     elif name == DEMO:
-        argv, row = (sys.executable, "-P", "-m", "acpq.testing.agent", "--demo"), _UNKNOWN
+        argv, spec = (sys.executable, "-P", "-m", "acpq.testing.agent", "--demo"), _UNKNOWN
     elif name in AGENTS:
-        row = AGENTS[name]
-        argv = split_command(row.command)
-        if row.download and not shutil.which(argv[0], path=path):
-            argv = split_command(row.download)
+        spec = AGENTS[name]
+        argv = split_command(spec.command)
+        if spec.download and not shutil.which(argv[0], path=path):
+            argv = split_command(spec.download)
     else:
         argv = split_command(name)
-        name, row = PurePath(argv[0]).name, _recognise(argv) or _UNKNOWN
+        name, spec = PurePath(argv[0]).name, _recognise(argv) or _UNKNOWN
     changes = {
         "drain": entry.drain,
         "one_session": entry.one_session,
         "needs_services": entry.services,
     }
     return AgentCommand(
-        name, argv, replace(row, **{k: v for k, v in changes.items() if v is not None})
+        name, argv, replace(spec, **{k: v for k, v in changes.items() if v is not None})
     )
 
 
-def identify(row: AgentSpec, own_name: object) -> AgentSpec:
+def identify(spec: AgentSpec, own_name: object) -> AgentSpec:
     """The spec of an agent whose command was not recognised, from the name that it reports."""
     known = (each for each in AGENTS.values() if own_name and each.calls_itself == own_name)
-    if row.command or (found := next(known, None)) is None:
-        return row
-    return replace(found, drain=row.drain, one_session=row.one_session or found.one_session)
+    if spec.command or (found := next(known, None)) is None:
+        return spec
+    return replace(found, drain=spec.drain, one_session=spec.one_session or found.one_session)
 
 
 def split_command(command: str) -> tuple[str, ...]:
@@ -298,10 +298,10 @@ def split_command(command: str) -> tuple[str, ...]:
 def _recognise(argv: tuple[str, ...]) -> AgentSpec | None:
     """The spec of a known agent that is launched by a path, a package name or a wrapper."""
     words = {PurePath(word).name.partition("@")[0] for word in argv if "=" not in word}
-    for row in AGENTS.values():
-        program, *arguments = row.command.split()
-        packages = [word for word in (row.download or "").split()[1:] if word not in ("-y", "acp")]
+    for spec in AGENTS.values():
+        program, *arguments = spec.command.split()
+        packages = [word for word in (spec.download or "").split()[1:] if word not in ("-y", "acp")]
         names = {program, *(PurePath(package).name for package in packages)} - {"cli"}
         if words & names and (not arguments or any("acp" in w or w == arguments[0] for w in argv)):
-            return row
+            return spec
     return None

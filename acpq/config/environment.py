@@ -55,7 +55,7 @@ _GIT_VARIABLES = (
     "GIT_WORK_TREE",
 )
 _CALLER_VARIABLES = frozenset(_GIT_VARIABLES).union(
-    *(row.nesting_variables for row in AGENTS.values())
+    *(spec.nesting_variables for spec in AGENTS.values())
 )
 
 

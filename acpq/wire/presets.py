@@ -74,7 +74,8 @@ class PresetLimits(Wire, frozen=True):
     runtime: float
     cost: float
     stall: int
-    nudges: int  # how often a stalled loop is told to try another way
+    # How often a stalled loop is told to try another way.
+    stall_retries: int = field(name="nudges")
     pauses: int
     first_pause: float
     longest_pause: float
@@ -174,7 +175,8 @@ class TurnReport(Wire, frozen=True):
 
     iteration: int
     reply: str  # its end, if it is long
-    letters: int  # how many of the operator's messages the prompt included
+    # How many of the operator's messages the prompt included.
+    messages_read: int = field(name="letters")
     acts: tuple[ToolAction, ...] = ()
     promised: bool = False
     interrupted: bool = False
@@ -234,11 +236,12 @@ class PresetState(Struct, omit_defaults=True):
     question: str = ""
     guidance: list[str] = []
     ordered: list[EmitEvent] = []  # by a person
-    letters: int = 0  # how many of the operator's messages have been applied
+    # How many of the operator's messages have been applied.
+    messages_read: int = field(default=0, name="letters")
     sealed_by: str = ""  # the run that has completed, and takes no more messages
     invalid: int = 0
     idle: int = 0
-    nudges: int = 0
+    stall_retries: int = field(default=0, name="nudges")
     reviewed: int = 0
     signatures: dict[str, str] = {}  # by role
     scratchpad: list[IterationRecord] = []

@@ -7,19 +7,19 @@ from acpq.bus.store import Store
 from acpq.wire.presets import MemoryEntry, OperatorMessage
 
 
-async def read_letters(store: Store, origin: str, after: int) -> list[OperatorMessage]:
+async def read_messages(store: Store, origin: str, after: int) -> list[OperatorMessage]:
     """Messages are numbered from 1 without gaps, so `after` is the count already read."""
-    letters: list[OperatorMessage] = []
+    messages: list[OperatorMessage] = []
     while found := await store.read(
-        STATE, f"letter.{origin}.{after + len(letters) + 1}", OperatorMessage
+        STATE, f"letter.{origin}.{after + len(messages) + 1}", OperatorMessage
     ):
-        letters.append(found.value)
-    return letters
+        messages.append(found.value)
+    return messages
 
 
-async def write_letter(store: Store, origin: str, number: int, letter: OperatorMessage) -> bool:
+async def write_message(store: Store, origin: str, number: int, message: OperatorMessage) -> bool:
     """False if another message has taken that number."""
-    return await store.write(STATE, f"letter.{origin}.{number}", letter, origin, 0) is not None
+    return await store.write(STATE, f"letter.{origin}.{number}", message, origin, 0) is not None
 
 
 async def read_memory(store: Store, project: str) -> list[MemoryEntry]:

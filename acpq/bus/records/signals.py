@@ -1,4 +1,8 @@
-"""Notifications to workers. They are not stored and may be lost, so workers also poll."""
+"""Notifications to workers. They are not stored and may be lost, so workers also poll.
+
+`acpq.bell.QUEUE` says that a queue has a job, and `acpq.nudge.WORKER` carries a `WorkerSignal`.
+Deployed brokers name these subjects in their permissions, so they cannot be renamed.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager

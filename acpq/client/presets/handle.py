@@ -15,7 +15,7 @@ from acpq.history.journal import read_history
 from acpq.history.views import RunSummary, View, moment
 from acpq.presets.engine import graph, tasks_and_memory
 from acpq.presets.engine.prompts import last_iteration
-from acpq.presets.engine.router import first_state, take_letters
+from acpq.presets.engine.router import apply_messages, first_state
 from acpq.presets.engine.topology import known_events, routed_to, suggested
 from acpq.presets.engine.turn_actions import LONGEST_PAYLOAD, check_event
 from acpq.presets.tool.files import state_directory
@@ -97,8 +97,8 @@ class PresetRun:
         worktree = history.finished[-1].result.worktree if history.finished else None
         if worktree and worktree.directory:
             directory = f"{worktree.directory}/{worktree.origin.subdirectory}".rstrip("/")
-        letters = await presets.read_letters(store, state.origin, state.letters)
-        take_letters(plan.presets[state.stage], state, letters)
+        messages = await presets.read_messages(store, state.origin, state.messages_read)
+        apply_messages(plan.presets[state.stage], state, messages)
         heard = None if history.head.status in FINAL else await store.js.last(EVENTS, self.run_id)
         return PresetStatus(plan, state, directory, heard.time if heard else history.updated)
 
@@ -188,8 +188,8 @@ class PresetRun:
     async def forget(self, entry_id: str) -> None:
         await self._send(RemoveMemory(entry_id))
 
-    async def _send(self, letter: OperatorMessage) -> PresetState:
-        """Gives the state as it is with the letter."""
+    async def _send(self, message: OperatorMessage) -> PresetState:
+        """Gives the state as it is with the message."""
         summary = await self.handle.summary()
         while True:
             state = (await self.current_state()).state
@@ -197,14 +197,14 @@ class PresetRun:
                 raise UsageError(
                     f"the run {self.run_id} has completed its turns; start another with `acpq run`"
                 )
-            if isinstance(letter, AddTask):
-                tasks_and_memory.add_task(state, letter.task)
-            elif isinstance(letter, EditTask):
-                tasks_and_memory.edit_task(state, letter)
-            elif isinstance(letter, AddMemory | RemoveMemory):
-                state.memory = tasks_and_memory.changed(state.memory, letter)
-            if await presets.write_letter(
-                self._link.store, state.origin, state.letters + 1, letter
+            if isinstance(message, AddTask):
+                tasks_and_memory.add_task(state, message.task)
+            elif isinstance(message, EditTask):
+                tasks_and_memory.edit_task(state, message)
+            elif isinstance(message, AddMemory | RemoveMemory):
+                state.memory = tasks_and_memory.changed(state.memory, message)
+            if await presets.write_message(
+                self._link.store, state.origin, state.messages_read + 1, message
             ):
                 break
         if summary.is_final:

@@ -33,14 +33,14 @@ def retried(earlier: str, history: RunHistory, from_node: str | None) -> RunSpec
     steps = _before(steps, redone)
     successes = [_place(f) for f in steps if f.final and f.result.outcome == "ok"]
     is_passed = _comes_before_any([*successes, *(redone if from_node else ())])
-    standing = [f for f in steps if f.result.outcome == "ok" or is_passed(_place(f))]
+    reusable = [f for f in steps if f.result.outcome == "ok" or is_passed(_place(f))]
     # A subflow that was begun after a failure is void once that failure is redone.
     failures = [f.step for f in steps if f.result.outcome != "ok" and not is_passed(_place(f))]
     void_after = {step.branch: step.ordinal for step in reversed(failures)}
-    standing = [f for f in standing if f.step.ordinal <= void_after.get(f.step.branch, maxsize)]
+    reusable = [f for f in reusable if f.step.ordinal <= void_after.get(f.step.branch, maxsize)]
     return replace(
         history.spec,
-        kept=_with_costs_counted(history, standing),
+        kept=_with_costs_counted(history, reusable),
         written_off=tuple(b for b in failed if is_passed(walking_order(b, maxsize))),
         retry_of=earlier,
         first_run=history.spec.first_run or earlier,

@@ -43,9 +43,9 @@ def compile_plan(plan: PresetPlan) -> Program:
         Node(STOP, "compute", NextEdge(ROUTE), timeout=0),
         Node(FINISH, "compute", timeout=0),
     ]
-    onward = SwitchEdge("$.next", {node.name: node.name for node in nodes})
+    next_edge = SwitchEdge("$.next", {node.name: node.name for node in nodes})
     # Routing is safe to repeat, so `--attempts 1` does not apply to it.
-    route = Node(ROUTE, "compute", onward, timeout=0, attempts=10)
+    route = Node(ROUTE, "compute", next_edge, timeout=0, attempts=10)
     name = ",".join(preset.name for preset in plan.presets)
     graph = Graph(name, ROUTE, {node.name: node for node in (route, *nodes)})
     return Program(PRESET, {PRESET: graph})

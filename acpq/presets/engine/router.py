@@ -20,7 +20,7 @@ from acpq.presets.engine.turn_actions import TurnActions
 from acpq.presets.engine.verdicts import UNKNOWN, ReviewVerdict, verdict_in
 from acpq.rules.budgets import unpriced_message
 from acpq.util.durations import format_duration
-from acpq.util.text import one_line
+from acpq.util.text import counted, one_line
 from acpq.wire import preset_events
 from acpq.wire.events import EventBody
 from acpq.wire.outcomes import Failure
@@ -41,8 +41,8 @@ from acpq.wire.presets import (
 )
 from acpq.wire.run_events import NoticeEvent
 
-WHOLE_PAGES = 4
-_PAGES = 50
+FULL_RECORDS = 4
+_KEPT_RECORDS = 50
 _HEADLINE_CHARACTERS = 120
 _NODES = {"accept": graph.ACCEPT, "pause": graph.PAUSE, "stop": graph.STOP, "finish": graph.FINISH}
 
@@ -58,17 +58,17 @@ def first_state(run: str, now: float) -> PresetState:
     return PresetState("", run, run, EmitEvent(START), agenda=["pre_run", "plan"], since=now)
 
 
-def take_letters(preset: Preset, state: PresetState, letters: Sequence[OperatorMessage]) -> None:
-    for letter in letters:
-        state.letters += 1
-        if isinstance(letter, GiveGuidance):
-            state.guidance += [letter.text] if letter.text else []
-        elif isinstance(letter, EmitEvent):
-            state.ordered.append(letter)
-        elif isinstance(letter, MessagesClosed):
-            state.sealed_by = letter.run
+def apply_messages(preset: Preset, state: PresetState, messages: Sequence[OperatorMessage]) -> None:
+    for message in messages:
+        state.messages_read += 1
+        if isinstance(message, GiveGuidance):
+            state.guidance += [message.text] if message.text else []
+        elif isinstance(message, EmitEvent):
+            state.ordered.append(message)
+        elif isinstance(message, MessagesClosed):
+            state.sealed_by = message.run
         else:
-            TurnActions(preset, state).enter(letter)
+            TurnActions(preset, state).apply(message)
 
 
 class PresetRouter:
@@ -89,18 +89,18 @@ class PresetRouter:
     def _preset(self) -> Preset:
         return self._plan.presets[self.state.stage]
 
-    def advance(self, ended: EndedStep, letters: Sequence[OperatorMessage] = ()) -> PresetState:
+    def advance(self, ended: EndedStep, messages: Sequence[OperatorMessage] = ()) -> PresetState:
         state, tasks = self.state, list(self.state.tasks)
         if not state.next:
             self._emit_start()
         report = None
         if state.doing in ("turn", "review") and not ended.failure:
             report = msgspec.convert(ended.output, TurnReport)
-        shown = report.letters - state.letters if report else 0
-        take_letters(self._preset, state, letters[:shown])
+        shown = report.messages_read - state.messages_read if report else 0
+        apply_messages(self._preset, state, messages[:shown])
         if report and state.doing == "turn" and not report.interrupted:
             state.guidance, state.feedback, state.redirect = [], "", ""
-        take_letters(self._preset, state, letters[shown:])
+        apply_messages(self._preset, state, messages[shown:])
         match state.doing:
             case "turn" if report:
                 self._after_turn(report)
@@ -126,16 +126,16 @@ class PresetRouter:
     def _choose_step(self) -> None:
         state = self.state
         while True:
-            preset, duty = self._preset, state.agenda.pop(0)
-            if {"accept", "close"} & {duty, *state.agenda} and self._holds_up_completion():
-                owed = [each for each in (duty, *state.agenda) if each == "post_iteration"]
+            preset, activity = self._preset, state.agenda.pop(0)
+            if {"accept", "close"} & {activity, *state.agenda} and self._holds_up_completion():
+                owed = [each for each in (activity, *state.agenda) if each == "post_iteration"]
                 state.claim, state.agenda = None, [*owed, "plan"]
-            elif duty == "plan":
+            elif activity == "plan":
                 self._plan_iteration()
-            elif duty == "close":
+            elif activity == "close":
                 self._close_stage()
-            elif node := self._node_for(preset, duty):
-                state.doing, state.next = duty, node
+            elif node := self._node_for(preset, activity):
+                state.doing, state.next = activity, node
                 return
 
     def _holds_up_completion(self) -> bool:
@@ -144,18 +144,18 @@ class PresetRouter:
         has_task = blocking(state.tasks) and not state.reason.startswith("verdict_")
         return not state.failure and bool(state.guidance or state.ordered or has_task)
 
-    def _node_for(self, preset: Preset, duty: PresetActivity) -> str | None:
-        if duty in ("turn", "review", "ask"):
+    def _node_for(self, preset: Preset, activity: PresetActivity) -> str | None:
+        if activity in ("turn", "review", "ask"):
             role = suggested(preset, self.state.event.topic)[0].id
-            name = {"review": graph.REVIEW, "ask": graph.ASK}.get(duty, role)
+            name = {"review": graph.REVIEW, "ask": graph.ASK}.get(activity, role)
             return graph.node_name(self._plan, preset, name)
-        has_hooks = any(hook.phase == duty for hook in preset.hooks)
-        return graph.HOOKS if has_hooks else _NODES.get(duty)
+        has_hooks = any(hook.phase == activity for hook in preset.hooks)
+        return graph.HOOKS if has_hooks else _NODES.get(activity)
 
     def _plan_iteration(self) -> None:
         state, review = self.state, self._preset.review
         if state.ordered:
-            self._obey(state.ordered.pop(0))
+            self._apply_operator_event(state.ordered.pop(0))
         elif failure := self._limit_reached():
             self._stop(failure)
         elif (
@@ -168,7 +168,7 @@ class PresetRouter:
         else:
             state.agenda = ["pre_iteration", "turn"]
 
-    def _obey(self, event: EmitEvent) -> None:
+    def _apply_operator_event(self, event: EmitEvent) -> None:
         """An operator's event skips the roles' `emits` lists, but not the checks on completion."""
         self._emit(preset_events.TopicEmittedEvent(event.topic, event.payload, "operator"))
         self.state.agenda = ["plan"]
@@ -188,18 +188,18 @@ class PresetRouter:
             return Failure("budget", unpriced_message(state.unpriced))
         if limits.stall and state.idle >= max(limits.stall, 2):
             message = f"{name} stalled: {state.idle} turns repeated themselves and changed no file"
-            if not (lacking := self._lacking()):
+            if not (unmet := self._unmet_conditions()):
                 return Failure("stalled", message)
-            if state.nudges >= limits.nudges:
-                return Failure("premature_quit", f"{message}, though {lacking}")
-            state.nudges, state.idle = state.nudges + 1, 0
-            state.feedback += f"\nThe loop is repeating itself, and {lacking}. Try another way."
+            if state.stall_retries >= limits.stall_retries:
+                return Failure("premature_quit", f"{message}, though {unmet}")
+            state.stall_retries, state.idle = state.stall_retries + 1, 0
+            state.feedback += f"\nThe loop is repeating itself, and {unmet}. Try another way."
         if state.iteration - state.counted_from >= limits.iterations:
-            count = f"{limits.iterations} iteration{'s' * (limits.iterations != 1)}"
+            count = counted(limits.iterations, "iteration")
             return Failure("max_iterations", f"{name} reached its limit of {count} unfinished")
         return None
 
-    def _lacking(self) -> str:
+    def _unmet_conditions(self) -> str:
         missing = [event for event in self._preset.required if event not in self.state.seen]
         reasons = [f"{', '.join(missing)} has not been emitted"] if missing else []
         if tasks := blocking(self.state.tasks):
@@ -209,49 +209,49 @@ class PresetRouter:
     def _after_turn(self, report: TurnReport) -> None:
         state, before = self.state, self.state.event.topic
         role = suggested(self._preset, before)[0].id
-        turn_actions = self._enter(report, may_emit=True)
+        actions = self._apply_report(report, may_emit=True)
         state.iteration += 1
-        state.invalid += turn_actions.invalid
+        state.invalid += actions.invalid
         if state.signatures.get(role) != report.signature or report.interrupted:
             state.idle = 1
         else:
             state.idle = 0 if report.changed_files else state.idle + 1
         state.signatures[role] = report.signature
-        if turn_actions.refusal:
-            state.feedback = f"The last turn's event was refused: {turn_actions.refusal}."
-        elif not (turn_actions.emitted or turn_actions.question or report.interrupted):
+        if actions.refusal:
+            state.feedback = f"The last turn's event was refused: {actions.refusal}."
+        elif not (actions.emitted or actions.question or report.interrupted):
             state.feedback = "The last turn emitted no event, so its role goes again."
-        claim, reason = turn_actions.claim, "completion_event"
-        is_quiet = not (turn_actions.emitted or turn_actions.invalid or report.interrupted)
+        claim, reason = actions.claim, "completion_event"
+        is_quiet = not (actions.emitted or actions.invalid or report.interrupted)
         if report.promised and is_quiet and may_promise(self._preset, before):
             claim, reason = EmitEvent(self._preset.completion, report.reply), "completion_promise"
         state.agenda = ["plan"]
         # Do not complete while a question or an operator's message is pending.
-        if turn_actions.question or state.ordered or state.guidance:
+        if actions.question or state.ordered or state.guidance:
             claim = state.claim = None
-        outcome = self._follow(turn_actions.emitted, turn_actions.topics, claim, reason)
-        if turn_actions.question and not state.failure:
+        outcome = self._follow(actions.emitted, actions.topics, claim, reason)
+        if actions.question and not state.failure:
             state.question, state.agenda, outcome = (
-                turn_actions.question,
+                actions.question,
                 ["ask", "plan"],
                 "ask:waiting",
             )
-        elif outcome == "continue" and (turn_actions.invalid or report.interrupted):
+        elif outcome == "continue" and (actions.invalid or report.interrupted):
             outcome = "interrupted" if report.interrupted else "rejected:event.invalid"
         state.agenda.insert(0, "post_iteration")
-        emitted = turn_actions.emitted.topic if turn_actions.emitted else None
-        self._write_page(
+        emitted = actions.emitted.topic if actions.emitted else None
+        self._record_iteration(
             IterationRecord(state.iteration, role, before, emitted, outcome, report.reply)
         )
 
-    def _enter(self, report: TurnReport, *, may_emit: bool) -> TurnActions:
-        turn_actions = TurnActions(self._preset, self.state, may_emit=may_emit)
+    def _apply_report(self, report: TurnReport, *, may_emit: bool) -> TurnActions:
+        actions = TurnActions(self._preset, self.state, may_emit=may_emit)
         for act in report.acts:
-            turn_actions.enter(act)
-        self.for_project += turn_actions.for_project
+            actions.apply(act)
+        self.for_project += actions.for_project
         self.state.cost = round(self.state.cost + report.cost, 9)
         self.state.unpriced = self.state.unpriced or report.unpriced
-        return turn_actions
+        return actions
 
     def _follow(
         self, event: EmitEvent | None, topics: list[str], claim: EmitEvent | None, reason: str
@@ -267,12 +267,12 @@ class PresetRouter:
             state.claim, state.reason = claim.payload, reason
         elif preset.must_be_last or state.reason != "completion_event":
             state.claim = None
-        if state.claim is not None and not self._lacking():
+        if state.claim is not None and not self._unmet_conditions():
             if event and event.topic != preset.completion:
                 state.event = event
             return self._claim_completion()
         if claim:
-            state.feedback = f"The loop cannot complete yet: {self._lacking()}."
+            state.feedback = f"The loop cannot complete yet: {self._unmet_conditions()}."
         if event and (claim or event.topic != preset.completion):
             state.event = event
         return "continue:routed_event" if event else "continue"
@@ -284,16 +284,16 @@ class PresetRouter:
         self.state.agenda = ["post_run", "close"]
         return f"complete:{self.state.reason}"
 
-    def _write_page(self, page: IterationRecord) -> None:
-        pages = [*self.state.scratchpad, page][-_PAGES:]
-        if len(pages) > WHOLE_PAGES:
-            old = pages[-WHOLE_PAGES - 1]
+    def _record_iteration(self, record: IterationRecord) -> None:
+        records = [*self.state.scratchpad, record][-_KEPT_RECORDS:]
+        if len(records) > FULL_RECORDS:
+            old = records[-FULL_RECORDS - 1]
             headline = one_line(old.text.strip().partition("\n")[0], _HEADLINE_CHARACTERS)
-            pages[-WHOLE_PAGES - 1] = replace(old, text=headline)
-        self.state.scratchpad = pages
+            records[-FULL_RECORDS - 1] = replace(old, text=headline)
+        self.state.scratchpad = records
         self._emit(
             preset_events.IterationFinishedEvent(
-                page.iteration, page.role, page.event, page.emitted, page.outcome
+                record.iteration, record.role, record.event, record.emitted, record.outcome
             )
         )
 
@@ -315,7 +315,9 @@ class PresetRouter:
             return
         said = "\n\n".join(f"{fault.what}\n{fault.output}".strip() for fault in faults)
         state.claim, state.agenda = None, ["plan"]
-        state.feedback = f"Completion was claimed, but not accepted.\n{said or self._lacking()}"
+        state.feedback = (
+            f"Completion was claimed, but not accepted.\n{said or self._unmet_conditions()}"
+        )
         if routed_to(self._preset, NOT_ACCEPTED):
             state.event = EmitEvent(NOT_ACCEPTED, "; ".join(fault.what for fault in faults))
 
@@ -341,7 +343,7 @@ class PresetRouter:
         assert review is not None
         verdict = ReviewVerdict(UNKNOWN, ended.failure.message if ended.failure else "")
         if report:
-            self._enter(report, may_emit=False)
+            self._apply_report(report, may_emit=False)
             verdict = verdict_in(report.reply, review.min_confidence)
         state.reviewed = state.iteration
         if report and report.interrupted:
@@ -388,7 +390,7 @@ class PresetRouter:
     def _renew_limits(self) -> None:
         state = self.state
         state.counted_from, state.since = state.iteration, self._now
-        state.cost, state.unpriced, state.idle, state.nudges = 0.0, None, 0, 0
+        state.cost, state.unpriced, state.idle, state.stall_retries = 0.0, None, 0, 0
 
     def _emit_start(self) -> None:
         preset = self._preset

@@ -19,7 +19,7 @@ from acpq.wire.presets import (
 )
 
 MOST_TASKS = 500
-MOST_MEMOS = 500
+MOST_MEMORY_ENTRIES = 500
 _MEMORY_BYTES = 400_000  # A project's memory must fit in one message.
 _LONGEST_TEXT = 2000
 
@@ -85,7 +85,7 @@ def changed(entries: Sequence[MemoryEntry], change: AddMemory | RemoveMemory) ->
         for entry in entries
         if entry.id != new.id and not (new.kind == entry.kind == "meta" and new.key == entry.key)
     ]
-    if len(kept) >= MOST_MEMOS or len(msgspec.json.encode([*kept, new])) > _MEMORY_BYTES:
+    if len(kept) >= MOST_MEMORY_ENTRIES or len(msgspec.json.encode([*kept, new])) > _MEMORY_BYTES:
         raise UsageError("memory is full; remove or prune some entries")
     return [*kept, new]
 

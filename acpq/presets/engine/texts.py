@@ -36,13 +36,15 @@ def tasks_text(tasks: Sequence[PresetTask]) -> str:
     return "\n".join(map(line, sorted(tasks, key=lambda t: (t.done, order.index(t.priority)))))
 
 
-def scratchpad_text(pages: Sequence[IterationRecord]) -> str:
-    def entry(page: IterationRecord) -> str:
-        head = f"Iteration {page.iteration}, {page.role}, emitted {page.emitted or 'nothing'}:"
-        text = page.text.strip()
+def scratchpad_text(records: Sequence[IterationRecord]) -> str:
+    def entry(record: IterationRecord) -> str:
+        head = (
+            f"Iteration {record.iteration}, {record.role}, emitted {record.emitted or 'nothing'}:"
+        )
+        text = record.text.strip()
         return f"{head}\n{text}\n" if "\n" in text else f"{head} {text}"
 
-    return "\n".join(map(entry, pages)).strip()
+    return "\n".join(map(entry, records)).strip()
 
 
 def topology_text(preset: Preset) -> str:

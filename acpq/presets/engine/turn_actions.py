@@ -48,13 +48,13 @@ class TurnActions:
         self._may_emit = may_emit
         self._task_ids: dict[str, str] = {}
 
-    def enter(self, act: ToolAction) -> ToolReply:
+    def apply(self, action: ToolAction) -> ToolReply:
         try:
-            if isinstance(act, EmitEvent):
-                return self._emit(act)
-            return ToolReply(True, self._keep(act))
+            if isinstance(action, EmitEvent):
+                return self._emit(action)
+            return ToolReply(True, self._change_state(action))
         except AcpqError as error:
-            if isinstance(act, EmitEvent):
+            if isinstance(action, EmitEvent):
                 self.invalid, self.refusal = self.invalid + 1, str(error)
             return ToolReply(False, str(error))
 
@@ -73,11 +73,11 @@ class TurnActions:
             return ToolReply(True, f"emitted {topic}")
         self._check_allowed(topic)
         for gate in preset.gates:
-            if gate.event == topic and (short := gates.gate_failure(gate, event.payload)):
-                self._route(EmitEvent(short.event, f"{short.reason}\n{event.payload}".strip()))
-                self.refusal = short.reason
+            if gate.event == topic and (failure := gates.gate_failure(gate, event.payload)):
+                self._route(EmitEvent(failure.event, f"{failure.reason}\n{event.payload}".strip()))
+                self.refusal = failure.reason
                 return ToolReply(
-                    False, f"{short.reason}. Unless you emit again, {short.event} counts"
+                    False, f"{failure.reason}. Unless you emit again, {failure.event} counts"
                 )
         if topic == preset.completion and (tasks := tasks_and_memory.blocking(self._state.tasks)):
             raise UsageError(f"{topic} waits for open tasks: {', '.join(tasks)}; complete them")
@@ -97,29 +97,29 @@ class TurnActions:
         elif self._preset.must_be_last or event.topic == GIVE_UP:
             self.claim = None
 
-    def _keep(self, act: AddTask | EditTask | AddMemory | RemoveMemory) -> str:
+    def _change_state(self, action: AddTask | EditTask | AddMemory | RemoveMemory) -> str:
         state = self._state
-        match act:
+        match action:
             case AddTask(task):
                 self._task_ids[task.id] = tasks_and_memory.add_task(state, task).id
                 return self._task_ids[task.id]
             case EditTask():
                 tasks_and_memory.edit_task(
-                    state, replace(act, id=self._task_ids.get(act.id, act.id))
+                    state, replace(action, id=self._task_ids.get(action.id, action.id))
                 )
-                return f"{act.action}d {act.id}"
+                return f"{action.action}d {action.id}"
             case AddMemory(entry, in_project=True):
                 state.memory = tasks_and_memory.changed(state.memory, RemoveMemory(entry.id))
-                self.for_project.append(act)
+                self.for_project.append(action)
                 return f"stored {entry.id} for the project"
             case AddMemory(entry):
-                state.memory = tasks_and_memory.changed(state.memory, act)
+                state.memory = tasks_and_memory.changed(state.memory, action)
                 return f"stored {entry.id} for this run"
             case _:
-                if all(entry.id != act.id for entry in state.memory):
-                    self.for_project.append(act)
-                state.memory = tasks_and_memory.changed(state.memory, act)
-                return f"removed {act.id}"
+                if all(entry.id != action.id for entry in state.memory):
+                    self.for_project.append(action)
+                state.memory = tasks_and_memory.changed(state.memory, action)
+                return f"removed {action.id}"
 
 
 def check_event(event: EmitEvent) -> None:

@@ -128,7 +128,7 @@ class _Builder:
                 runtime=loop["max_runtime"],
                 cost=loop["max_cost_usd"],
                 stall=loop["stall_iterations"],
-                nudges=loop["premature_max_rearms"],
+                stall_retries=loop["premature_max_rearms"],
                 pauses=loop["transient_max_pauses"],
                 first_pause=loop["transient_pause"],
                 longest_pause=loop["transient_backoff_cap"],

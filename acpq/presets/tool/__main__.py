@@ -33,17 +33,15 @@ inspect scratchpad | memory | tasks | topology | prompt ITERATION | output ITERA
 
 
 class Tool:
-    def __init__(self, tool_files: ToolFiles) -> None:
-        self._tool_files = tool_files
-        turn_input = tool_files.turn_input()
+    def __init__(self, files: ToolFiles) -> None:
+        self._files = files
+        turn_input = files.turn_input()
         self._preset, self._state = turn_input.preset, turn_input.state
-        self._turn_actions = TurnActions(
-            self._preset, self._state, may_emit=self._state.doing == "turn"
-        )
-        for act in tool_files.acts():
-            self._turn_actions.enter(act)
+        self._actions = TurnActions(self._preset, self._state, may_emit=self._state.doing == "turn")
+        for action in files.acts():
+            self._actions.apply(action)
         self._project = turn_input.project_memory
-        for change in self._turn_actions.for_project:
+        for change in self._actions.for_project:
             self._project = tasks_and_memory.changed(self._project, change)
 
     def run(self, words: list[str]) -> str:
@@ -124,15 +122,15 @@ class Tool:
             case ["topology", *_]:
                 return texts.topology_text(self._preset)
             case ["prompt" | "output" as what, number, *_] if number.isdecimal():
-                if not (path := self._tool_files.kept(what, int(number[:9]))).exists():
+                if not (path := self._files.kept(what, int(number[:9]))).exists():
                     raise NotFoundError(f"iteration {number} left no {what} here")
                 return path.read_text(encoding="utf-8", errors="replace")
         raise _misuse("inspect")
 
-    def _do(self, act: ToolAction) -> str:
-        answer = self._turn_actions.enter(act)
-        if answer.is_accepted or isinstance(act, EmitEvent):
-            self._tool_files.record(act)
+    def _do(self, action: ToolAction) -> str:
+        answer = self._actions.apply(action)
+        if answer.is_accepted or isinstance(action, EmitEvent):
+            self._files.record(action)
         if not answer.is_accepted:
             raise AcpqError(answer.message)
         return answer.message
@@ -144,14 +142,14 @@ def _misuse(verb: str) -> UsageError:
 
 
 def main(directory: str, *arguments: str) -> int:
-    tool_files, words = ToolFiles(Path(directory)), [well_formed(word) for word in arguments]
+    files, words = ToolFiles(Path(directory)), [well_formed(word) for word in arguments]
     try:
         if not words or words[0] == "help" or {"-h", "--help"} & {*words[:2]}:
             said = _HELP
         else:
-            tool_files.turn_input()
-            with tool_files.locked():
-                said = Tool(tool_files).run(words)
+            files.turn_input()
+            with files.locked():
+                said = Tool(files).run(words)
     except OSError as error:
         complaint = f"cannot write in {directory}: {error.strerror}; run this with leave to write"
         sys.stderr.write(f"{complaint}\n")

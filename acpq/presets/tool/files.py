@@ -23,10 +23,10 @@ from acpq.util.nofollow import open_in, open_parent
 from acpq.wire.presets import MemoryEntry, Preset, PresetState, ToolAction
 
 TOOL = "tool"
-MOST_ACT_BYTES = 2 * MIB
+MOST_ACTION_BYTES = 2 * MIB
 
 _RUNS = ".acpq/runs"
-_decode_act = msgspec.json.Decoder(ToolAction).decode
+_decode_action = msgspec.json.Decoder(ToolAction).decode
 
 
 class TurnInput(Struct):
@@ -88,9 +88,9 @@ class ToolFiles:
             open_parent(self._acts) as folder,
             open(self._acts.name, "rb", opener=partial(open_in, folder)) as file,
         ):
-            for line in (file.read(2 * MOST_ACT_BYTES) or b"").split(b"\n")[:-1]:
+            for line in (file.read(2 * MOST_ACTION_BYTES) or b"").split(b"\n")[:-1]:
                 with suppress(ValueError, msgspec.DecodeError, RecursionError):
-                    acts.append(_decode_act(line))
+                    acts.append(_decode_action(line))
         return acts
 
     @contextmanager
@@ -100,11 +100,11 @@ class ToolFiles:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
-    def record(self, act: ToolAction) -> None:
+    def record(self, action: ToolAction) -> None:
         with self._acts.open("ab") as file:
-            if file.tell() > MOST_ACT_BYTES:
+            if file.tell() > MOST_ACTION_BYTES:
                 raise UsageError("this turn has used the tool too much; end it")
-            file.write(msgspec.json.encode(act) + b"\n")
+            file.write(msgspec.json.encode(action) + b"\n")
 
     def keep(self, what: str, iteration: int, text: str) -> None:
         """Save a prompt or an output for the tool's `inspect`. The run stores its own copy."""

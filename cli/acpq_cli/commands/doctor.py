@@ -255,7 +255,7 @@ class Doctor:
                     self._report(check, "problem" if is_asked_for else "warning", message)
 
     async def _probe(
-        self, client: Client, name: str, row: AgentSpec, check: str, limiter: anyio.Semaphore
+        self, client: Client, name: str, spec: AgentSpec, check: str, limiter: anyio.Semaphore
     ) -> None:
         try:
             async with limiter:
@@ -278,4 +278,4 @@ class Doctor:
         else:
             version = dig(initialized, "agentInfo", "version") if name != DEMO else None
             started = f"{version or 'it'} starts, and opens a session"
-            self._report(check, "ok", f"{started}; asking is {asking_status(row)}")
+            self._report(check, "ok", f"{started}; asking is {asking_status(spec)}")

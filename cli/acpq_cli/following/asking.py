@@ -5,11 +5,11 @@ import sys
 import termios
 
 import anyio
-import msgspec
 
 from acpq.client.client import Client
 from acpq.errors import NotFoundError, UsageError
 from acpq.history.views import Approval
+from acpq.util.jsontext import pretty_json
 from acpq_cli.render.streams import err, notice
 
 _POLL_SECONDS = 0.5
@@ -50,7 +50,7 @@ async def ask(client: Client, approval: Approval) -> bool:
 def summary_text(approval: Approval) -> str:
     if isinstance(approval.summary, str):
         return approval.summary
-    return msgspec.json.format(msgspec.json.encode(approval.summary), indent=2).decode()
+    return pretty_json(approval.summary)
 
 
 async def _read_line(client: Client, approval: Approval) -> str | None:

@@ -1,4 +1,4 @@
-"""Which view a run gets."""
+"""Choosing the renderer for a run."""
 
 import os
 

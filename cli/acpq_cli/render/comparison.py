@@ -12,7 +12,7 @@ from acpq_cli.render.streams import err, out
 
 ComparisonStatus = Literal["ok", "error", "permission_denied", "cancelled"]
 
-# The first that any agent has decides.
+# In order of priority: the first status that any agent has gives the exit code.
 _EXIT_CODES: dict[ComparisonStatus, int] = {"error": 1, "permission_denied": 5, "cancelled": 3}
 
 

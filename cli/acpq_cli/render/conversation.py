@@ -89,7 +89,7 @@ class ConversationPrinter:
 
 
 def tool_title(tool: Json) -> str:
-    """A title that only names the tool gets the command or the file."""
+    """The tool call's title. A bare tool name gets the command or the file appended."""
     title = one_line(str(tool.get("title") or tool.get("kind") or "tool"))
     files = [dig(place, "path") for place in as_objects(tool.get("locations"))]
     is_command = tool.get("kind") == "execute"

@@ -41,7 +41,7 @@ def use_format(name: str) -> None:
 
 
 def show_error(error: AcpqError, flagged_format: str | None) -> int:
-    """Gives the exit code."""
+    """Show the error and return its exit code."""
     is_json = (_format or flagged_format) in ("json", "events")
     if run := getattr(error, "run", None):
         show_failure(run)

@@ -27,7 +27,7 @@ STATUS_STYLES: dict[str, Style] = {
 
 
 def status_text(status: str, failed_branches: int) -> str:
-    """`completed` alone would pass a run whose branches failed for a plain success."""
+    """The status, with a count of failed branches so that it cannot pass for a plain success."""
     if status != "completed" or not failed_branches:
         return status
     return f"completed ({failed_branches:,} branch{'es' * (failed_branches > 1)} failed)"
@@ -38,7 +38,7 @@ def status_style(text: str) -> Style:
 
 
 def chosen_format(output: OutputFlags, cwd: Path | None = None) -> Format:
-    """Settle on the format, for errors too."""
+    """Choose the output format, and use it for errors too."""
     directory = expanded(cwd or ".").resolve()
     chosen = output.format or load_settings(Home.current(), directory).settings.format
     errors.use_format(chosen)

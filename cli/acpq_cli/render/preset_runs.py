@@ -1,4 +1,4 @@
-"""Stored role loops, for reading."""
+"""Showing stored role loops."""
 
 import msgspec
 

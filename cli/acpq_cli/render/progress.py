@@ -1,4 +1,4 @@
-"""Where a flow's run is, folded from its events. No output."""
+"""A flow's progress, computed from its events. No output."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""Stored runs, for reading."""
+"""Showing stored runs."""
 
 import textwrap
 

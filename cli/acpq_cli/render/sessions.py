@@ -198,7 +198,7 @@ def _uptime(since: datetime | None) -> str | None:
 
 
 def _cell(value: object) -> str:
-    """Whole, and with nothing in it that would start another field or line."""
+    """Escape tabs and newlines, which would start another field or line."""
     return "-" if value in (None, "") else str(value).replace("\t", "\\t").replace("\n", "\\n")
 
 

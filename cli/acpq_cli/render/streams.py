@@ -1,4 +1,4 @@
-"""Writing to the two streams, so that nobody's text can act on a terminal."""
+"""Writing to stdout and stderr, with terminal control characters escaped."""
 
 import os
 import re
@@ -41,7 +41,7 @@ class OutputStream:
         self.flush()
 
     def verbatim(self, text: str) -> None:
-        """For a program that reads it, the text is left as it is."""
+        """Write text unchanged for a pipe or a file. It is still escaped for a terminal."""
         self._emit(inert(text) if self.is_terminal else text)
 
     def json(self, value: object, *, pretty: bool = False) -> None:

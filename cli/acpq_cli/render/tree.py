@@ -1,4 +1,4 @@
-"""A flow on a terminal: what has ended scrolls away above a live tree of what has not."""
+"""A flow on a terminal: a live tree of running branches, below the lines of finished steps."""
 
 import threading
 import time
@@ -118,7 +118,7 @@ class LiveFlow(TextFlow):
         rows.append(_row((dotted(steps, took, _cost(progress.usage)), "dim")))
         self._live.update(Group(*rows))
         if above := self._take_above():
-            # It is made inert and styled already.
+            # The text is already escaped and styled.
             self._console.print(Segments([Segment(above)]), crop=False, end="")
         else:
             self._live.refresh()
@@ -167,7 +167,7 @@ def _rows(
         (facts, "dim"),
         (f"  {one_line(last_words)}", "dim italic"),
     )
-    # Those at work first, for there may be hundreds that only wait.
+    # Show active branches first, since hundreds may be queued.
     children = sorted(
         branch.children.items(), key=lambda child: child[1].state in ("queued", "held")
     )

@@ -94,7 +94,7 @@ class JsonTurn(RunRenderer):
 
 
 class ReadFilter:
-    """Takes what the agent read out of events."""
+    """Removes the contents of files that the agent read from events."""
 
     def __init__(self) -> None:
         self._reading: set[str] = set()

@@ -24,13 +24,13 @@ class RunRenderer:
 
     @contextmanager
     def showing(self) -> Iterator[None]:
-        """Around all the events."""
+        """Entered before the first event, and left after the last."""
         yield
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Around a question on the terminal."""
+        """Entered while the user is asked a question on the terminal."""
         yield
 
     async def conclude(self, handle: RunHandle, run: RunSummary) -> None:
-        """After the last event. The line that tells of a failure comes after this."""
+        """Called after the last event, and before the line that reports a failure."""

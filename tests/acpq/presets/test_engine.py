@@ -49,17 +49,19 @@ class Loop:
         self.nodes = graph.compile_plan(plan).graphs["preset"].nodes
         self.step()
 
-    def step(self, output=None, failure=None, letters=()):
+    def step(self, output=None, failure=None, messages=()):
         stored = msgspec.json.decode(msgspec.json.encode(self.state), type=PresetState)
         ended = EndedStep(msgspec.to_builtins(output), failure)
-        self.state = PresetRouter(self.plan, stored, "r", 0).advance(ended, letters)
+        self.state = PresetRouter(self.plan, stored, "r", 0).advance(ended, messages)
         assert self.state.next in self.nodes
         return self.state.next
 
-    def turn(self, *acts, letters=(), reply="", **facts):
+    def turn(self, *acts, messages=(), reply="", **facts):
         acts = tuple(EmitEvent(*act.split(" ", 1)) if isinstance(act, str) else act for act in acts)
         facts = {"signature": str(self.state.iteration)} | facts
-        return self.step(TurnReport(0, reply, self.state.letters, acts, **facts), letters=letters)
+        return self.step(
+            TurnReport(0, reply, self.state.messages_read, acts, **facts), messages=messages
+        )
 
     def reach_finalizer(self):
         for event in ("tasks.ready", "review.ready", "review.passed tests=passed"):
@@ -150,14 +152,14 @@ def test_a_task_from_a_person_keeps_its_id_and_holds_a_completion_in_the_same_tu
     loop = Loop(plan_of()).reach_finalizer()
     own = AddTask(PresetTask("task-1", "the agent's")), EditTask("complete", "task-1")
     assert (
-        loop.turn(*own, "task.complete", letters=[AddTask(PresetTask("", "mine"))]) == "finalizer"
+        loop.turn(*own, "task.complete", messages=[AddTask(PresetTask("", "mine"))]) == "finalizer"
     )
     assert [(t.text, t.done) for t in loop.state.tasks] == [("mine", False), ("the agent's", True)]
 
 
 def test_an_event_from_a_person_overrules_a_completion_in_the_same_turn():
     loop = Loop(plan_of()).reach_finalizer()
-    assert loop.turn("task.complete", letters=[EmitEvent("review.rejected", "no")]) == "builder"
+    assert loop.turn("task.complete", messages=[EmitEvent("review.rejected", "no")]) == "builder"
 
 
 def test_a_hook_that_suspends_runs_again_when_the_loop_is_resumed():
@@ -208,7 +210,7 @@ EVENTS = sorted({e for role in PLAN.presets[0].roles for e in role.emits} | {"hu
 def test_whatever_happens_a_loop_ends_and_completes_only_when_it_may(random):
     loop, reviewed, accepted = Loop(PLAN), False, False
     for _ in range(400):
-        state, letters = loop.state, [GiveGuidance("hm")] * random.randrange(2)
+        state, messages = loop.state, [GiveGuidance("hm")] * random.randrange(2)
         if state.doing in ("stop", "finish"):
             break
         if random.random() < 0.03:
@@ -219,14 +221,14 @@ def test_whatever_happens_a_loop_ends_and_completes_only_when_it_may(random):
             events = random.choices([*role.emits * 9, *EVENTS], k=random.choice([0, 1, 1, 1, 2]))
             reviewed |= role.id == "critic" and "review.passed" in events
             accepted = False
-            loop.turn(*(f"{event} tests=passed" for event in events), letters=letters)
+            loop.turn(*(f"{event} tests=passed" for event in events), messages=messages)
         elif state.doing == "review":
             loop.turn()
         elif state.doing == "accept":
             accepted = random.random() < 0.6
             loop.step([] if accepted else [{"what": "failed", "output": ""}])
         else:
-            loop.step("resume" if state.doing in ("ask", "pause") else [], letters=letters)
+            loop.step("resume" if state.doing in ("ask", "pause") else [], messages=messages)
     assert loop.state.iteration <= 12
     assert loop.state.doing == ("finish" if loop.state.failure is None else "stop")
     assert loop.state.doing == "stop" or (reviewed and accepted)

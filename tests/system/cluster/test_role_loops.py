@@ -6,7 +6,7 @@ from tests.acpq.presets.cast import PAIR, cast, emit, prompts, tool, until_event
 
 
 @pytest.mark.anyio
-async def test_letters_and_memory_are_permitted(secured):
+async def test_messages_and_memory_are_permitted(secured):
     user = secured.user
     user.write("pair.toml", PAIR)
     learn = tool("memory", "add", "learning", "--project", "the kettle leaks")

@@ -45,8 +45,8 @@ def test_an_installed_executable_comes_before_a_download(tmp_path):
 )
 def test_a_command_line_gets_its_agents_row(command, name):
     assert resolve(command, {}, "").row == AGENTS[name]
-    row = resolve("mine", {"mine": AgentEntry(command=command, drain=2)}, "").row
-    assert (row.command, row.drain) == (AGENTS[name].command, 2)
+    spec = resolve("mine", {"mine": AgentEntry(command=command, drain=2)}, "").row
+    assert (spec.command, spec.drain) == (AGENTS[name].command, 2)
 
 
 async def test_claude_gets_the_users_settings_only_when_asked(talk):

@@ -115,7 +115,7 @@ class AgentConversation:
                 options=tuple(o for o in session.setup.options if o not in asked.options),
             )
         setup = self._setup
-        if self._must_ask and (asking := session.process.row.asking):
+        if self._must_ask and (asking := session.process.spec.asking):
             setup = modes.made_to_ask(session, asking, setup)
         await apply_setup(session, setup, self.request)
         self._conversation = replace(self._conversation, setup=self._setup)
@@ -130,7 +130,7 @@ class AgentConversation:
             if not process.offers("promptCapabilities", CAPABILITIES[kind]):
                 message = f"the agent {process.name} takes no {kind} content; send text, or a link"
                 raise StepError(Failure("unsupported_content", message))
-        if self._must_ask and (asking := process.row.asking):
+        if self._must_ask and (asking := process.spec.asking):
             modes.refuse_unasking_mode(process.name, asking, self._setup, self._options.permissions)
         sent = [await self._transcript_block(), *blocks] if session.lacks_history else blocks
         await attempt.stops.check(attempt.job, is_paid=True)
@@ -201,7 +201,7 @@ class AgentConversation:
 
     async def _plan_to_ask(self, process: AgentProcess) -> bool:
         """Plan the launch again if a wrapper hid an agent that must be made to ask."""
-        if self._plan.key.asks or not self._must_ask or not (asking := process.row.asking):
+        if self._plan.key.asks or not self._must_ask or not (asking := process.spec.asking):
             return False
         agent, cwd = self._wanted.agent, self._wanted.cwd
         self._plan = plan_launch(agent, cwd, self._setup, self._options, self._job_env, asking)
@@ -313,7 +313,7 @@ class AgentConversation:
                 message = f"the agent {process.name} takes no {server.type} MCP servers"
                 raise StepError(Failure("usage", f"{message}; leave out {server.name!r}"))
         servers = [server_params(server) for server in self._job_env.mcp_servers]
-        options = claude.session_options(process.row, process.variables, must_ask=self._must_ask)
+        options = claude.session_options(process.spec, process.variables, must_ask=self._must_ask)
         meta = session_meta(self._setup, options)
         return {"cwd": process.key.cwd, "mcpServers": servers, **({"_meta": meta} if meta else {})}
 

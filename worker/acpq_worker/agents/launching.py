@@ -39,15 +39,15 @@ def plan_launch(
     settings = job_env.settings()
     variables = _with_credentials(job_env.variables_in(cwd), settings.auth)
     launch = resolve(agent, settings.agents, variables.get("PATH"))
-    argv, row = launch.argv, launch.row
+    argv, spec = launch.argv, launch.row
     if launch.name == DEMO and DEMO not in settings.agents:
         argv += ("--state", str(job_env.home.directory("demo")))
-    if row.claude_options and any(variables.get(name) == "1" for name in _CLAUDE_USER_SETTINGS):
-        options_with_user = {"settingSources": ["user", *row.claude_options["settingSources"]]}
-        launch = launch._replace(row=replace(row, claude_options=options_with_user))
-    if row.takes_limits_as_flags:
+    if spec.claude_options and any(variables.get(name) == "1" for name in _CLAUDE_USER_SETTINGS):
+        options_with_user = {"settingSources": ["user", *spec.claude_options["settingSources"]]}
+        launch = launch._replace(row=replace(spec, claude_options=options_with_user))
+    if spec.takes_limits_as_flags:
         argv += _limit_flags(setup)
-    asking = (asking or row.asking) if must_ask(options.permissions) else None
+    asking = (asking or spec.asking) if must_ask(options.permissions) else None
     variables.pop(ASK_READS, None)  # It may come from an agent that has called acpq.
     if asking:
         asks_reads = must_ask_reads(options.permissions)
@@ -59,8 +59,8 @@ def plan_launch(
         argv,
         cwd,
         derived_id(repr(sorted(variables.items()))),
-        fs=row.needs_services if options.fs is None else options.fs,
-        terminal=row.needs_services if options.terminal is None else options.terminal,
+        fs=spec.needs_services if options.fs is None else options.fs,
+        terminal=spec.needs_services if options.terminal is None else options.terminal,
         auth_policy=options.auth_policy,
         asks=asking is not None,
     )

@@ -146,8 +146,8 @@ def chosen(params: Json, verdict: PermissionAnswer) -> Json | None:
     return _select({"options": options}, (f"{word}_once", f"{word}_always"), ())
 
 
-def refusal(params: Json, row: AgentSpec) -> Json:
-    return _select(params, ("reject_once", "reject_always"), row.gentle_rejections) or CANCELLED
+def refusal(params: Json, spec: AgentSpec) -> Json:
+    return _select(params, ("reject_once", "reject_always"), spec.gentle_rejections) or CANCELLED
 
 
 def escalation(params: Json, tool_call: Json, ruling: PermissionDecision) -> Json:

@@ -210,7 +210,7 @@ def _end_if_drained(process: AgentProcess) -> None:
 def _has_room(process: AgentProcess, alone: bool) -> bool:
     if process.is_retired or process.is_private or _has_opened_too_many(process):
         return False
-    return not (alone or process.row.one_session) or not (process.users or process.sessions)
+    return not (alone or process.spec.one_session) or not (process.users or process.sessions)
 
 
 def _has_opened_too_many(process: AgentProcess) -> bool:

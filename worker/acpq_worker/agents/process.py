@@ -63,7 +63,7 @@ class AgentProcess:
     def __init__(self, key: ProcessKey, launch: AgentCommand, variables: Mapping[str, str]) -> None:
         self.key = key
         self.name = launch.name
-        self.row = launch.row
+        self.spec = launch.row
         self.variables = variables
         self.peer = Peer(self._send, self)
         self.sessions: dict[str, SessionListener] = {}  # by the agent's id for them
@@ -97,9 +97,9 @@ class AgentProcess:
         # ACP announces some capabilities with an empty object.
         return dig(self.hello, "agentCapabilities", *capability) not in (None, False)
 
-    def follow(self, row: AgentSpec) -> None:
-        """Use this row of the table of agents, unless the agent's own name identifies another."""
-        self.row = identify(row, dig(self.hello, "agentInfo", "name"))
+    def follow(self, spec: AgentSpec) -> None:
+        """Use this agent spec, unless the agent's own name identifies another."""
+        self.spec = identify(spec, dig(self.hello, "agentInfo", "name"))
 
     def adopt(self, session: SessionListener) -> list[Json]:
         """Start passing messages to a session. Returns the updates that arrived before its id."""
@@ -116,7 +116,7 @@ class AgentProcess:
         try:
             async with sharing_tmp(spawner, self.key.confinement) as self.spawner:
                 await self._live(timeout)
-                older = self.row.older_flag
+                older = self.spec.older_flag
                 if older and older[0] in self._argv and self._has_exited and not self.hello:
                     self._argv = tuple(older[1] if w == older[0] else w for w in self._argv)
                     self.peer, self.ending = Peer(self._send, self), anyio.CancelScope()
@@ -144,8 +144,8 @@ class AgentProcess:
         ending = describe_exit(self._child.returncode or 0)
         said = self.stderr_tail.rpartition("\n")[2]
         advice = f": {one_line(said)}" if said else "; it wrote nothing to stderr"
-        if not self.hello and self.row.startup_advice:
-            advice += f" ({self.row.startup_advice})"
+        if not self.hello and self.spec.startup_advice:
+            advice += f" ({self.spec.startup_advice})"
         message = f"the agent {self.name} {ending} {when}{advice}"
         code = "agent_exit" if self.hello else "agent_startup"
         return StepError(Failure(code, message, self.stderr_tail or None))
@@ -175,7 +175,7 @@ class AgentProcess:
         return value if (clean := self.redact(text)) == text else parse_frame(clean.encode())
 
     def too_slow(self, method: str, timeout: float) -> Failure:
-        advice = self.row.startup_advice or "run it by hand to see why, or raise --startup-timeout"
+        advice = self.spec.startup_advice or "run it by hand to see why, or raise --startup-timeout"
         message = f"the agent {self.name} did not answer {method} within {format_duration(timeout)}"
         return Failure("startup_timeout", f"{message}; {advice}", self.stderr_tail or None)
 
@@ -217,7 +217,7 @@ class AgentProcess:
             return
         else:
             self.hello = hello
-            self.follow(self.row)
+            self.follow(self.spec)
             self.ready.set()
             return
         self.is_retired = True
@@ -228,12 +228,12 @@ class AgentProcess:
             "fs": {"readTextFile": self.key.fs, "writeTextFile": self.key.fs},
             "terminal": self.key.terminal,
         }
-        if self.row.client_meta:
-            capabilities["_meta"] = self.row.client_meta
+        if self.spec.client_meta:
+            capabilities["_meta"] = self.spec.client_meta
         return {
             "protocolVersion": PROTOCOL_VERSION,
             "clientCapabilities": capabilities,
-            "clientInfo": self.row.client_info or {"name": "acpq", "version": __version__},
+            "clientInfo": self.spec.client_info or {"name": "acpq", "version": __version__},
         }
 
     async def _authenticate(self, methods: list[Json]) -> None:
@@ -241,7 +241,7 @@ class AgentProcess:
         given = [method for method in ids if self.variables.get(f"ACPQ_AUTH_{auth_name(method)}")]
         given += [
             method
-            for method, variable in self.row.credentials.items()
+            for method, variable in self.spec.credentials.items()
             if method in ids and (variable is None or self.variables.get(variable))
         ]
         if given:
@@ -300,11 +300,11 @@ class AgentProcess:
     async def on_request(self, frame: Json) -> Json:
         method, params = frame["method"], as_object(frame.get("params"))
         offered = {"session": True, "fs": self.key.fs, "terminal": self.key.terminal}
-        if method in self.row.answers:
-            return self.row.answers[method]
+        if method in self.spec.answers:
+            return self.spec.answers[method]
         if method not in _METHODS or not offered[method.partition("/")[0]]:
             raise RpcError(METHOD_NOT_FOUND, "Method not found", {"method": method})
-        if self.row.asking and self.row.asking.launch == "pi":
+        if self.spec.asking and self.spec.asking.launch == "pi":
             unwrap_tool_call(params)
         session = self.sessions.get(str(params.get("sessionId")))
         if session and session.turn:
@@ -314,7 +314,7 @@ class AgentProcess:
             verdict = PermissionAnswer(False, "acpq, as it belongs to no turn under way")
             for each in [session] if session else self.sessions.values():
                 each.on_stray_refusal(tool_request, verdict)
-            return refusal(params, self.row)
+            return refusal(params, self.spec)
         if session and method.startswith("terminal/") and method != "terminal/create":
             return await session.terminals.handle(method, params)
         raise RpcError(NOT_FOUND, "That session has no turn under way")

@@ -78,15 +78,15 @@ class AgentRequests:
     async def _answer_permission(self, params: Json) -> Json:
         # The request may hold only the call's id.
         tool_call = self._track(as_object(params.get("toolCall")))
-        tool_request, row = permissions.tool_request_of(tool_call), self._process.row
-        is_question = str(tool_call.get("toolCallId")).startswith(row.question_prefix or "\0")
+        tool_request, spec = permissions.tool_request_of(tool_call), self._process.spec
+        is_question = str(tool_call.get("toolCallId")).startswith(spec.question_prefix or "\0")
         if is_question:
             self.question = one_line(tool_request.title)
         if (allowing := permissions.approval(params)) is None or is_question:
             self._approver.record(
                 tool_request, PermissionAnswer(False, "the lack of an option that allows it")
             )
-            return permissions.CANCELLED if is_question else permissions.refusal(params, row)
+            return permissions.CANCELLED if is_question else permissions.refusal(params, spec)
         approver = self._approver
         ruling = await approver.ruling(tool_request)
         verdict = await approver.judge(tool_request, ruling)
@@ -95,7 +95,7 @@ class AgentRequests:
         if verdict.allowed:
             return allowing
         reply = (
-            permissions.CANCELLED if approver.could_not_ask else permissions.refusal(params, row)
+            permissions.CANCELLED if approver.could_not_ask else permissions.refusal(params, spec)
         )
         if ruling.action == "escalate" and ruling.is_policy and not approver.can_ask:
             return {**reply, "_meta": permissions.escalation(params, tool_call, ruling)}

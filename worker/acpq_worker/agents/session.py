@@ -97,11 +97,11 @@ class AgentSession:
     async def wait_for_quiet(self) -> None:
         """Wait until the updates stop, since some agents send more after their response."""
         self.last_update = self._now()
-        limit = self.last_update + max(_LONGEST_DRAIN_SECONDS, self.process.row.drain)
+        limit = self.last_update + max(_LONGEST_DRAIN_SECONDS, self.process.spec.drain)
         heard = None
         while heard != self.last_update and self._now() < limit:
             heard = self.last_update
-            await anyio.sleep_until(heard + self.process.row.drain)
+            await anyio.sleep_until(heard + self.process.spec.drain)
 
     async def end(self) -> None:
         self._writing.cancel()

@@ -89,7 +89,7 @@ async def _set_model(session: AgentSession, model: str, request: SendRequest) ->
     variants = [each for each in models if each.startswith(f"{model}[")]
     if model not in models and len(variants) == 1:
         model = variants[0]
-    if not session.process.row.takes_unlisted_models:
+    if not session.process.spec.takes_unlisted_models:
         _check(session, "model", model, models)
     if option:
         await _send_option(session, NamedValue(option["id"], model), request)

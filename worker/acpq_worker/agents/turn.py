@@ -152,7 +152,7 @@ class AgentTurn:
             self._end_requests()
             await self._session.terminals.kill_all()
             await call.settled.wait()
-            process.is_retired |= process.row.outlives_cancel
+            process.is_retired |= process.spec.outlives_cancel
             return
         self._end_requests()
         self._session.is_stuck = True
@@ -176,14 +176,14 @@ class AgentTurn:
 
     async def _model_error(self, result: Json) -> str:
         """A model's error that the agent hid in a normal response, or "" if there is none."""
-        row, reply = self._process.row, self._exchange.reply
+        spec, reply = self._process.spec, self._exchange.reply
         if trouble := failures.reported_trouble(result):
             return trouble
         if self._has_system_error:
             return reply.strip()[-400:] or "a system error"
-        if row.error_reply and result.get("stopReason") == "refusal" and row.error_reply in reply:
-            return reply.rpartition(row.error_reply)[2]
-        if row.keeps_pi_record and result.get("stopReason") == "end_turn":
+        if spec.error_reply and result.get("stopReason") == "refusal" and spec.error_reply in reply:
+            return reply.rpartition(spec.error_reply)[2]
+        if spec.keeps_pi_record and result.get("stopReason") == "end_turn":
             home, session = self._process.variables.get("HOME", ""), self._session.agent_id
             started = self._exchange.started
             recorded = await anyio.to_thread.run_sync(
@@ -266,7 +266,7 @@ class AgentTurn:
 
     def _is_adapter_text(self, text: str) -> bool:
         """Whether a chunk comes from the agent's adapter, and not from its model."""
-        remarks = self._process.row.remarks
+        remarks = self._process.spec.remarks
         if remarks is None:
             return False
         if text == dig(self._session.offer, "_meta", "piAcp", "startupInfo"):

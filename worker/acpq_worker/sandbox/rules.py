@@ -60,7 +60,7 @@ class SandboxRequest(NamedTuple):
     worktree: WorktreePaths | None
     variables: Mapping[str, str]
     settings: SandboxSettings
-    writable: Sequence[str] = ()  # the agent's state, written as in its row
+    writable: Sequence[str] = ()  # the agent's state, written as in its spec
     readable: Sequence[Path] = ()  # acpq's files that the process needs
     programs: Sequence[str] = ()
     secrets: Sequence[Path] = ()  # acpq's own

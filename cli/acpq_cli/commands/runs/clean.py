@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from acpq.util.durations import parse_duration
+from acpq.util.text import counted
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.selection import (
     OLDER_THAN,
@@ -25,7 +26,7 @@ async def clean(
     age = parse_duration(0 if older_than is None else older_than, "--older-than", "d")
     client = await context.connect()
     done = await client.clean(*run_ids or (), older_than=age, dry_run=dry_run, force=force)
-    count = f"{len(done.cleaned):,} run{'' if len(done.cleaned) == 1 else 's'}"
+    count = counted(len(done.cleaned), "run")
     context.show(done, f"Would clean {count}." if dry_run else f"Cleaned {count}.", done.cleaned)
     for run, reason in done.spared.items():
         context.note(f"{run} is kept: {reason}")

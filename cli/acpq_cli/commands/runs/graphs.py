@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from acpq.config.settings import MODES
 from acpq.flows import drawing
 from acpq.flows.bundle import bundle_flow
+from acpq.util.text import counted
 from acpq_cli.flags.common import OutputFlags
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format, dotted, show_json
@@ -30,7 +31,7 @@ def check(flow: FlowFile, output: OutputFlags) -> None:
         show_json({"name": main, **facts})
     elif chosen == "text":
         inner = f"runs {', '.join(subflows)}" if subflows else None
-        size = f"{len(nodes)} node{'s' * (len(nodes) != 1)}"
+        size = counted(len(nodes), "node")
         out.line(dotted(f"{main} passes", size, inner, needs and f"needs --{needs}"))
         out.line(f"bundles {', '.join(bundled.files)}", "dim")
 

@@ -7,6 +7,7 @@ from typing import Annotated
 from acpq.client.client import Client
 from acpq.errors import UsageError
 from acpq.util.durations import parse_duration
+from acpq.util.text import counted
 from acpq_cli.flags.common import OutputFlags, RunFlags, text
 from acpq_cli.flags.selection import (
     OLDER_THAN,
@@ -154,7 +155,7 @@ async def prune(
     pruned = [session.session_id for session in sessions]
     name = "sessions_prune_dry_run" if dry_run else "sessions_pruned"
     fields = {"action": name, "dryRun": dry_run, "count": len(pruned), "pruned": pruned}
-    count = f"{len(pruned)} session{'' if len(pruned) == 1 else 's'}"
+    count = counted(len(pruned), "session")
     lines = [f"{'Would prune' if dry_run else 'Pruned'} {count}", *(f"  {id_}" for id_ in pruned)]
     show_outcome(chosen, fields, "\n".join(lines), "\n".join(pruned))
 

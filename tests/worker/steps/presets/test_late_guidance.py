@@ -23,12 +23,12 @@ def at_the_judge(tmp_path, more=""):
 
 def test_guidance_during_the_last_turn_holds_up_completion(tmp_path):
     loop = at_the_judge(tmp_path)
-    assert loop.turn("task.complete", letters=[LATE]) == "judge"
+    assert loop.turn("task.complete", messages=[LATE]) == "judge"
     assert loop.state.guidance == [LATE.text]
     assert loop.turn("task.complete") == graph.FINISH
 
 
-@pytest.mark.parametrize("letter", [LATE, AddTask(PresetTask("", "also the docs"))])
+@pytest.mark.parametrize("message", [LATE, AddTask(PresetTask("", "also the docs"))])
 @pytest.mark.parametrize(
     ("more", "node"),
     [
@@ -37,13 +37,13 @@ def test_guidance_during_the_last_turn_holds_up_completion(tmp_path):
         ('[hooks]\npost_run = "true"', graph.HOOKS),
     ],
 )
-def test_a_letter_after_the_last_turn_holds_up_completion(tmp_path, more, node, letter):
+def test_a_message_after_the_last_turn_holds_up_completion(tmp_path, more, node, message):
     (path := tmp_path / "pair.toml").write_text(PAIR + more)
     loop = Loop(plan_of(str(path)))
     if loop.turn("work.ready") == graph.HOOKS:
         loop.step([])
     assert loop.turn("task.complete") == node
-    assert loop.step([], letters=[letter]) == "judge"
+    assert loop.step([], messages=[message]) == "judge"
 
 
 async def test_guidance_is_read_until_the_loop_completes_and_refused_after(user):

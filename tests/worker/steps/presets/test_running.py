@@ -3,7 +3,7 @@
 import pytest
 
 from acpq.errors import UsageError
-from acpq.presets.engine.tasks_and_memory import MOST_MEMOS, new_entry
+from acpq.presets.engine.tasks_and_memory import MOST_MEMORY_ENTRIES, new_entry
 from tests.acpq.presets.cast import (
     PAIR,
     cast,
@@ -219,7 +219,7 @@ async def test_an_entry_that_finds_the_memory_filled_meanwhile_is_told_of(user, 
     roles = cast(user, maker=[[*adding, emit("work.ready")]], judge=[emit("task.complete")])
     handle = await client.presets.run("pair.toml", "make tea", **roles)
     await until_event(handle, "update")
-    full = [new_entry("learning", [f"Lesson {n}."], n) for n in range(MOST_MEMOS)]
+    full = [new_entry("learning", [f"Lesson {n}."], n) for n in range(MOST_MEMORY_ENTRIES)]
     await client.presets.memory(user.cwd).change(lambda _: full)
     user.write("gate", "")
     assert "memory is full" in (await until_event(handle, "notice")).data["message"]

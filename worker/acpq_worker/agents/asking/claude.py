@@ -11,23 +11,23 @@ from acpq_worker.agents.asking.changes import ASK_READS, as_strings, read_settin
 _RELATIVE_TO_SETTINGS = re.compile(r"(Read|Edit|Write)\(/(?!/)")
 
 
-def session_options(row: AgentSpec, variables: Mapping[str, str], *, must_ask: bool) -> Json:
+def session_options(spec: AgentSpec, variables: Mapping[str, str], *, must_ask: bool) -> Json:
     """The `claudeCode.options` of a new or restored session."""
-    if not row.claude_options:
+    if not spec.claude_options:
         return {}
     settings: Json = {}
     permissions: Json = {}
-    if "user" not in row.claude_options["settingSources"] and (denied := _denials(variables)):
+    if "user" not in spec.claude_options["settingSources"] and (denied := _denials(variables)):
         permissions["deny"] = denied
-    if must_ask and row.asking:
-        permissions["ask"] = list(row.asking.claude_tools)
+    if must_ask and spec.asking:
+        permissions["ask"] = list(spec.asking.claude_tools)
         if ASK_READS in variables:
-            permissions["ask"] += row.asking.claude_reading_tools
+            permissions["ask"] += spec.asking.claude_reading_tools
         # With its own sandbox on, Claude would skip the rule for Bash.
         settings["sandbox"] = {"autoAllowBashIfSandboxed": False}
     if not permissions:
-        return row.claude_options
-    return {**row.claude_options, "settings": {**settings, "permissions": permissions}}
+        return spec.claude_options
+    return {**spec.claude_options, "settings": {**settings, "permissions": permissions}}
 
 
 def _denials(variables: Mapping[str, str]) -> list[str]:

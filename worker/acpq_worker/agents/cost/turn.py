@@ -21,7 +21,7 @@ class TurnCost:
         self._attempt = attempt
         self._exchange = exchange
         self._reported = 0.0
-        if session.process.row.keeps_cost_total:
+        if session.process.spec.keeps_cost_total:
             session.total.go_on()
         self._streamed_usage: object = None
         self._context_tokens = 0
@@ -59,7 +59,7 @@ class TurnCost:
         session, process = self._session, self._session.process
         model = session.setup.model or current_model(session) or process.name
         used = prices.tokens_by_model(result, usage, model)
-        if process.row.keeps_pi_record:
+        if process.spec.keeps_pi_record:
             home, started = process.variables.get("HOME", ""), self._exchange.started
             used = await anyio.to_thread.run_sync(
                 pi_record.used_tokens, home, session.agent_id, started

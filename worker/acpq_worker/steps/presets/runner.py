@@ -72,14 +72,14 @@ async def _route(
             failure=last.failure or Failure(last.outcome, f"the step was {last.outcome}")
         )
     while True:
-        letters = await presets.read_letters(store, state.origin, state.letters)
+        messages = await presets.read_messages(store, state.origin, state.messages_read)
         router = PresetRouter(plan, deepcopy(state), job.run, time.time())
-        routed = router.advance(ended, letters)
+        routed = router.advance(ended, messages)
         if routed.next != graph.FINISH or routed.sealed_by == job.run:
             break
         # If a person's message has just taken this number, choose the route again with it.
-        if await presets.write_letter(
-            store, state.origin, routed.letters + 1, MessagesClosed(job.run)
+        if await presets.write_message(
+            store, state.origin, routed.messages_read + 1, MessagesClosed(job.run)
         ):
             break
     if router.for_project:

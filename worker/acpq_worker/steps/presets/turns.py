@@ -11,7 +11,7 @@ from acpq.acp.content import text_block
 from acpq.bus.records import presets
 from acpq.config.home import cannot_write
 from acpq.presets.engine import prompts
-from acpq.presets.engine.router import take_letters
+from acpq.presets.engine.router import apply_messages
 from acpq.presets.engine.topology import suggested
 from acpq.presets.engine.turn_actions import TurnActions
 from acpq.presets.tool.files import ToolFiles, TurnInput, state_directory
@@ -77,8 +77,8 @@ class RoleTurn:
             self._attempt,
         )
         iteration = state.iteration + (not self._is_review)
-        letters = await presets.read_letters(store, state.origin, state.letters)
-        take_letters(self._preset, state, letters)
+        messages = await presets.read_messages(store, state.origin, state.messages_read)
+        apply_messages(self._preset, state, messages)
         project = await presets.read_memory(store, self._plan.project)
         write = prompts.review_prompt if self._is_review else prompts.role_prompt
         prompt = write(self._plan, state, project, tool_files.directory)
@@ -105,7 +105,7 @@ class RoleTurn:
         return TurnReport(
             iteration,
             reply if len(reply) <= _REPLY_CHARACTERS else f"…{reply[-_REPLY_CHARACTERS:]}",
-            state.letters,
+            state.messages_read,
             tuple(self._acts),
             promised=prompts.has_promise(self._preset, reply),
             interrupted=is_interrupted,
@@ -167,20 +167,22 @@ class RoleTurn:
 
     async def _watch(self, turn: anyio.CancelScope) -> None:
         """Show what the agent does with its tool, and look out for an interruption."""
-        read = self._state.letters
+        read = self._state.messages_read
         while True:
             await anyio.sleep(_WATCH_SECONDS)
             self._show_acts()
-            letters = await presets.read_letters(self._agents.store, self._state.origin, read)
-            read += len(letters)
-            if any(isinstance(letter, GiveGuidance) and letter.interrupts for letter in letters):
+            messages = await presets.read_messages(self._agents.store, self._state.origin, read)
+            read += len(messages)
+            if any(
+                isinstance(message, GiveGuidance) and message.interrupts for message in messages
+            ):
                 turn.cancel()
 
     def _show_acts(self) -> None:
         events = self._attempt.events
         for act in self._tool_files.acts()[len(self._acts) :]:
             self._acts.append(act)
-            answer = self._turn_actions.enter(act)
+            answer = self._turn_actions.apply(act)
             if isinstance(act, EmitEvent) and answer.is_accepted:
                 events.emit(TopicEmittedEvent(act.topic, act.payload))
             elif isinstance(act, EmitEvent):
