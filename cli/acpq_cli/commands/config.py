@@ -7,15 +7,13 @@ import msgspec
 
 from acpq.client.options import directory_of
 from acpq.config import settings
-from acpq.config.home import Home
 from acpq.errors import UsageError
 from acpq_cli.context import CommandContext
-from acpq_cli.flags.common import OutputFlags, text
+from acpq_cli.flags.common import text
 from acpq_cli.flags.sessions import SessionLookupFlags
 from acpq_cli.parsing.parameters import Option
-from acpq_cli.render.formats import chosen_format, show_json, table
+from acpq_cli.render.formats import table
 from acpq_cli.render.secrets import masked_agent, masked_argv, masked_server
-from acpq_cli.render.streams import err, out
 
 
 async def show(
@@ -55,43 +53,35 @@ async def show(
     context.out.json(values | about, pretty=chosen == "text" or context.out.is_terminal)
 
 
-def init(flags: SessionLookupFlags, output: OutputFlags) -> None:
+async def init(context: CommandContext, flags: SessionLookupFlags) -> None:
     """Write your settings file, unless there is one. It copies acpx's settings, if you have any.
 
     Example: acpq config init
     """
-    chosen = chosen_format(output, flags.cwd)
-    path, is_new = settings.create_user_file(Home.current())
-    if chosen in ("json", "events"):
-        show_json({"path": str(path), "created": is_new})
-    elif chosen == "quiet":
-        out.line(str(path))
-    else:
-        out.line(f"Created {path}" if is_new else f"Config already exists: {path}")
+    path, is_new = settings.create_user_file(context.home)
+    message = f"Created {path}" if is_new else f"Config already exists: {path}"
+    context.show({"path": str(path), "created": is_new}, message, [str(path)])
 
 
-def trust(
+async def trust(
+    context: CommandContext,
     flags: SessionLookupFlags,
-    output: OutputFlags,
     revoke: Annotated[bool, Option("--revoke", help="Stop trusting the file.")] = False,
 ) -> None:
     """Let this directory's settings file define commands and widen permissions, until it changes.
 
     Read the file first. Example: acpq config trust
     """
-    chosen, home, cwd = chosen_format(output, flags.cwd), Home.current(), directory_of(flags.cwd)
+    home, cwd = context.home, directory_of(context.cwd)
     before = settings.load_settings(home, cwd)
     if not (path := before.project_file).exists() and not revoke:
         raise UsageError(f"there is no {path.name} in {cwd}; run this where the file is")
     settings.trust(home, path, revoke=revoke)
-    if chosen in ("json", "events"):
-        show_json({"path": str(path), "trusted": not revoke})
-    elif chosen == "quiet":
-        out.line(str(path))
-    else:
-        out.line(f"No longer trusting {path}" if revoke else f"Trusting {path} until it changes")
-        if before.untrusted and not revoke:
-            err.line(f"It now sets {', '.join(before.untrusted)}; see `acpq config show`.", "dim")
+    message = f"No longer trusting {path}" if revoke else f"Trusting {path} until it changes"
+    context.show({"path": str(path), "trusted": not revoke}, message, [str(path)])
+    if context.format == "text" and before.untrusted and not revoke:
+        keys = ", ".join(before.untrusted)
+        context.err.line(f"It now sets {keys}; see `acpq config show`.", "dim")
 
 
 def _without_secrets(current: settings.Settings) -> dict[str, Any]:

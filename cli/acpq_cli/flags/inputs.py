@@ -14,8 +14,10 @@ from acpq_cli.flags.common import text
 
 @dataclass
 class JsonInput:
-    input_json: Annotated[str | None, text("The input.", metavar="JSON")] = None
-    input_file: Annotated[str | None, text("A file with it; - is stdin.", metavar="FILE")] = None
+    input_json: Annotated[str | None, text("The input, as JSON.", metavar="JSON")] = None
+    input_file: Annotated[
+        str | None, text("Read the input from a file; - is stdin.", metavar="FILE")
+    ] = None
 
     def read(self, default: object) -> object:
         if self.input_json is not None and self.input_file is not None:

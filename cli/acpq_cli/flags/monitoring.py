@@ -1,4 +1,4 @@
-"""The flags that `acpq coordinator`, `acpq worker` and `acpq up` have for being watched."""
+"""The flags that `acpq coordinator`, `acpq worker` and `acpq up` have for monitoring."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from acpq.errors import UsageError
 from acpq_cli.parsing.parameters import Option
 
-LogFormat = Annotated[Literal["text", "json"], Option(help="How it logs to stderr.")]
+LogFormat = Annotated[Literal["text", "json"], Option(help="The format of the log on stderr.")]
 
 
 @dataclass
@@ -16,7 +16,7 @@ class MetricsFlags:
         Option(min=1, max=65535, metavar="PORT", help="Serve /metrics, /healthz and /readyz."),
     ] = None
     metrics_host: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Where that port listens. [127.0.0.1]")
+        str | None, Option(metavar="ADDRESS", help="The address of the metrics port. [127.0.0.1]")
     ] = None
 
     def __post_init__(self) -> None:

@@ -10,10 +10,10 @@ from acpq_cli.flags.common import text
 class PresetFlags:
     iterations: Annotated[
         int | None,
-        text("A preset's most turns.", "-i", "--iterations", "--max-iterations", metavar="N"),
+        text("Stop after this many turns.", "-i", "--iterations", "--max-iterations", metavar="N"),
     ] = None
     assignments: Annotated[
-        list[str] | None, text("A preset's setting; repeatable.", "--set", metavar="KEY=VALUE")
+        list[str] | None, text("Override a setting; repeatable.", "--set", metavar="KEY=VALUE")
     ] = None
 
     def settings(self) -> dict[str, Any]:

@@ -12,18 +12,19 @@ from acpq_cli.parsing.parameters import Option
 
 @dataclass
 class WorkerFlags:
-    name: Annotated[str | None, Option(help="How listings name it. [the host name]")] = None
+    name: Annotated[str | None, Option(help="The worker's name. [the host name]")] = None
     slots: Annotated[
-        int | None, Option(min=1, max=10_000, metavar="N", help="Steps at a time. [8]")
+        int | None, Option(min=1, max=10_000, metavar="N", help="How many steps run at once. [8]")
     ] = None
     pool: Annotated[
         list[str] | None, Option(metavar="NAME", help="A pool to serve; repeatable. [default]")
     ] = None
     workspace: Annotated[
-        list[str] | None, Option(metavar="NAME=DIR", help="A directory to offer; repeatable.")
+        list[str] | None,
+        Option(metavar="NAME=DIR", help="A directory that runs may use; repeatable."),
     ] = None
     sandbox: Annotated[
-        SandboxMode | None, Option(help="The least sandbox that a job gets, whatever it asks for.")
+        SandboxMode | None, Option(help="The minimum sandbox, even if a job asks for less.")
     ] = None
 
     def given(self) -> dict[str, Any]:

@@ -14,9 +14,7 @@ from acpq.version import __version__
 from acpq.wire.workers import BUBBLEWRAP_NOT_FETCHED
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import OutputFlags
-from acpq_cli.flags.selection import (
-    StatusListFlags,
-)
+from acpq_cli.flags.selection import StatusListFlags
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import ago, chosen_format, show_json, table
 from acpq_cli.render.secrets import masked_argv
@@ -27,6 +25,7 @@ if TYPE_CHECKING:
 
 Installation = Literal["installed", "downloads", "missing"]
 
+_DEFAULT = " (default)"
 # Commands that fetch a package and run it, alone or as `pnpm dlx` and `npm exec`.
 _DOWNLOADER = re.compile(r"(^|[\s/])(npx|uvx|bunx|pnpx|dlx|pipx run|npm exec)(\s|$)")
 
@@ -49,38 +48,24 @@ def agents(output: OutputFlags, filters: StatusListFlags) -> None:
     """
     chosen, settings = chosen_format(output), load_settings(Home.current(), Path.cwd()).settings
     statuses = filters.statuses(get_args(Installation))
+    default = canonical(settings.default_agent, settings.agents)
     rows: list[dict[str, Any]] = []
     for name in sorted(agent_names(settings.agents) - (ALIASES.keys() - settings.agents.keys())):
         command = resolve(name, settings.agents, None)
-        is_default = name == canonical(settings.default_agent, settings.agents)
-        rows.append(
-            {
-                "name": name,
-                "state": installation(command.argv, Path.cwd()),
-                "asking": asking_status(command.row),
-                "default": is_default,
-                "argv": masked_argv(command.argv),
-            }
-        )
+        state, asking = installation(command.argv, Path.cwd()), asking_status(command.row)
+        fields = {"name": name, "state": state, "asking": asking, "default": name == default}
+        rows.append(fields | {"argv": masked_argv(command.argv)})
     rows = filters.select((r for r in rows if r["state"] in statuses), lambda row: row["name"])
     if chosen in ("json", "events"):
         show_json(rows)
     elif chosen == "quiet":
-        for row in rows:
-            out.line(str(row["name"]))
+        out.write("".join(f"{row['name']}\n" for row in rows))
     else:
-        table(
-            ("NAME", "STATE", "ASKING", "COMMAND"),
-            (
-                (
-                    f"{r['name']}{' (default)' if r['default'] else ''}",
-                    r["state"],
-                    r["asking"],
-                    shlex.join(r["argv"]),
-                )
-                for r in rows
-            ),
-        )
+        cells = [
+            (r["name"] + _DEFAULT * r["default"], r["state"], r["asking"], shlex.join(r["argv"]))
+            for r in rows
+        ]
+        table(("NAME", "STATE", "ASKING", "COMMAND"), cells)
 
 
 async def workers(

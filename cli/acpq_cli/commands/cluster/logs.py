@@ -8,9 +8,7 @@ from acpq.cluster.local import LocalClusterFiles
 from acpq.config.home import Home
 from acpq.errors import UsageError
 from acpq_cli.daemon.logs import as_text
-from acpq_cli.flags.selection import (
-    limit_option,
-)
+from acpq_cli.flags.selection import limit_option
 from acpq_cli.local.log_reader import Entry, LogReader
 from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.streams import Style, notice, out

@@ -14,11 +14,7 @@ from acpq.wire.loops import LoopStatus
 from acpq.wire.outcomes import RunStatus
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import OutputFlags, can_ask, text
-from acpq_cli.flags.selection import (
-    DryRun,
-    StatusListFlags,
-    limit_option,
-)
+from acpq_cli.flags.selection import DryRun, StatusListFlags, limit_option
 from acpq_cli.following.loops import LoopFollower
 from acpq_cli.local.login import warn_of_reboot
 from acpq_cli.parsing.parameters import Argument, Option

@@ -5,9 +5,7 @@ from datetime import UTC, datetime, timedelta
 from acpq.client.presets.handle import PresetView
 from acpq_cli.commands.presets.inspect import inspect
 from acpq_cli.context import CommandContext
-from acpq_cli.flags.selection import (
-    RunId,
-)
+from acpq_cli.flags.selection import RunId
 from acpq_cli.render.preset_runs import HEADER, row_of
 
 _RECENT = timedelta(hours=24)

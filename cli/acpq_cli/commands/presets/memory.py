@@ -18,10 +18,7 @@ from acpq.wire.presets import AddMemory, MemoryEntry, MemoryKind, RemoveMemory
 from acpq_cli.commands.presets.steering import Reason, RunIdOption, Words, chosen_run
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import text
-from acpq_cli.flags.selection import (
-    OLDER_THAN,
-    ListFlags,
-)
+from acpq_cli.flags.selection import OLDER_THAN, ListFlags
 from acpq_cli.parsing.parameters import Argument, Option
 
 EntryId = Annotated[str, Argument(metavar="ID", help="From `acpq memory list`.")]

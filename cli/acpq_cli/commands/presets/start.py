@@ -16,9 +16,7 @@ from acpq_cli.commands.runs.flows import Wait
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import OutputFlags, RunFlags, StartFlags, text
 from acpq_cli.flags.presets import PresetFlags
-from acpq_cli.flags.selection import (
-    ListFlags,
-)
+from acpq_cli.flags.selection import ListFlags
 from acpq_cli.parsing.parameters import Argument, Option
 
 

@@ -10,10 +10,7 @@ from acpq.presets.engine.texts import tasks_text
 from acpq.wire.presets import EditTask, TaskPriority
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import text
-from acpq_cli.flags.selection import (
-    RunId,
-    StatusListFlags,
-)
+from acpq_cli.flags.selection import RunId, StatusListFlags
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.preset_runs import show_preset_run
 

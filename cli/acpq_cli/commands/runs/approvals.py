@@ -5,9 +5,7 @@ from typing import Annotated
 from acpq.history.views import Approval
 from acpq.util.text import one_line
 from acpq_cli.context import CommandContext
-from acpq_cli.flags.selection import (
-    ListFlags,
-)
+from acpq_cli.flags.selection import ListFlags
 from acpq_cli.following.asking import summary_text
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import ago

@@ -9,9 +9,7 @@ from acpq.client.client import Client
 from acpq.errors import ConflictError
 from acpq.history.views import Diff
 from acpq_cli.flags.common import OutputFlags, text
-from acpq_cli.flags.selection import (
-    RunId,
-)
+from acpq_cli.flags.selection import RunId
 from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.formats import chosen_format, show_json
 from acpq_cli.render.streams import Style, err, notice, out

@@ -12,10 +12,7 @@ from acpq.history.views import Run, WorktreeView
 from acpq.wire.outcomes import RunStatus
 from acpq.wire.worktrees import CheckoutSource, MergeStrategy
 from acpq_cli.context import CommandContext
-from acpq_cli.flags.selection import (
-    RunId,
-    StatusListFlags,
-)
+from acpq_cli.flags.selection import RunId, StatusListFlags
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import ago
 from acpq_cli.render.worktrees import count_files
@@ -32,22 +29,14 @@ async def list_(context: CommandContext, filters: StatusListFlags) -> None:
     Example: acpq worktree list
     """
     statuses = filters.statuses((*get_args(RunStatus), "merged", "kept"))
-    found = [(run, worktree) for run in await _runs_here(context) for worktree in run.worktrees]
-    rows: list[tuple[object, ...]] = [
-        (
-            run.run_id,
-            _state(run, tree),
-            tree.git_branch,
-            len(tree.files),
-            ago(run.created_at),
-            run.name,
-        )
-        for run, tree in found
-    ]
-    entries = [_as_json(*pair) for pair in found]
+    found: list[tuple[dict[str, object], tuple[object, ...]]] = []  # each as JSON, and as a row
+    for run in await _runs_here(context):
+        for tree in run.worktrees:
+            cells = tree.git_branch, len(tree.files), ago(run.created_at), run.name
+            found.append((_as_json(run, tree), (run.run_id, _state(run, tree), *cells)))
     for local, record, reason in await _kept(context, partial(_belongs_to, context.cwd.resolve())):
         branch, directory = record.worktree.git_branch, str(local.directory)
-        rows.append((record.run, "kept", branch, "", "", f"{directory}: {reason}"))
+        row = record.run, "kept", branch, "", "", f"{directory}: {reason}"
         view = WorktreeView(
             item=record.worktree.item or None,
             directory=directory,
@@ -57,12 +46,12 @@ async def list_(context: CommandContext, filters: StatusListFlags) -> None:
             applied=False,
         )
         fields = {"runId": record.run, "status": "kept", "createdAt": None, "reason": reason}
-        entries.append({**fields, **msgspec.to_builtins(view)})
+        found.append(({**fields, **msgspec.to_builtins(view)}, row))
     header = ("RUN", "STATUS", "BRANCH", "FILES", "CREATED", "NAME")
-    wanted = (index for index, row in enumerate(rows) if row[1] in statuses)
-    shown = filters.select(wanted, lambda index: f"{rows[index][2]} {rows[index][-1]}")
-    if_empty = filters.empty_message("No worktrees.")
-    context.listing([entries[i] for i in shown], header, [rows[i] for i in shown], if_empty)
+    wanted = [(entry, row) for entry, row in found if entry["status"] in statuses]
+    found = filters.select(wanted, lambda pair: f"{pair[0]['gitBranch']} {pair[1][-1]}")
+    entries, rows = [entry for entry, _ in found], [row for _, row in found]
+    context.listing(entries, header, rows, filters.empty_message("No worktrees."))
 
 
 async def show(context: CommandContext, run_id: RunId) -> None:
@@ -73,15 +62,10 @@ async def show(context: CommandContext, run_id: RunId) -> None:
     run = await (await (await context.connect()).run(run_id)).show(steps=False)
     if not run.worktrees:
         raise UsageError(f"no step of {run.run_id} has ended in a worktree; --worktree gives one")
-    lines = [
-        line
-        for tree in run.worktrees
-        for line in (
-            f"{tree.git_branch}: {_state(run, tree)}, {count_files(tree.files)} changed",
-            f"in {tree.directory}",
-            *(f"  {path}" for path in tree.files),
-        )
-    ]
+    lines = []
+    for tree in run.worktrees:
+        lines.append(f"{tree.git_branch}: {_state(run, tree)}, {count_files(tree.files)} changed")
+        lines += [f"in {tree.directory}", *(f"  {path}" for path in tree.files)]
     entries = [_as_json(run, tree) for tree in run.worktrees]
     context.show(entries, "\n".join(lines), [tree.directory for tree in run.worktrees])
 

@@ -15,9 +15,7 @@ from acpq.util.limits import ARCHIVE_BYTES, check_size
 from acpq.util.text import decode_text, read_text
 from acpq.wire.run_events import RunAcceptedEvent, RunFinishedEvent
 from acpq_cli.flags.common import OutputFlags, text
-from acpq_cli.flags.selection import (
-    limit_option,
-)
+from acpq_cli.flags.selection import limit_option
 from acpq_cli.flags.sessions import Name, SessionLookupFlags, SessionNameFlags, opened
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format
