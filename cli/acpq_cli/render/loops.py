@@ -1,4 +1,4 @@
-"""Loops for a person to read."""
+"""Showing scheduled loops and their events."""
 
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
