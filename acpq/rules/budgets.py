@@ -10,7 +10,7 @@ def is_spent(usage: Usage, budget: float | None) -> bool:
 
 
 def budget_failure(usage: Usage, budget: float | None, flag: str = "--budget") -> Failure | None:
-    """Why no further turn may start after this usage, or None if one may."""
+    """Why no further turn may start after this usage, or None if a turn may start."""
     if is_spent(usage, budget):
         return Failure(
             BUDGET, f"${usage.cost:g} of the budget of ${budget:g} is spent; raise {flag}"

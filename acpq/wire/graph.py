@@ -52,7 +52,7 @@ class RetryRule(Wire, frozen=True):
     attempts: int
     backoff: float
     max_backoff: float
-    codes: tuple[str, ...] = ()  # of the failures that it is for; none means all
+    codes: tuple[str, ...] = ()  # the failure codes to retry; empty means all
 
 
 class LimitRule(Wire, frozen=True):
@@ -72,8 +72,8 @@ class Node(Wire, frozen=True):
     choices: list[str] | None = None
     subflow: str | None = None
     placement: Placement | None = field(default=None, name="spot")
-    agent: str | None = None  # None is the run's own, and "" one that a function gives
-    sandbox: SandboxMode | None = None  # None is the run's own
+    agent: str | None = None  # None is the run's agent, and "" means that a function chooses
+    sandbox: SandboxMode | None = None  # None is the run's mode
 
     @property
     def traits(self) -> NodeTraits:
@@ -108,7 +108,7 @@ class FlowCode(Wire, frozen=True):
 
 
 class Program(Wire, frozen=True):
-    """A graph and those of its subflows, by key."""
+    """A flow's graph and the graphs of its subflows, by key."""
 
     main: str
     graphs: dict[str, Graph]

@@ -31,7 +31,7 @@ class StepSummary(Wire, frozen=True):
     failure: Failure | None = None
     attempt: int = 1
     stop_reason: str | None = None
-    worktree: Worktree | None = None  # of a branch that has its own
+    worktree: Worktree | None = None  # set for a branch that has its own worktree
 
 
 class CheckpointAnswer(Wire, frozen=True, tag="Answered"):
@@ -43,7 +43,7 @@ class CheckpointAnswer(Wire, frozen=True, tag="Answered"):
 
 
 class SubflowOutputs(Wire, frozen=True, tag="Returned"):
-    """The outputs of a subflow, still to be made into one."""
+    """The outputs of a subflow's nodes, still to be combined into the step's output."""
 
     outputs: dict[str, Value]
 
@@ -76,13 +76,13 @@ class Job(Wire, frozen=True):
     given: StepInput | None = None
     conversations: dict[str, Conversation] = {}
     worktree: Worktree | None = None
-    shares_worktree: bool = False  # or any other directory
-    is_last_in_directory: bool = False  # its branch has the directory, and ends with this step
+    shares_worktree: bool = False  # other branches use the same worktree or directory
+    is_last_in_directory: bool = False  # the branch owns the directory and ends with this step
     workdir_ref: WorkdirRef | None = field(default=None, name="seat")
     placement_query: PlacementQuery | None = field(default=None, name="errand")
-    agent: str | None = None  # the one that it, or the next step in its directory, needs
+    agent: str | None = None  # the agent that this step, or a later step in its directory, needs
     called_for: str | None = None  # every worker on its queue has this agent
-    left_behind: str | None = None  # the worker whose files it cannot take along
+    left_behind: str | None = None  # the last worker, whose files could not be brought along
     ahead: dict[str, Node] = {}  # those that it may go on to, in a stretch
     in_limited_fork: bool = False  # a fork above it has a `limit`
     losses: int = 0  # earlier attempts at the step that were lost
@@ -97,7 +97,7 @@ SAVED = ""
 
 
 class EdgeValue(Wire, frozen=True):
-    """What an edge found in an output. The worker looks, since the coordinator reads no values."""
+    """The part of an output that an edge needs. Workers extract it: coordinators read no values."""
 
     path: str
     case: str | None = None
@@ -143,7 +143,7 @@ class JobResult(Wire, frozen=True, tag="Result"):
 
 
 class InlineStep(Wire, frozen=True):
-    """A step that succeeded, and from which its job went straight on."""
+    """A step that succeeded, after which its worker ran the next step in the same job."""
 
     step: StepRef
     result: JobResult
@@ -151,7 +151,7 @@ class InlineStep(Wire, frozen=True):
 
 
 class ActiveClaim(Wire, frozen=True, tag="Held"):
-    """A claim whose attempt is under way. Writing it again renews it."""
+    """A claim whose attempt is under way. Writing the claim again renews its lease."""
 
     holder: str  # unique to one try at claiming, so that a writer knows its own write
     worker: str

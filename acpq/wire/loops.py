@@ -23,7 +23,7 @@ LoopAction = Literal["pause", "resume", "trigger", "cancel", "remove"]
 
 
 class Schedule(Wire, frozen=True):
-    """One of `interval`, `cron` and `at` is set."""
+    """The stored form of a trigger (`acpq.rules.triggers`). Only the field of its kind is set."""
 
     zone: str
     interval: float | None = None
@@ -35,7 +35,7 @@ class Schedule(Wire, frozen=True):
 class LoopSpec(Wire, frozen=True):
     name: str
     schedule: Schedule
-    spec: RunSpec  # its timeout and budget are those of each run
+    spec: RunSpec  # its timeout and budget apply to each run
     digest: str = ""  # the same for the same definition, whatever the submitter's environment
     lease: float | None = None  # set if the loop lives only as long as its client
     overlap: Overlap = "skip"
@@ -67,7 +67,7 @@ class LoopCheck(Wire, frozen=True):
     command: str | None = None
     text: str | None = None
     regex: str | None = None
-    run: str | None = None  # the run that it is about
+    run: str | None = None  # the run that is being checked
     variables: dict[str, str] = {}
 
 
@@ -91,7 +91,7 @@ class Tick(Wire, frozen=True):
 
 
 class RetriedRun(Wire, frozen=True):
-    """A retry of one of the loop's runs. It is no tick, but it spends from the same budgets."""
+    """A retry of one of the loop's runs. It is not a tick, but spends from the same budgets."""
 
     run: str
     cost: float = 0.0  # reported so far
@@ -100,7 +100,7 @@ class RetriedRun(Wire, frozen=True):
 
 
 class FinishedTick(Wire, frozen=True, rename="camel"):
-    """A tick that is over, or a stretch of `count` skipped ones that goes on `through` a time."""
+    """A tick that is over, or a series of `count` skipped ticks, the last due at `through`."""
 
     tick: int
     due: float
@@ -119,7 +119,7 @@ class FinishedTick(Wire, frozen=True, rename="camel"):
 
 
 class QuotaBackoff(Wire, frozen=True):
-    """An agent is left alone, since it was out of quota."""
+    """An agent ran out of quota, and is not tried again before `until`."""
 
     until: float = 0.0
     wait: float = 0.0
@@ -151,22 +151,20 @@ class LoopEnding(Wire, frozen=True):
 
 
 class Loop(Wire, frozen=True):
-    """Its size does not grow with its age."""
+    """A loop's whole state. Its size does not grow with its age."""
 
     plan: LoopSpec
     created: float
-    began: float  # its limits count from here, and from `before`
+    began: float  # limits count from this time, and from the counts in `before`
     before: LoopCounts = LoopCounts()
     counts: LoopCounts = field(default=LoopCounts(), name="tally")
     handed_over: int = 0  # runs that the fallback did again, which --max leaves out
     due: float | None = None  # the next nominal time
     retry: float | None = None  # when to make up for a tick that was out of quota
-    timer: float | None = field(
-        default=None, name="alarm"
-    )  # the due time of the one timer that counts
+    timer: float | None = field(default=None, name="alarm")  # timers due at other times are stale
     ticks: tuple[Tick, ...] = ()
     hooks: tuple[str, ...] = ()  # runs of --on-failure and --on-done that are under way
-    retried: tuple[RetriedRun, ...] = ()  # the latest, since a report may come twice
+    retried: tuple[RetriedRun, ...] = ()  # the latest retries, since a report may come twice
     hook_flags: dict[str, str] = {}  # by run
     command_failures: dict[str, CommandFailure] = {}  # by flag, until that command next works
     recent: tuple[FinishedTick, ...] = ()
@@ -177,13 +175,11 @@ class Loop(Wire, frozen=True):
     fallback_rest: QuotaBackoff = QuotaBackoff()
     day: str = ""
     day_cost: float = 0.0
-    paused: str | None = None  # why
+    paused: str | None = None  # the reason
     resumed: float = 0.0
     attended: float = 0.0  # when its client was last heard from
-    client_silent_since: float | None = field(
-        default=None, name="doubted"
-    )  # when its client was first found to be silent
-    ending: LoopEnding | None = None  # it ends once nothing is under way
+    client_silent_since: float | None = field(default=None, name="doubted")
+    ending: LoopEnding | None = None  # the loop ends once nothing is under way
     ended: float | None = None
     # The latest commands, since each may come twice, with the number of the last tick after each.
     commands: dict[str, int] = {}
@@ -213,7 +209,7 @@ class ClientHeartbeat(Wire, frozen=True, tag="Attend"):
 
 
 class LoopTimer(Wire, frozen=True, tag="Alarm"):
-    """Something of the loop's may be due."""
+    """A tick, a retry, a timeout or the client's lease may be due."""
 
 
 class RunProgress(Wire, frozen=True, tag="Progress"):

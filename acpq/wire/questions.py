@@ -19,8 +19,8 @@ class Question(Wire, frozen=True):
 
 
 class PermissionAnswer(Wire, frozen=True):
-    """The answer to a permission request. The first one written holds."""
+    """The answer to a permission request. The first answer written holds."""
 
     allowed: bool
     by: str
-    option: str | None = None  # which of the agent's, if the person saw them
+    option: str | None = None  # which of the agent's options was chosen, if the person saw them

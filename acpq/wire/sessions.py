@@ -14,15 +14,15 @@ class Conversation(Wire, frozen=True):
     setup: SessionSetup = SessionSetup()
     agent_session: str | None = None
     worker: str | None = None
-    last_turn: int | None = None  # where in the transcripts
+    last_turn: int | None = None  # the turn's sequence number in the transcripts
     turns: int = 0
-    adopted: bool = False  # it has a past that our transcript lacks
+    adopted: bool = False  # the agent's session has turns that acpq's transcript lacks
     reported_cost: float = 0.0  # the agent's own running total
     worktree: Worktree | None = None  # of a saved session with `--repo` or `--ship`
 
 
 class TranscriptTurn(Wire, frozen=True):
-    """A turn in our own transcript. Only those that a conversation links to count."""
+    """A turn in acpq's own transcript. It counts only if a conversation links to it."""
 
     run: str
     previous: int | None

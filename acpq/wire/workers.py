@@ -28,14 +28,14 @@ class WorkerHeartbeat(Wire, frozen=True):
     started: float
     state: Literal["serving", "draining", "gone"] = "serving"
     sessions: dict[str, LiveSession] = {}
-    agents: tuple[str, ...] = ()  # those with a name that it can start
-    sandbox: SandboxMode = "off"  # the least that it gives a job
+    agents: tuple[str, ...] = ()  # the named agents that the worker can start
+    sandbox: SandboxMode = "off"  # the least protection that any job gets there
     sandbox_problem: str | None = None  # why bubblewrap does not work there
 
 
 class WorkerSignal(Wire, frozen=True):
-    """A hint to a worker, which may be lost: whatever it says is also found by polling."""
+    """Prompts a worker to act at once. A signal may be lost, so workers also poll."""
 
-    job: str | None = None  # its claim has changed, or its question has an answer
+    job: str | None = None  # this job's claim has changed, or its question has an answer
     release: tuple[str, ...] = ()  # conversations that have ended
-    drain: bool = False  # not found by polling, so its sender repeats it
+    drain: bool = False  # polling cannot find this, so the sender repeats the signal

@@ -1,4 +1,4 @@
-"""Worktrees as data: any one can be rebuilt from its source and the stored bundles."""
+"""Worktrees as data: each can be rebuilt from its source and the stored bundles."""
 
 from typing import Literal
 
@@ -33,7 +33,7 @@ class ShippedSource(Wire, frozen=True, tag="Shipped"):
     root: str
     history: Blob  # a git pack
     origin: str | None = None  # the URL of that remote
-    shallow: tuple[str, ...] = ()  # commits whose parents are not in it
+    shallow: tuple[str, ...] = ()  # commits whose parents are not in the pack
 
 
 # Where a worktree's history comes from.
@@ -61,12 +61,12 @@ class GitState(Wire, frozen=True):
 class Snapshot(Wire, frozen=True):
     """A directory's files at one moment, committed or not."""
 
-    commit: str  # it has `files`, and descends from `head` and from the snapshot before
+    commit: str  # has the tree `files`, and descends from `head` and the previous snapshot
     files: str  # a git tree
     head: str
     base: str  # the source's commit that the lowest layer stands on
-    layer: Blob | None = None  # without it, `commit` is `base`
-    number: int = 0  # of two snapshots of one worktree, the later has the higher
+    layer: Blob | None = None  # if None, `commit` is `base`
+    number: int = 0  # rises with each snapshot of a worktree
     branch: str | None = None  # of a checkout's first snapshot: the full name of its branch
     state: GitState = GitState()
 
@@ -76,7 +76,7 @@ class WorktreeOrigin(Wire, frozen=True):
 
     source: WorktreeSource
     subdirectory: str = ""  # where steps run
-    start: Snapshot | None = None  # without it, the source as the first step finds it
+    start: Snapshot | None = None  # if None, the source as the first step finds it
 
     @property
     def travels(self) -> bool:

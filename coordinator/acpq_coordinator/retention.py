@@ -27,7 +27,7 @@ _TOMBSTONE_LEASES = 20
 
 
 def tombstone_seconds(timing: Timing) -> float:
-    """How long a cleaned run holds its key. With no retention, it does so for ever."""
+    """How long a cleaned run holds its key. Without retention, that is for ever."""
     return max(timing.retention, _TOMBSTONE_LEASES * timing.lease) if timing.retention else math.inf
 
 
@@ -80,7 +80,7 @@ async def _remove_tombstones(store: Store, horizon: float) -> None:
         after, run = mark.sequence, mark.key.partition(".")[2]
         with skipping_on_error(f"the tombstone of {run}"):
             await totals.forget_ending(store, run, mark.time)
-            # By sequence, for once it is gone the key may start a new run on the same subject.
+            # Delete by sequence: the key may then start a new run on the same subject.
             last = await store.js.last(JOURNAL, run_journal(run))
             if last and last.time <= mark.time:
                 await store.js.delete(JOURNAL, last.sequence)

@@ -1,4 +1,4 @@
-"""Seeing a job to its result when no worker can be relied on to: a cancel, or a worker gone."""
+"""Makes sure that a job gets a result when it is cancelled or its worker is gone."""
 
 from msgspec.structs import replace
 

@@ -19,7 +19,7 @@ _NO_CONSUMER = 10014
 
 class QueueDepth(NamedTuple):
     waiting: int = 0
-    unserved: int = 0  # of those, the ones that no worker is there to take
+    unserved: int = 0  # waiting jobs that no worker is there to take
     oldest: float = 0.0  # seconds
 
     def plus(self, other: "QueueDepth") -> "QueueDepth":
@@ -71,7 +71,7 @@ async def _backlogs(
         place, after = QueueName.parse(queue).owner, 0
         if consumer := await _consumer(store, queue):
             waiting, after = consumer["num_pending"], consumer["delivered"]["stream_seq"]
-            if place not in with_worker:  # What its workers had in hand waits too.
+            if place not in with_worker:  # Jobs that its workers had taken wait too.
                 waiting += consumer["num_ack_pending"]
                 after = consumer["ack_floor"]["stream_seq"]
         if waiting and (oldest := await store.js.first(JOBS, f"{queue}.>", after)):
@@ -87,7 +87,7 @@ def _places_of(worker: WorkerHeartbeat) -> list[str]:
 
 
 async def _stored_jobs(store: Store) -> Counter[str]:
-    """By queue, running ones included. Only this shows a queue that never had a worker."""
+    """Count jobs by queue, running jobs included. This also finds queues with no consumer."""
     jobs: Counter[str] = Counter()
     while True:
         page = {"subjects_filter": JOBS.subject(">"), "offset": jobs.total()}

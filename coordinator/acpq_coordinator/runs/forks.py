@@ -23,7 +23,7 @@ def fork_of(draft: RunDraft, parent: BranchState) -> ForkEdge:
 
 
 def branches_to_open(draft: RunDraft, parent: BranchState) -> range:
-    """Every open branch keeps a new one from starting, unless it waits for a person."""
+    """Each open branch counts against the fork's limit, unless it waits for a person."""
     at, fork = parent.at, fork_of(draft, parent)
     assert isinstance(at, Forked)
     if at.failure or parent.is_stopping or at.count < fork.min_ok:
@@ -62,7 +62,7 @@ def reason_not_to_join(draft: RunDraft, parent: BranchState) -> Done | None:
     branches = [draft.branch(child) for child in children(parent)]
     failed = [b.at for b in branches if isinstance(b.at, Done) and b.at.outcome != "ok"]
     for ending in failed:
-        # The join must not take the branches that were left undone for failed ones.
+        # The join must not take branches that the budget stopped for failed branches.
         if ending.outcome == "cancelled" and is_budget_failure(ending.failure):
             return ending
     succeeded = len(branches) - len(failed)
@@ -74,7 +74,7 @@ def reason_not_to_join(draft: RunDraft, parent: BranchState) -> Done | None:
         return Done("failed", replace(own, message=message))
     is_repeat = not parent.is_fresh and not any(branch.is_fresh for branch in branches)
     if is_repeat and KeptKey(parent.id, at.step.ordinal + 1, False) in draft.run.kept:
-        return None  # The run that this one retries went on from these very branches.
+        return None  # The run that is being retried joined these same branches.
     count = f"{succeeded} of {at.count} branches succeeded, below min_ok={fork.min_ok}"
     causes = [(e.outcome, e.failure) for e in failed if e.failure and e.outcome != "cancelled"]
     if not causes:

@@ -27,15 +27,13 @@ def join_lane(draft: RunDraft, branch_id: str, step: StepState, reply: str | Non
     draft.effects.append(SendMessage(lane_journal(lane), JoinLane(ticket, depth), reply=reply))
 
 
-def leave_lane(
-    draft: RunDraft, branch_id: str, step: StepState, result: JobResult | None = None
-) -> None:
+def leave_lane(draft: RunDraft, branch_id: str, step: StepState, result: JobResult) -> None:
     lane = lane_of(draft, branch_id, step)
     assert lane is not None
     leave = LeaveLane(
         ticket_of(draft, branch_id, step),
         step.grant.number if step.grant else None,
-        result.conversations.get(SAVED) if result else None,
+        result.conversations.get(SAVED),
         draft.run.usage if lane == draft.spec.session else NO_USAGE,
     )
     draft.effects.append(SendMessage(lane_journal(lane), leave))

@@ -19,14 +19,14 @@ from acpq_coordinator.runs.workdirs import Workdir
 class ResolvedPlacement(NamedTuple):
     workdir: Workdir
     options: ResolvedOptions
-    is_away: bool  # not in the submitter's own place, so it stays with the worker that takes it
+    is_away: bool  # not on the submitter's host, so the directory stays with its first worker
     is_shared: bool
     placement_query: PlacementQuery | None
 
 
 def place_step(draft: RunDraft, branch: BranchState, step: StepState) -> ResolvedPlacement:
     workdir, is_shared, placement_query = _workdir_of(draft, branch), branch.dirs.is_shared, None
-    # A function that gives a branch its spot is called where the branch's parent works.
+    # A function that computes a branch's placement is called where the branch's parent works.
     while workdir.workdir_ref.placement and workdir.workdir_ref.placement.is_computed:
         owner = draft.branch(workdir.workdir_ref.branch)
         parent = draft.branch(owner.parent or "")
@@ -52,7 +52,7 @@ def place_step(draft: RunDraft, branch: BranchState, step: StepState) -> Resolve
             ),
         )
     is_away = placement is not None or own.place.kind != "host"
-    # Or each of the branches might take the directory to another worker.
+    # Choose one worker first, or each branch might create the directory on a different worker.
     if is_away and is_shared and workdir.worker is None:
         placement_query = PlacementQuery("volunteer")
     return ResolvedPlacement(
@@ -70,8 +70,8 @@ def agent_ahead(graph: Graph, step: StepState, usual: str, *, looks_on: bool) ->
         if not looks_on or graph.nodes[step.node].placement:
             break
         edge = node.edge
-        is_parting = isinstance(edge, ForkEdge) and (edge.placement or edge.worktree)
-        following = targets(edge)[-1:] if is_parting else targets(edge)
+        leaves_directory = isinstance(edge, ForkEdge) and (edge.placement or edge.worktree)
+        following = targets(edge)[-1:] if leaves_directory else targets(edge)
         ahead += [each for each in following if each not in ahead]
     return None
 

@@ -52,30 +52,30 @@ class BranchState(Struct, frozen=True):
     join: str | None
     input: Value
     item: ForkItem | None
-    is_fresh: bool  # it has done work of its own, so what an earlier run did next does not hold
+    is_fresh: bool  # has run a step itself, so the retried run's later results are not reused
     at: BranchPosition | None = None  # None only within a decision
     is_stopping: bool = False
     outputs: dict[str, Value] = {}
     results: dict[str, StepSummary] = {}
     last: StepSummary = StepSummary("ok")
-    gathered: list[StepSummary] | None = None  # for the join that it is at
+    gathered: list[StepSummary] | None = None  # the children's results, while at a join
     conversations: dict[str, Conversation] = {}
     worker: str | None = None  # where its conversations are live
     dirs: workdirs.BranchDirs = workdirs.BranchDirs()
     working_children: int = 0
     busy_children: int = 0
-    failed_branches: int = 0  # of the forks that it, or a branch that it took in, went on from
+    failed_branches: int = 0  # failed branches that its forks, or its descendants', collected
 
     @property
     def is_working(self) -> bool:
-        """Whether it, or a branch below it, has a job other than the check of an answer."""
+        """Whether this branch or a descendant has a job other than the check of an answer."""
         if isinstance(at := self.at, Working):
             return not (at.waits_for or isinstance(at.step.given, CheckpointAnswer))
         return self.working_children > 0
 
     @property
     def is_busy(self) -> bool:
-        """Whether it, or a branch below it, works or waits for something other than a person."""
+        """Whether this branch or a descendant works or waits for something other than a person."""
         is_held = isinstance(self.at, Delayed | InLane) or _wants_place(self.at)
         return is_held or self.is_working or self.busy_children > 0
 
@@ -92,7 +92,7 @@ class RunFacts(Struct, frozen=True):
     created: float = 0.0
     kept: dict[KeptKey, AttemptFinished] = {}
     written_off: frozenset[str] = frozenset()
-    jobs: int = 0  # sent so far, which numbers the next
+    jobs: int = 0  # how many were sent, which gives the next job its number
     steps: int = 0
     kept_steps: int = 0
     has_started: bool = False
@@ -184,7 +184,7 @@ def apply(run: RunFacts, branches: Branches, record: RunRecord, now: float) -> R
         case BranchOpened():
             _open(run, branches, record)
         case BranchesJoined():
-            _gather(branches, find(branches, record.branch))
+            _join_children(branches, find(branches, record.branch))
             return replace(run, failed_branches=find(branches, ROOT).failed_branches)
         case BranchStopping():
             branches[record.branch] = replace(find(branches, record.branch), is_stopping=True)
@@ -253,7 +253,7 @@ def _move(
 
 
 def _put_and_count(branches: Branches, before: BranchState, after: BranchState) -> None:
-    """Keep the counts of the branches above in step, so that no decision looks at all children."""
+    """Update the ancestors' counts too, so that no decision has to look at all children."""
     branches[after.id] = after
     working, busy = after.is_working - before.is_working, after.is_busy - before.is_busy
     if after.parent is not None and (working or busy):
@@ -274,7 +274,7 @@ def _cost(position: BranchPosition | None) -> float:
 
 def _finish(run: RunFacts, branches: Branches, record: AttemptFinished) -> RunFacts:
     step, result = record.step, record.result
-    _use_workdir_ref(branches, find(branches, step.branch), result)
+    _update_workdirs(branches, find(branches, step.branch), result)
     if result.worktree:
         run = replace(run, has_changes=run.has_changes or result.worktree.has_changes)
     branch = find(branches, step.branch)
@@ -307,7 +307,7 @@ def _finish(run: RunFacts, branches: Branches, record: AttemptFinished) -> RunFa
     return _move(run, branches, branch, None)
 
 
-def _use_workdir_ref(branches: Branches, branch: BranchState, result: JobResult) -> None:
+def _update_workdirs(branches: Branches, branch: BranchState, result: JobResult) -> None:
     at = branch.at if isinstance(branch.at, Working) else None
     workdir_ref = result.workdir_ref or (at and at.workdir_ref)
     if workdir_ref or result.worktree:
@@ -319,19 +319,13 @@ def _use_workdir_ref(branches: Branches, branch: BranchState, result: JobResult)
         dirs = workdirs.after_use(owner.dirs, workdir_ref, result, pinned_to)
         branches[owner.id] = replace(owner, dirs=dirs)
     redirect = result.redirect
-    if (
-        redirect
-        and redirect.placement
-        and redirect.placement_query
-        and redirect.placement_query.kind == "locate_branch"
-    ):
-        owner = find(branches, redirect.placement_query.branch)
-        branches[owner.id] = replace(
-            owner, dirs=workdirs.after_locating(owner.dirs, redirect.placement)
-        )
+    query, placement = (redirect.placement_query, redirect.placement) if redirect else (None, None)
+    if placement and query and query.kind == "locate_branch":
+        owner = find(branches, query.branch)
+        branches[owner.id] = replace(owner, dirs=workdirs.after_locating(owner.dirs, placement))
 
 
-def _gather(branches: Branches, parent: BranchState) -> None:
+def _join_children(branches: Branches, parent: BranchState) -> None:
     closed = [find(branches, child) for child in children(parent)]
     parent = replace(parent, is_fresh=parent.is_fresh or any(child.is_fresh for child in closed))
     # How far the siblings of a failed branch had got is chance, which no later step should see.

@@ -1,8 +1,8 @@
 """Which directory each branch works in, what it is called, and which worker has it.
 
 A `WorkdirRef` names one of a run's directories. A `Workdir` adds its worktree and its worker.
-Each branch has a `BranchDirs`: the berths that it owns, and the one that it works in.
-The `of_` functions make these for a new branch or node, and the `after_` ones update them.
+Each branch has a `BranchDirs`: the directories that it owns, and the directory that it works in.
+The `of_` functions make these for a new branch or node, and the `after_` functions update them.
 """
 
 from msgspec import Struct
@@ -17,7 +17,7 @@ from acpq.wire.worktrees import Worktree, WorktreeOrigin
 
 
 class Workdir(Struct, frozen=True):
-    """A seat, and what the steps so far have made of it."""
+    """A directory of the run, with its worktree and the worker that holds it."""
 
     workdir_ref: WorkdirRef
     worktree: Worktree | None = None
@@ -28,11 +28,11 @@ class Workdir(Struct, frozen=True):
 class BranchDirs(Struct, frozen=True):
     """A branch's part in the run's directories."""
 
-    owner: str = ""  # it works in this branch's berth,
-    key: str = ""  # under this key
-    keeper: str = ""  # the branch that has its nodes' berths: itself, or a subflow's caller
+    owner: str = ""  # the branch that owns the directory in which this branch works
+    key: str = ""  # that directory's key in the owner's `workdirs`
+    keeper: str = ""  # owns the directories of placed nodes: this branch, or a subflow's caller
     item: str = ""
-    forks: int = 0  # those of its forks so far that led to directories
+    forks: int = 0  # how many of its forks so far have made directories
     is_shared: bool = False  # other branches may work there at the same time
     workdirs: dict[str, Workdir] = {}
     origin: WorktreeOrigin | None = None  # its files after its last step, for a fork to start from
@@ -80,7 +80,7 @@ def of_fork(run: str, spec: RunSpec, branch: str, parent: BranchDirs, fork: Fork
 
 
 def of_node(branch: str, keeper: BranchDirs, node: str, placement: Placement) -> Workdir:
-    """A branch has one directory in each spot, named for the first node that went there."""
+    """A branch has one directory for each placement, named for the first node that went there."""
     if workdir := keeper.workdirs.get(
         key := f"{placement.pool}|{placement.workspace}|{placement.repo}"
     ):
@@ -102,7 +102,7 @@ def after_step(dirs: BranchDirs, result: JobResult) -> BranchDirs:
 def after_use(
     owner: BranchDirs, workdir_ref: WorkdirRef, result: JobResult, pinned_to: str | None
 ) -> BranchDirs:
-    """The results of branches that share a berth come in any order."""
+    """The results of branches that share a directory come in any order."""
     workdir, saved = owner.workdirs.get(workdir_ref.key) or Workdir(workdir_ref), result.worktree
     if saved and not (workdir.worktree and saved.is_behind(workdir.worktree)):
         workdir = replace(workdir, worktree=saved)
