@@ -1,7 +1,7 @@
-"""A stretch: compute steps that one job goes through, with no coordinator between them.
+"""Inline steps: compute steps that a worker runs in one job, with no coordinator between them.
 
-The write that claims each further step also stores the result of the one before, on the job's one
-claim. So whoever takes that claim over or cancels it finds every step that was passed.
+The worker saves each result in the job's claim before it starts the next step, so a crash or a
+cancel loses none.
 """
 
 from collections.abc import Sequence
@@ -15,24 +15,24 @@ from acpq.wire.jobs import InlineStep, Job, JobResult, StepRef, StepSummary
 from acpq.wire.run_events import StepQueuedEvent, StepStartedEvent
 from acpq.wire.runs import AttemptFinished
 
-# Each write of the claim repeats the results so far, so a stretch is kept short.
+# Each write of the claim repeats the results so far, so their number and size are limited.
 MOST_STEPS = 32
 _MOST_CHARACTERS = 16_000
 
 
 def nodes_ahead(graph: Graph, first: str, join: str | None) -> dict[str, Node]:
-    """The nodes that a job which begins at `first` may go on to."""
+    """The nodes that a job which begins at `first` may run inline."""
     ahead: dict[str, Node] = {}
-    reached = [graph.nodes[first]] if _is_plain(graph.nodes[first]) else []
+    reached = [graph.nodes[first]] if _may_run_inline(graph.nodes[first]) else []
     for node in reached:
         for name in [] if isinstance(node.edge, ForkEdge) else targets(node.edge):
             is_new = name not in ahead and name != join and len(ahead) < MOST_STEPS
-            if is_new and _is_plain(graph.nodes[name]):
+            if is_new and _may_run_inline(graph.nodes[name]):
                 reached.append(ahead.setdefault(name, graph.nodes[name]))
     return ahead
 
 
-def _is_plain(node: Node) -> bool:
+def _may_run_inline(node: Node) -> bool:
     return node.traits.is_pure and not (node.limit or node.placement or node.forks_worktrees)
 
 
@@ -60,7 +60,7 @@ def go_on(job: Job, result: JobResult, passed: Sequence[InlineStep]) -> Job | No
 
 
 def events_of(job: str, queue: str, passed: Sequence[InlineStep]) -> EventBatch:
-    """The job's first batch. Its worker and a coordinator may both write it; readers take one."""
+    """The job's first batch of events. A worker and a coordinator may both write it."""
     events: list[StoredEvent] = []
     for each in passed:
         result = each.result

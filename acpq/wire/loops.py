@@ -151,7 +151,7 @@ class LoopEnding(Wire, frozen=True):
 
 
 class Loop(Wire, frozen=True):
-    """A loop's whole state. Its size does not grow with its age."""
+    """A loop's whole state. A loop's whole state. Its size does not grow with its age."""
 
     plan: LoopSpec
     created: float

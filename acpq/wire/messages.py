@@ -35,7 +35,7 @@ class AnswerCheckpoint(Wire, frozen=True, tag="Resume"):
     answer: Value
     id: str
     by: str
-    is_text: bool = False  # as in `Answered`
+    is_text: bool = False  # as in `CheckpointAnswer`
 
 
 class CleanRun(Wire, frozen=True, tag="Clean"):
@@ -55,7 +55,7 @@ class ForgetSession(Wire, frozen=True, tag="ForgetSession"):
 
 
 class CostReported(Wire, frozen=True, tag="Spent"):
-    """What an attempt has cost so far. It counts even if the attempt is then lost."""
+    """What an attempt has cost so far. The cost counts even if the attempt is then lost."""
 
     job: str
     branch: str
@@ -79,7 +79,7 @@ class StopTurns(Wire, frozen=True, tag="StopTurns"):
 
 
 class StepsCompleted(Wire, frozen=True, tag="Onward"):
-    """A job has passed these steps, and is staying a while at the next."""
+    """A worker has run these steps inline, and the next step is taking a while."""
 
     job: str
     branch: str
@@ -109,7 +109,7 @@ class LeaveLane(Wire, frozen=True, tag="Leave"):
 
 
 class LaneRefusal(Wire, frozen=True, tag="Refuse"):
-    """A lane turns a ticket away."""
+    """A lane refuses a ticket, because its session is closed or its queue is full."""
 
     ticket: str
     branch: str
@@ -117,15 +117,16 @@ class LaneRefusal(Wire, frozen=True, tag="Refuse"):
 
 
 class WatchJob(Wire, frozen=True, tag="Tend"):
-    """A chore, not a decision: watch a job's claim until it has a result."""
+    """Watch a job's claim until it has a result. The watchdog handles this, not a journal."""
 
     job: str
     branch: str
     queue: str
     stop: bool = False
-    worker: str | None = None  # the only one that can take the job
-    outwaits_drain: bool = False  # steps that the worker is finishing share the job's directory
-    every: float = 2.0  # seconds between looks, while nobody has taken the job
+    worker: str | None = None  # the only worker that can take the job
+    # Wait for a draining worker, because the steps that it is finishing share the job's directory.
+    outwaits_drain: bool = False
+    every: float = 2.0  # seconds between checks, while nobody has taken the job
     call: AgentQueue | None = None  # to repeat until a worker takes the job
 
 
@@ -169,8 +170,8 @@ class Receipt(Wire, frozen=True):
 
     failure: Failure | None = None
     changed: bool = True
-    runs: tuple[str, ...] = ()  # those that the command cancelled, or left going
-    ticks: tuple[int, ...] = ()  # the one that a loop's trigger made
+    runs: tuple[str, ...] = ()  # the runs that the command cancelled or left running
+    ticks: tuple[int, ...] = ()  # the tick that `loops trigger` made
 
 
 class SendMessage(Wire, frozen=True, tag="Send"):
@@ -193,7 +194,7 @@ class SendReceipt(Wire, frozen=True, tag="Acknowledge"):
 class IndexRun(Wire, frozen=True, tag="Enlist"):
     """Put the run in the index."""
 
-    is_preset: bool = False  # role loops have an index of their own too
+    is_preset: bool = False  # preset runs have an index of their own too
 
 
 class PublishQuestion(Wire, frozen=True, tag="Ask"):
@@ -201,7 +202,7 @@ class PublishQuestion(Wire, frozen=True, tag="Ask"):
 
 
 class WriteEvents(Wire, frozen=True, tag="Tell"):
-    """Write a job's events for it, ahead of the entry's own."""
+    """Write a job's events on its worker's behalf, before the journal entry's own events."""
 
     batch: EventBatch
 
@@ -261,7 +262,7 @@ class JournalEntry(Wire, Generic[RecordT, HeadT], frozen=True):
     effects: list[Effect] = []
     events: list[StoredEvent] = field(name="notes", default_factory=list)
     closes: tuple[str, ...] = ()  # jobs whose events end here
-    # In a journal that keeps only its last entry: the latest messages before this one.
+    # In a journal that keeps only its last entry: the latest messages before this entry.
     earlier: tuple[str, ...] = ()
 
 

@@ -1,4 +1,4 @@
-"""A role loop as data: its presets, where it stands, and what agents and people do to it."""
+"""A preset's run as data: its definition, its state, and the actions of agents and people."""
 
 from typing import Literal
 
@@ -17,7 +17,7 @@ MemoryKind = Literal["preference", "learning", "meta"]
 
 
 class RoleBackend(Wire, frozen=True):
-    """Who takes a turn. None leaves it to the preset, and then to the run."""
+    """Who takes a turn. For None, the preset's value applies, and then the run's."""
 
     agent: str | None = None
     model: str | None = None
@@ -68,7 +68,7 @@ class ReviewSettings(Wire, frozen=True):
 
 
 class PresetLimits(Wire, frozen=True):
-    """0 turns off those on time, cost and stalls."""
+    """0 turns off the limits on time, cost and stalls."""
 
     iterations: int
     runtime: float
@@ -105,13 +105,13 @@ class Preset(Wire, frozen=True):
 
 
 class PresetPlan(Wire, frozen=True):
-    """A role loop's input. Several presets are a chain."""
+    """The input of a preset's run. Several presets are a chain."""
 
     objective: str
     presets: tuple[Preset, ...]
-    project: str  # whose memory it shares
-    merge: MergeStrategy | None = None  # of its worktree, once it is complete
-    is_scheduled: bool = False  # if so, its loop deals with a lack of quota
+    project: str  # the project whose memory the run shares
+    merge: MergeStrategy | None = None  # how to merge the worktree once the run completes
+    is_scheduled: bool = False  # a loop started the run, and deals with a lack of quota
 
 
 class PresetTask(Wire, frozen=True):
@@ -174,13 +174,13 @@ class TurnReport(Wire, frozen=True):
     """The output of a role's step, or of a metareview."""
 
     iteration: int
-    reply: str  # its end, if it is long
+    reply: str  # only the end of a long reply
     # How many of the operator's messages the prompt included.
     messages_read: int = field(name="letters")
     acts: tuple[ToolAction, ...] = ()
     promised: bool = False
     interrupted: bool = False
-    signature: str = ""  # of all that it said and did with the tool
+    signature: str = ""  # a digest of the turn's reply and tool actions
     changed_files: bool = False  # looked at only if the role repeated itself
     cost: float = 0.0
     unpriced: str | None = None  # the model or agent, if its cost is unknown
@@ -199,7 +199,7 @@ class IterationRecord(Wire, frozen=True):
 
     iteration: int
     role: str
-    event: str  # the one that led to it
+    event: str  # the event that led to the iteration
     emitted: str | None
     outcome: str
     text: str
@@ -212,7 +212,7 @@ PresetActivity = Literal[
 
 
 class PresetState(Struct, omit_defaults=True):
-    """All that a role loop knows: the output of its routing step. Its size is bounded."""
+    """The whole state of a preset's run, which its routing step outputs. Its size is bounded."""
 
     next: str  # a node
     origin: str  # the first of a chain of retries, which names its messages and its directory
@@ -221,7 +221,7 @@ class PresetState(Struct, omit_defaults=True):
     doing: PresetActivity = "plan"
     agenda: list[PresetActivity] = []
     stage: int = 0
-    iteration: int = 0  # finished ones, in all stages
+    iteration: int = 0  # finished iterations, in all stages
     stage_start: int = 0
     # Limits count from here. Each stage and each retry gets them afresh.
     counted_from: int = 0
@@ -235,7 +235,7 @@ class PresetState(Struct, omit_defaults=True):
     redirect: str = ""
     question: str = ""
     guidance: list[str] = []
-    ordered: list[EmitEvent] = []  # by a person
+    ordered: list[EmitEvent] = []  # events that a person has ordered
     # How many of the operator's messages have been applied.
     messages_read: int = field(default=0, name="letters")
     sealed_by: str = ""  # the run that has completed, and takes no more messages

@@ -24,7 +24,7 @@ class AttemptFinished(Wire, frozen=True, tag="Finished"):
     # Neither is set if another attempt follows.
     final: bool = False
     halfway: bool = False  # a checkpoint has its summary, or a subflow its input
-    kept: bool = False  # taken over from the run that this one retries, and not paid for again
+    kept: bool = False  # reused from the run that is being retried, and not paid for again
 
     def event(self, retry_in: float | None = None) -> AttemptEndedEvent:
         result, failure = self.result, self.result.failure
@@ -51,7 +51,7 @@ class RunSpec(Wire, frozen=True):
     retry_of: str | None = None
     first_run: str | None = None  # where a chain of retries began
     kept: tuple[AttemptFinished, ...] = ()
-    loop: str | None = None  # it is told what the run costs, and how it ends
+    loop: str | None = None  # the loop to which the run reports its cost and its end
     written_off: tuple[str, ...] = ()  # failed branches that the earlier run went on without
     submitter: str | None = None  # a random id of the call that submitted the run
 
@@ -78,8 +78,8 @@ class StepState(Wire, frozen=True):
     given: StepInput | None = None
     question: Question | None = None
     due: float | None = None  # when its back-off, or its wait for an answer or a subflow, ends
-    placement: Placement | None = field(default=None, name="spot")  # what its node's functions gave
-    agent: str | None = None  # one that a worker lacked
+    placement: Placement | None = field(default=None, name="spot")  # once computed
+    agent: str | None = None  # an agent that a worker lacked
 
 
 class Delayed(Wire, frozen=True, tag="Delayed"):
@@ -141,7 +141,7 @@ class RunAccepted(Wire, frozen=True, tag="Accepted"):
 
 
 class SubmitAbandoned(Wire, frozen=True, tag="Abandoned"):
-    """A submitter gave up before any run was accepted. Its `Submit` may still arrive."""
+    """A submitter gave up before any run was accepted. Its `SubmitRun` may still arrive."""
 
     submitter: str
     reason: str
@@ -151,7 +151,7 @@ class BranchOpened(Wire, frozen=True, tag="Opened"):
     branch: str
     graph: str
     parent: str | None = None
-    join: str | None = None  # without it, the branch is a subflow or the root
+    join: str | None = None  # None for a subflow and for the root
     input: Value | None = None
     item: ForkItem | None = None
 
@@ -166,13 +166,13 @@ class BranchStopping(Wire, frozen=True, tag="Stopping"):
 
 
 class BranchesJoined(Wire, frozen=True, tag="Gathered"):
-    """A branch took in what its children left, and they are forgotten."""
+    """A branch has merged its children's results, and the children's state is dropped."""
 
     branch: str
 
 
 class RunStopping(Wire, frozen=True, tag="Halted"):
-    """The run is to end so, once its attempts have stopped."""
+    """The run will end with this status once its attempts have stopped."""
 
     status: RunStatus
     failure: Failure
@@ -229,4 +229,4 @@ class RunHead(Wire, frozen=True):
     cleaned: bool = False
     has_changes: bool = False  # some step has left changes in a worktree
     loop: str | None = None
-    failed_branches: int = 0  # those that a fork collected, and the run went on without
+    failed_branches: int = 0  # branches that failed under `on_error="collect"`

@@ -30,7 +30,7 @@ class JournalRules(Protocol[StateT]):
         """What a message means. The state is left as it is."""
 
     def apply(self, state: StateT, entry: JournalEntry[Any, Any]) -> StateT:
-        """The state after an entry. The one passed in may be used up."""
+        """The state after an entry. The state passed in may be changed in place."""
 
     def restore(self, name: str, entry: JournalEntry[Any, Any]) -> StateT | None:
         """The state after an entry, if it follows from that entry alone."""

@@ -38,7 +38,7 @@ from acpq.wire.messages import (
 )
 from acpq_coordinator.monitoring.run_observer import is_ending
 
-# What an event tells of must be there for whoever reads the event and then looks.
+# These come before the entry's events, so that a reader of an event finds what the event reports.
 _EARLY = (PublishStop, IndexRun, PublishQuestion, RemoveQuestion, WriteEvents)
 
 

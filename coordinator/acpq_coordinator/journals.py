@@ -32,14 +32,14 @@ _REMEMBERED_MESSAGES = 16
 
 
 class Journal:
-    """What we know of one journal. It starts out as empty; a conflict corrects that."""
+    """A cached journal. The cache starts empty, and catches up when a write conflicts."""
 
     def __init__(
         self,
         store: Store,
         key: str,
         observer: EntryObserver | None = None,
-        shelf_life: float = math.inf,
+        max_age: float = math.inf,
     ) -> None:
         kind, _, self._name = key.partition(".")
         self.lock = anyio.Lock(fast_acquire=True)
@@ -47,27 +47,27 @@ class Journal:
         self._key = key
         self._observer = observer
         self._machine = MACHINES[kind]
-        self._shelf_life = math.inf if self._machine.stream.keeps_last else shelf_life
+        self._max_age = math.inf if self._machine.stream.keeps_last else max_age
         self._forget()
 
     def _forget(self) -> None:
         self._state = self._machine.empty(self._name)
         self._sequence = 0
         self._number = 0
-        self._learned = 0.0
+        self._updated_at = 0.0
         self._has_ended = False
         self._recent: tuple[str, ...] = ()
         self._seen: set[str] = set()
-        self._owed: JournalEntry[Any, Any] | None = None
+        self._unfinished_entry: JournalEntry[Any, Any] | None = None
 
     async def handle(self, envelope: Envelope) -> None:
-        if self._learned and self._learned < time.time() - self._shelf_life:
-            # Its key may have started another run by now, whose messages have the same ids.
+        if self._updated_at and self._updated_at < time.time() - self._max_age:
+            # The run's key may have started another run by now, whose messages have the same ids.
             self._forget()
         while True:
-            if self._owed:
-                await carry_out_entry(self._store, self._key, self._owed)
-                self._owed = None
+            if self._unfinished_entry:
+                await carry_out_entry(self._store, self._key, self._unfinished_entry)
+                self._unfinished_entry = None
             if envelope.id in self._seen:
                 return
             now = time.time()
@@ -75,7 +75,7 @@ class Journal:
             if decision.head is not None:
                 await self._append(envelope.id, decision, now)
             elif not await self._catch_up():
-                # No write confirmed that our state is current, so a read had to.
+                # Nothing was written, so a read has confirmed that the cached state is current.
                 await carry_out(self._store, self._key, envelope.id, decision.effects)
                 return
 
@@ -101,12 +101,12 @@ class Journal:
         last = await self._store.read(machine.stream, self._key, machine.entry_type)
         if (last.sequence if last else 0) == self._sequence:
             return False
-        if last is None:  # It was removed whole.
+        if last is None:  # The journal was deleted.
             self._forget()
         elif (state := machine.restore(self._name, last.value)) is not None:
             self._take(last.value, last.sequence, state)
         else:
-            if self._has_ended:  # It was removed whole, and its key has been used again.
+            if self._has_ended:  # The journal was deleted, and its key has been used again.
                 self._forget()
             unread: list[Any] = [last]
             if last.value.number != self._number + 1:
@@ -118,7 +118,7 @@ class Journal:
 
     def _take(self, entry: JournalEntry[Any, Any], sequence: int, state: object) -> None:
         self._state, self._sequence, self._number = state, sequence, entry.number
-        self._owed, self._learned = entry, time.time()
+        self._unfinished_entry, self._updated_at = entry, time.time()
         self._has_ended = self._machine.restore(self._name, entry) is not None
         if self._machine.stream.keeps_last:
             self._recent = (*entry.earlier, entry.message)[-_REMEMBERED_MESSAGES:]
@@ -131,11 +131,11 @@ class Journals:
     """The journals that this coordinator has used most recently.
 
     The observer is told of each entry that is appended here. A run's journal is read anew if
-    nothing has been learned of it for `shelf_life` seconds.
+    nothing has been learned of it for `max_age` seconds.
     """
 
-    def __init__(self, store: Store, observer: EntryObserver, shelf_life: float) -> None:
-        self._shelf_life = shelf_life
+    def __init__(self, store: Store, observer: EntryObserver, max_age: float) -> None:
+        self._max_age = max_age
         self._store = store
         self._observer = observer
         self._cache: OrderedDict[str, Journal] = OrderedDict()
@@ -143,10 +143,10 @@ class Journals:
     async def handle(self, envelope: Envelope) -> None:
         """Return once the message is journalled and all its effects are carried out."""
         if (journal := self._cache.get(envelope.to)) is None:
-            journal = Journal(self._store, envelope.to, self._observer, self._shelf_life)
+            journal = Journal(self._store, envelope.to, self._observer, self._max_age)
             self._cache[envelope.to] = journal
             if len(self._cache) > _CACHED_JOURNALS:
-                # Even one in use may go: to its successor it is just another coordinator.
+                # A journal in use may be evicted: compare-and-set keeps two copies consistent.
                 self._cache.popitem(last=False)
         self._cache.move_to_end(envelope.to)
         async with journal.lock:

@@ -108,7 +108,7 @@ def _reason_to_refuse(lane: Lane, join: JoinLane) -> Failure | None:
 
 def _leave(lane: Lane, leave: LeaveLane, now: float) -> Lane:
     def is_leaving(ticket: LaneTicket) -> bool:
-        # The number keeps a repeated Leave from writing back an old state of the conversation.
+        # The number keeps a repeated `LeaveLane` from restoring an older conversation.
         return ticket.id == leave.ticket and leave.grant in (None, ticket.grant)
 
     if not any(map(is_leaving, lane.tickets)):

@@ -32,7 +32,8 @@ _PULL_BATCH = 64
 _PULL_SECONDS = 5.0
 # A timer comes back at least this often, to follow a clock that jumps and to leave with its run.
 _TIMER_SECONDS = 60.0
-# All come back together, which costs the broker far less, and at a moment when no cron fires.
+# Pending timers are redelivered in one batch a minute, which costs the broker far less.
+# The batch comes at this second, away from cron's usual second 0.
 _TIMER_PHASE_SECONDS = 37.25
 _TROUBLE_SECONDS = 2.0
 
@@ -40,7 +41,7 @@ log = logging.getLogger("acpq.coordinator")
 
 
 class _SharedRead:
-    """One reading of whether a run has ended, for all who ask meanwhile."""
+    """One read of whether a run has ended, shared by all tasks that ask while it is under way."""
 
     def __init__(self) -> None:
         self.done = anyio.Event()
@@ -52,7 +53,7 @@ class Coordinator:
         self._store = store
         self._timing = timing
         self._run_observer = RunObserver(store, observer)
-        # Half, to allow for clocks that differ.
+        # Half of a tombstone's life, to allow for clocks that differ.
         self._journals = Journals(store, self._run_observer.observe, tombstone_seconds(timing) / 2)
         self._inbox: QueueConsumer | None = None
         self._room = anyio.Semaphore(_AT_ONCE, fast_acquire=True)
@@ -106,20 +107,20 @@ class Coordinator:
         self._in_hand.pop(delivery.reply, None)
 
     async def _handle(self, delivery: Delivery) -> float | None:
-        """The seconds after which the message should come again, or None if it is done with."""
+        """The seconds after which the message should come again, or None to acknowledge it."""
         envelope = await self._store.decode(delivery.stored, Envelope)
         is_addressed = envelope.to.partition(".")[0] in MACHINES
         if inbox_key(envelope.body) != delivery.stored.key or not is_addressed:
             log.warning("dropped a message to %r that came on the wrong subject", envelope.to)
             return None
         if envelope.reply and not is_inbox(envelope.reply):
-            # Or a client could have us write, with our rights, where it may not.
+            # Otherwise a client could publish anywhere, using the coordinator's permissions.
             log.warning("dropped a message to %r whose receipt was not for an inbox", envelope.to)
             return None
         if (early := envelope.due - time.time()) > 0:
             if delivery.deliveries > 1 and await self._has_ended(envelope.to):
                 return None
-            # Seldom, so that an idle loop costs next to nothing.
+            # Check for a stale timer only now and then, so that an idle loop costs little.
             is_looked_at = (delivery.deliveries + delivery.stored.sequence) % 10 == 0
             if is_looked_at and early > _TIMER_SECONDS:
                 if await is_stale_timer(self._store, envelope):
@@ -129,9 +130,9 @@ class Coordinator:
         if isinstance(envelope.body, WatchJob):
             if await self._has_ended(envelope.to):
                 if delivery.deliveries > 1:
-                    # Its own result may have ended the run, with that entry's effects still owed.
+                    # The job's result may have ended the run, leaving the last effects undone.
                     await self._journals.handle(envelope)
-                return None  # Its claims may have been cleaned.
+                return None  # The run's claims may have been cleaned.
             outcome = await tend(self._store, envelope.body)
             if not isinstance(outcome, JobResult):
                 return outcome

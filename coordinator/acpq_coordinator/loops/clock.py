@@ -12,7 +12,7 @@ from acpq_coordinator.loops.draft import LoopDraft
 
 # A tick this late still counts as on time: a failover or a sleeping timer may take that long.
 LATE_SECONDS = 120.0
-# A long outage is worked off in decisions of this many ticks.
+# After a long outage, one decision handles at most this many missed ticks.
 _STRETCH = 500
 # Up to this many missed ticks get a record each.
 _LISTED = 10
@@ -20,7 +20,7 @@ _LEAST_GRACE_SECONDS = 10.0
 
 
 def advance(draft: LoopDraft) -> None:
-    """Fire what is due, end the loop if it is over, and set the next alarm."""
+    """Fire what is due, end the loop if it is over, and set the next timer."""
     if draft.loop.ended:
         return None
     _look_for_client(draft)
@@ -44,7 +44,7 @@ def _may_fire(draft: LoopDraft) -> bool:
 
 
 def _look_for_client(draft: LoopDraft) -> None:
-    """A client that is silent may have slept along with us, so it gets one more lease."""
+    """A silent client gets a second lease, because the whole machine may have been asleep."""
     loop, lease = draft.loop, draft.plan.lease
     if lease is None or loop.ending:
         return
@@ -120,7 +120,7 @@ def _fire_by_calendar(draft: LoopDraft, due: float) -> None:
     missed = wanted[: max(len(wanted) - kept, 0)]
     _skip_all(draft, paused, "paused")
     _skip_all(draft, missed, "missed")
-    # Ticks that are made up for go one after the other, if the first of them goes at all.
+    # Catch-up ticks run one after another, provided that the first is admitted.
     is_taken = False
     for time in wanted[len(missed) :]:
         ticks.admit(draft, time, "catch_up" if is_taken else "schedule")
@@ -136,7 +136,7 @@ def _skip_all(draft: LoopDraft, times: list[float], reason: SkipReason) -> None:
 
 
 def _set_timer(draft: LoopDraft) -> None:
-    """One timer counts. Another is set only if that one would come too late."""
+    """Only the latest timer is valid. Set a new timer only if that would come too late."""
     loop, lease = draft.loop, draft.plan.lease
     times: list[float | None] = []
     if _may_fire(draft):

@@ -10,8 +10,8 @@ from acpq.rules.loop_budgets import left_in_all, left_today, spent_today
 from acpq.rules.triggers import Trigger, trigger_of
 from acpq.util.durations import format_duration
 from acpq.wire.events import EventBody, StoredEvent
-from acpq.wire.loop_events import TickEndedEvent
-from acpq.wire.loops import FinishedTick, Loop, LoopEnding, LoopSpec, Tick
+from acpq.wire.loop_events import LoopPausedEvent, TickEndedEvent
+from acpq.wire.loops import EndReason, FinishedTick, Loop, LoopEnding, LoopSpec, Tick
 from acpq.wire.messages import Effect
 
 _RECENT = 10
@@ -57,6 +57,14 @@ class LoopDraft:
         self.change(recent=(*self.loop.recent, passed)[-_RECENT:])
         self.emit(kind(*msgspec.structs.astuple(passed)))
 
+    def pause_or_end(self, reason: EndReason, message: str) -> None:
+        """Pause the loop, or end it if a client is attached, which would wait for ever."""
+        if self.plan.lease:
+            self.change(ending=LoopEnding(reason, message))
+        else:
+            self.change(paused=message)
+            self.emit(LoopPausedEvent(message))
+
     def spend(self, amount: float) -> None:
         today = schedules.day_of(self.plan.schedule, self.now).isoformat()
         self.change(day=today, day_cost=round(spent_today(self.loop, self.now) + amount, 9))
@@ -66,7 +74,7 @@ class LoopDraft:
         return (left := left_today(self.loop, self.now)) is not None and left <= 0
 
     def available_at(self) -> float:
-        """When an agent of the loop's may next be tried."""
+        """When the loop's agent or its fallback may next be tried."""
         loop = self.loop
         if self.plan.fallback:
             return min(loop.rest.until, loop.fallback_rest.until)
@@ -76,7 +84,7 @@ class LoopDraft:
         return self.plan.timeout and self.loop.began + self.plan.timeout
 
     def reason_to_end(self) -> LoopEnding | None:
-        """While there is one, no run starts. A limit that is raised in time takes it away."""
+        """No run starts while there is a reason. Raising a limit in time removes the reason."""
         loop, plan = self.loop, self.plan
         if loop.ending:
             return loop.ending

@@ -39,7 +39,7 @@ async def clean_loops(store: Store, horizon: float) -> None:
 
 
 async def trim_log(store: Store, loop: str, last_tick: int) -> None:
-    """Delete the log's start, as far as it tells of no tick after `last_tick`."""
+    """Delete the start of the log, up to and including the events of `last_tick`."""
     passed: list[int] = []
     after = 0
     while stored := await store.js.first(EVENTS, loop, after):
@@ -58,7 +58,7 @@ async def trim_log(store: Store, loop: str, last_tick: int) -> None:
 
 async def _erase(store: Store, key: str, loop: Loop) -> None:
     if await loops.read_loop(store, key) != loop:
-        return  # It has been started afresh.
+        return  # The loop has been started afresh.
     # The name goes first, so that giving it again makes a new loop and does not revive this one.
     holder, sequence = await loops.read_name(store, loop.plan.name)
     if holder == key:

@@ -4,8 +4,7 @@ from msgspec.structs import replace
 
 from acpq.rules.budgets import BUDGET, unpriced_message
 from acpq.rules.loop_budgets import budget_for_run
-from acpq.wire.loop_events import LoopPausedEvent
-from acpq.wire.loops import LoopEnding, RetriedRun, RunProgress, Tick
+from acpq.wire.loops import RetriedRun, RunProgress, Tick
 from acpq.wire.messages import SendMessage, StopTurns, run_journal
 from acpq.wire.outcomes import Failure
 from acpq_coordinator.loops.draft import LoopDraft
@@ -30,7 +29,7 @@ def count_retry(draft: LoopDraft, progress: RunProgress) -> None:
 
 
 def enforce_budgets(draft: LoopDraft) -> None:
-    """Each run has a budget of what was left at its start, but runs that overlap share that."""
+    """Stop turns once the budget is spent. Overlapping runs were each given all that was left."""
     if (left := budget_for_run(draft.loop, None, draft.now)) is None or left > 0:
         return
     for tick in draft.loop.ticks:
@@ -60,8 +59,4 @@ def _stop_for_unknown_cost(draft: LoopDraft, message: str) -> None:
     has_budget = budget_for_run(loop, draft.plan.spec.options.budget, draft.now) is not None
     if not has_budget or loop.paused or draft.reason_to_end():
         return
-    if draft.plan.lease:  # Its client would wait for ever.
-        draft.change(ending=LoopEnding("budget", message))
-    else:
-        draft.change(paused=message)
-        draft.emit(LoopPausedEvent(message))
+    draft.pause_or_end("budget", message)

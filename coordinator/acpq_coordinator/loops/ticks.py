@@ -1,4 +1,4 @@
-"""A tick's way from being due to being over: one run, or one skip with its reason."""
+"""The life of a tick, which ends in one run or is skipped for a reason."""
 
 from msgspec.structs import replace
 
@@ -30,7 +30,7 @@ SkipCause = tuple[SkipReason, str]
 
 
 def admit(draft: LoopDraft, due: float, cause: TickCause) -> None:
-    """Take in a tick that is due. `work_off` starts it."""
+    """Admit a tick that is due. `work_off` starts it."""
     draft.count(ticks=1)
     number, others = draft.loop.counts.ticks, draft.loop.ticks
     tick = Tick(number, due, cause, tick_run(draft.id, due, number))
@@ -55,7 +55,7 @@ def skip(draft: LoopDraft, tick: Tick, reason: SkipReason, message: str) -> None
 
 
 def skip_stretch(draft: LoopDraft, times: list[float], reason: SkipReason, message: str) -> None:
-    """Skip ticks that were never taken in, as one record."""
+    """Skip ticks that were never admitted, as one record."""
     first, through = draft.loop.counts.ticks + 1, times[-1] if times[1:] else None
     draft.count(ticks=len(times), skipped=len(times))
     passed = FinishedTick(first, times[0], "schedule", "skipped", None, reason, message)
@@ -63,7 +63,7 @@ def skip_stretch(draft: LoopDraft, times: list[float], reason: SkipReason, messa
 
 
 def work_off(draft: LoopDraft) -> None:
-    """Move on each tick that waits, if it can."""
+    """Start the --if check or the run of each waiting tick that may start."""
     for tick in draft.loop.ticks:
         if tick.phase not in ("queued", "ready"):
             continue
@@ -240,15 +240,11 @@ def _count_failure(draft: LoopDraft, message: str) -> None:
     if not 0 < draft.plan.max_failures <= failures or draft.loop.paused or draft.reason_to_end():
         return
     count = f"{failures} failures in a row, the last" if failures > 1 else "a failure"
-    if draft.plan.lease:  # Its client would wait for ever.
-        draft.change(ending=LoopEnding("failures", f"{count}: {message}"))
-    else:
-        draft.change(paused=f"{count}: {message}")
-        draft.emit(loop_events.LoopPausedEvent(f"{count}: {message}"))
+    draft.pause_or_end("failures", f"{count}: {message}")
 
 
 def _back_off(draft: LoopDraft, tick: Tick) -> None:
-    """Rest the agent that is out of quota, and hand the tick to the fallback if that is free."""
+    """Back off from an agent that is out of quota. An available fallback takes over the tick."""
     plan, field = draft.plan, "fallback_rest" if tick.is_fallback else "rest"
     rest: QuotaBackoff = getattr(draft.loop, field)
     wait = max(min(rest.wait * 2, _LONGEST_BACKOFF_SECONDS), plan.backoff)

@@ -39,7 +39,7 @@ class RunObserver:
             self._observer(name, entry)
 
     async def keep_totals(self) -> None:
-        """Even with no metrics port, so that a first scrape has no backlog to count."""
+        """Count ended runs, even with no metrics port, so that a first scrape has no backlog."""
         while True:
             await self._has_ending.wait()
             await anyio.sleep(_GATHER_SECONDS)

@@ -150,11 +150,11 @@ def _on_submit(walk: GraphWalk, spec: RunSpec, reply: str | None) -> Receipt | N
         walk.open(
             BranchOpened(ROOT, spec.program.main), spec.program.graphs[spec.program.main].start
         )
-        if walk.run.halted:  # The cancel overtook it.
+        if walk.run.halted:  # The cancel arrived before the submission.
             walk.stop(ROOT)
         walk.work_off()
     if isinstance(at := walk.position(ROOT), InLane) and walk.spec.session:
-        # A turn counts as accepted once it has its place in the lane, so the lane answers.
+        # A turn is accepted once it has its place in the lane, so the lane sends the receipt.
         join_lane(walk, ROOT, at.step, reply)
         return None
     return Receipt(changed=is_new)
@@ -205,7 +205,7 @@ def _on_result(walk: GraphWalk, result: JobResult) -> None:
         walk.closes.append(result.job)
         reused = replace(kept.result, pick=result.pick, origin=result.origin)
         if isinstance(node.edge, ForkEdge):
-            # The items may be others now, so the branches' earlier work does not hold.
+            # The items may have changed, so the branches' earlier work does not hold.
             walk.settle(branch_id, step, replace(reused, usage=result.usage))
         else:
             walk.settle(branch_id, step, reused, kept=True)
@@ -253,7 +253,7 @@ def _on_resume(walk: GraphWalk, resume: AnswerCheckpoint) -> Receipt:
     at = walk.position(resume.branch)
     question = at.step.question if isinstance(at, AtCheckpoint | Working) else None
     if question is None or question.id != resume.approval:
-        # A coordinator that was held up may have put it up again after its answer.
+        # A slow coordinator may have published the question again after it was answered.
         walk.effects.append(RemoveQuestion(resume.approval))
     elif isinstance(at, AtCheckpoint):
         step = replace(at.step, given=CheckpointAnswer(resume.answer, resume.id, resume.is_text))
@@ -291,7 +291,7 @@ def _on_grant(walk: GraphWalk, grant: LaneGrant) -> None:
         not isinstance(at, Working | InForkQueue | AtCheckpoint | InSubflow)
         or at.step.grant != grant
     ):
-        # A repeated Join came after its Leave. Give the place back.
+        # A repeated `JoinLane` came after its `LeaveLane`. Give the place back.
         walk.effects.append(
             SendMessage(lane_journal(grant.lane), LeaveLane(grant.ticket, grant.number))
         )

@@ -102,14 +102,14 @@ def _is_last(branch: BranchState, node: Node, step: StepState) -> bool:
 
 
 def _has_leeway(draft: RunDraft) -> bool:
-    """Near the run's limit of steps, each is counted before the next begins."""
+    """Near the run's step limit no steps run inline, so that each is counted before the next."""
     run = draft.run
     left = draft.spec.options.max_steps - (run.steps - run.kept_steps)
     return left > (inline_steps.MOST_STEPS + 1) * (run.busy + 1)
 
 
 def _watch_seconds(draft: RunDraft, branch: BranchState) -> float:
-    """The watch over a wide fork's waiting jobs must not take up the coordinator."""
+    """Watch less often in a wide fork, so that its waiting jobs do not overload the coordinator."""
     at = draft.position(branch.parent) if branch.parent is not None else None
     crowd = max(draft.run.busy, at.opened - at.closed if isinstance(at, Forked) else 0)
     return max(_WATCH_SECONDS, crowd / _LOOKS_A_SECOND)

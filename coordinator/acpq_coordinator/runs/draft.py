@@ -1,4 +1,4 @@
-"""A decision in the making. It sees its own records, and leaves the state as it was."""
+"""A run's decision in progress. The draft applies its records to an overlay of the state."""
 
 from collections import ChainMap, deque
 from collections.abc import Callable

@@ -55,7 +55,7 @@ class GraphWalk(RunDraft):
     """A step goes through `_enter`, `begin` (its lane), `launch` (each attempt) and `settle`."""
 
     def work_off(self) -> None:
-        """A fork's places are counted only once every branch has come to rest, innermost first."""
+        """Fill forks, innermost first, only when no branch has a move left to make."""
         while True:
             super().work_off()
             if self.changed_forks:
@@ -96,7 +96,7 @@ class GraphWalk(RunDraft):
         return self.begin(branch_id, step)
 
     def _is_written_off(self, branch_id: str) -> bool:
-        """Whether the run that this one retries went on without this branch, or one above it."""
+        """Whether the run that is being retried went on without this branch or an ancestor."""
         if not self.run.written_off or self.branch(branch_id).is_fresh:
             return False
         while branch_id and branch_id not in self.run.written_off:
@@ -123,7 +123,7 @@ class GraphWalk(RunDraft):
         elif not step.given and (kept := self.kept(branch_id, step, halfway=True)):
             self.pause(branch_id, replace(step, attempt=kept.step.attempt), kept.result, kept=True)
         elif isinstance(step.given, CheckpointAnswer) or forks.may_work(self, branch_id):
-            dispatch(self, branch_id, step)  # Whoever gave an answer waits for its check.
+            dispatch(self, branch_id, step)  # An answer's check never waits for a place.
         else:
             self.move(branch_id, InForkQueue(step))
             self.emit(run_events.StepHeldEvent(), ref(branch_id, step))
@@ -131,13 +131,13 @@ class GraphWalk(RunDraft):
     def kept(
         self, branch_id: str, step: StepState, *, halfway: bool = False
     ) -> AttemptFinished | None:
-        """What the run that this one retries did here, if that still holds."""
+        """The result of this step in the run that is being retried, if it is still valid."""
         kept = self.run.kept.get(KeptKey(branch_id, step.ordinal, halfway))
         holds = kept and kept.step.node == step.node and not self.branch(branch_id).is_fresh
         return kept if holds else None
 
     def _reuse(self, branch_id: str, step: StepState) -> bool:
-        """Take the step's result from the run that this one retries. False if it must run."""
+        """Take the step's result from the run that is being retried. False if the step must run."""
         if (kept := self.kept(branch_id, step)) is None:
             return False
         node, result = self.node(branch_id, step), kept.result
@@ -173,7 +173,8 @@ class GraphWalk(RunDraft):
         self.finish(AttemptFinished(ref(branch_id, step), result, delay is None, kept=kept), delay)
         if step.grant or isinstance(at, InLane):
             leave_lane(self, branch_id, step, result)
-        # Not as soon as it is answered: repeated late, that could withdraw it when asked again.
+        # Remove the question only now. If it were removed when answered, a late repeat of
+        # that effect could remove the question after it had been asked again.
         if step.question:
             self.effects.append(RemoveQuestion(step.question.id))
         if delay is not None:
@@ -349,7 +350,7 @@ class GraphWalk(RunDraft):
             self.stop_turns(TurnsStopped(failure, is_spent(usage, budget)))
 
     def stop_turns(self, stop: TurnsStopped) -> None:
-        """Start no further turn. Workers end the turns under way when they see the mark."""
+        """Start no further turn. Workers end the turns under way when they see the stop."""
         if (earlier := self.run.turns_stopped) and earlier.is_spent >= stop.is_spent:
             return
         self.record(stop)
@@ -371,13 +372,13 @@ class GraphWalk(RunDraft):
         return is_paid and self.run.turns_stopped is not None
 
     def _refuse_turn(self, branch_id: str, step: StepState) -> None:
-        """As a cancelled step it stops no sibling, no edge handles it, and a retry runs it."""
+        """Cancel the step, so that no sibling stops, no edge handles it, and a retry runs it."""
         assert self.run.turns_stopped is not None
         failure = self.run.turns_stopped.failure
         self.settle(branch_id, step, JobResult("", branch_id, "cancelled", failure=failure))
 
     def halt(self, status: RunStatus, failure: Failure) -> None:
-        """Stop the whole run. The first reason given is the one that it ends with."""
+        """Stop the whole run. The run ends with the first reason given."""
         if not self.run.halted:
             self.record(RunStopping(status, failure))
             if self.run.spec:
@@ -386,7 +387,7 @@ class GraphWalk(RunDraft):
                 self.stop(ROOT)
 
     def stop(self, branch_id: str) -> None:
-        """Have a branch and all below it end. One that has a job ends when the job reports."""
+        """End a branch and its descendants. A branch with a job ends when the job reports."""
         branch = self.branch(branch_id)
         if branch.is_stopping or isinstance(branch.at, Done):
             return
