@@ -1,8 +1,8 @@
 """A turn that waits for a person's permission leaves its slot and its fork's place to others."""
 
 import pytest
-from tests.flows.author import Author
 
+from tests.acpq.flows.author import Author
 from tests.rig.waiting import eventually
 
 pytestmark = pytest.mark.anyio
