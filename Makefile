@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n 4 --durations 15
+# A file stays on one process, which sets up the file's fixtures once. tests/conftest.py orders them.
+SUITE := $(PYTEST) --dist loadfile --no-loadscope-reorder
+# Without bytecode, each start of pytest compiles the tests and Hypothesis again.
+unexport PYTHONDONTWRITEBYTECODE
 # pip compiles what it copies, which leaves out an editable install's own source.
 COMPILE := $(BIN)/python -m compileall -q acpq cli coordinator worker
 OLDEST := 2.10.27
@@ -8,18 +12,24 @@ NEWEST := 2.15.1
 # What depends most on the broker's version.
 ENGINE_TESTS := tests/system/test_crashes.py tests/worker/jobs/test_leases.py tests/coordinator/test_retention.py
 
-.PHONY: demo test test-all tools lint bench clean
+.PHONY: demo quick quick-tests test test-all tools lint bench clean
 
 demo: $(BIN)/acpq
 	$(BIN)/acpq submit examples/briefs/flow.py -a demo --approve-all
 
+quick: .venv/dev
+	@$(MAKE) --no-print-directory -j2 lint quick-tests
+
+quick-tests: .venv/dev
+	CI= ACPQ_TEST_SEEDS=2 $(BIN)/pytest -q -rfE -p tests.rig.quick
+
 test: tools
-	ACPQ_TEST_NATS=$(NEWEST) $(PYTEST)
+	ACPQ_TEST_NATS=$(NEWEST) $(SUITE)
 	ACPQ_TEST_NATS=$(OLDEST) $(PYTEST) $(ENGINE_TESTS)
 
 test-all: tools
-	ACPQ_TEST_NATS=$(NEWEST) $(PYTEST)
-	ACPQ_TEST_NATS=$(OLDEST) $(PYTEST)
+	ACPQ_TEST_NATS=$(NEWEST) $(SUITE)
+	ACPQ_TEST_NATS=$(OLDEST) $(SUITE)
 
 tools: .venv/dev
 	$(BIN)/python -m tests.rig.prepare $(OLDEST) $(NEWEST)

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -25,11 +26,27 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Four of the real agents are large downloads, and run only with ACPQ_TEST_AGENTS=all."""
+    # Four of the real agents are large downloads.
     if os.environ.get("ACPQ_TEST_AGENTS") != "all":
         left_out = [item for item in items if item.get_closest_marker("opt_in")]
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if not item.get_closest_marker("opt_in")]
+    # Slow files go first, so that no core is idle while the last one runs.
+    slowness = {}
+    for item in items:
+        slowness[item.path] = max(slowness.get(item.path, ()), expected_slowness(item))
+    items.sort(key=lambda item: slowness[item.path], reverse=True)
+
+
+def expected_slowness(item):
+    timeout = item.get_closest_marker("timeout")
+    has_own_cluster = "nats_server" in item.fixturenames and "user" not in item.fixturenames
+    return timeout.args[0] if timeout else 0, has_own_cluster, "user" in item.fixturenames
+
+
+def pytest_collection_finish():
+    # Otherwise each full garbage collection walks every module and every collected test.
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

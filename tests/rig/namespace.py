@@ -53,6 +53,7 @@ def rerun_isolated(request, *tool_names):
     except tools.ToolMissing as missing:
         pytest.skip(str(missing))
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # Compiling Hypothesis again takes seconds.
     output = scratch / "output.txt"  # A pipe would stay open while any descendant lived.
     status = _run_to_end(command, request.config.rootpath, env, output)
     if status:

@@ -62,7 +62,7 @@ def test_daily_fires_once_on_each_day_that_the_clocks_change(cron):
     ]
 
 
-@settings(max_examples=150)
+@settings(max_examples=settings().max_examples * 3 // 2)
 @given(
     change=st.sampled_from(CHANGES),
     lead=st.integers(-2 * 3600, 8 * 3600),

@@ -26,7 +26,7 @@ def test_every_parameter_is_described_by_our_own_markers(name):
     assert all(isinstance(each.role, Option | Argument) for each in CliCommand(name).parameters)
 
 
-@settings(max_examples=150)
+@settings(max_examples=settings().max_examples * 3 // 2)
 @given(st.sampled_from(["exec", "prompt", "submit", "runs show", "runs list"]), st.data())
 def test_a_line_is_read_as_typer_reads_it_or_left_to_typer(name, data):
     parameters = CliCommand(name).parameters

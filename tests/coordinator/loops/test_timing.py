@@ -209,7 +209,7 @@ POLICIES = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=200)
+@settings(max_examples=settings().max_examples * 2)
 @given(st.booleans(), POLICIES, st.lists(MOVES, min_size=10, max_size=40))
 def test_whatever_happens_each_tick_has_one_run_or_one_skip(is_cron, policies, moves):
     loop = Simulation(**{"cron": EACH_MINUTE} if is_cron else {"interval": 45}, **policies)
