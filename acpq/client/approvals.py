@@ -3,7 +3,7 @@
 from acpq.bus.records import questions, signals
 from acpq.bus.records.claims import read_claim
 from acpq.bus.records.events import open_events
-from acpq.client.link import ClientConnection, who
+from acpq.client.link import ClientConnection, user_at_host
 from acpq.errors import NotFoundError, UsageError
 from acpq.history.approvals import pending_approvals
 from acpq.history.views import Approval
@@ -29,7 +29,7 @@ class Approvals:
         return await pending_approvals(self._link.store, run_id or "*")
 
     async def get(self, approval_id: str) -> Approval:
-        """By its id, or by a start of it, such as its run's id, that no other has."""
+        """The approval with this id, or with this unique prefix of its id, such as its run's id."""
         waiting = await self.list()
         found = [a for a in waiting if a.id == approval_id]
         found = found or [a for a in waiting if approval_id and a.id.startswith(approval_id)]
@@ -41,14 +41,14 @@ class Approvals:
         return found[0]
 
     async def allow(self, approval: Approval | str, *, option: str | None = None) -> None:
-        """`option` is the id of one that the agent offered, such as its "always"."""
+        """`option` is the id of an option that the agent offered, such as "always allow"."""
         await self._decide(approval, allowed=True, option=option)
 
     async def deny(self, approval: Approval | str, *, option: str | None = None) -> None:
         await self._decide(approval, allowed=False, option=option)
 
     async def answer(self, approval: Approval | str, value: object) -> None:
-        """Return once the answer is taken. One that does not fit raises, and the run waits on."""
+        """Return once the answer is accepted. An invalid one raises, and the run still waits."""
         approval = await self.get(approval) if isinstance(approval, str) else approval
         if approval.kind == "checkpoint":
             await self._resume(approval, value)
@@ -80,14 +80,14 @@ class Approvals:
                     "or end its run with `acpq runs cancel`"
                 )
             return await self._resume(approval, meant[0] if meant else True)
-        ours = PermissionAnswer(allowed, who(), option)
-        verdict = await questions.give_answer(store, approval.id, ours)
+        ours = PermissionAnswer(allowed, user_at_host(), option)
+        first_answer = await questions.give_answer(store, approval.id, ours)
         job = approval.id.rpartition("p")[0].replace("-", ".")
         if (claim := await read_claim(store, job)) and claim.value.worker:
             await signals.signal_worker(store, claim.value.worker, WorkerSignal(job=job))
-        if verdict.allowed != allowed:
-            how = "allowed" if verdict.allowed else "denied"
-            raise NotFoundError(f"{approval.id} was already {how} by {verdict.by}")
+        if first_answer.allowed != allowed:
+            how = "allowed" if first_answer.allowed else "denied"
+            raise NotFoundError(f"{approval.id} was already {how} by {first_answer.by}")
         return None
 
     async def _resume(self, approval: Approval, value: object, *, is_text: bool = False) -> None:
@@ -95,9 +95,9 @@ class Approvals:
         answer = await link.store.objects.put_json(run, to_json(value, "the answer", OUTPUT_BYTES))
         await link.command(
             run_journal(run),
-            AnswerCheckpoint(approval.id, approval.branch, answer, ours, who(), is_text),
+            AnswerCheckpoint(approval.id, approval.branch, answer, ours, user_at_host(), is_text),
         )
-        # The flow's own code judges the answer, on a worker, and the events tell how.
+        # The flow's code validates the answer on a worker. The run's events report the result.
         is_given = False
         async with open_events(link.store, run) as log:
             while (events := await log.next(follow=is_given)) is not None or is_given:

@@ -15,7 +15,7 @@ from acpq.bus.access import BrokerAddress
 from acpq.bus.records import heartbeats, index
 from acpq.bus.store import open_store
 from acpq.client.approvals import Approvals
-from acpq.client.link import ClientConnection
+from acpq.client.link import ClientConnection, Directory
 from acpq.client.runs import starting
 from acpq.client.runs.handle import RunHandle
 from acpq.client.sessions.registry import Sessions
@@ -88,8 +88,8 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for chore in self._open_link.chores if self._open_link else ():
-            chore.cancel()
+        for task in self._open_link.background_tasks if self._open_link else ():
+            task.cancel()
         self._open_link = None
         await self._stack.aclose()
 
@@ -125,13 +125,13 @@ class Client:
         return Presets(self._link)
 
     async def exec(self, prompt: Prompt, **options: Unpack[RunOptions]) -> RunHandle:
-        """One prompt in a throwaway session. It returns once the run is accepted."""
+        """Run one prompt in a throwaway session. Returns once the run is accepted."""
         return await starting.start_prompt(self._link, prompt, options)
 
     async def compare(
         self, agents: Sequence[str], prompt: Prompt, **options: Unpack[RunOptions]
     ) -> list[RunHandle]:
-        """A run for each agent, in a worktree of its own and with an equal share of the budget."""
+        """Start a run for each agent, in its own worktree and with an equal share of the budget."""
         from acpq.client.runs.comparing import start_comparison
 
         return await start_comparison(self._link, agents, prompt, options)
@@ -139,7 +139,7 @@ class Client:
     async def session(
         self, prompt: Prompt, *, name: str | None = None, **options: Unpack[RunOptions]
     ) -> RunHandle:
-        """A turn in the saved session of this agent, directory and name, created if need be."""
+        """Queue a turn in the saved session of this agent, directory and name, or in a new one."""
         session, _ = await self.sessions.ensure(name, **options)
         return await session.prompt(prompt, **options)
 
@@ -169,13 +169,13 @@ class Client:
     ) -> RunHandle:
         """Start a run that goes on from where this one failed, and keeps what it had finished.
 
-        It has that run's options, but for those given here.
+        The new run has the earlier run's options, except for those given here.
         """
         run = await self.run(run_id)
         return await starting.start_retry(self._link, run.run_id, from_node, flow, options)
 
     async def run(self, run_id: str) -> RunHandle:
-        """The run with this id, or with the only id that starts so."""
+        """The run with this id, or with this unique prefix of its id."""
         if not could_start_id(run_id):
             raise no_such_run(run_id)
         found = [run_id]
@@ -195,7 +195,7 @@ class Client:
         kind: Collection[str] = LISTED_RUN_KINDS,
         name: str | None = None,
         agent: str | None = None,
-        cwd: str | os.PathLike[str] | None = None,
+        cwd: Directory = None,
         session_id: str | None = None,
         since: datetime | None = None,
     ) -> list[RunSummary]:
@@ -233,7 +233,7 @@ class Client:
     async def clean(
         self, *run_ids: str, older_than: Duration = 0, dry_run: bool = False, force: bool = False
     ) -> "CleanResult":
-        """Delete finished runs: those named, or else all. Some are spared, each for a reason."""
+        """Delete finished runs: those named, or else all. `spared` says why any were kept."""
         from acpq.client.runs.cleaning import clean_runs
 
         named = [(await self.run(run_id)).run_id for run_id in run_ids]

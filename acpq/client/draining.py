@@ -16,8 +16,7 @@ async def drain(link: ClientConnection, names: Sequence[str], *, wait: bool) -> 
     if link.local_secret:
         raise UsageError("the local cluster would start its worker again; use `acpq down`")
     store = link.store
-    reports, now = await heartbeats.read_workers(store), await store.now()
-    alive = [report.value for report in reports if heartbeats.is_alive(report, now)]
+    alive = await heartbeats.live_workers(store)
     known = {word for worker in alive for word in (worker.id, worker.name)}
     for name in names:
         if name not in known:
@@ -28,7 +27,7 @@ async def drain(link: ClientConnection, names: Sequence[str], *, wait: bool) -> 
         for worker in left:
             await signals.signal_worker(store, worker.id, WorkerSignal(drain=True))
         await anyio.sleep(_POLL_SECONDS)
-        # One that its service manager has started again has another id, and is left alone.
+        # A worker that its service manager has restarted has a new id, and is left alone.
         left = [
             report
             for worker in left

@@ -18,7 +18,7 @@ class Health(View, frozen=True, kw_only=True):
 
 async def check_health(link: ClientConnection, seconds: float) -> Health:
     with anyio.move_on_after(seconds) as waiting:
-        # A command that changes nothing is answered all the same, and leaves no record.
+        # Closing a session that does not exist gets an answer, and stores nothing.
         await inbox.command(link.store, lane_journal(new_id()), CloseSession(), lambda: None)
     return Health(
         address=repr(link.store.connection.address),

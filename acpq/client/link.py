@@ -1,8 +1,9 @@
-"""What the parts of a client share: the way to the cluster, and the way to the user."""
+"""What the parts of a client share: sending commands to the cluster, and notices to the user."""
 
 import asyncio
 import getpass
 import math
+import os
 import socket
 from collections.abc import Callable
 
@@ -23,7 +24,10 @@ from acpq.wire.messages import CancelRun, ClientCommand, Envelope, Receipt, Subm
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead, RunSpec
 
-_WITHDRAW_SECONDS = 2.0
+Directory = str | os.PathLike[str] | None
+
+# How long an interrupted call keeps trying to cancel what it had submitted.
+WITHDRAW_SECONDS = 2.0
 
 
 class ClientConnection(ClusterReader):
@@ -31,44 +35,48 @@ class ClientConnection(ClusterReader):
         self, store: Store, home: Home, local_secret: str | None, on_notice: Callable[[str], None]
     ) -> None:
         super().__init__(store, home, local_secret)
-        self.chores: set[asyncio.Task[None]] = set()  # they end with the client
+        self.background_tasks: set[asyncio.Task[None]] = set()  # cancelled when the client closes
         self._on_notice = on_notice
-        self._told: set[str] = set()
+        self._notices_given: set[str] = set()
         self._deadlines: dict[str, float] = {}
         self._local_files = LocalClusterFiles(home) if local_secret else None
         if self._local_files:
             store.connection.diagnose = self._local_files.check_room
 
     def notice(self, message: str, *, again: bool = False) -> None:
-        if again or message not in self._told:
-            self._told.add(message)
+        if again or message not in self._notices_given:
+            self._notices_given.add(message)
             self._on_notice(message)
 
     async def command(self, journal: str, command: ClientCommand) -> Receipt:
         advice = "see `acpq doctor`" if self.local_secret else "start one with `acpq coordinator`"
         delay = f"no coordinator has answered yet; {advice}"
-        self._check_node()
-        # A run is withdrawn. Any other command stays in INBOX.
-        fate = "" if isinstance(command, SubmitRun) else "; the command is kept until they start"
+        self._check_local()
+        # On a failure, `start` withdraws a submitted run. Any other command stays in INBOX.
+        note = "" if isinstance(command, SubmitRun) else "; the command is kept until they start"
         receipt = await inbox.command(
-            self.store, journal, command, lambda: self.notice(delay), lambda: self._check_node(fate)
+            self.store,
+            journal,
+            command,
+            lambda: self.notice(delay),
+            lambda: self._check_local(note),
         )
         if failure := receipt.failure:
             raise _REFUSALS.get(failure.code, QueueFullError)(failure.message)
         return receipt
 
-    def node_trouble(self) -> str | None:
+    def local_failure(self) -> str | None:
         return self._local_files.node_trouble() if self._local_files else None
 
-    def _check_node(self, fate: str = "") -> None:
-        if trouble := self.node_trouble():
-            raise LocalClusterError(trouble + fate)
+    def _check_local(self, note: str = "") -> None:
+        if trouble := self.local_failure():
+            raise LocalClusterError(trouble + note)
 
     async def start(self, run: str, spec: RunSpec) -> None:
-        """Return once a run with this id is accepted, which may be another submitter's."""
+        """Return once a run with this id is accepted, even if another client submitted it first."""
         assert spec.submitter is not None
         crashpoints.passed("client.stored")
-        self._check_node()
+        self._check_local()
         timeout, began = spec.options.timeout, anyio.current_time()
         try:
             with anyio.fail_after(timeout):
@@ -76,8 +84,8 @@ class ClientConnection(ClusterReader):
         except (TimeoutError, LocalClusterError, anyio.get_cancelled_exc_class()) as error:
             # The command may still wait in INBOX, and must not start work that nobody expects.
             withdrawal = CancelRun("its submitter gave up waiting", spec.submitter)
-            with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
-                # A run that is there has its own timeout to end by.
+            with anyio.move_on_after(WITHDRAW_SECONDS, shield=True):
+                # After a timeout, a run that was accepted is left to end by its own timeout.
                 is_interrupted = not isinstance(error, TimeoutError | LocalClusterError)
                 if is_interrupted or not ((found := await self.head(run)) and found[0].kind):
                     await inbox.post(self.store, Envelope(new_id(), run_journal(run), withdrawal))
@@ -89,12 +97,12 @@ class ClientConnection(ClusterReader):
             raise
         crashpoints.passed("client.accepted")
         if timeout:
-            # A run that was there before does not have this timeout, so nothing is waited for.
+            # A run that existed already does not have this timeout, and needs no time to stop.
             grace = Timing.from_environment().takeover if receipt.changed else 0
             self._deadlines[run] = began + timeout + grace
 
     async def check_deadline(self, run: str) -> None:
-        """Stop waiting for a run that we gave a timeout, if no coordinator has ended it since."""
+        """Raise if a run has not ended within the timeout that this client gave it."""
         if anyio.current_time() <= self._deadlines.get(run, math.inf):
             return
         self.forget_deadline(run)
@@ -113,8 +121,8 @@ class ClientConnection(ClusterReader):
 _REFUSALS = {"no_session": NotFoundError, "no_loop": NotFoundError, "loop_ended": AcpqError}
 
 
-def who() -> str:
-    """The person at this end, for the record of a decision."""
+def user_at_host() -> str:
+    """Who is using this client, for the record of who answered or cancelled."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):

@@ -44,7 +44,7 @@ class RunHistory(NamedTuple):
         return opened.parent is not None and (not opened.join or self.is_in_subflow(opened.parent))
 
     def outputs(self) -> dict[str, Value]:
-        """Each node's latest output. Of parallel branches the last item's counts as latest."""
+        """Each node's latest output. Among parallel branches, the last item's output wins."""
         latest = sorted(self.finished, key=lambda f: walking_order(f.step.branch, f.step.ordinal))
         return {
             finished.step.node: finished.result.output
@@ -82,7 +82,7 @@ async def read_history(store: Store, run: str) -> RunHistory:
 
 
 async def read_spec(store: Store, run: str) -> RunSpec:
-    """Without reading the rest of the journal."""
+    """The run's spec, read without the rest of the journal."""
     after = 0
     while stored := await store.js.first(JOURNAL, run_journal(run), after):
         after = stored.sequence

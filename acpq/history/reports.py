@@ -1,4 +1,4 @@
-"""Putting together what is known of a run."""
+"""Building a run's summary and full report from its journal and its claims."""
 
 from typing import Any
 
@@ -69,7 +69,7 @@ def describe_failure(failure: Failure) -> str:
 async def _status(reader: ClusterReader, run: str, head: RunHead) -> tuple[RunStatus, list[str]]:
     """The status, and what the run waits for if its worker is gone.
 
-    The journal hears of a job only when it ends, and never of a permission request or a death.
+    The journal records a job only when it ends, and no permission request or dead worker.
     """
     if head.status not in ("queued", "running"):
         return head.status, []
@@ -77,7 +77,7 @@ async def _status(reader: ClusterReader, run: str, head: RunHead) -> tuple[RunSt
     if latest is None:
         return head.status, []
     waiting: list[str] = []
-    # Only then is the whole journal worth reading.
+    # Read the whole journal only if the latest claim's worker is gone.
     if latest.value.worker and await is_gone(reader.store, latest.value.worker):
         waiting, is_working = await _waiting(reader, await read_history(reader.store, run))
         if waiting and not is_working:
@@ -114,7 +114,7 @@ async def _waiting(reader: ClusterReader, history: RunHistory) -> tuple[list[str
     queued: dict[str, str | None] = {}
     lanes = set()
     gone: dict[str, bool] = {}  # by worker
-    backlogged = set()  # queues with an unclaimed job, whose later jobs need no look
+    backlogged = set()  # queues with an unclaimed job; their later jobs are unclaimed too
     for branch, at in list(history.positions.items())[-_CLAIMS_READ:]:
         if isinstance(at, InLane):
             limit = history.node(branch, at.step.node).limit

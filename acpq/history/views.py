@@ -46,8 +46,8 @@ class RunSummary(View, frozen=True, kw_only=True):
     retry_of: str | None
     loop_id: str | None = None
     has_changes: bool = False  # in a worktree
-    failed_branches: int = 0  # those that a fork collected, and the run went on without
-    waiting: list[str] = []  # why steps do not run; a summary looks only if a worker is gone
+    failed_branches: int = 0  # failures that a fork collected, so that the run continued
+    waiting: list[str] = []  # why steps are not running; a summary names only dead workers
 
     @property
     def ok(self) -> bool:
@@ -74,7 +74,7 @@ class StepAttempt(View, frozen=True, kw_only=True):
     step: int
     attempt: int
     outcome: Outcome | Literal["queued", "running", "waiting"]
-    kept: bool = False  # taken over from the run that this one retries
+    kept: bool = False  # reused from the run that is being retried
     worker: str | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
@@ -95,7 +95,7 @@ class WorktreeView(View, frozen=True, kw_only=True):
     item: str | None  # None for the run's own
     directory: str
     git_branch: str
-    files: list[str]  # those that differ from its start
+    files: list[str]  # the files changed since the worktree was made
     has_changes: bool  # in its files, or its commits
     applied: bool
 
@@ -111,7 +111,7 @@ class Diff(WorktreeView, frozen=True, kw_only=True):
 class ApplyResult(View, frozen=True, kw_only=True):
     directory: str | None  # None if the run had nothing to apply
     items: list[str]
-    files: list[str]  # those that this changed
+    files: list[str]  # the files that were changed
 
 
 class Run(RunSummary, frozen=True, kw_only=True):
@@ -139,7 +139,7 @@ class WorkerView(View, frozen=True, kw_only=True):
     pid: int
     started_at: datetime
     last_seen: datetime
-    sandbox: SandboxMode = "off"  # the least that it gives a job
+    sandbox: SandboxMode = "off"  # the weakest sandbox in which the worker runs a job
     sandbox_problem: str | None = None  # why bubblewrap does not work there
 
 

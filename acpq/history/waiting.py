@@ -24,19 +24,19 @@ Queued = tuple[str, str | None]
 
 
 class WaitReasons:
-    """Says why a run that has gone quiet is waiting, if it is for want of a worker."""
+    """Follows a run's events, in order to say why the run is waiting when none arrive."""
 
     def __init__(self, reader: ClusterReader) -> None:
         self._reader = reader
         self._queued: dict[str | None, Queued] = {}  # by branch
         self._running: dict[str | None, tuple[str | None, Queued | None]] = {}  # with the worker
-        self._is_in_line = False
+        self._waits_for_session = False
 
     def see(self, events: list[Event]) -> None:
         for event in events:
             if isinstance(body := event.body, StepQueuedEvent):
                 self._queued[event.branch] = body.queue, body.needs
-                self._is_in_line = False
+                self._waits_for_session = False
             elif isinstance(body, StepStartedEvent):
                 queued = self._queued.pop(event.branch, None)
                 self._running[event.branch] = body.worker, queued
@@ -44,10 +44,10 @@ class WaitReasons:
                 self._queued.pop(event.branch, None)
                 self._running.pop(event.branch, None)
             elif isinstance(body, RunAcceptedEvent):
-                self._is_in_line = body.session is not None
+                self._waits_for_session = body.session is not None
 
     async def explain(self, notice: Callable[[str], None]) -> None:
-        if self._is_in_line:
+        if self._waits_for_session:
             notice("waiting for the session's earlier turns")
         jobs = list(self._queued.values())
         for worker, queued in set(self._running.values()):

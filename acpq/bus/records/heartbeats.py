@@ -36,5 +36,10 @@ async def read_workers(store: Store) -> list[StoredValue[WorkerHeartbeat]]:
     return await store.read_all(STATE, "worker.*", WorkerHeartbeat)
 
 
+async def live_workers(store: Store) -> list[WorkerHeartbeat]:
+    heartbeats, now = await read_workers(store), await store.now()
+    return [heartbeat.value for heartbeat in heartbeats if is_alive(heartbeat, now)]
+
+
 def is_alive(heartbeat: StoredValue[WorkerHeartbeat], now: float) -> bool:
     return heartbeat.value.state != "gone" and now - heartbeat.time < heartbeat.value.lease

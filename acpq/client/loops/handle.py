@@ -9,8 +9,8 @@ import anyio
 from msgspec.structs import replace
 
 from acpq.bus.records import loops
-from acpq.client.link import ClientConnection, who
-from acpq.client.loops.views import LoopView, TickView, view_of, view_of_passed
+from acpq.client.link import ClientConnection, user_at_host
+from acpq.client.loops.views import LoopView, TickView, view_of, view_of_finished_tick
 from acpq.client.runs.handle import RunHandle
 from acpq.errors import NotFoundError
 from acpq.history.reports import summarize
@@ -26,7 +26,7 @@ _FIRST_WAIT_SECONDS = 0.005
 class LoopHandle:
     def __init__(self, link: ClientConnection, loop_id: str, *, is_new: bool = False) -> None:
         self.loop_id = loop_id
-        self.is_new = is_new  # False if a loop had its name before
+        self.is_new = is_new  # False if a loop of this name existed already
         self._link = link
 
     def __repr__(self) -> str:
@@ -41,15 +41,15 @@ class LoopHandle:
                 for event in batch:
                     yield event
                 if follow and (not batch or batch[-1].type == "loop_ended"):
-                    # A loop that ended may have been started afresh. And its last event is
-                    # written just after its state.
+                    # The state decides, since an ended loop may be restarted. The last event is
+                    # written just after the state, so wait for one more batch.
                     ended = (await self._state()).ended
                     if ended and (batch[-1].time >= ended if batch else is_over):
                         return
                     is_over = bool(ended)
 
     async def cursor(self) -> int:
-        """That of the latest event."""
+        """The cursor of the latest event."""
         return await loops.last_cursor(self._link.store, self.loop_id)
 
     async def result(self) -> LoopView:
@@ -64,11 +64,11 @@ class LoopHandle:
         return await describe(self._link, self.loop_id, await self._state())
 
     async def history(self, limit: int | None = None) -> list[TickView]:
-        """The latest ticks that are over, in the order in which they came to be."""
+        """The latest finished or skipped ticks, in the order in which they ended."""
         ticks: deque[TickView] = deque(maxlen=limit)
         async for event in self.events(follow=False):
             if isinstance(body := event.body, TickEndedEvent):
-                ticks.append(view_of_passed(body))
+                ticks.append(view_of_finished_tick(body))
         return list(ticks)
 
     async def run(self, run_id: str) -> RunHandle:
@@ -80,20 +80,20 @@ class LoopHandle:
             await anyio.sleep(wait)
             wait = min(wait * 2, 1)
         handle = RunHandle(self._link, run_id)
-        await handle.summary()  # It may have been cleaned long ago.
+        await handle.summary()  # Raises if the run has been cleaned.
         return handle
 
     async def pause(self) -> bool:
-        """Start no run until resumed. One that is under way goes on. False if it was paused."""
-        return (await self._steer("pause", f"paused by {who()}")).changed
+        """Start no runs until resumed; runs under way continue. False if already paused."""
+        return (await self._control("pause", f"paused by {user_at_host()}")).changed
 
     async def resume(self) -> bool:
         """False if it was not paused."""
-        return (await self._steer("resume", f"resumed by {who()}")).changed
+        return (await self._control("resume", f"resumed by {user_at_host()}")).changed
 
     async def trigger(self) -> TickView:
-        """Have a tick now, even if the loop is paused. Gives the tick as it then is."""
-        (number,) = (await self._steer("trigger", f"triggered by {who()}")).ticks
+        """Fire a tick now, even if the loop is paused, and give that tick."""
+        (number,) = (await self._control("trigger", f"triggered by {user_at_host()}")).ticks
         loop = await self.show()
         known = (*loop.under_way, *loop.history)
         if all(tick.tick != number for tick in known):
@@ -102,13 +102,13 @@ class LoopHandle:
 
     async def cancel(self, reason: str | None = None) -> bool:
         """End the loop, and cancel its runs. False if it had ended."""
-        return (await self._steer("cancel", reason or f"cancelled by {who()}")).changed
+        return (await self._control("cancel", reason or f"cancelled by {user_at_host()}")).changed
 
     async def remove(self) -> list[str]:
         """End the loop and free its name. Gives the runs under way, which go on."""
-        return list((await self._steer("remove", f"removed by {who()}")).runs)
+        return list((await self._control("remove", f"removed by {user_at_host()}")).runs)
 
-    async def _steer(self, action: LoopAction, reason: str) -> Receipt:
+    async def _control(self, action: LoopAction, reason: str) -> Receipt:
         return await self._link.command(
             loop_journal(self.loop_id), LoopControl(new_id(), action, reason)
         )

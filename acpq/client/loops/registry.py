@@ -11,20 +11,18 @@ from msgspec.structs import replace
 from acpq.acp.content import Prompt
 from acpq.bus.layout import STATE
 from acpq.bus.records import inbox, loops
-from acpq.client.link import ClientConnection
+from acpq.client.link import WITHDRAW_SECONDS, ClientConnection
 from acpq.client.loops.handle import LoopHandle, describe, no_such_loop
 from acpq.client.loops.options import LoopDefinition, LoopOptions, check_is_ahead, prepare
 from acpq.client.loops.views import LoopChange, LoopView
-from acpq.client.runs.starting import with_start
-from acpq.client.sessions.handle import placed_in, read_lane
+from acpq.client.runs.starting import with_start_snapshot
+from acpq.client.sessions.handle import options_in_session, read_lane
 from acpq.client.sessions.registry import Sessions
 from acpq.errors import AcpqError, FlowError, NotFoundError, UsageError
 from acpq.util.ids import LENGTH, could_start_id, new_id
 from acpq.util.text import well_formed
 from acpq.wire.loops import ClientHeartbeat, DefineLoop, Loop, LoopControl, loop_journal
 from acpq.wire.messages import Envelope
-
-_WITHDRAW_SECONDS = 2.0
 
 
 class Loops:
@@ -39,7 +37,7 @@ class Loops:
         return await self._define(await self._with_session(definition))
 
     async def get(self, name: str) -> LoopHandle:
-        """The loop with this name, with this id, or with the only id that starts so."""
+        """The loop with this name, with this id, or with this unique prefix of its id."""
         store = self._link.store
         holder, _ = await loops.read_name(store, well_formed(name))
         if holder and (loop := await loops.read_loop(store, holder)) and loop.status != "removed":
@@ -62,7 +60,7 @@ class Loops:
         prune: bool = False,
         dry_run: bool = False,
     ) -> list[LoopChange]:
-        """Make the detached loops match these. If one is not valid, none is changed."""
+        """Make the detached loops match `wanted`. If any definition is invalid, nothing changes."""
         present = {
             loop.plan.name: (key, loop)
             for key, loop in (await self._all()).items()
@@ -88,7 +86,7 @@ class Loops:
         return [*changes, *(LoopChange(name=name, action="remove") for name in extra)]
 
     async def list(self, *, everything: bool = False) -> list[LoopView]:
-        """By name. Loops that ended along with their client are left out, unless asked for."""
+        """The loops, sorted by name. Only `everything` includes ended loops that were attached."""
         return [
             await describe(self._link, key, loop)
             for key, loop in sorted((await self._all()).items(), key=lambda it: it[1].plan.name)
@@ -100,7 +98,7 @@ class Loops:
         return {key: loop for key, loop in found.items() if loop.status != "removed"}
 
     async def _is_stale(self, loop: Loop, definition: LoopDefinition) -> bool:
-        """Whether it is defined otherwise, or is to go on in a session that has been closed."""
+        """Whether the loop's definition has changed, or the session that it uses is closed."""
         if loop.plan.digest != definition.plan.digest:
             return True
         if loop.ending or loop.plan.spec.session is None:
@@ -113,7 +111,7 @@ class Loops:
             return definition
         sessions, spec = Sessions(self._link), definition.plan.spec
         session, _ = await sessions.ensure(definition.session, **definition.run_options)
-        spec = replace(spec, session=session.id, options=placed_in(session, spec.options))
+        spec = replace(spec, session=session.id, options=options_in_session(session, spec.options))
         return definition._replace(plan=replace(definition.plan, spec=spec))
 
     async def _define(self, definition: LoopDefinition) -> LoopHandle:
@@ -121,8 +119,10 @@ class Loops:
         while True:
             key, is_new = await self._id_for(plan.name)
             spec = replace(plan.spec, input=await objects.put_json(key, definition.input))
-            if spec.options.place.kind == "pool":  # Workers cannot come for the files later.
-                shipped = await with_start(self._link, key, spec.options, definition.run_options)
+            if spec.options.place.kind == "pool":  # A pool's workers cannot read this checkout.
+                shipped = await with_start_snapshot(
+                    self._link, key, spec.options, definition.run_options
+                )
                 spec = replace(spec, options=shipped)
             if (code := spec.program.code) and definition.bundle:
                 code = replace(code, bundle=await objects.put(key, definition.bundle))
@@ -132,14 +132,15 @@ class Loops:
                 await self._link.command(loop_journal(key), define)
                 break
             except NotFoundError:
-                continue  # It was removed just now.
+                continue  # The loop was removed just now.
             except anyio.get_cancelled_exc_class():
                 if is_new:
                     await self._withdraw(key)
                 raise
         if plan.lease:
-            self._link.chores.add(chore := asyncio.create_task(self._attend(key, plan.lease)))
-            chore.add_done_callback(self._link.chores.discard)
+            task = asyncio.create_task(self._send_heartbeats(key, plan.lease))
+            self._link.background_tasks.add(task)
+            task.add_done_callback(self._link.background_tasks.discard)
         return LoopHandle(self._link, key, is_new=is_new)
 
     async def _id_for(self, name: str) -> tuple[str, bool]:
@@ -160,10 +161,10 @@ class Loops:
     async def _withdraw(self, key: str) -> None:
         """The definition may still wait in INBOX, and must not start work that nobody expects."""
         cancel = LoopControl(new_id(), "cancel", "given up by its submitter")
-        with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
+        with anyio.move_on_after(WITHDRAW_SECONDS, shield=True):
             await inbox.post(self._link.store, Envelope(new_id(), loop_journal(key), cancel))
 
-    async def _attend(self, key: str, lease: float) -> None:
+    async def _send_heartbeats(self, key: str, lease: float) -> None:
         store = self._link.store
         while True:
             await anyio.sleep(lease / 4)

@@ -96,7 +96,7 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         "run_timeout": options.timeout,
         "run_budget": options.budget,
     }
-    exit_code, error = _verdict(loop) if loop.ended else (None, None)
+    exit_code, error = _exit_code_and_error(loop) if loop.ended else (None, None)
     is_unknown = counts.turns_without_cost and not counts.cost
     return LoopView(
         loop_id=loop_id,
@@ -134,18 +134,18 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         cost_today=None if is_unknown else spent_today(loop, now),
         estimated_cost=counts.estimated_cost or None,
         turns_without_cost=counts.turns_without_cost,
-        last_run=view_of_passed(loop.last_run) if loop.last_run else None,
+        last_run=view_of_finished_tick(loop.last_run) if loop.last_run else None,
         under_way=[_view_of_tick(tick) for tick in loop.ticks],
-        history=[view_of_passed(passed) for passed in loop.recent],
+        history=[view_of_finished_tick(tick) for tick in loop.recent],
         exit_code=exit_code,
         error=error,
     )
 
 
-def view_of_passed(passed: FinishedTick) -> TickView:
-    fields = msgspec.structs.asdict(passed)
-    fields["due_at"], fields["through"] = moment(fields.pop("due")), optional_moment(passed.through)
-    if passed.turns_without_cost and not passed.cost:
+def view_of_finished_tick(tick: FinishedTick) -> TickView:
+    fields = msgspec.structs.asdict(tick)
+    fields["due_at"], fields["through"] = moment(fields.pop("due")), optional_moment(tick.through)
+    if tick.turns_without_cost and not tick.cost:
         fields["cost"] = None
     return TickView(**fields)
 
@@ -177,7 +177,7 @@ def _next_firings(loop: Loop, now: float) -> list[float]:
     return [time for time in times if not plan.timeout or time < loop.began + plan.timeout]
 
 
-def _verdict(loop: Loop) -> tuple[int, str | None]:
+def _exit_code_and_error(loop: Loop) -> tuple[int, str | None]:
     assert loop.ending is not None
     reason, message = loop.ending.reason, loop.ending.message
     if reason == "until":

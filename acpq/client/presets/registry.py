@@ -1,6 +1,5 @@
 """Role loops: starting them, finding them, and the memory that a project's loops share."""
 
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from acpq.bus.records import index, presets
-from acpq.client.link import ClientConnection
+from acpq.client.link import ClientConnection, Directory
 from acpq.client.places import directory_of
 from acpq.client.presets.handle import PresetRun, PresetView
 from acpq.client.presets.specs import project_of
@@ -21,8 +20,6 @@ from acpq.wire.graph import PRESET
 from acpq.wire.outcomes import FINAL
 from acpq.wire.presets import MemoryEntry
 from acpq.wire.runs import RunHead
-
-Directory = str | os.PathLike[str] | None
 
 
 class Presets:
@@ -51,12 +48,12 @@ class Presets:
         """The role loop in progress in or around this directory, or else the latest."""
         here = directory_of(cwd)
         runs = [(run, head) for run, head, _ in await self._all() if here.is_relative_to(head.cwd)]
-        going = [run for run, head in runs if head.status not in FINAL]
-        if len(going) > 1:
-            raise UsageError(f"{', '.join(going[:5])} are in progress here; name one with --run")
+        active = [run for run, head in runs if head.status not in FINAL]
+        if len(active) > 1:
+            raise UsageError(f"{', '.join(active[:5])} are in progress here; name one with --run")
         if not runs:
             raise NotFoundError(f"no role loop has run in {here}; start one with `acpq run`")
-        return PresetRun(self._link, RunHandle(self._link, going[0] if going else runs[0][0]))
+        return PresetRun(self._link, RunHandle(self._link, active[0] if active else runs[0][0]))
 
     async def _all(self) -> list[tuple[str, RunHead, float]]:
         heads = {
@@ -67,12 +64,12 @@ class Presets:
     async def list(
         self, *, ended_within: timedelta = timedelta(0), ended_in: Directory = None
     ) -> list[PresetView]:
-        """Those in progress, and those that ended that recently and there. Newest first."""
+        """Role loops in progress, and those that match both `ended_` filters, newest first."""
         views, horizon = [], time.time() - ended_within.total_seconds()
         for run, head, updated in await self._all():
             is_there = ended_in is None or Path(ended_in).is_relative_to(head.cwd)
             if head.status not in FINAL or (ended_within and updated > horizon and is_there):
-                with suppress(NotFoundError):  # It was cleaned meanwhile.
+                with suppress(NotFoundError):  # The run was cleaned meanwhile.
                     views.append(await PresetRun(self._link, RunHandle(self._link, run)).show())
         return views
 
@@ -89,5 +86,5 @@ class ProjectMemory:
         return await presets.read_memory(self._store, self._project)
 
     async def change(self, change: Callable[[list[MemoryEntry]], list[MemoryEntry]]) -> None:
-        """The function is called again if another writer came between."""
+        """Replace the entries with `change(entries)`, calling it again after a concurrent write."""
         await presets.change_memory(self._store, self._project, change)

@@ -135,7 +135,7 @@ def _backends(preset: Preset) -> list[RoleBackend]:
 
 
 def _without_modes(link: ClientConnection, preset: Preset) -> Preset:
-    """An agent's mode can stop it from asking."""
+    """Drop the agent modes that a preset sets, since a mode can stop an agent from asking."""
     if not any(backend.mode for backend in _backends(preset)):
         return preset
     link.notice(

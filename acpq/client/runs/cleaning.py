@@ -33,7 +33,7 @@ async def clean_runs(
         with _spared_if_unreadable(run, spared):
             if found := await link.head(run):
                 heads[run] = found
-    # Newest first, since a retry holds on to the run before it.
+    # Newest first, because a run is spared while a retry uses its results.
     for run, (head, updated) in sorted(heads.items(), key=lambda item: -item[1][0].created):
         if head.cleaned or (age and updated > horizon) or not (named or head.status in FINAL):
             continue

@@ -24,7 +24,7 @@ async def start_comparison(
         raise UsageError("compare takes its agents as a list, before the prompt; leave out --agent")
     key = keywords.get("key")
     runs = [derived_id("compare", key, str(n)) if key else new_id() for n in range(len(agents))]
-    # Nothing starts until all have passed their checks.
+    # No run starts until every spec has passed its checks.
     specs = [
         await starting.prompt_spec(
             link, run, prompt, {**keywords, "agent": agent, "worktree": True}

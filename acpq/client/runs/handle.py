@@ -1,12 +1,11 @@
 """A handle on one run."""
 
-import os
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING
 
 from acpq.bus.records.events import open_events
-from acpq.client.link import ClientConnection, who
+from acpq.client.link import ClientConnection, Directory, user_at_host
 from acpq.history.journal import no_such_run, read_spec
 from acpq.history.reports import report, summarize
 from acpq.history.views import ApplyResult, Diff, Run, RunSummary
@@ -32,9 +31,9 @@ class RunHandle:
         differences: Sequence[str] = (),
     ) -> None:
         self.run_id = run_id
-        self.is_new = is_new  # False if its key had started it before
+        self.is_new = is_new  # False if a run with its key existed already
         self.was_found_by_key = was_found_by_key  # another call submitted the run
-        self.differences = differences  # how a retry differs from the run before, unasked
+        self.differences = differences  # what a retry changed without being asked to
         self._link = link
 
     def __repr__(self) -> str:
@@ -53,9 +52,9 @@ class RunHandle:
         async with open_events(self._link.store, self.run_id) as log:
             while (events := await log.next(follow=follow)) is not None or follow:
                 if events is None:
-                    await self.summary()  # It may have been cleaned meanwhile.
+                    await self.summary()  # Raises if the run has been cleaned meanwhile.
                     await self._link.check_deadline(self.run_id)
-                    if trouble := self._link.node_trouble():
+                    if trouble := self._link.local_failure():
                         self._link.notice(f"waiting: {trouble}")
                     await waiting.explain(self._link.notice)
                     continue
@@ -82,8 +81,8 @@ class RunHandle:
         return await self.show()
 
     async def cancel(self, reason: str | None = None) -> bool:
-        """Have the run stop, which `wait` sees through. False if it had ended."""
-        cancel = CancelRun(reason or f"the run was cancelled by {who()}")
+        """Ask the run to stop; use `wait` to wait until it has. False if it had already ended."""
+        cancel = CancelRun(reason or f"the run was cancelled by {user_at_host()}")
         return (await self._link.command(run_journal(self.run_id), cancel)).changed
 
     async def summary(self) -> RunSummary:
@@ -102,18 +101,14 @@ class RunHandle:
 
         return views_of((await read_spec(self._link.store, self.run_id)).program)
 
-    async def diff(
-        self, *items: str | int, cwd: str | os.PathLike[str] | None = None
-    ) -> list[Diff]:
+    async def diff(self, *items: str | int, cwd: Directory = None) -> list[Diff]:
         """What the finished steps changed in these items' worktrees, or else in the run's."""
         from acpq.client.runs import worktrees
 
         await self.summary()
         return await worktrees.diffs(self._link, self.run_id, items, cwd)
 
-    async def apply(
-        self, *items: str | int, cwd: str | os.PathLike[str] | None = None
-    ) -> ApplyResult:
+    async def apply(self, *items: str | int, cwd: Directory = None) -> ApplyResult:
         """Merge those changes into the checkout that the run came from, or the one at `cwd`.
 
         On a ConflictError nothing has changed.
@@ -124,7 +119,7 @@ class RunHandle:
         return await worktrees.apply(self._link, self.run_id, items, cwd)
 
     async def merge(
-        self, strategy: MergeStrategy = "squash", *, cwd: str | os.PathLike[str] | None = None
+        self, strategy: MergeStrategy = "squash", *, cwd: Directory = None
     ) -> ApplyResult:
         """Like `apply`, but as commits on the branch that is checked out."""
         from acpq.client.runs import worktrees

@@ -8,7 +8,7 @@ from acpq.wire.runs import RunSpec
 
 
 async def check_key(link: ClientConnection, run: str, wanted: RunSpec) -> RunSpec | None:
-    """The spec of the run that the key has already, if there is one."""
+    """The spec of the run that already has this key, if any. Raises if its task differs."""
     found = await link.head(run)
     if found and found[0].cleaned:
         raise no_such_run(run, is_cleaned=True)

@@ -1,4 +1,4 @@
-"""Making the spec of each kind of run, and having it accepted."""
+"""Building the spec of each kind of run, and submitting it."""
 
 import os
 import time
@@ -14,7 +14,7 @@ from acpq.acp.content import Prompt, encode_prompt, prompt_text
 from acpq.bus.layout import OBJECTS
 from acpq.bus.objects import blob_of
 from acpq.bus.records.loops import read_loop
-from acpq.client.link import ClientConnection
+from acpq.client.link import WITHDRAW_SECONDS, ClientConnection
 from acpq.client.options import resolve_options, settings_of_run
 from acpq.client.places import where_in
 from acpq.client.runs.handle import RunHandle
@@ -36,8 +36,6 @@ from acpq.wire.worktrees import RebasedWorktree
 
 if TYPE_CHECKING:
     from acpq.flows.flow import Flow
-
-_WITHDRAW_SECONDS = 2.0
 
 
 async def start_prompt(
@@ -68,7 +66,7 @@ async def prompt_spec(
         name=one_line(prompt if isinstance(prompt, str) else prompt_text(prompt), 80),
         program=single_step("prompt"),
         input=await link.store.objects.put_json(run, blocks),
-        options=await with_start(link, run, options, keywords),
+        options=await with_start_snapshot(link, run, options, keywords),
         session=session.id if session else None,
     )
 
@@ -84,7 +82,7 @@ async def run_control(
     keywords: RunOptions,
     session: SavedSession | None = None,
 ) -> dict[str, Any]:
-    """Do a control step, and give its output."""
+    """Send the agent a request other than a prompt, as a run of one step. Gives the output."""
     handle = await finish_control(link, control, keywords, session)
     return dict((await handle.show(steps=False)).outputs["control"])
 
@@ -96,12 +94,12 @@ async def finish_control(
     session: SavedSession | None = None,
     owner: str | None = None,
 ) -> RunHandle:
-    """`owner` is the session that it opens."""
+    """Run a control step to its end. `owner` is the id of the session that the step opens."""
     refuse_worktree(keywords)
     run, options = new_id(), replace(_options(link, keywords, session), budget=None)
     if owner and options.place.kind == "pool":
         options = replace(options, owner=owner)
-    options = await with_start(link, owner or run, options, keywords)
+    options = await with_start_snapshot(link, owner or run, options, keywords)
     text, name = msgspec.json.encode(control).decode(), type(control).__name__
     lane = session.id if session else None
     spec = RunSpec("control", name, single_step("control"), text, options, lane)
@@ -109,8 +107,8 @@ async def finish_control(
     try:
         (await handle.wait()).check()
     except anyio.get_cancelled_exc_class():
-        # Its caller never learns the run's id, and would not expect a setting to take hold later.
-        with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
+        # The caller never learns the run's id, and would not expect a setting to apply later.
+        with anyio.move_on_after(WITHDRAW_SECONDS, shield=True):
             await handle.cancel("the command was interrupted")
         raise
     return handle
@@ -127,7 +125,7 @@ async def start_flow(
     program = await _store_flow(link, run, flow, options)
     stored_input = await link.store.objects.put_json(run, encoded)
     name = one_line(program.graphs[program.main].name, 80)
-    options = await with_start(link, run, options, keywords)
+    options = await with_start_snapshot(link, run, options, keywords)
     return await submit(link, run, RunSpec("flow", name, program, stored_input, options), keywords)
 
 
@@ -142,7 +140,7 @@ async def start_preset(
 
     run = _run_id(keywords)
     spec, plan = plan_preset(link, presets, objective, settings, keywords)
-    options = await with_start(link, run, spec.options, keywords)
+    options = await with_start_snapshot(link, run, spec.options, keywords)
     stored_plan = await link.store.objects.put_json(run, plan)
     return await submit(link, run, replace(spec, input=stored_plan, options=options), keywords)
 
@@ -212,23 +210,25 @@ def freeze_flow(
     return replace(program, code=code), bundle
 
 
-async def with_start(
+async def with_start_snapshot(
     link: ClientConnection, run: str, options: ResolvedOptions, keywords: RunOptions
 ) -> ResolvedOptions:
-    """A worktree starts from the files as they are now, however long the run then waits."""
+    """Snapshot the checkout now, so that the worktree does not depend on when the run starts."""
     if options.worktree is None or options.worktree.travels:
         return options
-    from acpq.client.runs.worktrees import frozen
+    from acpq.client.runs.worktrees import snapshot_origin
 
     is_shipped = options.place.kind == "pool"
-    origin = await frozen(link, run, options.worktree, keywords.get("env"), is_shipped=is_shipped)
+    origin = await snapshot_origin(
+        link, run, options.worktree, keywords.get("env"), is_shipped=is_shipped
+    )
     return replace(options, worktree=origin)
 
 
 async def submit(
     link: ClientConnection, run: str, spec: RunSpec, keywords: RunOptions
 ) -> RunHandle:
-    """Have the run accepted, or find the one that the key has."""
+    """Submit the run, or find the run that already has its key."""
     spec = replace(spec, submitter=new_id())
     if not keywords.get("key"):
         await link.start(run, spec)
@@ -238,7 +238,7 @@ async def submit(
     await link.start(run, spec)
     try:
         stored = await check_key(link, run, spec)
-    except NotFoundError:  # The key's run was cleaned, and would not be cleaned again.
+    except NotFoundError:  # The key's run was cleaned, so nothing else would delete the upload.
         with suppress(DeniedError):
             await link.store.remove(OBJECTS, f"{run}.>")
         raise

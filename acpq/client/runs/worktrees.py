@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from acpq.bus.records.worktrees import read_worktrees
-from acpq.client.link import ClientConnection
+from acpq.client.link import ClientConnection, Directory
 from acpq.client.places import directory_of
 from acpq.errors import UsageError
 from acpq.git.changes import apply_to, patch_of, with_items
@@ -20,10 +20,8 @@ from acpq.history.worktrees import worktree_view
 from acpq.util.text import one_line
 from acpq.wire.worktrees import MergeStrategy, RemoteSource, Worktree, WorktreeOrigin
 
-Directory = str | os.PathLike[str] | None
 
-
-async def frozen(
+async def snapshot_origin(
     link: ClientConnection,
     owner: str,
     origin: WorktreeOrigin,
@@ -91,7 +89,7 @@ async def merge(
 
 
 async def _chosen(link: ClientConnection, run: str, items: Sequence[str | int]) -> list[Worktree]:
-    """Those named, else the run's own if it has changes, else the items that have."""
+    """The named items' worktrees; else the run's own, if changed; else the changed items'."""
     worktrees = await read_worktrees(link.store, run)
     if not worktrees:
         advice = "runs get one from --worktree, --repo or --ship"

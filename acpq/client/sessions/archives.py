@@ -27,7 +27,7 @@ _VERSION = 1
 
 
 class ArchivedSession(Struct, frozen=True, kw_only=True):
-    """The names that acpx's archives have too are spelt as there."""
+    """Fields that acpx's archives also have use acpx's names."""
 
     record_id: str
     name: str | None = None
@@ -89,7 +89,7 @@ def read_archive(content: object, what: str) -> Archive:
 
 
 async def store_archive(store: Store, archive: Archive, scope: SessionScope) -> SavedSession:
-    """Write the transcript, and give the session that leads to it."""
+    """Write the transcript, and give a session that points at its last turn."""
     owner, last, session = new_id(), None, archive.session
     for each in archive.turns:
         turn = TranscriptTurn(

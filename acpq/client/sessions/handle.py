@@ -1,4 +1,4 @@
-"""One saved session. Its state is the state of its lane."""
+"""One saved session. Its state is stored in the lane in which its turns queue."""
 
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Any, Unpack
@@ -48,19 +48,19 @@ class Session:
         return f"<session {self.id}>"
 
     async def settled(self) -> "Session":
-        """The session once it knows of every turn that has ended."""
-        return Session(self._link, (await self._now())[1])
+        """A fresh `Session` that reflects every turn that has ended."""
+        return Session(self._link, (await self._read_lane_and_session())[1])
 
     async def prompt(
         self, prompt: Prompt, *, reship: bool = False, **options: Unpack[RunOptions]
     ) -> RunHandle:
-        """Queue a turn. Turns run one at a time, in the order in which this returns.
+        """Queue a turn. Turns run one at a time, in the order in which they were queued.
 
         With `reship`, a shipped session first gets what has changed in its checkout.
         """
         newer = None
         if reship:
-            lane, self._saved = await self._now()
+            lane, self._saved = await self._read_lane_and_session()
             if lane.tickets:
                 self._link.notice("this turn does not see your latest edits, for another is ahead")
             else:
@@ -74,15 +74,15 @@ class Session:
         return ShippedCheckout(self._link, self._saved)
 
     async def set(self, **options: Unpack[RunOptions]) -> list[dict[str, Any]]:
-        """Set `mode`, `model` or `config_options`, in turn with the prompts, and remember it.
+        """Set `mode`, `model` or `config_options` after the queued turns, for all later turns.
 
-        Gives the agent's config options as they then are.
+        Gives the agent's config options after the change.
         """
         output = await run_control(self._link, ApplySetup(), options, self._saved)
         return list(output["offer"].get("configOptions") or ())
 
     async def describe(self, **options: Unpack[RunOptions]) -> "SessionChoices":
-        """Ask the agent, in turn with the prompts. It is started if need be."""
+        """Ask the agent for its modes and options after the queued turns, starting it if needed."""
         from acpq.client.sessions.views import SessionChoices
 
         output = await run_control(self._link, ApplySetup(), options, self._saved)
@@ -97,15 +97,15 @@ class Session:
 
     async def cancel(self) -> RunHandle | None:
         """Cancel the running turn, if there is one. Queued turns go ahead."""
-        lane, _ = await self._now()
+        lane, _ = await self._read_lane_and_session()
         handle = RunHandle(self._link, lane.tickets[0].run) if lane.tickets else None
         return handle if handle and await handle.cancel() else None
 
     async def close(self) -> list[str]:
-        """Take no more turns. Gives the running and queued ones, which are cancelled."""
+        """Cancel the running and queued turns, and accept no more. Gives their runs' ids."""
         runs = (await self._link.command(lane_journal(self.id), CloseSession())).runs
         heads = [(run, await self._link.head(run)) for run in runs]
-        # One that has just ended by itself may still have had its place in the lane.
+        # A turn that has just ended by itself may still be listed in the lane.
         ended = FINAL - {"cancelled"}
         return [run for run, head in heads if head and head[0].status not in ended]
 
@@ -113,14 +113,14 @@ class Session:
         """The session as it is now, with its queue and what it has cost."""
         from acpq.client.sessions.views import summarize_session
 
-        lane, _ = await self._now()
+        lane, _ = await self._read_lane_and_session()
         return summarize_session(lane, (await live_sessions(self._link)).get(self.id))
 
     async def history(self, limit: int | None = None) -> "list[TurnView]":
         """The latest turns that have ended, oldest first."""
         from acpq.client.sessions.log import transcript
 
-        _, saved = await self._now()
+        _, saved = await self._read_lane_and_session()
         return await transcript(self._link.store, saved.conversation.last_turn, limit)
 
     def events(
@@ -142,14 +142,14 @@ class Session:
         from acpq.client.sessions.archives import make_archive
         from acpq.client.sessions.log import transcript
 
-        lane, saved = await self._now()
+        lane, saved = await self._read_lane_and_session()
         if lane.tickets:
             runs = ", ".join(ticket.run for ticket in lane.tickets)
             self._link.notice(f"the archive lacks the turns that have not ended: {runs}")
         turns = await transcript(self._link.store, saved.conversation.last_turn, None)
         return make_archive(saved, turns)
 
-    async def _now(self) -> tuple[Lane, SavedSession]:
+    async def _read_lane_and_session(self) -> tuple[Lane, SavedSession]:
         lane = await settled(self._link, self.id, await read_lane(self._link, self.id))
         if lane.session is None:
             raise NotFoundError(f"the session {self.id} has been pruned; start another")
@@ -161,27 +161,26 @@ async def read_lane(link: ClientConnection, name: str) -> Lane:
     return found.value.head if found else Lane()
 
 
-def placed_in(session: Session, options: ResolvedOptions) -> ResolvedOptions:
+def options_in_session(session: Session, options: ResolvedOptions) -> ResolvedOptions:
     """These options, with the session's place and directory."""
     return in_session(options, session._saved)
 
 
 async def settled(link: ClientConnection, name: str, lane: Lane) -> Lane:
-    """The lane once it knows of the turns that have ended, which their readers learn first."""
+    """Wait until the lane has recorded the ended turns. A run's end is visible before that."""
     deadline = anyio.current_time() + _SETTLE_SECONDS
     while True:
         heads = [(ticket, await link.head(ticket.run)) for ticket in lane.tickets]
-        going = tuple(ticket for ticket, head in heads if head and head[0].status not in FINAL)
-        if going == lane.tickets:
+        unfinished = tuple(ticket for ticket, head in heads if head and head[0].status not in FINAL)
+        if unfinished == lane.tickets:
             return lane
         if anyio.current_time() > deadline:
             link.notice("no coordinator has recorded the session's last turn; see `acpq doctor`")
-            return replace(lane, tickets=going)
+            return replace(lane, tickets=unfinished)
         await anyio.sleep(_POLL_SECONDS)
         lane = await read_lane(link, name)
 
 
 async def live_sessions(link: ClientConnection) -> dict[str, LiveSession]:
-    reports, now = await heartbeats.read_workers(link.store), await link.store.now()
-    alive = [report.value for report in reports if heartbeats.is_alive(report, now)]
+    alive = await heartbeats.live_workers(link.store)
     return {session: live for worker in alive for session, live in worker.sessions.items()}

@@ -1,4 +1,4 @@
-"""A session's past: its transcript, and its own events with those of its turns woven in."""
+"""A session's transcript, and its own events merged with the events of its turns."""
 
 import re
 from collections.abc import AsyncGenerator
@@ -15,7 +15,7 @@ from acpq.history.views import moment
 from acpq.wire.events import Event
 from acpq.wire.run_events import SessionClosedEvent, StrayUpdateEvent, TurnGrantedEvent
 
-# The session, the place in its own log, and the place in the log of the turn that starts there.
+# The session's id, a cursor in its own events, and a cursor in the turn that starts there.
 _CURSOR = re.compile(r"([a-z2-7]+)\.([0-9]{1,18})\.([0-9]{1,18})")
 
 

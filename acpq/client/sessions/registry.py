@@ -1,4 +1,4 @@
-"""Finding and making sessions. A scope (agent, directory, name) points at its latest one."""
+"""Finding and making sessions. A scope (agent, directory, name) points at its latest session."""
 
 import builtins
 import os
@@ -13,10 +13,10 @@ import msgspec
 
 from acpq.bus.layout import SNAPSHOTS, STATE
 from acpq.bus.records.worktrees import read_worktrees
-from acpq.client.link import ClientConnection
+from acpq.client.link import ClientConnection, Directory
 from acpq.client.options import agent_of, settings_for
 from acpq.client.places import directory_of, locate, where_in
-from acpq.client.runs.starting import finish_control, run_control
+from acpq.client.runs.starting import finish_control, refuse_worktree, run_control
 from acpq.client.sessions.handle import Session, live_sessions, read_lane, settled
 from acpq.config.agents import agent_names
 from acpq.config.options import PlaceOptions, RunOptions
@@ -30,8 +30,6 @@ from acpq.wire.sessions import Conversation, SavedSession, SessionScope
 
 if TYPE_CHECKING:
     from acpq.client.sessions.views import SessionSummary
-
-Directory = str | os.PathLike[str] | None
 
 
 class Sessions:
@@ -50,7 +48,7 @@ class Sessions:
         scope, closed = self._scope(name, agent, where), None
         is_here = scope.place.kind == "host"
         for directory in _up_to_the_root(Path(scope.cwd)) if is_here else [scope.cwd]:
-            session, _ = await self._at(msgspec.structs.replace(scope, cwd=str(directory)))
+            session, _ = await self._session_at(msgspec.structs.replace(scope, cwd=str(directory)))
             if session and not session.is_closed:
                 return session
             closed = closed or session
@@ -64,7 +62,7 @@ class Sessions:
         or_closed: bool = False,
         **where: Unpack[PlaceOptions],
     ) -> Session:
-        """Like `find`, but raises NotFoundError. A session's id will do for its name, anywhere."""
+        """Like `find`, but raises NotFoundError. `name` may also be any session's id."""
         if session := await self.find(name, agent=agent, or_closed=or_closed, **where):
             return session
         scope = self._scope(name, agent, where)
@@ -85,21 +83,21 @@ class Sessions:
     async def new(
         self, name: str | None = None, *, resume: str | None = None, **options: Unpack[RunOptions]
     ) -> Session:
-        """Start a session, and once it works, close the one that it replaces.
+        """Start a session and, once the agent has opened it, close the session that it replaces.
 
-        `resume` is the id of a session that the agent has, to go on with.
+        `resume` is the id of a session to continue: the agent's own, or a closed session's.
         """
         scope = self._scope(name, options.get("agent"), where_in(options))
         session = await self._create(scope, resume, options)
         while True:
-            earlier, sequence = await self._at(scope)
-            # Closed first: if we died in between, no open session would be out of reach.
+            earlier, sequence = await self._session_at(scope)
+            # Close before repointing, so that a crash in between leaves no open session unfindable.
             is_in_the_way = earlier and earlier.id != session.id and not earlier.is_closed
             if earlier and is_in_the_way and (cancelled := await earlier.close()):
                 self._link.notice(
                     f"closing {earlier.id} cancelled its turns {', '.join(cancelled)}"
                 )
-            if await self._point(scope, session, sequence):
+            if await self._point_scope_at(scope, session, sequence):
                 return session
 
     async def ensure(
@@ -132,7 +130,7 @@ class Sessions:
     async def list_from_agent(
         self, *, cursor: str | None = None, within: Directory = None, **options: Unpack[RunOptions]
     ) -> dict[str, Any]:
-        """The agent's own answer to `session/list`. It is started for this."""
+        """Start the agent, and give its answer to `session/list`."""
         directory = None if within is None else os.path.realpath(within)  # noqa: ASYNC240
         output = await run_control(self._link, ListSessions(cursor, directory), options)
         if "list" not in output:
@@ -153,7 +151,7 @@ class Sessions:
         dry_run: bool = False,
         **where: Unpack[PlaceOptions],
     ) -> "builtins.list[SessionSummary]":
-        """Delete the closed ones among those that `list` gives, transcripts included."""
+        """Delete the closed sessions that `list` gives, with their transcripts."""
         pruned = []
         for session in await self.list(agent=agent, everyone=everyone, **where):
             if session.closed_at is None or session.running or session.queued:
@@ -174,7 +172,7 @@ class Sessions:
         cwd: Directory = None,
         source: str = "the archive",
     ) -> Session:
-        """Open a session that goes on from an export, acpx's too. Errors call it `source`."""
+        """Open a session from an export by acpq or acpx. `source` names the archive in errors."""
         from acpq.client.sessions.archives import read_archive, store_archive
 
         content = read_archive(archive, source)
@@ -190,9 +188,11 @@ class Sessions:
         )
         if scope.agent != was.agent and {scope.agent, was.agent} <= names:
             raise UsageError(f"{source} is of {was.agent}, not {scope.agent}; use -a {was.agent}")
-        if twin := await self._known(scope, was.record_id, was.acp_session_id):
-            raise UsageError(f"{source} is here already, as {twin.id}; close and prune that first")
-        holder, _ = await self._at(scope)
+        if duplicate := await self._with_any_id(scope, was.record_id, was.acp_session_id):
+            raise UsageError(
+                f"{source} is here already, as {duplicate.id}; close and prune that first"
+            )
+        holder, _ = await self._session_at(scope)
         if holder is None or holder.is_closed:
             session = await self._open(await store_archive(self._link.store, content, scope))
             if (holder := await self._claim(scope, session)).id == session.id:
@@ -212,8 +212,8 @@ class Sessions:
             if like is None or (saved.scope.place, saved.scope.agent) == (like.place, like.agent)
         ]
 
-    async def _known(self, like: SessionScope, *ids: str | None) -> SavedSession | None:
-        """The agent's session with one of these ids, ours or the agent's own; an open one first."""
+    async def _with_any_id(self, like: SessionScope, *ids: str | None) -> SavedSession | None:
+        """The session with one of these ids, whether acpq's or the agent's. Open sessions win."""
         matches = [
             saved
             for saved, _ in await self._all(like)
@@ -222,13 +222,16 @@ class Sessions:
         return min(matches, key=lambda saved: saved.closed is not None, default=None)
 
     async def _claim(self, scope: SessionScope, session: Session) -> Session:
-        """Give a scope to a session, unless an open one has it; then close ours and give that."""
+        """Point the scope at `session`. If another open session has the scope, close `session`.
+
+        Gives the session that holds the scope afterwards.
+        """
         while True:
-            holder, sequence = await self._at(scope)
+            holder, sequence = await self._session_at(scope)
             if holder and holder.id != session.id and not holder.is_closed:
                 await session.close()
                 return holder
-            if await self._point(scope, session, sequence):
+            if await self._point_scope_at(scope, session, sequence):
                 return session
 
     async def _create(
@@ -236,12 +239,11 @@ class Sessions:
     ) -> Session:
         from acpq.client.sessions.views import models_in
 
-        if options.get("worktree"):
-            raise UsageError("a saved session stays in its directory; use --worktree with exec")
-        if resume is not None and (known := await self._known(scope, resume)):
+        refuse_worktree(options)
+        if resume is not None and (known := await self._with_any_id(scope, resume)):
             resume = known.conversation.agent_session or resume
-            # Two lanes would take turns in one conversation at once.
-            if not (holder := await self._known(scope, resume) or known).closed:
+            # Two saved sessions must not run turns in the same conversation at once.
+            if not (holder := await self._with_any_id(scope, resume) or known).closed:
                 raise UsageError(f"that is the open session {holder.id}; use it, or close it first")
         control = NewSession(session_id := new_id(), resume)
         handle = await finish_control(self._link, control, options, owner=session_id)
@@ -258,13 +260,13 @@ class Sessions:
         await self._link.command(lane_journal(saved.id), OpenSession(saved))
         return Session(self._link, saved)
 
-    async def _at(self, scope: SessionScope) -> tuple[Session | None, int]:
+    async def _session_at(self, scope: SessionScope) -> tuple[Session | None, int]:
         if (pointer := await self._link.store.read(STATE, _key(scope), str)) is None:
             return None, 0
         saved = (await read_lane(self._link, pointer.value)).session
         return Session(self._link, saved) if saved else None, pointer.sequence
 
-    async def _point(self, scope: SessionScope, session: Session, expected: int) -> bool:
+    async def _point_scope_at(self, scope: SessionScope, session: Session, expected: int) -> bool:
         store = self._link.store
         return await store.write(STATE, _key(scope), session.id, session.id, expected) is not None
 

@@ -1,4 +1,4 @@
-"""A shipped session's worktree beside the checkout that it came from, as both change."""
+"""Moving changes between a shipped session's worktree and the checkout that it came from."""
 
 import os
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ from acpq.wire.worktrees import GitState, RebasedWorktree, ShippedSource, Worktr
 
 
 class ShippedCheckout:
-    """The two directories, as they were when the session was looked up."""
+    """`here` is the checkout and `there` the worktree, as of when the session was looked up."""
 
     def __init__(self, link: ClientConnection, saved: SavedSession) -> None:
         worktree = saved.conversation.worktree
@@ -41,28 +41,26 @@ class ShippedCheckout:
     async def diff(self) -> bytes:
         """What the agent has changed and `apply` has not brought here, as a patch."""
         link, worktree = self._link, self._worktree
-        if not await self._has_news():
+        if not await self._has_unapplied_changes():
             return b""
         return await patch_of(link.store, link.home, worktree, Path(self.here), os.environ)
 
     async def apply(self) -> ApplyResult:
-        """On a ConflictError nothing has changed."""
+        """Merge the agent's changes into the checkout. On a ConflictError nothing has changed."""
         link, here = self._link, Path(self.here)
         files: list[str] = []
-        if await self._has_news():
+        if await self._has_unapplied_changes():
             _, files = await apply_to(link.store, link.home, [self._worktree], here, os.environ)
         return ApplyResult(directory=self.here, items=[], files=files)
 
     async def reshipped(self, env: Mapping[str, str] | None) -> RebasedWorktree | None:
         """The checkout as it is now, with the agent's unapplied changes on top."""
-        has_news, bundles = (
-            await self._has_news(),
-            BundleStore(self._link.store.objects, self._session),
-        )
+        keeps_changes = await self._has_unapplied_changes()
+        bundles = BundleStore(self._link.store.objects, self._session)
 
         def work() -> RebasedWorktree | None:
             repository = Repository.around(Path(self.here), os.environ if env is None else env)
-            return _rebased(repository, bundles, self._worktree, keeps_changes=has_news)
+            return _rebased(repository, bundles, self._worktree, keeps_changes=keeps_changes)
 
         try:
             return await in_thread(work)
@@ -73,7 +71,7 @@ class ShippedCheckout:
             )
             return None
 
-    async def _has_news(self) -> bool:
+    async def _has_unapplied_changes(self) -> bool:
         return self._worktree.has_changes and not await is_applied(self._link.store, self._worktree)
 
 

@@ -16,7 +16,7 @@ class SessionSummary(View, frozen=True, kw_only=True):
     name: str | None
     agent: str
     cwd: str
-    acp_session_id: str | None  # the agent's own id for it, which a rebuild changes
+    acp_session_id: str | None  # the agent's id for the session; changes if that is rebuilt
     created_at: datetime
     last_used_at: datetime
     closed_at: datetime | None
@@ -27,7 +27,7 @@ class SessionSummary(View, frozen=True, kw_only=True):
     turn_count: int
     usage: Usage
     running: str | None  # the id of a run
-    queued: list[str]  # the same, in order
+    queued: list[str]  # ids of runs, in order
     pid: int | None  # of the agent, while it has the session open
     live_since: datetime | None
 
@@ -88,7 +88,7 @@ def summarize_session(lane: Lane, live: LiveSession | None) -> SessionSummary:
 
 
 def models_in(offer: Json) -> tuple[str | None, tuple[str, ...]]:
-    """The model that an agent's new session has, and all that it could have."""
+    """The current model of an agent's new session, and all the models on offer."""
     options = as_objects(offer.get("configOptions"))
     if option := next((o for o in options if "model" in (o.get("id"), o.get("category"))), None):
         entries = as_objects(option.get("options"))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from acpq.acp.frames import Json, as_object, as_objects, dig
 from acpq.acp.peer import INTERNAL_ERROR, RpcError
-from acpq.client.link import who
+from acpq.client.link import user_at_host
 from acpq.client.runs.handle import RunHandle
 from acpq.history.views import RunSummary
 from acpq.wire import run_events
@@ -37,7 +37,7 @@ class TurnNarrator:
         elif isinstance(body, run_events.TurnFinishedEvent):
             self._response = body.response or {}
         elif isinstance(body, run_events.PermissionEvent) and not body.allowed:
-            if body.by == who():
+            if body.by == user_at_host():
                 self._was_refused_here = True
             else:
                 self.chat.warn(f"{body.title}: refused by {body.by}")
