@@ -1,4 +1,4 @@
-"""One role loop: where it stands, what its iterations did, and sending things to it."""
+"""One role loop: its state, its iterations, and the messages that an operator sends to it."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -39,7 +39,7 @@ from acpq.wire.presets import (
 
 
 class PresetStatus(NamedTuple):
-    """The state as of the last finished step, with all that has been sent to the run since."""
+    """The state as of the last finished step, with later operator messages applied."""
 
     plan: PresetPlan
     state: PresetState
@@ -55,7 +55,7 @@ class PresetView(RunSummary, frozen=True, kw_only=True):
     preset: str
     chain: list[str]
     objective: str
-    iteration: int  # the one under way, or else the last
+    iteration: int  # the iteration under way, or else the last
     max_iterations: int
     role: str | None
     event: str
@@ -70,7 +70,7 @@ class PresetView(RunSummary, frozen=True, kw_only=True):
 class Iteration(View, frozen=True, kw_only=True):
     iteration: int
     role: str
-    event: str | None  # the one that led to it
+    event: str | None  # the event that started the iteration
     emitted: str | None
     outcome: str
     seconds: float | None
@@ -99,8 +99,12 @@ class PresetRun:
             directory = f"{worktree.directory}/{worktree.origin.subdirectory}".rstrip("/")
         messages = await presets.read_messages(store, state.origin, state.messages_read)
         apply_messages(plan.presets[state.stage], state, messages)
-        heard = None if history.head.status in FINAL else await store.js.last(EVENTS, self.run_id)
-        return PresetStatus(plan, state, directory, heard.time if heard else history.updated)
+        last_event = (
+            None if history.head.status in FINAL else await store.js.last(EVENTS, self.run_id)
+        )
+        return PresetStatus(
+            plan, state, directory, last_event.time if last_event else history.updated
+        )
 
     async def show(self) -> PresetView:
         summary, current = await self.handle.summary(), await self.current_state()
@@ -125,15 +129,19 @@ class PresetRun:
         )
 
     async def iterations(self) -> list[Iteration]:
-        """Each with its last attempt's prompt and reply, and the usage of all its attempts."""
+        """Each iteration has its last attempt's prompt and reply, and all its attempts' usage."""
         found: dict[int, Iteration] = {}
         number = 1
         for step in (await self.handle.show()).steps:
             name = step.node.rpartition("/")[2]
             if step.node == graph.ROUTE and step.outcome == "ok":
                 state = msgspec.convert(step.output, PresetState)
-                if state.scratchpad and (page := state.scratchpad[-1]).iteration == number:
-                    facts = {"event": page.event, "emitted": page.emitted, "outcome": page.outcome}
+                if state.scratchpad and (record := state.scratchpad[-1]).iteration == number:
+                    facts = {
+                        "event": record.event,
+                        "emitted": record.emitted,
+                        "outcome": record.outcome,
+                    }
                     found[number] = msgspec.structs.replace(found[number], **facts)
                 number = state.iteration + 1
             elif step.kind == "acp" and name != graph.REVIEW:
@@ -154,7 +162,7 @@ class PresetRun:
         return list(found.values())
 
     async def guide(self, text: str, *, interrupt: bool = False) -> None:
-        """The next prompt has it. With `interrupt`, the turn under way is ended first."""
+        """Add guidance to the next prompt. With `interrupt`, end the turn under way first."""
         text = tasks_and_memory.checked_text(text, "the guidance", LONGEST_PAYLOAD)
         await self._send(GiveGuidance(text, interrupt))
 
@@ -189,7 +197,7 @@ class PresetRun:
         await self._send(RemoveMemory(entry_id))
 
     async def _send(self, message: OperatorMessage) -> PresetState:
-        """Gives the state as it is with the message."""
+        """Store the message, and give the state with the message applied."""
         summary = await self.handle.summary()
         while True:
             state = (await self.current_state()).state

@@ -1,6 +1,6 @@
-"""What a retry keeps of the run before it. No I/O.
+"""Which steps of the earlier run a retry keeps. No I/O.
 
-A step's place is its `walking_order`: an ordinal, then an index and an ordinal for each branch
+A step's order is its `walking_order`: an ordinal, then an index and an ordinal for each branch
 that it lies in.
 """
 
@@ -20,9 +20,9 @@ StepOrder = tuple[int, ...]
 
 
 def retried(earlier: str, history: RunHistory, from_node: str | None) -> RunSpec:
-    """The spec of a run that takes over the steps that stand, for as long as its path is the same.
+    """The spec of a run that reuses the kept steps for as long as it takes the same path.
 
-    A failure stands only if the run went on from it to a success, which redoing it would void.
+    A failed step runs again, unless the flow handled the failure and a later step succeeded.
     """
     steps, failed = _steps(history), _failed_branches(history)
     redone = _last_steps_of(history, from_node) if from_node else []
@@ -31,11 +31,11 @@ def retried(earlier: str, history: RunHistory, from_node: str | None) -> RunSpec
         if not redone:
             raise UsageError(f"the run {earlier} completed; to redo a part of it, use --from NODE")
     steps = _before(steps, redone)
-    successes = [_place(f) for f in steps if f.final and f.result.outcome == "ok"]
+    successes = [_order(f) for f in steps if f.final and f.result.outcome == "ok"]
     is_passed = _comes_before_any([*successes, *(redone if from_node else ())])
-    reusable = [f for f in steps if f.result.outcome == "ok" or is_passed(_place(f))]
-    # A subflow that was begun after a failure is void once that failure is redone.
-    failures = [f.step for f in steps if f.result.outcome != "ok" and not is_passed(_place(f))]
+    reusable = [f for f in steps if f.result.outcome == "ok" or is_passed(_order(f))]
+    # A subflow that began after a failed step is dropped when that step runs again.
+    failures = [f.step for f in steps if f.result.outcome != "ok" and not is_passed(_order(f))]
     void_after = {step.branch: step.ordinal for step in reversed(failures)}
     reusable = [f for f in reusable if f.step.ordinal <= void_after.get(f.step.branch, maxsize)]
     return replace(
@@ -50,7 +50,7 @@ def retried(earlier: str, history: RunHistory, from_node: str | None) -> RunSpec
 def _with_costs_counted(
     history: RunHistory, kept: Sequence[AttemptFinished]
 ) -> tuple[AttemptFinished, ...]:
-    """An agent's running total includes the steps that are redone, which are counted already."""
+    """Carry over each agent's latest reported total, so that no cost is counted twice."""
     counted = {
         conversation.agent_session: conversation.reported_cost
         for finished in (*history.spec.kept, *history.finished)
@@ -80,8 +80,8 @@ def budget_in_loop(loop: Loop, earlier: RunSpec, given: float | None, now: float
 
 
 def check_fit(history: RunHistory, kept: Sequence[AttemptFinished], program: Program) -> None:
-    """Corrected code must still lead to each step that is kept, or it would be paid for again."""
-    finals = {_place(finished): finished for finished in kept if finished.final}
+    """Corrected code must still lead to each kept step, or that step would be paid for again."""
+    finals = {_order(finished): finished for finished in kept if finished.final}
     for finished in kept:
         step = finished.step
         if (opened := history.branches.get(step.branch)) is None:
@@ -94,7 +94,7 @@ def check_fit(history: RunHistory, kept: Sequence[AttemptFinished], program: Pro
         if step.ordinal == 0 and not opened.join:
             if graph.start != step.node:
                 raise _misfit(f"it started at {step.node}, and now at {graph.start}", step.node)
-        elif (source := _source(graph, finals, _place(finished))) and step.node not in _successors(
+        elif (source := _source(graph, finals, _order(finished))) and step.node not in _successors(
             source, is_in_branch=step.ordinal == 0
         ):
             raise _misfit(f"{source.name} no longer leads to {step.node}", step.node)
@@ -107,10 +107,10 @@ def _misfit(reason: str, node: str) -> UsageError:
 
 
 def _source(
-    graph: Graph, finals: dict[StepOrder, AttemptFinished], place: StepOrder
+    graph: Graph, finals: dict[StepOrder, AttemptFinished], order: StepOrder
 ) -> Node | None:
-    """The node whose edge led to the step at this place."""
-    *branch, ordinal = place if place[-1] else (*place[:-3], place[-3] + 1)
+    """The node whose edge led to the step with this order."""
+    *branch, ordinal = order if order[-1] else (*order[:-3], order[-3] + 1)
     # The fork after a subflow takes an ordinal of its own.
     before = finals.get((*branch, ordinal - 1)) or finals.get((*branch, ordinal - 2))
     return graph.nodes.get(before.step.node) if before else None
@@ -122,24 +122,24 @@ def _successors(node: Node, *, is_in_branch: bool) -> list[str]:
     return [] if is_in_branch else targets(node.edge)
 
 
-def _place(finished: AttemptFinished) -> StepOrder:
+def _order(finished: AttemptFinished) -> StepOrder:
     return walking_order(finished.step.branch, finished.step.ordinal)
 
 
 def _steps(history: RunHistory) -> list[AttemptFinished]:
-    """The steps that ended, and those that the run had taken over but did not get to."""
+    """The steps that ended, and those that the run kept from an earlier run but did not reach."""
     ended = [
         f
         for f in history.finished
         if f.final or (f.halfway and history.node(f.step.branch, f.step.node).subflow)
         if f.result.outcome != "cancelled"
     ]
-    taken_over = _before(history.spec.kept, [_place(f) for f in ended if not f.kept])
-    return list({(_place(f), f.halfway): f for f in (*taken_over, *ended)}.values())
+    taken_over = _before(history.spec.kept, [_order(f) for f in ended if not f.kept])
+    return list({(_order(f), f.halfway): f for f in (*taken_over, *ended)}.values())
 
 
 def _failed_branches(history: RunHistory) -> list[str]:
-    """Of forks. Those that the run had written off, but did not get to, count too."""
+    """The failed branches of forks, with those kept from an earlier run and not reached again."""
     failed = [b for b, opened in history.branches.items() if opened.join and _failed(history, b)]
     return failed + [b for b in history.spec.written_off if b not in history.branches]
 
@@ -149,7 +149,7 @@ def _failed(history: RunHistory, branch: str) -> bool:
 
 
 def _is_collected(history: RunHistory, branch: str) -> bool:
-    """Whether a join got its failure, and the run's outcome rests on that join."""
+    """Whether a join collected the branch's failure, and no enclosing branch failed."""
     while branch := branch.rpartition("/")[0]:
         if branch not in history.branches or _failed(history, branch):
             return False
@@ -157,45 +157,45 @@ def _is_collected(history: RunHistory, branch: str) -> bool:
 
 
 def _last_steps_of(history: RunHistory, node: str) -> list[StepOrder]:
-    """The node's latest step in each branch under the latest step of the root that has one."""
+    """The node's latest step in each branch, within the last root step under which it ran."""
     ran = [f for f in history.finished if f.final or f.halfway]
-    latest = {f.step.branch: _place(f) for f in ran if f.step.node == node}.values()
+    latest = {f.step.branch: _order(f) for f in ran if f.step.node == node}.values()
     if not latest:
         raise UsageError(f"{node!r} did not run; {suggest(node, {f.step.node for f in ran})}")
-    lap = max(latest)[0]
-    return [place for place in latest if place[0] == lap]
+    root_step = max(latest)[0]
+    return [order for order in latest if order[0] == root_step]
 
 
-def _comes_before_any(places: Iterable[StepOrder]) -> Callable[[StepOrder], bool]:
-    """A test of whether one of these steps depends on another."""
+def _comes_before_any(orders: Iterable[StepOrder]) -> Callable[[StepOrder], bool]:
+    """Gives a function that says whether any of these steps depends on a given step."""
     furthest: dict[StepOrder, int] = {}
-    for place in places:
-        for end in range(0, len(place), 2):
-            furthest[place[:end]] = max(furthest.get(place[:end], 0), place[end])
-    return lambda place: any(
-        place[end] < furthest.get(place[:end], 0) for end in range(0, len(place), 2)
+    for order in orders:
+        for end in range(0, len(order), 2):
+            furthest[order[:end]] = max(furthest.get(order[:end], 0), order[end])
+    return lambda order: any(
+        order[end] < furthest.get(order[:end], 0) for end in range(0, len(order), 2)
     )
 
 
 def _before(steps: Sequence[AttemptFinished], redone: Iterable[StepOrder]) -> list[AttemptFinished]:
-    """The steps that depend on none of those redone."""
-    # For each branch, the first ordinal that is void, and a step that led to a void branch.
+    """The steps that depend on no step that runs again."""
+    # `void` has each branch's first dropped ordinal. `callers` has the steps that led to those.
     void: dict[StepOrder, int] = {}
     callers: set[StepOrder] = set()
-    for place in redone:
-        for end in range(len(place) - 1, -1, -2):
-            is_own = end == len(place) - 1
-            first = place[end] + (not is_own)
-            void[place[:end]] = min(void.get(place[:end], first), first)
-            callers.add(place[: end + 1])
-    subflows = {_place(f) for f in steps if f.halfway}
+    for order in redone:
+        for end in range(len(order) - 1, -1, -2):
+            is_own = end == len(order) - 1
+            first = order[end] + (not is_own)
+            void[order[:end]] = min(void.get(order[:end], first), first)
+            callers.add(order[: end + 1])
+    subflows = {_order(f) for f in steps if f.halfway}
 
-    def stands(finished: AttemptFinished) -> bool:
-        place = _place(finished)
-        if finished.final and place in callers and place in subflows:
+    def is_kept(finished: AttemptFinished) -> bool:
+        order = _order(finished)
+        if finished.final and order in callers and order in subflows:
             return False
         return all(
-            place[end] < void.get(place[:end], place[end] + 1) for end in range(0, len(place), 2)
+            order[end] < void.get(order[:end], order[end] + 1) for end in range(0, len(order), 2)
         )
 
-    return [finished for finished in steps if stands(finished)]
+    return [finished for finished in steps if is_kept(finished)]
