@@ -32,10 +32,7 @@ from acpq_cli.commands.presets import memory, steering
 from acpq_cli.commands.presets.steering import RunIdOption, chosen_run
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import text
-from acpq_cli.flags.selection import (
-    ListFlags,
-    StatusListFlags,
-)
+from acpq_cli.flags.selection import ListFlags, StatusListFlags
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import usage_text
 

@@ -5,10 +5,7 @@ from typing import Annotated
 from acpq.util.durations import parse_duration
 from acpq.util.text import counted
 from acpq_cli.context import CommandContext
-from acpq_cli.flags.selection import (
-    OLDER_THAN,
-    DryRun,
-)
+from acpq_cli.flags.selection import OLDER_THAN, DryRun
 from acpq_cli.parsing.parameters import Argument, Option
 
 

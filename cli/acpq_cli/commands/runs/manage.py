@@ -20,11 +20,7 @@ from acpq_cli.commands.runs.flows import MaxSteps, Wait
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import OutputFlags, RunFlags, can_ask, duration, text
 from acpq_cli.flags.inputs import JsonInput
-from acpq_cli.flags.selection import (
-    RunId,
-    StatusListFlags,
-    checked_choices,
-)
+from acpq_cli.flags.selection import RunId, StatusListFlags, checked_choices
 from acpq_cli.following.runs import RunFollower, conclude, follow_run
 from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.choice import view_for

@@ -9,11 +9,7 @@ from acpq.errors import UsageError
 from acpq.util.durations import parse_duration
 from acpq.util.text import counted
 from acpq_cli.flags.common import OutputFlags, RunFlags, text
-from acpq_cli.flags.selection import (
-    OLDER_THAN,
-    DryRun,
-    StatusListFlags,
-)
+from acpq_cli.flags.selection import OLDER_THAN, DryRun, StatusListFlags
 from acpq_cli.flags.sessions import Name, SessionLookupFlags, SessionNameFlags, opened
 from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.formats import chosen_format
