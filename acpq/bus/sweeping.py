@@ -13,7 +13,8 @@ from acpq.bus.layout import JOURNAL, Stream
 from acpq.bus.records import index
 from acpq.bus.store import Store
 from acpq.errors import AcpqError, BrokerError
-from acpq.wire.messages import JournalEntry, run_journal
+from acpq.wire.effects import JournalEntry
+from acpq.wire.messages import run_journal
 from acpq.wire.runs import RunHead
 
 T = TypeVar("T")

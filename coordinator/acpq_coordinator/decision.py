@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from acpq.bus.layout import Stream
+from acpq.wire.effects import Effect, JournalEntry
 from acpq.wire.events import StoredEvent
-from acpq.wire.messages import Effect, Envelope, JournalEntry
+from acpq.wire.messages import Envelope
 
 StateT = TypeVar("StateT")
 

@@ -18,12 +18,10 @@ from acpq.bus.records import (
 from acpq.bus.records.inbox import post
 from acpq.bus.store import Store
 from acpq.util import crashpoints
-from acpq.wire.events import EventBatch
-from acpq.wire.messages import (
+from acpq.wire.effects import (
     DeleteData,
     DispatchJob,
     Effect,
-    Envelope,
     IndexRun,
     JournalEntry,
     PublishQuestion,
@@ -34,8 +32,9 @@ from acpq.wire.messages import (
     SendReceipt,
     SignalWorker,
     WriteEvents,
-    run_journal,
 )
+from acpq.wire.events import EventBatch
+from acpq.wire.messages import Envelope, run_journal
 from acpq_coordinator.monitoring.run_observer import is_ending
 
 # These come before the entry's events, so that a reader of an event finds what the event reports.

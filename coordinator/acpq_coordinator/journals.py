@@ -13,7 +13,8 @@ import anyio
 
 from acpq.bus.store import Store
 from acpq.util import crashpoints
-from acpq.wire.messages import Envelope, JournalEntry
+from acpq.wire.effects import JournalEntry
+from acpq.wire.messages import Envelope
 from acpq_coordinator.decision import JournalDecision, JournalRules
 from acpq_coordinator.effects import carry_out, carry_out_entry
 from acpq_coordinator.lanes import LaneRules

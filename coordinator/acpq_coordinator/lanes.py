@@ -5,24 +5,26 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from acpq.bus.layout import SNAPSHOTS
+from acpq.wire.effects import (
+    DeleteData,
+    Effect,
+    JournalEntry,
+    SendMessage,
+    SendReceipt,
+    SignalWorker,
+)
 from acpq.wire.events import StoredEvent
 from acpq.wire.lanes import Lane, LaneTicket
 from acpq.wire.messages import (
     CancelRun,
     CloseSession,
-    DeleteData,
-    Effect,
     Envelope,
     ForgetSession,
     JoinLane,
-    JournalEntry,
     LaneRefusal,
     LeaveLane,
     OpenSession,
     Receipt,
-    SendMessage,
-    SendReceipt,
-    SignalWorker,
     run_journal,
 )
 from acpq.wire.outcomes import Failure

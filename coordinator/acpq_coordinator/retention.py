@@ -15,8 +15,9 @@ from acpq.bus.sweeping import skipping_on_error, stored_messages
 from acpq.config.timing import Timing
 from acpq.errors import JetStreamError, StoreFullError
 from acpq.util.ids import new_id
+from acpq.wire.effects import JournalEntry
 from acpq.wire.lanes import Lane, is_limit_lane
-from acpq.wire.messages import CleanRun, Envelope, JournalEntry, lane_journal, run_journal
+from acpq.wire.messages import CleanRun, Envelope, lane_journal, run_journal
 from acpq.wire.queues import QueueName
 from acpq.wire.workers import WorkerHeartbeat
 from acpq_coordinator.journals import Journals

@@ -16,6 +16,7 @@ from acpq.cluster.address import ClusterFile
 from acpq.config.environment import SavedEnvironment
 from acpq.wire import (
     control,
+    effects,
     events,
     jobs,
     lanes,
@@ -39,7 +40,7 @@ LISTING = Path(__file__).with_suffix(".txt")
 
 ROOTS = {
     "inbox": messages.Envelope,
-    "run": messages.JournalEntry[runs.RunRecord, runs.RunHead],
+    "run": effects.JournalEntry[runs.RunRecord, runs.RunHead],
     "lane": lanes.Lane,
     "loop": loops.Loop,
     "claim": jobs.Claim,

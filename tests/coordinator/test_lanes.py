@@ -4,18 +4,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from acpq.wire.effects import DeleteData, SendMessage
 from acpq.wire.lanes import Lane, LaneTicket
 from acpq.wire.messages import (
     CancelRun,
     CloseSession,
-    DeleteData,
     Envelope,
     ForgetSession,
     JoinLane,
     LaneRefusal,
     LeaveLane,
     OpenSession,
-    SendMessage,
 )
 from acpq.wire.options import Place
 from acpq.wire.outcomes import Usage

@@ -15,8 +15,9 @@ import pytest
 
 from acpq.bus.layout import CLAIMS, JOURNAL
 from acpq.util.crashpoints import CrashPoint
+from acpq.wire.effects import JournalEntry
 from acpq.wire.jobs import Claim, JobResult
-from acpq.wire.messages import JournalEntry, run_journal
+from acpq.wire.messages import run_journal
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
 from tests.rig.user import User, clean_environment, script

@@ -7,7 +7,8 @@ from acpq.bus.records.index import index_key
 from acpq.bus.records.worktrees import has_unapplied_changes
 from acpq.bus.store import Store
 from acpq.util.ids import retry_id
-from acpq.wire.messages import JournalEntry, run_journal
+from acpq.wire.effects import JournalEntry
+from acpq.wire.messages import run_journal
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
 

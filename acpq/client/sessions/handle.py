@@ -16,9 +16,10 @@ from acpq.client.runs.starting import in_session, run_control, start_prompt
 from acpq.config.options import RunOptions
 from acpq.errors import NotFoundError
 from acpq.wire.control import ApplySetup
+from acpq.wire.effects import JournalEntry
 from acpq.wire.events import Event
 from acpq.wire.lanes import Lane
-from acpq.wire.messages import CloseSession, JournalEntry, lane_journal
+from acpq.wire.messages import CloseSession, lane_journal
 from acpq.wire.options import ResolvedOptions
 from acpq.wire.outcomes import FINAL
 from acpq.wire.sessions import SavedSession

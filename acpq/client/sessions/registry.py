@@ -24,8 +24,9 @@ from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.util.ids import LENGTH, could_start_id, derived_id, new_id
 from acpq.util.text import well_formed
 from acpq.wire.control import ListSessions, NewSession
+from acpq.wire.effects import JournalEntry
 from acpq.wire.lanes import Lane
-from acpq.wire.messages import ForgetSession, JournalEntry, OpenSession, lane_journal
+from acpq.wire.messages import ForgetSession, OpenSession, lane_journal
 from acpq.wire.sessions import Conversation, SavedSession, SessionScope
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ from itertools import chain, islice, takewhile
 
 from acpq.rules import schedules
 from acpq.util.durations import format_duration
+from acpq.wire.effects import SendMessage
 from acpq.wire.loop_events import LoopEndedEvent
 from acpq.wire.loops import LoopEnding, LoopTimer, SkipReason, loop_journal
-from acpq.wire.messages import SendMessage
 from acpq_coordinator.loops import spending, ticks
 from acpq_coordinator.loops.draft import LoopDraft
 

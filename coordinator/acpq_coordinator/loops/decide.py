@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from acpq.bus.layout import SNAPSHOTS
+from acpq.wire.effects import JournalEntry, SendMessage, SendReceipt
 from acpq.wire.loop_events import (
     LoopCreatedEvent,
     LoopPausedEvent,
@@ -21,15 +22,7 @@ from acpq.wire.loops import (
     QuotaBackoff,
     RunProgress,
 )
-from acpq.wire.messages import (
-    CancelRun,
-    Envelope,
-    JournalEntry,
-    Receipt,
-    SendMessage,
-    SendReceipt,
-    run_journal,
-)
+from acpq.wire.messages import CancelRun, Envelope, Receipt, run_journal
 from acpq.wire.outcomes import Failure
 from acpq_coordinator.decision import JournalDecision
 from acpq_coordinator.loops import clock, spending, ticks

@@ -9,10 +9,10 @@ from acpq.rules import schedules
 from acpq.rules.loop_budgets import left_in_all, left_today, spent_today
 from acpq.rules.triggers import Trigger, trigger_of
 from acpq.util.durations import format_duration
+from acpq.wire.effects import Effect
 from acpq.wire.events import EventBody, StoredEvent
 from acpq.wire.loop_events import LoopPausedEvent, TickEndedEvent
 from acpq.wire.loops import EndReason, FinishedTick, Loop, LoopEnding, LoopSpec, Tick
-from acpq.wire.messages import Effect
 
 _RECENT = 10
 

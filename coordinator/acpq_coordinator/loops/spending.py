@@ -4,8 +4,9 @@ from msgspec.structs import replace
 
 from acpq.rules.budgets import BUDGET, unpriced_message
 from acpq.rules.loop_budgets import budget_for_run
+from acpq.wire.effects import SendMessage
 from acpq.wire.loops import RetriedRun, RunProgress, Tick
-from acpq.wire.messages import SendMessage, StopTurns, run_journal
+from acpq.wire.messages import StopTurns, run_journal
 from acpq.wire.outcomes import Failure
 from acpq_coordinator.loops.draft import LoopDraft
 

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from acpq.util.text import one_line
 from acpq.wire import loop_events
+from acpq.wire.effects import SendMessage
 from acpq.wire.loops import (
     UNMET,
     CommandFailure,
@@ -16,7 +17,7 @@ from acpq.wire.loops import (
     Tick,
     TickCause,
 )
-from acpq.wire.messages import CancelRun, SendMessage, run_journal
+from acpq.wire.messages import CancelRun, run_journal
 from acpq_coordinator.loops import spending
 from acpq_coordinator.loops.draft import LoopDraft
 from acpq_coordinator.loops.specs import awaited_run, start_check, start_run, tick_run

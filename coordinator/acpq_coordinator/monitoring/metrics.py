@@ -11,9 +11,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from acpq.rules.triggers import trigger_of
+from acpq.wire.effects import JournalEntry
 from acpq.wire.loop_events import TickEndedEvent, TickStartedEvent
 from acpq.wire.loops import Loop
-from acpq.wire.messages import JournalEntry
 from acpq.wire.outcomes import FINAL
 from acpq.wire.queues import QueueName
 from acpq_coordinator.monitoring.cluster_stats import ClusterStats, QueueDepth

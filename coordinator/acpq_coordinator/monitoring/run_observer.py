@@ -9,8 +9,8 @@ import anyio
 from acpq.bus.records import totals
 from acpq.bus.store import Store
 from acpq.errors import AcpqError
+from acpq.wire.effects import JournalEntry
 from acpq.wire.jobs import JobResult
-from acpq.wire.messages import JournalEntry
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import AttemptFinished, RunHead
 

@@ -7,6 +7,16 @@ from msgspec.structs import replace
 from acpq.bus.layout import JOURNAL
 from acpq.rules import inline_steps
 from acpq.util.durations import format_duration
+from acpq.wire.effects import (
+    DeleteData,
+    IndexRun,
+    JournalEntry,
+    PublishStop,
+    RemoveQuestion,
+    SendMessage,
+    SendReceipt,
+    WriteEvents,
+)
 from acpq.wire.graph import PRESET, ForkEdge
 from acpq.wire.jobs import SAVED, CheckpointAnswer, JobResult, ReusedOutput
 from acpq.wire.messages import (
@@ -14,24 +24,16 @@ from acpq.wire.messages import (
     CancelRun,
     CleanRun,
     CostReported,
-    DeleteData,
     Envelope,
-    IndexRun,
-    JournalEntry,
     LaneRefusal,
     LeaveLane,
-    PublishStop,
     Receipt,
-    RemoveQuestion,
     RunTimer,
-    SendMessage,
-    SendReceipt,
     StepsCompleted,
     StepTimer,
     StopTurns,
     SubmitRun,
     WaitReported,
-    WriteEvents,
     lane_journal,
 )
 from acpq.wire.outcomes import FINAL, Failure

@@ -1,9 +1,10 @@
 """Turning a step into a job, and choosing its queue."""
 
 from acpq.rules import inline_steps
+from acpq.wire.effects import DispatchJob
 from acpq.wire.graph import PRESET, NextEdge, Node
 from acpq.wire.jobs import SAVED, Job, StepSummary
-from acpq.wire.messages import DispatchJob, WatchJob
+from acpq.wire.messages import WatchJob
 from acpq.wire.queues import AgentQueue, QueueName
 from acpq.wire.run_events import StepQueuedEvent
 from acpq.wire.runs import Forked, StepState, Working

@@ -3,11 +3,12 @@
 from collections import ChainMap, deque
 from collections.abc import Callable
 
+from acpq.wire.effects import Effect, SendMessage
 from acpq.wire.events import EventBody, StoredEvent
 from acpq.wire.graph import Node
 from acpq.wire.jobs import StepRef
 from acpq.wire.loops import RunProgress, loop_journal
-from acpq.wire.messages import Effect, Message, SendMessage, run_journal
+from acpq.wire.messages import Message, run_journal
 from acpq.wire.run_events import RunWaitingEvent
 from acpq.wire.runs import BranchMoved, BranchPosition, Forked, RunRecord, RunSpec, StepState
 from acpq_coordinator.decision import JournalDecision

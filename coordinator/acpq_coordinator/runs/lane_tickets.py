@@ -1,8 +1,9 @@
 """Taking a step in and out of its lane: that of its `Limit`, or of the run's saved session."""
 
+from acpq.wire.effects import SendMessage
 from acpq.wire.jobs import SAVED, JobResult
 from acpq.wire.lanes import LaneTicket, limit_lane
-from acpq.wire.messages import JoinLane, LeaveLane, SendMessage, lane_journal
+from acpq.wire.messages import JoinLane, LeaveLane, lane_journal
 from acpq.wire.outcomes import NO_USAGE
 from acpq.wire.runs import StepState
 from acpq_coordinator.runs.draft import RunDraft

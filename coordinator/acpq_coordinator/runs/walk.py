@@ -10,16 +10,9 @@ from acpq.rules.budgets import budget_failure, is_budget_failure, is_spent
 from acpq.util import limits
 from acpq.util.durations import format_duration
 from acpq.wire import run_events
+from acpq.wire.effects import PublishQuestion, PublishStop, RemoveQuestion, ResumeTurn, SignalWorker
 from acpq.wire.jobs import SAVED, CheckpointAnswer, JobResult, ReusedOutput, StepRef, SubflowOutputs
-from acpq.wire.messages import (
-    PublishQuestion,
-    PublishStop,
-    RemoveQuestion,
-    ResumeTurn,
-    SignalWorker,
-    StepTimer,
-    WatchJob,
-)
+from acpq.wire.messages import StepTimer, WatchJob
 from acpq.wire.outcomes import Failure, Outcome, RunStatus
 from acpq.wire.questions import Question
 from acpq.wire.runs import (

@@ -8,9 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from acpq.client.loops.views import view_of
+from acpq.wire.effects import SendMessage, SendReceipt
 from acpq.wire.graph import single_step
 from acpq.wire.loops import UNMET, DefineLoop, Loop, LoopControl, LoopSpec, RunProgress, Schedule
-from acpq.wire.messages import CancelRun, Envelope, SendMessage, SendReceipt, StopTurns, SubmitRun
+from acpq.wire.messages import CancelRun, Envelope, StopTurns, SubmitRun
 from acpq.wire.options import Place, ResolvedOptions, SessionSetup
 from acpq.wire.outcomes import Failure, Usage
 from acpq.wire.runs import RunSpec

@@ -5,18 +5,10 @@ from collections import deque
 import msgspec
 import pytest
 
+from acpq.wire.effects import JournalEntry, SendMessage
 from acpq.wire.graph import FlowCode, ForkEdge, Graph, LimitRule, NextEdge, Node, Program
 from acpq.wire.jobs import CheckpointAnswer, EdgeValue, JobResult
-from acpq.wire.messages import (
-    AnswerCheckpoint,
-    CancelRun,
-    Envelope,
-    JoinLane,
-    JournalEntry,
-    LeaveLane,
-    SendMessage,
-    SubmitRun,
-)
+from acpq.wire.messages import AnswerCheckpoint, CancelRun, Envelope, JoinLane, LeaveLane, SubmitRun
 from acpq.wire.options import Place, ResolvedOptions
 from acpq.wire.outcomes import Failure
 from acpq.wire.runs import AtCheckpoint, InForkQueue, LaneGrant, RunSpec, Working

@@ -9,9 +9,10 @@ import pytest
 from acpq.bus.layout import JOURNAL
 from acpq.client.runs.retry import check_fit, retried
 from acpq.history.journal import walking_order
+from acpq.wire.effects import JournalEntry
 from acpq.wire.graph import ForkEdge
 from acpq.wire.jobs import CheckpointAnswer
-from acpq.wire.messages import CancelRun, JournalEntry, SubmitRun, run_journal
+from acpq.wire.messages import CancelRun, SubmitRun, run_journal
 from acpq.wire.options import Place, ResolvedOptions
 from acpq.wire.runs import (
     BranchMoved,

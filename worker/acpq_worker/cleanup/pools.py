@@ -15,8 +15,9 @@ from acpq.bus.store import Store
 from acpq.bus.sweeping import skipping_on_error
 from acpq.config.home import Home
 from acpq.errors import UsageError
+from acpq.wire.effects import JournalEntry
 from acpq.wire.lanes import Lane
-from acpq.wire.messages import JournalEntry, lane_journal
+from acpq.wire.messages import lane_journal
 
 _SECONDS = 300.0
 # A session's directory is made before the session is saved.

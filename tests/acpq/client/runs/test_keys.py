@@ -9,8 +9,9 @@ import pytest
 from msgspec.structs import replace
 
 from acpq.errors import UsageError
+from acpq.wire.effects import JournalEntry
 from acpq.wire.graph import single_step
-from acpq.wire.messages import CancelRun, Envelope, JournalEntry, SubmitRun
+from acpq.wire.messages import CancelRun, Envelope, SubmitRun
 from acpq.wire.options import Place, ResolvedOptions
 from acpq.wire.runs import RunSpec
 from acpq_coordinator.runs.decide import RunRules
