@@ -20,31 +20,31 @@ MOST_STEPS = 32
 _MOST_CHARACTERS = 16_000
 
 
-def nodes_ahead(graph: Graph, first: str, join: str | None) -> dict[str, Node]:
+def inline_nodes(graph: Graph, first: str, join: str | None) -> dict[str, Node]:
     """The nodes that a job which begins at `first` may run inline."""
-    ahead: dict[str, Node] = {}
+    nodes: dict[str, Node] = {}
     reached = [graph.nodes[first]] if _may_run_inline(graph.nodes[first]) else []
     for node in reached:
         for name in [] if isinstance(node.edge, ForkEdge) else targets(node.edge):
-            is_new = name not in ahead and name != join and len(ahead) < MOST_STEPS
+            is_new = name not in nodes and name != join and len(nodes) < MOST_STEPS
             if is_new and _may_run_inline(graph.nodes[name]):
-                reached.append(ahead.setdefault(name, graph.nodes[name]))
-    return ahead
+                reached.append(nodes.setdefault(name, graph.nodes[name]))
+    return nodes
 
 
 def _may_run_inline(node: Node) -> bool:
     return node.traits.is_pure and not (node.limit or node.placement or node.forks_worktrees)
 
 
-def go_on(job: Job, result: JobResult, passed: Sequence[InlineStep]) -> Job | None:
+def next_job(job: Job, result: JobResult, done: Sequence[InlineStep]) -> Job | None:
     """The job at its next step, unless a coordinator must decide what follows this result."""
-    if len(passed) >= MOST_STEPS or result.outcome != "ok" or result.output is None:
+    if len(done) >= MOST_STEPS or result.outcome != "ok" or result.output is None:
         return None
-    if sum(len(str(each.result.output)) for each in passed) > _MOST_CHARACTERS:
+    if sum(len(str(each.result.output)) for each in done) > _MOST_CHARACTERS:
         return None
     step = job.step
     following = route(job.node, result, step.attempt)
-    if not isinstance(following, str) or (node := job.ahead.get(following)) is None:
+    if not isinstance(following, str) or (node := job.inline_nodes.get(following)) is None:
         return None
     return replace(
         job,
@@ -59,10 +59,10 @@ def go_on(job: Job, result: JobResult, passed: Sequence[InlineStep]) -> Job | No
     )
 
 
-def events_of(job: str, queue: str, passed: Sequence[InlineStep]) -> EventBatch:
+def events_of(job: str, queue: str, done: Sequence[InlineStep]) -> EventBatch:
     """The job's first batch of events. A worker and a coordinator may both write it."""
     events: list[StoredEvent] = []
-    for each in passed:
+    for each in done:
         result = each.result
         assert result.start is not None
         assert result.started

@@ -34,20 +34,20 @@ def route(node: Node, result: JobResult, attempt: int) -> str | ForkRoute | EndR
         return edge.to
     if isinstance(edge, ForkEdge) and edge.over is None:
         return ForkRoute(len(edge.to), None)
-    pick = result.pick
-    assert pick is not None
+    found = result.edge_value
+    assert found is not None
     if isinstance(edge, SwitchEdge):
-        if pick.case is not None:
-            return _choose(edge, pick.case)
-        return edge.default or _dead_end(f"{pick.problem}; mend the output, or add default=")
-    if pick.problem:
-        return _dead_end(f"{pick.problem}; mend the output, or over=")
-    if pick.count > limits.BRANCHES:
+        if found.case is not None:
+            return _choose(edge, found.case)
+        return edge.default or _dead_end(f"{found.problem}; mend the output, or add default=")
+    if found.problem:
+        return _dead_end(f"{found.problem}; mend the output, or over=")
+    if found.count > limits.BRANCHES:
         return _dead_end(
-            f"{pick.path} has {pick.count:,} items, past the limit of {limits.BRANCHES:,} "
+            f"{found.path} has {found.count:,} items, past the limit of {limits.BRANCHES:,} "
             "branches; fan out over groups of them"
         )
-    return ForkRoute(pick.count, pick.items)
+    return ForkRoute(found.count, found.items)
 
 
 def _result_fields(result: JobResult, attempt: int) -> dict[str, str]:

@@ -51,7 +51,7 @@ class RemoveQuestion(Wire, frozen=True, tag="Withdraw"):
 
 class SignalWorker(Wire, frozen=True, tag="Hint"):
     worker: str
-    nudge: WorkerSignal
+    signal: WorkerSignal = field(name="nudge")
 
 
 class ResumeTurn(Wire, frozen=True, tag="ResumeTurn"):

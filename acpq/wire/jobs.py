@@ -73,7 +73,7 @@ class Job(Wire, frozen=True):
     outputs: dict[str, Value] = {}
     results: dict[str, StepSummary] = {}
     branches: list[StepSummary] | None = None
-    given: StepInput | None = None
+    step_input: StepInput | None = field(default=None, name="given")
     conversations: dict[str, Conversation] = {}
     worktree: Worktree | None = None
     shares_worktree: bool = False  # other branches use the same worktree or directory
@@ -81,9 +81,10 @@ class Job(Wire, frozen=True):
     workdir_ref: WorkdirRef | None = field(default=None, name="seat")
     placement_query: PlacementQuery | None = field(default=None, name="errand")
     agent: str | None = None  # the agent that this step, or a later step in its directory, needs
-    called_for: str | None = None  # every worker on its queue has this agent
+    # Set when the job is in an agent's own queue. Every worker on that queue has this agent.
+    queue_agent: str | None = field(default=None, name="called_for")
     left_behind: str | None = None  # the last worker, whose files could not be brought along
-    ahead: dict[str, Node] = {}  # those that it may go on to, in a stretch
+    inline_nodes: dict[str, Node] = field(default={}, name="ahead")  # see `inline_steps`
     in_limited_fork: bool = False  # a fork above it has a `limit`
     losses: int = 0  # earlier attempts at the step that were lost
 
@@ -118,7 +119,7 @@ class JobResult(Wire, frozen=True, tag="Result"):
     branch: str
     outcome: Outcome
     output: Value | None = None
-    pick: EdgeValue | None = None
+    edge_value: EdgeValue | None = field(default=None, name="pick")
     failure: Failure | None = None
     worker: str | None = None
     started: float | None = None
@@ -138,7 +139,8 @@ class JobResult(Wire, frozen=True, tag="Result"):
     redirect: Redirect | None = field(default=None, name="detour")
     conversations: dict[str, Conversation] = {}
     session_total: SessionTotal | None = None
-    passed: "tuple[InlineStep, ...]" = ()  # the job's earlier steps
+    # The earlier steps of the job, which its worker ran inline.
+    inline_steps: "tuple[InlineStep, ...]" = field(default=(), name="passed")
     sandbox: str | None = None  # the protection that was in force, in words
 
 
@@ -158,7 +160,7 @@ class ActiveClaim(Wire, frozen=True, tag="Held"):
     since: float
     takeover: float  # the holder's lease and kill grace
     stop: bool = False
-    passed: tuple[InlineStep, ...] = ()
+    inline_steps: tuple[InlineStep, ...] = field(default=(), name="passed")
 
 
 Claim = ActiveClaim | JobResult

@@ -171,13 +171,13 @@ class Loop(Wire, frozen=True):
     last_run: FinishedTick | None = None
     idle_since: float | None = None
     failures: int = 0  # in a row
-    rest: QuotaBackoff = QuotaBackoff()
-    fallback_rest: QuotaBackoff = QuotaBackoff()
+    backoff: QuotaBackoff = field(default=QuotaBackoff(), name="rest")
+    fallback_backoff: QuotaBackoff = field(default=QuotaBackoff(), name="fallback_rest")
     day: str = ""
     day_cost: float = 0.0
     paused: str | None = None  # the reason
     resumed: float = 0.0
-    attended: float = 0.0  # when its client was last heard from
+    client_heard_at: float = field(default=0.0, name="attended")
     client_silent_since: float | None = field(default=None, name="doubted")
     ending: LoopEnding | None = None  # the loop ends once nothing is under way
     ended: float | None = None

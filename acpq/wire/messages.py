@@ -1,5 +1,7 @@
 """The messages that coordinators take from INBOX, and their reply to a command."""
 
+from msgspec import field
+
 from acpq.wire import Wire
 from acpq.wire.jobs import InlineStep, JobResult, SessionTotal
 from acpq.wire.lanes import LaneTicket
@@ -76,7 +78,7 @@ class StepsCompleted(Wire, frozen=True, tag="Onward"):
 
     job: str
     branch: str
-    passed: tuple[InlineStep, ...]
+    inline_steps: tuple[InlineStep, ...] = field(name="passed")
 
 
 class RunTimer(Wire, frozen=True, tag="Deadline"):
@@ -120,7 +122,8 @@ class WatchJob(Wire, frozen=True, tag="Tend"):
     # Wait for a draining worker, because the steps that it is finishing share the job's directory.
     outwaits_drain: bool = False
     every: float = 2.0  # seconds between checks, while nobody has taken the job
-    call: AgentQueue | None = None  # to repeat until a worker takes the job
+    # Workers are asked to open this queue until the job is taken.
+    agent_queue: AgentQueue | None = field(default=None, name="call")
 
 
 LoopCommand = DefineLoop | LoopControl | ClientHeartbeat

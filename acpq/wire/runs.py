@@ -75,7 +75,7 @@ class StepState(Wire, frozen=True):
     lost: int = 0
     failed: int = 0
     grant: LaneGrant | None = None
-    given: StepInput | None = None
+    step_input: StepInput | None = field(default=None, name="given")
     question: Question | None = None
     due: float | None = None  # when its back-off, or its wait for an answer or a subflow, ends
     placement: Placement | None = field(default=None, name="spot")  # once computed

@@ -75,8 +75,8 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
                 await store.write(EVENTS, name, batch, name)
             case RemoveQuestion(question_id):
                 await questions.remove_question(store, question_id)
-            case SignalWorker(worker, nudge):
-                await signals.signal_worker(store, worker, nudge)
+            case SignalWorker(worker, signal):
+                await signals.signal_worker(store, worker, signal)
             case ResumeTurn(job_id, number_of_question):
                 await resumptions.allow_resuming(store, job_id, number_of_question)
             case PublishStop(scope):

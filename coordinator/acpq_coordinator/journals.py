@@ -22,7 +22,7 @@ from acpq_coordinator.loops.decide import LoopRules
 from acpq_coordinator.monitoring.run_observer import EntryObserver
 from acpq_coordinator.runs.decide import RunRules
 
-MACHINES: dict[str, JournalRules[Any]] = {
+RULES: dict[str, JournalRules[Any]] = {
     "run": RunRules(),
     "lane": LaneRules(),
     "loop": LoopRules(),
@@ -47,12 +47,12 @@ class Journal:
         self._store = store
         self._key = key
         self._observer = observer
-        self._machine = MACHINES[kind]
-        self._max_age = math.inf if self._machine.stream.keeps_last else max_age
+        self._rules = RULES[kind]
+        self._max_age = math.inf if self._rules.stream.keeps_last else max_age
         self._forget()
 
     def _forget(self) -> None:
-        self._state = self._machine.empty(self._name)
+        self._state = self._rules.empty(self._name)
         self._sequence = 0
         self._number = 0
         self._updated_at = 0.0
@@ -72,7 +72,7 @@ class Journal:
             if envelope.id in self._seen:
                 return
             now = time.time()
-            decision = self._machine.decide(self._state, envelope, now)
+            decision = self._rules.decide(self._state, envelope, now)
             if decision.head is not None:
                 await self._append(envelope.id, decision, now)
             elif not await self._catch_up():
@@ -81,7 +81,7 @@ class Journal:
                 return
 
     async def _append(self, message: str, decision: JournalDecision, now: float) -> None:
-        stream = self._machine.stream
+        stream = self._rules.stream
         head, records, effects, events, closes = decision
         earlier = self._recent if stream.keeps_last else ()
         entry = JournalEntry(
@@ -92,36 +92,36 @@ class Journal:
             await self._catch_up()
         else:
             crashpoints.passed("coordinator.journalled")
-            self._take(entry, sequence, self._machine.apply(self._state, entry))
+            self._take(entry, sequence, self._rules.apply(self._state, entry))
             if self._observer:
                 self._observer(self._name, entry)
 
     async def _catch_up(self) -> bool:
         """Read what others have appended. False if there was nothing."""
-        machine = self._machine
-        last = await self._store.read(machine.stream, self._key, machine.entry_type)
+        rules = self._rules
+        last = await self._store.read(rules.stream, self._key, rules.entry_type)
         if (last.sequence if last else 0) == self._sequence:
             return False
         if last is None:  # The journal was deleted.
             self._forget()
-        elif (state := machine.restore(self._name, last.value)) is not None:
+        elif (state := rules.restore(self._name, last.value)) is not None:
             self._take(last.value, last.sequence, state)
         else:
             if self._has_ended:  # The journal was deleted, and its key has been used again.
                 self._forget()
             unread: list[Any] = [last]
             if last.value.number != self._number + 1:
-                kind: Any = machine.entry_type
-                unread = await self._store.read_all(machine.stream, self._key, kind, self._sequence)
+                kind: Any = rules.entry_type
+                unread = await self._store.read_all(rules.stream, self._key, kind, self._sequence)
             for entry, sequence, _ in unread:
-                self._take(entry, sequence, machine.apply(self._state, entry))
+                self._take(entry, sequence, rules.apply(self._state, entry))
         return True
 
     def _take(self, entry: JournalEntry[Any, Any], sequence: int, state: object) -> None:
         self._state, self._sequence, self._number = state, sequence, entry.number
         self._unfinished_entry, self._updated_at = entry, time.time()
-        self._has_ended = self._machine.restore(self._name, entry) is not None
-        if self._machine.stream.keeps_last:
+        self._has_ended = self._rules.restore(self._name, entry) is not None
+        if self._rules.stream.keeps_last:
             self._recent = (*entry.earlier, entry.message)[-_REMEMBERED_MESSAGES:]
             self._seen = set(self._recent)
         else:

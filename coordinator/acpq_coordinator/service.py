@@ -19,11 +19,11 @@ from acpq.errors import AcpqError, NotFoundError
 from acpq.wire.jobs import JobResult
 from acpq.wire.messages import Envelope, WatchJob, run_journal
 from acpq.wire.outcomes import FINAL
-from acpq_coordinator.journals import MACHINES, Journals
+from acpq_coordinator.journals import RULES, Journals
 from acpq_coordinator.loops.retention import is_stale_timer
 from acpq_coordinator.monitoring.run_observer import EntryObserver, RunObserver
 from acpq_coordinator.retention import sweep_forever, tombstone_seconds
-from acpq_coordinator.watchdog import tend
+from acpq_coordinator.watchdog import watch_job
 
 CONSUMER = "coordinators"
 
@@ -35,7 +35,7 @@ _TIMER_SECONDS = 60.0
 # Pending timers are redelivered in one batch a minute, which costs the broker far less.
 # The batch comes at this second, away from cron's usual second 0.
 _TIMER_PHASE_SECONDS = 37.25
-_TROUBLE_SECONDS = 2.0
+_ERROR_DELAY_SECONDS = 2.0
 
 log = logging.getLogger("acpq.coordinator")
 
@@ -57,7 +57,7 @@ class Coordinator:
         self._journals = Journals(store, self._run_observer.observe, tombstone_seconds(timing) / 2)
         self._inbox: QueueConsumer | None = None
         self._room = anyio.Semaphore(_AT_ONCE, fast_acquire=True)
-        self._in_hand: dict[str, Delivery] = {}
+        self._unacknowledged: dict[str, Delivery] = {}
         self._reads: dict[str, _SharedRead] = {}
 
     async def serve(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
@@ -73,7 +73,7 @@ class Coordinator:
             tasks.start_soon(self._run_observer.keep_totals)
             while True:
                 if delivery := await inbox.next(_PULL_SECONDS, _PULL_BATCH):
-                    self._in_hand[delivery.reply] = delivery
+                    self._unacknowledged[delivery.reply] = delivery
                     await self._room.acquire()
                     tasks.start_soon(self._take, delivery)
 
@@ -82,7 +82,7 @@ class Coordinator:
         try:
             yield
         finally:
-            for delivery in self._in_hand.values():
+            for delivery in self._unacknowledged.values():
                 await delivery.hand_back()
 
     async def has_messages(self) -> bool:
@@ -97,19 +97,19 @@ class Coordinator:
             delay = None  # A late repeat, whose body was cleaned with its run.
         except AcpqError as error:
             log.warning("%s", error)
-            delay = min(_TROUBLE_SECONDS * delivery.deliveries, _TIMER_SECONDS)
+            delay = min(_ERROR_DELAY_SECONDS * delivery.deliveries, _TIMER_SECONDS)
         except Exception:
             log.exception("could not handle message %d", delivery.stored.sequence)
             delay = _TIMER_SECONDS
         finally:
             self._room.release()
         await (delivery.ack() if delay is None else delivery.again_in(delay))
-        self._in_hand.pop(delivery.reply, None)
+        self._unacknowledged.pop(delivery.reply, None)
 
     async def _handle(self, delivery: Delivery) -> float | None:
         """The seconds after which the message should come again, or None to acknowledge it."""
         envelope = await self._store.decode(delivery.stored, Envelope)
-        is_addressed = envelope.to.partition(".")[0] in MACHINES
+        is_addressed = envelope.to.partition(".")[0] in RULES
         if inbox_key(envelope.body) != delivery.stored.key or not is_addressed:
             log.warning("dropped a message to %r that came on the wrong subject", envelope.to)
             return None
@@ -133,7 +133,7 @@ class Coordinator:
                     # The job's result may have ended the run, leaving the last effects undone.
                     await self._journals.handle(envelope)
                 return None  # The run's claims may have been cleaned.
-            outcome = await tend(self._store, envelope.body)
+            outcome = await watch_job(self._store, envelope.body)
             if not isinstance(outcome, JobResult):
                 return outcome
             envelope = result_envelope(outcome)

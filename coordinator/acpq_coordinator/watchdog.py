@@ -14,39 +14,39 @@ from acpq.wire.workers import WorkerSignal
 _STOPPING_SECONDS = 1.0
 
 
-async def tend(store: Store, chore: WatchJob) -> JobResult | float:
+async def watch_job(store: Store, watch: WatchJob) -> JobResult | float:
     """The job's result, or the seconds after which to look again."""
     while True:
-        found = await read_claim(store, chore.job)
+        found = await read_claim(store, watch.job)
         claim: Claim
         if found is None:
-            if chore.stop:
-                claim = JobResult(chore.job, chore.branch, "cancelled")
-            elif chore.call:
-                await signals.announce_agent_queue(store, chore.call)
-                return chore.every
-            elif await _may_yet_take(store, chore):
-                return chore.every
+            if watch.stop:
+                claim = JobResult(watch.job, watch.branch, "cancelled")
+            elif watch.agent_queue:
+                await signals.announce_agent_queue(store, watch.agent_queue)
+                return watch.every
+            elif await _may_yet_take(store, watch):
+                return watch.every
             else:
-                claim = JobResult(chore.job, chore.branch, "moved")
+                claim = JobResult(watch.job, watch.branch, "moved")
         elif isinstance(held := found.value, JobResult):
             if held.ended is None:
                 # No worker finished this job, so none may be there to acknowledge it.
-                await store.remove(JOBS, f"{chore.queue}.{chore.job}")
+                await store.remove(JOBS, f"{watch.queue}.{watch.job}")
             return held
         elif (seconds := await seconds_to_takeover(store, held, found.time)) <= 0:
-            claim = lost_result(chore.job, chore.branch, held)
-        elif not chore.stop:
+            claim = lost_result(watch.job, watch.branch, held)
+        elif not watch.stop:
             return seconds
         elif held.stop:
-            await signals.signal_worker(store, held.worker, WorkerSignal(job=chore.job))
+            await signals.signal_worker(store, held.worker, WorkerSignal(job=watch.job))
             return min(seconds, _STOPPING_SECONDS)
         else:
             claim = replace(held, stop=True)
-        if await write_claim(store, chore.job, claim, found.sequence if found else 0):
+        if await write_claim(store, watch.job, claim, found.sequence if found else 0):
             crashpoints.passed("coordinator.settled")
 
 
-async def _may_yet_take(store: Store, chore: WatchJob) -> bool:
-    report = await heartbeats.read_worker(store, chore.worker) if chore.worker else None
-    return report is not None and (report.state == "serving" or chore.outwaits_drain)
+async def _may_yet_take(store: Store, watch: WatchJob) -> bool:
+    report = await heartbeats.read_worker(store, watch.worker) if watch.worker else None
+    return report is not None and (report.state == "serving" or watch.outwaits_drain)

@@ -24,7 +24,7 @@ SPEC = RunSpec("flow", "f", PROGRAM, "{}", ResolvedOptions(Place("host", "h"), "
 def test_a_key_that_is_used_again_does_not_lose_its_results_as_repeats(monkeypatch, steps_seen):
     store, key = MemoryStore(), run_journal("r")
     results = [result_envelope(JobResult(f"r.{n}", "", "ok", "1")) for n in (1, 2)]
-    ours = journals.Journal(store, key, shelf_life=60)
+    ours = journals.Journal(store, key, max_age=60)
     for envelope in (Envelope("first", key, SubmitRun(SPEC)), *results[:steps_seen]):
         finish(ours.handle(envelope))
 

@@ -202,7 +202,7 @@ async def test_a_run_survives_sigkill_at_each_point(cluster, blows):
         await relay.compare_claims()
         succeeded = [step for step in run.steps if step.outcome == "ok"]
         recorded = relay.recorded.values()
-        assert len(succeeded) == sum(len(r.passed) + (r.outcome == "ok") for r in recorded)
+        assert len(succeeded) == sum(len(r.inline_steps) + (r.outcome == "ok") for r in recorded)
         rounds = run.outputs["count"]["rounds"]
         path = ["talk", "count", "rest"] * (rounds - 1) + ["talk", "count", "done"]
         assert [step.node for step in succeeded] == path

@@ -35,5 +35,5 @@ def lost_result(job: str, branch: str, held: ActiveClaim) -> JobResult:
         failure=failure,
         worker=held.worker,
         started=held.since,
-        passed=held.passed,
+        inline_steps=held.inline_steps,
     )

@@ -13,7 +13,7 @@ from acpq_coordinator.loops.draft import LoopDraft
 # A tick this late still counts as on time: a failover or a sleeping timer may take that long.
 LATE_SECONDS = 120.0
 # After a long outage, one decision handles at most this many missed ticks.
-_STRETCH = 500
+_TICKS_PER_DECISION = 500
 # Up to this many missed ticks get a record each.
 _LISTED = 10
 _LEAST_GRACE_SECONDS = 10.0
@@ -25,11 +25,11 @@ def advance(draft: LoopDraft) -> None:
         return None
     _look_for_client(draft)
     _enforce_limits(draft)
-    ticks.work_off(draft)
+    ticks.start_waiting(draft)
     _plan_interval(draft)
     if _may_fire(draft):
         _fire(draft)
-        ticks.work_off(draft)
+        ticks.start_waiting(draft)
         _plan_interval(draft)
     if not draft.loop.ticks and (ending := draft.reason_to_end()):
         draft.change(ending=ending)
@@ -48,7 +48,7 @@ def _look_for_client(draft: LoopDraft) -> None:
     loop, lease = draft.loop, draft.plan.lease
     if lease is None or loop.ending:
         return
-    if loop.client_silent_since is None and draft.now >= loop.attended + lease:
+    if loop.client_silent_since is None and draft.now >= loop.client_heard_at + lease:
         draft.change(client_silent_since=draft.now)
     elif loop.client_silent_since and draft.now >= loop.client_silent_since + lease:
         draft.change(ending=LoopEnding("abandoned", "its client is gone"))
@@ -105,18 +105,18 @@ def _fire(draft: LoopDraft) -> None:
 def _fire_by_calendar(draft: LoopDraft, due: float) -> None:
     plan, now = draft.plan, draft.now
     coming = chain([due], draft.trigger.times_after(due))
-    most = _STRETCH + max(plan.catch_up, 1)
-    passed = list(islice(takewhile(lambda time: time <= now, coming), most))
-    if len(passed) == most:
-        passed, kept = passed[:_STRETCH], 0
+    most = _TICKS_PER_DECISION + max(plan.catch_up, 1)
+    overdue = list(islice(takewhile(lambda time: time <= now, coming), most))
+    if len(overdue) == most:
+        overdue, kept = overdue[:_TICKS_PER_DECISION], 0
     else:
-        if _firing_time(draft, passed[-1]) > now:
-            passed.pop()
-        is_on_time = now - _firing_time(draft, passed[-1]) <= LATE_SECONDS
+        if _firing_time(draft, overdue[-1]) > now:
+            overdue.pop()
+        is_on_time = now - _firing_time(draft, overdue[-1]) <= LATE_SECONDS
         kept = max(plan.catch_up, is_on_time)
-    draft.change(due=next(draft.trigger.times_after(passed[-1]), None))
-    paused = [time for time in passed if time <= draft.loop.resumed]
-    wanted = passed[len(paused) :]
+    draft.change(due=next(draft.trigger.times_after(overdue[-1]), None))
+    paused = [time for time in overdue if time <= draft.loop.resumed]
+    wanted = overdue[len(paused) :]
     missed = wanted[: max(len(wanted) - kept, 0)]
     _skip_all(draft, paused, "paused")
     _skip_all(draft, missed, "missed")
@@ -128,10 +128,10 @@ def _fire_by_calendar(draft: LoopDraft, due: float) -> None:
 
 
 def _skip_all(draft: LoopDraft, times: list[float], reason: SkipReason) -> None:
-    for stretch in [times] if len(times) > _LISTED else [[time] for time in times]:
-        late = f"the loop got to it {format_duration(draft.now - stretch[-1])} late"
-        ticks.skip_stretch(
-            draft, stretch, reason, "the loop was paused" if reason == "paused" else late
+    for series in [times] if len(times) > _LISTED else [[time] for time in times]:
+        late = f"the loop got to it {format_duration(draft.now - series[-1])} late"
+        ticks.skip_series(
+            draft, series, reason, "the loop was paused" if reason == "paused" else late
         )
 
 
@@ -142,7 +142,7 @@ def _set_timer(draft: LoopDraft) -> None:
     if _may_fire(draft):
         times += [loop.due and _firing_time(draft, loop.due), loop.retry]
     if lease and not loop.ending:
-        times.append((loop.client_silent_since or loop.attended) + lease)
+        times.append((loop.client_silent_since or loop.client_heard_at) + lease)
     times += [time for time in (draft.deadline(), _cut_off(draft)) if time and time > draft.now]
     timer = min(filter(None, times), default=None)
     if timer is None or loop.timer is None or timer < loop.timer:

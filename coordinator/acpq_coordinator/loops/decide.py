@@ -61,7 +61,7 @@ def decide(state: LoopState, envelope: Envelope, now: float) -> JournalDecision:
             None, [], [SendReceipt(envelope.reply, _GONE)] if envelope.reply else [], []
         )
     if isinstance(message, DefineLoop) and state.loop is None:
-        draft = LoopDraft(state.id, Loop(message.plan, now, now, attended=now), now)
+        draft = LoopDraft(state.id, Loop(message.plan, now, now, client_heard_at=now), now)
         draft.change(due=draft.trigger.first_due(now), commands={message.id: 0})
         draft.emit(LoopCreatedEvent(message.plan.name))
     else:
@@ -72,14 +72,14 @@ def decide(state: LoopState, envelope: Envelope, now: float) -> JournalDecision:
             if isinstance(message, DefineLoop):
                 receipt = _on_define(draft, message.plan)
             else:
-                receipt = _on_steer(draft, message)
+                receipt = _on_control(draft, message)
             if not receipt.failure:
                 commands = [*draft.loop.commands.items(), (message.id, draft.loop.counts.ticks)]
                 draft.change(commands=dict(commands[-_REMEMBERED_COMMANDS:]))
         case LoopControl(action="trigger"):
             receipt = Receipt(ticks=(draft.loop.commands[message.id],))
         case ClientHeartbeat() if not draft.loop.ended:
-            draft.change(attended=now, client_silent_since=None)
+            draft.change(client_heard_at=now, client_silent_since=None)
         case LoopTimer() if envelope.due == draft.loop.timer:
             draft.change(timer=None)
         case RunProgress(is_retry=True):
@@ -98,7 +98,7 @@ def _on_define(draft: LoopDraft, plan: LoopSpec) -> Receipt:
     was = draft.loop
     if was.status == "removed":
         return _GONE
-    draft.change(plan=plan, attended=draft.now, client_silent_since=None)
+    draft.change(plan=plan, client_heard_at=draft.now, client_silent_since=None)
     kept = {"--on-done": plan.on_done, "--on-failure": plan.on_failure, "--until": plan.has_until}
     draft.change(command_failures={k: v for k, v in was.command_failures.items() if kept[k]})
     if was.ending:
@@ -115,41 +115,41 @@ def _on_define(draft: LoopDraft, plan: LoopSpec) -> Receipt:
     if was.ending or plan.schedule != was.plan.schedule:
         draft.change(due=draft.trigger.first_due(draft.now), retry=None)
     if (plan.spec.options.agent, plan.fallback) != (was.plan.spec.options.agent, was.plan.fallback):
-        draft.change(rest=QuotaBackoff(), fallback_rest=QuotaBackoff())
+        draft.change(backoff=QuotaBackoff(), fallback_backoff=QuotaBackoff())
     draft.emit(LoopUpdatedEvent(name=plan.name, restarted=bool(was.ending) or None))
     return Receipt()
 
 
-def _on_steer(draft: LoopDraft, steer: LoopControl) -> Receipt:
+def _on_control(draft: LoopDraft, control: LoopControl) -> Receipt:
     loop = draft.loop
-    if steer.action == "cancel":
-        return _on_cancel(draft, steer.reason)
+    if control.action == "cancel":
+        return _on_cancel(draft, control.reason)
     if loop.status == "removed":
         return _GONE
-    if steer.action == "remove":
-        draft.change(ending=LoopEnding("removed", steer.reason))
-        draft.emit(LoopRemovedEvent(steer.reason))
+    if control.action == "remove":
+        draft.change(ending=LoopEnding("removed", control.reason))
+        draft.emit(LoopRemovedEvent(control.reason))
         return Receipt(runs=tuple(tick.run for tick in loop.ticks if tick.phase == "running"))
     if ending := draft.reason_to_end():
         message = f"the loop is over ({ending.message}); give it again to start it afresh"
         return Receipt(Failure("loop_ended", message))
-    if steer.action == "trigger":
+    if control.action == "trigger":
         ticks.admit(draft, draft.now, "trigger")
         return Receipt(ticks=(draft.loop.counts.ticks,))
-    if (steer.action == "pause") == bool(loop.paused):
+    if (control.action == "pause") == bool(loop.paused):
         return Receipt(changed=False)
-    if steer.action == "pause":
-        draft.change(paused=steer.reason)
-        draft.emit(LoopPausedEvent(steer.reason))
+    if control.action == "pause":
+        draft.change(paused=control.reason)
+        draft.emit(LoopPausedEvent(control.reason))
     else:
         draft.change(
             paused=None,
             resumed=draft.now,
             failures=0,
-            rest=QuotaBackoff(),
-            fallback_rest=QuotaBackoff(),
+            backoff=QuotaBackoff(),
+            fallback_backoff=QuotaBackoff(),
         )
-        draft.emit(LoopResumedEvent(steer.reason))
+        draft.emit(LoopResumedEvent(control.reason))
     return Receipt()
 
 

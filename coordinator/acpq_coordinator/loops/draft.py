@@ -53,9 +53,9 @@ class LoopDraft:
         if not self.loop.ticks:
             self.change(idle_since=self.now)
 
-    def record(self, kind: type[TickEndedEvent], passed: FinishedTick) -> None:
-        self.change(recent=(*self.loop.recent, passed)[-_RECENT:])
-        self.emit(kind(*msgspec.structs.astuple(passed)))
+    def record(self, kind: type[TickEndedEvent], finished: FinishedTick) -> None:
+        self.change(recent=(*self.loop.recent, finished)[-_RECENT:])
+        self.emit(kind(*msgspec.structs.astuple(finished)))
 
     def pause_or_end(self, reason: EndReason, message: str) -> None:
         """Pause the loop, or end it if a client is attached, which would wait for ever."""
@@ -77,8 +77,8 @@ class LoopDraft:
         """When the loop's agent or its fallback may next be tried."""
         loop = self.loop
         if self.plan.fallback:
-            return min(loop.rest.until, loop.fallback_rest.until)
-        return loop.rest.until
+            return min(loop.backoff.until, loop.fallback_backoff.until)
+        return loop.backoff.until
 
     def deadline(self) -> float | None:
         return self.plan.timeout and self.loop.began + self.plan.timeout

@@ -40,7 +40,7 @@ async def clean_loops(store: Store, horizon: float) -> None:
 
 async def trim_log(store: Store, loop: str, last_tick: int) -> None:
     """Delete the start of the log, up to and including the events of `last_tick`."""
-    passed: list[int] = []
+    old: list[int] = []
     after = 0
     while stored := await store.js.first(EVENTS, loop, after):
         ticks = []
@@ -51,9 +51,9 @@ async def trim_log(store: Store, loop: str, last_tick: int) -> None:
                 ticks.append(body.tick)
         if ticks and max(ticks) > last_tick:
             return
-        passed.append(after := stored.sequence)
-        while ticks and passed:
-            await store.js.delete(EVENTS, passed.pop(0))
+        old.append(after := stored.sequence)
+        while ticks and old:
+            await store.js.delete(EVENTS, old.pop(0))
 
 
 async def _erase(store: Store, key: str, loop: Loop) -> None:

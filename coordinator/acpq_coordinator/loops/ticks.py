@@ -31,7 +31,7 @@ SkipCause = tuple[SkipReason, str]
 
 
 def admit(draft: LoopDraft, due: float, cause: TickCause) -> None:
-    """Admit a tick that is due. `work_off` starts it."""
+    """Admit a tick that is due. `start_waiting` starts it."""
     draft.count(ticks=1)
     number, others = draft.loop.counts.ticks, draft.loop.ticks
     tick = Tick(number, due, cause, tick_run(draft.id, due, number))
@@ -39,7 +39,7 @@ def admit(draft: LoopDraft, due: float, cause: TickCause) -> None:
         draft.change(retry=None)
     if draft.trigger.pause is not None:
         draft.change(due=None)
-    if obstacle := _obstacle(draft, tick) or _crowding(draft, tick):
+    if obstacle := _obstacle(draft, tick) or _overlap_obstacle(draft, tick):
         return skip(draft, tick, *obstacle)
     if draft.plan.overlap == "replace" and cause != "catch_up":
         for other in others:
@@ -51,19 +51,19 @@ def admit(draft: LoopDraft, due: float, cause: TickCause) -> None:
 def skip(draft: LoopDraft, tick: Tick, reason: SkipReason, message: str) -> None:
     draft.drop(tick)
     draft.count(skipped=1)
-    passed = FinishedTick(tick.number, tick.due, tick.cause, "skipped", None, reason, message)
-    draft.record(loop_events.TickSkippedEvent, passed)
+    finished = FinishedTick(tick.number, tick.due, tick.cause, "skipped", None, reason, message)
+    draft.record(loop_events.TickSkippedEvent, finished)
 
 
-def skip_stretch(draft: LoopDraft, times: list[float], reason: SkipReason, message: str) -> None:
+def skip_series(draft: LoopDraft, times: list[float], reason: SkipReason, message: str) -> None:
     """Skip ticks that were never admitted, as one record."""
     first, through = draft.loop.counts.ticks + 1, times[-1] if times[1:] else None
     draft.count(ticks=len(times), skipped=len(times))
-    passed = FinishedTick(first, times[0], "schedule", "skipped", None, reason, message)
-    draft.record(loop_events.TickSkippedEvent, replace(passed, count=len(times), through=through))
+    finished = FinishedTick(first, times[0], "schedule", "skipped", None, reason, message)
+    draft.record(loop_events.TickSkippedEvent, replace(finished, count=len(times), through=through))
 
 
-def work_off(draft: LoopDraft) -> None:
+def start_waiting(draft: LoopDraft) -> None:
     """Start the --if check or the run of each waiting tick that may start."""
     for tick in draft.loop.ticks:
         if tick.phase not in ("queued", "ready"):
@@ -117,7 +117,7 @@ def _obstacle(draft: LoopDraft, tick: Tick) -> SkipCause | None:
     return None
 
 
-def _crowding(draft: LoopDraft, tick: Tick) -> SkipCause | None:
+def _overlap_obstacle(draft: LoopDraft, tick: Tick) -> SkipCause | None:
     """Why the ticks under way leave no room for this one, if they do not."""
     others, overlap = draft.loop.ticks, draft.plan.overlap
     if len(others) >= MOST_TICKS:
@@ -149,7 +149,9 @@ def _launch(draft: LoopDraft, tick: Tick) -> None:
                 cancel(draft, other, f"tick {tick.number} of its loop replaced the run")
         return
     loop, now = draft.loop, draft.now
-    is_fallback = bool(draft.plan.fallback) and loop.fallback_rest.until <= now < loop.rest.until
+    is_fallback = (
+        bool(draft.plan.fallback) and loop.fallback_backoff.until <= now < loop.backoff.until
+    )
     iteration = loop.counts.runs + 1
     tick = draft.put(replace(tick, phase="running", iteration=iteration, is_fallback=is_fallback))
     agent = start_run(draft, tick)
@@ -183,22 +185,22 @@ def _on_finished(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
     assert progress.status is not None
     plan, code = draft.plan, progress.failure.code if progress.failure else None
     message = _message(progress) if progress.failure else None
-    passed = FinishedTick(
+    finished = FinishedTick(
         tick.number, tick.due, tick.cause, progress.status, tick.run, code, message
     )
-    passed = replace(
-        passed,
+    finished = replace(
+        finished,
         cost=tick.cost,
         iteration=tick.iteration,
         failed_branches=progress.failed_branches,
         estimated_cost=progress.usage.estimated_cost,
         turns_without_cost=progress.usage.turns_without_cost,
     )
-    draft.record(loop_events.TickFinishedEvent, passed)
-    draft.change(last_run=passed)
+    draft.record(loop_events.TickFinishedEvent, finished)
+    draft.change(last_run=finished)
     if progress.status == "completed":
         draft.count(completed=1)
-        draft.change(**{"fallback_rest" if tick.is_fallback else "rest": QuotaBackoff()})
+        draft.change(**{"fallback_backoff" if tick.is_fallback else "backoff": QuotaBackoff()})
         if plan.has_until and not draft.loop.ending:
             tick = draft.put(replace(tick, phase="judging", is_cancelled=False))
             check = LoopCheck("--until", plan.until_cmd, plan.until, plan.until_regex, tick.run)
@@ -246,9 +248,9 @@ def _count_failure(draft: LoopDraft, message: str) -> None:
 
 def _back_off(draft: LoopDraft, tick: Tick) -> None:
     """Back off from an agent that is out of quota. An available fallback takes over the tick."""
-    plan, field = draft.plan, "fallback_rest" if tick.is_fallback else "rest"
-    rest: QuotaBackoff = getattr(draft.loop, field)
-    wait = max(min(rest.wait * 2, _LONGEST_BACKOFF_SECONDS), plan.backoff)
+    plan, field = draft.plan, "fallback_backoff" if tick.is_fallback else "backoff"
+    last: QuotaBackoff = getattr(draft.loop, field)
+    wait = max(min(last.wait * 2, _LONGEST_BACKOFF_SECONDS), plan.backoff)
     draft.change(**{field: QuotaBackoff(draft.now + wait, wait)})
     available = draft.available_at()
     hands_over = available <= draft.now and not tick.is_fallback

@@ -102,10 +102,10 @@ def decide(state: RunState, envelope: Envelope, now: float) -> JournalDecision:
     walk, receipt = GraphWalk(state, now), None
     match message := envelope.body:
         case JobResult():
-            _on_passed(walk, message)
-            _on_result(walk, replace(message, passed=()))
+            _on_inline_steps(walk, message)
+            _on_result(walk, replace(message, inline_steps=()))
         case StepsCompleted():
-            _on_passed(walk, message)
+            _on_inline_steps(walk, message)
         case SubmitRun():
             receipt = _on_submit(walk, message.spec, envelope.reply)
         case CancelRun():
@@ -116,9 +116,9 @@ def decide(state: RunState, envelope: Envelope, now: float) -> JournalDecision:
                 walk.record(RunCleaned(walk.run.status))
                 walk.effects.append(DeleteData())
         case AnswerCheckpoint():
-            receipt = _on_resume(walk, message)
+            receipt = _on_answer(walk, message)
         case CostReported():
-            _on_spent(walk, message)
+            _on_cost(walk, message)
         case WaitReported():
             _on_wait(walk, message)
         case StopTurns() if walk.run.spec and not walk.run.ended:
@@ -126,9 +126,9 @@ def decide(state: RunState, envelope: Envelope, now: float) -> JournalDecision:
         case LaneGrant():
             _on_grant(walk, message)
         case LaneRefusal():
-            _on_refuse(walk, message)
+            _on_refusal(walk, message)
         case StepTimer():
-            _on_wake(walk, message.branch, envelope.due)
+            _on_step_timer(walk, message.branch, envelope.due)
         case RunTimer() if walk.run.spec and not walk.run.ended:
             limit = format_duration(walk.spec.options.timeout or 0)
             flag = "--run-timeout" if walk.spec.loop else "--timeout"
@@ -148,13 +148,13 @@ def _on_submit(walk: GraphWalk, spec: RunSpec, reply: str | None) -> Receipt | N
         walk.effects.append(IndexRun(spec.kind == PRESET))
         walk.emit(RunAcceptedEvent(kind=spec.kind, name=spec.name, session=spec.session))
         if spec.options.timeout:
-            walk.remind(RunTimer(), walk.now + spec.options.timeout)
+            walk.send_to_self(RunTimer(), walk.now + spec.options.timeout)
         walk.open(
             BranchOpened(ROOT, spec.program.main), spec.program.graphs[spec.program.main].start
         )
         if walk.run.halted:  # The cancel arrived before the submission.
             walk.stop(ROOT)
-        walk.work_off()
+        walk.run_agenda()
     if isinstance(at := walk.position(ROOT), InLane) and walk.spec.session:
         # A turn is accepted once it has its place in the lane, so the lane sends the receipt.
         join_lane(walk, ROOT, at.step, reply)
@@ -174,20 +174,20 @@ def _on_cancel(walk: GraphWalk, cancel: CancelRun) -> Receipt:
     return Receipt()
 
 
-def _on_passed(walk: GraphWalk, report: JobResult | StepsCompleted) -> None:
+def _on_inline_steps(walk: GraphWalk, report: JobResult | StepsCompleted) -> None:
     """Record the steps that a worker ran inline (`acpq.rules.inline_steps`).
 
     They have run, so they count even if the branch has been told to stop meanwhile.
     """
-    at = walk.position(report.branch)
-    if not report.passed or not isinstance(at, Working) or at.job != report.job:
+    at, steps = walk.position(report.branch), report.inline_steps
+    if not steps or not isinstance(at, Working) or at.job != report.job:
         return
-    if report.passed[0].step.ordinal == at.step.ordinal:  # Else the job's other report came first.
-        for passed in report.passed:
-            walk.record(AttemptFinished(passed.step, passed.result, final=True))
-        last = report.passed[-1].next
+    if steps[0].step.ordinal == at.step.ordinal:  # Else the job's other report came first.
+        for done in steps:
+            walk.record(AttemptFinished(done.step, done.result, final=True))
+        last = steps[-1].next
         walk.move(report.branch, replace(at, step=StepState(last.node, last.ordinal)))
-        walk.effects.append(WriteEvents(inline_steps.events_of(at.job, at.queue, report.passed)))
+        walk.effects.append(WriteEvents(inline_steps.events_of(at.job, at.queue, steps)))
 
 
 def _on_result(walk: GraphWalk, result: JobResult) -> None:
@@ -201,29 +201,31 @@ def _on_result(walk: GraphWalk, result: JobResult) -> None:
     is_ok, node = result.outcome == "ok", walk.node(branch_id, step)
     if result.outcome in ("lost", "moved"):
         _repeat(walk, step, result)
-    elif is_ok and step.given is None and node.traits.waits:
+    elif is_ok and step.step_input is None and node.traits.waits:
         walk.pause(branch_id, step, result)
-    elif is_ok and isinstance(step.given, ReusedOutput) and (kept := walk.kept(branch_id, step)):
+    elif (
+        is_ok and isinstance(step.step_input, ReusedOutput) and (kept := walk.kept(branch_id, step))
+    ):
         walk.closes.append(result.job)
-        reused = replace(kept.result, pick=result.pick, origin=result.origin)
+        reused = replace(kept.result, edge_value=result.edge_value, origin=result.origin)
         if isinstance(node.edge, ForkEdge):
             # The items may have changed, so the branches' earlier work does not hold.
             walk.settle(branch_id, step, replace(reused, usage=result.usage))
         else:
             walk.settle(branch_id, step, reused, kept=True)
     elif (
-        isinstance(step.given, CheckpointAnswer)
+        isinstance(step.step_input, CheckpointAnswer)
         and result.failure
         and result.failure.code == "answer"
     ):
         walk.record(AttemptFinished(ref(branch_id, step), result))
         walk.closes.append(result.job)
         reason = result.failure.message
-        walk.emit(AnswerRefusedEvent(answer=step.given.id, error=reason), ref(branch_id, step))
+        walk.emit(AnswerRefusedEvent(answer=step.step_input.id, error=reason), ref(branch_id, step))
         if walk.branch(branch_id).is_stopping:
             walk.settle(branch_id, step, JobResult("", branch_id, "cancelled"))
         else:
-            walk.ask(branch_id, replace(step, given=None))
+            walk.ask(branch_id, replace(step, step_input=None))
     else:
         walk.settle(branch_id, step, result)
 
@@ -251,22 +253,24 @@ def _repeat(walk: GraphWalk, step: StepState, result: JobResult) -> None:
         walk.launch(result.branch, replace(step, attempt=step.attempt + is_lost))
 
 
-def _on_resume(walk: GraphWalk, resume: AnswerCheckpoint) -> Receipt:
-    at = walk.position(resume.branch)
+def _on_answer(walk: GraphWalk, answer: AnswerCheckpoint) -> Receipt:
+    at = walk.position(answer.branch)
     question = at.step.question if isinstance(at, AtCheckpoint | Working) else None
-    if question is None or question.id != resume.approval:
+    if question is None or question.id != answer.approval:
         # A slow coordinator may have published the question again after it was answered.
-        walk.effects.append(RemoveQuestion(resume.approval))
+        walk.effects.append(RemoveQuestion(answer.approval))
     elif isinstance(at, AtCheckpoint):
-        step = replace(at.step, given=CheckpointAnswer(resume.answer, resume.id, resume.is_text))
-        where = ref(resume.branch, step)
-        walk.emit(AnswerGivenEvent(approval=resume.approval, answer=resume.id, by=resume.by), where)
-        walk.launch(resume.branch, step)
+        step = replace(
+            at.step, step_input=CheckpointAnswer(answer.answer, answer.id, answer.is_text)
+        )
+        where = ref(answer.branch, step)
+        walk.emit(AnswerGivenEvent(approval=answer.approval, answer=answer.id, by=answer.by), where)
+        walk.launch(answer.branch, step)
         return Receipt()
     return Receipt(changed=False)
 
 
-def _on_spent(walk: GraphWalk, spent: CostReported) -> None:
+def _on_cost(walk: GraphWalk, spent: CostReported) -> None:
     at = walk.position(spent.branch)
     if isinstance(at, Working) and at.job == spent.job and spent.cost > at.cost:
         walk.move(spent.branch, replace(at, cost=spent.cost, session_total=spent.session_total))
@@ -299,14 +303,14 @@ def _on_grant(walk: GraphWalk, grant: LaneGrant) -> None:
         )
 
 
-def _on_refuse(walk: GraphWalk, refuse: LaneRefusal) -> None:
-    at = walk.position(refuse.branch)
-    if isinstance(at, InLane) and ticket_of(walk, refuse.branch, at.step) == refuse.ticket:
-        result = JobResult("", refuse.branch, "failed", failure=refuse.failure)
-        walk.settle(refuse.branch, at.step, result)
+def _on_refusal(walk: GraphWalk, refusal: LaneRefusal) -> None:
+    at = walk.position(refusal.branch)
+    if isinstance(at, InLane) and ticket_of(walk, refusal.branch, at.step) == refusal.ticket:
+        result = JobResult("", refusal.branch, "failed", failure=refusal.failure)
+        walk.settle(refusal.branch, at.step, result)
 
 
-def _on_wake(walk: GraphWalk, branch_id: str, due: float) -> None:
+def _on_step_timer(walk: GraphWalk, branch_id: str, due: float) -> None:
     at = walk.position(branch_id)
     if at is None or isinstance(at, Done) or at.step.due != due:
         return

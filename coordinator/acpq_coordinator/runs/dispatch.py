@@ -11,11 +11,11 @@ from acpq.wire.runs import Forked, StepState, Working
 from acpq.wire.values import Value
 from acpq_coordinator.runs.draft import RunDraft, ref
 from acpq_coordinator.runs.forks import is_limited
-from acpq_coordinator.runs.placement import agent_ahead, place_step
+from acpq_coordinator.runs.placement import needed_agent, place_step
 from acpq_coordinator.runs.state import ROOT, BranchState
 
 _WATCH_SECONDS = 2.0
-_LOOKS_A_SECOND = 20
+_WATCHES_PER_SECOND = 20
 
 
 def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
@@ -23,7 +23,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
     outputs, results = _visible(draft, branch)
     conversations, worker = (branch.conversations, branch.worker) if node.session else ({}, None)
     workdir, options, is_away, is_shared, placement_query = place_step(draft, branch, step)
-    worktree, agent, call = workdir.worktree, None, None
+    worktree, agent, agent_queue = workdir.worktree, None, None
     if step.grant and (saved := step.grant.conversation):
         conversations, worker = {SAVED: saved}, saved.worker
         worktree = worktree if worktree and worktree.latest else saved.worktree
@@ -31,18 +31,20 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         worker = workdir.worker or (worker if spec.session else None)
         graph = spec.program.graphs[branch.graph]
         if placement_query is None or placement_query.kind == "volunteer":
-            agent = step.agent or agent_ahead(graph, step, options.agent, looks_on=not worker)
+            agent = step.agent or needed_agent(graph, step, options.agent, or_later=not worker)
         if agent and step.agent and not worker:
-            call = AgentQueue(options.place, agent, bulk=branch_id != ROOT)
+            agent_queue = AgentQueue(options.place, agent, bulk=branch_id != ROOT)
     # These nodes' own timeout is for their wait, not for their function.
     timeout = None if node.traits.waits else node.timeout
-    ahead = {}
+    inline_nodes = {}
     if (
         branch.graph != PRESET
-        and _has_leeway(draft)
-        and not (is_away or worktree or placement_query or step.given)
+        and _is_far_from_step_limit(draft)
+        and not (is_away or worktree or placement_query or step.step_input)
     ):
-        ahead = inline_steps.nodes_ahead(spec.program.graphs[branch.graph], step.node, branch.join)
+        inline_nodes = inline_steps.inline_nodes(
+            spec.program.graphs[branch.graph], step.node, branch.join
+        )
     job = Job(
         id=f"{draft.run.id}.{draft.run.jobs + 1}",
         key=f"{spec.first_run or draft.run.id}:{branch_id}:{step.ordinal}",
@@ -58,7 +60,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         outputs=outputs,
         results=results,
         branches=branch.gathered,
-        given=step.given,
+        step_input=step.step_input,
         conversations=conversations,
         worktree=worktree,
         shares_worktree=is_shared,
@@ -67,9 +69,9 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         workdir_ref=workdir.workdir_ref if is_away else None,
         placement_query=placement_query,
         agent=agent,
-        called_for=call.agent if call else None,
+        queue_agent=agent_queue.agent if agent_queue else None,
         left_behind=None if worktree else workdir.left_behind,
-        ahead=ahead,
+        inline_nodes=inline_nodes,
         in_limited_fork=is_limited(draft, branch),
         losses=step.lost,
     )
@@ -84,25 +86,25 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
             outwaits_drain=is_away and is_shared,
             every=every,
         )
-        draft.remind(watch, draft.now + every / 2)
-    elif call:
-        queue = call.queue
+        draft.send_to_self(watch, draft.now + every / 2)
+    elif agent_queue:
+        queue = agent_queue.queue
     else:
         queue = str(QueueName.of_place(options.place, bulk=branch_id != ROOT))
     draft.move(branch_id, Working(step, job.id, queue, workdir_ref=job.workdir_ref))
     draft.effects.append(DispatchJob(queue, job))
-    if call:
-        draft.remind(WatchJob(job.id, branch_id, queue, call=call, every=every))
-    draft.emit(StepQueuedEvent(kind=node.kind, queue=queue, needs=job.called_for), job.step)
+    if agent_queue:
+        draft.send_to_self(WatchJob(job.id, branch_id, queue, agent_queue=agent_queue, every=every))
+    draft.emit(StepQueuedEvent(kind=node.kind, queue=queue, needs=job.queue_agent), job.step)
 
 
 def _is_last(branch: BranchState, node: Node, step: StepState) -> bool:
-    if node.traits.waits and step.given is None:
+    if node.traits.waits and step.step_input is None:
         return False
     return node.edge is None or (isinstance(node.edge, NextEdge) and node.edge.to == branch.join)
 
 
-def _has_leeway(draft: RunDraft) -> bool:
+def _is_far_from_step_limit(draft: RunDraft) -> bool:
     """Near the run's step limit no steps run inline, so that each is counted before the next."""
     run = draft.run
     left = draft.spec.options.max_steps - (run.steps - run.kept_steps)
@@ -113,7 +115,7 @@ def _watch_seconds(draft: RunDraft, branch: BranchState) -> float:
     """Watch less often in a wide fork, so that its waiting jobs do not overload the coordinator."""
     at = draft.position(branch.parent) if branch.parent is not None else None
     crowd = max(draft.run.busy, at.opened - at.closed if isinstance(at, Forked) else 0)
-    return max(_WATCH_SECONDS, crowd / _LOOKS_A_SECOND)
+    return max(_WATCH_SECONDS, crowd / _WATCHES_PER_SECOND)
 
 
 def _visible(

@@ -63,24 +63,24 @@ class RunDraft:
     def emit(self, body: EventBody, step: StepRef | None = None, time: float | None = None) -> None:
         self.events.append(body.at(time or self.now, step))
 
-    def remind(self, message: Message, due: float = 0.0) -> None:
+    def send_to_self(self, message: Message, due: float = 0.0) -> None:
         """Send this run a message, which is held back until `due`."""
         self.effects.append(SendMessage(run_journal(self.run.id), message, due))
 
-    def work_off(self) -> None:
+    def run_agenda(self) -> None:
         while self.agenda:
             self.agenda.popleft()()
 
     def conclude(self) -> JournalDecision:
-        self.work_off()
+        self.run_agenda()
         if self.run.status == "waiting" != self._status:
             self.emit(RunWaitingEvent())
         if self._records:
-            self._tell_loop()
+            self._report_to_loop()
         head = self.run.head() if self._records else None
         return JournalDecision(head, self._records, self.effects, self.events, tuple(self.closes))
 
-    def _tell_loop(self) -> None:
+    def _report_to_loop(self) -> None:
         run = self.run
         if run.spec and run.spec.loop and (run.ended or run.cost > self._cost):
             status, failure = (run.ended.status, run.ended.failure) if run.ended else (None, None)

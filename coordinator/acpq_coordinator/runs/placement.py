@@ -60,19 +60,19 @@ def place_step(draft: RunDraft, branch: BranchState, step: StepState) -> Resolve
     )
 
 
-def agent_ahead(graph: Graph, step: StepState, usual: str, *, looks_on: bool) -> str | None:
-    """The agent that the step needs. With `looks_on`, else that of a later step there."""
-    ahead = [step.node]
-    for name in ahead:
+def needed_agent(graph: Graph, step: StepState, usual: str, *, or_later: bool) -> str | None:
+    """The agent that the step needs. With `or_later`, later steps there count too."""
+    reached = [step.node]
+    for name in reached:
         node = graph.nodes[name]
         if node.traits.needs_agent and (name == step.node or not node.placement):
             return usual if node.agent is None else node.agent or None
-        if not looks_on or graph.nodes[step.node].placement:
+        if not or_later or graph.nodes[step.node].placement:
             break
         edge = node.edge
         leaves_directory = isinstance(edge, ForkEdge) and (edge.placement or edge.worktree)
         following = targets(edge)[-1:] if leaves_directory else targets(edge)
-        ahead += [each for each in following if each not in ahead]
+        reached += [each for each in following if each not in reached]
     return None
 
 

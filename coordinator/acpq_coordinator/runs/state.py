@@ -70,7 +70,7 @@ class BranchState(Struct, frozen=True):
     def is_working(self) -> bool:
         """Whether this branch or a descendant has a job other than the check of an answer."""
         if isinstance(at := self.at, Working):
-            return not (at.waits_for or isinstance(at.step.given, CheckpointAnswer))
+            return not (at.waits_for or isinstance(at.step.step_input, CheckpointAnswer))
         return self.working_children > 0
 
     @property

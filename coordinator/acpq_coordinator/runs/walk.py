@@ -47,10 +47,10 @@ _STATUSES: dict[Outcome, RunStatus] = {"timed_out": "timed_out", "cancelled": "c
 class GraphWalk(RunDraft):
     """A step goes through `_enter`, `begin` (its lane), `launch` (each attempt) and `settle`."""
 
-    def work_off(self) -> None:
+    def run_agenda(self) -> None:
         """Fill forks, innermost first, only when no branch has a move left to make."""
         while True:
-            super().work_off()
+            super().run_agenda()
             if self.changed_forks:
                 self.changed_forks.remove(fork := max(self.changed_forks, key=_depth))
                 if isinstance(self.position(fork), Forked):
@@ -113,9 +113,9 @@ class GraphWalk(RunDraft):
                 self.settle(branch_id, step, JobResult("", branch_id, "cancelled"))
         elif self._is_over_budget(branch_id, step):
             self._refuse_turn(branch_id, step)
-        elif not step.given and (kept := self.kept(branch_id, step, halfway=True)):
+        elif not step.step_input and (kept := self.kept(branch_id, step, halfway=True)):
             self.pause(branch_id, replace(step, attempt=kept.step.attempt), kept.result, kept=True)
-        elif isinstance(step.given, CheckpointAnswer) or forks.may_work(self, branch_id):
+        elif isinstance(step.step_input, CheckpointAnswer) or forks.may_work(self, branch_id):
             dispatch(self, branch_id, step)  # An answer's check never waits for a place.
         else:
             self.move(branch_id, InForkQueue(step))
@@ -136,10 +136,10 @@ class GraphWalk(RunDraft):
         node, result = self.node(branch_id, step), kept.result
         step = replace(step, attempt=kept.step.attempt)
         path = node.output_path
-        lacks_pick = path and path != (result.pick and result.pick.path)
+        lacks_edge_value = path and path != (result.edge_value and result.edge_value.path)
         lacks_origin = node.forks_worktrees and not (result.worktree or result.origin)
-        if result.output is not None and (lacks_pick or lacks_origin):
-            self.launch(branch_id, replace(step, given=ReusedOutput(result.output)))
+        if result.output is not None and (lacks_edge_value or lacks_origin):
+            self.launch(branch_id, replace(step, step_input=ReusedOutput(result.output)))
             return True
         following = routing.route(node, result, step.attempt)
         is_dead_end = isinstance(following, routing.EndRoute) and following.outcome != "ok"
@@ -176,7 +176,7 @@ class GraphWalk(RunDraft):
                 step.node, step.ordinal, step.attempt + 1, step.lost, step.failed + 1, due=due
             )
             self.move(branch_id, Delayed(again))
-            self.remind(StepTimer(branch_id), due)
+            self.send_to_self(StepTimer(branch_id), due)
             return
         match routing.route(node, result, step.attempt):
             case routing.EndRoute(outcome, failure):
@@ -212,7 +212,7 @@ class GraphWalk(RunDraft):
         self.finish(AttemptFinished(ref(branch_id, step), result, halfway=True, kept=kept))
         if node.timeout:
             step = replace(step, due=self.now + node.timeout)
-            self.remind(StepTimer(branch_id), self.now + node.timeout)
+            self.send_to_self(StepTimer(branch_id), self.now + node.timeout)
         if self.branch(branch_id).is_stopping:
             self.settle(branch_id, step, JobResult("", branch_id, "cancelled"))
         elif node.subflow is None:
@@ -301,7 +301,7 @@ class GraphWalk(RunDraft):
                     parent_id, at.step, JobResult("", parent_id, done.outcome, failure=done.failure)
                 )
             elif not self._reuse(parent_id, at.step):
-                self.launch(parent_id, replace(at.step, given=SubflowOutputs(child.outputs)))
+                self.launch(parent_id, replace(at.step, step_input=SubflowOutputs(child.outputs)))
             return
         assert isinstance(at, Forked)
         fork = forks.fork_of(self, self.branch(parent_id))
@@ -361,7 +361,7 @@ class GraphWalk(RunDraft):
                 self._refuse_turn(branch_id, at.step)
 
     def _is_over_budget(self, branch_id: str, step: StepState) -> bool:
-        is_paid = self.node(branch_id, step).traits.is_paid and not step.given
+        is_paid = self.node(branch_id, step).traits.is_paid and not step.step_input
         return is_paid and self.run.turns_stopped is not None
 
     def _refuse_turn(self, branch_id: str, step: StepState) -> None:
@@ -386,7 +386,7 @@ class GraphWalk(RunDraft):
             return
         self.record(BranchStopping(branch_id))
         if isinstance(branch.at, Working):
-            self.remind(WatchJob(branch.at.job, branch_id, branch.at.queue, stop=True))
+            self.send_to_self(WatchJob(branch.at.job, branch_id, branch.at.queue, stop=True))
         elif isinstance(branch.at, Delayed | InLane | InForkQueue | AtCheckpoint):
             self.settle(branch_id, branch.at.step, JobResult("", branch_id, "cancelled"))
         for child in children(branch):

@@ -188,7 +188,7 @@ class Simulation:
         if job.id in self._results:
             return self._report(self._results[job.id])
         job = self._running.setdefault(job.id, job)
-        if (limit := job.node.limit) and job.given is None:
+        if (limit := job.node.limit) and job.step_input is None:
             sharing = [j for j in self._running.values() if j.node.limit == limit]
             assert len(sharing) <= LIMITS[limit.key]
         steps = [(j.run, j.step.branch) for j in self._running.values()]
@@ -212,11 +212,11 @@ class Simulation:
             if path and isinstance(job.node.edge, ForkEdge):
                 items = follow(path, output)
                 result = replace(
-                    result, pick=EdgeValue(path, items=json.dumps(items), count=len(items))
+                    result, edge_value=EdgeValue(path, items=json.dumps(items), count=len(items))
                 )
             elif path:
-                result = replace(result, pick=EdgeValue(path, follow(path, output)))
-        following = job.id not in self._has_told and inline_steps.go_on(job, result, passed)
+                result = replace(result, edge_value=EdgeValue(path, follow(path, output)))
+        following = job.id not in self._has_told and inline_steps.next_job(job, result, passed)
         if not following or self.random.random() < 0.3:
             return self._report(result)
         timed = replace(result, start={}, started=1.0, ended=2.0)
@@ -226,7 +226,7 @@ class Simulation:
 
     def _perform(self, job):
         behaviour, node = self.behaviour, job.node
-        match job.given:
+        match job.step_input:
             case CheckpointAnswer("null"):
                 return "failed", None, Failure("answer", "no answer")
             case CheckpointAnswer(answer):
@@ -255,7 +255,7 @@ class Simulation:
 
     def _report(self, result):
         self._running.pop(result.job, None)
-        result = self._results[result.job] = replace(result, passed=self._passed[result.job])
+        result = self._results[result.job] = replace(result, inline_steps=self._passed[result.job])
         self.store.inbox.append(result_envelope(result))
 
 

@@ -38,7 +38,7 @@ class ForkedRun:
         )
         self.state, self.sent = RunRules().empty("r"), deque()
         self.tell(SubmitRun(RunSpec("flow", "test", program, "{}", OPTIONS)))
-        self.end("", pick=EdgeValue("$", items="[]", count=count))
+        self.end("", edge_value=EdgeValue("$", items="[]", count=count))
 
     def tell(self, message):
         decision = RunRules().decide(self.state, Envelope("m", "run.r", message), 0.0)
@@ -66,7 +66,7 @@ class ForkedRun:
     def answer(self, branch):
         question = self.state.branches[branch].at.step.question
         self.tell(AnswerCheckpoint(question.id, branch, "1", "answer", "me"))
-        assert isinstance(self.state.branches[branch].at.step.given, CheckpointAnswer)
+        assert isinstance(self.state.branches[branch].at.step.step_input, CheckpointAnswer)
         self.end(branch)
 
 

@@ -105,7 +105,9 @@ class Case(Simulation):
 
 
 def is_at_work(position):
-    return isinstance(position, Working) and not isinstance(position.step.given, CheckpointAnswer)
+    return isinstance(position, Working) and not isinstance(
+        position.step.step_input, CheckpointAnswer
+    )
 
 
 def takes_a_place(position):

@@ -12,7 +12,7 @@ from acpq.wire.jobs import ActiveClaim, Claim
 from acpq.wire.messages import WatchJob
 from acpq.wire.options import Place
 from acpq.wire.queues import QueueName
-from acpq_coordinator.watchdog import tend
+from acpq_coordinator.watchdog import watch_job
 from tests.rig.user import script
 from tests.rig.waiting import eventually, is_alive, is_frozen
 from tests.system.facts import outcomes, replay, said, store_of, turns
@@ -146,4 +146,4 @@ async def test_a_jump_of_the_clock_does_not_cost_a_live_worker_its_claim(cluster
             return await store.now() + 3600
 
         monkeypatch.setattr(store, "now", an_hour_later)
-        assert isinstance(await tend(store, WatchJob("run.1", "", "queue")), float)
+        assert isinstance(await watch_job(store, WatchJob("run.1", "", "queue")), float)

@@ -77,8 +77,8 @@ class Lease:
         return self._held.stop
 
     @property
-    def passed(self) -> tuple[InlineStep, ...]:
-        return self._held.passed
+    def inline_steps(self) -> tuple[InlineStep, ...]:
+        return self._held.inline_steps
 
     async def take(self) -> bool:
         """Claim the job. False if somebody else has claimed it."""
@@ -87,7 +87,9 @@ class Lease:
 
     async def pass_on(self, passed: InlineStep) -> bool:
         """Store a step's result and claim the next step, in one write. False if taken over."""
-        self._held = replace(self._held, since=time.time(), passed=(*self.passed, passed))
+        self._held = replace(
+            self._held, since=time.time(), inline_steps=(*self.inline_steps, passed)
+        )
         while not self.is_fenced and not await self._renew():
             pass
         return await self._renew_if_stale()

@@ -31,7 +31,7 @@ async def make_result(
     failure: Failure | None,
 ) -> JobResult:
     job, objects, exchanges = attempt.job, store.objects, attempt.exchanges
-    is_halfway = job.node.traits.waits and job.given is None
+    is_halfway = job.node.traits.waits and job.step_input is None
     worktree = origin = None
     if capture:
         try:
@@ -55,7 +55,7 @@ async def make_result(
         job.step.branch,
         outcome,
         output=None if output is None else await objects.put_json(job.run, output),
-        pick=None if output is None or is_halfway else await _pick(store, job, output),
+        edge_value=None if output is None or is_halfway else await _pick(store, job, output),
         failure=failure,
         worker=worker,
         started=attempt.started,

@@ -109,7 +109,7 @@ class JobRunner:
                 if made := await self._attempt(attempt, lease, delivery):
                     # Only a step that was over before it wrote an event has its start here.
                     if made.start is not None and self.is_taking and anyio.current_time() < horizon:
-                        following = inline_steps.go_on(job, made, lease.passed)
+                        following = inline_steps.next_job(job, made, lease.inline_steps)
                     result = await _store_result(lease, job, made, following)
             finally:
                 self._meter.attempt_ended(attempt, result.outcome if result else "lost")
@@ -204,7 +204,7 @@ class JobRunner:
         if attempt.job.node.traits.is_pure and not lease.must_stop:
             with anyio.move_on_after(_QUICK_SECONDS):
                 await must_write.wait()
-        tasks.start_soon(self._write_events, attempt, lease.passed, delivery)
+        tasks.start_soon(self._write_events, attempt, lease.inline_steps, delivery)
         await lease.keep(attempt, delivery, self._deadlines)
 
     async def _write_events(
@@ -230,7 +230,7 @@ class JobRunner:
             with attempt.scope:
                 # Only a fork's jobs queue in such numbers that they outrun their cancels.
                 if job.step.branch and not job.node.traits.is_pure:
-                    is_paid = job.node.traits.is_paid and not job.given
+                    is_paid = job.node.traits.is_paid and not job.step_input
                     await self._stops.check(job, is_paid=is_paid)
                 self.leftovers.before_step(job)
                 return "ok", await step.perform(), None
@@ -285,7 +285,7 @@ async def _store_result(
 ) -> JobResult | None:
     if following:
         return result if await lease.pass_on(InlineStep(job.step, result, following.step)) else None
-    result = replace(result, passed=lease.passed)
+    result = replace(result, inline_steps=lease.inline_steps)
     return result if await lease.settle(result) else None
 
 

@@ -102,7 +102,7 @@ class StepRunner:
         job_env = None
         if job.worktree or job.node.forks_worktrees:
             job_env = await self._begin_capture()
-        match job.given:
+        match job.step_input:
             case ReusedOutput(output):
                 return await self._objects.get_json(output)
             case SubflowOutputs(outputs):
@@ -113,9 +113,9 @@ class StepRunner:
             from acpq_worker.steps.presets.runner import perform
 
             return await perform(self._services.agents, self._attempt, job_env, self.capture)
-        if isinstance(job.given, CheckpointAnswer):
-            given = await self._objects.get_json(job.given.answer)
-            action: HostAction = "accept_text" if job.given.is_text else "accept"
+        if isinstance(job.step_input, CheckpointAnswer):
+            given = await self._objects.get_json(job.step_input.answer)
+            action: HostAction = "accept_text" if job.step_input.is_text else "accept"
             return await self._in_host(job_env, action, given)
         match job.node.kind:
             case "prompt":
@@ -150,7 +150,7 @@ class StepRunner:
         """Send the job elsewhere if this worker lacks the agent and the job is free to move."""
         job, place = self._job, self._job.options.place
         is_bound = place.kind == "host" or (job.shares_worktree and not job.placement_query)
-        if is_bound or job.options.environment or agent == job.called_for:
+        if is_bound or job.options.environment or agent == job.queue_agent:
             return
         directory = self._services.workspaces[place.name] if place.kind == "workspace" else None
         if not has_agent(agent, self._services.home, directory):
@@ -179,7 +179,7 @@ class StepRunner:
             from acpq_worker.steps.loop_checks import files_to_check
 
             await self.capture.begin(await files_to_check(self._services.store, self._job))
-        elif not isinstance(self._job.given, ReusedOutput):  # A kept step has its files already.
+        elif not isinstance(self._job.step_input, ReusedOutput):  # A kept step has its files.
             await self.capture.begin()
         return job_env
 

@@ -102,7 +102,7 @@ async def _remember(
 
 
 async def _checkpoint(store: Store, attempt: Attempt, state: PresetState) -> str:
-    given, choices = attempt.job.given, attempt.job.node.choices
+    given, choices = attempt.job.step_input, attempt.job.node.choices
     if not isinstance(given, CheckpointAnswer):
         return f"The loop is paused: {state.failure.message}" if state.failure else state.question
     answer = await store.objects.get_value(given.answer)
