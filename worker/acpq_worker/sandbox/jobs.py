@@ -57,10 +57,12 @@ class SandboxedJob(Protocol):
 
 
 class JobSandbox:
-    def __init__(self, bubblewrap: Bubblewrap, least: SandboxMode, attempt: Attempt) -> None:
+    def __init__(self, bubblewrap: Bubblewrap, worker_mode: SandboxMode, attempt: Attempt) -> None:
         self._bubblewrap = bubblewrap
         self._attempt = attempt
-        self._mode = mode_in_force(attempt.job.options.sandbox, attempt.job.node.sandbox, least)
+        self._mode = mode_in_force(
+            attempt.job.options.sandbox, attempt.job.node.sandbox, worker_mode
+        )
 
     async def for_agent(
         self, job_env: SandboxedJob, launch: AgentCommand, cwd: str
@@ -151,19 +153,19 @@ def _describe(request: SandboxRequest) -> str:
 
 
 def _worktree_at(job_env: SandboxedJob, directory: str) -> WorktreePaths | None:
-    """Read from acpq's note, since an agent can rewrite what git keeps in the worktree."""
+    """Read from acpq's own record, since an agent can rewrite what git keeps in the worktree."""
     path, worktrees = resolved(directory), resolved(job_env.home.path / "worktrees")
     if worktrees not in path.parents:
         return None
     from acpq_worker.worktrees.local import LocalWorktree
 
-    site = LocalWorktree(job_env.home, path.relative_to(worktrees).parts[0], job_env.variables)
-    if (note := site.read()) is None:
+    local = LocalWorktree(job_env.home, path.relative_to(worktrees).parts[0], job_env.variables)
+    if (record := local.read()) is None:
         return None
-    git_dir, source, checkouts = resolved(note.git_dir), note.worktree.origin.source, []
+    git_dir, source, checkouts = resolved(record.git_dir), record.worktree.origin.source, []
     if not isinstance(source, RemoteSource) and source.host == job_env.home.host_id:
         checkouts.append(resolved(source.root))
     # The source may itself be a linked worktree of the user's main checkout.
     if (shared := git_dir.parent.parent).name == ".git":
         checkouts.append(shared.parent)
-    return WorktreePaths(site.directory, git_dir, tuple(checkouts))
+    return WorktreePaths(local.directory, git_dir, tuple(checkouts))

@@ -67,17 +67,17 @@ class SandboxRequest(NamedTuple):
 
 
 def expand(path: str, variables: Mapping[str, str]) -> Path | None:
-    """With `~` and `${NAME:-default}` spelled out. None if it begins with an unset variable."""
-    return Path(text) if (text := _spelled_out(path, variables)) else None
+    """With `~` and `${NAME:-default}` expanded. None if it begins with an unset variable."""
+    return Path(text) if (text := _expanded(path, variables)) else None
 
 
 def _existing(paths: Iterable[str], variables: Mapping[str, str], root: Path = ROOT) -> list[Path]:
-    """Resolved. Most do not exist, and for those a Path would cost more than the look-up."""
-    texts = {os.path.join(root, text) for path in paths if (text := _spelled_out(path, variables))}
+    """The paths that exist, resolved. Most are missing, so a Path is built only after the check."""
+    texts = {os.path.join(root, text) for path in paths if (text := _expanded(path, variables))}
     return [resolved(text) for text in texts if os.access(text, os.F_OK)]
 
 
-def _spelled_out(path: str, variables: Mapping[str, str]) -> str:
+def _expanded(path: str, variables: Mapping[str, str]) -> str:
     if (first := _VARIABLE.match(path)) and not (variables.get(first[1]) or first[2]):
         return ""
     path = _VARIABLE.sub(lambda match: variables.get(match[1]) or match[2], path)
@@ -153,7 +153,7 @@ class PathRules:
         if request.is_strict:
             _prepare_mounts(worktree.git_dir)
             # A new file at the top could redirect the user's git, yet a rebase must make a lock
-            # there. The directory in place of a lock stops a shallow fetch, whose record would go.
+            # there. A directory at shallow.lock stops a shallow fetch, whose record would be lost.
             rules |= dict.fromkeys((shared, shared / "shallow.lock"), "memory")
             rules |= dict.fromkeys((shared / name for name in _GIT_SETTINGS), "read")
             rules |= dict.fromkeys((*(shared / n for n in _GIT_DATA), worktree.git_dir), "write")
@@ -187,7 +187,7 @@ class PathRules:
                 self._rules[target] = "write"
 
     def _protect_settings(self) -> None:
-        """Files in the directory from which git and acpq take orders, outside the sandbox."""
+        """Files in the directory that configure git and acpq, which run outside the sandbox."""
         directory, worktree = self._request.directory, self._request.worktree
         if worktree:
             names = ("commondir", "gitdir", "config.worktree")
@@ -212,7 +212,7 @@ class PathRules:
 
 
 def _prepare_mounts(git_dir: Path) -> None:
-    """Only what exists can be mounted. To git, these are the same empty as missing."""
+    """Only what exists can be mounted. Git treats these alike whether empty or missing."""
     shared = git_dir.parent.parent
     try:
         for folder in ("logs", "lfs"):
