@@ -9,8 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from acpq.client.link import ClientConnection
-from acpq.client.places import directory_of as directory_of
-from acpq.client.places import locate
+from acpq.client.places import directory_of, locate
 from acpq.config.agents import canonical, split_command
 from acpq.config.environment import REFERENCE, SECRET_NAME, capture, save_environment
 from acpq.config.option_spec import checked, store_values
@@ -90,7 +89,7 @@ def _origin(link: ClientConnection, cwd: Path, env: Mapping[str, str] | None) ->
 
 def _defaults(settings: Settings, *, is_flow: bool) -> dict[str, Any]:
     rows = [row for row in RUN_OPTIONS.values() if row.setting]
-    defaults = {row.name: getattr(settings, row.setting) for row in rows}
+    defaults = {row.name: getattr(settings, row.setting_name) for row in rows}
     defaults |= {"sandbox": settings.sandbox.mode, "mcp_servers": settings.mcp_servers}
     return defaults if is_flow else defaults | {"step_timeout": 0}
 

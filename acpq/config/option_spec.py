@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from acpq.errors import UsageError, suggest
 from acpq.util.durations import parse_duration
 from acpq.util.text import one_line
+from acpq.wire.options import SessionSetup
 
 S = TypeVar("S", bound=Struct)
 
@@ -34,7 +35,7 @@ class OptionSpec(NamedTuple):
     most: int = 1 << 53
     excludes: tuple[str, ...] = ()
     stored: str | None = ""  # a dotted path, if not the name; None if no one field has the value
-    setting: str = ""  # the field of `Settings` that gives the default
+    setting: bool | str = False  # Whether a setting gives the default, or its name if that differs.
     default: Any = None  # of that setting
     defines_task: bool = False  # A key is refused if its run has another value.
     name: str = ""  # `table_of` fills in these two.
@@ -43,6 +44,10 @@ class OptionSpec(NamedTuple):
     @property
     def flag(self) -> str:
         return long_flag(self.name, self.flags)
+
+    @property
+    def setting_name(self) -> str:
+        return self.setting if isinstance(self.setting, str) else self.name
 
     @property
     def is_duration(self) -> bool:
@@ -83,7 +88,9 @@ class OptionSpec(NamedTuple):
 
     @property
     def _path(self) -> list[str]:
-        return (self.stored or self.name).split(".")
+        if self.stored:
+            return self.stored.split(".")
+        return ["setup", self.name] if self.name in SessionSetup.__struct_fields__ else [self.name]
 
 
 OptionTable = Mapping[str, OptionSpec]

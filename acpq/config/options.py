@@ -76,7 +76,7 @@ class RunOptions(PlaceOptions, total=False):
         OptionSpec(
             "What to do with a question when there is no terminal.",
             stored="permissions.unattended",
-            setting="non_interactive_permissions",
+            setting=True,
             default="deny",
         ),
     ]
@@ -86,31 +86,23 @@ class RunOptions(PlaceOptions, total=False):
         OptionSpec(
             "Deny an unanswered question. [1h]",
             stored="permissions.timeout",
-            setting="approval_timeout",
+            setting=True,
             default=3600.0,
         ),
     ]
     sandbox: Annotated[
         SandboxMode | None, OptionSpec("Confine what agents and commands can write. [auto]")
     ]
-    fs: Annotated[bool | None, OptionSpec("Offer the agent acpq's file access.", negatable=True)]
-    terminal: Annotated[
-        bool | None, OptionSpec("Offer the agent acpq's terminals.", negatable=True)
-    ]
 
     # How the agent is set up.
     auth_policy: Annotated[
         AuthPolicy | None,
         OptionSpec(
-            "What to do if no login of the agent's has a credential.",
-            setting="auth_policy",
-            default="skip",
+            "What to do if no login of the agent's has a credential.", setting=True, default="skip"
         ),
     ]
-    mode: Annotated[str | None, OptionSpec(stored="setup.mode")]
-    model: Annotated[
-        str | None, OptionSpec("One of the agent's models.", "ID", stored="setup.model")
-    ]
+    mode: Annotated[str | None, OptionSpec()]
+    model: Annotated[str | None, OptionSpec("One of the agent's models.", "ID")]
     config_options: Annotated[
         Mapping[str, str] | None,
         OptionSpec(
@@ -123,40 +115,30 @@ class RunOptions(PlaceOptions, total=False):
     ]
     system_prompt: Annotated[
         str | None,
-        OptionSpec(
-            "Replace the agent's system prompt.",
-            excludes=("append_system_prompt",),
-            stored="setup.system_prompt",
-        ),
+        OptionSpec("Replace the agent's system prompt.", excludes=("append_system_prompt",)),
     ]
     append_system_prompt: Annotated[
-        str | None,
-        OptionSpec(
-            "Add to the agent's system prompt.",
-            may_be_empty=True,
-            stored="setup.append_system_prompt",
-        ),
+        str | None, OptionSpec("Add to the agent's system prompt.", may_be_empty=True)
     ]
     allowed_tools: Annotated[
         Sequence[str] | None,
         OptionSpec(
-            "Ask the agent to use only these tools (not enforced).",
-            "A,B",
-            may_be_empty=True,
-            stored="setup.allowed_tools",
+            "Ask the agent to use only these tools (not enforced).", "A,B", may_be_empty=True
         ),
     ]
     max_turns: Annotated[
         int | None,
         OptionSpec(
-            "Ask the agent to take at most this many model turns (not enforced).",
-            most=1 << 31,
-            stored="setup.max_turns",
+            "Ask the agent to take at most this many model turns (not enforced).", most=1 << 31
         ),
     ]
     mcp_servers: Annotated[
         Sequence[Mapping[str, Any]] | None,
         OptionSpec("A file with mcpServers.", "FILE", flags=("--mcp-config",), flag_type=Path),
+    ]
+    fs: Annotated[bool | None, OptionSpec("Offer the agent acpq's file access.", negatable=True)]
+    terminal: Annotated[
+        bool | None, OptionSpec("Offer the agent acpq's terminals.", negatable=True)
     ]
     on_context_lost: Annotated[
         ContextLoss | None, OptionSpec("If the agent cannot restore a conversation. [rebuild]")
@@ -166,24 +148,20 @@ class RunOptions(PlaceOptions, total=False):
 
     # Limits.
     timeout: Annotated[
-        Duration | None, OptionSpec("For the whole run, time queued included.", setting="timeout")
+        Duration | None, OptionSpec("For the whole run, time queued included.", setting=True)
     ]
     step_timeout: Annotated[Duration | None, OptionSpec("For each step of a flow. [15m]")]
     startup_timeout: Annotated[
         Duration | None,
-        OptionSpec(
-            "For each phase of an agent's start. [2m]", setting="startup_timeout", default=120.0
-        ),
+        OptionSpec("For each phase of an agent's start. [2m]", setting=True, default=120.0),
     ]
     idle_timeout: Annotated[
         Duration | None,
-        OptionSpec(
-            "For an agent's silence in a turn. [30m]", setting="idle_timeout", default=1800.0
-        ),
+        OptionSpec("For an agent's silence in a turn. [30m]", setting=True, default=1800.0),
     ]
     ttl: Annotated[
         Duration | None,
-        OptionSpec("Keep an idle agent warm; 0 is for ever. [5m]", setting="ttl", default=300.0),
+        OptionSpec("Keep an idle agent warm; 0 is for ever. [5m]", setting=True, default=300.0),
     ]
     budget: Annotated[float | None, OptionSpec("Stop once this is spent.")]
     attempts: Annotated[int | None, OptionSpec("Tries if workers are lost. [3]", most=1000)]

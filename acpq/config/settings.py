@@ -28,7 +28,7 @@ PROJECT_FILES = (".acpqrc.json", ".acpxrc.json")
 MODES: tuple[PermissionMode, ...] = get_args(PermissionMode)  # narrowest first
 SANDBOX_MODES: tuple[SandboxMode, ...] = get_args(SandboxMode)  # loosest first
 
-_OPTION_ROWS = {row.setting: row for row in RUN_OPTIONS.values() if row.setting}
+_OPTION_ROWS = {row.setting_name: row for row in RUN_OPTIONS.values() if row.setting}
 
 
 class SandboxSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -50,7 +50,7 @@ class Price(Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unkn
 
 def _setting_field(row: OptionSpec) -> tuple[str, Any, Any]:
     kind = float if row.is_duration else row.kind
-    return row.setting, kind | None if row.default is None else kind, row.default
+    return row.setting_name, kind | None if row.default is None else kind, row.default
 
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from acpq.client.options import directory_of
+from acpq.client.places import directory_of
 from acpq.config import settings
 from acpq.errors import UsageError
 from acpq_cli.context import CommandContext

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from acpq.acp.frames import dig
 from acpq.client.client import Client
-from acpq.client.options import directory_of
+from acpq.client.places import directory_of
 from acpq.cluster import local
 from acpq.cluster.address import configured_address
 from acpq.config.agents import ALIASES, DEMO, AgentSpec, agent_names, canonical, resolve

@@ -21,7 +21,7 @@ def with_flags(rows: Iterable[OptionSpec]) -> Callable[[type[T]], type[T]]:
             if row.help:
                 made[field_of(row)] = _annotation(row)
                 setattr(group, field_of(row), False if _is_plain_switch(row) else None)
-        group.__annotations__ = made | group.__annotations__
+        group.__annotations__ |= made
         return group
 
     return add_fields

@@ -114,7 +114,7 @@ def test_a_run_option_reaches_every_front_end(row, link):
     assert options_for_retry(link, spec_with(chosen), keywords_of())[0] == chosen
 
     is_other_task = _task(spec_with(chosen)) != _task(spec_with(usual))
-    assert is_other_task == (row.defines_task or row.stored.startswith("setup."))
+    assert is_other_task == (row.defines_task or chosen.setup != usual.setup)
 
     key = f"run-{row.name}" if row.name in ("timeout", "budget") else row.flag[2:]
     assert row.read(loop_in_file(link, **{key: sample(row)}).spec.options) == row.read(chosen)
@@ -124,7 +124,7 @@ def test_a_run_option_reaches_every_front_end(row, link):
 def test_a_loop_option_reaches_the_command_and_the_file(row, link):
     line = argv.parse([*words_for(row), "loop", "--interval", "1h", "hi"], set)
     given = CliCommand("loop").arguments(app.read_line(line.command, line.arguments))
-    keywords = given["own"].options(given["flags"], OutputFlags(), attended=False)
+    keywords = given["loop_flags"].options(given["flags"], OutputFlags(), attended=False)
     value = row.read(prepare(link, "hi", keywords).plan)
     assert value != row.read(loop_in_file(link))
     assert value == row.read(loop_in_file(link, **{row.flag[2:]: sample(row)}))
@@ -134,7 +134,7 @@ def test_a_loop_option_reaches_the_command_and_the_file(row, link):
 def test_a_setting_gives_the_default_and_a_keyword_wins(row, link):
     keys = dict(zip(Settings.__struct_fields__, Settings.__struct_encode_fields__, strict=True))
     usual, chosen = resolve_options(link, {}), resolve_options(link, {row.name: sample(row)})
-    Path("config.json").write_bytes(msgspec.json.encode({keys[row.setting]: sample(row)}))
+    Path("config.json").write_bytes(msgspec.json.encode({keys[row.setting_name]: sample(row)}))
     assert resolve_options(link, {}) == chosen != usual
     assert resolve_options(link, {row.name: 0 if row.default is None else row.default}) == usual
 
@@ -160,7 +160,7 @@ def test_the_editor_leaves_out_a_default_that_the_command_excludes():
 def test_a_new_row_needs_no_other_change(tmp_path):
     """A copy of the package gets a switch, and a field to store it in."""
     shutil.copytree(Path(acpq.__file__).parent, tmp_path / "acpq")
-    row = 'Annotated[bool | None, OptionSpec("New.", setting="novel", default=False)]'
+    row = 'Annotated[bool | None, OptionSpec("New.", setting=True, default=False)]'
     for file, before, added in (
         ("config/options.py", "    max_steps: ", f"    novel: {row}\n"),
         ("wire/options.py", "    max_steps: ", "    novel: bool = False\n"),
