@@ -3,7 +3,7 @@
 from acpq.bus.records import questions, signals
 from acpq.bus.records.claims import read_claim
 from acpq.bus.records.events import open_events
-from acpq.client.link import ClientConnection, user_at_host
+from acpq.client.connection import ClientConnection, user_at_host
 from acpq.errors import NotFoundError, UsageError
 from acpq.history.approvals import pending_approvals
 from acpq.history.views import Approval

@@ -15,7 +15,7 @@ from acpq.bus.access import BrokerAddress
 from acpq.bus.records import heartbeats, index
 from acpq.bus.store import open_store
 from acpq.client.approvals import Approvals
-from acpq.client.link import ClientConnection, Directory
+from acpq.client.connection import ClientConnection, Directory
 from acpq.client.runs import starting
 from acpq.client.runs.handle import RunHandle
 from acpq.client.sessions.registry import Sessions

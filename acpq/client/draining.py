@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import anyio
 
 from acpq.bus.records import heartbeats, signals
-from acpq.client.link import ClientConnection
+from acpq.client.connection import ClientConnection
 from acpq.errors import NotFoundError, UsageError, suggest
 from acpq.wire.workers import WorkerSignal
 

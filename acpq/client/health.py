@@ -3,7 +3,7 @@
 import anyio
 
 from acpq.bus.records import inbox
-from acpq.client.link import ClientConnection
+from acpq.client.connection import ClientConnection
 from acpq.history.views import View
 from acpq.util.ids import new_id
 from acpq.wire.messages import CloseSession, lane_journal

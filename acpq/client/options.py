@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from acpq.client.link import ClientConnection
+from acpq.client.connection import ClientConnection
 from acpq.client.places import directory_of, locate
 from acpq.config.agents import canonical, split_command
 from acpq.config.environment import REFERENCE, SECRET_NAME, capture, save_environment

@@ -9,7 +9,7 @@ import anyio
 from msgspec.structs import replace
 
 from acpq.bus.records import loops
-from acpq.client.link import ClientConnection, user_at_host
+from acpq.client.connection import ClientConnection, user_at_host
 from acpq.client.loops.views import LoopView, TickView, view_of, view_of_finished_tick
 from acpq.client.runs.handle import RunHandle
 from acpq.errors import NotFoundError

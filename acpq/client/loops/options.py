@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from acpq.acp.content import Prompt, encode_prompt, prompt_text
 from acpq.bus.objects import blob_of
-from acpq.client.link import ClientConnection
+from acpq.client.connection import ClientConnection
 from acpq.client.options import agent_of, resolve_options, settings_of_run
 from acpq.client.runs.starting import freeze_flow
 from acpq.config.option_spec import OptionSpec, checked, long_flag, store_values, table_of

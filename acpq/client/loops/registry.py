@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from acpq.acp.content import Prompt
 from acpq.bus.layout import STATE
 from acpq.bus.records import inbox, loops
-from acpq.client.link import WITHDRAW_SECONDS, ClientConnection
+from acpq.client.connection import WITHDRAW_SECONDS, ClientConnection
 from acpq.client.loops.handle import LoopHandle, describe, no_such_loop
 from acpq.client.loops.options import LoopDefinition, LoopOptions, check_is_ahead, prepare
 from acpq.client.loops.views import LoopChange, LoopView

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from acpq.bus.layout import EVENTS
 from acpq.bus.records import presets
-from acpq.client.link import ClientConnection
+from acpq.client.connection import ClientConnection
 from acpq.client.runs.handle import RunHandle
 from acpq.errors import UsageError, suggest
 from acpq.history.journal import read_history

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from acpq.bus.records import index, presets
-from acpq.client.link import ClientConnection, Directory
+from acpq.client.connection import ClientConnection, Directory
 from acpq.client.places import directory_of
 from acpq.client.presets.handle import PresetRun, PresetView
 from acpq.client.presets.specs import project_of

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import aclosing, contextmanager
 
 from acpq.bus.records import cleaning, index
-from acpq.client.link import ClientConnection
+from acpq.client.connection import ClientConnection
 from acpq.errors import AcpqError, BrokerError, DeniedError, StoreFullError
 from acpq.history.views import View
 from acpq.wire.messages import CleanRun, run_journal

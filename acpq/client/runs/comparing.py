@@ -6,7 +6,7 @@ import anyio
 from msgspec.structs import replace
 
 from acpq.acp.content import Prompt
-from acpq.client.link import ClientConnection
+from acpq.client.connection import ClientConnection
 from acpq.client.runs import starting
 from acpq.client.runs.handle import RunHandle
 from acpq.client.runs.keys import check_key

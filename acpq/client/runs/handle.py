@@ -5,7 +5,7 @@ from contextlib import aclosing
 from typing import TYPE_CHECKING
 
 from acpq.bus.records.events import open_events
-from acpq.client.link import ClientConnection, Directory, user_at_host
+from acpq.client.connection import ClientConnection, Directory, user_at_host
 from acpq.history.journal import no_such_run, read_spec
 from acpq.history.reports import report, summarize
 from acpq.history.views import ApplyResult, Diff, Run, RunSummary

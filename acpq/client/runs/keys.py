@@ -1,6 +1,6 @@
 """A key stands for one task. Asking for another under the same key is refused."""
 
-from acpq.client.link import ClientConnection
+from acpq.client.connection import ClientConnection
 from acpq.config.options import RUN_OPTIONS
 from acpq.errors import UsageError
 from acpq.history.journal import no_such_run, read_spec

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from acpq.client.link import ClientConnection
+from acpq.client.connection import ClientConnection
 from acpq.client.options import resolve_options
 from acpq.config.environment import (
     SECRET_NAME,

@@ -14,7 +14,7 @@ from acpq.acp.content import Prompt, encode_prompt, prompt_text
 from acpq.bus.layout import OBJECTS
 from acpq.bus.objects import blob_of
 from acpq.bus.records.loops import read_loop
-from acpq.client.link import WITHDRAW_SECONDS, ClientConnection
+from acpq.client.connection import WITHDRAW_SECONDS, ClientConnection
 from acpq.client.options import resolve_options, settings_of_run
 from acpq.client.places import where_in
 from acpq.client.runs.handle import RunHandle

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from acpq.bus.records.worktrees import read_worktrees
-from acpq.client.link import ClientConnection, Directory
+from acpq.client.connection import ClientConnection, Directory
 from acpq.client.places import directory_of
 from acpq.errors import UsageError
 from acpq.git.changes import apply_to, patch_of, with_items

@@ -10,7 +10,7 @@ from acpq.acp.content import Prompt
 from acpq.acp.frames import as_object, as_objects
 from acpq.bus.layout import SNAPSHOTS
 from acpq.bus.records import heartbeats
-from acpq.client.link import ClientConnection
+from acpq.client.connection import ClientConnection
 from acpq.client.runs.handle import RunHandle
 from acpq.client.runs.starting import in_session, run_control, start_prompt
 from acpq.config.options import RunOptions

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from acpq.bus.records.events import open_events
 from acpq.bus.records.transcripts import read_turns
 from acpq.bus.store import Store
-from acpq.client.link import ClientConnection
+from acpq.client.connection import ClientConnection
 from acpq.client.runs.handle import RunHandle
 from acpq.client.sessions.views import SessionEvent, TurnView
 from acpq.errors import NotFoundError, UsageError

@@ -13,7 +13,7 @@ import msgspec
 
 from acpq.bus.layout import SNAPSHOTS, STATE
 from acpq.bus.records.worktrees import read_worktrees
-from acpq.client.link import ClientConnection, Directory
+from acpq.client.connection import ClientConnection, Directory
 from acpq.client.options import agent_of, settings_for
 from acpq.client.places import directory_of, locate, where_in
 from acpq.client.runs.starting import finish_control, refuse_worktree, run_control

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from acpq.bus.records.worktrees import is_applied
-from acpq.client.link import ClientConnection
+from acpq.client.connection import ClientConnection
 from acpq.errors import ConflictError, UsageError
 from acpq.git.changes import apply_to, patch_of
 from acpq.git.merging import TreeChange, merged_tree

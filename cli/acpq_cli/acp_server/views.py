@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from acpq.acp.frames import Json, as_object, as_objects, dig
 from acpq.acp.peer import INTERNAL_ERROR, RpcError
-from acpq.client.link import user_at_host
+from acpq.client.connection import user_at_host
 from acpq.client.runs.handle import RunHandle
 from acpq.history.views import RunSummary
 from acpq.wire import run_events
