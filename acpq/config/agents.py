@@ -234,7 +234,7 @@ Substitutes = tuple[tuple[Path, Path], ...]
 class AgentCommand(NamedTuple):
     name: str
     argv: tuple[str, ...]
-    row: AgentSpec
+    spec: AgentSpec
     substitutes: Substitutes = ()
 
 

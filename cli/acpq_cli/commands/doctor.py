@@ -242,7 +242,7 @@ class Doctor:
                 command = resolve(name, settings.agents, None)
                 check, state = f"agent {command.name}", installation(command.argv, self._cwd)
                 if state == "installed":
-                    tasks.start_soon(self._probe, client, name, command.row, check, limiter)
+                    tasks.start_soon(self._probe, client, name, command.spec, check, limiter)
                 elif name != chosen and name not in settings.agents:
                     continue
                 elif state == "downloads":

@@ -44,8 +44,8 @@ def test_an_installed_executable_comes_before_a_download(tmp_path):
     ],
 )
 def test_a_command_line_gets_its_agents_row(command, name):
-    assert resolve(command, {}, "").row == AGENTS[name]
-    spec = resolve("mine", {"mine": AgentEntry(command=command, drain=2)}, "").row
+    assert resolve(command, {}, "").spec == AGENTS[name]
+    spec = resolve("mine", {"mine": AgentEntry(command=command, drain=2)}, "").spec
     assert (spec.command, spec.drain) == (AGENTS[name].command, 2)
 
 

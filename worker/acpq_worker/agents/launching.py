@@ -39,12 +39,12 @@ def plan_launch(
     settings = job_env.settings()
     variables = _with_credentials(job_env.variables_in(cwd), settings.auth)
     launch = resolve(agent, settings.agents, variables.get("PATH"))
-    argv, spec = launch.argv, launch.row
+    argv, spec = launch.argv, launch.spec
     if launch.name == DEMO and DEMO not in settings.agents:
         argv += ("--state", str(job_env.home.directory("demo")))
     if spec.claude_options and any(variables.get(name) == "1" for name in _CLAUDE_USER_SETTINGS):
         options_with_user = {"settingSources": ["user", *spec.claude_options["settingSources"]]}
-        launch = launch._replace(row=replace(spec, claude_options=options_with_user))
+        launch = launch._replace(spec=replace(spec, claude_options=options_with_user))
     if spec.takes_limits_as_flags:
         argv += _limit_flags(setup)
     asking = (asking or spec.asking) if must_ask(options.permissions) else None

@@ -67,13 +67,13 @@ class AgentPool:
         fresh: bool,
     ) -> AgentProcess:
         """A process for a new session, which may still be starting. Give it back with `leave`."""
-        alone = alone or launch.row.one_session
+        alone = alone or launch.spec.one_session
         usable = (p for p in self._processes if p.key == key and not fresh and _has_room(p, alone))
         if (process := next(usable, None)) is None:
             process = AgentProcess(key, launch, variables)
             self._processes.append(process)
             self.tasks.start_soon(self._host, process, startup_timeout)
-        process.follow(launch.row)
+        process.follow(launch.spec)
         self.enter(process, alone=alone)
         return process
 

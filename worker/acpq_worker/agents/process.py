@@ -63,7 +63,7 @@ class AgentProcess:
     def __init__(self, key: ProcessKey, launch: AgentCommand, variables: Mapping[str, str]) -> None:
         self.key = key
         self.name = launch.name
-        self.spec = launch.row
+        self.spec = launch.spec
         self.variables = variables
         self.peer = Peer(self._send, self)
         self.sessions: dict[str, SessionListener] = {}  # by the agent's id for them

@@ -78,7 +78,7 @@ class JobSandbox:
             if launch.substitutes and (bare := await self._bubblewrap.confinement(is_strict=False)):
                 return bare._replace(rules=((ROOT, "write"),), substitutes=launch.substitutes)
             return None
-        writable = [*launch.row.state_paths, *_DOWNLOAD_CACHES.get(Path(launch.argv[0]).name, ())]
+        writable = [*launch.spec.state_paths, *_DOWNLOAD_CACHES.get(Path(launch.argv[0]).name, ())]
         if launch.name == DEMO:
             writable.append(f"{job_env.home.path}/demo/")
         if job.code is None and job.graph == PRESET:

@@ -52,7 +52,7 @@ def agents(output: OutputFlags, filters: StatusListFlags) -> None:
     rows: list[dict[str, Any]] = []
     for name in sorted(agent_names(settings.agents) - (ALIASES.keys() - settings.agents.keys())):
         command = resolve(name, settings.agents, None)
-        state, asking = installation(command.argv, Path.cwd()), asking_status(command.row)
+        state, asking = installation(command.argv, Path.cwd()), asking_status(command.spec)
         fields = {"name": name, "state": state, "asking": asking, "default": name == default}
         rows.append(fields | {"argv": masked_argv(command.argv)})
     rows = filters.select((r for r in rows if r["state"] in statuses), lambda row: row["name"])
