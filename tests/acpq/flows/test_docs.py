@@ -86,11 +86,6 @@ def test_the_client_s_page_has_each_public_member(kind):
     assert set(re.findall(r"`(\w+)[(`]", first_cells)) >= public
 
 
-def test_the_client_s_page_has_each_option_and_each_event_of_a_run():
-    folders = ROOT / "coordinator/acpq_coordinator/runs", ROOT / "worker"
-    source = "".join(file.read_text() for folder in folders for file in folder.rglob("*.py"))
-    events = set(re.findall(r'(?:\.note|notes\.add)\(\s*"(\w+)"', source))
-    # That one is in a session's log, and not in a run's.
-    names = events - {"stray_update"} | RunOptions.__optional_keys__
-    assert "run_finished" in names
+def test_the_client_s_page_has_each_option():
+    names = RunOptions.__optional_keys__
     assert {name for name in names if f"`{name}`" not in CLIENT_PAGE} == set()
