@@ -66,7 +66,7 @@ def test_a_limit_and_an_age_are_spelled_alike(command):
     [
         ("runs list", "SECOND one", "completed", "failed"),
         ("sessions list", "SECOND", "warm,idle", "closed"),
-        ("loops list", "SECOND", "active", "paused"),
+        ("loops list", "SECOND-listed", "active", "paused"),
         ("memory list", "SECOND", None, None),
         ("agents", "DEMO", "installed", "missing"),
         ("list", "AUTOCODE", None, None),
@@ -118,3 +118,11 @@ def test_a_group_lists_its_commands(group):
     assert all(f"\n  {name} " in text for name in names)
     assert f"Example: acpq {group} " in text
     assert max(map(len, text.splitlines())) < 80
+
+
+def test_cancelling_a_run_prints_each_format(user):
+    run = user("--agent", user.agent(), "exec", "--no-wait", "hi").stdout.strip()
+    user("runs", "wait", run)
+    assert user("runs", "cancel", run).stdout == f"{run} had already ended: completed\n"
+    assert user("runs", "cancel", run, "--format", "quiet").stdout == f"{run}\n"
+    assert json.loads(user("runs", "cancel", run, "--json").stdout)["runId"] == run
