@@ -12,6 +12,7 @@ from acpq.client.loops.handle import LoopHandle
 from acpq.client.runs.handle import RunHandle
 from acpq.errors import AcpqError, BrokerError, NotFoundError
 from acpq.wire.loop_events import TickStartedEvent
+from acpq.wire.run_events import RunFinishedEvent
 from acpq_cli.acp_server.narration import narrator_for
 from acpq_cli.acp_server.questions import Questions
 from acpq_cli.acp_server.session_tasks import CANCELLED, END_TURN, SessionTask
@@ -96,7 +97,8 @@ async def _show_run(
                     for event in batch:
                         view.show(event)
                         questions.see(event)
-                    cursor, has_ended = batch[-1].cursor, batch[-1].type == "run_finished"
+                    cursor = batch[-1].cursor
+                    has_ended = isinstance(batch[-1].body, RunFinishedEvent)
                     await questions.put_new()
                     await task.chat.editor.writer.keep_up()
             if has_ended:

@@ -47,7 +47,7 @@ class RunNarrator(TurnNarrator):
         chat.update({"sessionUpdate": "tool_call", **call, "status": "in_progress"})
 
     def show(self, event: Event) -> None:
-        if isinstance(event.body, StepQueuedEvent | StepStartedEvent):
+        if not event.is_update and isinstance(event.body, StepQueuedEvent | StepStartedEvent):
             self.chat.debug(dotted(event.type, step_label(event.node, event.branch)))
         super().show(event)
 

@@ -47,6 +47,8 @@ class Questions:
         self._in_chat = anyio.Lock()  # A chat message can answer only one question.
 
     def see(self, event: Event) -> None:
+        if event.is_update:
+            return
         frame = body.frame if isinstance(body := event.body, FrameEvent) else {}
         if frame.get("method") == "session/request_permission" and "params" in frame:
             call = str(dig(frame, "params", "toolCall", "toolCallId"))

@@ -12,6 +12,8 @@ from acpq_cli.render.streams import err, notice
 
 class RunRenderer:
     def show(self, event: Event) -> None:
+        if event.is_update:
+            return
         if isinstance(body := event.body, NoticeEvent):
             notice(body.message)
         elif isinstance(body, StderrEvent):
