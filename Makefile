@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -n 4 --durations 15
+PYTEST := $(BIN)/pytest -q --durations 15
 # A file stays on one process, which sets up the file's fixtures once. tests/conftest.py orders them.
-SUITE := $(PYTEST) --dist loadfile --no-loadscope-reorder
+SUITE := $(PYTEST) -n 4 --dist loadfile --no-loadscope-reorder
 # Without bytecode, each start of pytest compiles the tests and Hypothesis again.
 unexport PYTHONDONTWRITEBYTECODE
 # pip compiles what it copies, which leaves out an editable install's own source.
@@ -10,9 +10,9 @@ COMPILE := $(BIN)/python -m compileall -q acpq cli coordinator worker
 OLDEST := 2.10.27
 NEWEST := 2.15.1
 # What depends most on the broker's version.
-ENGINE_TESTS := tests/system/test_crashes.py tests/worker/jobs/test_leases.py tests/coordinator/test_retention.py
+BROKER_TESTS := tests/system/test_crashes.py tests/worker/jobs/test_leases.py tests/coordinator/test_retention.py
 
-.PHONY: demo quick quick-tests test test-all tools lint bench clean
+.PHONY: demo quick quick-tests test test-newest test-oldest test-all tools lint bench clean
 
 demo: $(BIN)/acpq
 	$(BIN)/acpq submit examples/briefs/flow.py -a demo --approve-all
@@ -23,9 +23,15 @@ quick: .venv/dev
 quick-tests: .venv/dev
 	CI= ACPQ_TEST_SEEDS=2 $(BIN)/pytest -q -rfE -p tests.rig.quick
 
+# The tests on the oldest broker mostly wait for leases, so they run beside the others.
 test: tools
+	@$(MAKE) --no-print-directory -j2 test-newest test-oldest
+
+test-newest: .venv/dev
 	ACPQ_TEST_NATS=$(NEWEST) $(SUITE)
-	ACPQ_TEST_NATS=$(OLDEST) $(PYTEST) $(ENGINE_TESTS)
+
+test-oldest: .venv/dev
+	ACPQ_TEST_NATS=$(OLDEST) $(PYTEST) $(BROKER_TESTS)
 
 test-all: tools
 	ACPQ_TEST_NATS=$(NEWEST) $(SUITE)

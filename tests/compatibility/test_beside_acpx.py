@@ -54,6 +54,8 @@ class Pair:
     def __init__(self, user, directory):
         self.user, self.other = user, User(user.env, directory)
         self._env = {"PATH": user.env["PATH"], "HOME": str(directory)}
+        # Compiling its code is half of what each start of acpx costs.
+        self._env["NODE_COMPILE_CACHE"] = str(tools.tools_directory() / "node-compile-cache")
 
     def theirs(self, *arguments):
         argv = [*tools.acpx(), *self._flags(self.other), *map(str, arguments)]
