@@ -34,6 +34,8 @@ class WaitReasons:
 
     def see(self, events: list[Event]) -> None:
         for event in events:
+            if event.is_update:
+                continue
             if isinstance(body := event.body, StepQueuedEvent):
                 self._queued[event.branch] = body.queue, body.needs
                 self._waits_for_session = False

@@ -16,7 +16,7 @@ from acpq.errors import NotFoundError
 from acpq.history.reports import summarize
 from acpq.util.ids import new_id
 from acpq.wire.events import Event
-from acpq.wire.loop_events import TickEndedEvent
+from acpq.wire.loop_events import LoopEndedEvent, TickEndedEvent
 from acpq.wire.loops import Loop, LoopAction, LoopControl, loop_journal
 from acpq.wire.messages import Receipt
 
@@ -40,7 +40,7 @@ class LoopHandle:
             async for batch in batches:
                 for event in batch:
                     yield event
-                if follow and (not batch or batch[-1].type == "loop_ended"):
+                if follow and (not batch or isinstance(batch[-1].body, LoopEndedEvent)):
                     # The state decides, since an ended loop may be restarted. The last event is
                     # written just after the state, so wait for one more batch.
                     ended = (await self._state()).ended

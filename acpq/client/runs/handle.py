@@ -12,6 +12,7 @@ from acpq.history.views import ApplyResult, Diff, Run, RunSummary
 from acpq.history.waiting import WaitReasons
 from acpq.wire.events import Event
 from acpq.wire.messages import CancelRun, run_journal
+from acpq.wire.run_events import RunFinishedEvent
 from acpq.wire.worktrees import MergeStrategy
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class RunHandle:
                 waiting.see(events)
                 if unseen := [event for event in events if event.cursor > after]:
                     yield unseen
-                if events and events[-1].type == "run_finished":
+                if events and isinstance(events[-1].body, RunFinishedEvent):
                     self._link.forget_deadline(self.run_id)
                     return
                 if follow and log.is_caught_up:

@@ -57,7 +57,7 @@ class TextPreset(TextFlow):
             if body.tasks == self._tasks:
                 return
             self._tasks = body.tasks
-        if line := progress_line(event):
+        if not event.is_update and (line := progress_line(event)):
             self._say(event, "", apart=True)
             err.line(*line)
         elif (
