@@ -279,9 +279,8 @@ class GraphWalk(RunDraft):
         self.move(branch_id, Done(outcome, failure))
         for key, conversation in branch.conversations.items():
             if key != SAVED and conversation.worker:
-                self.effects.append(
-                    SignalWorker(conversation.worker, WorkerSignal(release=(conversation.id,)))
-                )
+                release = WorkerSignal(release=(conversation.id,))
+                self.effects.append(SignalWorker(conversation.worker, release))
         if branch.parent is None:
             return self._end(outcome, failure)
         self.emit(run_events.BranchFinishedEvent(outcome), StepRef(branch_id, 0, "", 0))
@@ -297,9 +296,8 @@ class GraphWalk(RunDraft):
             if done.outcome == "cancelled" and at.expired:
                 self.expire(parent_id, at.step)
             elif done.outcome != "ok":
-                self.settle(
-                    parent_id, at.step, JobResult("", parent_id, done.outcome, failure=done.failure)
-                )
+                result = JobResult("", parent_id, done.outcome, failure=done.failure)
+                self.settle(parent_id, at.step, result)
             elif not self._reuse(parent_id, at.step):
                 self.launch(parent_id, replace(at.step, step_input=SubflowOutputs(child.outputs)))
             return
@@ -355,10 +353,9 @@ class GraphWalk(RunDraft):
     def _refuse_waiting_turns(self) -> None:
         for branch_id in list(self.branches):
             at = self.position(branch_id)
-            if isinstance(at, Delayed | InLane | InForkQueue) and self._is_over_budget(
-                branch_id, at.step
-            ):
-                self._refuse_turn(branch_id, at.step)
+            step = at.step if isinstance(at, Delayed | InLane | InForkQueue) else None
+            if step and self._is_over_budget(branch_id, step):
+                self._refuse_turn(branch_id, step)
 
     def _is_over_budget(self, branch_id: str, step: StepState) -> bool:
         is_paid = self.node(branch_id, step).traits.is_paid and not step.step_input
