@@ -59,7 +59,7 @@ class WorkerMetrics(Meter):
         kind = attempt.job.node.kind
         self._jobs[kind, outcome].inc()
         self._durations[kind].observe(max(time.time() - attempt.started, 0))
-        if attempt.exchanges:
+        if attempt.turn_records:
             self._count_spending(attempt)
         del self._counted[attempt]
 

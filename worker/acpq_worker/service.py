@@ -156,7 +156,7 @@ class Worker:
     async def serve(self) -> None:
         """Work until drained."""
         async with (
-            signals.on_worker_signal(self._store, self.id, self._on_nudge),
+            signals.on_worker_signal(self._store, self.id, self._on_signal),
             open_poller(self._store, self.id, self._places, self._timing.lease) as poller,
             signals.on_agent_queue(self._store, partial(self._on_call, poller)),
             anyio.create_task_group() as chores,
@@ -225,13 +225,13 @@ class Worker:
             else:
                 self._declined[call.queue] = time.monotonic()
 
-    def _on_nudge(self, nudge: WorkerSignal) -> None:
-        if nudge.drain and self._state == "serving":
+    def _on_signal(self, signal: WorkerSignal) -> None:
+        if signal.drain and self._state == "serving":
             log.info("draining: finishing %d running steps", self.attempts)
             self.drain()
-        if nudge.job and (attempt := self._jobs.attempts.get(nudge.job)):
-            attempt.nudge()
-        for conversation in nudge.release:
+        if signal.job and (attempt := self._jobs.attempts.get(signal.job)):
+            attempt.wake()
+        for conversation in signal.release:
             self._agents.release(conversation)
             self._jobs.leftovers.on_session_closed(conversation)
 

@@ -43,28 +43,28 @@ class Approver:
         self._one_at_a_time = anyio.Lock()
 
     async def judge(
-        self, tool_request: ToolRequest, ruling: PermissionDecision
+        self, tool_request: ToolRequest, decision: PermissionDecision
     ) -> PermissionAnswer:
         """Answer `session/request_permission`."""
-        verdict = await self._decide(tool_request, ruling)
+        verdict = await self._decide(tool_request, decision)
         self.record(tool_request, verdict)
         if verdict.allowed:
             self._count_grant(tool_request)
-            if ruling.action == "escalate":
+            if decision.action == "escalate":
                 self._approved_by_person.append(tool_request)
             # A pattern's approval is not remembered, because the pattern judges each use anew.
-            if ruling.action == "escalate" or not ruling.is_pattern:
+            if decision.action == "escalate" or not decision.is_pattern:
                 self._approved.append(tool_request)
         return verdict
 
     async def permits_service(self, tool_request: ToolRequest) -> bool:
         """Decide on a use of our fs or terminals. What was just approved is not asked again."""
-        ruling = await self.ruling(tool_request)
+        decision = await self.decision(tool_request)
         covering = next(
             (earlier for earlier in self._approved if _covers(earlier, tool_request)), None
         )
-        is_forbidden = ruling.action == "deny" and ruling.rule not in (None, "*")
-        needs_person = ruling.action == "escalate" and ruling.is_pattern
+        is_forbidden = decision.action == "deny" and decision.rule not in (None, "*")
+        needs_person = decision.action == "escalate" and decision.is_pattern
         if (
             covering
             and not is_forbidden
@@ -76,13 +76,13 @@ class Approver:
                 self._approved.remove(covering)
             verdict = PermissionAnswer(True, f"the approval of {one_line(covering.title, 60)!r}")
         else:
-            verdict = await self._decide(tool_request, ruling)
-            if verdict.allowed and ruling.action == "escalate":
+            verdict = await self._decide(tool_request, decision)
+            if verdict.allowed and decision.action == "escalate":
                 self._count_grant(tool_request)
         self.record(tool_request, verdict)
         return verdict.allowed
 
-    async def ruling(self, tool_request: ToolRequest) -> PermissionDecision:
+    async def decision(self, tool_request: ToolRequest) -> PermissionDecision:
         if self._permissions.policy is None:
             return rule_on(tool_request, self._permissions)
         return await anyio.to_thread.run_sync(
@@ -104,10 +104,10 @@ class Approver:
         self._attempt.granted += 1
 
     async def _decide(
-        self, tool_request: ToolRequest, ruling: PermissionDecision
+        self, tool_request: ToolRequest, decision: PermissionDecision
     ) -> PermissionAnswer:
-        if ruling.action != "escalate":
-            return PermissionAnswer(ruling.action == "approve", ruling.by)
+        if decision.action != "escalate":
+            return PermissionAnswer(decision.action == "approve", decision.by)
         if self.can_ask:
             try:
                 async with self._one_at_a_time:
@@ -122,7 +122,7 @@ class Approver:
                 raise
         if self._permissions.unattended == "fail":
             self.could_not_ask = self.could_not_ask or one_line(tool_request.title)
-        return PermissionAnswer(False, f"{ruling.by}, with nobody to ask")
+        return PermissionAnswer(False, f"{decision.by}, with nobody to ask")
 
     @contextmanager
     def _clocks_stopped(self) -> Iterator[None]:
@@ -173,7 +173,7 @@ class Approver:
         with anyio.CancelScope(deadline=deadline):
             while (verdict := await questions.read_answer(self._store, question.id)) is None:
                 with anyio.move_on_after(_POLL_SECONDS):
-                    await self._attempt.nudged.wait()
+                    await self._attempt.signalled.wait()
             return verdict
         refusal = PermissionAnswer(False, "the deadline")
         return await questions.give_answer(self._store, question.id, refusal)

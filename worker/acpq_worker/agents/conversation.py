@@ -134,10 +134,10 @@ class AgentConversation:
             modes.refuse_unasking_mode(process.name, asking, self._setup, self._options.permissions)
         sent = [await self._transcript_block(), *blocks] if session.lacks_history else blocks
         await attempt.stops.check(attempt.job, is_paid=True)
-        exchange = TurnRecord(blocks)
-        attempt.exchanges.append(exchange)
+        turn_record = TurnRecord(blocks)
+        attempt.turn_records.append(turn_record)
         for tries in range(self._options.prompt_retries + 1):
-            turn = AgentTurn(self._pool, session, attempt, exchange)
+            turn = AgentTurn(self._pool, session, attempt, turn_record)
             try:
                 await turn.run(sent)
                 break
@@ -156,7 +156,7 @@ class AgentConversation:
             attempt.notice(f"{failure.message}; trying again in {delay}s", "prompt_retry")
             await anyio.sleep(delay)
             await attempt.stops.check(attempt.job, is_paid=True)
-        return exchange.reply
+        return turn_record.reply
 
     async def request(self, method: str, params: Json) -> Json:
         """A request that sets things up. Any trouble with it fails the step."""

@@ -150,7 +150,7 @@ def refusal(params: Json, spec: AgentSpec) -> Json:
     return _select(params, ("reject_once", "reject_always"), spec.gentle_rejections) or CANCELLED
 
 
-def escalation(params: Json, tool_call: Json, ruling: PermissionDecision) -> Json:
+def escalation(params: Json, tool_call: Json, decision: PermissionDecision) -> Json:
     """The `_meta` that acpx puts on a refusal when there was no person to ask."""
     tool_request = tool_request_of(tool_call)
     fields = {
@@ -162,7 +162,7 @@ def escalation(params: Json, tool_call: Json, ruling: PermissionDecision) -> Jso
         "toolKind": tool_request.kind,
         "toolInput": tool_call.get("rawInput"),
         "action": "escalate",
-        "matchedRule": ruling.rule,
+        "matchedRule": decision.rule,
         "message": f"Permission escalation required for {tool_request.title}",
         "timestamp": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
     }

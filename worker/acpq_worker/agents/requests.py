@@ -88,8 +88,8 @@ class AgentRequests:
             )
             return permissions.CANCELLED if is_question else permissions.refusal(params, spec)
         approver = self._approver
-        ruling = await approver.ruling(tool_request)
-        verdict = await approver.judge(tool_request, ruling)
+        decision = await approver.decision(tool_request)
+        verdict = await approver.judge(tool_request, decision)
         if picked := permissions.chosen(params, verdict):
             return picked
         if verdict.allowed:
@@ -97,8 +97,8 @@ class AgentRequests:
         reply = (
             permissions.CANCELLED if approver.could_not_ask else permissions.refusal(params, spec)
         )
-        if ruling.action == "escalate" and ruling.is_policy and not approver.can_ask:
-            return {**reply, "_meta": permissions.escalation(params, tool_call, ruling)}
+        if decision.action == "escalate" and decision.is_policy and not approver.can_ask:
+            return {**reply, "_meta": permissions.escalation(params, tool_call, decision)}
         return reply
 
 

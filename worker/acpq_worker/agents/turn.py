@@ -35,7 +35,7 @@ _STDERR_CHARACTERS = 4000
 
 class AgentTurn:
     def __init__(
-        self, pool: AgentPool, session: AgentSession, attempt: Attempt, exchange: TurnRecord
+        self, pool: AgentPool, session: AgentSession, attempt: Attempt, turn_record: TurnRecord
     ):
         self.has_acted = False  # if not, sending the prompt again repeats nothing
         self._pool = pool
@@ -43,7 +43,7 @@ class AgentTurn:
         self._process = session.process
         self._attempt = attempt
         self._events = attempt.events
-        self._exchange = exchange
+        self._record = turn_record
         self._approver = Approver(
             pool.store, attempt, self._process.key.cwd, self._process.redact, pool.timing.renewal
         )
@@ -52,7 +52,7 @@ class AgentTurn:
         self._has_system_error = False
         self._has_closing_reply = False  # the model has spoken since its last tool call or retry
         self._stderr = ""
-        self._cost = TurnCost(session, attempt, exchange)
+        self._cost = TurnCost(session, attempt, turn_record)
         self._answering: dict[anyio.CancelScope, anyio.Event] = {}
         self._is_over = False
         self._reply_bytes = 0
@@ -140,9 +140,7 @@ class AgentTurn:
         await self._requests_ended()
         await self._cost.finish(result, has_acted=self.has_acted)
         response = call.response and self._process.redact_json(call.response)
-        self._events.emit(
-            run_events.TurnFinishedEvent(response=response, usage=self._exchange.usage)
-        )
+        self._events.emit(run_events.TurnFinishedEvent(response=response, usage=self._record.usage))
 
     async def _cancel(self, call: PendingRequest) -> None:
         process = self._process
@@ -176,7 +174,7 @@ class AgentTurn:
 
     async def _model_error(self, result: Json) -> str:
         """A model's error that the agent hid in a normal response, or "" if there is none."""
-        spec, reply = self._process.spec, self._exchange.reply
+        spec, reply = self._process.spec, self._record.reply
         if trouble := failures.reported_trouble(result):
             return trouble
         if self._has_system_error:
@@ -185,7 +183,7 @@ class AgentTurn:
             return reply.rpartition(spec.error_reply)[2]
         if spec.keeps_pi_record and result.get("stopReason") == "end_turn":
             home, session = self._process.variables.get("HOME", ""), self._session.agent_id
-            started = self._exchange.started
+            started = self._record.started
             recorded = await anyio.to_thread.run_sync(
                 pi_record.recorded_error, home, session, started
             )
@@ -214,7 +212,7 @@ class AgentTurn:
             )
         if failure := failures.stop_failure(name, result):
             return failure
-        if not self._exchange.reply.strip() and not self._tool_calls:
+        if not self._record.reply.strip() and not self._tool_calls:
             stderr = self._process.redact(self._stderr).strip()
             said = stderr.rpartition("\n")[2]
             advice = f": {one_line(said)}" if said else "; check its login and its quota"
@@ -247,7 +245,7 @@ class AgentTurn:
                 if self._reply_bytes > OUTPUT_BYTES:
                     self._waiting.cancel()
                     return
-                self._exchange.chunks.append(text)
+                self._record.chunks.append(text)
                 self._has_closing_reply |= bool(text.strip())
                 self.has_acted = True
             case "tool_call" | "tool_call_update":
@@ -283,8 +281,8 @@ class AgentTurn:
     def _track(self, update: Json) -> Json:
         """The tool call as it stands after the update, less its output."""
         call_id = str(update.get("toolCallId"))
-        if call_id not in self._tool_calls and len(self._exchange.tools) < _KEPT_TOOLS:
-            self._exchange.tools.append(one_line(str(update.get("title") or "a tool")))
+        if call_id not in self._tool_calls and len(self._record.tools) < _KEPT_TOOLS:
+            self._record.tools.append(one_line(str(update.get("title") or "a tool")))
         known = self._tool_calls.setdefault(call_id, {})
         # OpenCode's request for permission leaves out the path or directory that it gave before.
         arguments = as_object(known.get("rawInput")) | as_object(update.get("rawInput"))

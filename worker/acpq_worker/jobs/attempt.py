@@ -67,9 +67,9 @@ class Attempt:
         self.reason = ""
         self.starting: str | None = None  # the start-up request that the agent has yet to answer
         self.stuck_at: str | None = None  # the user's frames in a function that timed out
-        self.nudged = anyio.Event()
+        self.signalled = anyio.Event()
         self.log_text = ""
-        self.exchanges: list[TurnRecord] = []
+        self.turn_records: list[TurnRecord] = []
         self.conversation: tuple[str, Conversation] | None = None
         self.redirect: Redirect | None = None
         self.stop_reason: str | None = None
@@ -82,7 +82,7 @@ class Attempt:
 
     @property
     def usage(self) -> Usage:
-        return sum((exchange.usage for exchange in self.exchanges), NO_USAGE)
+        return sum((turn_record.usage for turn_record in self.turn_records), NO_USAGE)
 
     @property
     def cost(self) -> float:
@@ -93,9 +93,9 @@ class Attempt:
             self.interruption, self.reason = interruption, reason
             self.scope.cancel()
 
-    def nudge(self) -> None:
-        self.nudged.set()
-        self.nudged = anyio.Event()
+    def wake(self) -> None:
+        self.signalled.set()
+        self.signalled = anyio.Event()
 
     def notice(self, message: str, code: str) -> None:
         self.events.emit(NoticeEvent(code=code, message=message))

@@ -109,7 +109,7 @@ class Lease:
                 if self.must_stop:
                     attempt.interrupt("cancelled")
                 with anyio.CancelScope(deadline=self._renewed + self._timing.renewal) as wait:
-                    await attempt.nudged.wait()
+                    await attempt.signalled.wait()
                 if not wait.cancelled_caught:
                     await self._reread()
                 elif await self._renew():

@@ -25,14 +25,14 @@ class JobPoller:
         # A run that has begun goes first, but any single run goes before a fork's branches.
         self._ranks: list[list[str]] = [[], [], [], []]
         self._called: set[str] = set()
-        self._rung: set[str] = set()
-        self._bell = anyio.Event()
+        self._notified: set[str] = set()
+        self._notice = anyio.Event()
         self._next_poll = 0.0
 
     async def open(self, queue_name: QueueName) -> None:
         if (name := str(queue_name)) not in self.queues:
             await self._stack.enter_async_context(
-                signals.on_queue_notice(self._store, name, self.ring)
+                signals.on_queue_notice(self._store, name, self.notify)
             )
             queue = open_queue(self._store.js, JOBS, name, f"{name}.>", self._lease)
             self.queues[name] = await self._stack.enter_async_context(queue)
@@ -41,33 +41,33 @@ class JobPoller:
     def answer(self, call: AgentQueue) -> None:
         """Join the queue of the workers that have the agent, at the next pull."""
         self._called.add(call.queue)
-        self.ring(call.queue)
+        self.notify(call.queue)
 
-    def ring(self, queue: str) -> None:
+    def notify(self, queue: str) -> None:
         """Note that the queue may have a job."""
-        self._rung.add(queue)
-        self._bell.set()
+        self._notified.add(queue)
+        self._notice.set()
 
     async def wait(self) -> None:
         """Return when some queue is worth a look."""
-        if not self._rung:
-            self._bell = anyio.Event()
+        if not self._notified:
+            self._notice = anyio.Event()
             with anyio.CancelScope(deadline=self._next_poll):
-                await self._bell.wait()
+                await self._notice.wait()
         if anyio.current_time() >= self._next_poll:
-            if self._rung or await may_hold_jobs(self._store):
-                self._rung.update(self.queues)
+            if self._notified or await may_hold_jobs(self._store):
+                self._notified.update(self.queues)
             self._next_poll = anyio.current_time() + _POLL_SECONDS
 
     async def pull(self) -> Delivery | None:
         while self._called:
             await self.open(QueueName.parse(self._called.pop()))
         for rank in self._ranks:
-            for name in [name for name in rank if name in self._rung]:
-                self._rung.discard(name)
+            for name in [name for name in rank if name in self._notified]:
+                self._notified.discard(name)
                 if delivery := await self.queues[name].next():
                     if delivery.pending or delivery.deliveries > 1:
-                        self._rung.add(name)
+                        self._notified.add(name)
                     # Queues of one rank take turns.
                     rank.remove(name)
                     rank.append(name)

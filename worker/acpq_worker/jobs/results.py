@@ -30,7 +30,7 @@ async def make_result(
     output: bytes | None,
     failure: Failure | None,
 ) -> JobResult:
-    job, objects, exchanges = attempt.job, store.objects, attempt.exchanges
+    job, objects, turn_records = attempt.job, store.objects, attempt.turn_records
     is_halfway = job.node.traits.waits and job.step_input is None
     worktree = origin = None
     if capture:
@@ -60,8 +60,8 @@ async def make_result(
         worker=worker,
         started=attempt.started,
         ended=time.time(),
-        prompt=await objects.put_value(job.run, exchanges[0].prompt) if exchanges else None,
-        reply=await objects.put_value(job.run, exchanges[-1].reply) if exchanges else None,
+        prompt=await objects.put_value(job.run, turn_records[0].prompt) if turn_records else None,
+        reply=await objects.put_value(job.run, turn_records[-1].reply) if turn_records else None,
         log=await objects.put_value(job.run, attempt.log_text) if attempt.log_text else None,
         stop_reason=attempt.stop_reason,
         usage=attempt.usage,
@@ -103,17 +103,17 @@ async def _transcribe(store: Store, attempt: Attempt, outcome: Outcome) -> dict[
     run = attempt.job.run
     # A saved session's transcript outlives the runs of its turns.
     owner = conversation.id if key == SAVED else run
-    for exchange in attempt.exchanges:
+    for turn_record in attempt.turn_records:
         turn = TranscriptTurn(
             run,
             conversation.last_turn,
-            exchange.started,
+            turn_record.started,
             time.time(),
-            await store.objects.put_value(owner, exchange.prompt),
-            await store.objects.put_value(owner, exchange.reply),
+            await store.objects.put_value(owner, turn_record.prompt),
+            await store.objects.put_value(owner, turn_record.reply),
             outcome,
-            tuple(exchange.tools),
-            exchange.usage,
+            tuple(turn_record.tools),
+            turn_record.usage,
         )
         sequence = await write_turn(store, owner, turn)
         conversation = replace(conversation, last_turn=sequence, turns=conversation.turns + 1)

@@ -125,7 +125,7 @@ class JobRunner:
             ids = _ids(attempt.job)
             return log.warning("a job was taken over, so its outcome is dropped", extra=ids)
         # A quick step that went well is not worth the time that its line would take.
-        if attempt.exchanges or result.outcome not in ("ok", "moved"):
+        if attempt.turn_records or result.outcome not in ("ok", "moved"):
             _log_ending(attempt, result)
         crashpoints.passed("worker.stored")
         self._services.agents.confirm(result.conversations.values())

@@ -1,4 +1,4 @@
-"""Counting what one turn uses and costs, into its exchange and its attempt."""
+"""Counting what one turn uses and costs, into its turn_record and its attempt."""
 
 import anyio.to_thread
 from msgspec.structs import replace
@@ -16,10 +16,10 @@ from acpq_worker.jobs.attempt import Attempt, TurnRecord
 
 
 class TurnCost:
-    def __init__(self, session: AgentSession, attempt: Attempt, exchange: TurnRecord) -> None:
+    def __init__(self, session: AgentSession, attempt: Attempt, turn_record: TurnRecord) -> None:
         self._session = session
         self._attempt = attempt
-        self._exchange = exchange
+        self._record = turn_record
         self._reported = 0.0
         if session.process.spec.keeps_cost_total:
             session.total.go_on()
@@ -51,7 +51,7 @@ class TurnCost:
         elif has_acted or failures.tokens_in(usage).total_tokens:
             # A price would not help with a turn that was cut short before it could report.
             is_whole = result.get("stopReason") not in (None, "cancelled")
-            has_tokens = bool(self._exchange.usage.total_tokens)
+            has_tokens = bool(self._record.usage.total_tokens)
             lacks_price = is_whole and (has_tokens or not total.has_reported)
             self._charge_unknown(unpriced if lacks_price else None)
 
@@ -60,7 +60,7 @@ class TurnCost:
         model = session.setup.model or current_model(session) or process.name
         used = prices.tokens_by_model(result, usage, model)
         if process.spec.keeps_pi_record:
-            home, started = process.variables.get("HOME", ""), self._exchange.started
+            home, started = process.variables.get("HOME", ""), self._record.started
             used = await anyio.to_thread.run_sync(
                 pi_record.used_tokens, home, session.agent_id, started
             )
@@ -75,7 +75,7 @@ class TurnCost:
         raise prices.NoPriceError(model)
 
     def _charge(self, usage: Usage) -> None:
-        self._exchange.usage += usage
+        self._record.usage += usage
         if usage.cost is not None:
             session = self._session
             self._attempt.session_total = SessionTotal(session.agent_id, session.total.counted)
@@ -83,8 +83,8 @@ class TurnCost:
             self._attempt.cost_changed.set()
 
     def _charge_unknown(self, unpriced: str | None) -> None:
-        usage = self._exchange.usage + Usage(turns_without_cost=1, unpriced=unpriced)
-        self._exchange.usage = replace(usage, cost=usage.cost or None)
+        usage = self._record.usage + Usage(turns_without_cost=1, unpriced=unpriced)
+        self._record.usage = replace(usage, cost=usage.cost or None)
         if unpriced and self._attempt.job.options.budget is not None:
             self._attempt.notice(unpriced_message(unpriced), "no_cost")
 

@@ -93,7 +93,7 @@ class RoleTurn:
         finally:
             tool_files.close_turn()
             self._show_acts()
-        reply = attempt.exchanges[-1].reply if attempt.exchanges else ""
+        reply = attempt.turn_records[-1].reply if attempt.turn_records else ""
         if not self._is_review:
             tool_files.keep("prompt", iteration, prompt)
             tool_files.keep("output", iteration, reply)
