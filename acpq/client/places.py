@@ -14,7 +14,7 @@ from acpq.wire.options import Place
 from acpq.wire.worktrees import WorktreeOrigin
 
 
-class Location(NamedTuple):
+class ResolvedPlace(NamedTuple):
     place: Place
     cwd: str  # as in `ResolvedOptions`
     here: Path  # the caller's own directory, whose settings count
@@ -35,26 +35,26 @@ def where_in(keywords: Mapping[str, Any]) -> PlaceOptions:
     return cast(PlaceOptions, {name: keywords.get(name) for name in PLACE_OPTIONS})
 
 
-def locate(home: Home, keywords: Mapping[str, Any]) -> Location:
+def locate(home: Home, keywords: Mapping[str, Any]) -> ResolvedPlace:
     given = checked(RUN_OPTIONS, {**where_in(keywords), "worktree": keywords.get("worktree")})
     given = {name: value for name, value in given.items() if value is not False}
     cwd = given.get("cwd")
     if "workspace" in given:
         place = Place("workspace", check_name(given["workspace"], "--workspace"))
-        return Location(place, inner_path(cwd, "the workspace"), directory_of(None))
+        return ResolvedPlace(place, inner_path(cwd, "the workspace"), directory_of(None))
     if not given.keys() & {"pool", "repo", "ship"}:
-        return Location(Place("host", home.host_id), str(here := directory_of(cwd)), here)
+        return ResolvedPlace(Place("host", home.host_id), str(here := directory_of(cwd)), here)
     place = Place("pool", check_name(given.get("pool", DEFAULT_POOL), "--pool"))
     if "ship" in given:
-        return Location(place, str(here := directory_of(cwd)), here)
+        return ResolvedPlace(place, str(here := directory_of(cwd)), here)
     if "repo" in given:
         origin = WorktreeOrigin(
             remote := parse_remote(given["repo"], "--repo"), inner_path(cwd, "--repo")
         )
         label = f"{remote} {origin.subdirectory}".rstrip()
-        return Location(place, label, directory_of(None), origin)
+        return ResolvedPlace(place, label, directory_of(None), origin)
     if unfit := given.keys() & {"cwd", "worktree"}:
         raise UsageError(
             f"--pool alone gives an empty directory; add --ship, or leave out --{min(unfit)}"
         )
-    return Location(place, "", directory_of(None))
+    return ResolvedPlace(place, "", directory_of(None))

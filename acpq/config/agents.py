@@ -14,7 +14,7 @@ from acpq.config.agent_entry import AgentEntry
 from acpq.errors import UsageError
 
 
-class AskingProof(NamedTuple):
+class EnforcementCheck(NamedTuple):
     """Text that a session's modes show when asking is on, and advice for when it is absent."""
 
     text: str
@@ -32,7 +32,7 @@ class AskingSpec(Struct, frozen=True):
     # The tools that get an `ask` rule in the session's `claudeCode` options.
     claude_tools: tuple[str, ...] = ()
     claude_reading_tools: tuple[str, ...] = ()  # added if a policy restricts reads
-    proof: AskingProof | None = None
+    proof: EnforcementCheck | None = None
 
 
 class AgentSpec(Struct, frozen=True):
@@ -194,7 +194,7 @@ AGENTS: dict[str, AgentSpec] = {
         calls_itself="OpenCode",
         asking=AskingSpec(
             launch="opencode",
-            proof=AskingProof(
+            proof=EnforcementCheck(
                 "(asks acpq first)",
                 "it did not load acpq's plugin; run it without OPENCODE_PURE and --pure, "
                 "and pass OPENCODE_CONFIG_CONTENT on to it",

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 
 from acpq.errors import AcpqError, UsageError
-from acpq_cli import garbage
+from acpq_cli import gc_tuning
 from acpq_cli.parsing.argv import flag_value, has_switch, parse
 from acpq_cli.parsing.command import CliCommand
 from acpq_cli.parsing.fastpath import read_plain_line
@@ -37,11 +37,11 @@ def _reopen_closed_streams() -> None:
 
 
 def _run(argv: list[str]) -> int:
-    with garbage.importing():
+    with gc_tuning.importing():
         line = parse(argv, lambda: _agent_names(argv))
         command = CliCommand(line.command) if line.command in COMMANDS else None
     if line.command not in DAEMONS:
-        garbage.collect_seldom()
+        gc_tuning.collect_seldom()
     if command is None:
         from acpq_cli.parsing.overview import group_help, overview
 

@@ -9,14 +9,14 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from acpq.wire.kinds import NodeKind
 from acpq.wire.outcomes import Outcome
 from acpq_worker.jobs.attempt import Attempt
-from acpq_worker.jobs.meter import Meter
+from acpq_worker.jobs.metrics_hooks import MetricsHooks
 from acpq_worker.service import Worker
 
 _JOB_SECONDS = (0.005, 0.025, 0.1, 0.5, 2, 10, 30, 60, 120, 300, 900, 1800, 3600, 14400)
 _STARTUP_SECONDS = (0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 60, 120)
 
 
-class WorkerMetrics(Meter):
+class WorkerMetrics(MetricsHooks):
     def __init__(self, registry: CollectorRegistry) -> None:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(name, meaning, labels, registry=registry)

@@ -29,10 +29,10 @@ from acpq_worker.agents.pool import AgentPool
 from acpq_worker.cleanup.pools import clean_pools_forever, clone_limit
 from acpq_worker.cleanup.submissions import clean_submissions_forever
 from acpq_worker.cleanup.worktrees import clean_worktrees_forever
-from acpq_worker.hosts.pool import HostPool
+from acpq_worker.hosts.pool import FlowHostPool
 from acpq_worker.identity import worker_id
 from acpq_worker.jobs.claim import GuardianDeadlines
-from acpq_worker.jobs.meter import Meter
+from acpq_worker.jobs.metrics_hooks import MetricsHooks
 from acpq_worker.jobs.poller import JobPoller, may_hold_jobs, open_poller
 from acpq_worker.jobs.runner import JobRunner
 from acpq_worker.jobs.slots import Slots
@@ -66,7 +66,7 @@ class Worker:
         timing: Timing,
         spawner: Spawner,
         tasks: TaskGroup,
-        meter: Meter,
+        meter: MetricsHooks,
     ) -> None:
         self.id = identity
         self._settings = settings
@@ -90,7 +90,7 @@ class Worker:
         self._is_interrupted = False
         self._worked = anyio.Event()
         self._queues: list[QueueConsumer] = []
-        self._hosts = HostPool(home, spawner, store, tasks)
+        self._hosts = FlowHostPool(home, spawner, store, tasks)
         self._agents = AgentPool(identity, store, spawner, timing, tasks, self._announce, meter)
         # Without the id's random part, a restarted worker finds what it left behind.
         self._bubblewrap = Bubblewrap(home.path / "sandbox" / worker_address(identity))
@@ -283,13 +283,17 @@ def _ids(delivery: Delivery) -> dict[str, str]:
 
 @asynccontextmanager
 async def open_worker(
-    settings: WorkerSettings, home: Home, store: Store, timing: Timing, meter: Meter | None = None
+    settings: WorkerSettings,
+    home: Home,
+    store: Store,
+    timing: Timing,
+    meter: MetricsHooks | None = None,
 ) -> AsyncIterator[Worker]:
     """Leaving the block ends every process that the worker started."""
     with worker_id(home) as identity:
         async with anyio.create_task_group() as tasks:
             async with open_spawner(timing.kill_grace) as spawner:
                 yield Worker(
-                    identity, settings, home, store, timing, spawner, tasks, meter or Meter()
+                    identity, settings, home, store, timing, spawner, tasks, meter or MetricsHooks()
                 )
             tasks.cancel_scope.cancel()

@@ -7,7 +7,7 @@ from acpq.wire.events import Event
 from acpq.wire.graph import PRESET
 from acpq.wire.kinds import run_traits
 from acpq_cli.render.streams import err, out
-from acpq_cli.render.turns import JsonTurn, QuietTurn, ReadFilter, TextTurn
+from acpq_cli.render.turns import JsonTurnRenderer, QuietTurnRenderer, ReadFilter, TextTurnRenderer
 from acpq_cli.render.view import RunRenderer
 
 
@@ -25,16 +25,22 @@ def view_for(kind: str, chosen: Format, suppress_reads: bool) -> RunRenderer:
         return EventLines(suppress_reads)
     if run_traits(kind).is_turn:
         if chosen == "quiet":
-            return QuietTurn()
-        return JsonTurn(suppress_reads) if chosen == "json" else TextTurn(suppress_reads)
+            return QuietTurnRenderer()
+        return (
+            JsonTurnRenderer(suppress_reads)
+            if chosen == "json"
+            else TextTurnRenderer(suppress_reads)
+        )
     if kind == PRESET and chosen == "text":
-        from acpq_cli.render.presets import TextPreset
+        from acpq_cli.render.presets import TextPresetRenderer
 
-        return TextPreset()
+        return TextPresetRenderer()
     if chosen == "text" and err.is_terminal and os.environ.get("TERM") != "dumb":
-        from acpq_cli.render.tree import LiveFlow
+        from acpq_cli.render.tree import LiveFlowRenderer
 
-        return LiveFlow()
-    from acpq_cli.render.flows import JsonFlow, QuietFlow, TextFlow
+        return LiveFlowRenderer()
+    from acpq_cli.render.flows import JsonFlowRenderer, QuietFlowRenderer, TextFlowRenderer
 
-    return {"text": TextFlow, "quiet": QuietFlow, "json": JsonFlow}[chosen]()
+    return {"text": TextFlowRenderer, "quiet": QuietFlowRenderer, "json": JsonFlowRenderer}[
+        chosen
+    ]()

@@ -25,7 +25,7 @@ _LONGEST_LINE = 4000
 _NOT_ENDED = ("lost", "moved")
 
 
-class TextFlow(RunRenderer):
+class TextFlowRenderer(RunRenderer):
     """What steps log and agents say, a line for each step as it ends, and then the outputs."""
 
     def __init__(self) -> None:
@@ -79,7 +79,7 @@ class TextFlow(RunRenderer):
             err.line(f"To redo what failed: acpq runs retry {run.run_id}", "dim")
 
 
-class QuietFlow(RunRenderer):
+class QuietFlowRenderer(RunRenderer):
     def show(self, event: Event) -> None:
         if isinstance(event.body, run_events.RunAcceptedEvent):
             out.line(event.run_id)
@@ -90,7 +90,7 @@ class QuietFlow(RunRenderer):
             notice(f"the run {status_text(run.status, run.failed_branches)}")
 
 
-class JsonFlow(RunRenderer):
+class JsonFlowRenderer(RunRenderer):
     async def conclude(self, handle: RunHandle, run: RunSummary) -> None:
         show_json(await handle.show())
 

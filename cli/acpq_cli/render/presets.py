@@ -7,7 +7,7 @@ from acpq.util.text import counted, one_line
 from acpq.wire import preset_events
 from acpq.wire.events import Event
 from acpq.wire.run_events import StepFinishedEvent
-from acpq_cli.render.flows import TextFlow
+from acpq_cli.render.flows import TextFlowRenderer
 from acpq_cli.render.formats import STATUS_STYLES, dotted, elapsed, usage_text
 from acpq_cli.render.streams import Style, err, out
 
@@ -45,7 +45,7 @@ def progress_line(event: Event) -> tuple[str, Style] | None:
     return None
 
 
-class TextPreset(TextFlow):
+class TextPresetRenderer(TextFlowRenderer):
     def __init__(self) -> None:
         super().__init__()
         self._tasks: object = None

@@ -23,7 +23,7 @@ from acpq.wire.run_events import (
     StderrEvent,
     StepFinishedEvent,
 )
-from acpq_cli.render.flows import TextFlow
+from acpq_cli.render.flows import TextFlowRenderer
 from acpq_cli.render.formats import STATUS_STYLES, dotted, usage_cost
 from acpq_cli.render.progress import BranchProgress, FlowProgress, ForkProgress
 from acpq_cli.render.streams import err
@@ -37,7 +37,7 @@ _MOST_ROWS = 20
 _LISTED_BRANCHES = 50
 
 
-class LiveFlow(TextFlow):
+class LiveFlowRenderer(TextFlowRenderer):
     def __init__(self) -> None:
         super().__init__()
         self._progress = FlowProgress()

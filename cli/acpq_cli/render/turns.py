@@ -15,7 +15,7 @@ from acpq_cli.render.streams import err, out
 from acpq_cli.render.view import RunRenderer
 
 
-class TextTurn(RunRenderer):
+class TextTurnRenderer(RunRenderer):
     def __init__(self, suppress_reads: bool) -> None:
         self._conversation = ConversationPrinter(out, suppress_reads=suppress_reads)
         self._stop_reason = None
@@ -40,7 +40,7 @@ class TextTurn(RunRenderer):
             err.line(f"[used] {spent}", "dim")
 
 
-class QuietTurn(RunRenderer):
+class QuietTurnRenderer(RunRenderer):
     def __init__(self) -> None:
         self._chunks: list[str] = []
 
@@ -66,7 +66,7 @@ def update_frame(body: run_events.SessionUpdateEvent) -> Json:
     return {"jsonrpc": "2.0", "method": "session/update", "params": body.params}
 
 
-class JsonTurn(RunRenderer):
+class JsonTurnRenderer(RunRenderer):
     """ACP frames, ending with the prompt's response."""
 
     def __init__(self, suppress_reads: bool) -> None:

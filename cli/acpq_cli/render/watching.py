@@ -13,7 +13,7 @@ from acpq.wire.events import Event
 from acpq_cli.render.conversation import ConversationPrinter
 from acpq_cli.render.formats import dotted, usage_text
 from acpq_cli.render.streams import out
-from acpq_cli.render.turns import ReadFilter, TextTurn, update_frame
+from acpq_cli.render.turns import ReadFilter, TextTurnRenderer, update_frame
 from acpq_cli.render.view import RunRenderer
 
 _TURN_EDGES = (run_events.RunAcceptedEvent, run_events.RunFinishedEvent)
@@ -59,13 +59,13 @@ class JsonWatcher(Watcher):
 class TextWatcher(Watcher):
     def __init__(self, suppress_reads: bool) -> None:
         self._suppress_reads = suppress_reads
-        self._turn = TextTurn(suppress_reads)
+        self._turn = TextTurnRenderer(suppress_reads)
         self._between: ConversationPrinter | None = None
 
     def show(self, seen: SessionEvent, run: Run | None) -> None:
         event = seen.event
         if isinstance(body := event.body, run_events.RunAcceptedEvent) and run:
-            self._turn, self._between = TextTurn(self._suppress_reads), None
+            self._turn, self._between = TextTurnRenderer(self._suppress_reads), None
             out.line(f"[turn {run.run_id}] {run.name}", "bold")
         elif isinstance(body, run_events.RunFinishedEvent) and run:
             ending = dotted(

@@ -11,11 +11,11 @@ from acpq.wire.events import Event, EventBody, event_types
 from acpq.wire.outcomes import Usage
 from acpq.wire.presets import PresetTask
 from acpq_cli.dashboard.timeline import RunTimeline
-from acpq_cli.render.flows import JsonFlow, QuietFlow, TextFlow
+from acpq_cli.render.flows import JsonFlowRenderer, QuietFlowRenderer, TextFlowRenderer
 from acpq_cli.render.loops import event_line
-from acpq_cli.render.presets import TextPreset
+from acpq_cli.render.presets import TextPresetRenderer
 from acpq_cli.render.progress import FlowProgress
-from acpq_cli.render.turns import JsonTurn, QuietTurn, TextTurn
+from acpq_cli.render.turns import JsonTurnRenderer, QuietTurnRenderer, TextTurnRenderer
 
 MANUAL = Path(__file__).parents[3] / "docs" / "client.md"
 TYPES = event_types()
@@ -93,8 +93,14 @@ def test_an_event_that_lacks_its_fields_reads_and_renders(kind, capfd):
     # Every release has stored these fields of a tick.
     bare = event(kind, TICK if issubclass(TYPES[kind], loop_events.TickEndedEvent) else {})
     assert type(bare.body) is TYPES[kind]
-    turns = TextTurn(True), QuietTurn(), JsonTurn(True)
-    for renderer in (*turns, TextFlow(), QuietFlow(), JsonFlow(), TextPreset()):
+    turns = TextTurnRenderer(True), QuietTurnRenderer(), JsonTurnRenderer(True)
+    for renderer in (
+        *turns,
+        TextFlowRenderer(),
+        QuietFlowRenderer(),
+        JsonFlowRenderer(),
+        TextPresetRenderer(),
+    ):
         renderer.show(bare)
     event_line(bare)
     FlowProgress().see(bare)

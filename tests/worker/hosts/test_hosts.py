@@ -17,7 +17,7 @@ from acpq_worker.hosts import host
 @pytest.mark.anyio
 async def test_a_busy_host_is_replaced_long_before_its_bundle_counts_as_unused(monkeypatch):
     child = SimpleNamespace(stdout=None, returncode=None)
-    warm = host.FlowHost(host.HostKey("digest", "flow.py", "flow", "/", None), child)
+    warm = host.FlowHost(host.FlowHostKey("digest", "flow.py", "flow", "/", None), child)
     assert not warm.is_spent
     later = time.time() + _LEAST_BUNDLE_SECONDS / 2
     monkeypatch.setattr(host, "time", SimpleNamespace(time=lambda: later))

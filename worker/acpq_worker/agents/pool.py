@@ -17,7 +17,7 @@ from acpq.wire.sessions import Conversation
 from acpq.wire.workers import LiveSession
 from acpq_worker.agents.process import AgentProcess, ProcessKey
 from acpq_worker.agents.session import AgentSession
-from acpq_worker.jobs.meter import Meter
+from acpq_worker.jobs.metrics_hooks import MetricsHooks
 from acpq_worker.processes import Spawner
 
 # Sessions leave memory behind, the more so where they cannot be closed.
@@ -40,7 +40,7 @@ class AgentPool:
         timing: Timing,
         tasks: TaskGroup,
         announce: Callable[[], Awaitable[None]],
-        meter: Meter,
+        meter: MetricsHooks,
     ) -> None:
         self.worker = worker
         self.store = store

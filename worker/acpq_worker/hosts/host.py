@@ -37,7 +37,7 @@ _LONGEST_LIFE_SECONDS = 86400.0
 _DECODER: msgspec.json.Decoder[HostResponse] = msgspec.json.Decoder(HostResponse)
 
 
-class HostKey(NamedTuple):
+class FlowHostKey(NamedTuple):
     """Steps can share a host only if all of this is the same."""
 
     digest: str
@@ -49,7 +49,7 @@ class HostKey(NamedTuple):
 
 
 class FlowHost:
-    def __init__(self, key: HostKey, child: Child) -> None:
+    def __init__(self, key: FlowHostKey, child: Child) -> None:
         self.key = key
         self.child = child
         self.idle_since = 0.0

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import asyncio
 
 
-class MisfitError(AcpqError):
+class WrongShapeError(AcpqError):
     """A reply or an answer does not have the shape that the node demands."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -96,7 +96,7 @@ def _parse_reply(node: FlowNode[Any], reply: str, ctx: Context) -> object:
     try:
         return extract_json(reply, node.shape)
     except ValueError as error:
-        raise MisfitError("shape", str(error)) from None
+        raise WrongShapeError("shape", str(error)) from None
 
 
 def _accept(node: FlowNode[Any], answer: object) -> object:
@@ -106,7 +106,7 @@ def _accept(node: FlowNode[Any], answer: object) -> object:
         return msgspec.convert(answer, node.shape)
     except msgspec.ValidationError as error:
         advice = f"choose from {', '.join(node.data.choices)}" if node.data.choices else error
-        raise MisfitError(
+        raise WrongShapeError(
             "answer", f"{show(answer)} is no answer to {node.name}; {advice}"
         ) from None
 
@@ -115,7 +115,7 @@ def _accept_text(node: FlowNode[Any], text: str) -> object:
     """What a person typed stays as typed, unless the node takes no such text."""
     try:
         return _accept(node, text)
-    except MisfitError as misfit:
+    except WrongShapeError as misfit:
         try:
             value = msgspec.json.decode(text)
         except (msgspec.DecodeError, RecursionError):

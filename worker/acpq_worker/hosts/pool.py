@@ -15,7 +15,7 @@ from acpq.bus.store import Store
 from acpq.config.home import Home, cannot_write
 from acpq.wire.graph import FlowCode
 from acpq.wire.outcomes import Failure
-from acpq_worker.hosts.host import FlowHost, HostKey
+from acpq_worker.hosts.host import FlowHost, FlowHostKey
 from acpq_worker.hosts.protocol import ApplyWorktrees, FetchBlob, FunctionReturned, HostRequest
 from acpq_worker.jobs.attempt import Attempt, StepError
 from acpq_worker.jobs.cluster_access import flow_variables
@@ -29,7 +29,7 @@ _IDLE_SECONDS = 120.0
 _MOST_IDLE = 16
 
 
-class HostPool:
+class FlowHostPool:
     def __init__(self, home: Home, spawner: Spawner, store: Store, tasks: TaskGroup) -> None:
         self._home = home
         self._spawner = spawner
@@ -37,8 +37,8 @@ class HostPool:
         self._objects = store.objects
         self._tasks = tasks
         self._idle: list[FlowHost] = []
-        self._busy: list[HostKey] = []
-        self._waiting: dict[HostKey, deque[Callable[[], None]]] = {}
+        self._busy: list[FlowHostKey] = []
+        self._waiting: dict[FlowHostKey, deque[Callable[[], None]]] = {}
         # More hosts starting at once than there are processors only makes each one later.
         self._booting = 0
         self._most_booting = os.cpu_count() or 1
@@ -47,7 +47,7 @@ class HostPool:
         self, code: FlowCode, job_env: JobEnvironment, request: HostRequest, attempt: Attempt
     ) -> bytes:
         sandbox = await job_env.sandbox.for_command(job_env, job_env.cwd, self._directory(code))
-        key = HostKey(
+        key = FlowHostKey(
             code.bundle.digest, code.entry, code.variable, job_env.cwd, job_env.name, sandbox
         )
         host = await self._take_warm(key)
@@ -107,7 +107,7 @@ class HostPool:
         self._idle.remove(host)
         self._tasks.start_soon(host.child.stop)
 
-    async def _take_warm(self, key: HostKey) -> FlowHost | None:
+    async def _take_warm(self, key: FlowHostKey) -> FlowHost | None:
         """An idle host, or None when it is time to start one."""
         has_waited = False
         while True:
@@ -130,7 +130,7 @@ class HostPool:
                     del self._waiting[key]
             has_waited = wait.cancelled_caught
 
-    async def _start(self, key: HostKey, code: FlowCode, job_env: JobEnvironment) -> FlowHost:
+    async def _start(self, key: FlowHostKey, code: FlowCode, job_env: JobEnvironment) -> FlowHost:
         self._booting += 1
         try:
             if not (directory := self._directory(code)).exists():

@@ -25,7 +25,7 @@ from acpq_worker.cleanup.processes import LeftoverProcesses
 from acpq_worker.jobs.attempt import Attempt, LostError, MovedError, StepError
 from acpq_worker.jobs.claim import GuardianDeadlines, Lease
 from acpq_worker.jobs.event_writer import PAST_THE_LIMIT, EventWriter, when_there_is_room
-from acpq_worker.jobs.meter import Meter
+from acpq_worker.jobs.metrics_hooks import MetricsHooks
 from acpq_worker.jobs.results import make_result
 from acpq_worker.jobs.slots import Slots
 from acpq_worker.jobs.stopping import StopChecker, StoppedError
@@ -57,7 +57,7 @@ class JobRunner:
         timing: Timing,
         deadlines: GuardianDeadlines,
         slots: Slots,
-        meter: Meter,
+        meter: MetricsHooks,
     ) -> None:
         self.attempts: dict[str, Attempt] = {}
         self.is_taking = True

@@ -29,7 +29,7 @@ from acpq_worker.agents.control import run_control
 from acpq_worker.agents.conversation import ConversationSpec, open_agent_conversation
 from acpq_worker.agents.installed import has_agent
 from acpq_worker.agents.pool import AgentPool
-from acpq_worker.hosts.pool import HostPool
+from acpq_worker.hosts.pool import FlowHostPool
 from acpq_worker.hosts.protocol import HostAction, HostRequest, NodePrompt
 from acpq_worker.jobs.attempt import Attempt, MovedError, StepError
 from acpq_worker.jobs.directories import directory_for, existing_directory, within
@@ -66,7 +66,7 @@ class WorkerServices(NamedTuple):
 
     home: Home
     store: Store
-    hosts: HostPool
+    hosts: FlowHostPool
     agents: AgentPool
     items: ForkItems
     spawner: Spawner

@@ -4,7 +4,7 @@ from acpq.wire.outcomes import Outcome
 from acpq_worker.jobs.attempt import Attempt
 
 
-class Meter:
+class MetricsHooks:
     def attempt_began(self, attempt: Attempt, queued: float) -> None:
         pass
 
