@@ -28,6 +28,7 @@ CrashPoint = Literal[
     "worker.transcribed",
     "worker.stored",
     "worker.reported",
+    "worktree.set_up",  # the set-up command has ended, and that is not recorded yet
     "object.chunked",  # in whichever role stores a large value
 ]
 

@@ -96,3 +96,5 @@ class ResolvedOptions(Wire, frozen=True):
     reshipped: RebasedWorktree | None = None
     owner: str | None = None  # the session whose scratch directory or worktree it works in
     sandbox: SandboxMode = "auto"
+    setup_command: str = ""  # runs once in each new worktree
+    setup_timeout: float = 1800.0

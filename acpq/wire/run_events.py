@@ -27,6 +27,17 @@ class StepStartedEvent(EventBody, frozen=True, tag="step_started"):
     item: str | None = None
 
 
+class SetupStartedEvent(EventBody, frozen=True, tag="setup_started"):
+    """A worktree's set-up command runs ahead of the step. Its output follows as `log` events."""
+
+    command: str = ""
+
+
+class SetupFinishedEvent(EventBody, frozen=True, tag="setup_finished"):
+    outcome: str = ""
+    seconds: float = 0.0
+
+
 class LogEvent(EventBody, frozen=True, tag="log"):
     text: str = ""
 

@@ -11,12 +11,14 @@ from acpq.wire.events import Event
 from acpq_cli.render.conversation import SUPPRESSED, ConversationPrinter
 from acpq_cli.render.errors import failure_frame
 from acpq_cli.render.formats import dotted, elapsed, usage_text
+from acpq_cli.render.setup import SetupLines
 from acpq_cli.render.streams import err, out
 from acpq_cli.render.view import RunRenderer
 
 
 class TextTurnRenderer(RunRenderer):
     def __init__(self, suppress_reads: bool) -> None:
+        self._setups = SetupLines()
         self._conversation = ConversationPrinter(out, suppress_reads=suppress_reads)
         self._stop_reason = None
 
@@ -28,7 +30,7 @@ class TextTurnRenderer(RunRenderer):
             self._conversation.remark(refusal, "yellow")
         elif isinstance(body, run_events.TurnFinishedEvent):
             self._stop_reason = dig(body.response, "result", "stopReason")
-        else:
+        elif not self._setups.show(event):
             super().show(event)
 
     async def conclude(self, handle: RunHandle, run: RunSummary) -> None:
