@@ -67,6 +67,7 @@ class ContextData(Struct, frozen=True):
     outputs: dict[str, Value]
     results: dict[str, StepSummary]
     branches: list[StepSummary] | None
+    visits: dict[str, int] = {}
 
 
 class Context:
@@ -128,6 +129,12 @@ class Context:
 
     def __contains__(self, node: _NodeWithOutput[Any]) -> bool:
         return node.name in self._data.outputs
+
+    def visits(self, node: _NodeWithOutput[Any]) -> int:
+        """How many steps of the node have finished in this branch, whether or not they failed."""
+        if isinstance(node, str):  # A misspelt name would count 0 for ever.
+            raise AcpqError(f"visits takes the node itself; write ctx.visits({node})")
+        return self._data.visits.get(node.name, 0)
 
     def log(self, *parts: object) -> None:
         """Add a line to the step's log, as `print` does too."""

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Never, Protocol, TypeVar, Unpack, get_args, overload
 
+from msgspec.structs import replace
+
 from acpq.errors import FlowError, suggest
 from acpq.flows.context import Context
 from acpq.flows.nodes import AgentOptions, Decision, FlowNode, NodeOptions
@@ -61,6 +63,7 @@ class Flow:
         self.permissions = permissions
         self.nodes: dict[str, FlowNode[Any]] = {}
         self.edges: dict[str, Edge] = {}
+        self.key_functions: dict[str, Callable[[Any], object]] = {}  # by the forking node
         self.fork_placements: dict[str, PlacementOptions] = {}
         self.source: str | None = sys._getframe(1).f_globals.get("__file__")
 
@@ -181,17 +184,28 @@ class Flow:
         over: str = "$",
         to: Target = "",
         join: Target = "",
+        key: str | Callable[[Any], str | int] | None = None,
         limit: int | None = None,
         on_error: OnError = "fail",
         min_ok: int = 1,
         worktree: bool = False,
         **placement: Unpack[PlacementOptions],
     ) -> None:
-        """Run one branch for each item at `over`, from `to` until `join`."""
-        _refuse_unknown("fan_out", placement, ("over", *_FORK_OPTIONS))
+        """Run one branch for each item at `over`, from `to` until `join`.
+
+        `key` names each branch. It is a path within the item, or a function of the item.
+        """
+        _refuse_unknown("fan_out", placement, ("over", "key", *_FORK_OPTIONS))
+        key_path = None if key is None else "" if callable(key) else check_path(key, "key")
         self._fork(
             node, [to], join, check_path(over, "over"), limit, on_error, min_ok, worktree, placement
         )
+        name = self._name(node)
+        fork = self.edges[name]
+        assert isinstance(fork, ForkEdge)
+        self.edges[name] = replace(fork, key=key_path)
+        if callable(key):
+            self.key_functions[name] = key
 
     def parallel(
         self,

@@ -14,18 +14,21 @@ from acpq.git.repository import Repository, object_id, printable
 from acpq.git.snapshots import BundleStore, fetch, in_thread
 from acpq.git.staging import with_entries
 from acpq.git.unfinished import refuse_unfinished
+from acpq.rules.branch_keys import spellings
 from acpq.util.text import one_line
 from acpq.wire.worktrees import Worktree
 
 
 def with_items(worktrees: Sequence[Worktree], items: Sequence[str | int]) -> list[Worktree]:
     known = {worktree.item: worktree for worktree in worktrees}
+    chosen = {}
     for item in map(str, items):
-        if item not in known:
+        if (found := next((name for name in spellings(item) if name in known), None)) is None:
             choices = one_line(", ".join(name for name in known if name))
             advice = f"choose from {choices}" if choices else "it has no items"
             raise NotFoundError(f"the run has no worktree for the item {item!r}; {advice}")
-    return [known[item] for item in dict.fromkeys(map(str, items))]
+        chosen[found] = known[found]
+    return list(chosen.values())
 
 
 async def patch_of(

@@ -20,6 +20,7 @@ async def pending_approvals(store: Store, run: str, kind: str | None = None) -> 
                 run_id=question.id.partition("-")[0],
                 node=question.node,
                 branch=question.branch,
+                label=question.label,
                 summary=await store.objects.get_value(question.summary),
                 choices=question.choices,
                 asked_at=moment(question.asked),

@@ -56,13 +56,13 @@ async def summarize(reader: ClusterReader, run: str, head: RunHead, updated: flo
     )
 
 
-def step_label(node: str | None, branch: str | None) -> str:
-    items = [part.rpartition(".")[2] for part in (branch or "").split("/") if part]
+def step_label(node: str | None, branch: str | None, label: str | None) -> str:
+    items = [part.rpartition(".")[2] for part in (label or branch or "").split("/") if part]
     return f"{node}{''.join(f'[{item}]' for item in items)}"
 
 
 def describe_failure(failure: Failure) -> str:
-    where = failure.node and step_label(failure.node, failure.branch)
+    where = failure.node and step_label(failure.node, failure.branch, failure.label)
     return f"{where}: {failure.message}" if where else failure.message
 
 
@@ -177,6 +177,7 @@ async def _attempt(store: Store, history: RunHistory, finished: AttemptFinished)
         node=step.node,
         kind=history.node(step.branch, step.node).kind,
         branch=step.branch,
+        label=history.branches[step.branch].label,
         step=step.ordinal,
         attempt=step.attempt,
         outcome=result.outcome,
@@ -207,6 +208,7 @@ async def _under_way(
         node=node.name,
         kind=node.kind,
         branch=branch,
+        label=history.branches[branch].label,
         step=at.step.ordinal,
         attempt=at.step.attempt,
         outcome="waiting"

@@ -23,6 +23,7 @@ class Approval(View, frozen=True, kw_only=True):
     run_id: str
     node: str
     branch: str
+    label: str | None = None  # the branch by its keys
     summary: Any
     choices: list[str] | None
     asked_at: datetime
@@ -71,6 +72,7 @@ class StepAttempt(View, frozen=True, kw_only=True):
     node: str
     kind: NodeKind
     branch: str
+    label: str | None = None  # the branch by its keys
     step: int
     attempt: int
     outcome: Outcome | Literal["queued", "running", "waiting"]

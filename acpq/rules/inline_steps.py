@@ -49,12 +49,13 @@ def next_job(job: Job, result: JobResult, done: Sequence[InlineStep]) -> Job | N
     return replace(
         job,
         key=f"{job.key.rpartition(':')[0]}:{step.ordinal + 1}",
-        step=StepRef(step.branch, step.ordinal + 1, following, 1),
+        step=StepRef(step.branch, step.ordinal + 1, following, 1, step.label),
         node=node,
         timeout=job.options.step_timeout if node.timeout is None else node.timeout,
         attempts=node.attempts or job.options.attempts,
         outputs=job.outputs | {step.node: result.output},
         results=job.results | {step.node: StepSummary("ok", attempt=step.attempt)},
+        visits=job.visits | {step.node: job.visits.get(step.node, 0) + 1},
         branches=None,
     )
 

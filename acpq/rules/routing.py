@@ -41,13 +41,26 @@ def route(node: Node, result: JobResult, attempt: int) -> str | ForkRoute | EndR
             return _choose(edge, found.case)
         return edge.default or _dead_end(f"{found.problem}; mend the output, or add default=")
     if found.problem:
-        return _dead_end(f"{found.problem}; mend the output, or over=")
+        option = "over" if found.key is None else "key"
+        return _dead_end(f"{found.problem}; mend the output, or {option}=")
     if found.count > limits.BRANCHES:
         return _dead_end(
             f"{found.path} has {found.count:,} items, past the limit of {limits.BRANCHES:,} "
             "branches; fan out over groups of them"
         )
     return ForkRoute(found.count, found.items)
+
+
+def lacks_edge_value(node: Node, result: JobResult) -> bool:
+    """Whether a retry must read a kept output again, because its edge may have been mended."""
+    found, edge = result.edge_value, node.edge
+    if node.output_path is None:
+        return False
+    if found is None or found.path != node.output_path:
+        return True
+    if not isinstance(edge, ForkEdge) or found.key is None or not found.problem:
+        return False
+    return found.key == "" or found.key != edge.key
 
 
 def _result_fields(result: JobResult, attempt: int) -> dict[str, str]:

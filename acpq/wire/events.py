@@ -82,6 +82,7 @@ class Event(Wire, frozen=True, rename="camel"):
     branch: str | None = None
     step: int | None = None
     attempt: int | None = None
+    label: str | None = None  # the branch by its keys
 
     @property
     def body(self) -> EventBody:

@@ -43,6 +43,7 @@ class ForkEdge(Wire, frozen=True, tag="Fork"):
     worktree: bool = False
     placement: Placement | None = field(default=None, name="spot")
     min_ok: int = 1  # with fewer branches that succeed, the fork fails
+    key: str | None = None  # the path of each item's key; "" means that a function gives the key
 
 
 Edge = NextEdge | SwitchEdge | ForkEdge

@@ -21,6 +21,8 @@ class StepRef(Wire, frozen=True):
     ordinal: int
     node: str
     attempt: int
+    # Set below a fork with keys. Each part of `branch` as its key, or else its index: `ABC-7/2`.
+    label: str | None = None
 
 
 class StepSummary(Wire, frozen=True):
@@ -72,6 +74,7 @@ class Job(Wire, frozen=True):
     item: ForkItem | None = None
     outputs: dict[str, Value] = {}
     results: dict[str, StepSummary] = {}
+    visits: dict[str, int] = {}  # how many steps each node has finished in this branch
     branches: list[StepSummary] | None = None
     step_input: StepInput | None = field(default=None, name="given")
     conversations: dict[str, Conversation] = {}
@@ -105,6 +108,8 @@ class EdgeValue(Wire, frozen=True):
     items: Value | None = None
     count: int = 0
     problem: str | None = None
+    key: str | None = None  # the fork's `key`, once there is a list to apply it to
+    keys: tuple[str, ...] = ()  # a safe name for each item
 
 
 class SessionTotal(Wire, frozen=True):

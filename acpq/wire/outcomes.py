@@ -17,6 +17,7 @@ class Failure(Wire, frozen=True):
     detail: str | None = None  # the user's own frames, or the end of an agent's stderr
     node: str | None = None
     branch: str | None = None
+    label: str | None = None  # the branch by its keys, as in `StepRef`
 
 
 class Usage(Wire, frozen=True, rename="camel"):

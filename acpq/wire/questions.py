@@ -16,6 +16,7 @@ class Question(Wire, frozen=True):
     job: str | None = None
     choices: list[str] | None = None
     deadline: float | None = None
+    label: str | None = None  # the branch by its keys, as in `StepRef`
 
 
 class PermissionAnswer(Wire, frozen=True):

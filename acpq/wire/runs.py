@@ -154,6 +154,8 @@ class BranchOpened(Wire, frozen=True, tag="Opened"):
     join: str | None = None  # None for a subflow and for the root
     input: Value | None = None
     item: ForkItem | None = None
+    key: str | None = None
+    label: str | None = None  # as in `StepRef`
 
 
 class BranchMoved(Wire, frozen=True, tag="Moved"):

@@ -34,7 +34,7 @@ class EventLog:
         events = []
         for cursor, each in enumerate(batch.events, self._cursor + 1):
             step = each.step or batch.step
-            where = (step.node, step.branch, step.ordinal, step.attempt) if step else ()
+            where = (step.node, step.branch, step.ordinal, step.attempt, step.label) if step else ()
             events.append(Event(cursor, each.type, each.time, self._log, each.data, *where))
         self._cursor += len(events)
         return events

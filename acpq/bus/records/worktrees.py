@@ -1,5 +1,7 @@
 """A run's worktrees as its journal has them, and which of their changes have been applied."""
 
+import re
+
 from msgspec import Struct
 
 from acpq.bus.layout import JOURNAL, STATE
@@ -67,9 +69,9 @@ def _superseded_key(worktree: Worktree) -> str:
 
 
 def _item_order(item: str) -> list[tuple[str, int, int]]:
-    """A part is a branch's `INDEX` or `FORK.INDEX`, or a node's `NAME` or `NAME.VISIT`."""
+    """A part is a branch's `INDEX` or `FORK.INDEX`, a word of a key, or `NODE.VISIT`."""
     order = []
-    for part in filter(None, item.split("-")):
+    for part in filter(None, re.split("[-+@]", item)):
         first, _, last = part.partition(".")
         if first.isdecimal():
             order.append(("", int(first) if last else 1, int(last or first)))

@@ -48,7 +48,7 @@ class RunNarrator(TurnNarrator):
 
     def show(self, event: Event) -> None:
         if not event.is_update and isinstance(event.body, StepQueuedEvent | StepStartedEvent):
-            self.chat.debug(dotted(event.type, step_label(event.node, event.branch)))
+            self.chat.debug(dotted(event.type, step_label(event.node, event.branch, event.label)))
         super().show(event)
 
     def show_update(self, event: Event, update: Json) -> None:
@@ -98,7 +98,9 @@ class FlowNarrator(RunNarrator):
     def show(self, event: Event) -> None:
         body = event.body
         if isinstance(body, StepStartedEvent):
-            self._change(title=dotted(self._title, step_label(event.node, event.branch)))
+            self._change(
+                title=dotted(self._title, step_label(event.node, event.branch, event.label))
+            )
         elif isinstance(body, LogEvent):
             self._say_lines(event, body.text)
         elif isinstance(body, StepFinishedEvent):
@@ -131,7 +133,7 @@ class FlowNarrator(RunNarrator):
         if rest:
             self._unfinished_lines[event.branch] = rest
         for line in filter(str.strip, lines):
-            self.chat.say(f"{step_label(event.node, event.branch)} │ {line}")
+            self.chat.say(f"{step_label(event.node, event.branch, event.label)} │ {line}")
 
 
 class PresetNarrator(RunNarrator):

@@ -81,7 +81,7 @@ class RunTimeline:
                 graph=self._graph_of(branch),
                 queued=event.time,
                 state="queued",
-                item=self._items.get(branch, ""),
+                item=event.label or self._items.get(branch, ""),
             )
             self.steps.append(step)
             self.transcripts.append(Transcript())
@@ -102,7 +102,7 @@ class RunTimeline:
             case run_events.StepStartedEvent():
                 step.state, step.worker = "running", body.worker
                 step.started = step.started or event.time
-                if body.item is not None:
+                if body.item is not None and not event.label:
                     step.item = self._items[step.branch] = body.item.strip('"')
             case run_events.PermissionEvent() | run_events.ForkedEvent() if step.ended is None:
                 step.state = "running"

@@ -18,7 +18,8 @@ _POLL_SECONDS = 0.5
 async def ask(client: Client, approval: Approval) -> bool:
     """Ask until an answer comes, here or elsewhere. Returns False if stdin has ended."""
     is_permission = approval.kind == "permission"
-    err.line(f"[{approval.kind}] {summary_text(approval)}", "yellow")
+    where = f" {approval.label}" if approval.label else ""
+    err.line(f"[{approval.kind}{where}] {summary_text(approval)}", "yellow")
     while True:
         choices = f" ({' / '.join(approval.choices)})" if approval.choices else ""
         # Discard what was typed before the question, so that it cannot count as the answer.

@@ -64,7 +64,7 @@ class TextFlowRenderer(RunRenderer):
         elif rest:
             self._unfinished_lines[event.branch] = rest
         for line in filter(str.strip, lines):
-            err.line(f"  {step_label(event.node, event.branch)} │ {line}", "dim")
+            err.line(f"  {step_label(event.node, event.branch, event.label)} │ {line}", "dim")
 
     async def conclude(self, handle: RunHandle, run: RunSummary) -> None:
         out.json((await handle.show(steps=False)).outputs, pretty=True)
@@ -99,7 +99,7 @@ def step_line(event: Event, body: run_events.StepFinishedEvent) -> str:
     took = None if body.seconds is None else format_duration(body.seconds)
     again = None if body.retry_in is None else f"again in {format_duration(body.retry_in)}"
     return dotted(
-        f"{step_label(event.node, event.branch)} {body.outcome}",
+        f"{step_label(event.node, event.branch, event.label)} {body.outcome}",
         f"attempt {event.attempt}" if event.attempt != 1 else None,
         "kept" if body.kept else took,
         usage_text(body.usage),

@@ -24,6 +24,7 @@ class BranchProgress:
 
     opened: float
     item: str | None = None
+    key: str | None = None  # set if the branch's fork has keys
     node: str = ""
     state: str = "queued"  # or held, running, asking, backing off
     since: float = 0.0
@@ -64,6 +65,9 @@ class FlowProgress:
         if event.branch is None:
             return
         branch, body = self.branch(event.branch, event.time), event.body
+        key = (event.label or "").rpartition("/")[2]
+        if key and key != event.branch.rpartition(".")[2]:
+            branch.key = key
         match body:
             case run_events.UpdateEvent():
                 _follow_agent(branch, body.update)

@@ -75,7 +75,7 @@ def show_run(run: Run, chosen: Format, *, in_full: bool) -> None:
 
 
 def _show_attempt(step: StepAttempt, in_full: bool) -> None:
-    out.write(f"\n{step_label(step.node, step.branch)} ", "bold")
+    out.write(f"\n{step_label(step.node, step.branch, step.label)} ", "bold")
     out.write(step.outcome, STATUS_STYLES.get(step.outcome, ""))
     attempt = f"attempt {step.attempt}" if step.attempt > 1 or step.outcome == "lost" else None
     took = "kept" if step.kept else elapsed(step.started_at, step.ended_at)

@@ -133,7 +133,7 @@ class LiveFlowRenderer(TextFlowRenderer):
         if not fork or fork.is_subflow or parent is not self._progress.root:
             return
         if fork.count <= _LISTED_BRANCHES or outcome not in ("ok", "cancelled"):
-            name = f"  {_index(branch_id)} {branch.item or branch.node} {outcome}"
+            name = f"  {_title(branch_id, branch, branch.item or branch.node)} {outcome}"
             took, cost = format_duration(event.time - branch.opened), _cost(branch.usage)
             err.line(dotted(name, took, cost), STATUS_STYLES.get(outcome, ""))
 
@@ -175,9 +175,7 @@ def _rows(
     for position, (child_id, child) in enumerate(shown, 1):
         is_last = position == len(children)
         is_item = branch.fork and not branch.fork.is_subflow
-        name = (
-            f"{_index(child_id)} {one_line(child.item or '', 30)}".strip() + " " if is_item else ""
-        )
+        name = _title(child_id, child, one_line(child.item or "", 30)) + " " if is_item else ""
         stem, below = ("└ ", "  ") if is_last else ("├ ", "│ ")
         yield from _rows(
             child, name, indent + stem, indent + below, now, max(room // len(shown), 1)
@@ -206,8 +204,8 @@ def _row(*parts: tuple[str, str]) -> Text:
     )
 
 
-def _index(branch_id: str) -> str:
-    return f"[{branch_id.rpartition('.')[2]}]"
+def _title(branch_id: str, branch: BranchProgress, item: str) -> str:
+    return f"[{branch.key}]" if branch.key else f"[{branch_id.rpartition('.')[2]}] {item}".strip()
 
 
 def _clock(seconds: float) -> str:

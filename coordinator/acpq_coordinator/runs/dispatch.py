@@ -48,7 +48,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
     job = Job(
         id=f"{draft.run.id}.{draft.run.jobs + 1}",
         key=f"{spec.first_run or draft.run.id}:{branch_id}:{step.ordinal}",
-        step=ref(branch_id, step),
+        step=draft.labelled(ref(branch_id, step)),
         node=node,
         graph=branch.graph,
         options=options,
@@ -59,6 +59,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         item=draft.branch(placement_query.branch).item if placement_query else branch.item,
         outputs=outputs,
         results=results,
+        visits=branch.visits,
         branches=branch.gathered,
         step_input=step.step_input,
         conversations=conversations,

@@ -3,12 +3,15 @@
 from collections import ChainMap, deque
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from acpq.wire.effects import Effect, SendMessage
 from acpq.wire.events import EventBody, StoredEvent
 from acpq.wire.graph import Node
 from acpq.wire.jobs import StepRef
 from acpq.wire.loops import RunProgress, loop_journal
 from acpq.wire.messages import Message, run_journal
+from acpq.wire.outcomes import Failure
 from acpq.wire.run_events import RunWaitingEvent
 from acpq.wire.runs import BranchMoved, BranchPosition, Forked, RunRecord, RunSpec, StepState
 from acpq_coordinator.decision import JournalDecision
@@ -61,7 +64,15 @@ class RunDraft:
             above = branch.parent
 
     def emit(self, body: EventBody, step: StepRef | None = None, time: float | None = None) -> None:
-        self.events.append(body.at(time or self.now, step))
+        self.events.append(body.at(time or self.now, step and self.labelled(step)))
+
+    def labelled(self, step: StepRef) -> StepRef:
+        branch = self.branches.get(step.branch)
+        return replace(step, label=branch.label) if branch and branch.label else step
+
+    def located(self, failure: Failure, branch_id: str, node: str) -> Failure:
+        label = self.branch(branch_id).label
+        return replace(failure, node=node, branch=branch_id or None, label=label)
 
     def send_to_self(self, message: Message, due: float = 0.0) -> None:
         """Send this run a message, which is held back until `due`."""

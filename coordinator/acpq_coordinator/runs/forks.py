@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from acpq.rules.budgets import is_budget_failure
 from acpq.wire.graph import ForkEdge
 from acpq.wire.outcomes import Failure
-from acpq.wire.runs import Done, Forked
+from acpq.wire.runs import BranchOpened, Done, Forked
+from acpq.wire.values import ForkItem
 from acpq_coordinator.runs.draft import RunDraft
-from acpq_coordinator.runs.state import BranchState, KeptKey, children
+from acpq_coordinator.runs.state import BranchState, KeptKey, child_id, children
 
 # Branches of one fork that work at once. It bounds a decision's size and a queue's length.
 WINDOW = 500
@@ -29,6 +30,29 @@ def branches_to_open(draft: RunDraft, parent: BranchState) -> range:
     if at.failure or parent.is_stopping or at.count < fork.min_ok:
         return range(0)
     return range(at.opened, min(at.count, at.opened + _limit(fork) - parent.busy_children))
+
+
+def child_at(parent: BranchState, fork: ForkEdge, index: int) -> BranchOpened:
+    at = parent.at
+    assert isinstance(at, Forked)
+    key = parent.fork_keys[index] if parent.fork_keys and at.items is not None else None
+    return BranchOpened(
+        child_id(parent.id, at.step.ordinal, index),
+        parent.graph,
+        parent.id,
+        fork.join,
+        item=None if at.items is None else ForkItem(at.items, index),
+        key=key,
+        label=child_label(parent, index, key),
+    )
+
+
+def child_label(parent: BranchState, index: int, key: str | None = None) -> str | None:
+    """The `StepRef.label` of a fork's branch, or of a subflow."""
+    if key is None and parent.label is None:
+        return None
+    above = parent.label or "/".join(part.rpartition(".")[2] for part in parent.id.split("/"))
+    return f"{above}/{key or index}".removeprefix("/")
 
 
 def may_work(draft: RunDraft, branch_id: str) -> bool:
@@ -68,7 +92,7 @@ def reason_not_to_join(draft: RunDraft, parent: BranchState) -> Done | None:
     succeeded = len(branches) - len(failed)
     if succeeded >= fork.min_ok or not at.count or parent.is_stopping:
         return None
-    own = Failure("min_ok", "", node=at.step.node, branch=parent.id or None)
+    own = Failure("min_ok", "", node=at.step.node, branch=parent.id or None, label=parent.label)
     if not branches:
         message = f"min_ok={fork.min_ok} needs more than the {at.count} in the list; lower min_ok="
         return Done("failed", replace(own, message=message))

@@ -65,6 +65,9 @@ class BranchState(Struct, frozen=True):
     working_children: int = 0
     busy_children: int = 0
     failed_branches: int = 0  # failed branches that its forks, or its descendants', collected
+    label: str | None = None  # as in `StepRef`
+    visits: dict[str, int] = {}  # how many steps each node has finished
+    fork_keys: tuple[str, ...] = ()  # the keys of the fork that follows its last step
 
     @property
     def is_working(self) -> bool:
@@ -218,19 +221,22 @@ def _open(run: RunFacts, branches: Branches, record: BranchOpened) -> None:
         input=record.input or (sharer.input if sharer else run.spec.input),
         item=record.item or (sharer.item if sharer else None),
         is_fresh=parent is not None and parent.is_fresh,
-        dirs=_dirs(run.id, run.spec, record.branch, parent),
+        dirs=_dirs(run.id, run.spec, record, parent),
+        label=record.label,
     )
 
 
-def _dirs(run: str, spec: RunSpec, branch: str, parent: BranchState | None) -> workdirs.BranchDirs:
+def _dirs(
+    run: str, spec: RunSpec, opened: BranchOpened, parent: BranchState | None
+) -> workdirs.BranchDirs:
     if parent is None:
-        return workdirs.of_root(run, spec, branch)
+        return workdirs.of_root(run, spec, opened.branch)
     assert isinstance(parent.at, Forked | InSubflow)
     node = spec.program.graphs[parent.graph].nodes[parent.at.step.node]
     if isinstance(parent.at, InSubflow):
         return workdirs.of_subflow(parent.dirs, has_placement=node.placement is not None)
     assert isinstance(node.edge, ForkEdge)
-    return workdirs.of_fork(run, spec, branch, parent.dirs, node.edge)
+    return workdirs.of_fork(run, spec, opened, parent.dirs, node.edge)
 
 
 def _move(
@@ -300,6 +306,8 @@ def _finish(run: RunFacts, branches: Branches, record: AttemptFinished) -> RunFa
             results=branch.results | {step.node: summary},
             last=replace(summary, output=result.output),
             gathered=None,
+            visits=branch.visits | {step.node: branch.visits.get(step.node, 0) + 1},
+            fork_keys=result.edge_value.keys if result.edge_value else (),
         )
         if result.outcome == "ok" and result.output is not None:
             branch = replace(branch, outputs=branch.outputs | {step.node: result.output})

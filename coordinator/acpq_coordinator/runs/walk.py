@@ -33,7 +33,6 @@ from acpq.wire.runs import (
     TurnsStopped,
     Working,
 )
-from acpq.wire.values import ForkItem
 from acpq.wire.workers import WorkerSignal
 from acpq_coordinator.runs import forks
 from acpq_coordinator.runs.dispatch import dispatch
@@ -75,7 +74,7 @@ class GraphWalk(RunDraft):
             return self._close(branch_id, "ok")
         if self.run.steps - self.run.kept_steps >= (most := self.spec.options.max_steps):
             message = f"the run reached its limit of {most:,} steps; look for an endless cycle"
-            self.halt("failed", Failure("step_limit", message, node=node, branch=branch_id or None))
+            self.halt("failed", self.located(Failure("step_limit", message), branch_id, node))
         if self.branch(branch_id).is_stopping:
             return self._close(branch_id, "cancelled")
         step = StepState(node, ordinal)
@@ -135,10 +134,8 @@ class GraphWalk(RunDraft):
             return False
         node, result = self.node(branch_id, step), kept.result
         step = replace(step, attempt=kept.step.attempt)
-        path = node.output_path
-        lacks_edge_value = path and path != (result.edge_value and result.edge_value.path)
         lacks_origin = node.forks_worktrees and not (result.worktree or result.origin)
-        if result.output is not None and (lacks_edge_value or lacks_origin):
+        if result.output is not None and (routing.lacks_edge_value(node, result) or lacks_origin):
             self.launch(branch_id, replace(step, step_input=ReusedOutput(result.output)))
             return True
         following = routing.route(node, result, step.attempt)
@@ -181,7 +178,7 @@ class GraphWalk(RunDraft):
         match routing.route(node, result, step.attempt):
             case routing.EndRoute(outcome, failure):
                 if failure and failure.node is None and self.spec.program.code:
-                    failure = replace(failure, node=node.name, branch=branch_id or None)
+                    failure = self.located(failure, branch_id, node.name)
                 self._close(branch_id, outcome, failure)
             case routing.ForkRoute(count, items):
                 if node.subflow:  # The subflow's branches have this ordinal in their ids.
@@ -225,6 +222,7 @@ class GraphWalk(RunDraft):
                 summary=result.output or "null",
                 choices=node.choices,
                 deadline=step.due,
+                label=self.branch(branch_id).label,
             )
             self.ask(branch_id, replace(step, question=question))
         elif branch_id.count("/") + 1 >= limits.NESTING:
@@ -236,7 +234,9 @@ class GraphWalk(RunDraft):
             self.move(branch_id, InSubflow(step, child))
             self.emit(run_events.ForkedEvent(count=1, subflow=node.subflow), ref(branch_id, step))
             start = self.spec.program.graphs[node.subflow].start
-            self.open(BranchOpened(child, node.subflow, branch_id, input=result.output), start)
+            label = forks.child_label(self.branch(branch_id), step.attempt - 1)
+            opened = BranchOpened(child, node.subflow, branch_id, input=result.output, label=label)
+            self.open(opened, start)
 
     def ask(self, branch_id: str, step: StepState) -> None:
         assert step.question is not None
@@ -261,10 +261,8 @@ class GraphWalk(RunDraft):
         if opening := forks.branches_to_open(self, branch):
             self.move(branch_id, replace(at, opened=opening.stop))
         for index in opening:
-            item = None if at.items is None else ForkItem(at.items, index)
-            child = child_id(branch_id, at.step.ordinal, index)
-            opened = BranchOpened(child, branch.graph, branch_id, fork.join, item=item)
-            self.open(opened, fork.to[0 if item else index])
+            opened = forks.child_at(branch, fork, index)
+            self.open(opened, fork.to[0 if opened.item else index])
         if not opening and at.closed == at.opened:
             if not at.failure and (end := forks.reason_not_to_join(self, branch)):
                 self.move(branch_id, at := replace(at, failure=end.failure, outcome=end.outcome))

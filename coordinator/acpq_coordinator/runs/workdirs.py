@@ -12,7 +12,7 @@ from acpq.wire.graph import ForkEdge
 from acpq.wire.jobs import JobResult
 from acpq.wire.placement import Placement, WorkdirRef
 from acpq.wire.queues import worker_address
-from acpq.wire.runs import RunSpec
+from acpq.wire.runs import BranchOpened, RunSpec
 from acpq.wire.worktrees import Worktree, WorktreeOrigin
 
 
@@ -37,6 +37,7 @@ class BranchDirs(Struct, frozen=True):
     workdirs: dict[str, Workdir] = {}
     origin: WorktreeOrigin | None = None  # its files after its last step, for a fork to start from
     last: WorkdirRef | None = None  # where that step was
+    separator: str = "-"  # between `item` and the name of a directory within
 
     @property
     def worktree(self) -> Worktree | None:
@@ -63,11 +64,13 @@ def of_subflow(parent: BranchDirs, *, has_placement: bool) -> BranchDirs:
     return dirs
 
 
-def of_fork(run: str, spec: RunSpec, branch: str, parent: BranchDirs, fork: ForkEdge) -> BranchDirs:
-    """Item 2 is `2`, of a later fork `2.2`, `3.2` and so on, and within item 0 it is `0-2`."""
-    index = branch.rpartition(".")[2]
-    item = f"{parent.forks + 1}.{index}" if parent.forks else index
-    item = f"{parent.item}-{item}" if parent.item else item
+def of_fork(
+    run: str, spec: RunSpec, opened: BranchOpened, parent: BranchDirs, fork: ForkEdge
+) -> BranchDirs:
+    # Keys may contain a dash, but no plus sign.
+    branch, separator = opened.branch, "+" if opened.label else "-"
+    item = _item_name(spec, opened, parent.forks + 1)
+    item = f"{parent.item}{separator}{item}" if parent.item else item
     if fork.placement:
         workdir = Workdir(WorkdirRef(branch, "", item, fork.placement))
     elif fork.worktree:
@@ -75,8 +78,21 @@ def of_fork(run: str, spec: RunSpec, branch: str, parent: BranchDirs, fork: Fork
         workdir_ref = WorkdirRef(branch, "", item, parent.last.placement if parent.last else None)
         workdir = Workdir(workdir_ref, new_worktree(run, spec, item, parent.origin))
     else:
-        return BranchDirs(parent.owner, parent.key, branch, item, is_shared=True)
-    return BranchDirs(branch, "", branch, item, workdirs={"": workdir})
+        return BranchDirs(
+            parent.owner, parent.key, branch, item, is_shared=True, separator=separator
+        )
+    return BranchDirs(branch, "", branch, item, workdirs={"": workdir}, separator=separator)
+
+
+def _item_name(spec: RunSpec, opened: BranchOpened, fork_number: int) -> str:
+    """Item 2 is `2`, and in a second fork `2.2`. With a key they are `KEY` and `KEY@2`."""
+    if (key := opened.key) is None:
+        index = opened.branch.rpartition(".")[2]
+        return index if fork_number == 1 else f"{fork_number}.{index}"
+    # A node that has a place of its own gives its name to a directory too.
+    nodes = (node for graph in spec.program.graphs.values() for node in graph.nodes.values())
+    is_taken = any(node.placement and node.name.casefold() == key.casefold() for node in nodes)
+    return key if fork_number == 1 and not is_taken else f"{key}@{fork_number}"
 
 
 def of_node(branch: str, keeper: BranchDirs, node: str, placement: Placement) -> Workdir:
@@ -85,7 +101,7 @@ def of_node(branch: str, keeper: BranchDirs, node: str, placement: Placement) ->
         key := f"{placement.pool}|{placement.workspace}|{placement.repo}"
     ):
         return workdir
-    name = f"{keeper.item}-{node}" if keeper.item else node
+    name = f"{keeper.item}{keeper.separator}{node}" if keeper.item else node
     visits = sum(each.workdir_ref.item.startswith(f"{name}.") for each in keeper.workdirs.values())
     if any(each.workdir_ref.item == name for each in keeper.workdirs.values()):
         name = f"{name}.{visits + 2}"

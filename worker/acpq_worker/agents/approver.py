@@ -147,6 +147,7 @@ class Approver:
             kind="permission",
             node=job.step.node,
             branch=job.step.branch,
+            label=job.step.label,
             asked=time.time(),
             summary=await self._store.objects.put_value(job.run, self._redact(summary)),
             job=job.id,

@@ -18,7 +18,7 @@ from acpq.flows.flow import Flow
 from acpq.flows.loading import describe, import_flow_file, user_frames, user_stack
 from acpq.wire.outcomes import Failure
 from acpq.wire.values import Blob, Value
-from acpq_worker.hosts.nodes import WrongShapeError, locate, perform
+from acpq_worker.hosts.nodes import WrongShapeError, keys_of, locate, perform
 from acpq_worker.hosts.protocol import (
     END_OF_LOG,
     WHERE_SIGNAL,
@@ -76,6 +76,8 @@ class FlowServer:
             )
             if request.action in ("locate_node", "locate_branch"):
                 return FunctionReturned(msgspec.Raw(locate(flow, request, ctx)))
+            if request.action == "keys":
+                return FunctionReturned(msgspec.Raw(keys_of(flow, request)))
             return FunctionReturned(msgspec.Raw(perform(flow.nodes[request.node], request, ctx)))
         except WrongShapeError as error:
             return FunctionRaised(Failure(error.code, str(error)))

@@ -12,12 +12,13 @@ from acpq.errors import AcpqError
 from acpq.flows.context import Context
 from acpq.flows.flow import Flow
 from acpq.flows.nodes import FlowNode
-from acpq.flows.paths import show
+from acpq.flows.paths import follow, show
 from acpq.flows.placement import NAMES, placement_of
 from acpq.flows.replies import extract_json, request_for
 from acpq.flows.scripting import STAND_IN, signature
 from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
+from acpq.wire.graph import ForkEdge
 from acpq.wire.placement import Placement
 from acpq_worker.hosts.protocol import HostRequest, NodePrompt
 
@@ -60,6 +61,14 @@ def locate(flow: Flow, request: HostRequest, ctx: Context) -> bytes:
     if placement.is_computed or (is_fork and placement == Placement()):
         raise AcpqError(f"{min(given)}= gave no place; it must give a string")
     return msgspec.json.encode(placement)
+
+
+def keys_of(flow: Flow, request: HostRequest) -> bytes:
+    """What the `key=` function of a node's fan-out returns for each item in the node's output."""
+    fork, key = flow.edges[request.node], flow.key_functions[request.node]
+    assert isinstance(fork, ForkEdge)
+    items = follow(fork.over or "$", msgspec.json.decode(request.argument))
+    return to_json([_finish(key(item)) for item in items], "a key", OUTPUT_BYTES)
 
 
 def _ask(node: FlowNode[Any], ctx: Context) -> NodePrompt:

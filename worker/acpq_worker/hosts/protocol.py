@@ -15,7 +15,9 @@ END_OF_LOG = b"\0acpq: end of log\0"
 WHERE_SIGNAL = signal.SIGUSR2
 
 
-HostAction = Literal["call", "parse", "accept", "accept_text", "locate_node", "locate_branch"]
+HostAction = Literal[
+    "call", "parse", "accept", "accept_text", "locate_node", "locate_branch", "keys"
+]
 
 
 class HostRequest(Struct):

@@ -71,6 +71,7 @@ class Attempt:
         self.log_text = ""
         self.turn_records: list[TurnRecord] = []
         self.conversation: tuple[str, Conversation] | None = None
+        self.computed_keys: list[object] | str = []  # what a fork's key= gave, or why it failed
         self.redirect: Redirect | None = None
         self.stop_reason: str | None = None
         self.sandbox: str | None = None  # the protection that is in force, in words

@@ -3,19 +3,17 @@
 import time
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec.structs import replace
 
 from acpq.bus.records.transcripts import write_turn
 from acpq.bus.store import Store
 from acpq.errors import AcpqError, StoreFullError
-from acpq.flows.paths import case_name, follow, show
 from acpq.util import crashpoints
-from acpq.wire.graph import ForkEdge
-from acpq.wire.jobs import SAVED, EdgeValue, Job, JobResult
+from acpq.wire.jobs import SAVED, JobResult
 from acpq.wire.outcomes import Failure, Outcome
 from acpq.wire.sessions import Conversation, TranscriptTurn
 from acpq_worker.jobs.attempt import Attempt
+from acpq_worker.jobs.edge_values import edge_value_of
 
 if TYPE_CHECKING:
     from acpq_worker.worktrees.capture import WorktreeCapture
@@ -55,7 +53,9 @@ async def make_result(
         job.step.branch,
         outcome,
         output=None if output is None else await objects.put_json(job.run, output),
-        edge_value=None if output is None or is_halfway else await _pick(store, job, output),
+        edge_value=None
+        if output is None or is_halfway
+        else await edge_value_of(store, attempt, output),
         failure=failure,
         worker=worker,
         started=attempt.started,
@@ -76,24 +76,6 @@ async def make_result(
         redirect=attempt.redirect,
         origin=origin,
     )
-
-
-async def _pick(store: Store, job: Job, output: bytes) -> EdgeValue | None:
-    if (path := job.node.output_path) is None:
-        return None
-    try:
-        value = follow(path, msgspec.json.decode(output))
-    except LookupError as error:
-        return EdgeValue(path, problem=str(error))
-    if isinstance(job.node.edge, ForkEdge):
-        if not isinstance(value, list):
-            return EdgeValue(path, problem=f"{path} is {show(value)}, which is not a list")
-        return EdgeValue(
-            path, items=await store.objects.put_value(job.run, value), count=len(value)
-        )
-    if (case := case_name(value)) is None:
-        return EdgeValue(path, problem=f"{path} is {show(value)}, not a string, number or boolean")
-    return EdgeValue(path, case=case[:1000])
 
 
 async def _transcribe(store: Store, attempt: Attempt, outcome: Outcome) -> dict[str, Conversation]:

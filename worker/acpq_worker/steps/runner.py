@@ -33,6 +33,7 @@ from acpq_worker.hosts.pool import FlowHostPool
 from acpq_worker.hosts.protocol import HostAction, HostRequest, NodePrompt
 from acpq_worker.jobs.attempt import Attempt, MovedError, StepError
 from acpq_worker.jobs.directories import directory_for, existing_directory, within
+from acpq_worker.jobs.edge_values import needs_key_function
 from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
@@ -83,10 +84,21 @@ class StepRunner:
         self._attempt = attempt
         self._job = attempt.job
         self._item = _NULL
+        self._job_env: JobEnvironment | None = None
         self.capture: WorktreeCapture | None = None  # set if the step's files are to be saved
 
     async def perform(self) -> bytes:
         """The output, as JSON."""
+        output = await self._output()
+        if needs_key_function(self._job):
+            try:
+                keys = await self._in_host(self._job_env or self._surroundings(), "keys", output)
+                self._attempt.computed_keys = msgspec.json.decode(keys)
+            except StepError as error:  # Only the fork fails, and the step's output is kept.
+                self._attempt.computed_keys = error.failure.message
+        return output
+
+    async def _output(self) -> bytes:
         job, label = self._job, None
         if job.item:
             self._item = await self._services.items.get(job.item)
@@ -168,7 +180,8 @@ class StepRunner:
         job, services = self._job, self._services
         directory = directory_for(job, services.home, services.workspaces)
         sandbox = JobSandbox(services.bubblewrap, services.least_sandbox, self._attempt)
-        return JobEnvironment(services.home, job.options, directory, sandbox)
+        self._job_env = JobEnvironment(services.home, job.options, directory, sandbox)
+        return self._job_env
 
     async def _begin_capture(self) -> JobEnvironment:
         from acpq_worker.worktrees.capture import WorktreeCapture
@@ -261,6 +274,7 @@ class StepRunner:
             job.outputs,
             job.results,
             job.branches,
+            job.visits,
         )
         graph, node = (
             (job.placement_query.graph, job.placement_query.node)

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from acpq.history.reports import step_label
 from acpq.history.views import Approval
 from acpq.util.text import one_line
 from acpq_cli.context import CommandContext
@@ -85,7 +86,9 @@ async def answer(
 
 def _print(context: CommandContext, approval: Approval) -> None:
     """Print the whole question. A table could cut off the dangerous end of a command."""
-    facts = (approval.id, approval.kind, ago(approval.asked_at), one_line(_answers(approval), 300))
+    facts = [approval.id, approval.kind, ago(approval.asked_at), one_line(_answers(approval), 300)]
+    if approval.label:
+        facts.insert(2, step_label(approval.node, approval.branch, approval.label))
     context.out.line("  ".join(facts), "bold")
     context.out.line("  " + summary_text(approval).replace("\n", "\n  "))
 

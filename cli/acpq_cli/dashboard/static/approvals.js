@@ -15,9 +15,9 @@ export function approvalsCard(approvals, names) {
 }
 
 function approvalView(approval, names) {
-  const { id, runId, kind, node, branch, askedAt, deadline } = approval;
+  const { id, runId, kind, node, branch, label, askedAt, deadline } = approval;
   const facts = dotted(kind === "permission" ? "Asks permission" : "Checkpoint", node,
-    branch && `branch ${branch}`, ago(askedAt), deadline && `expires ${until(deadline)}`);
+    label || (branch && `branch ${branch}`), ago(askedAt), deadline && `expires ${until(deadline)}`);
   return h("article.approval", { key: id },
     h("div.what",
       names && h("a", { href: runLink(runId) }, names[runId] ?? runId),
