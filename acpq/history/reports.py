@@ -14,7 +14,7 @@ from acpq.history.journal import RunHistory, read_history
 from acpq.history.reader import ClusterReader
 from acpq.history.views import Run, RunSummary, StepAttempt, moment, optional_moment
 from acpq.history.waiting import reasons, worker_is_gone
-from acpq.wire.jobs import ActiveClaim, Claim
+from acpq.wire.jobs import ActiveClaim, Claim, SetupResult
 from acpq.wire.outcomes import FINAL, Failure, RunStatus
 from acpq.wire.runs import (
     AtCheckpoint,
@@ -143,6 +143,10 @@ async def _steps(store: Store, history: RunHistory) -> list[StepAttempt]:
     begun: dict[tuple[str, int], StepAttempt] = {}
     for finished in history.finished:
         attempt, key = await _attempt(store, history, finished), finished.step
+        if setup := finished.result.setup:
+            if not finished.kept:
+                steps.append(await _setup_step(store, attempt, setup))
+            attempt = replace(attempt, started_at=optional_moment(setup.ended))
         if finished.halfway:
             begun[key.branch, key.ordinal] = attempt
         elif finished.result.outcome != "moved" and not _is_refused_answer(finished):
@@ -158,6 +162,25 @@ async def _steps(store: Store, history: RunHistory) -> list[StepAttempt]:
         first = begun.get((branch, at.step.ordinal))
         steps.append(_joined(first, attempt) if first else attempt)
     return steps
+
+
+async def _setup_step(store: Store, attempt: StepAttempt, setup: SetupResult) -> StepAttempt:
+    """A worktree's set-up, shown as a step ahead of the attempt that ran it."""
+    return StepAttempt(
+        node="setup",
+        kind="shell",
+        branch=attempt.branch,
+        label=attempt.label,
+        step=attempt.step,
+        attempt=attempt.attempt,
+        outcome=setup.outcome,
+        worker=attempt.worker,
+        started_at=optional_moment(setup.started),
+        ended_at=optional_moment(setup.ended),
+        output=setup.command,
+        log=await store.objects.get_value(setup.log),
+        error=setup.error,
+    )
 
 
 def _is_refused_answer(finished: AttemptFinished) -> bool:

@@ -32,6 +32,14 @@ class SwitchEdge(Wire, frozen=True, tag="Switch"):
         return self.on.startswith(RESULT_PREFIX)
 
 
+class ForkWorktrees(Wire, frozen=True):
+    """How a fork's worktrees are made. None leaves it to the forks above, and then to the run."""
+
+    setup: str | None = None
+    base: str | None = None  # Not inherited: a fork within starts from its parent's files.
+    include: tuple[str, ...] | None = None
+
+
 class ForkEdge(Wire, frozen=True, tag="Fork"):
     """One branch for each item at `over`, or without it, one for each node in `to`."""
 
@@ -43,6 +51,7 @@ class ForkEdge(Wire, frozen=True, tag="Fork"):
     worktree: bool = False
     placement: Placement | None = field(default=None, name="spot")
     min_ok: int = 1  # with fewer branches that succeed, the fork fails
+    worktrees: ForkWorktrees = ForkWorktrees()
     key: str | None = None  # the path of each item's key; "" means that a function gives the key
 
 

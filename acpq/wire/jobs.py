@@ -119,6 +119,17 @@ class SessionTotal(Wire, frozen=True):
     amount: float
 
 
+class SetupResult(Wire, frozen=True):
+    """How the set-up command went that an attempt ran in a new worktree, ahead of its step."""
+
+    command: str
+    outcome: Outcome
+    started: float
+    ended: float
+    log: Value | None = None
+    error: str | None = None
+
+
 class JobResult(Wire, frozen=True, tag="Result"):
     job: str
     branch: str
@@ -147,6 +158,7 @@ class JobResult(Wire, frozen=True, tag="Result"):
     # The earlier steps of the job, which its worker ran inline.
     inline_steps: "tuple[InlineStep, ...]" = field(default=(), name="passed")
     sandbox: str | None = None  # the protection that was in force, in words
+    setup: SetupResult | None = None
 
 
 class InlineStep(Wire, frozen=True):

@@ -122,6 +122,10 @@ def _transcribe(transcript: Transcript, event: Event) -> None:
             transcript.see_frame(body.frame)
         case run_events.LogEvent() | run_events.StderrEvent():
             transcript.write("log", body.text)
+        case run_events.SetupStartedEvent():
+            transcript.add("note", f"Set-up: {body.command}")
+        case run_events.SetupFinishedEvent():
+            transcript.add("note", f"Set-up {body.outcome} after {body.seconds:.1f} s")
         case run_events.StepHeldEvent():
             transcript.add("note", f"Held by the limit {body.limit or 'of its fork'}")
         case run_events.PermissionAskedEvent():

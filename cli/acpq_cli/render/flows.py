@@ -18,6 +18,7 @@ from acpq_cli.render.formats import (
     status_text,
     usage_text,
 )
+from acpq_cli.render.setup import SetupLines
 from acpq_cli.render.streams import err, notice, out
 from acpq_cli.render.view import RunRenderer
 
@@ -30,6 +31,7 @@ class TextFlowRenderer(RunRenderer):
 
     def __init__(self) -> None:
         self._unfinished_lines: dict[str | None, str] = {}  # by branch
+        self._setups = SetupLines()
 
     def show(self, event: Event) -> None:
         body = event.body
@@ -37,6 +39,8 @@ class TextFlowRenderer(RunRenderer):
             self._show_update(event, body.update)
         elif isinstance(body, run_events.RunAcceptedEvent):
             err.line(f"{body.name} · run {event.run_id}", "bold")
+        elif self._setups.show(event):
+            pass
         elif isinstance(body, run_events.LogEvent):
             self._say(event, body.text)
         elif isinstance(body, run_events.PermissionEvent) and not body.allowed:

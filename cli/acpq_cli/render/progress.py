@@ -88,6 +88,10 @@ class FlowProgress:
                 branch.state = "asking"
             case run_events.CheckpointEvent():
                 _enter(branch, event, "asking")
+            case run_events.SetupStartedEvent():
+                branch.activity = f"setup: {body.command}"[:_ACTIVITY_CHARACTERS]
+            case run_events.SetupFinishedEvent():
+                _enter(branch, event, "running")
             case run_events.LogEvent():
                 branch.activity = body.text.rstrip().rpartition("\n")[2][:_ACTIVITY_CHARACTERS]
             case run_events.SpentEvent():

@@ -28,7 +28,7 @@ class SetupLines:
         elif isinstance(body, SetupFinishedEvent):
             self._say(event, "\n")
             del self._unfinished_lines[event.branch]
-            ending = f"{step_label('setup', event.branch)} {body.outcome}"
+            ending = f"{step_label('setup', event.branch, event.label)} {body.outcome}"
             took = format_duration(body.seconds)
             err.line(dotted(ending, took), STATUS_STYLES.get(body.outcome, ""))
         else:
@@ -43,4 +43,4 @@ class SetupLines:
             lines, rest = [*lines, rest], ""
         self._unfinished_lines[event.branch] = rest
         for line in filter(str.strip, lines):
-            err.line(f"  {step_label('setup', event.branch)} │ {line}", "dim")
+            err.line(f"  {step_label('setup', event.branch, event.label)} │ {line}", "dim")

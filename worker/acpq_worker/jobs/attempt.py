@@ -7,7 +7,7 @@ from typing import Literal
 import anyio
 
 from acpq.acp.frames import Json
-from acpq.wire.jobs import Job, SessionTotal
+from acpq.wire.jobs import Job, SessionTotal, SetupResult
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
 from acpq.wire.placement import Redirect
 from acpq.wire.run_events import LogEvent, NoticeEvent
@@ -69,6 +69,8 @@ class Attempt:
         self.stuck_at: str | None = None  # the user's frames in a function that timed out
         self.signalled = anyio.Event()
         self.log_text = ""
+        self.setup: SetupResult | None = None  # without its log, which is `setup_log`
+        self.setup_log = ""
         self.turn_records: list[TurnRecord] = []
         self.conversation: tuple[str, Conversation] | None = None
         self.computed_keys: list[object] | str = []  # what a fork's key= gave, or why it failed

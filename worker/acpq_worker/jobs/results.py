@@ -47,6 +47,8 @@ async def make_result(
     conversations = {} if outcome == "lost" else await _transcribe(store, attempt, outcome)
     if worktree and SAVED in conversations:
         conversations[SAVED] = replace(conversations[SAVED], worktree=worktree)
+    if (setup := attempt.setup) and attempt.setup_log:
+        setup = replace(setup, log=await objects.put_value(job.run, attempt.setup_log))
     # Blobs are named by content, so a reply that is also the output is stored only once.
     return JobResult(
         job.id,
@@ -69,6 +71,7 @@ async def make_result(
         granted=attempt.granted,
         refused=attempt.refused,
         sandbox=attempt.sandbox,
+        setup=setup,
         conversations=conversations,
         # Files that a loop's check changes are not work that should keep its run from cleaning.
         worktree=None if job.node.kind == "check" else worktree,
