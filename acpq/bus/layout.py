@@ -44,6 +44,8 @@ INDEX = Stream("index")  # `A.B.C.ID`, oldest run first; A, B and C are the id's
 ENDINGS = Stream("endings")  # a run's id, once; `totals` in STATE sums them
 TRANSCRIPTS = Stream("transcripts")  # a run's or a session's id
 OBJECTS = Stream("objects", keeps_last=True)  # `OWNER.DIGEST.CHUNK`
+# `RUN.KEY`, `cluster.KEY`; each target has a consumer, which its workers share
+NOTIFICATIONS = Stream("notifications", keeps_last=True)
 # `worker.ID`, `question.RUN.SUFFIX`, `verdict.RUN.SUFFIX`, `scope.DIGEST`, `loop.DIGEST`, `clock`
 STATE = Stream("state", keeps_last=True)
 
@@ -57,6 +59,7 @@ STREAMS = (
     INDEX,
     ENDINGS,
     TRANSCRIPTS,
+    NOTIFICATIONS,
     OBJECTS,
     STATE,
 )

@@ -8,6 +8,7 @@ from acpq.bus.layout import (
     EVENTS,
     INBOX,
     JOBS,
+    NOTIFICATIONS,
     OBJECTS,
     STATE,
     STREAMS,
@@ -31,7 +32,8 @@ def _api(operation: str, *streams: Stream, rest: str = "") -> list[str]:
 
 
 # Consuming from a queue removes its messages, so read access leaves the queues out.
-_LOGS = [stream for stream in STREAMS if not stream.is_queue]
+# It also leaves out NOTIFICATIONS, where it would allow taking a target's messages.
+_LOGS = [stream for stream in STREAMS if not stream.is_queue and stream != NOTIFICATIONS]
 _READING = (
     "$JS.API.STREAM.LIST",
     *_api("STREAM.INFO", *STREAMS),
@@ -59,6 +61,7 @@ PERMISSIONS = {
             INBOX.subject("command"),
             STATE.subject("scope.*"),
             STATE.subject("loop.*"),
+            STATE.subject("follower.*"),
             "acpq.nudge.*",
         ),
         pulls=(*_api("CONSUMER.MSG.NEXT", *_LOGS, rest=".*"),),
@@ -73,11 +76,16 @@ PERMISSIONS = {
             EVENTS.subject("*"),
             STATE.subject("worker.*"),
             STATE.subject("question.>"),
+            STATE.subject("targets.*"),
+            NOTIFICATIONS.subject(">"),
+            *_api("STREAM.MSG.GET", NOTIFICATIONS),
+            *_api("CONSUMER.INFO", NOTIFICATIONS, rest=".*"),
+            f"$JS.ACK.{NOTIFICATIONS.name}.>",
             *_api("STREAM.MSG.DELETE", STATE),
-            *_api("CONSUMER.DURABLE.CREATE", JOBS, rest=".*"),
+            *_api("CONSUMER.DURABLE.CREATE", JOBS, NOTIFICATIONS, rest=".*"),
             f"$JS.ACK.{JOBS.name}.>",
         ),
-        pulls=(*_api("CONSUMER.MSG.NEXT", JOBS, *_LOGS, rest=".*"),),
+        pulls=(*_api("CONSUMER.MSG.NEXT", JOBS, NOTIFICATIONS, *_LOGS, rest=".*"),),
         hears=("acpq.bell.*", "acpq.nudge.*"),
     ),
 }

@@ -8,6 +8,7 @@ from acpq.wire import Wire
 from acpq.wire.events import EventBatch, StoredEvent
 from acpq.wire.jobs import Job
 from acpq.wire.messages import Message, Receipt
+from acpq.wire.notifications import Notification
 from acpq.wire.questions import Question
 from acpq.wire.workers import WorkerSignal
 
@@ -67,6 +68,12 @@ class PublishStop(Wire, frozen=True, tag="PublishStop"):
     scope: str  # see `acpq.bus.records.stops`
 
 
+class Notify(Wire, frozen=True, tag="Notify"):
+    """Tell a person this, once."""
+
+    notification: Notification
+
+
 class DeleteData(Wire, frozen=True, tag="Erase"):
     """Delete what this journal's run or session has stored."""
 
@@ -82,6 +89,7 @@ Effect = (
     | SignalWorker
     | PublishStop
     | ResumeTurn
+    | Notify
     | DeleteData
 )
 

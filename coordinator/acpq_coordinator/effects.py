@@ -9,6 +9,7 @@ from acpq.bus.layout import EVENTS, JOBS
 from acpq.bus.records import (
     cleaning,
     index,
+    notifications,
     questions,
     resumptions,
     signals,
@@ -24,6 +25,7 @@ from acpq.wire.effects import (
     Effect,
     IndexRun,
     JournalEntry,
+    Notify,
     PublishQuestion,
     PublishStop,
     RemoveQuestion,
@@ -36,6 +38,7 @@ from acpq.wire.effects import (
 from acpq.wire.events import EventBatch
 from acpq.wire.messages import Envelope, run_journal
 from acpq_coordinator.monitoring.run_observer import is_ending
+from acpq_coordinator.notifications import endings_in
 
 # These come before the entry's events, so that a reader of an event finds what the event reports.
 _EARLY = (PublishStop, IndexRun, PublishQuestion, RemoveQuestion, WriteEvents)
@@ -53,7 +56,10 @@ async def carry_out_entry(store: Store, journal: str, entry: JournalEntry[Any, A
         batch = EventBatch(journal, entry.number, entry.events, closes=entry.closes)
         await store.write(EVENTS, name, batch, name)
         crashpoints.passed("coordinator.evented")
-    await carry_out(store, journal, cause, late)
+    await carry_out(store, journal, cause, [*late, *map(Notify, endings_in(name, entry))])
+    if any(isinstance(effect, PublishQuestion | RemoveQuestion) for effect in early):
+        await notifications.announce_questions(store, name)
+        crashpoints.passed("coordinator.carried")
 
 
 async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Effect]) -> None:
@@ -81,6 +87,8 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
                 await resumptions.allow_resuming(store, job_id, number_of_question)
             case PublishStop(scope):
                 await stops.publish_stop(store, name, scope)
+            case Notify(notification):
+                await notifications.post(store, notification)
             case DeleteData() if journal == run_journal(name):
                 await cleaning.erase_run(store, name)
             case DeleteData():

@@ -8,7 +8,7 @@ import anyio
 
 from acpq.bus.consumers import open_reader
 from acpq.bus.layout import JOBS, JOURNAL, SNAPSHOTS, STATE, Stream
-from acpq.bus.records import cleaning, index, totals
+from acpq.bus.records import cleaning, index, notifications, totals
 from acpq.bus.store import Store
 from acpq.bus.streams import lift_consumer_limits
 from acpq.bus.sweeping import skipping_on_error, stored_messages
@@ -18,7 +18,7 @@ from acpq.util.ids import new_id
 from acpq.wire.effects import JournalEntry
 from acpq.wire.lanes import Lane, is_limit_lane
 from acpq.wire.messages import CleanRun, Envelope, lane_journal, run_journal
-from acpq.wire.queues import QueueName
+from acpq.wire.queues import QueueName, worker_address
 from acpq.wire.workers import WorkerHeartbeat
 from acpq_coordinator.journals import Journals
 from acpq_coordinator.loops.retention import clean_loops
@@ -52,6 +52,8 @@ async def sweep(store: Store, journals: Journals, timing: Timing, now: float) ->
         await _forget_workers(store, tombstone_horizon)
     with skipping_on_error("sessions"):
         await _forget_sessions(store, tombstone_horizon)
+    with skipping_on_error("notifications"):
+        await notifications.forget_old(store, now)
     with skipping_on_error("loops"):
         await clean_loops(store, horizon)
 
@@ -118,4 +120,5 @@ async def _forget_workers(store: Store, horizon: float) -> None:
                     queue = QueueName.of_worker(worker, bulk=bulk)
                     with suppress(JetStreamError):  # Another coordinator was first.
                         await store.js.call(f"CONSUMER.DELETE.{JOBS.name}.{queue}")
+                await store.remove(STATE, f"targets.{worker_address(worker)}")
                 await store.js.delete(STATE, report.sequence)

@@ -23,6 +23,7 @@ from acpq.wire import (
     loop_events,  # noqa: F401
     loops,
     messages,
+    notifications,
     preset_events,  # noqa: F401
     presets,
     questions,
@@ -51,6 +52,8 @@ ROOTS = {
     "verdict": questions.PermissionAnswer,
     "ending": totals.RunEnding,
     "totals": totals.Totals,
+    "follower": notifications.FollowerMark,
+    "target": notifications.TargetStatus,
     "layer": worktrees.BundleLayer,
     "control": control.AgentControl,
     "check": loops.LoopCheck,

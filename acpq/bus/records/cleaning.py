@@ -2,7 +2,17 @@
 
 from collections.abc import Container
 
-from acpq.bus.layout import CLAIMS, EVENTS, INDEX, JOBS, JOURNAL, OBJECTS, STATE, TRANSCRIPTS
+from acpq.bus.layout import (
+    CLAIMS,
+    EVENTS,
+    INDEX,
+    JOBS,
+    JOURNAL,
+    NOTIFICATIONS,
+    OBJECTS,
+    STATE,
+    TRANSCRIPTS,
+)
 from acpq.bus.records.index import index_key
 from acpq.bus.records.worktrees import has_unapplied_changes
 from acpq.bus.store import Store
@@ -53,6 +63,8 @@ async def erase_run(store: Store, run: str) -> None:
     await store.remove(STATE, f"applied.{run}.*")
     await store.remove(STATE, f"letter.{run}.*")
     await store.remove(STATE, f"preset.{run}")
+    await store.remove(STATE, f"follower.{run}")
+    await store.remove(NOTIFICATIONS, f"{run}.*")
     await store.remove(JOURNAL, run_journal(run), keep_last=True)
     await erase_contents(store, run)
     await store.js.append(STATE, f"tombstone.{run}", b"", expected=0)

@@ -9,10 +9,11 @@ from acpq.rules import schedules
 from acpq.rules.loop_budgets import left_in_all, left_today, spent_today
 from acpq.rules.triggers import Trigger, trigger_of
 from acpq.util.durations import format_duration
-from acpq.wire.effects import Effect
+from acpq.wire.effects import Effect, Notify
 from acpq.wire.events import EventBody, StoredEvent
 from acpq.wire.loop_events import LoopPausedEvent, TickEndedEvent
 from acpq.wire.loops import EndReason, FinishedTick, Loop, LoopEnding, LoopSpec, Tick
+from acpq_coordinator.notifications import loop_paused
 
 _RECENT = 10
 
@@ -64,6 +65,7 @@ class LoopDraft:
         else:
             self.change(paused=message)
             self.emit(LoopPausedEvent(message))
+            self.effects.append(Notify(loop_paused(self.id, self.plan.name, message, self.now)))
 
     def spend(self, amount: float) -> None:
         today = schedules.day_of(self.plan.schedule, self.now).isoformat()

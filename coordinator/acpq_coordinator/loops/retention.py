@@ -65,4 +65,5 @@ async def _erase(store: Store, key: str, loop: Loop) -> None:
         await store.js.delete(STATE, sequence)
     if await loops.read_loop(store, key) == loop:
         await cleaning.erase_contents(store, key)
+        await store.remove(STATE, f"follower.{key}")
         await store.remove(SNAPSHOTS, loop_journal(key))
