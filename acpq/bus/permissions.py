@@ -60,6 +60,7 @@ PERMISSIONS = {
             *_SHARED_WRITES,
             INBOX.subject("command"),
             STATE.subject("scope.*"),
+            STATE.subject("continued.>"),
             STATE.subject("loop.*"),
             STATE.subject("follower.*"),
             "acpq.nudge.*",

@@ -22,6 +22,11 @@ def retry_id(run: str) -> str:
     return derived_id("retry", run)
 
 
+def continuation_id(first_run: str, item: str, number: int) -> str:
+    """An item's continuations form one line, so that no two work in its directory at once."""
+    return derived_id("continue", first_run, item, str(number))
+
+
 def check_id(run: str, purpose: str) -> str:
     """The id of the condition or hook that belongs to a loop's run."""
     return derived_id("check", run, purpose)

@@ -89,6 +89,7 @@ class Job(Wire, frozen=True):
     left_behind: str | None = None  # the last worker, whose files could not be brought along
     inline_nodes: dict[str, Node] = field(default={}, name="ahead")  # see `inline_steps`
     in_limited_fork: bool = False  # a fork above it has a `limit`
+    agent_cwd: str = ""  # for a continuation's turn, as in `AgentUse`
     losses: int = 0  # earlier attempts at the step that were lost
 
     @property
@@ -130,6 +131,14 @@ class SetupResult(Wire, frozen=True):
     error: str | None = None
 
 
+class AgentUse(Wire, frozen=True):
+    """Which agent a step spoke to and where, so that the conversation can be continued."""
+
+    agent: str
+    cwd: str = ""  # relative to the step's directory, or absolute if it lies outside
+    throwaway: Conversation | None = None  # set if no later step of the run goes on with it
+
+
 class JobResult(Wire, frozen=True, tag="Result"):
     job: str
     branch: str
@@ -155,6 +164,7 @@ class JobResult(Wire, frozen=True, tag="Result"):
     redirect: Redirect | None = field(default=None, name="detour")
     conversations: dict[str, Conversation] = {}
     session_total: SessionTotal | None = None
+    agent_use: AgentUse | None = None
     # The earlier steps of the job, which its worker ran inline.
     inline_steps: "tuple[InlineStep, ...]" = field(default=(), name="passed")
     sandbox: str | None = None  # the protection that was in force, in words

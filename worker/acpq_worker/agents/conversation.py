@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from acpq.acp.content import CAPABILITIES
 from acpq.acp.frames import Json
 from acpq.acp.peer import AUTH_REQUIRED, INTERNAL_ERROR, PARSE_ERROR, ClosedError, RpcError
-from acpq.wire.jobs import SAVED
+from acpq.wire.jobs import SAVED, AgentUse
 from acpq.wire.options import SessionSetup
 from acpq.wire.outcomes import Failure
 from acpq.wire.sessions import Conversation
@@ -187,6 +187,9 @@ class AgentConversation:
         if session:
             session.is_in_use = False
             session.expires = anyio.current_time() + (ttl or math.inf)
+            cwd = f"{self._wanted.cwd}/".removeprefix(f"{self._job_env.cwd}/").rstrip("/")
+            throwaway = self.conversation if key is None else None
+            self._attempt.agent_use = AgentUse(self._wanted.agent, cwd, throwaway)
             if key is None:
                 self._pool.close_soon(session)
             else:

@@ -7,7 +7,7 @@ from typing import Literal
 import anyio
 
 from acpq.acp.frames import Json
-from acpq.wire.jobs import Job, SessionTotal, SetupResult
+from acpq.wire.jobs import AgentUse, Job, SessionTotal, SetupResult
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
 from acpq.wire.placement import Redirect
 from acpq.wire.run_events import LogEvent, NoticeEvent
@@ -73,6 +73,7 @@ class Attempt:
         self.setup_log = ""
         self.turn_records: list[TurnRecord] = []
         self.conversation: tuple[str, Conversation] | None = None
+        self.agent_use: AgentUse | None = None
         self.computed_keys: list[object] | str = []  # what a fork's key= gave, or why it failed
         self.redirect: Redirect | None = None
         self.stop_reason: str | None = None

@@ -73,6 +73,7 @@ async def make_result(
         sandbox=attempt.sandbox,
         setup=setup,
         conversations=conversations,
+        agent_use=attempt.agent_use,
         # Files that a loop's check changes are not work that should keep its run from cleaning.
         worktree=None if job.node.kind == "check" else worktree,
         workdir_ref=job.workdir_ref,
