@@ -13,6 +13,8 @@ from acpq.git.nested import changed_submodules
 from acpq.git.repository import Repository, object_id, printable
 from acpq.git.snapshots import BundleStore, fetch, in_thread
 from acpq.git.staging import with_entries
+from acpq.git.submodule_changes import SubmoduleChange, SubmoduleMerges, submodule_changes
+from acpq.git.submodule_checkouts import SubmoduleSources
 from acpq.git.unfinished import refuse_unfinished
 from acpq.rules.branch_keys import spellings
 from acpq.util.text import one_line
@@ -36,15 +38,15 @@ async def patch_of(
 ) -> bytes:
     def work() -> bytes:
         try:
-            repository = Repository.around(directory, variables)
+            checkout = Repository.around(directory, variables)
         except UsageError:
             if not worktree.origin.travels:
                 raise
-        else:
-            if not _needs_clone(repository, worktree):
-                return merging.patch(repository, _fetch_change(store, repository, worktree))
-        with open_clone(home, worktree.origin, _bundles(store, worktree), variables) as (clone, _):
-            return merging.patch(clone, _fetch_change(store, clone, worktree))
+            checkout = None
+        holder = _holder(store, home, checkout, worktree, variables)
+        own = merging.patch(holder, _fetch_change(store, holder, worktree))
+        inner = _in_submodules(store, home, checkout, worktree, variables)
+        return own + b"".join(change.patch() for change in inner)
 
     return await in_thread(work)
 
@@ -58,23 +60,27 @@ async def apply_to(
 ) -> tuple[Path, list[str]]:
     """The checkout that holds the directory, and the files that changed in it.
 
-    Work in a nested repository cannot be applied. The rest is, and then an error names that work.
+    Work that no bundle has cannot be applied. The rest is, and then an error names that work.
     """
     for worktree in worktrees:
         refuse_unfinished(worktree)
-    unapplied = {worktree.item: set(worktree.state.nested) for worktree in worktrees}
+    unapplied = {worktree.item: set(worktree.state.unstored) for worktree in worktrees}
 
     def work() -> tuple[Path, list[str]]:
         repository = Repository.around(directory, variables)
         if any(worktree.directory == str(repository.root) for worktree in worktrees):
             raise UsageError(f"{repository.root} is that very worktree; apply it somewhere else")
-        changes = []
+        changes, merges = [], SubmoduleMerges()
         for worktree in worktrees:
             before, after = _import_change(store, home, repository, worktree)
             submodules = changed_submodules(repository, before, after)
-            unapplied[worktree.item].update(map(printable, submodules))
+            inner = _in_submodules(store, home, repository, worktree, variables)
+            for change in inner:
+                merges.add(change)
+            left = submodules.keys() - {change.path for change in inner}
+            unapplied[worktree.item].update(map(printable, left))
             changes.append(merging.TreeChange(before, with_entries(repository, after, submodules)))
-        return repository.root, merging.apply(repository, changes)
+        return repository.root, merges.apply_with(repository, changes)
 
     root, files = await in_thread(work)
     for worktree in worktrees:
@@ -100,6 +106,34 @@ def _bundles(store: Store, worktree: Worktree) -> BundleStore:
 def _needs_clone(repository: Repository, worktree: Worktree) -> bool:
     assert worktree.latest is not None
     return worktree.origin.travels and not repository.commit_at(object_id(worktree.latest.base))
+
+
+def _holder(
+    store: Store,
+    home: Home,
+    checkout: Repository | None,
+    worktree: Worktree,
+    variables: Mapping[str, str],
+) -> Repository:
+    """The checkout if it has the commit that the run started from, or else a clone."""
+    if checkout and not _needs_clone(checkout, worktree):
+        return checkout
+    with open_clone(home, worktree.origin, _bundles(store, worktree), variables) as (clone, _):
+        return clone
+
+
+def _in_submodules(
+    store: Store,
+    home: Home,
+    checkout: Repository | None,
+    worktree: Worktree,
+    variables: Mapping[str, str],
+) -> list[SubmoduleChange]:
+    if not worktree.latest or not worktree.state.submodules:
+        return []
+    sources = SubmoduleSources(home, _bundles(store, worktree))
+    holder = _holder(store, home, checkout, worktree, variables)
+    return list(submodule_changes(sources, holder, worktree.latest, checkout))
 
 
 def _import_change(

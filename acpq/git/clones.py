@@ -12,7 +12,7 @@ from acpq.config.places import parse_remote
 from acpq.errors import GitError
 from acpq.git.repository import Repository, error_text, locked, object_id, run_git
 from acpq.git.shipping import refuse_incomplete
-from acpq.git.snapshots import BundleStore
+from acpq.git.snapshots import BundleStore, committed_snapshot
 from acpq.util.ids import derived_id
 from acpq.wire.worktrees import (
     CheckoutSource,
@@ -64,9 +64,24 @@ def open_clone(
             raise
         assert start is not None
         if isinstance(source, ShippedSource) and source.origin:
-            clone.run("config", "--", "remote.origin.url", source.origin)
-            clone.run("config", "remote.origin.fetch", _BRANCHES)
+            set_origin(clone, source.origin)
         yield clone, start
+
+
+def create_bare(path: Path, variables: Mapping[str, str], commit: str | None) -> Repository:
+    """An empty repository, with the kind of object ids that `commit` is."""
+    kind = "sha256" if commit and len(commit) == 64 else "sha1"
+    flags = ("-q", "--bare", "--template=", f"--object-format={kind}")
+    if (done := run_git(["init", *flags, str(path)], variables)).returncode:
+        raise GitError(f"cannot make a clone in {path}: {error_text(done)}; check the disk")
+    new = Repository(path, path, variables)
+    new.run("config", "acpq.clone", "true")
+    return new
+
+
+def set_origin(clone: Repository, url: str) -> None:
+    clone.run("config", "--", "remote.origin.url", url)
+    clone.run("config", "remote.origin.fetch", _BRANCHES)
 
 
 def _create(
@@ -78,16 +93,10 @@ def _create(
     """Build under another name, so that a crash cannot leave a partial clone under the real one."""
     path = clone.root.with_name(f".{clone.root.name}")
     shutil.rmtree(path, ignore_errors=True)
-    is_sha256 = origin.start is not None and len(origin.start.base) == 64
-    flags = ("-q", "--bare", "--template=", f"--object-format={'sha256' if is_sha256 else 'sha1'}")
     try:
-        if (done := run_git(["init", *flags, str(path)], clone.variables)).returncode:
-            raise GitError(f"cannot make a clone in {path}: {error_text(done)}; check the disk")
-        new = Repository(path, path, clone.variables)
+        new = create_bare(path, clone.variables, origin.start.base if origin.start else None)
         if isinstance(source, RemoteSource):
-            url = parse_remote(str(source), "the stored repository").url
-            new.run("config", "--", "remote.origin.url", url)
-            new.run("config", "remote.origin.fetch", _BRANCHES)
+            set_origin(new, parse_remote(str(source), "the stored repository").url)
         else:
             assert origin.start is not None
             if source.shallow:
@@ -114,7 +123,7 @@ def _fetch(clone: Repository, remote: RemoteSource, start: Snapshot | None) -> S
     if start:
         return start
     refuse_incomplete(clone, commit, remote.url)
-    return Snapshot(commit, clone.tree_of(commit), commit, commit)
+    return committed_snapshot(clone, commit)
 
 
 def _fetch_refs(clone: Repository, remote: RemoteSource, wanted: str, *refspecs: str) -> None:

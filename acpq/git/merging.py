@@ -1,11 +1,13 @@
 """Bringing worktrees' changes into a checkout: all of them, or none."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from acpq.errors import ConflictError, GitError
+from acpq.git.nested import changed_submodules
 from acpq.git.repository import Repository, locked, object_id, printable
 from acpq.git.staging import StagingIndex, staged, update_index, with_entries
 
@@ -19,15 +21,29 @@ class TreeChange(NamedTuple):
     after: str
 
 
-def patch(repository: Repository, change: TreeChange) -> bytes:
-    """In the form that `git apply` takes."""
-    flags = ("-p", "--binary", "--find-renames", "--no-ext-diff", "--no-textconv", "--no-color")
+def patch(repository: Repository, change: TreeChange, prefix: str = "") -> bytes:
+    """In the form that `git apply` takes. `prefix` goes before each path."""
+    flags = ["-p", "--binary", "--no-ext-diff", "--no-textconv", "--no-color"]
+    # Git would not put the prefix on the lines that name a rename.
+    flags += [f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}"] if prefix else ["-M"]
     ends = map(object_id, change)
     return repository.run("diff-tree", *flags, "--ignore-submodules=none", *ends).stdout
 
 
-def apply(repository: Repository, changes: Sequence[TreeChange]) -> list[str]:
-    """Merge into the files, and return those that changed. HEAD and the index are left alone."""
+def without_submodules(repository: Repository, change: TreeChange) -> TreeChange:
+    """The change, with each submodule left at the commit that it had before."""
+    moved = changed_submodules(repository, *change)
+    return TreeChange(change.before, with_entries(repository, change.after, moved))
+
+
+@contextmanager
+def planned(
+    repository: Repository, changes: Sequence[TreeChange]
+) -> Iterator[Callable[[], list[str]]]:
+    """Raise a conflict now, or give a function that writes the merged files and lists them.
+
+    HEAD and the index are left alone.
+    """
     with locked(repository.git_dir, os.O_RDONLY), staged(repository, with_hidden=True) as stage:
         stage.keep(tree for change in changes for tree in change)
         merged = stage.files
@@ -36,14 +52,18 @@ def apply(repository: Repository, changes: Sequence[TreeChange]) -> list[str]:
         differences = repository.differences(stage.files, merged)
         if blocked := _blocked(stage, differences):
             raise ConflictError([printable(path) for path in blocked])
-        # Outside a sparse checkout too, a change must be written to disk, or it would be lost.
-        outside = stage.left_out & differences.keys()
-        update_index(repository, "--no-skip-worktree", outside, stage.index)
-        # Git checks every file before it writes the first.
-        flags = ("-m", "-u", "--no-sparse-checkout")
-        repository.run("read-tree", *flags, stage.files, merged, index=stage.index)
-        update_index(repository, "--no-skip-worktree", outside)
-    return [printable(path) for path in differences]
+
+        def write() -> list[str]:
+            # Outside a sparse checkout too, a change must be written to disk, or it would be lost.
+            outside = stage.left_out & differences.keys()
+            update_index(repository, "--no-skip-worktree", outside, stage.index)
+            # Git checks every file before it writes the first.
+            flags = ("-m", "-u", "--no-sparse-checkout")
+            repository.run("read-tree", *flags, stage.files, merged, index=stage.index)
+            update_index(repository, "--no-skip-worktree", outside)
+            return [printable(path) for path in differences]
+
+        yield write
 
 
 def merged_tree(repository: Repository, ours: str, change: TreeChange) -> str:

@@ -2,16 +2,13 @@
 
 import os
 from itertools import pairwise
-from pathlib import Path
 
 from acpq.errors import AcpqError
 from acpq.git.history import made_in, reflog
 from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id, printable
 from acpq.git.staging import StagingIndex, read_index, with_entries
+from acpq.git.submodules import git_dirs_under, may_run_commands
 from acpq.wire.worktrees import Snapshot
-
-# Filters, and what makes git fetch a missing object by itself.
-_RUNS_COMMANDS = r"^(filter\.|extensions\.partialclone|remote\..*\.(promisor|partialclonefilter))"
 
 
 def nested_work(stage: StagingIndex, baseline: str) -> tuple[str, ...]:
@@ -26,10 +23,12 @@ def nested_work(stage: StagingIndex, baseline: str) -> tuple[str, ...]:
         others = repository.text("ls-files", "-z", "-o", "--exclude-standard", index=stage.index)
         found += [path[:-1] for path in others.split("\0") if path.endswith("/")]
     modules = repository.git_dir / "modules"
-    for git_dir in _git_dirs_under(modules):
+    for git_dir in git_dirs_under(modules):
         name = str(git_dir.relative_to(modules)).replace("/modules/", "/")
         inner = Repository(git_dir, git_dir, repository.variables)
-        if _has_work_without_checkout(inner, _recorded(repository, name, baseline)):
+        if _has_work_without_checkout(
+            repository, inner, recorded_commit(repository, name, baseline)
+        ):
             found.append(name)
     return tuple(sorted(set(map(printable, found))))
 
@@ -61,17 +60,28 @@ def with_submodules_of_start(repository: Repository, files: str, start: Snapshot
     return with_entries(repository, files, untouched)
 
 
+def with_submodules_of_baseline(
+    repository: Repository, files: str, start: Snapshot, head: str, baseline: str
+) -> str:
+    """A merge that moves a submodule leaves its checkout behind, which is not the run's change."""
+    behind = changed_submodules(repository, baseline, files)
+    if not behind:
+        return files
+    moved = repository.differences(start.files, files) | repository.differences(baseline, head)
+    return with_entries(repository, files, {p: e for p, e in behind.items() if p not in moved})
+
+
 def _has_work(repository: Repository, path: str, baseline: str) -> bool:
     directory = repository.root / path
     if not os.path.lexists(directory / ".git"):
         # Git does not look at files in the directory of a submodule that is not checked out.
         return directory.is_dir() and any(directory.iterdir())
-    recorded = _recorded(repository, path, baseline)
+    recorded = recorded_commit(repository, path, baseline)
     if not recorded and not _is_declared(repository, path):
         return True
     try:
         inner = Repository.around(directory, repository.variables)
-        if inner.root != directory.resolve() or _may_run_commands(inner):
+        if inner.root != directory.resolve() or may_run_commands(repository, inner):
             return True
         own_files = ("--untracked-files=normal", "--ignore-submodules=dirty")
         if inner.text("--no-optional-locks", "status", "--porcelain", *own_files):
@@ -79,23 +89,23 @@ def _has_work(repository: Repository, path: str, baseline: str) -> bool:
         deeper = [entry.path for entry in read_index(inner) if entry.is_submodule]
         if any(_has_work(inner, each, inner.head()) for each in deeper):
             return True
-        return _has_unpushed_commits(inner, recorded)
+        return has_unpushed_commits(inner, recorded)
     except AcpqError:
         return True  # What git cannot read may still be somebody's work.
 
 
-def _has_work_without_checkout(inner: Repository, recorded: list[str]) -> bool:
+def _has_work_without_checkout(parent: Repository, inner: Repository, recorded: list[str]) -> bool:
     """`git submodule deinit` and `git rm` remove a submodule's files, and leave its commits."""
     try:
         checkout = inner.text("config", "--default=", "core.worktree")
         if checkout and os.path.lexists(inner.git_dir / checkout / ".git"):
             return False
-        return _may_run_commands(inner) or _has_unpushed_commits(inner, recorded)
+        return may_run_commands(parent, inner) or has_unpushed_commits(inner, recorded)
     except AcpqError:
         return True
 
 
-def _has_unpushed_commits(inner: Repository, recorded: list[str]) -> bool:
+def has_unpushed_commits(inner: Repository, recorded: list[str]) -> bool:
     """This includes commits that HEAD has left behind, as it does at `git submodule update`."""
     left_behind = made_in(inner) & {
         commit
@@ -106,26 +116,10 @@ def _has_unpushed_commits(inner: Repository, recorded: list[str]) -> bool:
     return bool(inner.text("rev-list", "--ignore-missing", "--max-count=1", *local, "--"))
 
 
-def _recorded(repository: Repository, path: str, baseline: str) -> list[str]:
+def recorded_commit(repository: Repository, path: str, baseline: str) -> list[str]:
     """The commit that the baseline has for the submodule, if any."""
     query = ("rev-parse", "-q", "--verify", f"{object_id(baseline)}:{path}")
     return repository.run(*query, allowed=(0, 1)).stdout.decode().split()
-
-
-def _git_dirs_under(modules: Path) -> list[Path]:
-    found = []
-    for top, folders, files in os.walk(modules):
-        if "HEAD" in files and "objects" in folders:
-            found.append(Path(top))
-            folders[:] = {"modules"}.intersection(folders)
-    return found
-
-
-def _may_run_commands(inner: Repository) -> bool:
-    """An agent can write a nested repository's configuration, and acpq's git is in no sandbox."""
-    query = ("--show-scope", "--name-only", "--get-regexp", _RUNS_COMMANDS)
-    found = inner.run("config", *query, allowed=(0, 1)).stdout.splitlines()
-    return any(line.startswith((b"local", b"worktree")) for line in found)
 
 
 def _is_declared(repository: Repository, path: str) -> bool:

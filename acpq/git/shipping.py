@@ -3,12 +3,15 @@
 import os
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from acpq.config.places import without_credentials
 from acpq.errors import UsageError
 from acpq.git.repository import SUBMODULE_MODE, Repository, printable
-from acpq.git.snapshots import BundleStore, first_snapshot
+from acpq.git.snapshots import BundleStore, first_without_submodules
+from acpq.git.submodules import checked_out, submodules_in, submodules_on_disk
 from acpq.util.limits import MIB, TREE_BYTES
-from acpq.wire.worktrees import ShippedSource, Snapshot
+from acpq.wire.worktrees import GitState, ShippedSource, Snapshot, SubmoduleSnapshot
 
 # A longer history is not sent, and the workers get a shallow clone.
 HISTORY_BYTES = 64 * MIB
@@ -18,7 +21,7 @@ def ship(repository: Repository, host: str, bundles: BundleStore) -> tuple[Shipp
     _check_size(repository)
     head = repository.head()
     refuse_incomplete(repository, head, str(repository.root))
-    start = first_snapshot(repository, bundles)
+    start = first_without_submodules(repository, bundles)
     refuse_incomplete(repository, start.files, str(repository.root))
     walk, shallow = [start.base], _shallow_commits(repository)
     if _stored_bytes(repository, walk) > HISTORY_BYTES:
@@ -30,16 +33,30 @@ def ship(repository: Repository, host: str, bundles: BundleStore) -> tuple[Shipp
     url = without_credentials(os.fsdecode(asked.stdout).strip()) or None
     if url and ":" not in url.partition("/")[0]:
         url = os.path.normpath(repository.root / url)
+    start = replace(start, state=ship_submodules(repository, start.files, host, bundles))
     return ShippedSource(host, str(repository.root), history, url, shallow), start
 
 
+def ship_submodules(
+    repository: Repository, files: str, host: str, bundles: BundleStore
+) -> GitState:
+    """Those that are checked out. The workers fetch the others from their remotes."""
+    shipped = []
+    for path in submodules_on_disk(repository, files):
+        if printable(path) == path and (inner := checked_out(repository, path)):
+            source, first = ship(inner, host, bundles)
+            shipped.append(SubmoduleSnapshot(path, first, first.files, first.head, source))
+    return GitState(submodules=tuple(shipped))
+
+
 def refuse_incomplete(repository: Repository, tree: str, name: str) -> None:
-    """An agent would find an empty directory for a submodule, and a pointer for an LFS file."""
+    """An agent would find a nested repository empty, and a pointer in an LFS file."""
     advice = "check it out on the workers, and use --workspace"
+    declared = submodules_in(repository, tree)
     for entry in repository.text("ls-tree", "-r", "-z", tree).split("\0"):
         mode, _, path = entry.partition("\t")
-        if mode.startswith(SUBMODULE_MODE):
-            what = f"a submodule or nested repository, {printable(path)}"
+        if mode.startswith(SUBMODULE_MODE) and path not in declared:
+            what = f"a nested repository that is no submodule, {printable(path)}"
             raise UsageError(f"{name} has {what}, which cannot travel; {advice}")
         if path.rpartition("/")[2] == ".gitattributes":
             lines = repository.text("cat-file", "blob", mode.split()[2]).splitlines()

@@ -14,9 +14,10 @@ from acpq.bus.objects import ObjectStore
 from acpq.errors import GitError
 from acpq.git.repository import Repository, object_id, printable
 from acpq.git.staging import staged
+from acpq.git.submodules import checked_out, submodules_on_disk
 from acpq.util.limits import MIB, TREE_BYTES
 from acpq.wire.values import Blob, Value
-from acpq.wire.worktrees import BundleLayer, GitState, Snapshot
+from acpq.wire.worktrees import BundleLayer, GitState, Snapshot, SubmoduleSnapshot
 
 T = TypeVar("T")
 
@@ -49,12 +50,26 @@ class BundleStore:
         return anyio.from_thread.run(self._objects.put_value, self._owner, names)
 
 
+def committed_snapshot(repository: Repository, commit: str) -> Snapshot:
+    return Snapshot(commit, repository.tree_of(commit), commit, commit)
+
+
 def first_snapshot(repository: Repository, bundles: BundleStore) -> Snapshot:
     """A checkout as it is. Only what is not committed is stored."""
-    head = repository.head()
-    committed = Snapshot(head, repository.tree_of(head), head, head)
+    start = first_without_submodules(repository, bundles)
+    submodules = []
+    for path in submodules_on_disk(repository, start.files):
+        if printable(path) == path and (inner := checked_out(repository, path)):
+            first = first_snapshot(inner, bundles)
+            if first.layer or first.state.submodules:
+                submodules.append(SubmoduleSnapshot(path, first, first.files, first.head))
+    return replace(start, state=GitState(submodules=tuple(submodules)))
+
+
+def first_without_submodules(repository: Repository, bundles: BundleStore) -> Snapshot:
+    committed = committed_snapshot(repository, repository.head())
     with staged(repository) as stage:
-        start = extend(repository, bundles, committed, stage.files, head)
+        start = extend(repository, bundles, committed, stage.files, committed.head)
     branch = repository.branch()
     return replace(start, branch=branch and printable(branch))
 

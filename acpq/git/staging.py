@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id
+from acpq.wire.worktrees import Snapshot
 
 
 class IndexEntry(NamedTuple):
@@ -86,6 +87,19 @@ def submodules_set_aside(repository: Repository, index: Path | None = None) -> I
     update_index(repository, "--assume-unchanged", paths, index)
     yield
     update_index(repository, "--no-assume-unchanged", paths, index)
+
+
+def check_out(repository: Repository, snapshot: Snapshot) -> None:
+    """Put the snapshot's files on disk, and its HEAD in the index."""
+    repository.run("read-tree", "--reset", "-u", object_id(snapshot.files))
+    if not (uncommitted := repository.differences(snapshot.head, snapshot.files)):
+        return
+    # A sparse checkout can leave out only what the index has. The rest would be lost.
+    outside = [e.path for e in read_index(repository) if e.is_skipped and e.path in uncommitted]
+    if outside:
+        update_index(repository, "--no-skip-worktree", outside)
+        repository.run("checkout-index", "--force", "-z", "--stdin", stdin=null_separated(outside))
+    repository.run("read-tree", "--reset", object_id(snapshot.head))
 
 
 def read_index(repository: Repository, index: Path | None = None) -> list[IndexEntry]:

@@ -48,14 +48,44 @@ class BundleLayer(Wire, frozen=True):
     below: Blob | None = None
 
 
+class SubmoduleSnapshot(Wire, frozen=True):
+    """A submodule with edits or commits of its own, or one that was shipped."""
+
+    path: str  # within its parent
+    snapshot: "Snapshot"
+    baseline: str  # the git tree against which the run's changes are measured
+    first_head: str  # the commit that the run's work in it is built on
+    source: ShippedSource | None = None
+    is_whole: bool = True  # False if it has more work than `snapshot` holds, such as a stash
+
+    @property
+    def has_changes(self) -> bool:
+        deeper = self.snapshot.state.submodules
+        return self.snapshot.files != self.baseline or any(each.has_changes for each in deeper)
+
+    @property
+    def has_moved(self) -> bool:
+        return self.snapshot.head != self.first_head
+
+
 class GitState(Wire, frozen=True):
     """What a worktree's files and HEAD do not tell about the work in it."""
 
     taken: tuple[str, ...] = ()  # the newest of others' commits that it merged or moved to
     baseline: str | None = None  # a git tree: the start's files with those commits merged in
-    nested: tuple[str, ...] = ()  # submodules and repositories inside, with work that is only there
+    nested: tuple[str, ...] = ()  # submodules and repositories inside, with work that is not pushed
     unfinished: str | None = None  # such as "merge" or "rebase"
     conflicts: tuple[str, ...] = ()  # the first of the files that git has as unmerged
+    submodules: tuple[SubmoduleSnapshot, ...] = ()
+
+    def submodule(self, path: str) -> SubmoduleSnapshot | None:
+        return next((each for each in self.submodules if each.path == path), None)
+
+    @property
+    def unstored(self) -> tuple[str, ...]:
+        """Those of `nested` whose work is only in the worktree."""
+        stored = {each.path for each in self.submodules if each.is_whole}
+        return tuple(path for path in self.nested if path not in stored)
 
 
 class Snapshot(Wire, frozen=True):

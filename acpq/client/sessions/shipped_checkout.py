@@ -12,9 +12,10 @@ from acpq.errors import ConflictError, UsageError
 from acpq.git.changes import apply_to, patch_of
 from acpq.git.merging import TreeChange, merged_tree
 from acpq.git.repository import Repository
-from acpq.git.shipping import refuse_incomplete
+from acpq.git.shipping import refuse_incomplete, ship_submodules
 from acpq.git.snapshots import BundleStore, extend, fetch, in_thread
 from acpq.git.staging import staged
+from acpq.git.submodule_snapshots import contents_of
 from acpq.history.views import ApplyResult
 from acpq.wire.sessions import SavedSession
 from acpq.wire.worktrees import GitState, RebasedWorktree, ShippedSource, Worktree
@@ -81,24 +82,33 @@ def _rebased(
     was, last, head = worktree.origin.start, worktree.latest, repository.head()
     assert was is not None
     assert last is not None
+    source = worktree.origin.source
+    assert isinstance(source, ShippedSource)
     with staged(repository) as stage:
+        shipped = ship_submodules(repository, stage.files, source.host, bundles)
         is_the_same = (stage.files, head) == (was.files, was.head)
+        is_the_same &= contents_of(shipped) == contents_of(was.state)
         if is_the_same and keeps_changes == worktree.has_changes:
             return None
         refuse_incomplete(repository, stage.files, str(repository.root))
         fetch(repository, bundles, last)
-        files, their_head, state = stage.files, head, GitState()
+        files, their_head, state = stage.files, head, shipped
         if keeps_changes:
             stage.keep([was.files, last.files])
             files = merged_tree(repository, stage.files, TreeChange(was.files, last.files))
             their_head = last.head if head == was.head else head
-            state = worktree.state
+            # A submodule with unapplied work keeps its start, and misses the user's later edits.
+            busy = {s.path for s in worktree.state.submodules if s.has_changes or s.has_moved}
+            state = _with_submodules(worktree.state, shipped, busy)
+            shipped = replace(
+                shipped, submodules=_with_submodules(was.state, shipped, busy).submodules
+            )
             if state.baseline:
                 baseline = merged_tree(
                     repository, stage.files, TreeChange(was.files, state.baseline)
                 )
                 state = replace(state, baseline=baseline)
-        start = extend(repository, bundles, last, stage.files, head)
+        start = extend(repository, bundles, last, stage.files, head, shipped)
         latest = extend(repository, bundles, start, files, their_head, state)
     differing = repository.differences(state.baseline or start.files, latest.files)
     changed = bundles.put_paths(sorted({*differing, *state.nested}))
@@ -106,3 +116,9 @@ def _rebased(
     return RebasedWorktree(
         last.commit, replace(worktree, origin=origin, latest=latest, changed=changed)
     )
+
+
+def _with_submodules(state: GitState, newer: GitState, kept: set[str]) -> GitState:
+    old = [each for each in state.submodules if each.path in kept]
+    new = [each for each in newer.submodules if each.path not in kept]
+    return replace(state, submodules=tuple(sorted(old + new, key=lambda each: each.path)))

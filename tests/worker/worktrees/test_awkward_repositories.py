@@ -93,10 +93,8 @@ async def test_hidden_edits_count_if_the_agents_and_stay_if_mine(user, repo, cli
 @pytest.mark.parametrize(
     ("command", "name"),
     [
-        (f"{INIT}; echo x >> lib/b.txt", "lib"),
-        (f"{INIT}; cd lib; echo x >> b.txt; git commit -qam inside", "lib"),
         (f"{INIT}; cd lib; echo x >> b.txt; git stash -q", "lib"),
-        ("echo x > lib/into-the-empty-directory.txt", "lib"),
+        ("git submodule deinit -f lib; echo x > lib/into-the-empty-directory.txt", "lib"),
         ("git init -q new; echo x > new/x.txt", "new"),
         ("git clone -q . new", "new"),
         (f"{INIT}; git -C lib commit --allow-empty -m x; git submodule update", "lib"),
@@ -169,8 +167,6 @@ async def test_a_submodule_moved_to_a_published_commit_is_merged(
     git(with_submodule, "config", "submodule.lib.ignore", "all")
     git(tmp_path / "library", "commit", "--allow-empty", "-qm", "newer")
     handle = await in_worktree(user, client, f"{INIT} --remote")
-    with pytest.raises(AcpqError, match="cannot be applied"):
-        await handle.apply()
     user("worktree", "merge", handle.run_id)
     assert git(with_submodule, "rev-parse", "HEAD:lib") == git(
         tmp_path / "library", "rev-parse", "@"

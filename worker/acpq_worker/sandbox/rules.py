@@ -13,6 +13,7 @@ import acpq_worker
 from acpq.config.home import cannot_write
 from acpq.config.settings import PROJECT_FILES, SandboxSettings
 from acpq.errors import UsageError
+from acpq.git.submodules import git_dirs_under
 from acpq_worker.sandbox.confinement import ROOT, TMP, Access, access_to
 
 _CREDENTIALS = (
@@ -40,7 +41,8 @@ _SOCKETS = (
 )
 # What git writes in a repository when a linked worktree commits, branches or fetches.
 _GIT_DATA = ("objects", "refs", "logs", "reftable", "lfs", "rr-cache")
-_GIT_SETTINGS = ("HEAD", "config", "hooks", "info", "packed-refs", "shallow", "worktrees")
+# What git only reads there. transcrypt keeps its filter in `crypt`.
+_GIT_SETTINGS = ("HEAD", "config", "hooks", "info", "packed-refs", "shallow", "worktrees", "crypt")
 _VARIABLE = re.compile(r"\$\{(\w+):-([^}]*)\}")
 
 
@@ -194,6 +196,9 @@ class PathRules:
             self._protect([directory / ".git", *(worktree.git_dir / name for name in names)])
         else:
             self._protect(directory / n for n in (".git/config", ".git/hooks", *PROJECT_FILES))
+            self._protect(
+                git_dir / "config" for git_dir in git_dirs_under(directory / ".git/modules")
+            )
 
     def _check_directories(self) -> None:
         request = self._request

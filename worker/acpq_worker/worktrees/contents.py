@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from acpq.git.baselines import baseline_with, taken_commits
 from acpq.git.copies import with_copied_commits, with_copied_files
 from acpq.git.history import tips_of_others
-from acpq.git.nested import nested_work, with_submodules_of_start
+from acpq.git.nested import with_submodules_of_baseline, with_submodules_of_start
 from acpq.git.repository import Repository, printable
+from acpq.git.snapshots import BundleStore
 from acpq.git.staging import staged
+from acpq.git.submodule_snapshots import nested_state
 from acpq.git.unfinished import operation_under_way
 from acpq.wire.worktrees import GitState, Worktree
 
@@ -23,9 +27,15 @@ class WorktreeContents(NamedTuple):
 
 
 def read_contents(
-    repository: Repository, worktree: Worktree, branches: Sequence[str]
+    repository: Repository,
+    worktree: Worktree,
+    branches: Sequence[str],
+    bundles: BundleStore | None = None,
 ) -> WorktreeContents:
-    """`worktree` is as last stored, and `branches` are those that its source had at first."""
+    """`worktree` is as last stored, and `branches` are those that its source had at first.
+
+    With `bundles`, the work in submodules is stored as it is read.
+    """
     start, before = worktree.origin.start, worktree.state
     assert start is not None
     last = worktree.latest or start
@@ -51,7 +61,11 @@ def read_contents(
             base = with_copied_commits(repository, base, now, last.commit, known, others)
             base = with_copied_files(repository, start, base, files)
             baseline = None if base == start.files else base
-        nested = nested_work(stage, baseline or start.files)
+        if baseline:
+            files = with_submodules_of_baseline(repository, files, start, head, baseline)
+        nested = nested_state(stage, start, last, baseline or start.files, bundles)
     conflicts = tuple(map(printable, stage.unmerged[:_MOST_CONFLICTS]))
-    state = GitState(taken, baseline, nested, unfinished, conflicts)
+    state = replace(
+        nested, taken=taken, baseline=baseline, unfinished=unfinished, conflicts=conflicts
+    )
     return WorktreeContents(files, head, state, stage.omissions)

@@ -13,20 +13,22 @@ from acpq.config.home import Home, write_private
 from acpq.errors import AcpqError, GitError, NewerFormatError
 from acpq.git.branches import free_branch, local_branches
 from acpq.git.clones import open_clone
+from acpq.git.filters import copy_keys
 from acpq.git.origins import root_of
 from acpq.git.repository import Repository, locked, object_id
 from acpq.git.snapshots import BundleStore, extend, fetch, first_snapshot
 from acpq.git.staging import (
-    null_separated,
+    check_out,
     read_index,
     reveal_edits,
     submodules_set_aside,
-    update_index,
 )
+from acpq.git.submodule_checkouts import SubmoduleSources
+from acpq.git.submodule_snapshots import changed_in_submodules, contents_of
 from acpq.git.unfinished import forget_operation
 from acpq.util.ids import derived_id, new_id
 from acpq.wire import FORMAT
-from acpq.wire.worktrees import Snapshot, Worktree
+from acpq.wire.worktrees import RemoteSource, Snapshot, Worktree
 from acpq_worker.worktrees.contents import read_contents
 
 
@@ -108,7 +110,7 @@ class LocalWorktree:
                 return self._create(run, target, bundles, notify)
             if _latest(target) != _latest(record.worktree):
                 if not self.unsaved_changes(record):
-                    return self._restore(replace(record, run=run, worktree=target), bundles)
+                    return self._restore(replace(record, run=run, worktree=target), bundles, notify)
                 notify(f"{self.directory} was changed after its last step, so it is used as it is")
             elif target.origin != record.worktree.origin:  # The same files, from a newer start.
                 moved = replace(record.worktree, origin=target.origin, changed=target.changed)
@@ -123,8 +125,10 @@ class LocalWorktree:
             repository, worktree = self.repository(record), record.worktree
             last = _latest(worktree)
             fetch(repository, bundles, last)  # `git gc` may have dropped it.
-            files, head, state, omissions = read_contents(repository, worktree, record.branches)
-            if unsaved := state.nested or omissions:
+            files, head, state, omissions = read_contents(
+                repository, worktree, record.branches, bundles
+            )
+            if unsaved := state.unstored or omissions:
                 notify(f"some files stay only in {self.directory}: {'; '.join(unsaved[:3])}")
             if state.taken and state.taken != worktree.state.taken:
                 newest = ", ".join(commit[:12] for commit in state.taken[:3])
@@ -132,7 +136,8 @@ class LocalWorktree:
             if (latest := extend(repository, bundles, last, files, head, state)) != last:
                 worktree = replace(worktree, latest=latest)
                 differing = repository.differences(worktree.baseline, files)
-                changed = bundles.put_paths(sorted({*differing, *state.nested}))
+                inner = changed_in_submodules(repository, state)
+                changed = bundles.put_paths(sorted({*differing, *inner}))
                 worktree = replace(worktree, changed=changed)
                 self._write(replace(record, worktree=worktree))
             return worktree
@@ -141,9 +146,11 @@ class LocalWorktree:
         """What the directory holds that no snapshot has, in words."""
         last = _latest(record.worktree)
         now = read_contents(self.repository(record), record.worktree, record.branches)
-        if now.state.nested:
-            return f"work in the nested repository {', '.join(now.state.nested[:3])}"
+        if now.state.unstored:
+            return f"work in the nested repository {', '.join(now.state.unstored[:3])}"
         if now.omissions or (now.files, now.head) != (last.files, last.head):
+            return "changes that no step stored"
+        if contents_of(now.state) != contents_of(last.state):
             return "changes that no step stored"
         return None
 
@@ -156,14 +163,16 @@ class LocalWorktree:
                 if wanted.host not in (None, self._home.host_id):
                     notify("the work goes on from another host; files that git ignores stay there")
                 record = replace(self._add(run, clone, wanted, bundles), arrival=_arrival(wanted))
-            return self._restore(record, bundles, is_empty=True)
+            return self._restore(record, bundles, notify, is_empty=True)
         source = Repository.around(root_of(wanted.origin), self.variables)
         if wanted.origin.start is None:
             start = first_snapshot(source, bundles)
             wanted = replace(wanted, origin=replace(wanted.origin, start=start))
             if start.layer:
                 notify(f"the worktree starts with the uncommitted changes in {source.root}")
-        return self._restore(self._add(run, source, wanted, bundles), bundles, is_empty=True)
+        return self._restore(
+            self._add(run, source, wanted, bundles), bundles, notify, is_empty=True
+        )
 
     def _add(
         self, run: str, source: Repository, wanted: Worktree, bundles: BundleStore
@@ -177,6 +186,7 @@ class LocalWorktree:
             head = object_id(_latest(wanted).head)
             source.run("worktree", "add", *flags, "--", str(self.directory), head)
         git_dir = Repository.around(self.directory, self.variables).git_dir
+        copy_keys(source, Repository(self.directory, git_dir, self.variables))
         # The reflogs tell the agent's commits from others'. Git always adds to a log that exists.
         (git_dir / "logs").mkdir(exist_ok=True)
         (git_dir / "logs/HEAD").touch()
@@ -188,7 +198,12 @@ class LocalWorktree:
         return WorktreeRecord(run, wanted, str(git_dir), new_id(), branches=branches)
 
     def _restore(
-        self, record: WorktreeRecord, bundles: BundleStore, *, is_empty: bool = False
+        self,
+        record: WorktreeRecord,
+        bundles: BundleStore,
+        notify: Callable[[str], None],
+        *,
+        is_empty: bool = False,
     ) -> WorktreeRecord:
         """Make the files and HEAD those of the latest snapshot. Ignored files stay."""
         repository, latest = self.repository(record), _latest(record.worktree)
@@ -205,29 +220,40 @@ class LocalWorktree:
                 repository.run("add", "--all", "--sparse")
             if not worktree.state.unfinished:
                 forget_operation(repository)
-        _check_out(repository, latest)
+        check_out(repository, latest)
+        self._check_out_submodules(repository, worktree, bundles, notify)
         branch = f"refs/heads/{worktree.git_branch}"
         with repository.exclusive():
             repository.run("update-ref", branch, latest.head)
             repository.run("symbolic-ref", "HEAD", branch)
         return self._write(replace(record, is_whole=True))
 
+    def _check_out_submodules(
+        self,
+        repository: Repository,
+        worktree: Worktree,
+        bundles: BundleStore,
+        notify: Callable[[str], None],
+    ) -> None:
+        if not (self.directory / ".gitmodules").exists():
+            return
+        origin, latest = worktree.origin, _latest(worktree)
+
+        def on_missing(message: str) -> None:
+            # A checkout may do without a submodule that its user cannot fetch. A clone may not.
+            if isinstance(origin.source, RemoteSource) and latest.layer is None:
+                raise GitError(message)
+            notify(message)
+
+        checkout = None
+        if not origin.travels and Path(root_of(origin)).is_dir():
+            checkout = Repository.around(root_of(origin), self.variables)
+        sources = SubmoduleSources(self._home, bundles)
+        sources.check_out_all(repository, latest, checkout, on_missing)
+
     def _write(self, record: WorktreeRecord) -> WorktreeRecord:
         write_private(self.record_path, msgspec.json.encode(record))
         return record
-
-
-def _check_out(repository: Repository, snapshot: Snapshot) -> None:
-    """Put the snapshot's files on disk, and its HEAD in the index."""
-    repository.run("read-tree", "--reset", "-u", object_id(snapshot.files))
-    if not (uncommitted := repository.differences(snapshot.head, snapshot.files)):
-        return
-    # A sparse checkout can leave out only what the index has. The rest would be lost.
-    outside = [e.path for e in read_index(repository) if e.is_skipped and e.path in uncommitted]
-    if outside:
-        update_index(repository, "--no-skip-worktree", outside)
-        repository.run("checkout-index", "--force", "-z", "--stdin", stdin=null_separated(outside))
-    repository.run("read-tree", "--reset", object_id(snapshot.head))
 
 
 def _arrival(worktree: Worktree) -> str:

@@ -1,0 +1,91 @@
+"""Showing and applying what a run has changed in submodules."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from acpq.errors import ConflictError, UsageError
+from acpq.git import merging
+from acpq.git.repository import Repository, object_id
+from acpq.git.snapshots import fetch
+from acpq.git.submodule_checkouts import SubmoduleSources
+from acpq.git.submodules import checked_out, repository_at
+from acpq.wire.worktrees import Snapshot, SubmoduleSnapshot
+
+
+@dataclass(frozen=True)
+class SubmoduleChange:
+    path: str  # from the top of the worktree
+    stored: SubmoduleSnapshot
+    holder: Repository  # has the stored commits
+    parent_checkout: Repository | None
+
+    @property
+    def trees(self) -> merging.TreeChange:
+        return merging.TreeChange(self.stored.baseline, self.stored.snapshot.files)
+
+    def patch(self) -> bytes:
+        return merging.patch(self.holder, self.trees, f"{self.path}/")
+
+
+def submodule_changes(
+    sources: SubmoduleSources,
+    parent: Repository,
+    snapshot: Snapshot,
+    checkout: Repository | None,
+    prefix: str = "",
+) -> Iterator[SubmoduleChange]:
+    """`parent` has the snapshot, and `checkout` is the user's, if there is one at hand."""
+    for stored in snapshot.state.submodules:
+        if stored.has_changes or stored.has_moved:
+            own = repository_at(checkout, stored.path) if checkout else None
+            holder = sources.find(parent, snapshot, stored.path, stored.snapshot.base, own)
+            fetch(holder, sources.bundles, stored.snapshot)
+            yield SubmoduleChange(path := prefix + stored.path, stored, holder, checkout)
+            yield from submodule_changes(sources, holder, stored.snapshot, own, f"{path}/")
+
+
+@dataclass
+class SubmoduleMerges:
+    """The changes for each of a checkout's submodules, which are applied all or not at all."""
+
+    _by_path: dict[str, tuple[Repository, list[SubmoduleChange]]] = field(default_factory=dict)
+
+    def add(self, change: SubmoduleChange) -> None:
+        parent = change.parent_checkout
+        if not parent or not (own := checked_out(parent, change.stored.path)):
+            raise UsageError(
+                f"nothing was changed, for the run changed the submodule {change.path}, which acpq "
+                "cannot use here; check it out with `git submodule update --init --recursive`"
+            )
+        if own != change.holder:
+            trees = "".join(f"{object_id(tree)}\n" for tree in change.trees).encode()
+            own.run("unpack-objects", "-q", stdin=change.holder.pack(trees, "--revs"))
+        self._by_path.setdefault(change.path, (own, []))[1].append(change)
+
+    def apply_with(self, repository: Repository, changes: list[merging.TreeChange]) -> list[str]:
+        """Merge `changes` into the checkout, and the rest into its submodules."""
+        with ExitStack() as stack:
+            writers = {"": stack.enter_context(merging.planned(repository, changes))}
+            for path, (own, inner) in self._by_path.items():
+                trees = [merging.without_submodules(own, change.trees) for change in inner]
+                try:
+                    writers[f"{path}/"] = stack.enter_context(merging.planned(own, trees))
+                except ConflictError as conflict:
+                    raise ConflictError([f"{path}/{file}" for file in conflict.files]) from None
+            files = [prefix + file for prefix, write in writers.items() for file in write()]
+        for path, (own, inner) in self._by_path.items():
+            files += {path for change in inner if _move_head(own, change.stored)}
+        return sorted(files)
+
+
+def _move_head(own: Repository, stored: SubmoduleSnapshot) -> bool:
+    """A submodule's commit is part of its parent's files. No branch of the user's moves."""
+    old, new = own.head(), object_id(stored.snapshot.head)
+    if old == new or old != stored.first_head or not own.commit_at(new):
+        return False
+    # The index follows, unless the user has staged another version of a file that differs.
+    if own.run("read-tree", "-m", "-i", old, new, allowed=(0, 128)).returncode:
+        return False
+    own.run("update-ref", "--no-deref", "-m", "acpq: apply", "HEAD", new, old)
+    return True
