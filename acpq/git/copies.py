@@ -63,7 +63,8 @@ def with_copied_files(repository: Repository, start: Snapshot, baseline: str, fi
 
     No evidence is needed here, because the user already has those changes.
     """
-    tip = repository.commit_at(start.branch) if start.branch else None
+    branch = start.remote_branch or start.branch
+    tip = repository.commit_at(branch) if branch else None
     if tip is None or tip == start.head:
         return baseline
     at_tip = repository.differing_entries(start.head, tip)

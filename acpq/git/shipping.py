@@ -17,11 +17,15 @@ from acpq.wire.worktrees import GitState, ShippedSource, Snapshot, SubmoduleSnap
 HISTORY_BYTES = 64 * MIB
 
 
-def ship(repository: Repository, host: str, bundles: BundleStore) -> tuple[ShippedSource, Snapshot]:
-    _check_size(repository)
-    head = repository.head()
+def ship(
+    repository: Repository, host: str, bundles: BundleStore, base: Snapshot | None = None
+) -> tuple[ShippedSource, Snapshot]:
+    """With `base`, that commit is shipped in place of the files as they are."""
+    if base is None:
+        _check_size(repository)
+    head = base.head if base else repository.head()
     refuse_incomplete(repository, head, str(repository.root))
-    start = first_without_submodules(repository, bundles)
+    start = base or first_without_submodules(repository, bundles)
     refuse_incomplete(repository, start.files, str(repository.root))
     walk, shallow = [start.base], _shallow_commits(repository)
     if _stored_bytes(repository, walk) > HISTORY_BYTES:
@@ -33,7 +37,8 @@ def ship(repository: Repository, host: str, bundles: BundleStore) -> tuple[Shipp
     url = without_credentials(os.fsdecode(asked.stdout).strip()) or None
     if url and ":" not in url.partition("/")[0]:
         url = os.path.normpath(repository.root / url)
-    start = replace(start, state=ship_submodules(repository, start.files, host, bundles))
+    if base is None:
+        start = replace(start, state=ship_submodules(repository, start.files, host, bundles))
     return ShippedSource(host, str(repository.root), history, url, shallow), start
 
 

@@ -99,6 +99,7 @@ class Snapshot(Wire, frozen=True):
     number: int = 0  # rises with each snapshot of a worktree
     branch: str | None = None  # of a checkout's first snapshot: the full name of its branch
     state: GitState = GitState()
+    remote_branch: str | None = None  # the full name of a base that was fetched for `branch`
 
 
 class WorktreeOrigin(Wire, frozen=True):

@@ -1,7 +1,7 @@
 """One worktree on disk, and the record file beside it. Every call here blocks."""
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from acpq.errors import AcpqError, GitError, NewerFormatError
 from acpq.git.branches import free_branch, local_branches
 from acpq.git.clones import open_clone
 from acpq.git.filters import copy_keys
+from acpq.git.included import committed_files, copy_files, without_files
 from acpq.git.origins import root_of
 from acpq.git.repository import Repository, locked, object_id
 from acpq.git.snapshots import BundleStore, extend, fetch, first_snapshot
@@ -29,7 +30,8 @@ from acpq.git.unfinished import forget_operation
 from acpq.util.ids import derived_id, new_id
 from acpq.wire import FORMAT
 from acpq.wire.worktrees import RemoteSource, Snapshot, Worktree
-from acpq_worker.worktrees.contents import read_contents
+from acpq_worker.worktrees.contents import WorktreeContents, read_contents
+from acpq_worker.worktrees.setup_state import SetupState, changes_between, files_without_setup
 
 
 class WorktreeRecord(Struct, frozen=True):
@@ -43,6 +45,12 @@ class WorktreeRecord(Struct, frozen=True):
     branches: tuple[
         str, ...
     ] = ()  # those of the source when the worktree was made, except the run's
+    setup: SetupState = SetupState()
+    included: tuple[str, ...] | None = ()  # ignored files from the checkout; None until copied
+
+    def needs_setup(self, command: str) -> bool:
+        """A command that was cut short has an end to record, even if none is wanted now."""
+        return bool(self.setup.files_before or (command and command != self.setup.succeeded))
 
 
 def worktrees_directory(home: Home) -> Path:
@@ -125,9 +133,7 @@ class LocalWorktree:
             repository, worktree = self.repository(record), record.worktree
             last = _latest(worktree)
             fetch(repository, bundles, last)  # `git gc` may have dropped it.
-            files, head, state, omissions = read_contents(
-                repository, worktree, record.branches, bundles
-            )
+            files, head, state, omissions = self._own_contents(record, bundles)
             if unsaved := state.unstored or omissions:
                 notify(f"some files stay only in {self.directory}: {'; '.join(unsaved[:3])}")
             if state.taken and state.taken != worktree.state.taken:
@@ -145,7 +151,7 @@ class LocalWorktree:
     def unsaved_changes(self, record: WorktreeRecord) -> str | None:
         """What the directory holds that no snapshot has, in words."""
         last = _latest(record.worktree)
-        now = read_contents(self.repository(record), record.worktree, record.branches)
+        now = self._own_contents(record)
         if now.state.unstored:
             return f"work in the nested repository {', '.join(now.state.unstored[:3])}"
         if now.omissions or (now.files, now.head) != (last.files, last.head):
@@ -153,6 +159,53 @@ class LocalWorktree:
         if contents_of(now.state) != contents_of(last.state):
             return "changes that no step stored"
         return None
+
+    def include(self, checkout: Path, paths: Sequence[str]) -> list[str]:
+        """Copy ignored files into a new worktree. Returns those that have no place there."""
+        with self.lock() as record:
+            if record is None or record.included is not None:
+                return []
+            if paths:
+                self._write(replace(record, is_whole=False))
+            copied = copy_files(checkout, self.repository(record), paths)
+            self._write(replace(record, included=tuple(copied)))
+            return sorted(set(paths) - set(copied))
+
+    def begin_setup(self, command: str) -> bool:
+        """Record the files as they are ahead of the command. False if it need not run."""
+        with self.lock() as record:
+            if record is None or not record.needs_setup(command):
+                return False
+            self._write(replace(record, setup=SetupState(None, self._own_contents(record).files)))
+            return True
+
+    def end_setup(self, succeeded: str | None) -> None:
+        """Record what the command left, and the command itself if it succeeded."""
+        with self.lock() as record:
+            if record and (before := record.setup.files_before):
+                after = self._own_contents(replace(record, setup=SetupState())).files
+                changes = changes_between(self.repository(record), before, after)
+                self._write(replace(record, setup=SetupState(succeeded, None, changes)))
+
+    def _own_contents(
+        self, record: WorktreeRecord, bundles: BundleStore | None = None
+    ) -> WorktreeContents:
+        """What the directory holds, less the included files and what the set-up command left."""
+        repository, worktree = self.repository(record), record.worktree
+        now = read_contents(repository, worktree, record.branches, bundles)
+        baseline = now.state.baseline
+        files = files_without_setup(repository, record.setup, worktree, now.files, baseline)
+        if not (included := frozenset(record.included or ())):
+            return now._replace(files=files)
+        last = _latest(worktree)
+        now = now._replace(files=without_files(repository, files, last.files, included))
+        known = last.head, *now.state.taken
+        if now.head != last.head and (
+            committed := committed_files(repository, now.head, known, included)
+        ):
+            omission = f"the commits, because they have the ignored file {committed[0]}"
+            return now._replace(head=last.head, omissions=[omission, *now.omissions])
+        return now
 
     def _create(
         self, run: str, wanted: Worktree, bundles: BundleStore, notify: Callable[[str], None]
@@ -195,7 +248,7 @@ class LocalWorktree:
         name = free_branch(source, wanted.git_branch, _latest(wanted).commit, is_ours=is_ours)
         wanted = replace(wanted, git_branch=name)
         branches = tuple(name for name in local_branches(source) if wanted.first_run not in name)
-        return WorktreeRecord(run, wanted, str(git_dir), new_id(), branches=branches)
+        return WorktreeRecord(run, wanted, str(git_dir), new_id(), included=None, branches=branches)
 
     def _restore(
         self,
@@ -211,6 +264,8 @@ class LocalWorktree:
             record.worktree, latest=latest, directory=str(self.directory), host=self._home.host_id
         )
         fetch(repository, bundles, latest)
+        if record.setup.changes or record.setup.files_before:
+            record = replace(record, setup=SetupState())  # What the command left is undone too.
         record = self._write(replace(record, worktree=worktree, is_whole=False))
         (repository.git_dir / "index.lock").unlink(missing_ok=True)
         if not is_empty:
