@@ -73,6 +73,7 @@ if TYPE_CHECKING:
     from acpq.wire.outcomes import Failure as Failure
     from acpq.wire.outcomes import Usage as Usage
     from acpq.wire.presets import MemoryEntry as MemoryEntry
+    from acpq.wire.pushes import PushResult as PushResult
 else:
     # Each is imported on first use, so that flow code does not load the client, nor the reverse.
     _NAMES_BY_MODULE = {
@@ -110,6 +111,7 @@ else:
         ),
         "version": "__version__",
         "wire.events": "Event",
+        "wire.pushes": "PushResult",
         "wire.outcomes": "Failure Usage",
         "wire.presets": "MemoryEntry",
     }

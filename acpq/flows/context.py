@@ -11,6 +11,7 @@ from msgspec import Raw, Struct
 from acpq.errors import AcpqError
 from acpq.wire.jobs import StepSummary
 from acpq.wire.outcomes import Outcome
+from acpq.wire.pushes import PushResult
 from acpq.wire.values import Value
 
 if TYPE_CHECKING:
@@ -26,6 +27,16 @@ class _NodeWithOutput(Protocol[T_co]):
     name: str
 
     def decode(self, output: bytes) -> T_co: ...
+
+
+class WorktreeActions(Protocol):
+    """What the worker does with worktrees for a step."""
+
+    def apply(self, items: list[str]) -> list[str]: ...
+
+    def diff(self, items: list[str]) -> str: ...
+
+    def push(self, item: str | None, branch: str | None, message: str | None) -> PushResult: ...
 
 
 class BranchWorktree(Struct, frozen=True):
@@ -75,14 +86,14 @@ class Context:
         self,
         data: ContextData,
         fetch: Callable[[Value], bytes],
-        apply: Callable[[list[str]], list[str]],
+        worktrees: WorktreeActions,
     ) -> None:
         self.run_id = data.run_id
         self.attempt = data.attempt
         self.key = data.key
         self._data = data
         self._fetch = fetch
-        self._apply = apply
+        self._worktrees = worktrees
 
     @cached_property
     def input(self) -> Any:
@@ -151,7 +162,23 @@ class Context:
 
         On a ConflictError nothing has changed.
         """
-        return self._apply([str(item) for item in items]) if items else []
+        return self._worktrees.apply([str(item) for item in items]) if items else []
+
+    def diff(self, *items: str | int) -> str:
+        """The patch of this step's worktree as it is now, or of these branches' worktrees."""
+        return self._worktrees.diff([str(item) for item in items])
+
+    def push(
+        self,
+        item: str | int | None = None,
+        *,
+        branch: str | None = None,
+        message: str | None = None,
+    ) -> PushResult:
+        """Push this step's worktree, or that branch's, to `origin`. Repeating it is harmless."""
+        if not all(isinstance(text, str | None) for text in (branch, message)):
+            raise AcpqError("the branch and the message of a push must be text; use str()")
+        return self._worktrees.push(None if item is None else str(item), branch, message)
 
     def _worktree(self, branch: StepSummary) -> BranchWorktree | None:
         if (worktree := branch.worktree) is None or worktree.directory is None:

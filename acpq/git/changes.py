@@ -10,6 +10,7 @@ from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.git import merging
 from acpq.git.clones import open_clone
 from acpq.git.nested import changed_submodules
+from acpq.git.patches import submodules_without, without_paths
 from acpq.git.repository import Repository, object_id, printable
 from acpq.git.snapshots import BundleStore, fetch, in_thread
 from acpq.git.staging import with_entries
@@ -57,6 +58,7 @@ async def apply_to(
     worktrees: Sequence[Worktree],
     directory: Path,
     variables: Mapping[str, str],
+    exclude: Sequence[str] = (),
 ) -> tuple[Path, list[str]]:
     """The checkout that holds the directory, and the files that changed in it.
 
@@ -65,6 +67,7 @@ async def apply_to(
     for worktree in worktrees:
         refuse_unfinished(worktree)
     unapplied = {worktree.item: set(worktree.state.unstored) for worktree in worktrees}
+    applied_in_part: set[str] = set()
 
     def work() -> tuple[Path, list[str]]:
         repository = Repository.around(directory, variables)
@@ -72,10 +75,14 @@ async def apply_to(
             raise UsageError(f"{repository.root} is that very worktree; apply it somewhere else")
         changes, merges = [], SubmoduleMerges()
         for worktree in worktrees:
-            before, after = _import_change(store, home, repository, worktree)
+            whole = _import_change(store, home, repository, worktree)
+            before, after = without_paths(repository, whole, exclude)
             submodules = changed_submodules(repository, before, after)
             inner = _in_submodules(store, home, repository, worktree, variables)
-            for change in inner:
+            included = submodules_without(inner, exclude)
+            if (after, included) != (whole.after, inner):
+                applied_in_part.add(worktree.item)
+            for change in included:
                 merges.add(change)
             left = submodules.keys() - {change.path for change in inner}
             unapplied[worktree.item].update(map(printable, left))
@@ -84,7 +91,7 @@ async def apply_to(
 
     root, files = await in_thread(work)
     for worktree in worktrees:
-        if not unapplied[worktree.item]:
+        if not unapplied[worktree.item] and worktree.item not in applied_in_part:
             await mark_applied(store, worktree)
     if places := [
         f"{worktree.directory}/{path}"

@@ -82,6 +82,12 @@ def check_identity(repository: Repository) -> None:
             )
 
 
+def signing_flag(repository: Repository) -> str:
+    """Unlike `git commit`, `git commit-tree` does not read `commit.gpgSign`."""
+    signs = repository.text("config", "--type=bool", "--default=false", "commit.gpgSign")
+    return "--gpg-sign" if signs == "true" else "--no-gpg-sign"
+
+
 def _starting_checkout(repository: Repository, start: Snapshot) -> Repository | None:
     """Where the run's starting branch is checked out now, if anywhere."""
     advice = "check out the branch that you want, and use `acpq worktree merge`"
@@ -118,9 +124,7 @@ class _Committer:
     def __init__(self, repository: Repository, head: str) -> None:
         self._repository = repository
         self._head = self._tip = head
-        signs = repository.text("config", "--type=bool", "--default=false", "commit.gpgSign")
-        # Unlike `git commit`, `git commit-tree` does not read that setting.
-        self._signing = "--gpg-sign" if signs == "true" else "--no-gpg-sign"
+        self._signing = signing_flag(repository)
         self._encoding = repository.text("config", "--default=UTF-8", "i18n.commitEncoding")
 
     def build(self, worktree: Worktree, strategy: MergeStrategy, message: str) -> str:

@@ -48,7 +48,9 @@ def refuse_unfinished(worktree: Worktree) -> None:
         )
 
 
-def refuse_conflict_markers(repository: Repository, before: str, after: str) -> None:
+def refuse_conflict_markers(
+    repository: Repository, before: str, after: str, action: str = "merged"
+) -> None:
     """Git forgets a conflict at `git add`, whether or not the markers are gone."""
     search = ("-r", "-z", "--name-only", "-G^<{7,} ", object_id(before), object_id(after))
     if not (suspects := repository.text("diff-tree", *search).split("\0")[:-1]):
@@ -67,7 +69,7 @@ def refuse_conflict_markers(repository: Repository, before: str, after: str) -> 
             marked.append(printable(path))
     if names := one_line(", ".join(marked)):
         raise AcpqError(
-            f"nothing was merged, for the run left conflict markers in {names}; "
+            f"nothing was {action}, for the run left conflict markers in {names}; "
             "use `acpq runs apply`, check those files, and commit"
         )
 

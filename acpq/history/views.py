@@ -100,10 +100,17 @@ class WorktreeView(View, frozen=True, kw_only=True):
     files: list[str]  # the files changed since the worktree was made
     has_changes: bool  # in its files, or its commits
     applied: bool
+    pushed: str | None = None  # the branch on `origin` that has the changes
+    discarded: bool = False
+
+    @property
+    def is_pending(self) -> bool:
+        return self.has_changes and not (self.applied or self.pushed or self.discarded)
 
 
 class Diff(WorktreeView, frozen=True, kw_only=True):
     patch: bytes
+    stat: str = ""  # as from `git apply --stat`
 
     @property
     def text(self) -> str:

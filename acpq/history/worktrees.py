@@ -1,6 +1,7 @@
 """What a client shows of a worktree."""
 
-from acpq.bus.records.worktrees import is_applied
+from acpq.bus.records.pushes import pushed_branch
+from acpq.bus.records.worktrees import is_applied, is_discarded
 from acpq.bus.store import Store
 from acpq.history.views import WorktreeView
 from acpq.wire.worktrees import Worktree
@@ -14,4 +15,6 @@ async def worktree_view(store: Store, worktree: Worktree) -> WorktreeView:
         files=await store.objects.get_value(worktree.changed),
         has_changes=worktree.has_changes,
         applied=worktree.has_changes and await is_applied(store, worktree),
+        pushed=await pushed_branch(store, worktree) if worktree.has_changes else None,
+        discarded=worktree.has_changes and await is_discarded(store, worktree),
     )

@@ -29,6 +29,8 @@ CrashPoint = Literal[
     "worker.stored",
     "worker.reported",
     "worktree.set_up",  # the set-up command has ended, and that is not recorded yet
+    "worktree.push_recorded",  # the commit is recorded, and not pushed yet
+    "worktree.pushed",  # the remote has the commit, and that is not recorded yet
     "object.chunked",  # in whichever role stores a large value
 ]
 

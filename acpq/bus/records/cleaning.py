@@ -41,7 +41,9 @@ async def reason_to_spare(
     if retry and not retry[0].cleaned:
         return f"its retry {retry_id(run)} uses its results"
     if head.has_changes and not force and await has_unapplied_changes(store, run):
-        return "its worktree has changes; use `acpq runs apply`, or drop them with --force"
+        return (
+            "its worktree has changes; use `acpq runs apply` or `push`, or drop them with --force"
+        )
     return None
 
 
@@ -60,7 +62,7 @@ async def erase_run(store: Store, run: str) -> None:
     await store.remove(STATE, f"resume.{run}.>")
     await store.remove(STATE, f"stop.{run}.*")
     await store.remove(STATE, f"verdict.{run}.*")
-    await store.remove(STATE, f"applied.{run}.*")
+    await store.remove(STATE, f"applied.{run}.>")
     await store.remove(STATE, f"letter.{run}.*")
     await store.remove(STATE, f"preset.{run}")
     await store.remove(STATE, f"follower.{run}")

@@ -1,4 +1,4 @@
-"""A run's worktrees as its journal has them, and which of their changes have been applied."""
+"""A run's worktrees as its journal has them, and which of their changes have been dealt with."""
 
 import re
 
@@ -10,6 +10,8 @@ from acpq.util.ids import retry_id
 from acpq.wire.messages import run_journal
 from acpq.wire.runs import AttemptFinished, RunRecord
 from acpq.wire.worktrees import Worktree
+
+DISCARDS = "applied.*.*.discarded"
 
 
 class _WorktreeEntry(Struct):
@@ -29,6 +31,17 @@ async def read_worktrees(store: Store, run: str) -> list[Worktree]:
 
 async def mark_applied(store: Store, worktree: Worktree) -> None:
     await store.js.append(STATE, _key(worktree), b"", expected=0)
+    await mark_settled(store, worktree)
+
+
+async def mark_discarded(store: Store, worktree: Worktree) -> None:
+    await store.js.append(STATE, f"{_key(worktree)}.discarded", b"", expected=0)
+    await mark_settled(store, worktree)
+
+
+async def mark_settled(store: Store, worktree: Worktree) -> None:
+    """These changes, and those that led to them, no longer keep a run from being cleaned."""
+    await store.js.append(STATE, _superseded_key(worktree), b"", expected=0)
     for earlier in await _earlier_states(store, worktree):
         await store.js.append(STATE, _superseded_key(earlier), b"", expected=0)
 
@@ -48,6 +61,10 @@ async def _earlier_states(store: Store, worktree: Worktree) -> list[Worktree]:
 
 async def is_applied(store: Store, worktree: Worktree) -> bool:
     return await store.js.last(STATE, _key(worktree)) is not None
+
+
+async def is_discarded(store: Store, worktree: Worktree) -> bool:
+    return await store.js.last(STATE, f"{_key(worktree)}.discarded") is not None
 
 
 async def has_unapplied_changes(store: Store, run: str) -> bool:

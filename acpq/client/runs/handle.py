@@ -8,10 +8,11 @@ from acpq.bus.records.events import open_events
 from acpq.client.connection import ClientConnection, Directory, user_at_host
 from acpq.history.journal import no_such_run, read_spec
 from acpq.history.reports import report, summarize
-from acpq.history.views import ApplyResult, Diff, Run, RunSummary
+from acpq.history.views import ApplyResult, Diff, Run, RunSummary, WorktreeView
 from acpq.history.waiting import WaitReasons
 from acpq.wire.events import Event
 from acpq.wire.messages import CancelRun, run_journal
+from acpq.wire.pushes import PushResult
 from acpq.wire.run_events import RunFinishedEvent
 from acpq.wire.worktrees import MergeStrategy
 
@@ -109,15 +110,37 @@ class RunHandle:
         await self.summary()
         return await worktrees.diffs(self._link, self.run_id, items, cwd)
 
-    async def apply(self, *items: str | int, cwd: Directory = None) -> ApplyResult:
+    async def apply(
+        self, *items: str | int, cwd: Directory = None, exclude: Sequence[str] = ()
+    ) -> ApplyResult:
         """Merge those changes into the checkout that the run came from, or the one at `cwd`.
 
-        On a ConflictError nothing has changed.
+        `exclude` has paths or globs to leave out. On a ConflictError nothing has changed.
         """
         from acpq.client.runs import worktrees
 
         await self.summary()
-        return await worktrees.apply(self._link, self.run_id, items, cwd)
+        return await worktrees.apply(self._link, self.run_id, items, cwd, exclude)
+
+    async def push(
+        self,
+        item: str | int | None = None,
+        *,
+        branch: str | None = None,
+        message: str | None = None,
+        cwd: Directory = None,
+    ) -> PushResult:
+        """Push the changes to `origin` as a branch. `message` is for what is not committed yet."""
+        from acpq.client.runs import landing
+
+        await self.summary()
+        return await landing.push(self._link, self.run_id, item, branch, message, cwd)
+
+    async def discard(self, *items: str | int) -> list[WorktreeView]:
+        """Give up the changes of these items, or else all, so that their worktrees are removed."""
+        from acpq.client.runs import landing
+
+        return await landing.discard(self._link, await self.summary(), items)
 
     async def merge(
         self, strategy: MergeStrategy = "squash", *, cwd: Directory = None

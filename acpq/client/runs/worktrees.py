@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -12,6 +13,7 @@ from acpq.client.places import directory_of
 from acpq.errors import UsageError
 from acpq.git.changes import apply_to, patch_of, with_items
 from acpq.git.origins import root_of
+from acpq.git.patches import matches, stat_of
 from acpq.git.repository import Repository
 from acpq.git.shipping import ship
 from acpq.git.snapshots import BundleStore, first_snapshot, in_thread
@@ -48,27 +50,38 @@ async def diffs(
     link: ClientConnection, run: str, items: Sequence[str | int], cwd: Directory
 ) -> list[Diff]:
     found = []
-    for worktree in await _chosen(link, run, items):
+    for worktree in await chosen_worktrees(link, run, items):
         checkout = _checkout(link, worktree, cwd)
         patch = await patch_of(link.store, link.home, worktree, checkout, os.environ)
         if nested := worktree.state.nested:
             where = f"{one_line(', '.join(nested))}, which is only in {worktree.directory}"
             link.notice(f"the patch lacks the work in the nested repository {where}")
-        found.append(Diff(**asdict(await worktree_view(link.store, worktree)), patch=patch))
+        view = await worktree_view(link.store, worktree)
+        stat = await in_thread(partial(stat_of, patch, os.environ))
+        found.append(Diff(**asdict(view), patch=patch, stat=stat))
     return found
 
 
 async def apply(
-    link: ClientConnection, run: str, items: Sequence[str | int], cwd: Directory
+    link: ClientConnection,
+    run: str,
+    items: Sequence[str | int],
+    cwd: Directory,
+    exclude: Sequence[str],
 ) -> ApplyResult:
-    chosen = await _chosen(link, run, items)
+    exclude = [exclude] if isinstance(exclude, str) else exclude
+    chosen = await chosen_worktrees(link, run, items)
     if len(chosen) > 1 and not items:
         names = one_line(", ".join(worktree.item for worktree in chosen))
         raise UsageError(f"the items {names} each have changes; choose with --item, once or more")
     if not chosen:
         return ApplyResult(directory=None, items=[], files=[])
     checkout = _checkout(link, chosen[0], cwd)
-    root, files = await apply_to(link.store, link.home, chosen, checkout, os.environ)
+    changed = [path for w in chosen for path in await link.store.objects.get_value(w.changed)]
+    for pattern in exclude:
+        if not any(matches(path, [pattern]) for path in changed):
+            link.notice(f"no changed file matches {pattern!r}, so that excludes nothing")
+    root, files = await apply_to(link.store, link.home, chosen, checkout, os.environ, exclude)
     return ApplyResult(directory=str(root), items=[w.item for w in chosen if w.item], files=files)
 
 
@@ -79,7 +92,7 @@ async def merge(
 
     if not run.is_final:
         raise UsageError(f"the run {run.run_id} has not ended; wait for it, or cancel it")
-    if not (chosen := await _chosen(link, run.run_id, ())):
+    if not (chosen := await chosen_worktrees(link, run.run_id, ())):
         return ApplyResult(directory=None, items=[], files=[])
     if len(chosen) > 1:
         raise UsageError("several items have changes; choose with `acpq runs apply --item`")
@@ -88,12 +101,18 @@ async def merge(
     return ApplyResult(directory=str(root), items=[w.item for w in chosen if w.item], files=files)
 
 
-async def _chosen(link: ClientConnection, run: str, items: Sequence[str | int]) -> list[Worktree]:
-    """The named items' worktrees; else the run's own, if changed; else the changed items'."""
-    worktrees = await read_worktrees(link.store, run)
-    if not worktrees:
+async def all_worktrees(link: ClientConnection, run: str) -> list[Worktree]:
+    if not (worktrees := await read_worktrees(link.store, run)):
         advice = "runs get one from --worktree, --repo or --ship"
         raise UsageError(f"no step of {run} has ended in a worktree; {advice}")
+    return worktrees
+
+
+async def chosen_worktrees(
+    link: ClientConnection, run: str, items: Sequence[str | int]
+) -> list[Worktree]:
+    """The named items' worktrees; else the run's own, if changed; else the changed items'."""
+    worktrees = await all_worktrees(link, run)
     if items:
         return with_items(worktrees, items)
     changed = [worktree for worktree in worktrees if worktree.has_changes]

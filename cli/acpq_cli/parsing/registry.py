@@ -32,6 +32,8 @@ COMMANDS = {
     "runs retry": "runs.manage:retry",
     "runs diff": "runs.changes:diff",
     "runs apply": "runs.changes:apply",
+    "runs push": "runs.landing:push",
+    "runs discard": "runs.landing:discard",
     "runs clean": "runs.clean:clean",
     "loop": "loops.start:loop",
     "loops list": "loops.manage:list_",

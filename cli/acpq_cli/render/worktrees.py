@@ -13,16 +13,19 @@ def count_files(files: list[str]) -> str:
 
 def describe(worktree: WorktreeView) -> str:
     item = f"item {worktree.item}: " if worktree.item else ""
-    state = "applied" if worktree.applied else "changed"
+    if worktree.pushed:
+        return f"{item}{count_files(worktree.files)} pushed to {worktree.pushed}"
+    state = "applied" if worktree.applied else "discarded" if worktree.discarded else "changed"
     return f"{item}{count_files(worktree.files)} {state} on {worktree.git_branch}"
 
 
 def show_unapplied(run_id: str, worktrees: list[WorktreeView]) -> None:
-    waiting = [worktree for worktree in worktrees if worktree.has_changes and not worktree.applied]
+    waiting = [worktree for worktree in worktrees if worktree.is_pending]
     for worktree in waiting[:_MOST_LISTED]:
         err.line(one_line(f"{describe(worktree)} ({', '.join(worktree.files)})", 120))
     if len(waiting) > _MOST_LISTED:
         err.line(f"and {len(waiting) - _MOST_LISTED:,} more worktrees")
     if waiting:
         item = f" --item {waiting[0].item}" if waiting[0].item else ""
-        err.line(f"Review with `acpq runs diff {run_id}{item}`, then `acpq runs apply`.", "dim")
+        then = "`acpq runs apply`, `push` or `discard`"
+        err.line(f"Review with `acpq runs diff {run_id}{item}`, then {then}.", "dim")

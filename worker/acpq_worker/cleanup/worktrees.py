@@ -7,6 +7,7 @@ import anyio
 
 from acpq.bus.layout import STATE
 from acpq.bus.records.cleaning import TOMBSTONES
+from acpq.bus.records.worktrees import DISCARDS
 from acpq.bus.store import Store
 from acpq.config.home import Home
 from acpq.errors import AcpqError
@@ -15,9 +16,10 @@ _SECONDS = 2.0
 
 
 async def clean_worktrees_forever(home: Home, store: Store) -> None:
-    # Worktrees that are kept, until their record is written again or another run is cleaned.
+    # Worktrees that are kept, until their record is written again or some run is cleaned or
+    # discarded.
     settled: set[tuple[str, int]] = set()
-    tombstone = None
+    seen: list[int | None] = []
     while True:
         await anyio.sleep(_SECONDS)
         if not (versions := _record_versions(home.path / "worktrees")):
@@ -25,9 +27,9 @@ async def clean_worktrees_forever(home: Home, store: Store) -> None:
         from acpq_worker.worktrees.removal import remove_finished
 
         with suppress(AcpqError):  # The broker is away.
-            last = await store.js.last(STATE, TOMBSTONES)
-            if last and last.sequence != tombstone:
-                tombstone, settled = last.sequence, set()
+            marks = [await store.js.last(STATE, pattern) for pattern in (TOMBSTONES, DISCARDS)]
+            if (newest := [mark.sequence if mark else None for mark in marks]) != seen:
+                seen, settled = newest, set()
             settled &= versions
             settled |= await remove_finished(home, store, versions - settled)
 

@@ -17,12 +17,12 @@ from acpq.wire.outcomes import Failure
 from acpq_worker.hosts.protocol import (
     END_OF_LOG,
     WHERE_SIGNAL,
-    ApplyWorktrees,
     FetchBlob,
     FunctionRaised,
     FunctionReturned,
     HostRequest,
     HostResponse,
+    WorktreeRequest,
 )
 from acpq_worker.jobs.attempt import Attempt, LostError, StepError, describe_exit
 from acpq_worker.processes import Child
@@ -99,13 +99,13 @@ class FlowHost:
         self,
         request: HostRequest,
         attempt: Attempt,
-        answer: Callable[[FetchBlob | ApplyWorktrees], Awaitable[bytes]],
+        answer: Callable[[FetchBlob | WorktreeRequest], Awaitable[bytes]],
     ) -> FunctionReturned | FunctionRaised:
         self._attempt, self._log_ended = attempt, anyio.Event()
         self._requests += 1
         try:
             await self.child.send(msgspec.json.encode(request) + b"\n")
-            while isinstance(response := await self._receive(), FetchBlob | ApplyWorktrees):
+            while isinstance(response := await self._receive(), FetchBlob | WorktreeRequest):
                 await self.child.send(await answer(response) + b"\n")
             await self._log_ended.wait()
         except (anyio.BrokenResourceError, anyio.IncompleteRead):

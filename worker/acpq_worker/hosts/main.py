@@ -17,18 +17,22 @@ from acpq.flows.context import Context
 from acpq.flows.flow import Flow
 from acpq.flows.loading import describe, import_flow_file, user_frames, user_stack
 from acpq.wire.outcomes import Failure
+from acpq.wire.pushes import PushResult
 from acpq.wire.values import Blob, Value
 from acpq_worker.hosts.nodes import WrongShapeError, keys_of, locate, perform
 from acpq_worker.hosts.protocol import (
     END_OF_LOG,
     WHERE_SIGNAL,
-    ApplyReply,
     ApplyWorktrees,
+    DiffWorktrees,
     FetchBlob,
     FunctionRaised,
     FunctionReturned,
     HostRequest,
     HostResponse,
+    PushWorktree,
+    WorktreeReply,
+    WorktreeRequest,
 )
 
 _DETAIL_CHARACTERS = 4000
@@ -72,7 +76,7 @@ class FlowServer:
                 self._flows = flows_by_key(getattr(import_flow_file(self._entry), self._variable))
             flow, ctx = (
                 self._flows[request.graph],
-                Context(request.context_data, self._fetch, self._apply),
+                Context(request.context_data, self._fetch, self),
             )
             if request.action in ("locate_node", "locate_branch"):
                 return FunctionReturned(msgspec.Raw(locate(flow, request, ctx)))
@@ -94,14 +98,25 @@ class FlowServer:
         self._send(FetchBlob(blob))
         return self._requests.readline()
 
-    def _apply(self, items: list[str]) -> list[str]:
-        self._send(ApplyWorktrees(items))
-        merged = msgspec.json.decode(self._requests.readline(), type=ApplyReply)
-        if merged.conflicts is not None:
-            raise ConflictError(merged.conflicts)
-        if merged.error:
-            raise AcpqError(merged.error)
-        return merged.files
+    def apply(self, items: list[str]) -> list[str]:
+        return self._ask_worker(ApplyWorktrees(items)).files
+
+    def diff(self, items: list[str]) -> str:
+        return self._ask_worker(DiffWorktrees(items)).patch
+
+    def push(self, item: str | None, branch: str | None, message: str | None) -> PushResult:
+        pushed = self._ask_worker(PushWorktree(item, branch, message)).pushed
+        assert pushed is not None
+        return pushed
+
+    def _ask_worker(self, request: WorktreeRequest) -> WorktreeReply:
+        self._send(request)
+        reply = msgspec.json.decode(self._requests.readline(), type=WorktreeReply)
+        if reply.conflicts is not None:
+            raise ConflictError(reply.conflicts)
+        if reply.error:
+            raise AcpqError(reply.error)
+        return reply
 
     def _send(self, response: HostResponse) -> None:
         self._responses.write(msgspec.json.encode(response) + b"\n")

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 import anyio.to_thread
@@ -16,12 +17,15 @@ from acpq.config.home import Home, cannot_write
 from acpq.wire.graph import FlowCode
 from acpq.wire.outcomes import Failure
 from acpq_worker.hosts.host import FlowHost, FlowHostKey
-from acpq_worker.hosts.protocol import ApplyWorktrees, FetchBlob, FunctionReturned, HostRequest
+from acpq_worker.hosts.protocol import FetchBlob, FunctionReturned, HostRequest, WorktreeRequest
 from acpq_worker.jobs.attempt import Attempt, StepError
 from acpq_worker.jobs.cluster_access import flow_variables
 from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.confinement import ConfinedSpawner
+
+if TYPE_CHECKING:
+    from acpq_worker.worktrees.capture import WorktreeCapture
 
 # Starting a host takes longer than this, and most functions take less.
 _WAIT_FOR_HOST_SECONDS = 0.02
@@ -44,7 +48,12 @@ class FlowHostPool:
         self._most_booting = os.cpu_count() or 1
 
     async def call(
-        self, code: FlowCode, job_env: JobEnvironment, request: HostRequest, attempt: Attempt
+        self,
+        code: FlowCode,
+        job_env: JobEnvironment,
+        request: HostRequest,
+        attempt: Attempt,
+        capture: "WorktreeCapture | None",
     ) -> bytes:
         sandbox = await job_env.sandbox.for_command(job_env, job_env.cwd, self._directory(code))
         key = FlowHostKey(
@@ -54,7 +63,8 @@ class FlowHostPool:
         self._busy.append(key)
         try:
             host = host or await self._start(key, code, job_env)
-            response = await host.call(request, attempt, partial(self._answer, job_env, attempt))
+            answer = partial(self._answer, job_env, attempt, capture)
+            response = await host.call(request, attempt, answer)
         except BaseException:
             if host and attempt.scope.cancel_called and attempt.interruption is None:
                 attempt.stuck_at = self._with_user_paths(await host.current_stack(), code)
@@ -75,14 +85,18 @@ class FlowHostPool:
         raise StepError(Failure(failure.code, failure.message, detail))
 
     async def _answer(
-        self, job_env: JobEnvironment, attempt: Attempt, asked: FetchBlob | ApplyWorktrees
+        self,
+        job_env: JobEnvironment,
+        attempt: Attempt,
+        capture: "WorktreeCapture | None",
+        asked: FetchBlob | WorktreeRequest,
     ) -> bytes:
         if isinstance(asked, FetchBlob):
             return await self._objects.get(asked.blob)
-        from acpq_worker.worktrees.apply import apply_items
+        from acpq_worker.worktrees.requests import answer_request
 
         return msgspec.json.encode(
-            await apply_items(self._store, attempt.job.run, asked.items, job_env)
+            await answer_request(self._store, attempt.job.run, job_env, capture, asked)
         )
 
     def _with_user_paths(self, frames: str | None, code: FlowCode) -> str | None:

@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 
 from acpq.flows.context import ContextData
 from acpq.wire.outcomes import Failure
+from acpq.wire.pushes import PushResult
 from acpq.wire.values import Blob
 
 # Written to stderr after each request, so that the worker knows when it has the whole log.
@@ -36,13 +37,30 @@ class FetchBlob(Struct, tag=True):
 
 
 class ApplyWorktrees(Struct, tag=True):
-    """Merge these items' worktrees into the step's checkout. The answer is `ApplyReply`."""
+    """Merge these items' worktrees into the step's checkout."""
 
     items: list[str]
 
 
-class ApplyReply(Struct):
+class DiffWorktrees(Struct, tag=True):
+    items: list[str]  # if empty, the step's own worktree
+
+
+class PushWorktree(Struct, tag=True):
+    item: str | None  # if None, the step's own worktree
+    branch: str | None
+    message: str | None
+
+
+WorktreeRequest = ApplyWorktrees | DiffWorktrees | PushWorktree
+
+
+class WorktreeReply(Struct):
+    """The answer to any `WorktreeRequest`."""
+
     files: list[str] = []
+    patch: str = ""
+    pushed: PushResult | None = None
     conflicts: list[str] | None = None
     error: str | None = None
 
@@ -55,7 +73,7 @@ class FunctionRaised(Struct, tag=True):
     failure: Failure
 
 
-HostResponse = FetchBlob | ApplyWorktrees | FunctionReturned | FunctionRaised
+HostResponse = FetchBlob | WorktreeRequest | FunctionReturned | FunctionRaised
 
 
 class NodePrompt(Struct):

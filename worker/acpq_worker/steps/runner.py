@@ -282,4 +282,6 @@ class StepRunner:
             else (job.graph, job.node.name)
         )
         request = HostRequest(action, graph, node, context_data, Raw(argument))
-        return await self._services.hosts.call(job.code, job_env, request, self._attempt)
+        return await self._services.hosts.call(
+            job.code, job_env, request, self._attempt, self.capture
+        )

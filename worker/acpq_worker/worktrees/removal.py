@@ -9,6 +9,7 @@ from pathlib import Path
 
 from acpq.bus.records.cleaning import read_head
 from acpq.bus.records.loops import read_loop
+from acpq.bus.records.worktrees import is_discarded
 from acpq.bus.store import Store
 from acpq.config.home import Home
 from acpq.errors import AcpqError, BrokerError
@@ -40,7 +41,9 @@ async def remove_finished(
                 continue
             if head and head.loop and await _is_used_by_loop(store, head.loop, record.run):
                 continue
-            is_cleaned = head is not None and head.cleaned
+            is_cleaned = (head is not None and head.cleaned) or (
+                record.worktree.has_changes and await is_discarded(store, record.worktree)
+            )
             if is_cleaned or not record.worktree.has_changes:
                 await in_thread(partial(remove, local, record, is_cleaned=is_cleaned))
         except BrokerError:

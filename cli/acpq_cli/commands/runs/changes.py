@@ -1,5 +1,6 @@
 """`runs diff` and `runs apply`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import msgspec
 
 from acpq.client.client import Client
 from acpq.errors import ConflictError
-from acpq.history.views import Diff
+from acpq.history.views import Diff, RunSummary
 from acpq_cli.flags.common import OutputFlags, text
 from acpq_cli.flags.selection import RunId
 from acpq_cli.parsing.parameters import Option
@@ -31,6 +32,7 @@ async def diff(
     item: Items = None,
     cwd: Checkout = None,
     name_only: Annotated[bool, Option("--name-only", help="List the files only.")] = False,
+    stat: Annotated[bool, Option("--stat", help="Count the changed lines of each file.")] = False,
 ) -> None:
     """Show what a run has changed in its worktrees, as a patch for `git apply`.
 
@@ -46,6 +48,8 @@ async def diff(
             out.line(f"# item {each.item}, on {each.git_branch}", "yellow")
         if name_only or chosen == "quiet":
             out.verbatim("".join(f"{path}\n" for path in each.files))
+        elif stat:
+            out.verbatim(each.stat)
         else:
             _show_patch(each)
     if chosen == "text" and not any(each.files for each in diffs):
@@ -54,7 +58,13 @@ async def diff(
 
 
 async def apply(
-    run_id: RunId, output: OutputFlags, item: Items = None, cwd: Checkout = None
+    run_id: RunId,
+    output: OutputFlags,
+    item: Items = None,
+    cwd: Checkout = None,
+    exclude: Annotated[
+        list[str] | None, text("Leave out this file, folder or glob; repeatable.", metavar="PATH")
+    ] = None,
 ) -> int:
     """Merge a run's changes into your files, uncommitted. A conflict changes nothing.
 
@@ -63,12 +73,9 @@ async def apply(
     chosen = chosen_format(output)
     async with Client(on_notice=notice) as client:
         handle = await client.run(run_id)
-        if not (run := await handle.summary()).is_final:
-            notice("the run has not ended, so this applies its finished steps only")
-        elif not run.ok:
-            notice(f"the run did not complete ({run.status}), so its changes may be unfinished")
+        note_if_unfinished(await handle.summary(), "applies", notice)
         try:
-            applied = await handle.apply(*item or (), cwd=cwd)
+            applied = await handle.apply(*item or (), cwd=cwd, exclude=exclude or ())
         except ConflictError as error:
             if chosen not in ("json", "events"):
                 raise
@@ -86,6 +93,13 @@ async def apply(
     elif chosen == "text":
         err.line("Nothing to do: the run changed no file.", "dim")
     return 0
+
+
+def note_if_unfinished(run: RunSummary, verb: str, note: Callable[[str], None]) -> None:
+    if not run.is_final:
+        note(f"the run has not ended, so this {verb} its finished steps only")
+    elif not run.ok:
+        note(f"the run did not complete ({run.status}), so its changes may be unfinished")
 
 
 def _show_patch(diff: Diff) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from acpq_worker.worktrees.local import LocalWorktree, WorktreeRecord
 
 _RUNS_SEARCHED = 500
+_SETTLED = ("merged", "pushed", "discarded")
 
 
 async def list_(context: CommandContext, filters: StatusListFlags) -> None:
@@ -28,7 +29,7 @@ async def list_(context: CommandContext, filters: StatusListFlags) -> None:
 
     Example: acpq worktree list
     """
-    statuses = filters.statuses((*get_args(RunStatus), "merged", "kept"))
+    statuses = filters.statuses((*get_args(RunStatus), *_SETTLED, "kept"))
     found: list[tuple[dict[str, object], tuple[object, ...]]] = []  # each as JSON, and as a row
     for run in await _runs_here(context):
         for tree in run.worktrees:
@@ -107,7 +108,7 @@ async def clean(
     everything: Annotated[bool, Option("--all", help="Clean unmerged runs too.")] = False,
     force: Annotated[bool, Option("--force", help="Drop changes that were not merged.")] = False,
 ) -> int:
-    """Delete finished runs whose worktrees are merged, along with the worktrees and branches.
+    """Delete finished runs whose worktrees are merged, pushed or discarded, with their branches.
 
     Example: acpq worktree clean --all --force
     """
@@ -116,7 +117,7 @@ async def clean(
     ids = [] if run_id is None else [run_id]
     for run in () if ids else await _runs_here(context):
         states = {_state(run, tree) for tree in run.worktrees if tree.has_changes}
-        ids += [run.run_id] if states and (everything or states == {"merged"}) else []
+        ids += [run.run_id] if states and (everything or states.issubset(_SETTLED)) else []
     if not ids:
         context.show({"cleaned": [], "spared": {}}, "There is nothing to clean.", [])
         return 0
@@ -185,7 +186,11 @@ async def _runs_here(context: CommandContext) -> list[Run]:
 
 
 def _state(run: Run, worktree: WorktreeView) -> str:
-    return "merged" if worktree.applied else run.status
+    if worktree.applied:
+        return "merged"
+    if worktree.pushed:
+        return "pushed"
+    return "discarded" if worktree.discarded else run.status
 
 
 def _as_json(run: Run, worktree: WorktreeView) -> dict[str, object]:

@@ -1,0 +1,96 @@
+"""Making the commits of a push: the agent's own, and one for whatever it left uncommitted."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from acpq.errors import AcpqError, ConflictError
+from acpq.git.committing import check_identity, signing_flag
+from acpq.git.history import parents_of
+from acpq.git.merging import TreeChange, merge_preferring, merged_tree
+from acpq.git.repository import Repository, object_id
+from acpq.util.text import one_line
+
+
+class CheckoutState(NamedTuple):
+    """A commit, and the git tree of the files that were on disk with it."""
+
+    head: str
+    files: str
+
+
+def without_uncommitted(
+    repository: Repository, user: CheckoutState, work: CheckoutState, taken: Sequence[str]
+) -> CheckoutState:
+    """The run's work, as if the user had had no uncommitted changes when the run began.
+
+    An agent's `git add -A` commits those changes, so they are taken out of each of its commits.
+    Commits that need no change keep their ids, and the same work always gives the same ids.
+    """
+    if user.files == repository.tree_of(user.head):
+        return work
+
+    def cleaned(files: str, commit: str) -> str:
+        dirty, clean = repository.commit(user.files, user.head), user.head
+        for other in taken:  # The user may have published some of those changes since.
+            if repository.is_ancestor(other, commit):
+                dirty = merge_preferring(repository, dirty, other, other)
+                clean = merge_preferring(repository, clean, other, other)
+        removal = TreeChange(repository.tree_of(dirty), repository.tree_of(clean))
+        try:
+            return merged_tree(repository, files, removal)
+        except ConflictError as error:
+            raise AcpqError(
+                "nothing was pushed, for the run's changes build on your uncommitted ones in "
+                f"{one_line(', '.join(error.files))}; use `acpq runs apply`, and commit both"
+            ) from None
+
+    copies: dict[str, str] = {}
+    for commit, parents in parents_of(repository, [work.head], [user.head, *taken]).items():
+        old_files = repository.tree_of(commit)
+        files, new_parents = cleaned(old_files, commit), [copies.get(p, p) for p in parents]
+        if (files, new_parents) == (old_files, parents):
+            continue
+        is_emptied = len(parents) == 1 and files == repository.tree_of(new_parents[0])
+        copies[commit] = (
+            new_parents[0] if is_emptied else _copy(repository, commit, files, new_parents)
+        )
+    return CheckoutState(copies.get(work.head, work.head), cleaned(work.files, work.head))
+
+
+def commit_for(
+    repository: Repository, work: CheckoutState, pushed: str | None, message: str
+) -> str:
+    """A commit that has the work's files, and descends from its head and from `pushed`."""
+    if pushed is None or repository.is_ancestor(pushed, work.head):
+        parents = [work.head]
+    elif repository.is_ancestor(work.head, pushed):
+        parents = [pushed]
+    else:
+        parents = [pushed, work.head]
+    if len(parents) == 1 and repository.tree_of(parents[0]) == work.files:
+        return parents[0]
+    check_identity(repository)
+    flags = [word for parent in parents for word in ("-p", object_id(parent))]
+    made = replace(repository, is_as_user=True).run(
+        "commit-tree",
+        signing_flag(repository),
+        *flags,
+        object_id(work.files),
+        stdin=f"{message.strip()}\n".encode(errors="replace"),
+    )
+    return made.stdout.decode().strip()
+
+
+def _copy(repository: Repository, commit: str, files: str, parents: Sequence[str]) -> str:
+    """The commit with other files and parents. A signature would no longer fit, and is dropped."""
+    header, _, message = repository.run("cat-file", "commit", commit).stdout.partition(b"\n\n")
+    kept = (b"author ", b"committer ", b"encoding ")
+    lines = [
+        f"tree {files}".encode(),
+        *(f"parent {parent}".encode() for parent in parents),
+        *(line for line in header.split(b"\n") if line.startswith(kept)),
+    ]
+    content = b"\n".join([*lines, b"", message])
+    made = repository.run("hash-object", "-t", "commit", "-w", "--stdin", stdin=content)
+    return made.stdout.decode().strip()

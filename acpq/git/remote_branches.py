@@ -1,0 +1,77 @@
+"""Reading a branch on `origin`, and moving it forward. Nothing here can overwrite a commit."""
+
+import subprocess
+from dataclasses import dataclass
+
+from acpq.config.places import without_credentials
+from acpq.errors import GitError, UsageError
+from acpq.git.repository import Repository, error_text, object_id, run_git
+from acpq.util.ids import new_id
+
+
+def branch_name(repository: Repository, given: str) -> str:
+    name = given.removeprefix("refs/heads/")
+    # Git prints another name for a shorthand such as `@{-1}`.
+    checked = "\0" not in name and repository.run(
+        "check-ref-format", "--branch", name, allowed=(0, 1, 128)
+    )
+    if not checked or checked.stdout.decode(errors="replace") != f"{name}\n":
+        raise UsageError(f"git does not allow {given!r} as a branch's name; choose another")
+    return name
+
+
+@dataclass(frozen=True)
+class RemoteBranch:
+    repository: Repository
+    name: str
+
+    @property
+    def url(self) -> str:
+        return without_credentials(self._url("--push"))
+
+    def fetch(self) -> str | None:
+        """The branch's commit, or None if there is no such branch yet."""
+        remote, options, variables = "origin", [], dict(self.repository.variables)
+        if (url := self._url("--push")) != self._url():
+            # The URL may hold a password, which must stay off the command line.
+            remote, variables["ACPQ_PUSH_URL"] = "acpq-push", url
+            options = ["--config-env=remote.acpq-push.url=ACPQ_PUSH_URL"]
+        ref = f"refs/acpq/fetched/{new_id()}"
+        flags = ("--quiet", "--no-tags", "--no-prune", "--refmap=", "--no-write-fetch-head")
+        refspec = f"refs/heads/{self.name}:{ref}"
+        try:
+            fetch = (*options, "fetch", *flags, "--no-recurse-submodules", "--", remote, refspec)
+            done = self._run(variables, *fetch)
+            if done.returncode and b"couldn't find remote ref" not in done.stderr:
+                raise self._error(done)
+            return self.repository.commit_at(ref)
+        finally:
+            self.repository.run("update-ref", "-d", ref)
+
+    def push(self, commit: str) -> None:
+        flags = ("--quiet", "--no-follow-tags", "--recurse-submodules=no")
+        refspec = f"{object_id(commit)}:refs/heads/{self.name}"
+        push = ("-c", "advice.pushUpdateRejected=false", "push", *flags, "--", "origin", refspec)
+        if (done := self._run(dict(self.repository.variables), *push)).returncode:
+            raise self._error(done)
+
+    def _url(self, *flags: str) -> str:
+        asked = self.repository.run("remote", "get-url", *flags, "origin", allowed=(0, 2))
+        if asked.returncode:
+            raise UsageError(
+                f"{self.repository.root} has no remote named origin to push to; "
+                "add it with `git remote add`"
+            )
+        return asked.stdout.decode(errors="replace").strip()
+
+    def _run(
+        self, variables: dict[str, str], *arguments: str
+    ) -> "subprocess.CompletedProcess[bytes]":
+        where = ("-C", str(self.repository.root), f"--git-dir={self.repository.git_dir}")
+        return run_git([*where, *arguments], variables, is_remote=True)
+
+    def _error(self, done: "subprocess.CompletedProcess[bytes]") -> GitError:
+        return GitError(
+            f"cannot push {self.name} to {self.url}: {error_text(done)}; "
+            "the work is kept, so mend that and push again"
+        )

@@ -1,0 +1,21 @@
+"""Pushes of a worktree's changes, as data."""
+
+from msgspec import Struct
+
+from acpq.wire import Wire
+
+
+class PushedCommit(Wire, frozen=True):
+    """A commit that acpq has pushed, or was about to push."""
+
+    commit: str
+    branch: str
+    snapshots: tuple[str, ...]  # the commits of the worktree's snapshots whose work it has
+
+
+class PushResult(Struct, frozen=True, kw_only=True, rename="camel"):
+    item: str | None  # None for the run's own worktree
+    url: str
+    branch: str
+    commit: str
+    is_new: bool  # False if the branch had the changes already
