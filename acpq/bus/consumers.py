@@ -164,8 +164,9 @@ class QueueConsumer:
 
 @asynccontextmanager
 async def open_queue(
-    js: JetStream, stream: Stream, name: str, pattern: str, ack_wait: float
+    js: JetStream, stream: Stream, name: str, pattern: str, ack_wait: float, **more: object
 ) -> AsyncIterator[QueueConsumer]:
+    """`more` goes into the consumer's configuration."""
     config = {
         "durable_name": name,
         "filter_subject": stream.subject(pattern),
@@ -175,6 +176,7 @@ async def open_queue(
         "max_deliver": -1,
         "max_ack_pending": -1,
         "max_waiting": 100_000,
+        **more,
     }
     async with _pulling(js.connection, stream, name) as puller:
         operation = f"CONSUMER.DURABLE.CREATE.{stream.name}.{name}"

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from acpq.client.loops.handle import LoopHandle
     from acpq.client.loops.options import LoopOptions
     from acpq.client.loops.registry import Loops
+    from acpq.client.notifications import Notifications
     from acpq.client.presets.registry import Presets
     from acpq.client.runs.cleaning import CleanResult
     from acpq.flows.flow import Flow
@@ -117,6 +118,12 @@ class Client:
         from acpq.client.loops.registry import Loops
 
         return Loops(self._link)
+
+    @property
+    def notifications(self) -> "Notifications":
+        from acpq.client.notifications import Notifications
+
+        return Notifications(self._link)
 
     @property
     def presets(self) -> "Presets":

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from acpq.config.agent_entry import AgentEntry
 from acpq.config.home import Home, write_private
+from acpq.config.notify_targets import NotifyTarget
 from acpq.config.option_spec import OptionSpec
 from acpq.config.options import RUN_OPTIONS
 from acpq.errors import NewerFormatError, UsageError, suggest
@@ -78,6 +79,7 @@ class Settings(_OptionDefaults, Struct, frozen=True, rename="camel"):
     prices: dict[str, Price] = {}  # by model
     mcp_servers: tuple[McpServer, ...] = ()
     sandbox: SandboxSettings = SandboxSettings()
+    notify: tuple[NotifyTarget, ...] = ()
 
 
 class LoadedSettings(NamedTuple):
@@ -99,6 +101,8 @@ def load_settings(home: Home, cwd: Path, user_directory: Path | None = None) -> 
     notices: list[str] = []
     own, _ = _read(user_file, notices)
     local, digest = _read(project, notices)
+    if local.pop("notify", None):  # Workers send for the whole cluster, and not for a project.
+        notices.append(f"ignoring notify in {project}; move it to {home.path / 'config.json'}")
     untrusted = _needing_trust(local, own)
     if untrusted and _trust(home).files.get(str(project)) == digest:
         untrusted = []

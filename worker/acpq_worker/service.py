@@ -36,6 +36,7 @@ from acpq_worker.jobs.metrics_hooks import MetricsHooks
 from acpq_worker.jobs.poller import JobPoller, may_hold_jobs, open_poller
 from acpq_worker.jobs.runner import JobRunner
 from acpq_worker.jobs.slots import Slots
+from acpq_worker.notify.notifier import Notifier
 from acpq_worker.processes import Spawner, open_spawner
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
 from acpq_worker.steps.runner import ForkItems, WorkerServices
@@ -90,6 +91,7 @@ class Worker:
         self._is_interrupted = False
         self._worked = anyio.Event()
         self._queues: list[QueueConsumer] = []
+        self._notifier = Notifier(identity, settings.name, home, store, timing)
         self._hosts = FlowHostPool(home, spawner, store, tasks)
         self._agents = AgentPool(identity, store, spawner, timing, tasks, self._announce, meter)
         # Without the id's random part, a restarted worker finds what it left behind.
@@ -149,6 +151,8 @@ class Worker:
 
     async def has_jobs(self) -> bool:
         """Whether its queues hold any, such as one that waits for a dead worker's lease."""
+        if await self._notifier.has_messages():
+            return True
         if not await may_hold_jobs(self._store):
             return False
         return any([await queue.has_messages() for queue in self._queues])
@@ -164,6 +168,7 @@ class Worker:
             self._queues = list(poller.queues.values())
             await self._announce()
             chores.start_soon(self._do_chores)
+            chores.start_soon(self._notifier.serve)
             chores.start_soon(self._look_for_agents)
             chores.start_soon(self._jobs.leftovers.end_forever)
             chores.start_soon(clean_worktrees_forever, self._home, self._store)

@@ -1,9 +1,15 @@
 """Posting notifications, each once, and what their senders store."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+
+from acpq.bus.consumers import QueueConsumer, open_queue
 from acpq.bus.layout import NOTIFICATIONS, STATE
 from acpq.bus.records import heartbeats
 from acpq.bus.records.claims import read_claim
 from acpq.bus.store import Store, StoredValue
+from acpq.errors import JetStreamError
 from acpq.util.ids import derived_id
 from acpq.wire.jobs import ActiveClaim
 from acpq.wire.notifications import FollowerMark, Notification, TargetStatus
@@ -18,6 +24,9 @@ FOLLOWER_SECONDS = 15.0
 _CLUSTER = "cluster"
 # Longer than any period of a ceiling, so that its notification is not posted again.
 _KEPT_SECONDS = 62 * 86400.0
+# The broker forgets a target that no worker has had for this long.
+_UNUSED_NANOSECONDS = 30 * 86400 * 10**9
+_NO_CONSUMER = 10014
 
 
 async def post(store: Store, notification: Notification) -> None:
@@ -52,6 +61,31 @@ async def _oldest_question(store: Store, run: str) -> StoredValue[Question] | No
         if question.job is None or (claim and isinstance(claim.value, ActiveClaim)):
             return StoredValue(question, stored.sequence, stored.time)
     return None
+
+
+@asynccontextmanager
+async def open_target(
+    store: Store, target: str, since: float, ack_wait: float
+) -> AsyncIterator[QueueConsumer]:
+    """The target's notifications. `since` counts only for the first worker that has the target."""
+    name, start = f"target-{target}", datetime.fromtimestamp(since, UTC).isoformat()
+    try:
+        info = await store.js.call(f"CONSUMER.INFO.{NOTIFICATIONS.name}.{name}")
+        start = info["config"]["opt_start_time"]
+    except JetStreamError as error:
+        if error.code != _NO_CONSUMER:
+            raise
+    async with open_queue(
+        store.js,
+        NOTIFICATIONS,
+        name,
+        ">",
+        ack_wait,
+        deliver_policy="by_start_time",
+        opt_start_time=start,
+        inactive_threshold=_UNUSED_NANOSECONDS,
+    ) as queue:
+        yield queue
 
 
 async def forget_old(store: Store, now: float) -> None:

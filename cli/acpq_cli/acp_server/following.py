@@ -32,8 +32,16 @@ async def follow_run(
     """With `at_load`, the waiting request is answered once the run's past events are shown."""
     task.subject = handle.run_id
     try:
-        async with task.stopped_by(partial(handle.cancel, BY_EDITOR) if is_ours else None):
-            response = await _show_run(task, handle, view, at_load)
+        async with (
+            (await task.connect()).notifications.following(handle.run_id) as saw_end,
+            task.stopped_by(partial(handle.cancel, BY_EDITOR) if is_ours else None),
+        ):
+            try:
+                response = await _show_run(task, handle, view, at_load)
+            except RpcError:  # This is how the editor is shown that the run has failed.
+                saw_end()
+                raise
+            saw_end()
     except ExceptionGroup as raised:
         if isinstance(error := first_of(raised), BrokerError):
             advice = f"the run may still be going: `acpq runs watch {handle.run_id}`"

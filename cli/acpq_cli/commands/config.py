@@ -91,6 +91,7 @@ def _without_secrets(current: settings.Settings) -> dict[str, Any]:
         "defaultAgent": " ".join(masked_argv(current.default_agent.split())),
         "agents": {name: masked_agent(entry) for name, entry in current.agents.items()},
         "mcpServers": [masked_server(server) for server in current.mcp_servers],
+        "notify": [{"name": target.label, "on": target.on} for target in current.notify],
         "authMethods": sorted(current.auth),
     }
 

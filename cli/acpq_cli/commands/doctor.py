@@ -38,6 +38,7 @@ FindingStatus = Literal["ok", "warning", "problem", "skipped"]
 _LEAST_FREE_BYTES = 500 * MIB
 _AGENTS_AT_ONCE = 3
 _POLL_SECONDS = 0.1
+_TARGETS_SECONDS = 3.0
 _STYLES: dict[FindingStatus, Style] = {
     "ok": "green",
     "warning": "yellow",
@@ -103,6 +104,7 @@ class Doctor:
             # Notices would only repeat the findings.
             async with Client(on_notice=lambda _: None) as client:
                 is_served = await self._cluster(client, home, settings)
+                await self._notifications(client, settings)
                 if settings and with_agents and is_served:
                     await self._agents(client, settings, only_agent)
                 elif with_agents:
@@ -197,6 +199,22 @@ class Doctor:
         if workers and settings:
             self._sandbox(workers, settings)
         return health.has_coordinator and is_served
+
+    async def _notifications(self, client: Client, settings: Settings | None) -> None:
+        # A worker that has just started may not have announced its targets yet.
+        with anyio.move_on_after(min(self._timeout, _TARGETS_SECONDS)):
+            while settings and settings.notify and not await client.notifications.targets():  # noqa: ASYNC110
+                await anyio.sleep(_POLL_SECONDS)
+        targets = await client.notifications.targets()
+        for target in targets:
+            if target.error:
+                cause = f"{target.name} on {target.worker} fails: {target.error}"
+                self._report("notify", "problem", f"{cause}; run `acpq notify test` there")
+        if targets and not any(target.error for target in targets):
+            self._report("notify", "ok", ", ".join(target.name for target in targets))
+        elif not targets and settings and settings.notify:
+            advice = "put `notify` in the settings of a machine that runs a worker"
+            self._report("notify", "warning", f"no worker has a target; {advice}")
 
     def _sandbox(self, workers: list[WorkerView], settings: Settings) -> None:
         mode, problems = settings.sandbox.mode, {w.sandbox_problem: w.name for w in workers}

@@ -11,6 +11,7 @@ from acpq.config.settings import Format
 from acpq.errors import NotFoundError
 from acpq.wire.events import Event
 from acpq.wire.loop_events import LoopEndedEvent, TickFinishedEvent, TickStartedEvent
+from acpq_cli.following.presence import watched_by_person
 from acpq_cli.following.runs import RunFollower
 from acpq_cli.render.choice import view_for
 from acpq_cli.render.loops import event_line, firings_text, stamped
@@ -41,6 +42,7 @@ class LoopFollower:
             at = time.time() if after else loop.created_at.timestamp()
             stamped(at, f"loop {loop.name}, {loop.schedule}. {firings_text(loop)}")
         async with (
+            watched_by_person(self._client, loop.loop_id) as saw_end,
             anyio.create_task_group() as tasks,
             aclosing(self._handle.events(after)) as events,
         ):
@@ -59,6 +61,8 @@ class LoopFollower:
                     await self._shown[body.run_id].wait()
                     del self._shown[body.run_id]
                 self._show(event)
+                if isinstance(body, LoopEndedEvent):
+                    saw_end()
                 if isinstance(body, TickStartedEvent):
                     show_run(body.run_id, body.kind)
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import anyio
 import anyio.to_thread
 
-from acpq.bus.records import questions
+from acpq.bus.records import notifications, questions
 from acpq.bus.store import Store
 from acpq.util import crashpoints
 from acpq.util.text import one_line
@@ -156,6 +156,7 @@ class Approver:
         try:
             await questions.publish_question(self._store, question)
             crashpoints.passed("worker.asked")
+            await notifications.announce_questions(self._store, job.run)
             title = one_line(tool_request.title)
             attempt.events.emit(PermissionAskedEvent(question.id, title, tool_request.call_id))
             deadline = anyio.current_time() + (timeout or math.inf)
@@ -169,6 +170,7 @@ class Approver:
         finally:
             with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
                 await questions.remove_question(self._store, question.id)
+                await notifications.announce_questions(self._store, job.run)
 
     async def _answer_to(self, question: Question, deadline: float) -> PermissionAnswer:
         with anyio.CancelScope(deadline=deadline):

@@ -17,6 +17,7 @@ from acpq.wire.run_events import NoticeEvent, PermissionAskedEvent, StepFinished
 from acpq_cli.flags.common import OutputFlags, RunFlags, StartFlags, can_ask, text
 from acpq_cli.flags.prompts import PromptSource
 from acpq_cli.following.interrupts import cancel_runs, on_interrupt
+from acpq_cli.following.presence import watched_by_person
 from acpq_cli.following.runs import RunFollower
 from acpq_cli.parsing.parameters import Argument
 from acpq_cli.render.comparison import exit_code, row_of, show_rows
@@ -86,15 +87,17 @@ async def _wait(
     """Follow one agent's run. The lock keeps other runs' lines out of an open question."""
     if shows_progress:
         err.line(f"{agent}: acpq runs watch {handle.run_id}", "dim")
-    async for event in handle.events():
-        if isinstance(body := event.body, PermissionAskedEvent):
-            async with output_lock:
-                await follower.show_question(event, agent)
-        elif isinstance(body, NoticeEvent) or (
-            isinstance(body, StepFinishedEvent) and body.outcome == "lost"
-        ):
-            async with output_lock:
-                follower.view.show(event)
+    async with watched_by_person(follower.client, handle.run_id) as saw_end:
+        async for event in handle.events():
+            if isinstance(body := event.body, PermissionAskedEvent):
+                async with output_lock:
+                    await follower.show_question(event, agent)
+            elif isinstance(body, NoticeEvent) or (
+                isinstance(body, StepFinishedEvent) and body.outcome == "lost"
+            ):
+                async with output_lock:
+                    follower.view.show(event)
+        saw_end()
     if shows_progress:
         run = await handle.summary()
         async with output_lock:

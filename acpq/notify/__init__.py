@@ -1,0 +1,1 @@
+"""Sending a notification to a target."""
