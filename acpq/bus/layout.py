@@ -42,6 +42,7 @@ CLAIMS = Stream("claims", keeps_last=True)  # `RUN.SERIAL`
 EVENTS = Stream("events")  # a run's, a session's or a loop's id
 INDEX = Stream("index")  # `A.B.C.ID`, oldest run first; A, B and C are the id's first letters
 ENDINGS = Stream("endings")  # a run's id, once; `totals` in STATE sums them
+COSTS = Stream("costs")  # `RUN.SERIAL`: what a job has used; `costs` in STATE sums them
 TRANSCRIPTS = Stream("transcripts")  # a run's or a session's id
 OBJECTS = Stream("objects", keeps_last=True)  # `OWNER.DIGEST.CHUNK`
 # `RUN.KEY`, `cluster.KEY`; each target has a consumer, which its workers share
@@ -58,6 +59,7 @@ STREAMS = (
     EVENTS,
     INDEX,
     ENDINGS,
+    COSTS,
     TRANSCRIPTS,
     NOTIFICATIONS,
     OBJECTS,

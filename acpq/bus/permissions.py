@@ -5,6 +5,7 @@ from typing import NamedTuple, get_args
 from acpq.bus.access import ClusterRole
 from acpq.bus.layout import (
     CLAIMS,
+    COSTS,
     EVENTS,
     INBOX,
     JOBS,
@@ -59,6 +60,7 @@ PERMISSIONS = {
             *_READING,
             *_SHARED_WRITES,
             INBOX.subject("command"),
+            STATE.subject("ceilings"),
             STATE.subject("scope.*"),
             STATE.subject("continued.>"),
             STATE.subject("loop.*"),
@@ -74,6 +76,9 @@ PERMISSIONS = {
             *_SHARED_WRITES,
             INBOX.subject("report"),
             CLAIMS.subject(">"),
+            COSTS.subject(">"),
+            STATE.subject("costs"),
+            STATE.subject("costs.>"),
             EVENTS.subject("*"),
             STATE.subject("worker.*"),
             STATE.subject("question.>"),
