@@ -15,7 +15,9 @@ from acpq.client.sessions.archives import Archive
 from acpq.cluster.address import ClusterFile
 from acpq.config.environment import SavedEnvironment
 from acpq.wire import (
+    ceilings,
     control,
+    costs,
     effects,
     events,
     jobs,
@@ -54,6 +56,9 @@ ROOTS = {
     "totals": totals.Totals,
     "follower": notifications.FollowerMark,
     "target": notifications.TargetStatus,
+    "cost_entry": costs.CostEntry,
+    "cost_totals": costs.CostTotals,
+    "ceiling": ceilings.Ceiling,
     "layer": worktrees.BundleLayer,
     "control": control.AgentControl,
     "check": loops.LoopCheck,
