@@ -12,8 +12,9 @@ from acpq.bus.store import Store
 from acpq.history.approvals import pending_approvals
 from acpq.history.journal import RunHistory, read_history
 from acpq.history.reader import ClusterReader
-from acpq.history.views import Run, RunSummary, StepAttempt, moment, optional_moment
+from acpq.history.views import HoldView, Run, RunSummary, StepAttempt, moment, optional_moment
 from acpq.history.waiting import reasons, worker_is_gone
+from acpq.wire.holds import HeldSteps
 from acpq.wire.jobs import ActiveClaim, Claim, SetupResult
 from acpq.wire.outcomes import FINAL, Failure, RunStatus
 from acpq.wire.runs import (
@@ -24,6 +25,7 @@ from acpq.wire.runs import (
     Forked,
     InForkQueue,
     InLane,
+    OnHold,
     RunHead,
     Working,
 )
@@ -37,7 +39,8 @@ async def summarize(reader: ClusterReader, run: str, head: RunHead, updated: flo
     return RunSummary(
         run_id=run,
         status=status,
-        waiting=waiting,
+        waiting=[*_hold_lines(head), *waiting],
+        holds=[_hold_view(held) for held in head.holds],
         kind=head.kind,
         name=head.name,
         agent=head.agent,
@@ -53,6 +56,21 @@ async def summarize(reader: ClusterReader, run: str, head: RunHead, updated: flo
         loop_id=head.loop,
         has_changes=head.has_changes,
         failed_branches=head.failed_branches,
+    )
+
+
+def _hold_lines(head: RunHead) -> list[str]:
+    return list(dict.fromkeys(held.hold.describe(None) for held in head.holds))
+
+
+def _hold_view(held: HeldSteps) -> HoldView:
+    hold = held.hold
+    return HoldView(
+        reason=hold.reason,
+        message=hold.message,
+        until=optional_moment(hold.until),
+        approval=hold.approval,
+        steps=held.count,
     )
 
 
@@ -90,8 +108,9 @@ async def report(reader: ClusterReader, run: str, *, with_steps: bool = True) ->
     store = reader.store
     history = await read_history(store, run)
     summary = await summarize(reader, run, history.head, history.updated)
-    if not summary.is_final and not summary.waiting:
-        summary = replace(summary, waiting=(await _waiting(reader, history))[0])
+    if not summary.is_final and summary.waiting == _hold_lines(history.head):
+        others, _ = await _waiting(reader, history)
+        summary = replace(summary, waiting=[*summary.waiting, *others])
     steps = await _steps(store, history) if with_steps else []
     worktrees = []
     if any(finished.result.worktree for finished in history.finished):
@@ -149,7 +168,7 @@ async def _steps(store: Store, history: RunHistory) -> list[StepAttempt]:
             attempt = replace(attempt, started_at=optional_moment(setup.ended))
         if finished.halfway:
             begun[key.branch, key.ordinal] = attempt
-        elif finished.result.outcome != "moved" and not _is_refused_answer(finished):
+        elif _has_begun(finished) and not _is_refused_answer(finished):
             first = begun.pop((key.branch, key.ordinal), None) if finished.final else None
             steps.append(_joined(first, attempt) if first else attempt)
     unfinished = [
@@ -181,6 +200,11 @@ async def _setup_step(store: Store, attempt: StepAttempt, setup: SetupResult) ->
         log=await store.objects.get_value(setup.log),
         error=setup.error,
     )
+
+
+def _has_begun(finished: AttemptFinished) -> bool:
+    result = finished.result
+    return result.outcome != "moved" and (result.outcome != "held" or result.prompt is not None)
 
 
 def _is_refused_answer(finished: AttemptFinished) -> bool:
@@ -235,7 +259,7 @@ async def _under_way(
         step=at.step.ordinal,
         attempt=at.step.attempt,
         outcome="waiting"
-        if isinstance(at, AtCheckpoint)
+        if isinstance(at, AtCheckpoint | OnHold)
         else "running"
         if node.subflow
         else "queued",

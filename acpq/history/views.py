@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from acpq.errors import RunFailedError
 from acpq.wire.graph import SandboxMode
+from acpq.wire.holds import HoldReason
 from acpq.wire.kinds import NodeKind
 from acpq.wire.outcomes import FINAL, Failure, Outcome, RunStatus, Usage, exit_code
 
@@ -30,6 +31,16 @@ class Approval(View, frozen=True, kw_only=True):
     deadline: datetime | None
 
 
+class HoldView(View, frozen=True, kw_only=True):
+    """Why some of a run's steps wait at a limit."""
+
+    reason: HoldReason
+    message: str
+    until: datetime | None
+    approval: str | None  # set if only a person can end the wait
+    steps: int
+
+
 class RunSummary(View, frozen=True, kw_only=True):
     run_id: str
     status: RunStatus
@@ -48,7 +59,10 @@ class RunSummary(View, frozen=True, kw_only=True):
     loop_id: str | None = None
     has_changes: bool = False  # in a worktree
     failed_branches: int = 0  # failures that a fork collected, so that the run continued
-    waiting: list[str] = []  # why steps are not running; a summary names only dead workers
+    waiting: list[
+        str
+    ] = []  # why steps are not running; a summary has only holds and dead workers
+    holds: list[HoldView] = []
 
     @property
     def ok(self) -> bool:

@@ -74,6 +74,12 @@ class Notify(Wire, frozen=True, tag="Notify"):
     notification: Notification
 
 
+class MarkHeld(Wire, frozen=True, tag="MarkHeld"):
+    """The run has its first step on hold, or none any more."""
+
+    is_held: bool
+
+
 class DeleteData(Wire, frozen=True, tag="Erase"):
     """Delete what this journal's run or session has stored."""
 
@@ -90,6 +96,7 @@ Effect = (
     | PublishStop
     | ResumeTurn
     | Notify
+    | MarkHeld
     | DeleteData
 )
 

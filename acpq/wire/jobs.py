@@ -6,6 +6,7 @@ from msgspec import field
 
 from acpq.wire import Wire
 from acpq.wire.graph import FlowCode, Node
+from acpq.wire.holds import Hold
 from acpq.wire.options import ResolvedOptions
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, Usage
 from acpq.wire.placement import PlacementQuery, Redirect, WorkdirRef
@@ -91,6 +92,9 @@ class Job(Wire, frozen=True):
     in_limited_fork: bool = False  # a fork above it has a `limit`
     agent_cwd: str = ""  # for a continuation's turn, as in `AgentUse`
     losses: int = 0  # earlier attempts at the step that were lost
+    may_hold: bool = False  # at a limit the step waits, rather than fails
+    was_cut_short: bool = False  # a limit ended an earlier turn of the step midway
+    is_movable: bool = False  # no files and no conversation tie the step to a worker
 
     @property
     def run(self) -> str:
@@ -99,6 +103,8 @@ class Job(Wire, frozen=True):
 
 # The key, among a job's conversations, of the saved session that the run belongs to.
 SAVED = ""
+# The key of a conversation that is kept only until its step, which was put on hold, has ended.
+HELD = "held"
 
 
 class EdgeValue(Wire, frozen=True):
@@ -168,6 +174,9 @@ class JobResult(Wire, frozen=True, tag="Result"):
     # The earlier steps of the job, which its worker ran inline.
     inline_steps: "tuple[InlineStep, ...]" = field(default=(), name="passed")
     sandbox: str | None = None  # the protection that was in force, in words
+    hold: Hold | None = None  # what a `held` step waits for
+    was_cut_short: bool = False  # the agent had begun its work when the step was held
+    met_limit: bool = False  # the agent itself refused, so a fallback or another worker may do
     setup: SetupResult | None = None
 
 

@@ -3,6 +3,7 @@
 from msgspec import field
 
 from acpq.wire import Wire
+from acpq.wire.holds import Hold
 from acpq.wire.jobs import InlineStep, JobResult, SessionTotal
 from acpq.wire.lanes import LaneTicket
 from acpq.wire.loops import ClientHeartbeat, DefineLoop, LoopControl, LoopTimer, RunProgress
@@ -91,6 +92,18 @@ class StepTimer(Wire, frozen=True, tag="Wake"):
     branch: str
 
 
+class WatchHold(Wire, frozen=True, tag="WatchHold"):
+    """Becomes a `ReleaseHold` once the hold is over. The watchdog handles this, not a journal."""
+
+    hold: Hold
+
+
+class ReleaseHold(Wire, frozen=True, tag="ReleaseHold"):
+    """Send out again the steps that have this hold, or with None all that are on hold."""
+
+    hold: Hold | None = None
+
+
 class JoinLane(Wire, frozen=True, tag="Join"):
     ticket: LaneTicket
     depth: int | None = None  # for a session, how many turns may wait
@@ -142,6 +155,8 @@ InternalMessage = (
     StopTurns
     | RunTimer
     | StepTimer
+    | WatchHold
+    | ReleaseHold
     | JoinLane
     | LeaveLane
     | LaneGrant

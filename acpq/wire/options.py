@@ -13,6 +13,7 @@ PolicyAction = Literal["approve", "deny", "escalate"]
 Unattended = Literal["deny", "fail", "wait"]
 AuthPolicy = Literal["skip", "fail"]
 ContextLoss = Literal["rebuild", "fail"]
+OnLimit = Literal["wait", "fail"]
 
 
 class Policy(Wire, frozen=True, rename="camel", forbid_unknown_fields=True):
@@ -96,5 +97,8 @@ class ResolvedOptions(Wire, frozen=True):
     reshipped: RebasedWorktree | None = None
     owner: str | None = None  # the session whose scratch directory or worktree it works in
     sandbox: SandboxMode = "auto"
+    on_limit: OnLimit | None = None  # None leaves it to the kind of run
+    fallback: str | None = None  # an agent to use while another is at its limit
+    backoff: float | None = None  # the first wait at a limit that names no reset
     setup_command: str = ""  # runs once in each new worktree
     setup_timeout: float = 1800.0

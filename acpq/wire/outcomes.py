@@ -5,7 +5,8 @@ from typing import Literal
 from acpq.wire import Wire
 
 # `lost`: the worker went away during the attempt. `moved`: the step, not begun, goes elsewhere.
-Outcome = Literal["ok", "failed", "timed_out", "cancelled", "lost", "moved"]
+# `held`: the step may take no turn now, and is sent out again later.
+Outcome = Literal["ok", "failed", "timed_out", "cancelled", "lost", "moved", "held"]
 RunStatus = Literal["queued", "running", "waiting", "completed", "failed", "timed_out", "cancelled"]
 
 FINAL: frozenset[RunStatus] = frozenset({"completed", "failed", "timed_out", "cancelled"})

@@ -16,6 +16,13 @@ class StepHeldEvent(EventBody, frozen=True, tag="step_held"):
     limit: str | None = None
 
 
+class StepOnHoldEvent(EventBody, frozen=True, tag="step_on_hold"):
+    reason: str = ""
+    message: str = ""
+    until: float | None = None
+    approval: str | None = None
+
+
 class StepQueuedEvent(EventBody, frozen=True, tag="step_queued"):
     kind: str = ""
     queue: str = ""
@@ -102,6 +109,10 @@ class CheckpointEvent(QuestionEvent, frozen=True, tag="checkpoint"):
     """A checkpoint waits for an answer."""
 
 
+class LoginAskedEvent(QuestionEvent, frozen=True, tag="login_asked"):
+    """Steps wait for a person to mend an agent's login, or to buy credits."""
+
+
 class PermissionEvent(EventBody, frozen=True, tag="permission"):
     title: str = ""
     kind: str | None = None
@@ -160,7 +171,7 @@ class BranchFinishedEvent(EventBody, frozen=True, tag="branch_finished"):
 
 
 class RunWaitingEvent(EventBody, frozen=True, tag="run_waiting"):
-    """Only checkpoints are left."""
+    """All that is left waits for a person."""
 
 
 class RunStoppingEvent(EventBody, frozen=True, tag="run_stopping"):

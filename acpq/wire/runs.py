@@ -6,7 +6,9 @@ from msgspec import Raw, field
 
 from acpq.wire import Wire
 from acpq.wire.graph import Program
+from acpq.wire.holds import HeldSteps, Hold
 from acpq.wire.jobs import JobResult, SessionTotal, StepInput, StepRef
+from acpq.wire.kinds import run_traits
 from acpq.wire.options import ResolvedOptions
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, RunStatus, Usage
 from acpq.wire.placement import Placement, WorkdirRef
@@ -55,6 +57,13 @@ class RunSpec(Wire, frozen=True):
     written_off: tuple[str, ...] = ()  # failed branches that the earlier run went on without
     submitter: str | None = None  # a random id of the call that submitted the run
 
+    @property
+    def may_hold(self) -> bool:
+        """Whether a step waits at a limit. By default only a prompt that somebody watches fails."""
+        if self.options.on_limit is None:
+            return run_traits(self.kind).has_graph or self.loop is not None
+        return self.options.on_limit == "wait"
+
 
 class LaneGrant(Wire, frozen=True, tag="Grant"):
     """A lane lets a ticket's step run."""
@@ -80,10 +89,22 @@ class StepState(Wire, frozen=True):
     due: float | None = None  # when its back-off, or its wait for an answer or a subflow, ends
     placement: Placement | None = field(default=None, name="spot")  # once computed
     agent: str | None = None  # an agent that a worker lacked
+    # These are set once the step has been on hold.
+    conversation: Conversation | None = None  # if its branch keeps none for it
+    was_cut_short: bool = False
+    rejoined: int = 0  # how often it gave back its place in a `Limit`
+    worker: str | None = None  # a worker whose login is not at its limit
 
 
 class Delayed(Wire, frozen=True, tag="Delayed"):
     step: StepState
+
+
+class OnHold(Wire, frozen=True, tag="OnHold"):
+    """The step has no job, and no place in a fork's limit or a `Limit`."""
+
+    step: StepState
+    hold: Hold
 
 
 class InLane(Wire, frozen=True, tag="InLane"):
@@ -133,7 +154,9 @@ class Done(Wire, frozen=True, tag="Done"):
     failure: Failure | None = None
 
 
-BranchPosition = Delayed | InLane | InForkQueue | Working | AtCheckpoint | InSubflow | Forked | Done
+# A step in one of these positions has yet to get its job.
+Pending = Delayed | OnHold | InLane | InForkQueue
+BranchPosition = Pending | Working | AtCheckpoint | InSubflow | Forked | Done
 
 
 class RunAccepted(Wire, frozen=True, tag="Accepted"):
@@ -232,3 +255,4 @@ class RunHead(Wire, frozen=True):
     has_changes: bool = False  # some step has left changes in a worktree
     loop: str | None = None
     failed_branches: int = 0  # branches that failed under `on_error="collect"`
+    holds: tuple[HeldSteps, ...] = ()

@@ -8,6 +8,7 @@ import msgspec
 from acpq.bus.layout import EVENTS, JOBS
 from acpq.bus.records import (
     cleaning,
+    holds,
     index,
     notifications,
     questions,
@@ -25,6 +26,7 @@ from acpq.wire.effects import (
     Effect,
     IndexRun,
     JournalEntry,
+    MarkHeld,
     Notify,
     PublishQuestion,
     PublishStop,
@@ -41,7 +43,7 @@ from acpq_coordinator.monitoring.run_observer import is_ending
 from acpq_coordinator.notifications import endings_in
 
 # These come before the entry's events, so that a reader of an event finds what the event reports.
-_EARLY = (PublishStop, IndexRun, PublishQuestion, RemoveQuestion, WriteEvents)
+_EARLY = (PublishStop, IndexRun, MarkHeld, PublishQuestion, RemoveQuestion, WriteEvents)
 
 
 async def carry_out_entry(store: Store, journal: str, entry: JournalEntry[Any, Any]) -> None:
@@ -85,6 +87,8 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
                 await signals.signal_worker(store, worker, signal)
             case ResumeTurn(job_id, number_of_question):
                 await resumptions.allow_resuming(store, job_id, number_of_question)
+            case MarkHeld(is_held):
+                await holds.mark_run(store, name, is_held=is_held)
             case PublishStop(scope):
                 await stops.publish_stop(store, name, scope)
             case Notify(notification):

@@ -17,13 +17,13 @@ from acpq.bus.store import Store
 from acpq.config.timing import Timing
 from acpq.errors import AcpqError, NotFoundError
 from acpq.wire.jobs import JobResult
-from acpq.wire.messages import Envelope, WatchJob, run_journal
+from acpq.wire.messages import Envelope, ReleaseHold, WatchHold, WatchJob, run_journal
 from acpq.wire.outcomes import FINAL
 from acpq_coordinator.journals import RULES, Journals
 from acpq_coordinator.loops.retention import is_stale_timer
 from acpq_coordinator.monitoring.run_observer import EntryObserver, RunObserver
 from acpq_coordinator.retention import sweep_forever, tombstone_seconds
-from acpq_coordinator.watchdog import watch_job
+from acpq_coordinator.watchdog import watch_hold, watch_job
 
 CONSUMER = "coordinators"
 
@@ -137,6 +137,13 @@ class Coordinator:
             if not isinstance(outcome, JobResult):
                 return outcome
             envelope = result_envelope(outcome)
+        elif isinstance(envelope.body, WatchHold):
+            looks = delivery.deliveries
+            release = await watch_hold(self._store, envelope.body.hold, looks)
+            if not isinstance(release, ReleaseHold):
+                # A wide fork's last entry is large, so it is read only now and then.
+                return None if looks % 10 == 2 and await self._has_ended(envelope.to) else release
+            envelope = Envelope(envelope.id, envelope.to, release)
         await self._journals.handle(envelope)
         return None
 

@@ -1,17 +1,30 @@
-"""Makes sure that a job gets a result when it is cancelled or its worker is gone."""
+"""Makes sure that a job gets a result when it is cancelled or its worker is gone, and that a
+hold ends."""
+
+import time
 
 from msgspec.structs import replace
 
 from acpq.bus.layout import JOBS
-from acpq.bus.records import heartbeats, signals
+from acpq.bus.records import heartbeats, holds, signals
 from acpq.bus.records.claims import lost_result, read_claim, seconds_to_takeover, write_claim
 from acpq.bus.store import Store
 from acpq.util import crashpoints
+from acpq.wire.holds import Hold
 from acpq.wire.jobs import Claim, JobResult
-from acpq.wire.messages import WatchJob
+from acpq.wire.messages import ReleaseHold, WatchJob
 from acpq.wire.workers import WorkerSignal
 
 _STOPPING_SECONDS = 1.0
+_LONGEST_HOLD_WATCH_SECONDS = 5.0
+
+
+async def watch_hold(store: Store, hold: Hold, looks: int) -> ReleaseHold | float:
+    """The hold's release, or the seconds after which to look again, which grow with `looks`."""
+    seconds = min(0.5 + looks / 20, _LONGEST_HOLD_WATCH_SECONDS)
+    if hold.until is not None:
+        seconds = min(seconds, hold.until - time.time())
+    return ReleaseHold(hold) if seconds <= 0 or await holds.has_changed(store, hold) else seconds
 
 
 async def watch_job(store: Store, watch: WatchJob) -> JobResult | float:

@@ -105,7 +105,7 @@ class FlowNarrator(RunNarrator):
             self._say_lines(event, body.text)
         elif isinstance(body, StepFinishedEvent):
             self._say_lines(event, "\n")
-            if body.outcome not in ("lost", "moved"):
+            if body.outcome not in ("lost", "moved", "held"):
                 self.chat.say(step_line(event, body))
         super().show(event)
 

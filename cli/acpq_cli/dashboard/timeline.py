@@ -108,6 +108,8 @@ class RunTimeline:
                 step.state = "running"
             case run_events.QuestionEvent():
                 step.state = "waiting"
+            case run_events.StepOnHoldEvent():
+                step.state, step.ended = "waiting", None
             case run_events.SpentEvent():
                 step.cost = body.cost
             case run_events.StepFinishedEvent():

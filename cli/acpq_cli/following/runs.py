@@ -48,7 +48,8 @@ class RunFollower:
         if isinstance(body := event.body, QuestionEvent):
             await self.show_question(event)
         elif isinstance(body, RunWaitingEvent) and not self.keep_waiting:
-            return (await handle.summary()).status == "waiting"
+            run = await handle.summary()
+            return run.status == "waiting" and all(hold.approval for hold in run.holds)
         return False
 
     async def show_question(self, event: Event, asker: str | None = None) -> None:

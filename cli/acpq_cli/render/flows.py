@@ -23,7 +23,7 @@ from acpq_cli.render.streams import err, notice, out
 from acpq_cli.render.view import RunRenderer
 
 _LONGEST_LINE = 4000
-_NOT_ENDED = ("lost", "moved")
+_NOT_ENDED = ("lost", "moved", "held")
 
 
 class TextFlowRenderer(RunRenderer):

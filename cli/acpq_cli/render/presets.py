@@ -62,7 +62,7 @@ class TextPresetRenderer(TextFlowRenderer):
             err.line(*line)
         elif (
             not isinstance(body, StepFinishedEvent)
-            or body.outcome == "lost"
+            or body.outcome in ("lost", "held")
             or body.retry_in is not None
         ):
             super().show(event)

@@ -78,6 +78,9 @@ class FlowProgress:
                 _enter(branch, event, "held" if is_held else "queued")
                 if isinstance(body, run_events.StepHeldEvent) and body.limit:
                     branch.activity = f"limit {body.limit}"
+            case run_events.StepOnHoldEvent():
+                _enter(branch, event, "held")
+                branch.activity = body.message[:_ACTIVITY_CHARACTERS]
             case run_events.StepStartedEvent():
                 if body.item and branch.item is None:  # Time in the queue does not count.
                     branch.item, branch.opened = body.item.strip('"'), event.time

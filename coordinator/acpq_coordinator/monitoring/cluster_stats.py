@@ -1,4 +1,4 @@
-"""The cluster as it is now, read from the broker. Nothing here reads stored runs."""
+"""The cluster as it is now, read from the broker. No run is read, unless it is on hold."""
 
 import time
 from collections import Counter
@@ -6,10 +6,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from acpq.bus.layout import JOBS, STREAMS
-from acpq.bus.records import heartbeats, questions, totals
+from acpq.bus.records import heartbeats, holds, questions, totals
 from acpq.bus.records.claims import read_claim
 from acpq.bus.store import Store
 from acpq.errors import JetStreamError, StoreFullError
+from acpq.wire.holds import HeldSteps
 from acpq.wire.jobs import ActiveClaim
 from acpq.wire.queues import QueueName
 from acpq.wire.workers import WorkerHeartbeat
@@ -34,6 +35,7 @@ class ClusterStats(NamedTuple):
     approvals: Counter[str]
     stored_bytes: dict[str, int]
     limit_bytes: float | None
+    holds: list[HeldSteps]
 
 
 async def take_cluster_stats(store: Store) -> ClusterStats:
@@ -44,7 +46,9 @@ async def take_cluster_stats(store: Store) -> ClusterStats:
     stored = {s.word: streams[s.name]["state"]["bytes"] for s in STREAMS if s.name in streams}
     replicas = max((stream["config"]["num_replicas"] for stream in streams.values()), default=1)
     limit = (await store.js.call("INFO"))["limits"]["max_storage"]
+    held = [each for of_run in (await holds.read_holds(store)).values() for each in of_run]
     return ClusterStats(
+        holds=held,
         runs=(await totals.read_totals(store)).runs,
         queues=await _backlogs(store, workers, now),
         workers=Counter(worker.state for worker in workers),

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from acpq.rules.triggers import trigger_of
 from acpq.wire.effects import JournalEntry
+from acpq.wire.holds import HeldSteps, HoldReason
 from acpq.wire.loop_events import TickEndedEvent, TickStartedEvent
 from acpq.wire.loops import Loop
 from acpq.wire.outcomes import FINAL
@@ -80,6 +81,7 @@ class CoordinatorMetrics(Collector):
         yield _gauge("acpq_workers", "Workers that are there.", "state", workers)
         pending = {kind: cluster_stats.approvals[kind] for kind in ("permission", "checkpoint")}
         yield _gauge("acpq_approvals_pending", "Questions that wait for a person.", "kind", pending)
+        yield from _hold_gauges(cluster_stats.holds)
         yield _gauge(
             "acpq_store_bytes", "What one replica holds.", "stream", cluster_stats.stored_bytes
         )
@@ -107,6 +109,17 @@ def by_label(queues: Mapping[str, QueueDepth]) -> dict[str, QueueDepth]:
             label = "other"
         summed[label] = summed.get(label, QueueDepth()).plus(backlog)
     return summed
+
+
+def _hold_gauges(holds: list[HeldSteps]) -> Iterator[Metric]:
+    steps = dict.fromkeys(get_args(HoldReason), 0)
+    ends: dict[str, float] = {}
+    for held in holds:
+        steps[held.hold.reason] += held.count
+        if until := held.hold.until:
+            ends[held.hold.reason] = max(until, ends.get(held.hold.reason, 0))
+    yield _gauge("acpq_steps_on_hold", "Steps that wait at a limit.", "reason", steps)
+    yield _gauge("acpq_hold_end_timestamp_seconds", "When the last hold ends.", "reason", ends)
 
 
 def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:

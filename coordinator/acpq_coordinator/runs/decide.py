@@ -28,6 +28,7 @@ from acpq.wire.messages import (
     LaneRefusal,
     LeaveLane,
     Receipt,
+    ReleaseHold,
     RunTimer,
     StepsCompleted,
     StepTimer,
@@ -54,6 +55,7 @@ from acpq.wire.runs import (
     InLane,
     InSubflow,
     LaneGrant,
+    OnHold,
     RunAccepted,
     RunCleaned,
     RunEnded,
@@ -66,6 +68,7 @@ from acpq.wire.runs import (
     Working,
 )
 from acpq_coordinator.decision import JournalDecision
+from acpq_coordinator.runs import holds
 from acpq_coordinator.runs.costs import with_known_cost
 from acpq_coordinator.runs.draft import ref
 from acpq_coordinator.runs.lane_tickets import join_lane, ticket_of
@@ -127,6 +130,8 @@ def decide(state: RunState, envelope: Envelope, now: float) -> JournalDecision:
             _on_grant(walk, message)
         case LaneRefusal():
             _on_refusal(walk, message)
+        case ReleaseHold():
+            holds.release(walk, message.hold)
         case StepTimer():
             _on_step_timer(walk, message.branch, envelope.due)
         case RunTimer() if walk.run.spec and not walk.run.ended:
@@ -201,6 +206,8 @@ def _on_result(walk: GraphWalk, result: JobResult) -> None:
     is_ok, node = result.outcome == "ok", walk.node(branch_id, step)
     if result.outcome in ("lost", "moved"):
         _repeat(walk, step, result)
+    elif result.outcome == "held":
+        holds.on_held_result(walk, step, result)
     elif is_ok and step.step_input is None and node.traits.waits:
         walk.pause(branch_id, step, result)
     elif (
@@ -294,7 +301,7 @@ def _on_grant(walk: GraphWalk, grant: LaneGrant) -> None:
         walk.move(grant.branch, InLane(step))
         walk.launch(grant.branch, step)
     elif (
-        not isinstance(at, Working | InForkQueue | AtCheckpoint | InSubflow)
+        not isinstance(at, Working | OnHold | InForkQueue | AtCheckpoint | InSubflow)
         or at.step.grant != grant
     ):
         # A repeated `JoinLane` came after its `LeaveLane`. Give the place back.

@@ -3,7 +3,7 @@
 from acpq.rules import inline_steps
 from acpq.wire.effects import DispatchJob
 from acpq.wire.graph import PRESET, NextEdge, Node
-from acpq.wire.jobs import SAVED, Job, StepSummary
+from acpq.wire.jobs import HELD, SAVED, Job, StepSummary
 from acpq.wire.messages import WatchJob
 from acpq.wire.queues import AgentQueue, QueueName
 from acpq.wire.run_events import StepQueuedEvent
@@ -27,13 +27,17 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
     if step.grant and (saved := step.grant.conversation):
         conversations, worker = {SAVED: saved}, saved.worker
         worktree = worktree if worktree and worktree.latest else saved.worktree
+    if step.conversation:
+        conversations, worker = {HELD: step.conversation}, step.conversation.worker
     if is_away:
         worker = workdir.worker or (worker if spec.session else None)
         graph = spec.program.graphs[branch.graph]
         if placement_query is None or placement_query.kind == "volunteer":
             agent = step.agent or needed_agent(graph, step, options.agent, or_later=not worker)
-        if agent and step.agent and not worker:
+        if agent and step.agent and not (worker or step.worker):
             agent_queue = AgentQueue(options.place, agent, bulk=branch_id != ROOT)
+    is_movable = not (worker or placement_query or (is_away and is_shared))
+    worker = step.worker if is_movable else worker
     # These nodes' own timeout is for their wait, not for their function.
     timeout = None if node.traits.waits else node.timeout
     inline_nodes = {}
@@ -75,6 +79,9 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         inline_nodes=inline_nodes,
         in_limited_fork=is_limited(draft, branch),
         losses=step.lost,
+        may_hold=spec.may_hold,
+        is_movable=is_movable,
+        was_cut_short=step.was_cut_short,
     )
     every = _watch_seconds(draft, branch)
     if worker:

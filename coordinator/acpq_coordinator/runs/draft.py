@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from acpq.wire.effects import Effect, SendMessage
+from acpq.wire.effects import Effect, MarkHeld, SendMessage
 from acpq.wire.events import EventBody, StoredEvent
 from acpq.wire.graph import Node
 from acpq.wire.jobs import StepRef
@@ -30,7 +30,8 @@ class RunDraft:
         # One message can set off any number of moves; a queue keeps them off the stack.
         self.agenda: deque[Callable[[], None]] = deque()
         self.changed_forks: set[str] = set()  # Each may have room for another branch, or be done.
-        self._status = state.run.status
+        self._waited_for_people = state.run.waits_for_people
+        self._holds = state.run.holds
         self._cost = state.run.cost
         self._records: list[RunRecord] = []
 
@@ -84,8 +85,10 @@ class RunDraft:
 
     def conclude(self) -> JournalDecision:
         self.run_agenda()
-        if self.run.status == "waiting" != self._status:
+        if self.run.waits_for_people and not self._waited_for_people:
             self.emit(RunWaitingEvent())
+        if bool(self.run.holds) != bool(self._holds):
+            self.effects.append(MarkHeld(bool(self.run.holds)))
         if self._records:
             self._report_to_loop()
         head = self.run.head() if self._records else None

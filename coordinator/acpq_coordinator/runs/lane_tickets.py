@@ -15,7 +15,8 @@ def lane_of(draft: RunDraft, branch_id: str, step: StepState) -> str | None:
 
 
 def ticket_of(draft: RunDraft, branch_id: str, step: StepState) -> str:
-    return f"{draft.run.id}:{branch_id}:{step.ordinal}:{step.failed}"
+    ticket = f"{draft.run.id}:{branch_id}:{step.ordinal}:{step.failed}"
+    return f"{ticket}:{step.rejoined}" if step.rejoined else ticket
 
 
 def join_lane(draft: RunDraft, branch_id: str, step: StepState, reply: str | None = None) -> None:

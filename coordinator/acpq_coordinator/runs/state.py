@@ -7,7 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from acpq.wire.graph import ForkEdge
-from acpq.wire.jobs import CheckpointAnswer, JobResult, StepSummary
+from acpq.wire.holds import HeldSteps, Hold
+from acpq.wire.jobs import HELD, CheckpointAnswer, JobResult, StepSummary
 from acpq.wire.outcomes import NO_USAGE, RunStatus, Usage
 from acpq.wire.placement import WorkdirRef
 from acpq.wire.queues import QueueName
@@ -25,6 +26,7 @@ from acpq.wire.runs import (
     InForkQueue,
     InLane,
     InSubflow,
+    OnHold,
     RunAccepted,
     RunCleaned,
     RunEnded,
@@ -78,7 +80,7 @@ class BranchState(Struct, frozen=True):
 
     @property
     def is_busy(self) -> bool:
-        """Whether this branch or a descendant works or waits for something other than a person."""
+        """Whether this branch or a descendant works, or waits but not for a person or on hold."""
         is_held = isinstance(self.at, Delayed | InLane) or _wants_place(self.at)
         return is_held or self.is_working or self.busy_children > 0
 
@@ -104,6 +106,8 @@ class RunFacts(Struct, frozen=True):
     running_cost: float = 0.0  # of the attempts under way, which `usage` lacks
     busy: int = 0  # branches whose step is delayed, queued or working
     asking: int = 0  # branches at a checkpoint
+    holds: dict[Hold, int] = {}  # how many branches have each hold
+    logins_asked: frozenset[str] = frozenset()  # the approvals that holds have named
     fork_queue: tuple[str, ...] = ()  # branches that wait for a place in a fork, oldest first
     failed_branches: int = 0  # the root's
     abandoned: dict[str, str] = {}  # why each submitter gave up before the run was accepted
@@ -116,9 +120,14 @@ class RunFacts(Struct, frozen=True):
     def status(self) -> RunStatus:
         if self.ended:
             return self.ended.status
-        if self.asking and not self.busy:
+        if (self.asking or self.holds) and not self.busy:
             return "waiting"
         return "running" if self.has_started else "queued"
+
+    @property
+    def waits_for_people(self) -> bool:
+        """Whether nothing happens until a person answers."""
+        return self.status == "waiting" and all(hold.approval for hold in self.holds)
 
     @property
     def cost(self) -> float:
@@ -149,6 +158,7 @@ class RunFacts(Struct, frozen=True):
             has_changes=self.has_changes,
             loop=spec.loop,
             failed_branches=self.failed_branches,
+            holds=tuple(HeldSteps(*each) for each in self.holds.items()),
         )
 
 
@@ -248,6 +258,10 @@ def _move(
         run = replace(run, fork_queue=tuple(each for each in run.fork_queue if each != branch.id))
     if _wants_place(to) and not _wants_place(was):
         run = replace(run, fork_queue=(*run.fork_queue, branch.id))
+    for position, change in ((was, -1), (to, 1)):
+        if isinstance(position, OnHold):
+            holds = run.holds | {position.hold: run.holds.get(position.hold, 0) + change}
+            run = replace(run, holds={hold: count for hold, count in holds.items() if count})
     is_new_job = isinstance(to, Working) and not (isinstance(was, Working) and was.job == to.job)
     return replace(
         run,
@@ -281,6 +295,8 @@ def _cost(position: BranchPosition | None) -> float:
 def _finish(run: RunFacts, branches: Branches, record: AttemptFinished) -> RunFacts:
     step, result = record.step, record.result
     _update_workdirs(branches, find(branches, step.branch), result)
+    if result.hold and result.hold.approval:
+        run = replace(run, logins_asked=run.logins_asked | {result.hold.approval})
     if result.worktree:
         run = replace(run, has_changes=run.has_changes or result.worktree.has_changes)
     branch = find(branches, step.branch)
@@ -293,6 +309,7 @@ def _finish(run: RunFacts, branches: Branches, record: AttemptFinished) -> RunFa
         run = replace(run, usage=run.usage + result.usage)
     if result.conversations:
         conversations = branch.conversations | result.conversations
+        conversations.pop(HELD, None)
         worker = branch.worker if result.workdir_ref else result.worker
         branch = replace(branch, conversations=conversations, worker=worker)
     if result.outcome in ("lost", "moved"):

@@ -27,6 +27,7 @@ from acpq.wire.runs import (
     InForkQueue,
     InLane,
     InSubflow,
+    Pending,
     RunEnded,
     RunStopping,
     StepState,
@@ -351,7 +352,7 @@ class GraphWalk(RunDraft):
     def _refuse_waiting_turns(self) -> None:
         for branch_id in list(self.branches):
             at = self.position(branch_id)
-            step = at.step if isinstance(at, Delayed | InLane | InForkQueue) else None
+            step = at.step if isinstance(at, Pending) else None
             if step and self._is_over_budget(branch_id, step):
                 self._refuse_turn(branch_id, step)
 
@@ -382,7 +383,7 @@ class GraphWalk(RunDraft):
         self.record(BranchStopping(branch_id))
         if isinstance(branch.at, Working):
             self.send_to_self(WatchJob(branch.at.job, branch_id, branch.at.queue, stop=True))
-        elif isinstance(branch.at, Delayed | InLane | InForkQueue | AtCheckpoint):
+        elif isinstance(branch.at, Pending | AtCheckpoint):
             self.settle(branch_id, branch.at.step, JobResult("", branch_id, "cancelled"))
         for child in children(branch):
             self.stop(child)

@@ -38,7 +38,7 @@ class LeftoverProcesses:
 
     async def after_step(self, job: Job, outcome: Outcome) -> None:
         """After a directory's last step, its ports are free before the result is reported."""
-        may_repeat = outcome in ("lost", "moved") or (outcome != "ok" and job.node.retry)
+        may_repeat = outcome in ("lost", "moved", "held") or (outcome != "ok" and job.node.retry)
         if job.is_last_in_directory and not may_repeat and not job.options.owner:
             with suppress(AcpqError):  # The directory could not be made, and holds no process.
                 if directory := self._own_directory(job):

@@ -7,6 +7,7 @@ from typing import Literal
 import anyio
 
 from acpq.acp.frames import Json
+from acpq.wire.holds import Hold
 from acpq.wire.jobs import AgentUse, Job, SessionTotal, SetupResult
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
 from acpq.wire.placement import Redirect
@@ -38,6 +39,14 @@ class MovedError(Exception):
         self.redirect = redirect
 
 
+class HeldError(Exception):
+    """The step may take no turn now."""
+
+    def __init__(self, hold: Hold, failure: Failure | None = None) -> None:
+        self.hold = hold
+        self.failure = failure  # what the agent said, if a turn met the limit
+
+
 class TurnRecord:
     """A prompt that was sent, and as much of the reply as came."""
 
@@ -47,6 +56,7 @@ class TurnRecord:
         self.chunks: list[str] = []
         self.tools: list[str] = []
         self.usage = NO_USAGE
+        self.was_refused = False  # a limit ended the turn before the agent had done anything
 
     @property
     def reply(self) -> str:
@@ -76,6 +86,10 @@ class Attempt:
         self.agent_use: AgentUse | None = None
         self.computed_keys: list[object] | str = []  # what a fork's key= gave, or why it failed
         self.redirect: Redirect | None = None
+        self.hold: Hold | None = None
+        self.met_limit = False
+        self.resets_at: float | None = None  # when the agent says that its limit ends
+        self.is_served = anyio.Event()  # the model has begun to work, so no limit holds it up
         self.stop_reason: str | None = None
         self.sandbox: str | None = None  # the protection that is in force, in words
         self.session_total: SessionTotal | None = None

@@ -78,6 +78,9 @@ async def make_result(
         worktree=None if job.node.kind == "check" else worktree,
         workdir_ref=job.workdir_ref,
         redirect=attempt.redirect,
+        hold=attempt.hold,
+        met_limit=attempt.met_limit,
+        was_cut_short=outcome == "held" and not all(each.was_refused for each in turn_records),
         origin=origin,
     )
 
@@ -90,6 +93,8 @@ async def _transcribe(store: Store, attempt: Attempt, outcome: Outcome) -> dict[
     # A saved session's transcript outlives the runs of its turns.
     owner = conversation.id if key == SAVED else run
     for turn_record in attempt.turn_records:
+        if turn_record.was_refused:
+            continue
         turn = TranscriptTurn(
             run,
             conversation.last_turn,

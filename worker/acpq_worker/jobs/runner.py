@@ -22,7 +22,7 @@ from acpq.wire.jobs import ActiveClaim, InlineStep, Job, JobResult
 from acpq.wire.messages import CostReported, Envelope, StepsCompleted, run_journal
 from acpq.wire.outcomes import Failure, Outcome, Usage
 from acpq_worker.cleanup.processes import LeftoverProcesses
-from acpq_worker.jobs.attempt import Attempt, LostError, MovedError, StepError
+from acpq_worker.jobs.attempt import Attempt, HeldError, LostError, MovedError, StepError
 from acpq_worker.jobs.claim import GuardianDeadlines, Lease
 from acpq_worker.jobs.event_writer import PAST_THE_LIMIT, EventWriter, when_there_is_room
 from acpq_worker.jobs.metrics_hooks import MetricsHooks
@@ -125,7 +125,7 @@ class JobRunner:
             ids = _ids(attempt.job)
             return log.warning("a job was taken over, so its outcome is dropped", extra=ids)
         # A quick step that went well is not worth the time that its line would take.
-        if attempt.turn_records or result.outcome not in ("ok", "moved"):
+        if attempt.turn_records or result.outcome not in ("ok", "moved", "held"):
             _log_ending(attempt, result)
         crashpoints.passed("worker.stored")
         self._services.agents.confirm(result.conversations.values())
@@ -244,6 +244,9 @@ class JobRunner:
             return "timed_out" if is_late else "failed", None, failure
         except StoppedError as stopped:
             return "cancelled", None, stopped.failure
+        except HeldError as held:
+            attempt.hold = held.hold
+            return "held", None, held.failure
         except MovedError as moved:
             attempt.redirect = moved.redirect
             return "moved", None, None
