@@ -8,7 +8,8 @@ from acpq.errors import AcpqError, ConflictError
 from acpq.git.committing import check_identity, signing_flag
 from acpq.git.history import parents_of
 from acpq.git.merging import TreeChange, merge_preferring, merged_tree
-from acpq.git.repository import Repository, object_id
+from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id
+from acpq.git.staging import with_entries
 from acpq.util.text import one_line
 
 
@@ -20,15 +21,28 @@ class CheckoutState(NamedTuple):
 
 
 def without_uncommitted(
-    repository: Repository, user: CheckoutState, work: CheckoutState, taken: Sequence[str]
+    repository: Repository,
+    user: CheckoutState,
+    work: CheckoutState,
+    taken: Sequence[str],
+    copies: dict[str, str],
 ) -> CheckoutState:
     """The run's work, as if the user had had no uncommitted changes when the run began.
 
     An agent's `git add -A` commits those changes, so they are taken out of each of its commits.
     Commits that need no change keep their ids, and the same work always gives the same ids.
+    `copies` gains each changed commit's new id, and has those of the submodules' commits.
     """
-    if user.files == repository.tree_of(user.head):
+    if user.files == repository.tree_of(user.head) and not copies:
         return work
+
+    def relinked(files: str) -> str:
+        links = {
+            path: TreeEntry(SUBMODULE_MODE, copies[new.object])
+            for path, (_, new) in repository.differing_entries(user.files, files).items()
+            if new.mode == SUBMODULE_MODE and new.object in copies
+        }
+        return with_entries(repository, files, links)
 
     def cleaned(files: str, commit: str) -> str:
         dirty, clean = repository.commit(user.files, user.head), user.head
@@ -38,14 +52,13 @@ def without_uncommitted(
                 clean = merge_preferring(repository, clean, other, other)
         removal = TreeChange(repository.tree_of(dirty), repository.tree_of(clean))
         try:
-            return merged_tree(repository, files, removal)
+            return merged_tree(repository, relinked(files), removal)
         except ConflictError as error:
             raise AcpqError(
                 "nothing was pushed, for the run's changes build on your uncommitted ones in "
                 f"{one_line(', '.join(error.files))}; use `acpq runs apply`, and commit both"
             ) from None
 
-    copies: dict[str, str] = {}
     for commit, parents in parents_of(repository, [work.head], [user.head, *taken]).items():
         old_files = repository.tree_of(commit)
         files, new_parents = cleaned(old_files, commit), [copies.get(p, p) for p in parents]

@@ -7,7 +7,7 @@ import pytest
 
 from acpq import AcpqError
 from tests.rig.waiting import eventually
-from tests.worker.worktrees.repos import LINES, branches_of, git, in_worktree
+from tests.worker.worktrees.repos import LINES, branches_of, git, in_worktree, make_repository
 
 pytestmark = pytest.mark.anyio
 
@@ -88,6 +88,42 @@ async def test_the_users_uncommitted_files_are_never_pushed(user, client, repo, 
     with pytest.raises(AcpqError, match=r"build on your uncommitted ones in secret\.txt"):
         await built_on.push()
     assert "private" not in git(remote, "log", "--all", "-p")
+
+
+async def test_work_in_a_submodule_is_pushed_first_and_without_my_edits(
+    user, client, repo, remote, tmp_path
+):
+    (tmp_path / "library").mkdir()
+    library, allow = tmp_path / "library.git", ("-c", "protocol.file.allow=always")
+    git(tmp_path, "clone", "-q", "--bare", make_repository(tmp_path / "library"), library)
+    git(repo, *allow, "submodule", "add", library, "lib")
+    git(repo, "commit", "-qm", "lib")
+    user.write("lib/secret.txt", "private\n")
+    inside = "cd lib; echo c > c.txt; git add -A; git commit -qm inside; cd .."
+    handle = await in_worktree(user, client, f"{inside}; git commit -qam moved; echo d > lib/d.txt")
+    hook = library / "hooks/pre-receive"
+    hook.write_text("#!/bin/sh\necho read-only\nexit 1\n")
+    hook.chmod(0o755)
+    with pytest.raises(AcpqError, match=r"library\.git: remote: read-only"):
+        await handle.push(branch="fix")
+    assert git(remote, "branch", "--list", "fix") == ""
+    hook.unlink()
+
+    await handle.push(branch="fix", message="rest")
+
+    assert not (await handle.push()).is_new
+    assert log(remote, "fix") == ["rest", "moved", "lib", "first"]
+    assert log(library, "fix") == ["rest", "inside", "first"]
+    assert git(remote, "rev-parse", "fix:lib", "fix^:lib") == git(
+        library, "rev-parse", "fix", "fix^"
+    )
+    assert git(library, "diff", "--name-only", "main", "fix") == "c.txt\nd.txt"
+    assert "private" not in git(library, "log", "--all", "-p")
+    await handle.push(branch="main")
+    assert log(library, "main") == ["first"]
+    assert git(remote, "rev-parse", "main:lib") == git(
+        library, "rev-parse", f"acpq/{handle.run_id}"
+    )
 
 
 FORKED = """

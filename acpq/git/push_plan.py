@@ -1,0 +1,131 @@
+"""Working out which branches a push moves, in a repository and its submodules, before any moves."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from acpq.errors import AcpqError
+from acpq.git.history import walk
+from acpq.git.outgoing import CheckoutState, commit_for, without_uncommitted
+from acpq.git.remote_branches import RemoteBranch
+from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id
+from acpq.git.snapshots import committed_snapshot, fetch
+from acpq.git.staging import with_entries
+from acpq.git.submodule_checkouts import SubmoduleSources
+from acpq.git.submodules import repository_at
+from acpq.git.unfinished import refuse_conflict_markers
+from acpq.wire.pushes import PushedCommit
+from acpq.wire.worktrees import Snapshot
+
+
+class StoredWork(NamedTuple):
+    """A run's work in one repository."""
+
+    first: Snapshot  # the user's checkout as the run found it
+    latest: Snapshot
+    baseline: str
+    checkout: Repository | None  # the user's, if there is one at hand
+
+
+class BranchMove(NamedTuple):
+    remote: RemoteBranch
+    tip: str | None  # where the branch is now
+    pushed: PushedCommit
+
+
+class PushPlan:
+    """A submodule's move comes before its parent's, so no pushed commit names a missing one."""
+
+    def __init__(
+        self,
+        sources: SubmoduleSources,
+        earlier: Sequence[PushedCommit],
+        message: str,
+        spare_branch: str,
+    ) -> None:
+        self.moves: list[BranchMove] = []
+        self._sources = sources
+        self._earlier = earlier
+        self._message = message
+        self._spare_branch = spare_branch  # for a submodule in which the wanted name is taken
+        self._copies: dict[str, str] = {}
+
+    def add(self, remote: RemoteBranch, stored: StoredWork) -> str:
+        """The commit that has the work."""
+        tip = remote.fetch()
+        before = self._pushed_before(remote.repository, tip)
+        if before and stored.latest.commit in before.snapshots:
+            return before.commit
+        return self._move(remote, tip, stored, self._own_work(remote, stored))
+
+    def _own_work(self, remote: RemoteBranch, stored: StoredWork) -> CheckoutState:
+        repository, first, latest = remote.repository, stored.first, stored.latest
+        refuse_conflict_markers(repository, stored.baseline, latest.files, "pushed")
+        files = with_entries(repository, latest.files, self._add_submodules(remote, stored))
+        return without_uncommitted(
+            repository,
+            CheckoutState(first.head, first.files),
+            CheckoutState(latest.head, files),
+            latest.state.taken,
+            self._copies,
+        )
+
+    def _add_submodules(self, parent: RemoteBranch, stored: StoredWork) -> dict[str, TreeEntry]:
+        """The commit for each submodule that has work of the run's."""
+        links, latest = {}, stored.latest
+        for submodule in latest.state.submodules:
+            path, snapshot = submodule.path, submodule.snapshot
+            if submodule.has_moved and path not in latest.state.nested:
+                continue  # It only went to a published commit.
+            at_first = stored.first.state.submodule(path)
+            if at_first and at_first.snapshot.commit == snapshot.commit:
+                continue
+            own = repository_at(stored.checkout, path) if stored.checkout else None
+            holder = self._sources.find(parent.repository, latest, path, snapshot.base, own)
+            fetch(holder, self._sources.bundles, snapshot)
+            first = at_first.snapshot if at_first else committed_snapshot(holder, snapshot.base)
+            inner = StoredWork(first, snapshot, submodule.baseline, own)
+            if commit := self._add_submodule(RemoteBranch(holder, parent.name), inner):
+                links[path] = TreeEntry(SUBMODULE_MODE, commit)
+        return links
+
+    def _add_submodule(self, remote: RemoteBranch, stored: StoredWork) -> str | None:
+        repository, start = remote.repository, stored.first.head
+        if (work := self._own_work(remote, stored)) == (start, repository.tree_of(start)):
+            return None
+        # Whoever names the parent's `main` has not named the submodule's.
+        if (tip := remote.fetch()) and not self._was_made_here(remote, tip):
+            remote = RemoteBranch(repository, self._spare_branch)
+            tip = remote.fetch()
+        return self._move(remote, tip, stored, work)
+
+    def _move(
+        self, remote: RemoteBranch, tip: str | None, stored: StoredWork, work: CheckoutState
+    ) -> str:
+        repository, latest = remote.repository, stored.latest
+        before = self._pushed_before(repository, tip)
+        commit = commit_for(repository, work, before.commit if before else None, self._message)
+        if tip and repository.is_ancestor(commit, tip):
+            return commit
+        if tip and not repository.is_ancestor(tip, commit):
+            raise AcpqError(
+                f"nothing was pushed, for {remote.name} in {remote.url} has commits that are "
+                "not the run's; name another branch, or continue the run and have it merge them"
+            )
+        snapshots = walk(repository, [latest.commit], [stored.first.commit], "--first-parent")
+        pushed = PushedCommit(commit, remote.name, tuple(snapshots))
+        self.moves.append(BranchMove(remote, tip, pushed))
+        return commit
+
+    def _was_made_here(self, remote: RemoteBranch, tip: str) -> bool:
+        before = self._pushed_before(remote.repository, tip)
+        return before is not None and any(
+            (each.commit, each.branch) == (before.commit, remote.name) for each in self._earlier
+        )
+
+    def _pushed_before(self, repository: Repository, tip: str | None) -> PushedCommit | None:
+        """The last push of this worktree that the branch has."""
+        for pushed in reversed(self._earlier):
+            commit = tip and repository.commit_at(object_id(pushed.commit))
+            if tip and commit and repository.is_ancestor(commit, tip):
+                return pushed
+        return None
