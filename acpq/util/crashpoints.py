@@ -31,6 +31,7 @@ CrashPoint = Literal[
     "worktree.set_up",  # the set-up command has ended, and that is not recorded yet
     "worktree.push_recorded",  # the commit is recorded, and not pushed yet
     "worktree.pushed",  # the remote has the commit, and that is not recorded yet
+    "notifier.sent",
     "object.chunked",  # in whichever role stores a large value
 ]
 

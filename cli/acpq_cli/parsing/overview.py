@@ -37,6 +37,7 @@ TOPICS = {
     "Set up": {
         "doctor, agents": "Check the installation, or list the known agents",
         "config": "Show or change the settings",
+        "notify": "Try the targets of notifications",
         "acp": "Serve an editor over the Agent Client Protocol",
         "completion": "Print a shell's completion script",
         "version": "Print acpq's version",

@@ -88,6 +88,7 @@ COMMANDS = {
     "config path": "presets.config:path",
     "config init": "config:init",
     "config trust": "config:trust",
+    "notify test": "notify:test",
     "acp": "acp:acp",
     "dashboard": "dashboard:dashboard",
     "doctor": "doctor:doctor",
@@ -108,7 +109,7 @@ COMMANDS = {
 GROUPS: dict[str, str | None] = {
     **dict.fromkeys(("sessions", "runs", "loops", "approvals", "workers"), "list"),
     **dict.fromkeys(("chain", "task", "memory", "worktree"), "list"),
-    **dict.fromkeys(("flow", "control", "cluster"), None),
+    **dict.fromkeys(("flow", "control", "cluster", "notify"), None),
     "config": "show",
 }
 

@@ -19,6 +19,7 @@ from acpq.config.notify_targets import NotifyTarget
 from acpq.config.settings import load_settings
 from acpq.config.timing import Timing
 from acpq.errors import AcpqError
+from acpq.util import crashpoints
 from acpq.wire.notifications import Notification, TargetStatus
 from acpq_worker.jobs.cluster_access import worker_variables
 
@@ -149,6 +150,7 @@ class Notifier:
             tasks.start_soon(self._hold, delivery)
             failure = await send(target, message, worker_variables(), self._home.path)
             tasks.cancel_scope.cancel()
+        crashpoints.passed("notifier.sent")
         delay = retry_delay(now - stored.time) if failure else None
         if failure:
             then = "giving up" if delay is None else f"trying again in {delay:.0f}s"
