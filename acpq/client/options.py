@@ -16,9 +16,11 @@ from acpq.config.option_spec import checked, store_values
 from acpq.config.options import RUN_OPTIONS, RunOptions
 from acpq.config.policy_rules import check_policy
 from acpq.config.settings import Settings, check_servers, convert, load_settings
+from acpq.config.worktree_settings import WorktreeSettings
 from acpq.errors import UsageError
 from acpq.util import limits
 from acpq.util.jsontext import to_json
+from acpq.wire.graph import ForkEdge
 from acpq.wire.options import (
     McpServer,
     NamedValue,
@@ -26,6 +28,7 @@ from acpq.wire.options import (
     Policy,
     ResolvedOptions,
 )
+from acpq.wire.runs import RunSpec
 from acpq.wire.worktrees import WorktreeOrigin
 
 
@@ -81,6 +84,20 @@ def resolve_options(
     return convert(msgspec.json.decode(encoded), ResolvedOptions, "an option")
 
 
+def refuse_idle_worktree_options(spec: RunSpec, keywords: Mapping[str, Any]) -> None:
+    """An option for worktrees is a mistake in a run that can have none."""
+    given = [name for name in WorktreeSettings.__struct_fields__ if keywords.get(name)]
+    if not given or spec.options.worktree:
+        return
+    for node in (node for graph in spec.program.graphs.values() for node in graph.nodes.values()):
+        fork = node.edge if isinstance(node.edge, ForkEdge) else None
+        placements = filter(None, (node.placement, fork.placement if fork else None))
+        if (fork and fork.worktree) or any(each.repo or each.is_computed for each in placements):
+            return
+    flag = RUN_OPTIONS[given[0]].flag
+    raise UsageError(f"{flag} is for a run with a worktree; add --worktree, --ship or --repo")
+
+
 def _origin(link: ClientConnection, cwd: Path, env: Mapping[str, str] | None) -> WorktreeOrigin:
     from acpq.git.origins import find_origin
 
@@ -91,6 +108,7 @@ def _defaults(settings: Settings, *, is_flow: bool) -> dict[str, Any]:
     rows = [row for row in RUN_OPTIONS.values() if row.setting]
     defaults = {row.name: getattr(settings, row.setting_name) for row in rows}
     defaults |= {"sandbox": settings.sandbox.mode, "mcp_servers": settings.mcp_servers}
+    defaults |= msgspec.structs.asdict(settings.worktree)
     return defaults if is_flow else defaults | {"step_timeout": 0}
 
 

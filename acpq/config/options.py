@@ -52,6 +52,16 @@ class RunOptions(PlaceOptions, total=False):
     worktree: Annotated[
         bool | None, OptionSpec("Work in a git worktree; see `acpq runs diff`.", stored=None)
     ]
+    setup: Annotated[
+        str | None,
+        OptionSpec(
+            "Run this once in each new worktree, before its first step.",
+            "CMD",
+            may_be_empty=True,
+            stored="setup_command",
+        ),
+    ]
+    setup_timeout: Annotated[Duration | None, OptionSpec("For the --setup command. [30m]")]
     key: Annotated[str | None, OptionSpec(stored=None)]
     env: Annotated[Mapping[str, str] | None, OptionSpec(stored=None)]
 

@@ -12,6 +12,7 @@ from acpq.config.home import Home, write_private
 from acpq.config.notify_targets import NotifyTarget
 from acpq.config.option_spec import OptionSpec
 from acpq.config.options import RUN_OPTIONS
+from acpq.config.worktree_settings import WorktreeSettings
 from acpq.errors import NewerFormatError, UsageError, suggest
 from acpq.util.durations import parse_duration
 from acpq.util.jsontext import from_json, to_json
@@ -79,6 +80,7 @@ class Settings(_OptionDefaults, Struct, frozen=True, rename="camel"):
     prices: dict[str, Price] = {}  # by model
     mcp_servers: tuple[McpServer, ...] = ()
     sandbox: SandboxSettings = SandboxSettings()
+    worktree: WorktreeSettings = WorktreeSettings()
     notify: tuple[NotifyTarget, ...] = ()
 
 
@@ -116,11 +118,13 @@ def load_settings(home: Home, cwd: Path, user_directory: Path | None = None) -> 
         local["sandbox"] = _merge_sandbox(own.get("sandbox", {}), trusted)
         if not trusted:
             del local["sandbox"]
+    if "worktree.setup" in untrusted:
+        local["worktree"] = {k: v for k, v in local["worktree"].items() if k != "setup"}
     merged: dict[str, Any] = {}
     origins: dict[str, Path] = {}
     for path, values in ((user_file, own), (project, local)):
         for key, value in values.items():
-            is_table = key in ("agents", "auth", "prices")
+            is_table = key in ("agents", "auth", "prices", "worktree")
             merged[key] = merged.get(key, {}) | value if is_table else value
         origins |= dict.fromkeys(
             [*values, *(f"agents.{a}" for a in values.get("agents", ()))], path
@@ -200,6 +204,9 @@ def _read(path: Path, notices: list[str]) -> tuple[dict[str, Any], str]:
         raise UsageError(f"defaultAgent in {path} is empty; name an agent, or leave the key out")
     if isinstance(values.get("sandbox"), str):
         values["sandbox"] = {"mode": values["sandbox"]}
+    if isinstance(worktree := values.get("worktree"), dict) and "setupTimeout" in worktree:
+        what = f"worktree.setupTimeout in {path}"
+        worktree["setupTimeout"] = parse_duration(worktree["setupTimeout"], what)
     if isinstance(agents := values.get("agents"), dict):
         for name, entry in agents.items():
             if isinstance(entry, dict) and "drain" in entry:
@@ -256,6 +263,7 @@ def _needing_trust(project: dict[str, Any], user: dict[str, Any]) -> list[str]:
         "sandbox.write": sandbox.get("write"),
         # Hiding an agent's own settings would lift what the user has denied in them.
         "sandbox.hide": sandbox.get("hide"),
+        "worktree.setup": project.get("worktree", {}).get("setup"),
     }
     return [key for key, risk in is_risky.items() if risk]
 

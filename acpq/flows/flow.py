@@ -14,6 +14,7 @@ from acpq.flows.nodes import AgentOptions, Decision, FlowNode, NodeOptions
 from acpq.flows.paths import case_name, check_path
 from acpq.flows.placement import NAMES, PlacementOptions, placement_of
 from acpq.flows.policies import positive
+from acpq.flows.worktree_options import WORKTREE_NAMES, ForkOptions, fork_worktrees
 from acpq.wire.graph import Edge, ForkEdge, NextEdge, OnError, PermissionMode, SwitchEdge
 from acpq.wire.kinds import NodeKind
 
@@ -25,7 +26,7 @@ Function = Callable[[Context], T | Awaitable[T]]
 PromptFunction = Function[str | list[dict[str, Any]]]
 Target = FlowNode[Any] | str
 
-_FORK_OPTIONS = ("to", "join", "limit", "on_error", "min_ok", "worktree", *NAMES)
+_FORK_OPTIONS = ("to", "join", "limit", "on_error", "min_ok", "worktree", *WORKTREE_NAMES, *NAMES)
 
 
 class Decorator(Protocol):
@@ -189,7 +190,7 @@ class Flow:
         on_error: OnError = "fail",
         min_ok: int = 1,
         worktree: bool = False,
-        **placement: Unpack[PlacementOptions],
+        **placement: Unpack[ForkOptions],
     ) -> None:
         """Run one branch for each item at `over`, from `to` until `join`.
 
@@ -217,7 +218,7 @@ class Flow:
         on_error: OnError = "fail",
         min_ok: int = 1,
         worktree: bool = False,
-        **placement: Unpack[PlacementOptions],
+        **placement: Unpack[ForkOptions],
     ) -> None:
         """Run one branch from each node in `to`, until `join`."""
         _refuse_unknown("parallel", placement, _FORK_OPTIONS)
@@ -256,7 +257,8 @@ class Flow:
         if (placement := placement_of(options, f"the fork of {name}")) and worktree:
             raise FlowError(f"the branches of {name} have a place each; leave out worktree=")
         fork = ForkEdge(starts, self._name(join), over, most, on_error, worktree, placement, min_ok)
-        self._connect(node, fork)
+        worktrees = fork_worktrees(options, f"the fork of {name}", worktree=worktree)
+        self._connect(node, replace(fork, worktrees=worktrees))
         self.fork_placements[name] = options
 
     def _define(self, kind: NodeKind, function: tuple[Any, ...], options: Mapping[str, Any]) -> Any:

@@ -15,6 +15,7 @@ from acpq.client.connection import WITHDRAW_SECONDS, ClientConnection
 from acpq.client.loops.handle import LoopHandle, describe, no_such_loop
 from acpq.client.loops.options import LoopDefinition, LoopOptions, check_is_ahead, prepare
 from acpq.client.loops.views import LoopChange, LoopView
+from acpq.client.options import refuse_idle_worktree_options
 from acpq.client.runs.starting import with_start_snapshot
 from acpq.client.sessions.handle import options_in_session, read_lane
 from acpq.client.sessions.registry import Sessions
@@ -116,6 +117,7 @@ class Loops:
 
     async def _define(self, definition: LoopDefinition) -> LoopHandle:
         plan, objects = definition.plan, self._link.store.objects
+        refuse_idle_worktree_options(plan.spec, definition.run_options)
         while True:
             key, is_new = await self._id_for(plan.name)
             spec = replace(plan.spec, input=await objects.put_json(key, definition.input))

@@ -15,7 +15,7 @@ from acpq.bus.layout import OBJECTS
 from acpq.bus.objects import blob_of
 from acpq.bus.records.loops import read_loop
 from acpq.client.connection import WITHDRAW_SECONDS, ClientConnection
-from acpq.client.options import resolve_options, settings_of_run
+from acpq.client.options import refuse_idle_worktree_options, resolve_options, settings_of_run
 from acpq.client.places import where_in
 from acpq.client.runs.handle import RunHandle
 from acpq.config.options import RunOptions
@@ -229,6 +229,7 @@ async def submit(
     link: ClientConnection, run: str, spec: RunSpec, keywords: RunOptions
 ) -> RunHandle:
     """Submit the run, or find the run that already has its key."""
+    refuse_idle_worktree_options(spec, keywords)
     spec = replace(spec, submitter=new_id())
     if not keywords.get("key"):
         await link.start(run, spec)

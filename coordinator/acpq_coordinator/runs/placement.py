@@ -42,6 +42,8 @@ def place_step(draft: RunDraft, branch: BranchState, step: StepState) -> Resolve
         keeper = draft.branch(branch.dirs.keeper)
         workdir, is_shared = workdirs.of_node(keeper.id, keeper.dirs, step.node, placement), False
     own, placement = draft.spec.options, workdir.workdir_ref.placement
+    for fork in _forks_above(draft, workdir.workdir_ref.branch):
+        own = _with_choices_of(fork, own)
     if placement and placement.repo and workdir.worktree is None:
         url, _, ref = placement.repo.partition("#")
         origin = WorktreeOrigin(RemoteSource(url, ref or None))
@@ -78,6 +80,21 @@ def needed_agent(graph: Graph, step: StepState, usual: str, *, or_later: bool) -
 
 def _workdir_of(draft: RunDraft, branch: BranchState) -> Workdir:
     return draft.branch(branch.dirs.owner).dirs.workdirs[branch.dirs.key]
+
+
+def _forks_above(draft: RunDraft, branch_id: str) -> list[ForkEdge]:
+    """The forks that led to the branch, outermost first."""
+    if (parent_id := draft.branch(branch_id).parent) is None:
+        return []
+    forks, at = _forks_above(draft, parent_id), draft.branch(parent_id).at
+    edge = draft.node(parent_id, at.step).edge if isinstance(at, Forked) else None
+    return [*forks, edge] if isinstance(edge, ForkEdge) else forks
+
+
+def _with_choices_of(fork: ForkEdge, options: ResolvedOptions) -> ResolvedOptions:
+    if fork.worktrees.setup is not None:
+        options = replace(options, setup_command=fork.worktrees.setup)
+    return options
 
 
 def _options_in(own: ResolvedOptions, workdir: Workdir) -> ResolvedOptions:

@@ -114,6 +114,8 @@ class StepRunner:
         job_env = None
         if job.worktree or job.node.forks_worktrees:
             job_env = await self._begin_capture()
+            assert self.capture is not None
+            await self.capture.set_up(self._services.spawner)
         match job.step_input:
             case ReusedOutput(output):
                 return await self._objects.get_json(output)

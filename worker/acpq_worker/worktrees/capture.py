@@ -13,7 +13,9 @@ from acpq.wire.worktrees import Worktree, WorktreeOrigin
 from acpq_worker.jobs.attempt import Attempt
 from acpq_worker.jobs.directories import within
 from acpq_worker.jobs.environment import JobEnvironment
+from acpq_worker.processes import Spawner
 from acpq_worker.worktrees.local import LocalWorktree
+from acpq_worker.worktrees.setup import set_up
 
 
 class WorktreeCapture:
@@ -23,6 +25,7 @@ class WorktreeCapture:
         self._job_env = job_env
         self._bundles = BundleStore(objects, attempt.job.options.owner or attempt.job.run)
         self._local: LocalWorktree | None = None
+        self._needs_setup = False
 
     async def begin(self, origin: WorktreeOrigin | None = None) -> None:
         """Move the job into its worktree. `origin` replaces what the worktree starts from."""
@@ -42,6 +45,7 @@ class WorktreeCapture:
                 job.run, wanted, self._bundles, self._notify, shared=job.shares_worktree
             )
             self._local = local
+            self._needs_setup = record.needs_setup(job.options.setup_command)
             cwd = local.directory / wanted.origin.subdirectory
             within(str(local.directory), str(cwd))
             cwd.mkdir(parents=True, exist_ok=True)  # Git keeps no empty or ignored directory.
@@ -49,6 +53,11 @@ class WorktreeCapture:
 
         cwd, build = await in_thread(enter)
         job_env.move(str(cwd), job_env.variables, build)
+
+    async def set_up(self, spawner: Spawner) -> None:
+        """Run the set-up command, unless the worktree has had it."""
+        if self._local and self._needs_setup:
+            await set_up(spawner, self._attempt, self._job_env, self._local)
 
     async def save(self) -> Worktree | None:
         if (local := self._local) is None:

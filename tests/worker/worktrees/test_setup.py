@@ -1,0 +1,141 @@
+"""The set-up command of a worktree."""
+
+import json
+import signal
+from pathlib import Path
+
+import pytest
+
+from acpq.config.home import Home
+from acpq.config.settings import load_settings, trust
+from acpq.errors import FlowError, UsageError
+from acpq.flows.flow import Flow
+from acpq_worker.worktrees.setup import reason_in
+from tests.rig.user import script
+from tests.rig.waiting import wait_until
+from tests.worker.worktrees.repos import LINES, in_worktree, make_repository
+
+pytestmark = pytest.mark.anyio
+
+SETUP = "echo installing; echo 1 >> deps.log; echo x > 'left é'; sed -i 1s/line/SETUP/ a.txt"
+
+FORKS = """
+    @flow.compute
+    def plan(ctx):
+        return [Path("who.log").read_text()]
+    @flow.compute
+    def inherits(ctx):
+        return [Path("who.log").read_text()]
+    @flow.compute
+    def outer(ctx):
+        return [Path("who.log").read_text()]
+    @flow.compute
+    def inner(ctx):
+        return Path("who.log").read_text()
+    @flow.compute
+    def inner_join(ctx):
+        return [*ctx[outer], *ctx.branches]
+    @flow.compute
+    def outer_join(ctx):
+        return [*ctx[inherits], *ctx.branches[0]]
+    @flow.compute
+    def join(ctx):
+        return [*ctx[plan], *ctx.branches[0], Path("who.log").read_text()]
+    flow.fan_out(plan, to=inherits, join=join, worktree=True)
+    flow.fan_out(inherits, to=outer, join=outer_join, worktree=True, setup="printf fork >> who.log")
+    flow.fan_out(outer, to=inner, join=inner_join, worktree=True)
+"""
+
+
+async def test_the_setup_is_a_step_and_what_it_leaves_is_no_change(user, repo, client):
+    work = "cat deps.log 'left é' > seen.txt; echo end >> a.txt; git add -A; git commit -qm all"
+    handle = await in_worktree(user, client, work, setup=f"{SETUP}; rm b.txt")
+
+    run = await handle.show()
+    setup, turn = run.steps
+    assert (setup.node, setup.outcome, setup.log) == ("setup", "ok", "installing\n")
+    assert setup.started_at < setup.ended_at <= turn.started_at
+    assert (turn.outcome, turn.log) == ("ok", None)
+    assert (await handle.apply()).files == ["a.txt", "seen.txt"]
+    assert (repo / "a.txt").read_text() == f"{LINES}end\n"
+    assert (repo / "seen.txt").read_text() == "1\nx\n"
+
+
+async def test_a_failed_setup_pays_no_agent_and_a_retry_can_mend_it(user, repo, client):
+    broken = f"{SETUP}; echo 'error: no such package' >&2; echo 'see the manual'; exit 3"
+    flags = ("--agent", user.agent(), "--worktree", "--approve-all")
+    prompt = script({"shell": "cp deps.log seen.txt"}, "done")
+
+    failed = user(*flags, "--setup", broken, "exec", prompt, code=1)
+
+    assert "the set-up exited with 3: error: no such package" in failed.error
+    assert "setup │ installing" in failed.stderr
+    assert not user.agent_log.exists()
+    run = (await client.runs(limit=1))[0]
+    assert not run.has_changes
+    slow = await client.retry(run.run_id, setup="sleep 60", setup_timeout=0.2, env=user.env)
+    assert "raise --setup-timeout" in (await slow.result()).error
+    options = {"setup": "echo 2 > deps.log", "setup_timeout": 0, "env": user.env}
+    mended = await (await client.retry(slow.run_id, **options)).result()
+    assert (mended.ok, mended.worktrees[0].files) == (True, ["seen.txt"])
+
+
+async def test_each_worktree_is_set_up_once_with_its_nearest_command(repo, author):
+    outputs = await author.outputs(FORKS, worktree=True, setup="printf run >> who.log")
+    assert outputs["join"] == ["run", "run", "fork", "fork", "run"]
+
+
+async def test_a_setup_that_was_cut_short_runs_again_and_leaves_no_change(cluster):
+    user = cluster.user
+    make_repository(user.cwd)
+    cluster.coordinator(wait=False)
+    first = cluster.worker(ACPQ_CRASH_AT="worktree.set_up")
+    async with user.client() as client:
+        prompt = script({"shell": "cp deps.log seen.txt"}, "done")
+        handle = await client.exec(prompt, **user.options(), worktree=True, setup=SETUP)
+        wait_until(lambda: first.poll() == -signal.SIGKILL)
+        cluster.worker(wait=False)
+        run = await handle.result()
+    assert (run.ok, run.worktrees[0].files) == (True, ["seen.txt"])
+    assert Path(run.worktrees[0].directory, "seen.txt").read_text() == "1\n1\n"
+    assert len(user.agent_events("turn_start")) == 1
+
+
+async def test_a_setup_without_a_worktree_is_refused(user, client):
+    with pytest.raises(UsageError, match=r"--setup .* add --worktree"):
+        await client.exec("hi", **user.options(), setup="true")
+    with pytest.raises(FlowError, match="worktree=True"):
+        Flow("f").fan_out("a", to="b", join="c", setup="true")
+
+
+def test_a_projects_setup_needs_trust(tmp_path):
+    home, project = Home(tmp_path / "home"), tmp_path / ".acpqrc.json"
+    (home.path / "config.json").write_text(json.dumps({"worktree": {"setup": "mine"}}))
+    project.write_text(json.dumps({"worktree": {"setup": "theirs", "setupTimeout": "1m"}}))
+
+    loaded = load_settings(home, tmp_path)
+    assert loaded.untrusted == ["worktree.setup"]
+    assert (loaded.settings.worktree.setup, loaded.settings.worktree.setup_timeout) == ("mine", 60)
+    trust(home, project)
+    assert load_settings(home, tmp_path).settings.worktree.setup == "theirs"
+
+
+@pytest.mark.parametrize(
+    ("lines", "reason"),
+    [
+        (["building", "sh: 1: pnpm: not found"], 1),
+        (["Collecting x", "ERROR: No matching distribution found for x", "[notice] Upgrade"], 1),
+        (
+            [
+                "npm error code EUSAGE",
+                "npm error",
+                "npm error The `npm ci` command can only install with a package-lock.json",
+                "npm error Run npm help ci for more info",
+                "npm error A complete log of this run can be found in: /x.log",
+            ],
+            2,
+        ),
+    ],
+)
+def test_the_reason_is_the_line_that_tells_it(lines, reason):
+    assert reason_in(lines) == lines[reason]
