@@ -36,15 +36,16 @@ export function results(runId) {
     redraw();
   }
 
-  function worktree({ item, files, applied }) {
+  function worktree({ item, files, applied, pushed, discarded }) {
     const ontoggle = ({ target }) => {
       if (!target.open) return patches.delete(item);
       patches.set(item, loading());
       return readPatch(item);
     };
     const names = files.slice(0, 20).join(", ") + (files.length > 20 ? ", …" : "");
+    const state = (applied && "applied") || (pushed && `pushed to ${pushed}`) || (discarded && "discarded");
     return h("details", { key: item, ontoggle },
-      h("summary", h("strong", dotted(item, count(files.length, "file"), applied && "applied")), " ", h("small", names)),
+      h("summary", h("strong", dotted(item, count(files.length, "file"), state)), " ", h("small", names)),
       patches.get(item));
   }
 
