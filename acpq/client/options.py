@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from acpq.client.connection import ClientConnection
+from acpq.client.owners import current_owner
 from acpq.client.places import directory_of, locate
 from acpq.config.agents import canonical, split_command
 from acpq.config.environment import REFERENCE, SECRET_NAME, capture, save_environment
@@ -77,6 +78,7 @@ def resolve_options(
         environment=environment,
         queue_depth=settings.queue_max_depth,
         worktree=origin,
+        owner=current_owner(),
     )
     options = store_values(RUN_OPTIONS, options, values)
     # Check the types here: the coordinator never answers a run that it cannot decode.

@@ -54,6 +54,11 @@ class LoopSpec(Wire, frozen=True):
     on_failure: str | None = None
     on_done: str | None = None
     cmd_timeout: float = 600.0
+    source: str | None = None  # the loops file that defined the loop
+
+    @property
+    def owner(self) -> str | None:
+        return self.spec.options.owner
 
     @property
     def has_until(self) -> bool:

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from msgspec import field
 from msgspec.structs import replace
 
 from acpq.util import limits
@@ -13,6 +14,7 @@ PolicyAction = Literal["approve", "deny", "escalate"]
 Unattended = Literal["deny", "fail", "wait"]
 AuthPolicy = Literal["skip", "fail"]
 ContextLoss = Literal["rebuild", "fail"]
+Priority = Literal["high", "normal", "low"]
 OnLimit = Literal["wait", "fail"]
 
 
@@ -95,8 +97,11 @@ class ResolvedOptions(Wire, frozen=True):
     budget: float | None = None
     worktree: WorktreeOrigin | None = None
     reshipped: RebasedWorktree | None = None
-    owner: str | None = None  # the session whose scratch directory or worktree it works in
+    # The session whose scratch directory or worktree the run works in.
+    workdir_session: str | None = field(default=None, name="owner")
     sandbox: SandboxMode = "auto"
+    owner: str | None = field(default=None, name="owned_by")  # a label, such as `ann@desk`
+    priority: Priority = "normal"
     on_limit: OnLimit | None = None  # None leaves it to the kind of run
     fallback: str | None = None  # an agent to use while another is at its limit
     backoff: float | None = None  # the first wait at a limit that names no reset

@@ -255,4 +255,5 @@ class RunHead(Wire, frozen=True):
     has_changes: bool = False  # some step has left changes in a worktree
     loop: str | None = None
     failed_branches: int = 0  # branches that failed under `on_error="collect"`
+    owner: str | None = None
     holds: tuple[HeldSteps, ...] = ()

@@ -52,6 +52,7 @@ class SavedSession(Wire, frozen=True):
     # What the agent offered when the session was opened.
     first_model: str | None = None
     models: tuple[str, ...] = ()
+    owner: str | None = None
 
     @property
     def id(self) -> str:

@@ -160,7 +160,9 @@ def prepare(link: ClientConnection, prompt: Prompt | None, keywords: LoopOptions
     plan = store_values(OWN_LOOP_OPTIONS | _LIMITS, plan, values)
     if not plan.backoff:
         raise UsageError("--backoff cannot be 0; give a wait, such as 1m")
-    anywhere = replace(plan, spec=replace(spec, options=replace(options, environment=None)))
+    anywhere = replace(
+        plan, spec=replace(spec, options=replace(options, environment=None, owner=None))
+    )
     # Nor does the submitter's zone count, or a file applied from abroad would restart its loops.
     anywhere = replace(anywhere, schedule=replace(schedule, zone=given.get("tz", ""), at=None))
     meaning = [anywhere, blob_of("", encoded), *map(given.get, ("at", "session", "mcp_servers"))]

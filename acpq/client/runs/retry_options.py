@@ -37,6 +37,7 @@ def options_for_retry(
     is_here = old.place.name == link.home.host_id
     new = resolve_options(link, cast(RunOptions, {**given, "cwd": old.cwd if is_here else None}))
     options = replace(old, permissions=replace(old.permissions, attended=new.permissions.attended))
+    options = replace(options, owner=new.owner)  # The retry spends on behalf of whoever asks.
     if "agent" in given and new.agent != old.agent:
         if spec.session:
             raise UsageError("a saved session keeps its agent; leave out -a and --agent")

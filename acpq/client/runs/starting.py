@@ -92,14 +92,14 @@ async def finish_control(
     control: AgentControl,
     keywords: RunOptions,
     session: SavedSession | None = None,
-    owner: str | None = None,
+    opens: str | None = None,
 ) -> RunHandle:
-    """Run a control step to its end. `owner` is the id of the session that the step opens."""
+    """Run a control step to its end. `opens` is the id of the session that the step opens."""
     refuse_worktree(keywords)
     run, options = new_id(), replace(_options(link, keywords, session), budget=None)
-    if owner and options.place.kind == "pool":
-        options = replace(options, owner=owner)
-    options = await with_start_snapshot(link, owner or run, options, keywords)
+    if opens and options.place.kind == "pool":
+        options = replace(options, workdir_session=opens)
+    options = await with_start_snapshot(link, opens or run, options, keywords)
     text, name = msgspec.json.encode(control).decode(), type(control).__name__
     lane = session.id if session else None
     spec = RunSpec("control", name, single_step("control"), text, options, lane)
@@ -269,5 +269,5 @@ def in_session(options: ResolvedOptions, session: SavedSession) -> ResolvedOptio
         place=scope.place,
         cwd=scope.cwd,
         worktree=worktree.origin if worktree else None,
-        owner=session.id if scope.place.kind == "pool" else None,
+        workdir_session=session.id if scope.place.kind == "pool" else None,
     )

@@ -15,6 +15,7 @@ from acpq.bus.layout import SNAPSHOTS, STATE
 from acpq.bus.records.worktrees import read_worktrees
 from acpq.client.connection import ClientConnection, Directory
 from acpq.client.options import agent_of, settings_for
+from acpq.client.owners import current_owner
 from acpq.client.places import directory_of, locate, where_in
 from acpq.client.runs.starting import finish_control, refuse_worktree, run_control
 from acpq.client.sessions.handle import Session, live_sessions, read_lane, settled
@@ -247,7 +248,7 @@ class Sessions:
             if not (holder := await self._with_any_id(scope, resume) or known).closed:
                 raise UsageError(f"that is the open session {holder.id}; use it, or close it first")
         control = NewSession(session_id := new_id(), resume)
-        handle = await finish_control(self._link, control, options, owner=session_id)
+        handle = await finish_control(self._link, control, options, opens=session_id)
         output = (await handle.show(steps=False)).outputs["control"]
         conversation = msgspec.convert(output["conversation"], Conversation)
         if options.get("repo") or options.get("ship"):
@@ -258,6 +259,7 @@ class Sessions:
         return await self._open(saved)
 
     async def _open(self, saved: SavedSession) -> Session:
+        saved = msgspec.structs.replace(saved, owner=current_owner())
         await self._link.command(lane_journal(saved.id), OpenSession(saved))
         return Session(self._link, saved)
 

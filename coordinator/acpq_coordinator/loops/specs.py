@@ -60,6 +60,7 @@ def start_check(draft: LoopDraft, tick: Tick, purpose: str, check: LoopCheck) ->
         own.environment,
         attempts=own.attempts,
         sandbox=own.sandbox,
+        owner=own.owner,
         step_timeout=plan.cmd_timeout,
         setup_command=own.setup_command,
         setup_timeout=own.setup_timeout,

@@ -158,6 +158,7 @@ class RunFacts(Struct, frozen=True):
             has_changes=self.has_changes,
             loop=spec.loop,
             failed_branches=self.failed_branches,
+            owner=spec.options.owner,
             holds=tuple(HeldSteps(*each) for each in self.holds.items()),
         )
 

@@ -45,7 +45,7 @@ class BranchDirs(Struct, frozen=True):
 
 
 def new_worktree(run: str, spec: RunSpec, item: str, origin: WorktreeOrigin) -> Worktree:
-    first = spec.options.owner or spec.first_run or run
+    first = spec.options.workdir_session or spec.first_run or run
     # Git cannot have both acpq/RUN and acpq/RUN/ITEM.
     separator = "" if not item else "-" if spec.options.worktree else "/"
     return Worktree(first, item, f"acpq/{first}{separator}{item}", origin)

@@ -34,12 +34,12 @@ class LeftoverProcesses:
 
     def before_step(self, job: Job) -> None:
         if directory := self._own_directory(job):
-            self._users[directory] = DirectoryUser(job.run, job.options.owner)
+            self._users[directory] = DirectoryUser(job.run, job.options.workdir_session)
 
     async def after_step(self, job: Job, outcome: Outcome) -> None:
         """After a directory's last step, its ports are free before the result is reported."""
         may_repeat = outcome in ("lost", "moved", "held") or (outcome != "ok" and job.node.retry)
-        if job.is_last_in_directory and not may_repeat and not job.options.owner:
+        if job.is_last_in_directory and not may_repeat and not job.options.workdir_session:
             with suppress(AcpqError):  # The directory could not be made, and holds no process.
                 if directory := self._own_directory(job):
                     await self._end(directory)

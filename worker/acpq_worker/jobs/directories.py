@@ -29,7 +29,7 @@ def directory_for(job: Job, home: Home, workspaces: Mapping[str, str]) -> str:
 
 def scratch_directory(job: Job, home: Home) -> Path:
     owner, item = (
-        job.options.owner or job.key.partition(":")[0],
+        job.options.workdir_session or job.key.partition(":")[0],
         job.workdir_ref and job.workdir_ref.item,
     )
     return home.directory("scratch").resolve() / Path(f"{owner}-{item}" if item else owner).name

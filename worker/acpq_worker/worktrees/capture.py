@@ -23,7 +23,7 @@ class WorktreeCapture:
         self._attempt = attempt
         self._job = attempt.job
         self._job_env = job_env
-        self._bundles = BundleStore(objects, attempt.job.options.owner or attempt.job.run)
+        self._bundles = BundleStore(objects, attempt.job.options.workdir_session or attempt.job.run)
         self._local: LocalWorktree | None = None
         self._needs_setup = False
 
