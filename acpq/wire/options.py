@@ -107,3 +107,5 @@ class ResolvedOptions(Wire, frozen=True):
     backoff: float | None = None  # the first wait at a limit that names no reset
     setup_command: str = ""  # runs once in each new worktree
     setup_timeout: float = 1800.0
+    base: str = ""  # what worktrees of a checkout start from, in place of its files
+    include: tuple[str, ...] = ()  # patterns, as in .worktreeinclude

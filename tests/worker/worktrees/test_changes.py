@@ -150,13 +150,13 @@ async def test_only_worktrees_that_nobody_needs_are_removed(user, repo, client):
     (where[edited] / "by hand.txt").write_text("x")
     await applied.apply()
     await edited.apply()
-    wait_until(lambda: not where[idle].exists())
-    assert where[ignored].exists()
+    wait_until(lambda: not where[idle].exists() and not where[ignored].exists())
+    assert where[applied].exists()
 
     done = await client.clean(edited.run_id, unapplied.run_id, applied.run_id, ignored.run_id)
 
     assert list(done.spared) == [unapplied.run_id]
-    wait_until(lambda: not where[applied].exists() and not where[ignored].exists())
+    wait_until(lambda: not where[applied].exists())
     assert (where[unapplied] / "2.txt").exists()
     user("runs", "clean", unapplied.run_id, "--force")
     wait_until(lambda: not where[unapplied].exists())

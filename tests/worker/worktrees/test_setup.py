@@ -139,3 +139,32 @@ def test_a_projects_setup_needs_trust(tmp_path):
 )
 def test_the_reason_is_the_line_that_tells_it(lines, reason):
     assert reason_in(lines) == lines[reason]
+
+
+BUILD = """
+    @flow.compute
+    def build(ctx):
+        Path("built.log").write_text("built")
+    @flow.compute
+    def use(ctx):
+        assert Path(ctx.input).exists()
+        return Path("built.log").read_text()
+    flow.edge(build, use)
+"""
+
+
+async def test_ignored_files_stay_only_for_a_retry_or_a_sessions_next_turn(user, repo, author):
+    client, mended = author.client, user.cwd / "mended.log"
+    failed = await author.run(BUILD, str(mended), worktree=True)
+    session = {**user.options(), "ship": True, "setup": "echo 1 >> deps.log"}
+    first = await (
+        await client.session(script({"shell": "echo 2 >> deps.log"}), **session)
+    ).result()
+    done = await (await in_worktree(user, client, "true", setup="touch deps.log")).show()
+
+    wait_until(lambda: not Path(done.worktrees[0].directory).exists())
+
+    assert Path(first.worktrees[0].directory, "deps.log").read_text() == "1\n2\n"
+    mended.touch()
+    assert (await author.retry(failed)).outputs["use"] == "built"
+    wait_until(lambda: not Path(failed.worktrees[0].directory).exists())

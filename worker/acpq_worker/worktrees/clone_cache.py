@@ -56,7 +56,7 @@ def _clones_by_age(
 
 def _evict(clone: Path, worktrees: list[tuple[LocalWorktree, WorktreeRecord]]) -> bool:
     for local, record in worktrees:
-        remove(local, record, is_cleaned=True)
+        remove(local, record)
     with locked_clone(clone):
         if any((clone / "worktrees").glob("*")):
             return False

@@ -15,6 +15,7 @@ from acpq.config.home import Home
 from acpq.errors import AcpqError, BrokerError
 from acpq.git.repository import Repository, object_id
 from acpq.git.snapshots import in_thread
+from acpq.history.journal import read_history
 from acpq.util.ids import check_id
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
@@ -28,6 +29,7 @@ async def remove_finished(
 ) -> set[tuple[str, int]]:
     """Remove the worktrees that are finished with. Return those that need no further check."""
     heads: dict[str, RunHead | None] = {}
+    reused: dict[str, set[str]] = {}  # by run
     settled = set()
     for key in worktrees:
         local = LocalWorktree(home, key[0], os.environ)
@@ -45,13 +47,36 @@ async def remove_finished(
                 record.worktree.has_changes and await is_discarded(store, record.worktree)
             )
             if is_cleaned or not record.worktree.has_changes:
-                await in_thread(partial(remove, local, record, is_cleaned=is_cleaned))
+                if record.run not in reused:
+                    reused[record.run] = await _reused_by_retry(store, record.run, head)
+                # A saved session's next turn goes on here. A control run may have opened it.
+                is_sessions = head is not None and bool(head.session or head.kind == "control")
+                is_needed = is_sessions or record.worktree.name in reused[record.run]
+                keeps_ignored = is_needed and not is_cleaned
+                await in_thread(partial(remove, local, record, keeps_ignored=keeps_ignored))
         except BrokerError:
             raise
         except AcpqError as error:
             log.warning("could not remove the worktree %s: %s", local.directory, error)
         settled.add(key)
     return settled
+
+
+async def _reused_by_retry(store: Store, run: str, head: RunHead | None) -> set[str]:
+    """The worktrees in which a retry would go on from a finished step, and need what that built.
+
+    A loop's next tick takes the place of a retry, so its failed runs must not pile up.
+    """
+    if head is None or head.cleaned or head.loop:
+        return set()
+    if head.status == "completed" and not head.failed_branches:
+        return set()
+    results = [finished.result for finished in (await read_history(store, run)).finished]
+    steps = [(result.worktree.name, result.outcome) for result in results if result.worktree]
+    built = {name for name, outcome in steps if outcome == "ok"}
+    if head.status == "completed":  # Only the branches that failed are redone.
+        return built & {name for name, outcome in steps if outcome != "ok"}
+    return built
 
 
 async def _is_used_by_loop(store: Store, loop_id: str, run: str) -> bool:
@@ -81,7 +106,7 @@ def why_kept(local: LocalWorktree, record: WorktreeRecord) -> str:
 
 
 def remove(
-    local: LocalWorktree, seen: WorktreeRecord, *, is_cleaned: bool, force: bool = False
+    local: LocalWorktree, seen: WorktreeRecord, *, keeps_ignored: bool = False, force: bool = False
 ) -> None:
     with local.lock() as record:
         if record != seen:
@@ -90,7 +115,7 @@ def remove(
             if unsaved := local.unsaved_changes(record):
                 log.warning("%s has %s, so it is kept", local.directory, unsaved)
                 return
-            if not is_cleaned and _has_ignored_files(local.repository(record)):
+            if keeps_ignored and _has_ignored_files(local.repository(record)):
                 return
         if Path(record.git_dir).exists():
             _unregister(local, record)

@@ -69,7 +69,7 @@ async def _remove_here(context: CommandContext, run_id: str, worktree: WorktreeV
                 return f"the run {record.run} has worked there too"
             if unsaved := local.unsaved_changes(record):
                 return f"it has {unsaved}"
-        remove(local, record, is_cleaned=True)
+        remove(local, record)
         return None
 
     if reason := await in_thread(work):

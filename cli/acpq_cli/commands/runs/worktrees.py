@@ -168,7 +168,7 @@ async def _remove_kept(
         context.show({"cleaned": [], "spared": {run_id: reason}}, f"kept {run_id}: {reason}", [])
         return 1
     for local, record, _ in kept:
-        await in_thread(partial(remove, local, record, is_cleaned=True, force=True))
+        await in_thread(partial(remove, local, record, force=True))
     context.show({"cleaned": [run_id], "spared": {}}, f"cleaned {run_id}", [run_id])
     return 0
 
