@@ -5,7 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from acpq.client.approvals import Approvals as Approvals
+    from acpq.client.budget import Budget as Budget
+    from acpq.client.budget import CeilingView as CeilingView
     from acpq.client.client import Client as Client
+    from acpq.client.costs import CostReport as CostReport
+    from acpq.client.costs import CostRow as CostRow
     from acpq.client.health import Health as Health
     from acpq.client.loops.handle import LoopHandle as LoopHandle
     from acpq.client.loops.options import LoopOptions as LoopOptions
@@ -78,7 +82,9 @@ else:
     # Each is imported on first use, so that flow code does not load the client, nor the reverse.
     _NAMES_BY_MODULE = {
         "client.approvals": "Approvals",
+        "client.budget": "Budget CeilingView",
         "client.client": "Client",
+        "client.costs": "CostReport CostRow",
         "client.health": "Health",
         "client.loops.handle": "LoopHandle",
         "client.loops.options": "LoopOptions",

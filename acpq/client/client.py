@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from contextlib import AsyncExitStack, aclosing
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
@@ -34,6 +34,8 @@ from acpq.wire.kinds import LISTED_RUN_KINDS
 from acpq.wire.outcomes import RunStatus
 
 if TYPE_CHECKING:
+    from acpq.client.budget import Budget
+    from acpq.client.costs import CostGrouping, CostReport
     from acpq.client.health import Health
     from acpq.client.loops.handle import LoopHandle
     from acpq.client.loops.options import LoopOptions
@@ -112,6 +114,12 @@ class Client:
     @property
     def approvals(self) -> Approvals:
         return Approvals(self._link)
+
+    @property
+    def budget(self) -> "Budget":
+        from acpq.client.budget import Budget
+
+        return Budget(self._link)
 
     @property
     def loops(self) -> "Loops":
@@ -246,6 +254,14 @@ class Client:
         named = [(await self.run(run_id)).run_id for run_id in run_ids]
         age = parse_duration(older_than, "older_than")
         return await clean_runs(self._link, named, age, dry_run=dry_run, force=force)
+
+    async def cost(
+        self, *, since: date | None = None, by: "CostGrouping" = "day", tz: str | None = None
+    ) -> "CostReport":
+        """What all runs have cost, cleaned ones included. By default, in the last 30 days."""
+        from acpq.client.costs import report_cost
+
+        return await report_cost(self._link.store, since, by, tz)
 
     async def health(self, seconds: float = 15.0) -> "Health":
         """Which broker this is, and whether a coordinator answers in that time."""

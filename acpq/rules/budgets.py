@@ -20,9 +20,9 @@ def budget_failure(usage: Usage, budget: float | None, flag: str = "--budget") -
     return None
 
 
-def unpriced_message(name: str) -> str:
+def unpriced_message(name: str, limit: str = "a budget") -> str:
     return (
-        f"the cost of a turn with {name} is unknown, so no further turn starts under a budget; "
+        f"the cost of a turn with {name} is unknown, so no further turn starts under {limit}; "
         f'set "prices": {{"{name}": {{"input": USD, "output": USD}}}} in config.json, '
         "for a million tokens each (an agent that counts no tokens can only be priced at 0)"
     )

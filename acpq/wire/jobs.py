@@ -92,6 +92,9 @@ class Job(Wire, frozen=True):
     in_limited_fork: bool = False  # a fork above it has a `limit`
     agent_cwd: str = ""  # for a continuation's turn, as in `AgentUse`
     losses: int = 0  # earlier attempts at the step that were lost
+    # The names of the run and of its loop, under which a turn's cost is counted.
+    cost_name: str = ""
+    loop_name: str = ""
     may_hold: bool = False  # at a limit the step waits, rather than fails
     was_cut_short: bool = False  # a limit ended an earlier turn of the step midway
     is_movable: bool = False  # no files and no conversation tie the step to a worker

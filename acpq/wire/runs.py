@@ -54,6 +54,7 @@ class RunSpec(Wire, frozen=True):
     first_run: str | None = None  # where a chain of retries began
     kept: tuple[AttemptFinished, ...] = ()
     loop: str | None = None  # the loop to which the run reports its cost and its end
+    loop_name: str = ""
     written_off: tuple[str, ...] = ()  # failed branches that the earlier run went on without
     submitter: str | None = None  # a random id of the call that submitted the run
 

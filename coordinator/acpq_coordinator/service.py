@@ -71,6 +71,7 @@ class Coordinator:
             task_status.started()
             tasks.start_soon(sweep_forever, self._store, self._journals, self._timing)
             tasks.start_soon(self._run_observer.keep_totals)
+            tasks.start_soon(self._run_observer.costs.keep_up)
             while True:
                 if delivery := await inbox.next(_PULL_SECONDS, _PULL_BATCH):
                     self._unacknowledged[delivery.reply] = delivery

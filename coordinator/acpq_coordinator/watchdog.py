@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from acpq.bus.layout import JOBS
 from acpq.bus.records import heartbeats, holds, signals
 from acpq.bus.records.claims import lost_result, read_claim, seconds_to_takeover, write_claim
+from acpq.bus.records.costs import close_if_lost
 from acpq.bus.store import Store
 from acpq.util import crashpoints
 from acpq.wire.holds import Hold
@@ -46,7 +47,7 @@ async def watch_job(store: Store, watch: WatchJob) -> JobResult | float:
             if held.ended is None:
                 # No worker finished this job, so none may be there to acknowledge it.
                 await store.remove(JOBS, f"{watch.queue}.{watch.job}")
-            return held
+            return await close_if_lost(store, held)
         elif (seconds := await seconds_to_takeover(store, held, found.time)) <= 0:
             claim = lost_result(watch.job, watch.branch, held)
         elif not watch.stop:

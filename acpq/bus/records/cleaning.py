@@ -13,6 +13,7 @@ from acpq.bus.layout import (
     STATE,
     TRANSCRIPTS,
 )
+from acpq.bus.records.costs import forget_entries
 from acpq.bus.records.index import index_key
 from acpq.bus.records.worktrees import has_unapplied_changes
 from acpq.bus.store import Store
@@ -70,6 +71,7 @@ async def erase_run(store: Store, run: str) -> None:
     await store.remove(NOTIFICATIONS, f"{run}.*")
     await store.remove(JOURNAL, run_journal(run), keep_last=True)
     await erase_contents(store, run)
+    await forget_entries(store, run)  # This writes the totals, so it comes once there is room.
     await store.js.append(STATE, f"tombstone.{run}", b"", expected=0)
     # Last, so that a sweep finds a run whose cleaning was cut short.
     await store.remove(INDEX, index_key(run))

@@ -26,6 +26,7 @@ TOPICS = {
         "loops": "List, follow, pause or remove loops",
         "approvals": "Answer permission requests and checkpoints",
         "worktree": "List, merge or clean the worktrees of runs",
+        "cost, budget": "Show what all runs have cost, or put a ceiling on that",
         "dashboard": "Serve a live web page of runs, loops and cost",
     },
     "Steer a role loop": {

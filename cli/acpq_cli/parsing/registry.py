@@ -82,6 +82,10 @@ COMMANDS = {
     "approvals allow": "runs.approvals:allow",
     "approvals deny": "runs.approvals:deny",
     "approvals answer": "runs.approvals:answer",
+    "cost": "spending:cost",
+    "budget show": "spending:show",
+    "budget set": "spending:set_",
+    "budget rm": "spending:rm",
     "config show": "config:show",
     "config set": "presets.config:set_",
     "config unset": "presets.config:unset",
@@ -111,6 +115,7 @@ GROUPS: dict[str, str | None] = {
     **dict.fromkeys(("chain", "task", "memory", "worktree"), "list"),
     **dict.fromkeys(("flow", "control", "cluster", "notify"), None),
     "config": "show",
+    "budget": "show",
 }
 
 VERBS = frozenset(command.split()[0] for command in COMMANDS)

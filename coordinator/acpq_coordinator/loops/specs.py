@@ -37,7 +37,7 @@ def start_run(draft: LoopDraft, tick: Tick) -> str:
     options = replace(options, budget=budget_for_run(draft.loop, options.budget, draft.now))
     if tick.is_fallback and plan.fallback:
         options = replace(options, agent=plan.fallback, setup=options.setup.without_choices())
-    spec = replace(plan.spec, options=options, loop=draft.id)
+    spec = replace(plan.spec, options=options, loop=draft.id, loop_name=plan.name)
     draft.effects.append(SendMessage(run_journal(tick.run), SubmitRun(spec)))
     return options.agent
 

@@ -13,6 +13,7 @@ from acpq.wire.effects import JournalEntry
 from acpq.wire.jobs import JobResult
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import AttemptFinished, RunHead
+from acpq_coordinator.spending import CostKeeper
 
 EntryObserver = Callable[[str, JournalEntry[Any, Any]], None]
 
@@ -27,8 +28,10 @@ class RunObserver:
         self._store = store
         self._observer = observer
         self._has_ending = anyio.Event()
+        self.costs = CostKeeper(store)
 
     def observe(self, name: str, entry: JournalEntry[Any, Any]) -> None:
+        self.costs.observe(entry)
         for result in lost_attempts(entry):
             log.warning("an attempt was lost", extra={"run": name, "job": result.job})
         if is_ending(entry):

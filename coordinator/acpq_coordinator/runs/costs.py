@@ -3,9 +3,18 @@
 from msgspec.structs import replace
 
 from acpq.rules.budgets import is_budget_failure
+from acpq.wire.graph import PRESET
 from acpq.wire.jobs import SAVED, JobResult
-from acpq.wire.runs import Working
+from acpq.wire.kinds import run_traits
+from acpq.wire.runs import RunSpec, Working
 from acpq_coordinator.runs.draft import RunDraft
+
+
+def cost_name(spec: RunSpec) -> str:
+    """The run's name without its prompt or objective, which the totals would keep for ever."""
+    if run_traits(spec.kind).is_turn:
+        return spec.kind
+    return spec.name.partition(": ")[0] if spec.kind == PRESET else spec.name
 
 
 def with_known_cost(draft: RunDraft, at: Working, result: JobResult) -> JobResult:

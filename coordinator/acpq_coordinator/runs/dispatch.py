@@ -9,6 +9,7 @@ from acpq.wire.queues import AgentQueue, QueueName
 from acpq.wire.run_events import StepQueuedEvent
 from acpq.wire.runs import Forked, StepState, Working
 from acpq.wire.values import Value
+from acpq_coordinator.runs.costs import cost_name
 from acpq_coordinator.runs.draft import RunDraft, ref
 from acpq_coordinator.runs.forks import is_limited
 from acpq_coordinator.runs.placement import needed_agent, place_step
@@ -79,6 +80,8 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         inline_nodes=inline_nodes,
         in_limited_fork=is_limited(draft, branch),
         losses=step.lost,
+        cost_name=cost_name(spec) if node.traits.is_paid else "",
+        loop_name=spec.loop_name,
         may_hold=spec.may_hold,
         is_movable=is_movable,
         was_cut_short=step.was_cut_short,

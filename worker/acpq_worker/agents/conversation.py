@@ -16,6 +16,7 @@ from acpq.wire.options import SessionSetup
 from acpq.wire.outcomes import Failure
 from acpq.wire.sessions import Conversation
 from acpq_worker.agents.asking import claude, modes
+from acpq_worker.agents.cost.admission import admit_turn, check_ceilings
 from acpq_worker.agents.cost.running_total import RunningTotal
 from acpq_worker.agents.failures import failure_of
 from acpq_worker.agents.launching import plan_launch, server_params
@@ -124,6 +125,8 @@ class AgentConversation:
         return session
 
     async def turn(self, blocks: list[Json]) -> str:
+        if self._session is None:  # Start no process for a turn that may not run.
+            await check_ceilings(self._attempt, self._plan.launch.name)
         session = await self.open()
         process, attempt = session.process, self._attempt
         for kind in {block["type"] for block in blocks} & CAPABILITIES.keys():
@@ -133,7 +136,7 @@ class AgentConversation:
         if self._must_ask and (asking := process.spec.asking):
             modes.refuse_unasking_mode(process.name, asking, self._setup, self._options.permissions)
         sent = [await self._transcript_block(), *blocks] if session.lacks_history else blocks
-        await attempt.stops.check(attempt.job, is_paid=True)
+        await admit_turn(attempt, session)
         turn_record = TurnRecord(blocks)
         attempt.turn_records.append(turn_record)
         for tries in range(self._options.prompt_retries + 1):
@@ -155,7 +158,7 @@ class AgentConversation:
             delay = min(2**tries, _LONGEST_RETRY_SECONDS)
             attempt.notice(f"{failure.message}; trying again in {delay}s", "prompt_retry")
             await anyio.sleep(delay)
-            await attempt.stops.check(attempt.job, is_paid=True)
+            await admit_turn(attempt, session)
         return turn_record.reply
 
     async def request(self, method: str, params: Json) -> Json:

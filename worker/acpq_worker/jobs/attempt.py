@@ -13,6 +13,7 @@ from acpq.wire.outcomes import NO_USAGE, Failure, Usage
 from acpq.wire.placement import Redirect
 from acpq.wire.run_events import LogEvent, NoticeEvent
 from acpq.wire.sessions import Conversation
+from acpq_worker.jobs.cost_writer import CostWriter
 from acpq_worker.jobs.event_writer import EventWriter
 from acpq_worker.jobs.slots import Slots
 from acpq_worker.jobs.stopping import StopChecker
@@ -66,9 +67,12 @@ class TurnRecord:
 class Attempt:
     """One try at a step. It is kept after a stop, so that its work and cost are still recorded."""
 
-    def __init__(self, job: Job, events: EventWriter, stops: StopChecker, slots: Slots) -> None:
+    def __init__(
+        self, job: Job, events: EventWriter, costs: CostWriter, stops: StopChecker, slots: Slots
+    ) -> None:
         self.job = job
         self.events = events
+        self.costs = costs
         self.stops = stops
         self.slots = slots
         self.started = time.time()
@@ -105,6 +109,9 @@ class Attempt:
     @property
     def cost(self) -> float:
         return self.usage.cost or 0.0
+
+    async def count_costs(self, *, awaits_cost: bool | None = None) -> None:
+        await self.costs.write(self.usage, self.session_total, awaits_cost=awaits_cost)
 
     def interrupt(self, interruption: Interruption, reason: str = "") -> None:
         if self.interruption is None:

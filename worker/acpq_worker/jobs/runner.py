@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from acpq.bus.consumers import Delivery
 from acpq.bus.layout import EVENTS
 from acpq.bus.records.claims import lost_result, read_claim, seconds_to_takeover, write_claim
+from acpq.bus.records.costs import close_if_lost
 from acpq.bus.records.inbox import post, result_envelope
 from acpq.config.timing import Timing
 from acpq.errors import AcpqError, BrokerError
@@ -24,6 +25,7 @@ from acpq.wire.outcomes import Failure, Outcome, Usage
 from acpq_worker.cleanup.processes import LeftoverProcesses
 from acpq_worker.jobs.attempt import Attempt, HeldError, LostError, MovedError, StepError
 from acpq_worker.jobs.claim import GuardianDeadlines, Lease
+from acpq_worker.jobs.cost_writer import CostWriter
 from acpq_worker.jobs.event_writer import PAST_THE_LIMIT, EventWriter, when_there_is_room
 from acpq_worker.jobs.metrics_hooks import MetricsHooks
 from acpq_worker.jobs.results import make_result
@@ -100,9 +102,9 @@ class JobRunner:
         crashpoints.passed("worker.claimed")
         queued, horizon = delivery.stored.time, anyio.current_time() + _QUICK_SECONDS
         while True:
-            attempt = Attempt(
-                job, EventWriter(self._store, job.run, job.id, job.step), self._stops, self._slots
-            )
+            events = EventWriter(self._store, job.run, job.id, job.step)
+            costs = CostWriter(self._store, job.id)
+            attempt = Attempt(job, events, costs, self._stops, self._slots)
             self._meter.attempt_began(attempt, queued)
             result = following = None
             try:
@@ -135,7 +137,8 @@ class JobRunner:
         """Deal with a job that has been claimed before."""
         while found := await read_claim(self._store, job.id):
             if isinstance(claim := found.value, JobResult):
-                return await self._report(claim, delivery)
+                result = await when_there_is_room(partial(close_if_lost, self._store, claim))
+                return await self._report(result, delivery)
             if (seconds := await seconds_to_takeover(self._store, claim, found.time)) > 0:
                 return await delivery.again_in(min(seconds, _SECOND_LOOK_SECONDS))
             lost = lost_result(job.id, job.step.branch, claim)
@@ -170,6 +173,7 @@ class JobRunner:
                 events.on_limit = attempt.scope.cancel
                 step = StepRunner(self._services, attempt)
                 ending = await self._perform(attempt, step)
+                await attempt.count_costs(awaits_cost=False)
                 await self.leftovers.after_step(job, ending[0])
                 self._deadlines.set(job.id, None)
                 if not lease.is_fenced:
@@ -264,10 +268,12 @@ class JobRunner:
         job = attempt.job
         while True:
             await attempt.cost_changed.wait()
+            await attempt.count_costs()
             if job.options.budget is None:
                 await anyio.sleep(_COST_SECONDS)
             attempt.cost_changed = anyio.Event()
             spent = CostReported(job.id, job.step.branch, attempt.cost, attempt.session_total)
+            await attempt.count_costs()  # The run must never know of more than the totals do.
             envelope = Envelope(f"spent.{job.id}.{spent.cost}", run_journal(job.run), spent)
             await when_there_is_room(partial(post, self._store, envelope))
             crashpoints.passed("worker.spent")

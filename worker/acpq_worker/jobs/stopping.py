@@ -6,6 +6,7 @@ from collections.abc import Callable
 import anyio
 
 from acpq.bus.records import stops
+from acpq.bus.records.ceilings import CeilingReader
 from acpq.bus.store import Store
 from acpq.rules.budgets import BUDGET, budget_failure, is_spent
 from acpq.wire.jobs import Job
@@ -31,6 +32,7 @@ class StopChecker:
     def __init__(
         self, store: Store, running_usage: Callable[[str], list[Usage]], keep_seconds: float
     ) -> None:
+        self.ceilings = CeilingReader(store)
         self._store = store
         self._running_usage = running_usage  # of a run's attempts under way
         self._keep_seconds = keep_seconds
