@@ -3,6 +3,7 @@
 from msgspec import field
 
 from acpq.wire import Wire
+from acpq.wire.ceilings import Ceiling
 from acpq.wire.holds import Hold
 from acpq.wire.jobs import InlineStep, JobResult, SessionTotal
 from acpq.wire.lanes import LaneTicket
@@ -174,6 +175,8 @@ class Envelope(Wire, frozen=True):
     body: Message
     due: float = 0.0
     reply: str | None = None  # where a client waits for the answer
+    # Filled in by the coordinator that hands the message to a loop, whose rules read nothing.
+    spent_ceilings: tuple[Ceiling, ...] = ()
 
 
 class Receipt(Wire, frozen=True):

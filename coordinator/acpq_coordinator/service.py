@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 from anyio.abc import TaskStatus
+from msgspec.structs import replace
 
 from acpq.bus.access import is_inbox
 from acpq.bus.consumers import Delivery, QueueConsumer, open_queue
@@ -17,6 +18,7 @@ from acpq.bus.store import Store
 from acpq.config.timing import Timing
 from acpq.errors import AcpqError, NotFoundError
 from acpq.wire.jobs import JobResult
+from acpq.wire.loops import loop_journal
 from acpq.wire.messages import Envelope, ReleaseHold, WatchHold, WatchJob, run_journal
 from acpq.wire.outcomes import FINAL
 from acpq_coordinator.journals import RULES, Journals
@@ -145,6 +147,9 @@ class Coordinator:
                 # A wide fork's last entry is large, so it is read only now and then.
                 return None if looks % 10 == 2 and await self._has_ended(envelope.to) else release
             envelope = Envelope(envelope.id, envelope.to, release)
+        if envelope.to.startswith(loop_journal("")):
+            spent = await self._run_observer.costs.spent_ceilings()
+            envelope = replace(envelope, spent_ceilings=spent)
         await self._journals.handle(envelope)
         return None
 
