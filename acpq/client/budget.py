@@ -8,17 +8,16 @@ from typing import get_args
 
 from acpq.bus.records import ceilings
 from acpq.client.connection import ClientConnection
+from acpq.client.owners import checked_owner
 from acpq.config.agents import agent_names, resolve
 from acpq.config.settings import load_settings
 from acpq.errors import NotFoundError, UsageError
 from acpq.history.views import View, moment
 from acpq.rules.ceilings import CeilingUse
 from acpq.rules.schedules import check_zone
-from acpq.util.text import inert, one_line, well_formed
+from acpq.util.text import well_formed
 from acpq.wire.ceilings import Ceiling, CeilingPeriod
 from acpq.wire.outcomes import Usage
-
-_LONGEST_NAME = 200
 
 
 class CeilingView(View, frozen=True, kw_only=True):
@@ -95,17 +94,11 @@ class Budget:
             raise UsageError("a ceiling is for an agent or for an owner; keep one of the two")
         if agent is not None:
             configured = load_settings(self._link.home, Path.cwd()).settings.agents
-            agent = _checked_name("--agent", resolve(agent, configured, None).name)
+            agent = well_formed(resolve(agent, configured, None).name)
             if agent not in agent_names(configured):
                 advice = "`acpq cost --by agent` lists the names that turns count under"
                 self._link.notice(f"no agent is called {agent} on this machine; {advice}")
-        return agent, None if owner is None else _checked_name("--owner", owner.strip())
-
-
-def _checked_name(flag: str, name: str) -> str:
-    if not name or name != inert(one_line(well_formed(name), _LONGEST_NAME)):
-        raise UsageError(f"{flag} cannot be {name[:80]!r}; give a short name on one line")
-    return name
+        return agent, None if owner is None else checked_owner(owner, "--owner")
 
 
 def _dollars(period: CeilingPeriod, amount: object) -> float:
