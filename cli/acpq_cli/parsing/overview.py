@@ -22,7 +22,7 @@ TOPICS = {
         "list": "List the presets",
     },
     "Follow work and take its results": {
-        "runs": "List, follow, cancel or retry runs, and apply their changes",
+        "runs": "List, follow, cancel or retry runs, and apply or push their changes",
         "loops": "List, follow, pause or remove loops",
         "approvals": "Answer permission requests and checkpoints",
         "worktree": "List, merge or clean the worktrees of runs",
