@@ -5,9 +5,11 @@ import posixpath
 import re
 
 from acpq.errors import UsageError
-from acpq.wire.worktrees import RemoteSource
+from acpq.wire.worktrees import CheckoutSource, RemoteSource, WorktreeOrigin
 
 DEFAULT_POOL = "default"
+# Stands for the checkout of a workspace, until the worker of the first step has found its own.
+WORKSPACE_ORIGIN = WorktreeOrigin(CheckoutSource("", ""))
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}")
 _REF = re.compile(r"(?!.*(\.\.|@\{))[^-+/\s~^:?*\[\\][^\s~^:?*\[\\]*")
@@ -22,6 +24,13 @@ def check_name(name: object, what: str) -> str:
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise UsageError(f"{what} cannot be {name!r}; use up to 48 letters, digits, - and _")
     return name
+
+
+def check_base(base: object, what: str) -> str:
+    """An empty base stands for the files as they are."""
+    if not isinstance(base, str) or not base.isprintable() or re.search(r"^-|[ :]|\.\.", base):
+        raise UsageError(f"{what} cannot be {base!r}; give a branch, a tag or a commit")
+    return base
 
 
 def without_credentials(text: str) -> str:

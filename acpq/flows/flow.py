@@ -254,7 +254,8 @@ class Flow:
             )
         if over is None and min_ok > len(starts):
             raise FlowError(f"{name} has fewer branches than min_ok={min_ok}; lower min_ok=")
-        if (placement := placement_of(options, f"the fork of {name}")) and worktree:
+        placement = placement_of(options, f"the fork of {name}")
+        if placement and worktree and not options.get("workspace"):
             raise FlowError(f"the branches of {name} have a place each; leave out worktree=")
         fork = ForkEdge(starts, self._name(join), over, most, on_error, worktree, placement, min_ok)
         worktrees = fork_worktrees(options, f"the fork of {name}", worktree=worktree)

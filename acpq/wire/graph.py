@@ -91,7 +91,8 @@ class Node(Wire, frozen=True):
 
     @property
     def forks_worktrees(self) -> bool:
-        return isinstance(self.edge, ForkEdge) and self.edge.worktree
+        """Whether worktrees start from this node's directory, and not from a workspace."""
+        return isinstance(self.edge, ForkEdge) and self.edge.worktree and not self.edge.placement
 
     @property
     def output_path(self) -> str | None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from acpq.config.places import DEFAULT_POOL
+from acpq.config.places import DEFAULT_POOL, WORKSPACE_ORIGIN
 from acpq.wire.graph import ForkEdge, Graph, targets
 from acpq.wire.options import Place, ResolvedOptions
 from acpq.wire.placement import Placement, PlacementQuery
@@ -42,11 +42,10 @@ def place_step(draft: RunDraft, branch: BranchState, step: StepState) -> Resolve
         keeper = draft.branch(branch.dirs.keeper)
         workdir, is_shared = workdirs.of_node(keeper.id, keeper.dirs, step.node, placement), False
     own, placement = draft.spec.options, workdir.workdir_ref.placement
-    for fork in _forks_above(draft, workdir.workdir_ref.branch):
+    forks = _forks_above(draft, workdir.workdir_ref.branch)
+    for fork in forks:
         own = _with_choices_of(fork, own)
-    if placement and placement.repo and workdir.worktree is None:
-        url, _, ref = placement.repo.partition("#")
-        origin = WorktreeOrigin(RemoteSource(url, ref or None))
+    if workdir.worktree is None and (origin := _origin_of(workdir, forks)):
         workdir = replace(
             workdir,
             worktree=workdirs.new_worktree(
@@ -94,16 +93,29 @@ def _forks_above(draft: RunDraft, branch_id: str) -> list[ForkEdge]:
 def _with_choices_of(fork: ForkEdge, options: ResolvedOptions) -> ResolvedOptions:
     if fork.worktrees.setup is not None:
         options = replace(options, setup_command=fork.worktrees.setup)
+    if fork.worktrees.include is not None:
+        options = replace(options, include=fork.worktrees.include)
+    if fork.worktrees.base is not None:
+        options = replace(options, base=fork.worktrees.base)
     return options
 
 
+def _origin_of(workdir: Workdir, forks: list[ForkEdge]) -> WorktreeOrigin | None:
+    """What the worktree of a placed node or branch starts from, if it is to have one."""
+    if (placement := workdir.workdir_ref.placement) is None:
+        return None
+    if placement.repo:
+        url, _, ref = placement.repo.partition("#")
+        return WorktreeOrigin(RemoteSource(url, ref or None))
+    is_forks_own = bool(forks) and not workdir.workdir_ref.key
+    return WORKSPACE_ORIGIN if placement.workspace and is_forks_own and forks[-1].worktree else None
+
+
 def _options_in(own: ResolvedOptions, workdir: Workdir) -> ResolvedOptions:
-    source, placement = (
-        workdir.worktree.origin.source if workdir.worktree else None,
-        workdir.workdir_ref.placement,
-    )
-    if isinstance(source, CheckoutSource):
-        return replace(own, place=Place("host", source.host), cwd=source.root)
+    origin, placement = workdir.worktree and workdir.worktree.origin, workdir.workdir_ref.placement
+    if origin and origin != WORKSPACE_ORIGIN and isinstance(origin.source, CheckoutSource):
+        cwd = f"{origin.source.root}/{origin.subdirectory}".removesuffix("/")
+        return replace(own, place=Place("host", origin.source.host), cwd=cwd)
     if placement is None:
         return own
     if placement.workspace:

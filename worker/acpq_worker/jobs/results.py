@@ -34,8 +34,8 @@ async def make_result(
     if capture:
         try:
             worktree = await capture.save()
-            if outcome == "ok" and not job.worktree and not is_halfway:
-                origin = await capture.origin()
+            if outcome == "ok" and not is_halfway:
+                origin = await capture.origin(worktree)
         except StoreFullError:
             raise
         except AcpqError as error:

@@ -17,7 +17,14 @@ from acpq_worker.jobs.attempt import Attempt, StepError
 from acpq_worker.jobs.cluster_access import CREDENTIAL_FILES
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
 from acpq_worker.sandbox.confinement import ROOT, Confinement
-from acpq_worker.sandbox.rules import PathRules, SandboxRequest, WorktreePaths, is_secret, resolved
+from acpq_worker.sandbox.rules import (
+    PathRules,
+    SandboxRequest,
+    WorktreePaths,
+    expand,
+    is_secret,
+    resolved,
+)
 
 _READING_KINDS = ("read", "search", "fetch", "think")
 # In ACPQ_HOME: the files that make agents ask, and the user's presets with their scripts.
@@ -103,6 +110,12 @@ class JobSandbox:
         return await self._confine(
             request._replace(readable=[*request.readable, *map(resolved, readable)])
         )
+
+    def hidden_paths(self, job_env: SandboxedJob, checkout: Path) -> list[Path]:
+        """What must not be copied from the checkout into a worktree, where it could be read."""
+        hidden = job_env.settings().sandbox.hide if self._mode == "strict" else ()
+        paths = (expand(path, job_env.variables) for path in hidden)
+        return [resolved(job_env.home.path), *(resolved(checkout / p) for p in paths if p)]
 
     def _request(
         self,

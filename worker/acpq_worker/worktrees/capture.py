@@ -6,10 +6,14 @@ import anyio.from_thread
 from msgspec.structs import replace
 
 from acpq.bus.objects import ObjectStore
+from acpq.config.places import WORKSPACE_ORIGIN
+from acpq.git.bases import base_snapshot
+from acpq.git.included import files_to_include
 from acpq.git.origins import find_origin, root_of
 from acpq.git.repository import Repository
-from acpq.git.snapshots import BundleStore, first_snapshot, in_thread
-from acpq.wire.worktrees import Worktree, WorktreeOrigin
+from acpq.git.snapshots import BundleStore, extend, first_snapshot, in_thread
+from acpq.wire.graph import ForkEdge
+from acpq.wire.worktrees import RemoteSource, Snapshot, Worktree, WorktreeOrigin
 from acpq_worker.jobs.attempt import Attempt
 from acpq_worker.jobs.directories import within
 from acpq_worker.jobs.environment import JobEnvironment
@@ -32,7 +36,7 @@ class WorktreeCapture:
         job, job_env = self._job, self._job_env
         if (wanted := job.worktree) is None:
             if job.node.traits.has_session:  # Fail before the turn is paid for.
-                await in_thread(lambda: find_origin(job_env.cwd, job_env.home, job_env.variables))
+                await in_thread(self._check_fork)
             return
         newer = job.options.reshipped
         if newer and wanted.latest and wanted.latest.commit == newer.replaces:
@@ -41,18 +45,23 @@ class WorktreeCapture:
         local = LocalWorktree(job_env.home, wanted.name, job_env.variables)
 
         def enter() -> tuple[Path, str]:
+            worktree = wanted if local.read() else self._with_start(wanted)
             record = local.enter(
-                job.run, wanted, self._bundles, self._notify, shared=job.shares_worktree
+                job.run, worktree, self._bundles, self._notify, shared=job.shares_worktree
             )
+            if record.included is None:
+                self._include(local, record.worktree.origin)
             self._local = local
             self._needs_setup = record.needs_setup(job.options.setup_command)
-            cwd = local.directory / wanted.origin.subdirectory
+            cwd = local.directory / record.worktree.origin.subdirectory
             within(str(local.directory), str(cwd))
             cwd.mkdir(parents=True, exist_ok=True)  # Git keeps no empty or ignored directory.
             return cwd, record.build
 
         cwd, build = await in_thread(enter)
         job_env.move(str(cwd), job_env.variables, build)
+        if job.node.traits.has_session and self._base_of_fork():
+            await in_thread(self._check_fork)
 
     async def set_up(self, spawner: Spawner) -> None:
         """Run the set-up command, unless the worktree has had it."""
@@ -64,13 +73,17 @@ class WorktreeCapture:
             return None
         return await in_thread(lambda: local.save(self._bundles, self._notify))
 
-    async def origin(self) -> WorktreeOrigin:
-        """The plain directory as it is now, for the worktrees of the fork that follows."""
-        job_env = self._job_env
+    async def origin(self, saved: Worktree | None) -> WorktreeOrigin | None:
+        """What the worktrees of the fork that follows start from, unless that is `saved`."""
+        job_env, base = self._job_env, self._base_of_fork()
+        if self._job.worktree:
+            return await in_thread(lambda: self._at_base(saved, base)) if saved and base else None
 
         def take_snapshot() -> WorktreeOrigin:
             origin = find_origin(job_env.cwd, job_env.home, job_env.variables)
             repository = Repository.around(root_of(origin), job_env.variables)
+            if base:
+                return replace(origin, start=base_snapshot(repository, base))
             if (start := first_snapshot(repository, self._bundles)).layer:
                 self._notify(
                     f"the worktrees start with the uncommitted changes in {repository.root}"
@@ -78,6 +91,61 @@ class WorktreeCapture:
             return replace(origin, start=start)
 
         return await in_thread(take_snapshot)
+
+    def _base_of_fork(self) -> str:
+        """The run's base is for worktrees of a checkout. A worktree's own has been applied."""
+        job, edge = self._job, self._job.node.edge
+        if not (job.node.forks_worktrees and isinstance(edge, ForkEdge)):
+            return ""
+        usual = "" if job.worktree else job.options.base
+        return usual if edge.worktrees.base is None else edge.worktrees.base
+
+    def _check_fork(self) -> None:
+        job_env = self._job_env
+        if not self._job.worktree:
+            find_origin(job_env.cwd, job_env.home, job_env.variables)
+        if base := self._base_of_fork():
+            base_snapshot(self._repository(), base)
+
+    def _repository(self) -> Repository:
+        """A worktree's own `.git` file is not to be trusted, since an agent can rewrite it."""
+        if self._local and (record := self._local.read()):
+            return self._local.repository(record)
+        return Repository.around(self._job_env.cwd, self._job_env.variables)
+
+    def _at_base(self, parent: Worktree, base: str) -> WorktreeOrigin:
+        repository = self._repository()
+        start = base_snapshot(repository, base)
+        if parent.origin.travels:  # Another worker's clone has only the source's commit.
+            assert parent.origin.start is not None
+            source = parent.origin.start.base
+            below = Snapshot(source, repository.tree_of(source), source, source)
+            moved = extend(repository, self._bundles, below, start.files, start.head)
+            start = replace(moved, branch=start.branch, remote_branch=start.remote_branch)
+        return replace(parent.origin, start=start)
+
+    def _with_start(self, wanted: Worktree) -> Worktree:
+        """Settle what the submitter could not: a workspace's checkout, and a loop's base."""
+        job_env, origin, base = self._job_env, wanted.origin, self._job.options.base
+        if origin == WORKSPACE_ORIGIN:
+            origin = find_origin(job_env.cwd, job_env.home, job_env.variables)
+        if base and origin.start is None and not origin.travels:
+            checkout = Repository.around(root_of(origin), job_env.variables)
+            origin = replace(origin, start=base_snapshot(checkout, base))
+        return replace(wanted, origin=origin)
+
+    def _include(self, local: LocalWorktree, origin: WorktreeOrigin) -> None:
+        """Ignored files are copied only on the checkout's own host."""
+        job_env, source, root, paths = self._job_env, origin.source, Path(), []
+        if not isinstance(source, RemoteSource) and source.host == job_env.home.host_id:
+            root = Path(source.root)
+            if (root / ".git").exists():
+                checkout = Repository.around(root, job_env.variables)
+                hidden = job_env.sandbox.hidden_paths(job_env, root)
+                paths = files_to_include(checkout, self._job.options.include, hidden)
+        if left_out := local.include(root, paths):
+            names = ", ".join(left_out[:3])
+            self._notify(f"{names} is not copied, since the worktree's commit does not ignore it")
 
     def _notify(self, message: str) -> None:
         anyio.from_thread.run_sync(self._attempt.notice, message, "worktree")
