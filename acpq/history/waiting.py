@@ -81,7 +81,8 @@ async def reasons(reader: ClusterReader, jobs: Iterable[Queued]) -> list[str]:
 def _reason(
     reader: ClusterReader, alive: list[WorkerHeartbeat], queue: str, agent: str | None
 ) -> str | None:
-    kind, name, _, _ = parsed = QueueName.parse(queue)
+    parsed = QueueName.parse(queue)
+    kind, name = parsed.kind, parsed.name
     if parsed.worker is None:
         there = [w for w in alive if any((p.kind, p.name) == (kind, name) for p in w.places)]
         place = "this host" if name == reader.home.host_id else f"the {kind} {name}"

@@ -91,6 +91,7 @@ class Job(Wire, frozen=True):
     inline_nodes: dict[str, Node] = field(default={}, name="ahead")  # see `inline_steps`
     in_limited_fork: bool = False  # a fork above it has a `limit`
     agent_cwd: str = ""  # for a continuation's turn, as in `AgentUse`
+    is_awaited: bool = False  # the worker that pulls the job sends `JobTaken`
     losses: int = 0  # earlier attempts at the step that were lost
     # The names of the run and of its loop, under which a turn's cost is counted.
     cost_name: str = ""

@@ -69,6 +69,13 @@ class WaitReported(Wire, frozen=True, tag="WaitReported"):
     is_answered: bool
 
 
+class JobTaken(Wire, frozen=True, tag="JobTaken"):
+    """A worker has pulled an awaited job, so the run may put more jobs in that queue."""
+
+    job: str
+    branch: str
+
+
 class StopTurns(Wire, frozen=True, tag="StopTurns"):
     """The budget of the run's loop is spent."""
 
@@ -151,7 +158,7 @@ ClientCommand = (
     | ForgetSession
     | LoopCommand
 )
-WorkerReport = JobResult | CostReported | WaitReported | StepsCompleted
+WorkerReport = JobResult | CostReported | WaitReported | StepsCompleted | JobTaken
 InternalMessage = (
     StopTurns
     | RunTimer

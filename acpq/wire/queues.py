@@ -1,13 +1,13 @@
 """The names of the queues in which jobs wait for a worker."""
 
 import re
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 from acpq.util.ids import derived_id
 from acpq.wire import Wire
-from acpq.wire.options import Place
+from acpq.wire.options import Place, Priority
 
-_NAME = r"([^-]*)-?(.*?)(?:-(main|bulk)(?:-([a-z2-7]{12}))?)?"
+_NAME = r"([^-]*)-?(.*?)(?:-(main|bulk|high|low)(?:-([a-z2-7]{12}))?)?"
 
 
 class QueueName(NamedTuple):
@@ -17,24 +17,37 @@ class QueueName(NamedTuple):
     name: str  # the worker's address, or the place's name
     bulk: bool = False  # Branches queue apart, so that a large fork does not delay a single prompt.
     agent_digest: str = ""  # set in an agent's own queue
+    priority: Priority = "normal"  # High and low each have one queue, for branches too.
 
     @classmethod
-    def of_place(cls, place: Place, *, bulk: bool = False) -> Self:
-        return cls(place.kind, place.name, bulk)
+    def of_place(cls, place: Place, *, bulk: bool = False, priority: Priority = "normal") -> Self:
+        return cls(place.kind, place.name, bulk and priority == "normal", "", priority)
 
     @classmethod
-    def of_worker(cls, worker: str, *, bulk: bool = False) -> Self:
-        return cls("worker", worker_address(worker), bulk)
+    def of_worker(cls, worker: str, *, bulk: bool = False, priority: Priority = "normal") -> Self:
+        return cls("worker", worker_address(worker), bulk and priority == "normal", "", priority)
 
     @classmethod
     def parse(cls, text: str) -> Self:
         found = re.fullmatch(_NAME, text)
         assert found is not None
-        return cls(found[1], found[2], found[3] == "bulk", found[4] or "")
+        priority = cast(Priority, found[3] if found[3] in ("high", "low") else "normal")
+        return cls(found[1], found[2], found[3] == "bulk", found[4] or "", priority)
+
+    def variants(self) -> list[Self]:
+        """Given the main queue of a place or a worker, all four of its queues."""
+        high, low = self._replace(priority="high"), self._replace(priority="low")
+        return [self, self._replace(bulk=True), high, low]
 
     def __str__(self) -> str:
         size = "bulk" if self.bulk else "" if self.worker else "main"
-        return "-".join(filter(None, (self.owner, size, self.agent_digest)))
+        ending = self.priority if self.is_on_demand else size
+        return "-".join(filter(None, (self.owner, ending, self.agent_digest)))
+
+    @property
+    def is_on_demand(self) -> bool:
+        """Workers never poll such a queue. A coordinator watches each of its jobs instead."""
+        return self.priority != "normal"
 
     @property
     def owner(self) -> str:
@@ -53,10 +66,12 @@ class AgentQueue(Wire, frozen=True):
     place: Place
     agent: str
     bulk: bool
+    priority: Priority = "normal"
 
     @property
     def queue(self) -> str:
-        return str(QueueName(self.place.kind, self.place.name, self.bulk, derived_id(self.agent)))
+        name = QueueName.of_place(self.place, bulk=self.bulk, priority=self.priority)
+        return str(name._replace(agent_digest=derived_id(self.agent)))
 
 
 def worker_address(worker: str) -> str:

@@ -14,6 +14,7 @@ from acpq.util import crashpoints
 from acpq.wire.holds import Hold
 from acpq.wire.jobs import Claim, JobResult
 from acpq.wire.messages import ReleaseHold, WatchJob
+from acpq.wire.queues import QueueName
 from acpq.wire.workers import WorkerSignal
 
 _STOPPING_SECONDS = 1.0
@@ -30,22 +31,25 @@ async def watch_hold(store: Store, hold: Hold, looks: int) -> ReleaseHold | floa
 
 async def watch_job(store: Store, watch: WatchJob) -> JobResult | float:
     """The job's result, or the seconds after which to look again."""
+    is_on_demand = QueueName.parse(watch.queue).is_on_demand
     while True:
         found = await read_claim(store, watch.job)
         claim: Claim
         if found is None:
+            if is_on_demand and not watch.stop:
+                await signals.notify_queue(store, watch.queue)  # The first notice may be lost.
             if watch.stop:
                 claim = JobResult(watch.job, watch.branch, "cancelled")
             elif watch.agent_queue:
                 await signals.announce_agent_queue(store, watch.agent_queue)
                 return watch.every
-            elif await _may_yet_take(store, watch):
+            elif watch.worker is None or await _may_yet_take(store, watch):
                 return watch.every
             else:
                 claim = JobResult(watch.job, watch.branch, "moved")
         elif isinstance(held := found.value, JobResult):
-            if held.ended is None:
-                # No worker finished this job, so none may be there to acknowledge it.
+            if held.ended is None or is_on_demand:
+                # No worker may be there to acknowledge the job, or to pull it again.
                 await store.remove(JOBS, f"{watch.queue}.{watch.job}")
             return await close_if_lost(store, held)
         elif (seconds := await seconds_to_takeover(store, held, found.time)) <= 0:

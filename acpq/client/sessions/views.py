@@ -30,6 +30,7 @@ class SessionSummary(View, frozen=True, kw_only=True):
     queued: list[str]  # ids of runs, in order
     pid: int | None  # of the agent, while it has the session open
     live_since: datetime | None
+    owner: str | None = None
 
 
 class TurnView(View, frozen=True, kw_only=True):
@@ -84,6 +85,7 @@ def summarize_session(lane: Lane, live: LiveSession | None) -> SessionSummary:
         queued=[ticket.run for ticket in lane.tickets if not ticket.grant],
         pid=live.pid if live else None,
         live_since=moment(live.since) if live else None,
+        owner=saved.owner,
     )
 
 

@@ -50,11 +50,12 @@ def show_sessions(sessions: list[SessionSummary], chosen: Format) -> None:
                 session_state(s) + (f" +{len(s.queued)}" if s.queued else ""),
                 s.turn_count,
                 ago(s.last_used_at),
+                s.owner or "-",
                 s.cwd,
             )
             for s in sessions
         ]
-        table(("ID", "NAME", "AGENT", "STATE", "TURNS", "USED", "DIRECTORY"), rows)
+        table(("ID", "NAME", "AGENT", "STATE", "TURNS", "USED", "OWNER", "DIRECTORY"), rows)
     else:
         for s in sessions:
             _tabbed(_marked(s), s.name or "-", s.cwd, _stamp(s.last_used_at))
@@ -94,6 +95,7 @@ def show_session(session: SessionSummary, chosen: Format) -> None:
         "mode": session.mode,
         "options": ", ".join(f"{key}={value}" for key, value in session.config_options.items()),
         "historyEntries": 2 * session.turn_count,
+        "owner": session.owner,
     }
     return _labelled((lines | _work(session)).items())
 

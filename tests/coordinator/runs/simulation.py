@@ -22,7 +22,14 @@ from acpq.history.journal import read_history
 from acpq.rules import inline_steps
 from acpq.wire.graph import ForkEdge
 from acpq.wire.jobs import CheckpointAnswer, EdgeValue, InlineStep, JobResult, SubflowOutputs
-from acpq.wire.messages import AnswerCheckpoint, Envelope, StepsCompleted, WatchJob, run_journal
+from acpq.wire.messages import (
+    AnswerCheckpoint,
+    Envelope,
+    JobTaken,
+    StepsCompleted,
+    WatchJob,
+    run_journal,
+)
 from acpq.wire.outcomes import Failure
 from acpq_coordinator.journals import Journal
 from tests.coordinator.runs.random_flows import LIMITS, Call
@@ -185,6 +192,8 @@ class Simulation:
 
     def _claim(self):
         job = self._take(self.store.jobs)
+        if job.is_awaited:
+            self.post(job.run, JobTaken(job.id, job.step.branch))
         if job.id in self._results:
             return self._report(self._results[job.id])
         job = self._running.setdefault(job.id, job)

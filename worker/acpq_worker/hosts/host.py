@@ -46,6 +46,7 @@ class FlowHostKey(NamedTuple):
     cwd: str
     environment: str | None
     confinement: Confinement | None = None
+    owner: str | None = None  # of the runs that its code starts
 
 
 class FlowHost:

@@ -57,7 +57,13 @@ class FlowHostPool:
     ) -> bytes:
         sandbox = await job_env.sandbox.for_command(job_env, job_env.cwd, self._directory(code))
         key = FlowHostKey(
-            code.bundle.digest, code.entry, code.variable, job_env.cwd, job_env.name, sandbox
+            code.bundle.digest,
+            code.entry,
+            code.variable,
+            job_env.cwd,
+            job_env.name,
+            sandbox,
+            attempt.job.options.owner,
         )
         host = await self._take_warm(key)
         self._busy.append(key)
@@ -152,6 +158,8 @@ class FlowHostPool:
             os.utime(directory)  # Its age tells when it was last used.
             argv = [job_env.python, "-P", "-m", "acpq_worker.hosts.main"]
             access = flow_variables(self._home, is_confined=key.confinement is not None)
+            if key.owner:
+                access["ACPQ_OWNER"] = key.owner
             child = await ConfinedSpawner(self._spawner, key.confinement).spawn(
                 [*argv, str(directory), code.entry, code.variable],
                 cwd=job_env.cwd,

@@ -1,19 +1,27 @@
 """Taking jobs from queues: only with a free slot, and only from a queue that may have one."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import anyio
 
 from acpq.bus.consumers import Delivery, QueueConsumer, open_queue
 from acpq.bus.layout import JOBS
 from acpq.bus.records import signals
+from acpq.bus.records.inbox import post
 from acpq.bus.store import Store
+from acpq.wire.jobs import Job
+from acpq.wire.messages import Envelope, JobTaken, run_journal
 from acpq.wire.options import Place
 from acpq.wire.queues import AgentQueue, QueueName
+from acpq_worker.jobs.event_writer import when_there_is_room
 
 # Only a new job is signalled, so a redelivery is found by polling.
 _POLL_SECONDS = 1.0
+# A queue that has been passed over this many times goes first, so that no queue starves.
+_MOST_PASSES = 8
 
 
 class JobPoller:
@@ -22,25 +30,33 @@ class JobPoller:
         self._store = store
         self._lease = lease
         self._stack = stack
-        # A run that has begun goes first, but any single run goes before a fork's branches.
-        self._ranks: list[list[str]] = [[], [], [], []]
-        self._called: set[str] = set()
+        self._ranks: dict[str, tuple[int, bool, bool]] = {}  # the queue served longest ago first
+        self._passes: Counter[str] = Counter()
+        self._polled: set[str] = set()
+        self._listened_to: set[str] = set()
         self._notified: set[str] = set()
         self._notice = anyio.Event()
         self._next_poll = 0.0
 
-    async def open(self, queue_name: QueueName) -> None:
-        if (name := str(queue_name)) not in self.queues:
+    async def listen(self, name: str) -> None:
+        """Hear of the queue's new jobs. The first of them opens the queue."""
+        if name not in self._listened_to:
             await self._stack.enter_async_context(
                 signals.on_queue_notice(self._store, name, self.notify)
             )
+            self._listened_to.add(name)
+
+    async def open(self, queue_name: QueueName) -> None:
+        if (name := str(queue_name)) not in self.queues:
+            await self.listen(name)
             queue = open_queue(self._store.js, JOBS, name, f"{name}.>", self._lease)
             self.queues[name] = await self._stack.enter_async_context(queue)
-            self._ranks[2 * queue_name.bulk + (not queue_name.worker)].append(name)
+            self._ranks[name] = _rank(queue_name)
+            if not queue_name.is_on_demand:
+                self._polled.add(name)
 
     def answer(self, call: AgentQueue) -> None:
         """Join the queue of the workers that have the agent, at the next pull."""
-        self._called.add(call.queue)
         self.notify(call.queue)
 
     def notify(self, queue: str) -> None:
@@ -56,23 +72,39 @@ class JobPoller:
                 await self._notice.wait()
         if anyio.current_time() >= self._next_poll:
             if self._notified or await may_hold_jobs(self._store):
-                self._notified.update(self.queues)
+                self._notified.update(self._polled)
             self._next_poll = anyio.current_time() + _POLL_SECONDS
 
     async def pull(self) -> Delivery | None:
-        while self._called:
-            await self.open(QueueName.parse(self._called.pop()))
-        for rank in self._ranks:
-            for name in [name for name in rank if name in self._notified]:
-                self._notified.discard(name)
-                if delivery := await self.queues[name].next():
-                    if delivery.pending or delivery.deliveries > 1:
-                        self._notified.add(name)
-                    # Queues of one rank take turns.
-                    rank.remove(name)
-                    rank.append(name)
-                    return delivery
+        for name in self._notified - self.queues.keys():
+            await self.open(QueueName.parse(name))
+        waiting = [name for name in self._ranks if name in self._notified]
+        waiting.sort(key=lambda name: (self._passes[name] < _MOST_PASSES, self._ranks[name]))
+        for position, name in enumerate(waiting):
+            self._notified.discard(name)
+            self._passes[name] = 0
+            if delivery := await self.queues[name].next():
+                if delivery.pending or delivery.deliveries > 1:
+                    self._notified.add(name)
+                self._passes.update(waiting[position + 1 :])
+                self._ranks[name] = self._ranks.pop(name)  # Queues of one rank take turns.
+                return delivery
         return None
+
+
+def _rank(queue: QueueName) -> tuple[int, bool, bool]:
+    """Priority comes first. Then a single run goes before branches, and begun work before new."""
+    return ("high", "normal", "low").index(queue.priority), queue.bulk, not queue.worker
+
+
+async def report_taken(store: Store, job: Job) -> None:
+    taken = Envelope(f"taken.{job.id}", run_journal(job.run), JobTaken(job.id, job.step.branch))
+    await when_there_is_room(partial(post, store, taken))
+
+
+async def _holds_jobs(store: Store, queue: str) -> bool:
+    which = {"subjects_filter": JOBS.subject(f"{queue}.>")}
+    return bool((await store.js.call(f"STREAM.INFO.{JOBS.name}", which))["state"].get("subjects"))
 
 
 async def may_hold_jobs(store: Store) -> bool:
@@ -86,8 +118,12 @@ async def open_poller(
 ) -> AsyncIterator[JobPoller]:
     async with AsyncExitStack() as stack:
         poller = JobPoller(store, lease, stack)
-        for bulk in (False, True):
-            await poller.open(QueueName.of_worker(worker, bulk=bulk))
-            for place in places:
-                await poller.open(QueueName.of_place(place, bulk=bulk))
+        for main in (QueueName.of_worker(worker), *map(QueueName.of_place, places)):
+            for queue in main.variants():
+                if queue.is_on_demand:
+                    await poller.listen(name := str(queue))
+                    if await _holds_jobs(store, name):
+                        poller.notify(name)
+                else:
+                    await poller.open(queue)
         yield poller

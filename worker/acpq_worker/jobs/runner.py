@@ -28,6 +28,7 @@ from acpq_worker.jobs.claim import GuardianDeadlines, Lease
 from acpq_worker.jobs.cost_writer import CostWriter
 from acpq_worker.jobs.event_writer import PAST_THE_LIMIT, EventWriter, when_there_is_room
 from acpq_worker.jobs.metrics_hooks import MetricsHooks
+from acpq_worker.jobs.poller import report_taken
 from acpq_worker.jobs.results import make_result
 from acpq_worker.jobs.slots import Slots
 from acpq_worker.jobs.stopping import StopChecker, StoppedError
@@ -79,6 +80,8 @@ class JobRunner:
 
     async def take(self, delivery: Delivery) -> None:
         job = await self._store.decode(delivery.stored, Job)
+        if job.is_awaited:
+            await report_taken(self._store, job)
         if not job.losses:
             return await self._claim_and_run(job, delivery)
         if self._repeats and any(map(_must_run_apart, [job, *self._repeats])):
