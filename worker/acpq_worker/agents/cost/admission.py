@@ -17,6 +17,7 @@ from acpq.wire.outcomes import Failure
 from acpq_worker.agents.session import AgentSession
 from acpq_worker.agents.session_setup import current_model
 from acpq_worker.jobs.attempt import Attempt, HeldError, LostError
+from acpq_worker.jobs.event_writer import when_there_is_room
 from acpq_worker.jobs.stopping import StoppedError
 
 
@@ -40,7 +41,7 @@ async def admit_turn(attempt: Attempt, session: AgentSession) -> None:
 async def check_ceilings(attempt: Attempt, agent: str) -> list[CeilingUse]:
     """Raises if a spent ceiling binds the agent's turn. Otherwise returns the ceilings' use."""
     job = attempt.job
-    uses, version = await attempt.stops.ceilings.read(time.time())
+    uses, version = await when_there_is_room(lambda: attempt.stops.ceilings.read(time.time()))
     if (spent := spent_ceiling(uses, agent, job.options.owner)) is None:
         return uses
     if job.may_hold:
