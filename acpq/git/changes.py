@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from acpq.bus.records.worktrees import mark_applied
+from acpq.bus.records.worktrees import applied_before, mark_applied
 from acpq.bus.store import Store
 from acpq.config.home import Home
 from acpq.errors import AcpqError, NotFoundError, UsageError
@@ -68,6 +68,7 @@ async def apply_to(
         refuse_unfinished(worktree)
     unapplied = {worktree.item: set(worktree.state.unstored) for worktree in worktrees}
     applied_in_part: set[str] = set()
+    applied = {worktree.item: await applied_before(store, worktree) for worktree in worktrees}
 
     def work() -> tuple[Path, list[str]]:
         repository = Repository.around(directory, variables)
@@ -76,9 +77,17 @@ async def apply_to(
         changes, merges = [], SubmoduleMerges()
         for worktree in worktrees:
             whole = _import_change(store, home, repository, worktree)
+            inner = _in_submodules(store, home, repository, worktree, variables)
+            # A continuation may have undone what was applied, or changed the same lines again.
+            for earlier in applied[worktree.item]:
+                done = _import_change(store, home, repository, earlier)
+                if done.before == whole.before and merging.is_in_files(repository, done):
+                    whole = merging.TreeChange(done.after, whole.after)
+                    done_inside = _in_submodules(store, home, repository, earlier, variables)
+                    inner = [change.beyond(done_inside) for change in inner]
+                    break
             before, after = without_paths(repository, whole, exclude)
             submodules = changed_submodules(repository, before, after)
-            inner = _in_submodules(store, home, repository, worktree, variables)
             included = submodules_without(inner, exclude)
             if (after, included) != (whole.after, inner):
                 applied_in_part.add(worktree.item)

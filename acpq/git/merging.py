@@ -66,6 +66,17 @@ def planned(
         yield write
 
 
+def is_in_files(repository: Repository, change: TreeChange) -> bool:
+    """Whether the checkout's files have the whole change already."""
+    with staged(repository, with_hidden=True) as stage:
+        stage.keep(change)
+        try:
+            merged = merged_tree(repository, stage.files, without_submodules(repository, change))
+        except ConflictError:
+            return False
+        return merged == stage.files
+
+
 def merged_tree(repository: Repository, ours: str, change: TreeChange) -> str:
     base = repository.commit(change.before)
     sides = repository.commit(ours, base), repository.commit(change.after, base)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from acpq.errors import ConflictError, UsageError
 from acpq.git import merging
 from acpq.git.repository import Repository, object_id
@@ -26,6 +28,23 @@ class SubmoduleChange:
 
     def patch(self) -> bytes:
         return merging.patch(self.holder, self.trees, f"{self.path}/")
+
+    def beyond(self, applied: "list[SubmoduleChange]") -> "SubmoduleChange":
+        """Only what came after an earlier change, if the checkout's submodule has that change."""
+        earlier = next((change for change in applied if change.path == self.path), None)
+        own = self.parent_checkout and checked_out(self.parent_checkout, self.stored.path)
+        if not earlier or not own or earlier.stored.baseline != self.stored.baseline:
+            return self
+        earlier.copy_trees_to(own)
+        if not merging.is_in_files(own, earlier.trees):
+            return self
+        stored = replace(self.stored, baseline=earlier.trees.after)
+        return SubmoduleChange(self.path, stored, self.holder, self.parent_checkout)
+
+    def copy_trees_to(self, checkout: Repository) -> None:
+        if checkout != self.holder:
+            trees = "".join(f"{object_id(tree)}\n" for tree in self.trees).encode()
+            checkout.run("unpack-objects", "-q", stdin=self.holder.pack(trees, "--revs"))
 
 
 def submodule_changes(
@@ -58,9 +77,7 @@ class SubmoduleMerges:
                 f"nothing was changed, for the run changed the submodule {change.path}, which acpq "
                 "cannot use here; check it out with `git submodule update --init --recursive`"
             )
-        if own != change.holder:
-            trees = "".join(f"{object_id(tree)}\n" for tree in change.trees).encode()
-            own.run("unpack-objects", "-q", stdin=change.holder.pack(trees, "--revs"))
+        change.copy_trees_to(own)
         self._by_path.setdefault(change.path, (own, []))[1].append(change)
 
     def apply_with(self, repository: Repository, changes: list[merging.TreeChange]) -> list[str]:

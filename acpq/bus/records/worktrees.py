@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from acpq.bus.layout import JOURNAL, STATE
 from acpq.bus.store import Store
-from acpq.util.ids import retry_id
+from acpq.util.ids import continuation_id, retry_id
 from acpq.wire.messages import run_journal
 from acpq.wire.runs import AttemptFinished, RunRecord
 from acpq.wire.worktrees import Worktree
@@ -46,17 +46,37 @@ async def mark_settled(store: Store, worktree: Worktree) -> None:
         await store.js.append(STATE, _superseded_key(earlier), b"", expected=0)
 
 
+async def applied_before(store: Store, worktree: Worktree) -> list[Worktree]:
+    """The applied states of the worktree that a continuation has gone on from, newest first."""
+    *earlier, _ = await _states_up_to(store, worktree)
+    states = (state for of_turn in reversed(earlier) for state in reversed(of_turn))
+    return [state for state in states if await is_applied(store, state)]
+
+
 async def _earlier_states(store: Store, worktree: Worktree) -> list[Worktree]:
-    """The same worktree, as the runs before a retry left it."""
-    run, states = worktree.first_run, list[Worktree]()
-    while await store.js.last(JOURNAL, run_journal(retry_id(run))):
+    return [state for of_turn in await _states_up_to(store, worktree) for state in of_turn]
+
+
+async def _states_up_to(store: Store, worktree: Worktree) -> list[list[Worktree]]:
+    """The same worktree as earlier runs left it.
+
+    There is a list for the first run and its retries, and another for each continuation and its.
+    """
+    run, states = worktree.first_run, [list[Worktree]()]
+    while True:
+        following = retry_id(run)
+        is_retried = await store.js.last(JOURNAL, run_journal(following)) is not None
+        if not is_retried:
+            following = continuation_id(worktree.first_run, worktree.item, len(states))
+            if not await store.js.last(JOURNAL, run_journal(following)):
+                return states
         for state in await read_worktrees(store, run):
-            if state.item == worktree.item and state.has_changes:
+            if state.item == worktree.item and state.latest:
                 if _key(state) == _key(worktree):
                     return states
-                states.append(state)
-        run = retry_id(run)
-    return states
+                states[-1] += [state] if state.has_changes else []
+        run = following
+        states += [] if is_retried else [[]]
 
 
 async def is_applied(store: Store, worktree: Worktree) -> bool:
