@@ -16,6 +16,7 @@ from acpq.wire.questions import Question
 from acpq.wire.run_events import AttemptEndedEvent, StepFinishedEvent, StepPausedEvent
 from acpq.wire.sessions import Conversation
 from acpq.wire.values import ForkItem, Value
+from acpq.wire.worktrees import Worktree
 
 
 class AttemptFinished(Wire, frozen=True, tag="Finished"):
@@ -43,6 +44,20 @@ class AttemptFinished(Wire, frozen=True, tag="Finished"):
         )
 
 
+class Continuation(Wire, frozen=True):
+    """What a run takes over from the run that it continues."""
+
+    run: str
+    number: int  # counts the item's continuations, from 1
+    item: str
+    branch: str  # the first run's branch that began the conversation
+    conversations: dict[str, Conversation]
+    cwd: str = ""  # as in `AgentUse`
+    worktree: Worktree | None = None
+    workdir_ref: WorkdirRef | None = None
+    worker: str | None = None  # the worker that last had the directory
+
+
 class RunSpec(Wire, frozen=True):
     kind: str  # one of `acpq.wire.kinds.RUN_KINDS`
     name: str
@@ -51,12 +66,13 @@ class RunSpec(Wire, frozen=True):
     options: ResolvedOptions
     session: str | None = None
     retry_of: str | None = None
-    first_run: str | None = None  # where a chain of retries began
+    first_run: str | None = None  # where a chain of retries and continuations began
     kept: tuple[AttemptFinished, ...] = ()
     loop: str | None = None  # the loop to which the run reports its cost and its end
     loop_name: str = ""
     written_off: tuple[str, ...] = ()  # failed branches that the earlier run went on without
     submitter: str | None = None  # a random id of the call that submitted the run
+    continuation: Continuation | None = None
 
     @property
     def may_hold(self) -> bool:
@@ -256,5 +272,6 @@ class RunHead(Wire, frozen=True):
     has_changes: bool = False  # some step has left changes in a worktree
     loop: str | None = None
     failed_branches: int = 0  # branches that failed under `on_error="collect"`
+    continuation_of: str | None = None
     owner: str | None = None
     holds: tuple[HeldSteps, ...] = ()

@@ -13,6 +13,7 @@ from acpq.bus.layout import (
     STATE,
     TRANSCRIPTS,
 )
+from acpq.bus.records.continuations import continuations_of
 from acpq.bus.records.costs import forget_entries
 from acpq.bus.records.index import index_key
 from acpq.bus.records.worktrees import has_unapplied_changes
@@ -41,6 +42,9 @@ async def reason_to_spare(
     retry = None if retry_id(run) in going else await read_head(store, retry_id(run))
     if retry and not retry[0].cleaned:
         return f"its retry {retry_id(run)} uses its results"
+    for later in await continuations_of(store, run):
+        if later not in going:
+            return f"the run {later} continues it"
     if head.has_changes and not force and await has_unapplied_changes(store, run):
         return (
             "its worktree has changes; use `acpq runs apply` or `push`, or drop them with --force"
@@ -64,6 +68,7 @@ async def erase_run(store: Store, run: str) -> None:
     await store.remove(STATE, f"stop.{run}.*")
     await store.remove(STATE, f"held.{run}")
     await store.remove(STATE, f"verdict.{run}.*")
+    await store.remove(STATE, f"continued.{run}.*")
     await store.remove(STATE, f"applied.{run}.>")
     await store.remove(STATE, f"letter.{run}.*")
     await store.remove(STATE, f"preset.{run}")

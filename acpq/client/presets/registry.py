@@ -32,10 +32,11 @@ class Presets:
         objective: str | None = None,
         *,
         settings: Mapping[str, Any] | None = None,
+        name: str | None = None,
         **options: Unpack[RunOptions],
     ) -> RunHandle:
         """Run a preset, given by name or path, or a list of them as a chain."""
-        return await starting.start_preset(self._link, preset, objective, settings, options)
+        return await starting.start_preset(self._link, preset, objective, settings, options, name)
 
     async def get(self, run: RunHandle) -> PresetRun:
         if (kind := (await run.summary()).kind) != PRESET:

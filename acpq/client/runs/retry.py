@@ -9,12 +9,13 @@ from sys import maxsize
 
 from msgspec.structs import replace
 
+from acpq.client.runs.last_turns import with_cost_counted
 from acpq.errors import UsageError, suggest
 from acpq.history.journal import RunHistory, walking_order
 from acpq.rules.loop_budgets import budget_for_run
 from acpq.wire.graph import ForkEdge, Graph, Node, Program, targets
 from acpq.wire.loops import Loop
-from acpq.wire.runs import AttemptFinished, Done, RunSpec
+from acpq.wire.runs import AttemptFinished, Continuation, Done, RunSpec
 
 StepOrder = tuple[int, ...]
 
@@ -43,6 +44,7 @@ def retried(earlier: str, history: RunHistory, from_node: str | None) -> RunSpec
         kept=_with_costs_counted(history, reusable),
         written_off=tuple(b for b in failed if is_passed(walking_order(b, maxsize))),
         retry_of=earlier,
+        continuation=_with_cost_of_failed_turn(history),
         first_run=history.spec.first_run or earlier,
     )
 
@@ -65,6 +67,14 @@ def _with_costs_counted(
         return replace(finished, result=replace(finished.result, conversations=conversations))
 
     return tuple(map(updated, kept))
+
+
+def _with_cost_of_failed_turn(history: RunHistory) -> Continuation | None:
+    if (continuation := history.spec.continuation) is None:
+        return None
+    before = continuation.conversations
+    counted = {key: with_cost_counted(history, each) for key, each in before.items()}
+    return replace(continuation, conversations=counted)
 
 
 def budget_in_loop(loop: Loop, earlier: RunSpec, given: float | None, now: float) -> float | None:

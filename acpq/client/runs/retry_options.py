@@ -1,4 +1,4 @@
-"""A retry's options: those of the run before, changed only where the caller says so."""
+"""The options of a retry or a continuation: the earlier run's, unless the caller changes them."""
 
 import os
 import sys
@@ -22,14 +22,16 @@ from acpq.wire.options import NamedValue, ResolvedOptions
 from acpq.wire.runs import RunSpec
 
 _NAMES_SHOWN = 6
+_NOUNS = {"retry": "retry", "continue": "continuation"}
 
 
 def options_for_retry(
-    link: ClientConnection, spec: RunSpec, keywords: RunOptions
+    link: ClientConnection, spec: RunSpec, keywords: RunOptions, command: str = "retry"
 ) -> tuple[ResolvedOptions, list[str]]:
     """The options, and a notice for each difference that no keyword asked for."""
+    noun = _NOUNS[command]
     old, notices = spec.options, list[str]()
-    given = _changes(old, keywords)
+    given = _changes(old, keywords, noun)
     if "env" in given and not link.local_secret:
         raise UsageError(
             "on a real cluster workers use their own environment; leave out --current-env or env="
@@ -46,7 +48,7 @@ def options_for_retry(
         left_out = [f"the {k} {v}" for k, v in chosen.items() if v and k not in given]
         left_out += [f"the option {pair.name}" for pair in old.setup.options]
         if left_out:
-            notices.append(f"the retry has another agent, and leaves out {', '.join(left_out)}")
+            notices.append(f"the {noun} has another agent, and leaves out {', '.join(left_out)}")
     if "config_options" in given:
         values = {pair.name: pair.value for pair in (*options.setup.options, *new.setup.options)}
         pairs = tuple(NamedValue(name, value) for name, value in values.items())
@@ -58,13 +60,13 @@ def options_for_retry(
                 options = row.write(options, row.read(new))
     if old.environment and new.environment and link.local_secret:
         current = load_environment(link.home, new.environment)
-        environment = _environment(link, old.environment, current, given, notices)
+        environment = _environment(link, old.environment, current, given, notices, command)
         saved = save_environment(link.home, environment, link.local_secret)
         options = replace(options, environment=saved)
     return options, notices
 
 
-def _changes(old: ResolvedOptions, keywords: RunOptions) -> dict[str, Any]:
+def _changes(old: ResolvedOptions, keywords: RunOptions, noun: str) -> dict[str, Any]:
     """The keywords that change something. One that a retry cannot store is refused."""
     given = checked(RUN_OPTIONS, keywords)
     if old.worktree:
@@ -72,7 +74,7 @@ def _changes(old: ResolvedOptions, keywords: RunOptions) -> dict[str, Any]:
     for name in [name for name in given if RUN_OPTIONS[name].stored is None and name != "env"]:
         if given.pop(name) is not False:
             flag = RUN_OPTIONS[name].flag
-            raise UsageError(f"a retry goes on in the same place and has no key; leave out {flag}")
+            raise UsageError(f"a {noun} goes on in the same place and has no key; leave out {flag}")
     return given
 
 
@@ -82,14 +84,16 @@ def _environment(
     current: SavedEnvironment,
     given: Collection[str],
     notices: list[str],
+    command: str,
 ) -> SavedEnvironment:
     """On the local cluster the environment's file also holds the MCP servers."""
+    noun = _NOUNS[command]
     try:
         earlier = load_environment(link.home, name)
     except AcpqError:
         notices.append(
             "the earlier run's environment and MCP servers are no longer stored, "
-            "so the retry has the current ones"
+            f"so the {noun} has the current ones"
         )
         return current
     servers = current.mcp_servers if "mcp_servers" in given else earlier.mcp_servers
@@ -97,15 +101,15 @@ def _environment(
         return replace(current, mcp_servers=servers)
     variables = with_renewed_credentials(earlier.variables, current.variables)
     if renewed := _differing(earlier.variables, variables):
-        notices.append(f"the retry takes the current value of {_listed(renewed)}")
+        notices.append(f"the {noun} takes the current value of {_listed(renewed)}")
     if kept := _differing(variables, current.variables):
         notices.append(
-            f"the retry keeps the earlier run's environment, which differs in {_listed(kept)}; "
-            "`acpq runs retry --current-env` takes the current one"
+            f"the {noun} keeps the earlier run's environment, which differs in {_listed(kept)}; "
+            f"`acpq runs {command} --current-env` takes the current one"
         )
     python = earlier.python
     if not os.path.exists(python):
-        notices.append(f"{python} is gone, so the retry runs flow code with {sys.executable}")
+        notices.append(f"{python} is gone, so flow code runs with {sys.executable}")
         python = sys.executable
     return replace(earlier, variables=variables, python=python, mcp_servers=servers)
 

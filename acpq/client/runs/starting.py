@@ -10,7 +10,7 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from acpq.acp.content import Prompt, encode_prompt, prompt_text
+from acpq.acp.content import Prompt, encode_prompt
 from acpq.bus.layout import OBJECTS
 from acpq.bus.objects import blob_of
 from acpq.bus.records.loops import read_loop
@@ -18,6 +18,7 @@ from acpq.client.connection import WITHDRAW_SECONDS, ClientConnection
 from acpq.client.options import refuse_idle_worktree_options, resolve_options, settings_of_run
 from acpq.client.places import where_in
 from acpq.client.runs.handle import RunHandle
+from acpq.client.runs.names import name_for
 from acpq.config.options import RunOptions
 from acpq.config.settings import MODES
 from acpq.errors import DeniedError, ExecDisabledError, NotFoundError, UsageError
@@ -25,7 +26,6 @@ from acpq.history.journal import read_history, read_spec
 from acpq.util.ids import derived_id, new_id, retry_id
 from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
-from acpq.util.text import one_line
 from acpq.wire.control import AgentControl
 from acpq.wire.graph import FlowCode, Program, single_step
 from acpq.wire.options import ResolvedOptions
@@ -44,8 +44,9 @@ async def start_prompt(
     keywords: RunOptions,
     session: SavedSession | None = None,
     reshipped: RebasedWorktree | None = None,
+    name: str | None = None,
 ) -> RunHandle:
-    spec = await prompt_spec(link, run := _run_id(keywords), prompt, keywords, session)
+    spec = await prompt_spec(link, run := _run_id(keywords), prompt, keywords, session, name)
     spec = replace(spec, options=replace(spec.options, reshipped=reshipped))
     return await submit(link, run, spec, keywords)
 
@@ -56,6 +57,7 @@ async def prompt_spec(
     prompt: Prompt,
     keywords: RunOptions,
     session: SavedSession | None = None,
+    name: str | None = None,
 ) -> RunSpec:
     blocks = encode_prompt(prompt)
     options = _options(link, keywords, session)
@@ -63,7 +65,7 @@ async def prompt_spec(
         raise ExecDisabledError("exec is turned off by disableExec in the settings; use a session")
     return RunSpec(
         kind="prompt" if session else "exec",
-        name=one_line(prompt if isinstance(prompt, str) else prompt_text(prompt), 80),
+        name=name_for(name, prompt),
         program=single_step("prompt"),
         input=await link.store.objects.put_json(run, blocks),
         options=await with_start_snapshot(link, run, options, keywords),
@@ -119,12 +121,13 @@ async def start_flow(
     flow: "Flow | str | os.PathLike[str]",
     flow_input: object,
     keywords: RunOptions,
+    name: str | None = None,
 ) -> RunHandle:
     encoded = to_json(flow_input, "the input", OUTPUT_BYTES)
     options, run = resolve_options(link, keywords, is_flow=True), _run_id(keywords)
     program = await _store_flow(link, run, flow, options)
     stored_input = await link.store.objects.put_json(run, encoded)
-    name = one_line(program.graphs[program.main].name, 80)
+    name = name_for(name, program.graphs[program.main].name)
     options = await with_start_snapshot(link, run, options, keywords)
     return await submit(link, run, RunSpec("flow", name, program, stored_input, options), keywords)
 
@@ -135,11 +138,14 @@ async def start_preset(
     objective: str | None,
     settings: Mapping[str, Any] | None,
     keywords: RunOptions,
+    name: str | None = None,
 ) -> RunHandle:
     from acpq.client.presets.specs import plan_preset
 
     run = _run_id(keywords)
     spec, plan = plan_preset(link, presets, objective, settings, keywords)
+    if name is not None:
+        spec = replace(spec, name=name_for(name, ""))
     options = await with_start_snapshot(link, run, spec.options, keywords)
     stored_plan = await link.store.objects.put_json(run, plan)
     return await submit(link, run, replace(spec, input=stored_plan, options=options), keywords)
@@ -151,7 +157,9 @@ async def start_retry(
     from_node: str | None,
     flow: "Flow | str | os.PathLike[str] | None",
     keywords: RunOptions,
+    name: str | None = None,
 ) -> RunHandle:
+    from acpq.client.runs.continuing import refuse_to_redo_continued
     from acpq.client.runs.retry import budget_in_loop, check_fit, retried
     from acpq.client.runs.retry_options import options_for_retry
 
@@ -164,6 +172,9 @@ async def start_retry(
     if flow and spec.kind != "flow":
         raise UsageError(f"the run {earlier} is no flow; leave out --flow")
     again = retried(earlier, history, from_node)
+    await refuse_to_redo_continued(link, history, again)
+    if name is not None:
+        again = replace(again, name=name_for(name, ""))
     options, differences = options_for_retry(link, spec, keywords)
     if spec.loop and (loop := await read_loop(link.store, spec.loop)):
         budget = budget_in_loop(loop, spec, keywords.get("budget"), time.time())

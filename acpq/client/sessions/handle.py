@@ -53,7 +53,12 @@ class Session:
         return Session(self._link, (await self._read_lane_and_session())[1])
 
     async def prompt(
-        self, prompt: Prompt, *, reship: bool = False, **options: Unpack[RunOptions]
+        self,
+        prompt: Prompt,
+        *,
+        reship: bool = False,
+        name: str | None = None,
+        **options: Unpack[RunOptions],
     ) -> RunHandle:
         """Queue a turn. Turns run one at a time, in the order in which they were queued.
 
@@ -66,7 +71,7 @@ class Session:
                 self._link.notice("this turn does not see your latest edits, for another is ahead")
             else:
                 newer = await self.mirror().reshipped(options.get("env"))
-        return await start_prompt(self._link, prompt, options, self._saved, newer)
+        return await start_prompt(self._link, prompt, options, self._saved, newer, name)
 
     def mirror(self) -> "ShippedCheckout":
         """A shipped session's two directories, and the changes between them."""

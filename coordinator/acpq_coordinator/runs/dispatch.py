@@ -79,6 +79,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         left_behind=None if worktree else workdir.left_behind,
         inline_nodes=inline_nodes,
         in_limited_fork=is_limited(draft, branch),
+        agent_cwd=spec.continuation.cwd if spec.continuation else "",
         losses=step.lost,
         cost_name=cost_name(spec) if node.traits.is_paid else "",
         loop_name=spec.loop_name,

@@ -158,6 +158,7 @@ class RunFacts(Struct, frozen=True):
             has_changes=self.has_changes,
             loop=spec.loop,
             failed_branches=self.failed_branches,
+            continuation_of=spec.continuation.run if spec.continuation else None,
             owner=spec.options.owner,
             holds=tuple(HeldSteps(*each) for each in self.holds.items()),
         )
@@ -234,6 +235,7 @@ def _open(run: RunFacts, branches: Branches, record: BranchOpened) -> None:
         is_fresh=parent is not None and parent.is_fresh,
         dirs=_dirs(run.id, run.spec, record, parent),
         label=record.label,
+        conversations=run.spec.continuation.conversations if run.spec.continuation else {},
     )
 
 

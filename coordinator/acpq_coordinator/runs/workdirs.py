@@ -52,6 +52,10 @@ def new_worktree(run: str, spec: RunSpec, item: str, origin: WorktreeOrigin) -> 
 
 
 def of_root(run: str, spec: RunSpec, branch: str) -> BranchDirs:
+    if earlier := spec.continuation:
+        workdir_ref = replace(earlier.workdir_ref or WorkdirRef(branch), branch=branch, key="")
+        workdir = Workdir(workdir_ref, earlier.worktree, earlier.worker)
+        return BranchDirs(branch, keeper=branch, workdirs={"": workdir})
     origin = spec.options.worktree
     workdir = Workdir(WorkdirRef(branch), new_worktree(run, spec, "", origin) if origin else None)
     return BranchDirs(branch, keeper=branch, workdirs={"": workdir})

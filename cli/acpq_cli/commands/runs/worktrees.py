@@ -178,11 +178,18 @@ async def _runs_here(context: CommandContext) -> list[Run]:
     runs = await client.runs(limit=_RUNS_SEARCHED, cwd=context.cwd)
     # A retry takes over the worktree of the run that it retries, so list only the retry.
     retried = {run.retry_of for run in runs}
-    return [
+    shown = [
         await (await client.run(run.run_id)).show(steps=False)
         for run in runs
         if (run.has_changes or not run.is_final) and run.run_id not in retried
     ]
+    # A continuation takes over only one of a run's worktrees. The newest run comes first.
+    seen: set[str] = set()
+    for index, run in enumerate(shown):
+        own = [worktree for worktree in run.worktrees if worktree.directory not in seen]
+        seen.update(worktree.directory for worktree in own)
+        shown[index] = msgspec.structs.replace(run, worktrees=own)
+    return shown
 
 
 def _state(run: Run, worktree: WorktreeView) -> str:

@@ -1,0 +1,115 @@
+"""Finding in a run's history the turn that `runs continue` goes on from. No I/O."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from acpq.errors import NotFoundError, UsageError
+from acpq.history.journal import RunHistory
+from acpq.rules.branch_keys import spellings
+from acpq.util.ids import derived_id
+from acpq.util.text import one_line
+from acpq.wire.jobs import AgentUse, JobResult
+from acpq.wire.options import ResolvedOptions
+from acpq.wire.runs import AttemptFinished, Continuation
+from acpq.wire.sessions import Conversation
+
+# The name under which a continuation's only branch keeps the conversation.
+SESSION = "main"
+
+
+class LastTurn(NamedTuple):
+    continuation: Continuation
+    options: ResolvedOptions  # the run's, with the agent, setup and sandbox that the turn had
+    untranscribed: JobResult | None  # set for a throwaway session's turn, which no transcript has
+
+
+def last_turn(run: str, history: RunHistory, item: str | None) -> LastTurn:
+    """The latest turn in the item's branch, or without an item, the run's own latest turn."""
+    if history.spec.session:
+        raise UsageError(f"the run {run} is a turn of a saved session; prompt that session")
+    if earlier := history.spec.continuation:
+        _choose(run, {earlier.item: None}, item)
+        return _after_continuation(run, history, earlier)
+    turns = {_item_of(history, f): f for f in history.finished if f.result.prompt is not None}
+    item = _choose(run, turns, item)
+    step, result = turns[item].step, turns[item].result
+    node, options = history.node(step.branch, step.node), history.spec.options
+    use = result.agent_use or AgentUse(node.agent or options.agent)
+    conversation = next(iter(result.conversations.values()), None) or use.throwaway
+    conversation = conversation or Conversation(derived_id(result.job), options.setup)
+    continuation = Continuation(
+        run,
+        number=1,
+        item=item,
+        branch=step.branch,
+        conversations={SESSION: with_cost_counted(history, conversation)},
+        cwd=use.cwd,
+        worktree=result.worktree,
+        workdir_ref=result.workdir_ref,
+        worker=result.worker,
+    )
+    options = replace(options, agent=use.agent, setup=conversation.setup)
+    if node.sandbox and options.sandbox != "strict":
+        options = replace(options, sandbox=node.sandbox)
+    untranscribed = None if result.conversations else result
+    return LastTurn(_at_last_step(history, continuation), options, untranscribed)
+
+
+def with_cost_counted(history: RunHistory, conversation: Conversation) -> Conversation:
+    """With the agent's total after any later attempts, which the run has counted already."""
+    for finished in history.finished:
+        for later in finished.result.conversations.values():
+            if later.agent_session and later.agent_session == conversation.agent_session:
+                conversation = replace(conversation, reported_cost=later.reported_cost)
+    return conversation
+
+
+def _after_continuation(run: str, history: RunHistory, earlier: Continuation) -> LastTurn:
+    """A continuation that failed before its turn hands on the conversation that it was given."""
+    conversations = earlier.conversations
+    for finished in history.finished:
+        conversations = conversations | finished.result.conversations
+    continuation = replace(earlier, run=run, number=earlier.number + 1, conversations=conversations)
+    return LastTurn(_at_last_step(history, continuation), history.spec.options, None)
+
+
+def _at_last_step(history: RunHistory, continuation: Continuation) -> Continuation:
+    """Steps after the turn may have changed the worktree, or taken it to another worker."""
+    for result in (finished.result for finished in history.finished):
+        known, saved = continuation.worktree, result.worktree
+        if known and saved and saved.item == known.item and not saved.is_behind(known):
+            continuation = replace(continuation, worktree=saved, worker=result.worker)
+        elif not known and history.spec.continuation and result.prompt is not None:
+            continuation = replace(continuation, worker=result.worker)
+    return continuation
+
+
+def _item_of(history: RunHistory, finished: AttemptFinished) -> str:
+    """The name of the step's directory, or in the run's own directory, the name of its branch."""
+    directory = finished.result.worktree or finished.result.workdir_ref
+    if directory and directory.item:
+        return directory.item
+    name, branch = "", ""
+    for part in filter(None, finished.step.branch.split("/")):
+        opened = history.branches[branch := f"{branch}/{part}".removeprefix("/")]
+        if opened.join:  # A subflow is no item.
+            separator = "" if not name else "+" if opened.label else "-"
+            name += separator + (opened.key or part.rpartition(".")[2])
+    return name
+
+
+def _choose(run: str, items: Mapping[str, object], given: str | None) -> str:
+    if not items:
+        raise UsageError(f"no agent took a turn in the run {run}; retry it, or start another")
+    choices = one_line(", ".join(filter(None, items)))
+    if given is None:
+        if "" not in items and len(items) > 1:
+            raise UsageError(f"the items {choices} each have a conversation; choose with --item")
+        return "" if "" in items else next(iter(items))
+    for name in spellings(given):
+        if name in items:
+            return name
+    advice = f"choose from {choices}" if choices else "leave out --item"
+    raise NotFoundError(f"the run has no conversation for the item {given!r}; {advice}")
