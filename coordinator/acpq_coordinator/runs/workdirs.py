@@ -114,7 +114,7 @@ def of_node(branch: str, keeper: BranchDirs, node: str, placement: Placement) ->
 
 def after_step(dirs: BranchDirs, result: JobResult) -> BranchDirs:
     origin = result.origin or dirs.origin
-    if worktree := result.worktree:
+    if (worktree := result.worktree) and not result.origin:
         origin = replace(worktree.origin, start=worktree.latest)
     return replace(dirs, origin=origin, last=result.workdir_ref)
 
