@@ -144,6 +144,8 @@ class Working(Wire, frozen=True, tag="Working"):
     # A fork does not count a turn that waits for a person's permission, or then for a place.
     waits_for: Literal["person", "place"] | None = None
     answered: int = 0  # the number of its latest question that was answered
+    # A `deferred` job is not in its queue yet. More follow once the `awaited` job has been taken.
+    pacing: Literal["deferred", "awaited"] | None = None
 
 
 class AtCheckpoint(Wire, frozen=True, tag="Asking"):
@@ -274,4 +276,5 @@ class RunHead(Wire, frozen=True):
     failed_branches: int = 0  # branches that failed under `on_error="collect"`
     continuation_of: str | None = None
     owner: str | None = None
+    deferred: dict[str, int] = {}  # by queue, the jobs that wait for the run's next turn there
     holds: tuple[HeldSteps, ...] = ()

@@ -41,6 +41,7 @@ from acpq.wire.runs import (
 from acpq.wire.sessions import Conversation
 from acpq.wire.values import ForkItem, Value
 from acpq_coordinator.runs import workdirs
+from acpq_coordinator.runs.pacing import QueuePacing
 
 ROOT = ""
 
@@ -109,6 +110,7 @@ class RunFacts(Struct, frozen=True):
     holds: dict[Hold, int] = {}  # how many branches have each hold
     logins_asked: frozenset[str] = frozenset()  # the approvals that holds have named
     fork_queue: tuple[str, ...] = ()  # branches that wait for a place in a fork, oldest first
+    pacing: QueuePacing = QueuePacing()
     failed_branches: int = 0  # the root's
     abandoned: dict[str, str] = {}  # why each submitter gave up before the run was accepted
     turns_stopped: TurnsStopped | None = None
@@ -160,6 +162,7 @@ class RunFacts(Struct, frozen=True):
             failed_branches=self.failed_branches,
             continuation_of=spec.continuation.run if spec.continuation else None,
             owner=spec.options.owner,
+            deferred={queue: len(waiting) for queue, waiting in self.pacing.deferred.items()},
             holds=tuple(HeldSteps(*each) for each in self.holds.items()),
         )
 
@@ -269,6 +272,7 @@ def _move(
     return replace(
         run,
         jobs=run.jobs + is_new_job,
+        pacing=run.pacing.after_move(branch.id, was, to),
         busy=run.busy + isinstance(to, active) - isinstance(was, active),
         asking=run.asking + isinstance(to, AtCheckpoint) - isinstance(was, AtCheckpoint),
         running_cost=round(run.running_cost + _cost(to) - _cost(was), 9),
