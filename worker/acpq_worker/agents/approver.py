@@ -1,5 +1,6 @@
 """Deciding an agent's requests during one turn, by rule or by asking a person."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ import anyio.to_thread
 
 from acpq.bus.records import notifications, questions
 from acpq.bus.store import Store
+from acpq.errors import AcpqError
 from acpq.util import crashpoints
 from acpq.util.text import one_line
 from acpq.wire.questions import PermissionAnswer, Question
@@ -22,6 +24,8 @@ from acpq_worker.jobs.event_writer import EventWriter
 
 _POLL_SECONDS = 1.0
 _WITHDRAW_SECONDS = 2.0
+
+log = logging.getLogger("acpq.worker")
 
 
 class Approver:
@@ -156,7 +160,7 @@ class Approver:
         try:
             await questions.publish_question(self._store, question)
             crashpoints.passed("worker.asked")
-            await notifications.announce_questions(self._store, job.run)
+            await self._announce()
             title = one_line(tool_request.title)
             attempt.events.emit(PermissionAskedEvent(question.id, title, tool_request.call_id))
             deadline = anyio.current_time() + (timeout or math.inf)
@@ -170,7 +174,13 @@ class Approver:
         finally:
             with anyio.move_on_after(_WITHDRAW_SECONDS, shield=True):
                 await questions.remove_question(self._store, question.id)
-                await notifications.announce_questions(self._store, job.run)
+                await self._announce()
+
+    async def _announce(self) -> None:
+        try:
+            await notifications.announce_questions(self._store, self._attempt.job.run)
+        except AcpqError as error:  # A turn must not fail for a notification.
+            log.warning("could not post a notification: %s", error)
 
     async def _answer_to(self, question: Question, deadline: float) -> PermissionAnswer:
         with anyio.CancelScope(deadline=deadline):
