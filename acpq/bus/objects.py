@@ -18,19 +18,26 @@ _INLINE_BYTES = 4 << 10
 
 class ObjectStore:
     def __init__(self, js: JetStream) -> None:
-        self._js = js
+        self.js = js
 
     async def put(self, owner: str, content: bytes) -> Blob:
         blob = blob_of(owner, content)
         for key, start in _chunks(blob):
-            await self._js.append(OBJECTS, key, content[start : start + CHUNK_BYTES], expected=0)
+            await self.js.append(OBJECTS, key, content[start : start + CHUNK_BYTES], expected=0)
             crashpoints.passed("object.chunked")
         return blob
+
+    async def put_unless_stored(self, owner: str, content: bytes) -> Blob:
+        """Chunks are written in order, so the last shows that a value is whole."""
+        chunks = _chunks(blob := blob_of(owner, content))
+        if chunks and await self.js.last(OBJECTS, chunks[-1][0]):
+            return blob
+        return await self.put(owner, content)
 
     async def get(self, blob: Blob) -> bytes:
         parts = []
         for key, _ in _chunks(blob):
-            if (chunk := await self._js.last(OBJECTS, key)) is None:
+            if (chunk := await self.js.last(OBJECTS, key)) is None:
                 raise NotFoundError(f"a value of {blob.owner} is gone, since that was cleaned")
             check_format(chunk.headers.get(FORMAT_HEADER, ""))
             parts.append(chunk.body)

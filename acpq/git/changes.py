@@ -12,7 +12,7 @@ from acpq.git.clones import open_clone
 from acpq.git.nested import changed_submodules
 from acpq.git.patches import submodules_without, without_paths
 from acpq.git.repository import Repository, object_id, printable
-from acpq.git.snapshots import BundleStore, fetch, in_thread
+from acpq.git.snapshots import BundleStore, fetch, fetch_lfs, in_thread
 from acpq.git.staging import with_entries
 from acpq.git.submodule_changes import SubmoduleChange, SubmoduleMerges, submodule_changes
 from acpq.git.submodule_checkouts import SubmoduleSources
@@ -77,6 +77,8 @@ async def apply_to(
         changes, merges = [], SubmoduleMerges()
         for worktree in worktrees:
             whole = _import_change(store, home, repository, worktree)
+            assert worktree.latest is not None
+            fetch_lfs(repository, _bundles(store, worktree), worktree.latest)
             inner = _in_submodules(store, home, repository, worktree, variables)
             # A continuation may have undone what was applied, or changed the same lines again.
             for earlier in applied[worktree.item]:
@@ -92,7 +94,7 @@ async def apply_to(
             if (after, included) != (whole.after, inner):
                 applied_in_part.add(worktree.item)
             for change in included:
-                merges.add(change)
+                merges.add(change, _bundles(store, worktree))
             left = submodules.keys() - {change.path for change in inner}
             unapplied[worktree.item].update(map(printable, left))
             changes.append(merging.TreeChange(before, with_entries(repository, after, submodules)))

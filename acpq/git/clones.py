@@ -7,15 +7,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
+
 from acpq.config.home import Home
 from acpq.config.places import parse_remote
 from acpq.errors import GitError
+from acpq.git.lfs import restore_lfs
 from acpq.git.repository import Repository, error_text, locked, object_id, run_git
 from acpq.git.shipping import refuse_incomplete
 from acpq.git.snapshots import BundleStore, committed_snapshot
 from acpq.util.ids import derived_id
 from acpq.wire.worktrees import (
     CheckoutSource,
+    LargeFile,
     RemoteSource,
     ShippedSource,
     Snapshot,
@@ -65,6 +69,9 @@ def open_clone(
         assert start is not None
         if isinstance(source, ShippedSource) and source.origin:
             set_origin(clone, source.origin)
+        if isinstance(source, ShippedSource) and source.lfs:
+            files = msgspec.json.decode(bundles.get(source.lfs), type=list[LargeFile])
+            restore_lfs(clone, files, bundles.get)
         yield clone, start
 
 

@@ -40,8 +40,8 @@ async def commit_to(
     refuse_unfinished(worktree)
     if nested := one_line(", ".join(worktree.state.nested)):
         raise AcpqError(
-            f"nothing was merged, for the work in the nested repository {nested} is only in "
-            f"{worktree.directory}; copy it from there, and use `acpq runs apply`"
+            f"nothing was merged, for the work in the nested repository {nested} is not "
+            f"pushed; use `acpq runs apply`, or take it from {worktree.directory}"
         )
 
     def work() -> tuple[Path, list[str]]:

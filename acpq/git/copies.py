@@ -19,6 +19,17 @@ _MOST_COMMITS = 1000
 _MOST_TRIAL_MERGES = 50
 
 
+def may_have_copied(repository: Repository) -> bool:
+    """A quick look at the files of the reflogs that `with_copied_commits` reads."""
+    logs = repository.git_dir / "logs"
+    try:
+        text = (logs / "HEAD").read_bytes() + (logs / "ORIG_HEAD").read_bytes()
+    except OSError:
+        return True
+    is_in_files = not (repository.git_dir / "reftable").exists()
+    return not is_in_files or b"cherry-pick" in text or b"updating ORIG_HEAD" in text
+
+
 def with_copied_commits(
     repository: Repository,
     baseline: str,

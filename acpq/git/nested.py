@@ -14,11 +14,7 @@ from acpq.wire.worktrees import Snapshot
 def nested_work(stage: StagingIndex, baseline: str) -> tuple[str, ...]:
     """The nested repositories that hold files or commits which exist nowhere else."""
     repository = stage.repository
-    found = [
-        entry.path
-        for entry in read_index(repository, stage.index)
-        if entry.is_submodule and _has_work(repository, entry.path, baseline)
-    ]
+    found = [path for path in stage.submodules(baseline) if _has_work(repository, path, baseline)]
     if stage.omissions:  # Git cannot add a repository that has no commit, and lists it as `NAME/`.
         others = repository.text("ls-files", "-z", "-o", "--exclude-standard", index=stage.index)
         found += [path[:-1] for path in others.split("\0") if path.endswith("/")]

@@ -15,7 +15,7 @@ from acpq.git.clones import open_clone
 from acpq.git.push_plan import BranchMove, PushPlan, StoredWork
 from acpq.git.remote_branches import RemoteBranch, branch_name
 from acpq.git.repository import Repository
-from acpq.git.snapshots import BundleStore, fetch, in_thread
+from acpq.git.snapshots import BundleStore, fetch, fetch_lfs, in_thread
 from acpq.git.submodule_checkouts import SubmoduleSources
 from acpq.git.unfinished import refuse_unfinished
 from acpq.util import crashpoints
@@ -60,6 +60,7 @@ async def push_worktree(
         repository, is_users = _find_repository(home, worktree, bundles, variables, checkout)
         remote = RemoteBranch(repository, branch_name(repository, wanted))
         fetch(repository, bundles, latest)
+        fetch_lfs(repository, bundles, latest)
         first = _first_start(repository, bundles, start, others)
         stored = StoredWork(first, latest, worktree.baseline, repository if is_users else None)
         for _ in range(_MOST_TRIES):

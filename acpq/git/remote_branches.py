@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from acpq.config.places import without_credentials
 from acpq.errors import GitError, UsageError
+from acpq.git.lfs import has_lfs_files
 from acpq.git.repository import Repository, error_text, object_id, run_git
 from acpq.util.ids import new_id
 
@@ -49,6 +50,10 @@ class RemoteBranch:
             self.repository.run("update-ref", "-d", ref)
 
     def push(self, commit: str) -> None:
+        if has_lfs_files(self.repository, commit):  # No hook runs, so none uploads them.
+            done = self._run(dict(self.repository.variables), "lfs", "push", "origin", commit)
+            if done.returncode:
+                raise self._error(done)
         flags = ("--quiet", "--no-follow-tags", "--recurse-submodules=no")
         refspec = f"{object_id(commit)}:refs/heads/{self.name}"
         push = ("-c", "advice.pushUpdateRejected=false", "push", *flags, "--", "origin", refspec)

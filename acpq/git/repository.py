@@ -6,7 +6,7 @@ import signal
 import subprocess
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,6 +60,10 @@ class Repository:
     git_dir: Path
     variables: Mapping[str, str]
     is_as_user: bool = False  # with the user's identity, in place of acpq's own
+    # Trees never change, and saving a step asks about the same two several times.
+    _compared: dict[tuple[str, str], list[tuple[str, str]]] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     @classmethod
     def around(cls, directory: Path | str, variables: Mapping[str, str]) -> "Repository":
@@ -136,20 +140,32 @@ class Repository:
 
     def differences(self, before: str, after: str) -> dict[str, str]:
         """Each path that differs, with `A`, `D`, `M` or `T`."""
-        return dict(self._compare("--name-status", before, after))
+        return {path: line[-1] for path, line in self._compare(before, after)}
 
     def differing_entries(self, before: str, after: str) -> dict[str, tuple[TreeEntry, TreeEntry]]:
         """Each path that differs, with what each of the two trees has there."""
         found = {}
-        for path, line in self._compare("--raw", before, after):
+        for path, line in self._compare(before, after):
             old_mode, new_mode, old, new, _ = line.removeprefix(":").split()
             found[path] = TreeEntry(old_mode, old), TreeEntry(new_mode, new)
         return found
 
-    def _compare(self, form: str, before: str, after: str) -> Iterator[tuple[str, str]]:
-        flags = ("-r", "-z", "--ignore-submodules=none", form)
-        fields = self.text("diff-tree", *flags, object_id(before), object_id(after)).split("\0")
-        return zip(fields[1::2], fields[::2], strict=False)
+    def _compare(self, before: str, after: str) -> list[tuple[str, str]]:
+        ends = object_id(before), object_id(after)
+        if before != after and ends not in self._compared:
+            flags = ("-r", "-z", "--ignore-submodules=none", "--raw")
+            fields = self.text("diff-tree", *flags, *ends, index=self.no_index).split("\0")
+            self._compared[ends] = list(zip(fields[1::2], fields[::2], strict=False))
+        return self._compared.get(ends, [])
+
+    @property
+    def no_index(self) -> Path:
+        """For a command that would spend most of its time on an index that it does not need."""
+        return self.git_dir / "no-index"
+
+    def is_users(self) -> bool:
+        """Whether the configuration is the user's own, and not that of a clone which acpq made."""
+        return not self.text("config", "--default=", "--get", "acpq.clone")
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:

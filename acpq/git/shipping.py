@@ -3,14 +3,18 @@
 import os
 from contextlib import suppress
 
+import msgspec
 from msgspec.structs import replace
 
 from acpq.config.places import without_credentials
 from acpq.errors import UsageError
+from acpq.git.bundling import lfs_contents, list_objects
+from acpq.git.lfs import store_lfs, uses_lfs
 from acpq.git.repository import SUBMODULE_MODE, Repository, printable
 from acpq.git.snapshots import BundleStore, first_without_submodules
 from acpq.git.submodules import checked_out, submodules_in, submodules_on_disk
 from acpq.util.limits import MIB, TREE_BYTES
+from acpq.wire.values import Blob
 from acpq.wire.worktrees import GitState, ShippedSource, Snapshot, SubmoduleSnapshot
 
 # A longer history is not sent, and the workers get a shallow clone.
@@ -25,21 +29,31 @@ def ship(
         _check_size(repository)
     head = base.head if base else repository.head()
     refuse_incomplete(repository, head, str(repository.root))
-    start = base or first_without_submodules(repository, bundles)
+    start = base or first_without_submodules(repository, bundles, "shared")
     refuse_incomplete(repository, start.files, str(repository.root))
     walk, shallow = [start.base], _shallow_commits(repository)
     if _stored_bytes(repository, walk) > HISTORY_BYTES:
         walk, shallow = ["--max-count=1", start.base], (start.base,)
         _refuse_past_limit(repository, _stored_bytes(repository, walk))
     listed = repository.run("rev-list", "--objects", *walk, "--").stdout
-    history = bundles.put(repository.pack(listed))
+    history = bundles.put_once(repository.pack(listed))
     asked = repository.run("config", "--get", "remote.origin.url", allowed=(0, 1))
     url = without_credentials(os.fsdecode(asked.stdout).strip()) or None
     if url and ":" not in url.partition("/")[0]:
         url = os.path.normpath(repository.root / url)
     if base is None:
         start = replace(start, state=ship_submodules(repository, start.files, host, bundles))
-    return ShippedSource(host, str(repository.root), history, url, shallow), start
+    lfs = _ship_lfs(repository, repository.tree_of(start.base), bundles)
+    return ShippedSource(host, str(repository.root), history, url, shallow, lfs), start
+
+
+def _ship_lfs(repository: Repository, tree: str, bundles: BundleStore) -> Blob | None:
+    """The tree's LFS files that are on this host. Workers get any other from the remote."""
+    if not uses_lfs(repository, tree):
+        return None
+    paths = lfs_contents(repository, list_objects(repository, [tree]))
+    _refuse_past_limit(repository, sum(path.stat().st_size for path in paths))
+    return bundles.put(msgspec.json.encode(store_lfs(paths, bundles.put_once)))
 
 
 def ship_submodules(
@@ -55,7 +69,7 @@ def ship_submodules(
 
 
 def refuse_incomplete(repository: Repository, tree: str, name: str) -> None:
-    """An agent would find a nested repository empty, and a pointer in an LFS file."""
+    """An agent would find a nested repository empty."""
     advice = "check it out on the workers, and use --workspace"
     declared = submodules_in(repository, tree)
     for entry in repository.text("ls-tree", "-r", "-z", tree).split("\0"):
@@ -63,10 +77,6 @@ def refuse_incomplete(repository: Repository, tree: str, name: str) -> None:
         if mode.startswith(SUBMODULE_MODE) and path not in declared:
             what = f"a nested repository that is no submodule, {printable(path)}"
             raise UsageError(f"{name} has {what}, which cannot travel; {advice}")
-        if path.rpartition("/")[2] == ".gitattributes":
-            lines = repository.text("cat-file", "blob", mode.split()[2]).splitlines()
-            if any("filter=lfs" in line.split() and line[0] != "#" for line in lines):
-                raise UsageError(f"{name} uses Git LFS, whose files cannot travel; {advice}")
 
 
 def _check_size(repository: Repository) -> None:

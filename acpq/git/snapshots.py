@@ -1,9 +1,10 @@
 """Storing a directory's state as a chain of incremental bundles, and getting it back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import anyio.from_thread
 import anyio.to_thread
@@ -11,15 +12,20 @@ import msgspec
 from msgspec.structs import replace
 
 from acpq.bus.objects import ObjectStore
+from acpq.bus.shared_objects import put_shared
 from acpq.errors import GitError
+from acpq.git.bundling import LARGE_BYTES, ListedObject, bundle, checked_contents, plain_edits
+from acpq.git.lfs import restore_lfs, store_lfs, uses_lfs
 from acpq.git.repository import Repository, object_id, printable
 from acpq.git.staging import staged
 from acpq.git.submodules import checked_out, submodules_on_disk
-from acpq.util.limits import MIB, TREE_BYTES
 from acpq.wire.values import Blob, Value
-from acpq.wire.worktrees import BundleLayer, GitState, Snapshot, SubmoduleSnapshot
+from acpq.wire.worktrees import BundleLayer, GitState, LargeFile, Snapshot, SubmoduleSnapshot
 
 T = TypeVar("T")
+# Where a layer's large files go. Those that a run starts with are mostly the same for the next run:
+# they are stored once if they must travel, and otherwise left in the user's repository.
+LargeFiles = Literal["bundled", "shared", "left"]
 
 _NO_STATE = GitState()
 
@@ -45,6 +51,12 @@ class BundleStore:
     def put(self, content: bytes) -> Blob:
         return anyio.from_thread.run(self._objects.put, self._owner, content)
 
+    def put_once(self, content: bytes) -> Blob:
+        """For content that other runs are likely to store too."""
+        if len(content) < LARGE_BYTES:
+            return self.put(content)
+        return anyio.from_thread.run(put_shared, self._objects, self._owner, content)
+
     def put_paths(self, paths: list[str]) -> Value:
         names = [printable(path) for path in paths]
         return anyio.from_thread.run(self._objects.put_value, self._owner, names)
@@ -56,20 +68,22 @@ def committed_snapshot(repository: Repository, commit: str) -> Snapshot:
 
 def first_snapshot(repository: Repository, bundles: BundleStore) -> Snapshot:
     """A checkout as it is. Only what is not committed is stored."""
-    start = first_without_submodules(repository, bundles)
+    start = first_without_submodules(repository, bundles, "left")
     submodules = []
     for path in submodules_on_disk(repository, start.files):
         if printable(path) == path and (inner := checked_out(repository, path)):
             first = first_snapshot(inner, bundles)
-            if first.layer or first.state.submodules:
+            if first.has_uncommitted:
                 submodules.append(SubmoduleSnapshot(path, first, first.files, first.head))
     return replace(start, state=GitState(submodules=tuple(submodules)))
 
 
-def first_without_submodules(repository: Repository, bundles: BundleStore) -> Snapshot:
+def first_without_submodules(
+    repository: Repository, bundles: BundleStore, large: LargeFiles
+) -> Snapshot:
     committed = committed_snapshot(repository, repository.head())
     with staged(repository) as stage:
-        start = extend(repository, bundles, committed, stage.files, committed.head)
+        start = extend(repository, bundles, committed, stage.files, committed.head, large=large)
     branch = repository.branch()
     return replace(start, branch=branch and printable(branch))
 
@@ -81,6 +95,8 @@ def extend(
     files: str,
     head: str,
     state: GitState = _NO_STATE,
+    *,
+    large: LargeFiles = "bundled",
 ) -> Snapshot:
     """The snapshot that follows `last`, which the repository must have."""
     if (files, head, state) == (last.files, last.head, last.state):
@@ -89,9 +105,35 @@ def extend(
     if state.baseline and (state.baseline, state.taken) != (last.state.baseline, last.state.taken):
         parents[repository.commit(state.baseline, *state.taken)] = None  # Puts it in the bundle.
     commit = repository.commit(files, *parents)
-    layer = BundleLayer(commit, bundles.put(_bundle(repository, last.commit, commit)), last.layer)
+    has_no_commits = len(parents) == 1 and large == "bundled"
+    if has_no_commits and (edits := plain_edits(repository, last.files, files)) is not None:
+        objects, lfs = edits, list[Path]()
+    else:
+        objects, lfs = checked_contents(
+            repository, last.commit, commit, state.taken, with_large=large != "left"
+        )
+    large_ids = [each.id for each in objects if each.is_large]
+    shared = [
+        *_needed_now(repository, last, files, objects),
+        *(large_ids if large == "shared" else ()),
+    ]
+    beside = store_lfs(lfs, bundles.put_once) + [
+        LargeFile(each, bundles.put_once(repository.run("cat-file", "blob", each).stdout))
+        for each in shared
+    ]
+    packed = bundle(repository, last.commit, commit, with_large=large == "bundled" or not large_ids)
+    layer = BundleLayer(commit, bundles.put(packed), last.layer, tuple(beside))
     stored = bundles.put(msgspec.json.encode(layer))
-    return Snapshot(commit, files, head, last.base, stored, last.number + 1, state=state)
+    return Snapshot(
+        commit,
+        files,
+        head,
+        last.base,
+        stored,
+        last.number + 1,
+        state=state,
+        partly_stored=commit if large == "left" and large_ids else last.partly_stored,
+    )
 
 
 def fetch(repository: Repository, bundles: BundleStore, snapshot: Snapshot) -> None:
@@ -103,29 +145,57 @@ def fetch(repository: Repository, bundles: BundleStore, snapshot: Snapshot) -> N
             f"{repository.root} lacks the commit {snapshot.base[:12]} that the run started from; "
             "fetch it, or give a clone that has it with --cwd"
         )
-    missing, blob = [], snapshot.layer
-    while blob:
-        layer = msgspec.json.decode(bundles.get(blob), type=BundleLayer)
-        if repository.commit_at(object_id(layer.commit)):
-            break
-        missing.append(layer.bundle)
-        blob = layer.below
+    missing = list(
+        takewhile(
+            lambda layer: not repository.commit_at(object_id(layer.commit)),
+            _layers(bundles, snapshot),
+        )
+    )
     with TemporaryDirectory(prefix="acpq-") as scratch:
         path = Path(scratch, "bundle").absolute()
-        for bundle in reversed(missing):
-            path.write_bytes(bundles.get(bundle))
+        for layer in reversed(missing):
+            restore_lfs(repository, layer.large_files, bundles.get)
+            for file in layer.large_files:
+                if not file.is_lfs:
+                    repository.run("hash-object", "-w", "--stdin", stdin=bundles.get(file.content))
+            path.write_bytes(bundles.get(layer.bundle))
             repository.run("bundle", "unbundle", str(path))
+    # `git gc` has dropped the large files too, and a checkout still has those that did not change.
+    if snapshot.partly_stored and repository.root != repository.git_dir:
+        for name in repository.differences(snapshot.base, snapshot.partly_stored):
+            if (repository.root / name).is_file():
+                repository.run("hash-object", "-w", "--", name)
 
 
-def _bundle(repository: Repository, below: str, commit: str) -> bytes:
-    """As from `git bundle create`, which would need a ref in the user's repository."""
-    wanted = f"{commit}\n^{below}\n".encode()
-    listed = repository.run("rev-list", "--objects", "--disk-usage", "--stdin", stdin=wanted)
-    if (size := int(listed.stdout)) > TREE_BYTES:
-        raise GitError(
-            f"the changes in {repository.root} take {size:,} bytes, past the limit of "
-            f"{TREE_BYTES // MIB} MiB; put the large files in .gitignore"
-        )
-    pack = repository.pack(wanted, "--revs", "--thin")
-    version = "v2 git bundle" if len(commit) == 40 else "v3 git bundle\n@object-format=sha256"
-    return f"# {version}\n-{below}\n{commit} refs/acpq/snapshot\n\n".encode() + pack
+def fetch_lfs(repository: Repository, bundles: BundleStore, snapshot: Snapshot) -> None:
+    """For a repository that got the trees from elsewhere, or in which `git lfs prune` has run."""
+    if uses_lfs(repository, snapshot.files):
+        for layer in _layers(bundles, snapshot):
+            restore_lfs(repository, layer.large_files, bundles.get)
+
+
+def _layers(bundles: BundleStore, snapshot: Snapshot) -> Iterator[BundleLayer]:
+    """Newest first."""
+    blob = snapshot.layer
+    while blob:
+        yield (layer := msgspec.json.decode(bundles.get(blob), type=BundleLayer))
+        blob = layer.below
+
+
+def _needed_now(
+    repository: Repository, last: Snapshot, files: str, objects: list[ListedObject]
+) -> list[str]:
+    """The large files that were left out, and without which this step's change cannot be read."""
+    if last.partly_stored is None:
+        return []
+    changed = repository.differing_entries(last.files, files)
+    paths = {*changed, *(each.path for each in objects)}
+    copies = {new.object for _, new in changed.values()}
+    asked = "".join(
+        f"{entry.object}\n"
+        for path, (_, entry) in repository.differing_entries(last.base, last.partly_stored).items()
+        if path in paths or entry.object in copies
+    )
+    lines = repository.run("cat-file", "--batch-check", stdin=asked.encode()).stdout.decode()
+    found = (line.split() for line in lines.splitlines() if " blob " in line)
+    return [name for name, _, size in found if int(size) >= LARGE_BYTES]

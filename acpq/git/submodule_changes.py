@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from acpq.errors import ConflictError, UsageError
 from acpq.git import merging
 from acpq.git.repository import Repository, object_id
-from acpq.git.snapshots import fetch
+from acpq.git.snapshots import BundleStore, fetch, fetch_lfs
 from acpq.git.submodule_checkouts import SubmoduleSources
 from acpq.git.submodules import checked_out, repository_at
 from acpq.wire.worktrees import Snapshot, SubmoduleSnapshot
@@ -70,7 +70,7 @@ class SubmoduleMerges:
 
     _by_path: dict[str, tuple[Repository, list[SubmoduleChange]]] = field(default_factory=dict)
 
-    def add(self, change: SubmoduleChange) -> None:
+    def add(self, change: SubmoduleChange, bundles: BundleStore) -> None:
         parent = change.parent_checkout
         if not parent or not (own := checked_out(parent, change.stored.path)):
             raise UsageError(
@@ -78,6 +78,7 @@ class SubmoduleMerges:
                 "cannot use here; check it out with `git submodule update --init --recursive`"
             )
         change.copy_trees_to(own)
+        fetch_lfs(own, bundles, change.stored.snapshot)
         self._by_path.setdefault(change.path, (own, []))[1].append(change)
 
     def apply_with(self, repository: Repository, changes: list[merging.TreeChange]) -> list[str]:

@@ -10,6 +10,7 @@ from acpq.config.places import without_credentials
 from acpq.errors import AcpqError, GitError, UsageError
 from acpq.git.clones import create_bare, open_clone, set_origin
 from acpq.git.filters import copy_keys
+from acpq.git.lfs import enable_lfs
 from acpq.git.repository import Repository, object_id, printable
 from acpq.git.snapshots import BundleStore, committed_snapshot, fetch
 from acpq.git.staging import check_out, submodules_set_aside
@@ -51,7 +52,7 @@ class SubmoduleSources:
             if not declared or not declared.url:
                 raise GitError("no commit gives its URL; check it out, or commit .gitmodules")
             parent_url = _origin_of(parent) or str(parent.root)
-            url = configured_url(parent, declared.name) if _is_users(parent) else ""
+            url = configured_url(parent, declared.name) if parent.is_users() else ""
             if not url and not parent_url.startswith(("/", ".", "file://")):
                 # As in `git submodule`, a repository from elsewhere cannot name this host's files.
                 variables = {**variables, "GIT_PROTOCOL_FROM_USER": "0"}
@@ -91,6 +92,7 @@ class SubmoduleSources:
                 _take_commits(inner, source)
             wanted = stored.snapshot if stored else committed_snapshot(inner, base)
             fetch(inner, self.bundles, wanted)
+            enable_lfs(inner, wanted.files, is_required=own is None)
             if inner.commit_at("HEAD"):
                 with submodules_set_aside(inner):  # Git removes only the files that it knows.
                     inner.run("add", "--all", "--sparse")
@@ -116,7 +118,7 @@ def _create(parent: Repository, submodule: Submodule, source: Repository) -> Rep
         inner.run("config", "--file", str(git_dir / "config"), "--", key, value)
     if url := _origin_of(source):
         set_origin(inner, url)
-    if url and not _is_users(parent):  # This is how `git submodule` knows that it is in use.
+    if url and not parent.is_users():  # This is how `git submodule` knows that it is in use.
         parent.run("config", "--", f"submodule.{submodule.name}.url", url)
     copy_keys(source, inner)
     (directory / ".git").write_bytes(b"gitdir: " + os.fsencode(git_dir) + b"\n")
@@ -156,8 +158,3 @@ def _link(source: str, target: str) -> None:
 def _origin_of(repository: Repository) -> str:
     url = repository.text("config", "--default=", "--get", "remote.origin.url")
     return os.path.normpath(repository.root / url) if url.startswith(".") else url
-
-
-def _is_users(repository: Repository) -> bool:
-    """Whether the configuration is the user's own, and not that of a clone which acpq made."""
-    return not repository.text("config", "--default=", "--get", "acpq.clone")

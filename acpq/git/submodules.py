@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from acpq.errors import UsageError
+from acpq.git.lfs import LFS_SETTINGS
 from acpq.git.repository import SUBMODULE_MODE, Repository, object_id
 
 # Settings that name a command, or that make git fetch a missing object by itself.
 _RUNS_COMMANDS = (
-    r"^(filter\.|merge\..*\.driver|lfs\.(extension|customtransfer|standalone)|credential\."
+    r"^(filter\.|merge\..*\.driver|lfs\.(extension|customtransfer|standalone|storage)|credential\."
     r"|core\.(sshcommand|askpass)|extensions\.partialclone"
     r"|remote\..*\.(promisor|partialclonefilter))"
 )
@@ -79,6 +80,7 @@ def may_run_commands(parent: Repository, inner: Repository) -> bool:
         if scope in ("local", "worktree")
     }
     return bool(own) and not own <= {
+        *LFS_SETTINGS.items(),
         *_settings(parent, _RUNS_COMMANDS),
         *users_settings(parent, inner.git_dir),
     }

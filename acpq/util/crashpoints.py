@@ -34,6 +34,8 @@ CrashPoint = Literal[
     "worktree.push_recorded",  # the commit is recorded, and not pushed yet
     "worktree.pushed",  # the remote has the commit, and that is not recorded yet
     "notifier.sent",
+    "worktree.file_held",  # a run holds a shared file, which may not be stored yet
+    "worktree.file_retired",  # no run may hold the file any more, and it is not deleted yet
     "object.chunked",  # in whichever role stores a large value
 ]
 

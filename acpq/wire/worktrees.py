@@ -34,10 +34,19 @@ class ShippedSource(Wire, frozen=True, tag="Shipped"):
     history: Blob  # a git pack
     origin: str | None = None  # the URL of that remote
     shallow: tuple[str, ...] = ()  # commits whose parents are not in the pack
+    lfs: Blob | None = None  # a JSON list of `LargeFile`
 
 
 # Where a worktree's history comes from.
 WorktreeSource = CheckoutSource | RemoteSource | ShippedSource
+
+
+class LargeFile(Wire, frozen=True):
+    """Content that is stored beside a bundle, and for several runs only once."""
+
+    object: str  # its id in git, or in Git LFS
+    content: Blob
+    is_lfs: bool = False
 
 
 class BundleLayer(Wire, frozen=True):
@@ -46,6 +55,7 @@ class BundleLayer(Wire, frozen=True):
     commit: str
     bundle: Blob
     below: Blob | None = None
+    large_files: tuple[LargeFile, ...] = ()
 
 
 class SubmoduleSnapshot(Wire, frozen=True):
@@ -99,6 +109,14 @@ class Snapshot(Wire, frozen=True):
     number: int = 0  # rises with each snapshot of a worktree
     branch: str | None = None  # of a checkout's first snapshot: the full name of its branch
     state: GitState = GitState()
+    # An earlier `commit`, whose large files are only in the user's repository.
+    partly_stored: str | None = None
+
+    @property
+    def has_uncommitted(self) -> bool:
+        """For a checkout's first snapshot."""
+        return bool(self.layer) or any(s.snapshot.has_uncommitted for s in self.state.submodules)
+
     remote_branch: str | None = None  # the full name of a base that was fetched for `branch`
 
 

@@ -9,6 +9,7 @@ import anyio
 from acpq.bus.consumers import open_reader
 from acpq.bus.layout import JOBS, JOURNAL, SNAPSHOTS, STATE, Stream
 from acpq.bus.records import cleaning, index, notifications, totals
+from acpq.bus.shared_objects import delete_unheld
 from acpq.bus.store import Store
 from acpq.bus.streams import lift_consumer_limits
 from acpq.bus.sweeping import skipping_on_error, stored_messages
@@ -46,6 +47,8 @@ async def sweep(store: Store, journals: Journals, timing: Timing, now: float) ->
     horizon, tombstone_horizon = now - timing.retention, now - tombstone_seconds(timing)
     with skipping_on_error("runs"):
         await _clean_runs(store, journals, horizon)
+    with skipping_on_error("shared files"):
+        await delete_unheld(store.js)  # Finishes a cleaning that was cut short.
     with skipping_on_error("tombstones"):
         await _remove_tombstones(store, tombstone_horizon)
     with skipping_on_error("workers' reports"):

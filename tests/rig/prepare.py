@@ -19,6 +19,7 @@ TOOLS = (
     "prometheus",
     "chromium",
     "bubblewrap",
+    "git-lfs",
 )
 
 

@@ -43,7 +43,7 @@ PYTHON_TOOLS = {
 }
 DEBIAN_TOOLS = {"nftables": "nft", "iproute2": "ip", "systemd": "systemd-analyze"}
 NAMES = (
-    *("node", "chromium", "prometheus", "fast-agent", "bubblewrap"),
+    *("node", "chromium", "prometheus", "fast-agent", "bubblewrap", "git-lfs"),
     *(NPM_TOOLS | CONDA_TOOLS | PYTHON_TOOLS | DEBIAN_TOOLS),
 )
 INSTALL_SECONDS = 900
@@ -66,6 +66,8 @@ def install(name: str) -> Path:
         return chromium().parent
     if name == "bubblewrap":
         return bubblewrap().parent
+    if name == "git-lfs":
+        return _packaged(name, name).parent
     if name == "fast-agent":
         return _install_once(name, [FAST_AGENT], _install_fast_agent) / "venv/bin"
     if name == "prometheus":
@@ -97,13 +99,17 @@ def node() -> Path:
 
 
 def bubblewrap() -> Path:
-    """The installed one, or else the distribution's, fetched as acpq fetches it."""
-    if found := shutil.which("bwrap"):
+    return _packaged("bubblewrap", "bwrap")
+
+
+def _packaged(package: str, program: str) -> Path:
+    """The installed program, or else the distribution's, fetched as acpq fetches it."""
+    if found := shutil.which(program):
         return Path(found)
     try:
-        return fetch_program(tools_directory() / "bubblewrap", "bubblewrap", "bwrap")
+        return fetch_program(tools_directory() / package, package, program)
     except AcpqError as error:
-        raise ToolMissing(f"bubblewrap is needed: {error}") from error
+        raise ToolMissing(f"{package} is needed: {error}") from error
 
 
 def chromium() -> Path:

@@ -17,6 +17,7 @@ from acpq.bus.records.continuations import continuations_of
 from acpq.bus.records.costs import forget_entries
 from acpq.bus.records.index import index_key
 from acpq.bus.records.worktrees import has_unapplied_changes
+from acpq.bus.shared_objects import delete_unheld, held_by
 from acpq.bus.store import Store
 from acpq.util.ids import retry_id
 from acpq.wire.effects import JournalEntry
@@ -55,7 +56,10 @@ async def reason_to_spare(
 async def erase_contents(store: Store, owner: str) -> None:
     await store.remove(EVENTS, owner)
     await store.remove(TRANSCRIPTS, owner)
+    shared = await held_by(store.js, owner)
     await store.remove(OBJECTS, f"{owner}.>")
+    for digest in shared:
+        await delete_unheld(store.js, digest)
 
 
 async def erase_run(store: Store, run: str) -> None:

@@ -41,7 +41,7 @@ async def snapshot_origin(
         return replace(origin, source=source, start=start)
 
     made = await in_thread(freeze)
-    if made.start and made.start.layer:
+    if made.start and made.start.has_uncommitted:
         link.notice(f"the worktree starts with the uncommitted changes in {root}")
     return made
 
@@ -53,7 +53,7 @@ async def diffs(
     for worktree in await chosen_worktrees(link, run, items):
         checkout = _checkout(link, worktree, cwd)
         patch = await patch_of(link.store, link.home, worktree, checkout, os.environ)
-        if nested := worktree.state.nested:
+        if nested := worktree.state.unstored:
             where = f"{one_line(', '.join(nested))}, which is only in {worktree.directory}"
             link.notice(f"the patch lacks the work in the nested repository {where}")
         view = await worktree_view(link.store, worktree)

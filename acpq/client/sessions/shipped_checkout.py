@@ -108,7 +108,7 @@ def _rebased(
                     repository, stage.files, TreeChange(was.files, state.baseline)
                 )
                 state = replace(state, baseline=baseline)
-        start = extend(repository, bundles, last, stage.files, head, shipped)
+        start = extend(repository, bundles, last, stage.files, head, shipped, large="shared")
         latest = extend(repository, bundles, start, files, their_head, state)
     differing = repository.differences(state.baseline or start.files, latest.files)
     changed = bundles.put_paths(sorted({*differing, *state.nested}))

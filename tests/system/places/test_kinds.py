@@ -141,13 +141,10 @@ async def test_a_server_that_never_answers_does_not_hold_up_a_cancel(user, clien
             assert (await handle.wait()).status == "cancelled"
 
 
-@pytest.mark.parametrize("what", ["nested repository", "LFS"])
-async def test_what_cannot_travel_is_refused_by_name(user, client, repo, what):
-    if what == "LFS":
-        (repo / ".gitattributes").write_text("*.bin filter=lfs diff=lfs -text\n")
-    else:
-        (repo / "inner").mkdir()
-        make_repository(repo / "inner")
+async def test_what_cannot_travel_is_refused_by_name(user, client, repo):
+    what = "nested repository that is no submodule, inner"
+    (repo / "inner").mkdir()
+    make_repository(repo / "inner")
     with pytest.raises(UsageError, match=what):
         await client.exec("hello", **away(user, cwd=repo, ship=True))
     git(repo, "add", ".")

@@ -109,7 +109,7 @@ async def test_work_in_a_nested_repository_is_named_and_never_counts_as_applied(
     assert (worktree.has_changes, worktree.files) == (True, [name])
     with pytest.raises(AcpqError, match=f"take it from {worktree.directory}/{name}"):
         await handle.apply()
-    with pytest.raises(AcpqError, match=f"nested repository {name} is only in"):
+    with pytest.raises(AcpqError, match=f"nested repository {name} is not pushed"):
         await handle.merge()
     assert git(with_submodule, "status", "--porcelain") == ""
     assert list((await client.clean(handle.run_id)).spared) == [handle.run_id]

@@ -18,6 +18,27 @@ WORK = (
     "echo new > new.txt; echo deeper >> deep/b.txt"
 )
 CHANGED = ["lib", "lib/a.txt", "lib/deep/b.txt", "lib/new.txt", "seen.txt"]
+FORK = """
+from pathlib import Path
+from acpq import Flow
+
+flow = Flow("fork")
+
+@flow.action
+def first(ctx):
+    Path("lib/b.txt").write_text("parent\\n")
+    return ["x", "y"]
+
+@flow.action
+def copy(ctx):
+    Path(f"lib/{ctx.item}.txt").write_text(Path("lib/b.txt").read_text())
+
+@flow.action
+def join(ctx):
+    ctx.apply(0, 1)
+
+flow.fan_out(first, to=copy, join=join, worktree=True)
+"""
 
 
 @pytest.fixture
@@ -62,6 +83,17 @@ async def test_edits_and_commits_in_submodules_come_home(user, project, client, 
     assert git(project / "lib", "status", "--porcelain") == "M deep\n?? new.txt"
     assert git(project / "lib", "rev-parse", "main") == branch
     assert (await handle.show()).worktrees[0].applied
+
+
+async def test_branches_start_from_their_parents_submodules_and_merge_back(user, project, client):
+    flow = user.cwd.with_name("flow") / "flow.py"
+    flow.parent.mkdir()
+    flow.write_text(FORK)
+    handle = await client.submit(flow, repo=str(project), env=user.env)
+    run = await handle.result()
+    assert run.status == "completed", run.error
+    assert (await handle.apply(cwd=project)).files == ["lib/b.txt", "lib/x.txt", "lib/y.txt"]
+    assert (project / "lib/y.txt").read_text() == "parent\n"
 
 
 async def test_a_conflict_in_a_submodule_changes_nothing(user, project, client):

@@ -84,7 +84,7 @@ class WorktreeCapture:
             repository = Repository.around(root_of(origin), job_env.variables)
             if base:
                 return replace(origin, start=base_snapshot(repository, base))
-            if (start := first_snapshot(repository, self._bundles)).layer:
+            if (start := first_snapshot(repository, self._bundles)).has_uncommitted:
                 self._notify(
                     f"the worktrees start with the uncommitted changes in {repository.root}"
                 )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from acpq.git.baselines import baseline_with, taken_commits
-from acpq.git.copies import with_copied_commits, with_copied_files
+from acpq.git.copies import may_have_copied, with_copied_commits, with_copied_files
 from acpq.git.history import tips_of_others
 from acpq.git.nested import with_submodules_of_baseline, with_submodules_of_start
 from acpq.git.repository import Repository, printable
@@ -49,16 +49,16 @@ def read_contents(
             files = with_submodules_of_start(repository, files, start)
         taken, baseline = before.taken, before.baseline
         may_have_merged = head != last.head or unfinished or before.unfinished
-        others = []
-        if may_have_merged or files != last.files:
+        has_copies, others = may_have_copied(repository), []
+        if may_have_merged or (has_copies and files != last.files):
             others = tips_of_others(repository, worktree.first_run, branches)
         if may_have_merged:
             taken = taken_commits(repository, start, head, last.head, taken, others)
         if (files, head, taken) != (last.files, last.head, before.taken):
             base = baseline_with(repository, start, taken, head, files) if taken else start.files
-            now = repository.commit(files, head)
-            known = [start.head, *taken]
-            base = with_copied_commits(repository, base, now, last.commit, known, others)
+            if has_copies:
+                now, known = repository.commit(files, head), [start.head, *taken]
+                base = with_copied_commits(repository, base, now, last.commit, known, others)
             base = with_copied_files(repository, start, base, files)
             baseline = None if base == start.files else base
         if baseline:

@@ -15,13 +15,16 @@ from acpq.git.branches import free_branch, local_branches
 from acpq.git.clones import open_clone
 from acpq.git.filters import copy_keys
 from acpq.git.included import committed_files, copy_files, without_files
+from acpq.git.lfs import enable_lfs
 from acpq.git.origins import root_of
 from acpq.git.repository import Repository, locked, object_id
 from acpq.git.snapshots import BundleStore, extend, fetch, first_snapshot
 from acpq.git.staging import (
     check_out,
+    mark_unsettled,
     read_index,
     reveal_edits,
+    settle,
     submodules_set_aside,
 )
 from acpq.git.submodule_checkouts import SubmoduleSources
@@ -133,7 +136,8 @@ class LocalWorktree:
             repository, worktree = self.repository(record), record.worktree
             last = _latest(worktree)
             fetch(repository, bundles, last)  # `git gc` may have dropped it.
-            files, head, state, omissions = self._own_contents(record, bundles)
+            settle(repository)
+            files, head, state, omissions = self._own_contents(record, bundles, repository)
             if unsaved := state.unstored or omissions:
                 notify(f"some files stay only in {self.directory}: {'; '.join(unsaved[:3])}")
             if state.taken and state.taken != worktree.state.taken:
@@ -188,10 +192,13 @@ class LocalWorktree:
                 self._write(replace(record, setup=SetupState(succeeded, None, changes)))
 
     def _own_contents(
-        self, record: WorktreeRecord, bundles: BundleStore | None = None
+        self,
+        record: WorktreeRecord,
+        bundles: BundleStore | None = None,
+        repository: Repository | None = None,
     ) -> WorktreeContents:
         """What the directory holds, less the included files and what the set-up command left."""
-        repository, worktree = self.repository(record), record.worktree
+        repository, worktree = repository or self.repository(record), record.worktree
         now = read_contents(repository, worktree, record.branches, bundles)
         baseline = now.state.baseline
         files = files_without_setup(repository, record.setup, worktree, now.files, baseline)
@@ -221,7 +228,7 @@ class LocalWorktree:
         if wanted.origin.start is None:
             start = first_snapshot(source, bundles)
             wanted = replace(wanted, origin=replace(wanted.origin, start=start))
-            if start.layer:
+            if start.has_uncommitted:
                 notify(f"the worktree starts with the uncommitted changes in {source.root}")
         return self._restore(
             self._add(run, source, wanted, bundles), bundles, notify, is_empty=True
@@ -275,7 +282,11 @@ class LocalWorktree:
                 repository.run("add", "--all", "--sparse")
             if not worktree.state.unfinished:
                 forget_operation(repository)
+        if worktree.origin.travels:
+            enable_lfs(repository, latest.files, is_required=True)
         check_out(repository, latest)
+        if is_empty:
+            mark_unsettled(repository)
         self._check_out_submodules(repository, worktree, bundles, notify)
         branch = f"refs/heads/{worktree.git_branch}"
         with repository.exclusive():
