@@ -49,6 +49,7 @@ _SHARED_WRITES = (
     STATE.subject("clock"),
     STATE.subject("applied.>"),
     STATE.subject("verdict.>"),
+    STATE.subject("login.>"),
     STATE.subject("memory.*"),
     # Clients send messages to a role loop, and a worker writes the mark that ends them.
     STATE.subject("letter.>"),

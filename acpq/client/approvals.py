@@ -1,6 +1,6 @@
-"""Everything that waits for a person: permission requests and checkpoints."""
+"""Everything that waits for a person: permission requests, checkpoints and logins."""
 
-from acpq.bus.records import questions, signals
+from acpq.bus.records import logins, questions, signals
 from acpq.bus.records.claims import read_claim
 from acpq.bus.records.events import open_events
 from acpq.client.connection import ClientConnection, user_at_host
@@ -52,6 +52,8 @@ class Approvals:
         approval = await self.get(approval) if isinstance(approval, str) else approval
         if approval.kind == "checkpoint":
             await self._resume(approval, value)
+        elif approval.kind == "login":
+            await self._decide(approval, allowed=value is True or value in ("resume", *_YES))
         elif value is True or value is False or value in _YES + _NO:
             await self._decide(approval, allowed=value is True or value in _YES)
         else:
@@ -80,6 +82,8 @@ class Approvals:
                     "or end its run with `acpq runs cancel`"
                 )
             return await self._resume(approval, meant[0] if meant else True)
+        if approval.kind == "login":
+            return await self._resume_login(approval, allowed=allowed)
         ours = PermissionAnswer(allowed, user_at_host(), option)
         first_answer = await questions.give_answer(store, approval.id, ours)
         job = approval.id.rpartition("p")[0].replace("-", ".")
@@ -89,6 +93,15 @@ class Approvals:
             how = "allowed" if first_answer.allowed else "denied"
             raise NotFoundError(f"{approval.id} was already {how} by {first_answer.by}")
         return None
+
+    async def _resume_login(self, approval: Approval, *, allowed: bool) -> None:
+        if not allowed:
+            raise UsageError(
+                f"{approval.id} waits for a login to be mended; then use `acpq approvals allow`, "
+                "or end the runs that wait with `acpq runs cancel`"
+            )
+        if not await logins.answer(self._link.store, approval.id):
+            raise _not_waiting(approval.id)
 
     async def _resume(self, approval: Approval, value: object, *, is_text: bool = False) -> None:
         link, run, ours = self._link, approval.run_id, new_id()

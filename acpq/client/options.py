@@ -20,6 +20,7 @@ from acpq.config.settings import Settings, check_servers, convert, load_settings
 from acpq.config.worktree_settings import WorktreeSettings
 from acpq.errors import UsageError
 from acpq.util import limits
+from acpq.util.durations import parse_duration
 from acpq.util.jsontext import to_json
 from acpq.wire.graph import ForkEdge
 from acpq.wire.options import (
@@ -64,6 +65,10 @@ def resolve_options(
         origin = _origin(link, location.here, given.get("env"))
     values = _defaults(settings, is_flow=is_flow) | _converted(given)
     values["agent"] = agent_of(given.get("agent"), settings)
+    if "fallback" in given:
+        values["fallback"] = agent_of(given["fallback"], settings)
+    if not parse_duration(given.get("backoff", 1), "--backoff"):
+        raise UsageError("--backoff cannot be 0; give a wait, such as 1m")
     environment = None
     if link.local_secret:
         # The servers may hold secrets, so they go in the private file and not in the broker.

@@ -13,7 +13,7 @@ from acpq.config.option_spec import OptionSpec, table_of
 from acpq.util.durations import Duration
 from acpq.util.limits import STEPS
 from acpq.wire.graph import PermissionMode, SandboxMode
-from acpq.wire.options import AuthPolicy, ContextLoss, Unattended
+from acpq.wire.options import AuthPolicy, ContextLoss, OnLimit, Unattended
 
 
 class PlaceOptions(TypedDict, total=False):
@@ -174,6 +174,15 @@ class RunOptions(PlaceOptions, total=False):
         OptionSpec("Keep an idle agent warm; 0 is for ever. [5m]", setting=True, default=300.0),
     ]
     budget: Annotated[float | None, OptionSpec("Stop once this is spent.")]
+    on_limit: Annotated[
+        OnLimit | None, OptionSpec("At a usage limit. [wait, but fail for a single prompt]")
+    ]
+    fallback: Annotated[
+        str | None, OptionSpec("Use this while the agent is out of quota.", "AGENT")
+    ]
+    backoff: Annotated[
+        Duration | None, OptionSpec("The first wait at a limit that names no reset. [1m]")
+    ]
     attempts: Annotated[int | None, OptionSpec("Tries if workers are lost. [3]", most=1000)]
     prompt_retries: Annotated[
         int | None,

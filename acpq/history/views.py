@@ -20,7 +20,7 @@ class Approval(View, frozen=True, kw_only=True):
     """Something that waits for a person."""
 
     id: str
-    kind: Literal["permission", "checkpoint"]
+    kind: Literal["permission", "checkpoint", "login"]
     run_id: str
     node: str
     branch: str
@@ -59,9 +59,7 @@ class RunSummary(View, frozen=True, kw_only=True):
     loop_id: str | None = None
     has_changes: bool = False  # in a worktree
     failed_branches: int = 0  # failures that a fork collected, so that the run continued
-    waiting: list[
-        str
-    ] = []  # why steps are not running; a summary has only holds and dead workers
+    waiting: list[str] = []  # why steps are not running; a summary has only holds and dead workers
     holds: list[HoldView] = []
 
     @property

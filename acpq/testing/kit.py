@@ -29,7 +29,12 @@ from acpq.flows.scripting import STAND_IN, signature, unsigned
 from acpq.history.views import Run
 from acpq.wire.run_events import CheckpointEvent
 
-_DEFAULTS: RunOptions = {"permissions": "approve-all", "timeout": "2m", "ttl": "5s"}
+_DEFAULTS: RunOptions = {
+    "on_limit": "fail",
+    "permissions": "approve-all",
+    "timeout": "2m",
+    "ttl": "5s",
+}
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 _UNSCRIPTED = {
     "match": r"\[asked by (\w+)\]\Z",

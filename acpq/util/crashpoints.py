@@ -26,6 +26,7 @@ CrashPoint = Literal[
     "worker.evented",
     "worker.counted",
     "worker.spent",
+    "login.limited",
     "worker.asked",
     "worker.transcribed",
     "worker.stored",

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import field
 
 from acpq.wire import Wire
+from acpq.wire.holds import Hold
 from acpq.wire.outcomes import NO_USAGE, Failure, RunStatus, Usage
 from acpq.wire.runs import RunSpec
 
@@ -89,10 +90,12 @@ class Tick(Wire, frozen=True):
     run: str
     phase: TickPhase = "queued"
     iteration: int = 0  # its run's number among the loop's runs
-    is_fallback: bool = False
+    is_fallback: bool = False  # format 1 only
     is_cancelled: bool = False
     cost: float = 0.0  # reported so far
     has_turns_stopped: bool = False
+    hold: Hold | None = None  # set while its run waits at an agent's limit
+    reported: float = 0.0  # when the run said so, since reports come in any order
 
 
 class RetriedRun(Wire, frozen=True):
@@ -124,7 +127,7 @@ class FinishedTick(Wire, frozen=True, rename="camel"):
 
 
 class QuotaBackoff(Wire, frozen=True):
-    """An agent ran out of quota, and is not tried again before `until`."""
+    """A loop's own wait for quota, in format 1. Today the loop's run waits."""
 
     until: float = 0.0
     wait: float = 0.0
@@ -163,9 +166,9 @@ class Loop(Wire, frozen=True):
     began: float  # limits count from this time, and from the counts in `before`
     before: LoopCounts = LoopCounts()
     counts: LoopCounts = field(default=LoopCounts(), name="tally")
-    handed_over: int = 0  # runs that the fallback did again, which --max leaves out
+    handed_over: int = 0  # format 1: runs that the fallback did again, which --max leaves out
     due: float | None = None  # the next nominal time
-    retry: float | None = None  # when to make up for a tick that was out of quota
+    retry: float | None = None  # format 1: when to make up for a tick that was out of quota
     timer: float | None = field(default=None, name="alarm")  # timers due at other times are stale
     ticks: tuple[Tick, ...] = ()
     hooks: tuple[str, ...] = ()  # runs of --on-failure and --on-done that are under way
@@ -188,6 +191,11 @@ class Loop(Wire, frozen=True):
     ended: float | None = None
     # The latest commands, since each may come twice, with the number of the last tick after each.
     commands: dict[str, int] = {}
+
+    @property
+    def hold(self) -> Hold | None:
+        """What a run under way waits for. No tick starts meanwhile."""
+        return next((tick.hold for tick in self.ticks if tick.hold), None)
 
     @property
     def status(self) -> LoopStatus:
@@ -227,6 +235,8 @@ class RunProgress(Wire, frozen=True, tag="Progress"):
     usage: Usage = NO_USAGE  # tells what is estimated or unknown
     is_retry: bool = False
     failed_branches: int = 0
+    hold: Hold | None = None  # set while it waits at an agent's limit
+    time: float = 0.0
 
 
 def loop_journal(loop: str) -> str:

@@ -41,3 +41,4 @@ class Redirect(Wire, frozen=True):
     placement_query: PlacementQuery | None = field(default=None, name="errand")
     placement: Placement | None = field(default=None, name="spot")
     agent: str | None = None  # the agent that the worker lacks
+    worker: str | None = None  # a worker whose login is not at its limit

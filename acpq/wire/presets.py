@@ -111,7 +111,7 @@ class PresetPlan(Wire, frozen=True):
     presets: tuple[Preset, ...]
     project: str  # the project whose memory the run shares
     merge: MergeStrategy | None = None  # how to merge the worktree once the run completes
-    is_scheduled: bool = False  # a loop started the run, and deals with a lack of quota
+    is_scheduled: bool = False  # a loop started the run, so nobody is there to resume it
 
 
 class PresetTask(Wire, frozen=True):

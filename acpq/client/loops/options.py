@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from acpq.acp.content import Prompt, encode_prompt, prompt_text
 from acpq.bus.objects import blob_of
 from acpq.client.connection import ClientConnection
-from acpq.client.options import agent_of, resolve_options, settings_of_run
+from acpq.client.options import resolve_options, settings_of_run
 from acpq.client.runs.starting import freeze_flow
 from acpq.config.option_spec import OptionSpec, checked, long_flag, store_values, table_of
 from acpq.config.options import RUN_OPTIONS, RunOptions
@@ -70,7 +70,7 @@ class LoopOptions(RunOptions, total=False):
             "Keep the conversation.",
             "NAME",
             flags=("-s", "--session"),
-            excludes=("flow", "preset", "fallback", "worktree"),
+            excludes=("flow", "preset", "worktree"),
             stored=None,
         ),
     ]
@@ -95,10 +95,6 @@ class LoopOptions(RunOptions, total=False):
     max_failures: Annotated[
         int | None, OptionSpec("Pause after this many in a row; 0 is never. [5]", least=0)
     ]
-    fallback: Annotated[
-        str | None, OptionSpec("Use this while the agent is out of quota.", "AGENT")
-    ]
-    backoff: Annotated[Duration | None, OptionSpec("The first wait when out of quota. [1m]")]
     on_failure: Annotated[str | None, OptionSpec("Run after each failed run.", "CMD")]
     on_done: Annotated[str | None, OptionSpec("Run after each completed run.", "CMD")]
     cmd_timeout: Annotated[Duration | None, OptionSpec("For each of these commands. [10m]")]
@@ -153,13 +149,10 @@ def prepare(link: ClientConnection, prompt: Prompt | None, keywords: LoopOptions
         spec = RunSpec(kind, name, single_step("prompt"), "", options)
     # An empty --until means that there is none.
     values = given | {name: well_formed(text) or None for name, text in _texts_in(given).items()}
-    if "fallback" in given:
-        values["fallback"] = agent_of(given["fallback"], settings)
     lease = None if given.get("detach") else Timing.from_environment().lease
     plan = LoopSpec("", schedule, spec, lease=lease)
     plan = store_values(OWN_LOOP_OPTIONS | _LIMITS, plan, values)
-    if not plan.backoff:
-        raise UsageError("--backoff cannot be 0; give a wait, such as 1m")
+    plan = replace(plan, fallback=options.fallback, backoff=options.backoff or plan.backoff)
     anywhere = replace(
         plan, spec=replace(spec, options=replace(options, environment=None, owner=None))
     )

@@ -108,7 +108,7 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         schedule=trigger_of(plan.schedule).describe(),
         time_zone=plan.schedule.zone,
         next_firings=[moment(time) for time in _next_firings(loop, now)],
-        backing_off_until=moment(loop.backoff.until) if loop.backoff.until > now else None,
+        backing_off_until=moment(loop.hold.until) if loop.hold and loop.hold.until else None,
         kind=plan.spec.kind,
         task=plan.spec.name,
         agent=options.agent,

@@ -21,8 +21,8 @@ FINISH = "loop.finish"
 
 RESUME = "resume"
 PAUSE_CHOICES = [RESUME, "stop"]
-# Failures of a turn that may go away after a wait.
-PASSING_FAILURES = ("quota", "transient")
+# Failures of a turn that may go away after a wait. A limit puts the step on hold instead.
+PASSING_FAILURES = ("transient",)
 
 _BACK = SwitchEdge("$result.outcome", {}, default=ROUTE)
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -104,11 +104,15 @@ class RunFlags(ScopeFlags):
         worktree: bool = False
         model: str | None = None
         config_option: list[str] | None = None
+        fallback: str | None = None
 
     def options(self, output: OutputFlags, *, attended: bool = True, **more: Any) -> RunOptions:
         modes = [mode for mode in MODES if getattr(self, mode.replace("-", "_"))]
         if len(modes) > 1:
             raise UsageError(f"--{modes[0]} and --{modes[1]} exclude each other; keep one")
+        if self.fallback and self.fallback.replace("-", "").isalnum():
+            # A misspelt name would otherwise come to light only when the quota is gone.
+            replace(self, agent=None, agent_name=self.fallback).chosen_agent()
         values = self.read(values_in(self, RUN_OPTIONS.values()), RUN_OPTIONS)
         values |= {
             "agent": self.chosen_agent(),

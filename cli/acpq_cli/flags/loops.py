@@ -1,6 +1,6 @@
 """A loop's own flags. With a run's flags, they are also the keys of a loops file."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -18,15 +18,10 @@ class LoopFlags(PresetFlags):
     if TYPE_CHECKING:  # The flags from the table that are read by name.
         flow: Path | None = None
         preset: str | None = None
-        fallback: str | None = None
 
     def options(
         self, flags: RunFlags, output: OutputFlags, *, attended: bool, **more: Any
     ) -> LoopOptions:
-        if self.fallback and self.fallback.replace("-", "").isalnum():
-            # A misspelt name would otherwise come to light only when the quota is gone.
-            replace(flags, agent=None, agent_name=self.fallback).chosen_agent()
-
         own = flags.read(values_in(self, OWN_LOOP_OPTIONS.values()), OWN_LOOP_OPTIONS)
         own |= {"settings": self.settings() or None, "max_steps": self.max_steps}
         return cast(LoopOptions, {**flags.options(output, attended=attended), **own, **more})

@@ -73,6 +73,10 @@ class RunFollower:
                 heading = one_line(summary_text(approval).partition("\n")[0])
                 notice(f"{heading} waits for `acpq approvals show|allow|deny {approval.id}`")
                 return
+            if approval.kind == "login":
+                notice(f"waiting: {summary_text(approval)}")
+                notice(f"then go on with `acpq approvals allow {approval.id}`")
+                return
             # The choices stand outside the command, since a shell would read `a|b` as a pipe.
             choices = f" ({' / '.join(approval.choices)})" if approval.choices else ""
             notice(f"the run asks: {summary}")

@@ -75,7 +75,7 @@ def _plan_interval(draft: LoopDraft) -> None:
         return None
     if loop.idle_since is None:
         return draft.change(due=draft.now)
-    due = max(loop.idle_since + pause, draft.available_at(), draft.now)
+    due = max(loop.idle_since + pause, draft.now)
     if draft.is_spent_for_today() and loop.recent[-1].reason == "daily_budget":
         due = max(due, schedules.next_midnight(draft.plan.schedule, draft.now))
     return draft.change(due=due)

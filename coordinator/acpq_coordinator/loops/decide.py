@@ -19,7 +19,6 @@ from acpq.wire.loops import (
     LoopEnding,
     LoopSpec,
     LoopTimer,
-    QuotaBackoff,
     RunProgress,
 )
 from acpq.wire.messages import CancelRun, Envelope, Receipt, run_journal
@@ -115,7 +114,9 @@ def _on_define(draft: LoopDraft, plan: LoopSpec) -> Receipt:
     if was.ending or plan.schedule != was.plan.schedule:
         draft.change(due=draft.trigger.first_due(draft.now), retry=None)
     if (plan.spec.options.agent, plan.fallback) != (was.plan.spec.options.agent, was.plan.fallback):
-        draft.change(backoff=QuotaBackoff(), fallback_backoff=QuotaBackoff())
+        for tick in draft.loop.ticks:
+            if tick.hold:  # It would keep the new agent from starting.
+                ticks.cancel(draft, tick, "its loop was given another agent")
     draft.emit(LoopUpdatedEvent(name=plan.name, restarted=bool(was.ending) or None))
     return Receipt()
 
@@ -142,13 +143,7 @@ def _on_control(draft: LoopDraft, control: LoopControl) -> Receipt:
         draft.change(paused=control.reason)
         draft.emit(LoopPausedEvent(control.reason))
     else:
-        draft.change(
-            paused=None,
-            resumed=draft.now,
-            failures=0,
-            backoff=QuotaBackoff(),
-            fallback_backoff=QuotaBackoff(),
-        )
+        draft.change(paused=None, resumed=draft.now, failures=0)
         draft.emit(LoopResumedEvent(control.reason))
     return Receipt()
 

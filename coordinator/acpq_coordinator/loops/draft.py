@@ -75,13 +75,6 @@ class LoopDraft:
     def is_spent_for_today(self) -> bool:
         return (left := left_today(self.loop, self.now)) is not None and left <= 0
 
-    def available_at(self) -> float:
-        """When the loop's agent or its fallback may next be tried."""
-        loop = self.loop
-        if self.plan.fallback:
-            return min(loop.backoff.until, loop.fallback_backoff.until)
-        return loop.backoff.until
-
     def deadline(self) -> float | None:
         return self.plan.timeout and self.loop.began + self.plan.timeout
 

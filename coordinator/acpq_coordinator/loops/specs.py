@@ -30,16 +30,13 @@ def awaited_run(tick: Tick) -> str | None:
     return tick.run if tick.phase == "running" else None
 
 
-def start_run(draft: LoopDraft, tick: Tick) -> str:
-    """Submit the tick's run, and return the agent that it uses."""
+def start_run(draft: LoopDraft, tick: Tick) -> None:
     plan = draft.plan
     options = plan.spec.options
     options = replace(options, budget=budget_for_run(draft.loop, options.budget, draft.now))
-    if tick.is_fallback and plan.fallback:
-        options = replace(options, agent=plan.fallback, setup=options.setup.without_choices())
+    options = replace(options, fallback=plan.fallback, backoff=plan.backoff)
     spec = replace(plan.spec, options=options, loop=draft.id, loop_name=plan.name)
     draft.effects.append(SendMessage(run_journal(tick.run), SubmitRun(spec)))
-    return options.agent
 
 
 def start_check(draft: LoopDraft, tick: Tick, purpose: str, check: LoopCheck) -> str:

@@ -11,7 +11,6 @@ from acpq.wire.loops import (
     FinishedTick,
     LoopCheck,
     LoopEnding,
-    QuotaBackoff,
     RunProgress,
     SkipReason,
     Tick,
@@ -25,7 +24,6 @@ from acpq_coordinator.loops.specs import awaited_run, start_check, start_run, ti
 # These bound the state, whatever the policies say.
 MOST_TICKS = 100
 _MOST_HOOKS = 100
-_LONGEST_BACKOFF_SECONDS = 3600.0
 
 SkipCause = tuple[SkipReason, str]
 
@@ -94,6 +92,8 @@ def on_progress(draft: LoopDraft, progress: RunProgress) -> None:
         return
     if tick.phase == "running":
         tick = spending.count_tick(draft, tick, progress)
+        if not progress.status and progress.time >= tick.reported:
+            _note_hold(draft, tick, progress)
     if progress.status and tick.phase == "checking":
         _on_checked(draft, tick, progress)
     elif progress.status and tick.phase == "judging":
@@ -112,8 +112,8 @@ def _obstacle(draft: LoopDraft, tick: Tick) -> SkipCause | None:
         return None
     if draft.loop.paused:
         return "paused", "the loop was paused"
-    if draft.now < draft.available_at():
-        return "quota", "the agent is out of quota"
+    if hold := draft.loop.hold:
+        return "quota", f"the last run waits: {hold.describe()}"
     return None
 
 
@@ -148,13 +148,9 @@ def _launch(draft: LoopDraft, tick: Tick) -> None:
             if other.phase == "running" and draft.plan.overlap == "replace":
                 cancel(draft, other, f"tick {tick.number} of its loop replaced the run")
         return
-    loop, now = draft.loop, draft.now
-    is_fallback = (
-        bool(draft.plan.fallback) and loop.fallback_backoff.until <= now < loop.backoff.until
-    )
-    iteration = loop.counts.runs + 1
-    tick = draft.put(replace(tick, phase="running", iteration=iteration, is_fallback=is_fallback))
-    agent = start_run(draft, tick)
+    iteration = draft.loop.counts.runs + 1
+    tick = draft.put(replace(tick, phase="running", iteration=iteration))
+    start_run(draft, tick)
     draft.count(runs=1)
     draft.change(retry=None)
     draft.emit(
@@ -165,7 +161,6 @@ def _launch(draft: LoopDraft, tick: Tick) -> None:
             iteration=iteration,
             run_id=tick.run,
             kind=draft.plan.spec.kind,
-            fallback=agent if is_fallback else None,
         )
     )
 
@@ -200,7 +195,6 @@ def _on_finished(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
     draft.change(last_run=finished)
     if progress.status == "completed":
         draft.count(completed=1)
-        draft.change(**{"fallback_backoff" if tick.is_fallback else "backoff": QuotaBackoff()})
         if plan.has_until and not draft.loop.ending:
             tick = draft.put(replace(tick, phase="judging", is_cancelled=False))
             check = LoopCheck("--until", plan.until_cmd, plan.until, plan.until_regex, tick.run)
@@ -213,9 +207,7 @@ def _on_finished(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
     draft.drop(tick)
     if progress.status != "cancelled":
         draft.count(failed=1)
-        if code == "quota":
-            _back_off(draft, tick)
-        else:
+        if not (tick.hold and progress.status == "timed_out"):  # The limit used up its time.
             _count_failure(draft, message or progress.status)
         _start_hook(draft, tick, "--on-failure", plan.on_failure)
 
@@ -246,23 +238,11 @@ def _count_failure(draft: LoopDraft, message: str) -> None:
     draft.pause_or_end("failures", f"{count}: {message}")
 
 
-def _back_off(draft: LoopDraft, tick: Tick) -> None:
-    """Back off from an agent that is out of quota. An available fallback takes over the tick."""
-    plan, field = draft.plan, "fallback_backoff" if tick.is_fallback else "backoff"
-    last: QuotaBackoff = getattr(draft.loop, field)
-    wait = max(min(last.wait * 2, _LONGEST_BACKOFF_SECONDS), plan.backoff)
-    draft.change(**{field: QuotaBackoff(draft.now + wait, wait)})
-    available = draft.available_at()
-    hands_over = available <= draft.now and not tick.is_fallback
-    if hands_over:
-        draft.change(handed_over=draft.loop.handed_over + 1)
-    if hands_over or draft.trigger.pause is None:
-        draft.change(retry=max(available, draft.now))
-    draft.emit(
-        loop_events.LoopBackingOffEvent(
-            seconds=wait, fallback=plan.fallback if hands_over else None
-        )
-    )
+def _note_hold(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
+    hold = progress.hold
+    draft.put(replace(tick, hold=hold, reported=progress.time))
+    if hold and hold.until and hold != tick.hold:
+        draft.emit(loop_events.LoopBackingOffEvent(seconds=max(hold.until - draft.now, 0)))
 
 
 def _start_hook(draft: LoopDraft, tick: Tick, flag: str, command: str | None) -> None:

@@ -10,6 +10,7 @@ from acpq.bus.records import heartbeats, holds, questions, totals
 from acpq.bus.records.claims import read_claim
 from acpq.bus.store import Store
 from acpq.errors import JetStreamError, StoreFullError
+from acpq.history.approvals import pending_approvals
 from acpq.wire.holds import HeldSteps
 from acpq.wire.jobs import ActiveClaim
 from acpq.wire.queues import QueueName
@@ -112,7 +113,7 @@ async def _consumer(store: Store, queue: str) -> dict[str, Any] | None:
 
 
 async def _approvals(store: Store, workers: set[str]) -> Counter[str]:
-    pending: Counter[str] = Counter()
+    pending = Counter({"login": len(await pending_approvals(store, "*", "login"))})
     for question in await questions.read_questions(store):
         # A worker that died has left its questions behind.
         claim = await read_claim(store, question.job) if question.job else None

@@ -79,7 +79,8 @@ class CoordinatorMetrics(Collector):
             yield _gauge(f"acpq_queue_{name}", meaning, "queue", values)
         workers = {state: cluster_stats.workers[state] for state in ("serving", "draining")}
         yield _gauge("acpq_workers", "Workers that are there.", "state", workers)
-        pending = {kind: cluster_stats.approvals[kind] for kind in ("permission", "checkpoint")}
+        kinds = ("permission", "checkpoint", "login")
+        pending = {kind: cluster_stats.approvals[kind] for kind in kinds}
         yield _gauge("acpq_approvals_pending", "Questions that wait for a person.", "kind", pending)
         yield from _hold_gauges(cluster_stats.holds)
         yield _gauge(

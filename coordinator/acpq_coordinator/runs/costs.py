@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from acpq.rules.budgets import is_budget_failure
 from acpq.wire.graph import PRESET
-from acpq.wire.jobs import SAVED, JobResult
+from acpq.wire.jobs import HELD, SAVED, JobResult
 from acpq.wire.kinds import run_traits
 from acpq.wire.runs import RunSpec, Working
 from acpq_coordinator.runs.draft import RunDraft
@@ -30,6 +30,7 @@ def with_known_cost(draft: RunDraft, at: Working, result: JobResult) -> JobResul
         # The next attempt goes on in the agent's session, whose total includes this attempt.
         saved = at.step.grant and at.step.grant.conversation
         before = {SAVED: saved} if saved else draft.branch(result.branch).conversations
+        before = {HELD: at.step.conversation} if at.step.conversation else before
         counted = {
             key: replace(conversation, reported_cost=total.amount)
             for key, conversation in before.items()

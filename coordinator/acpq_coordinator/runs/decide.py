@@ -18,7 +18,7 @@ from acpq.wire.effects import (
     WriteEvents,
 )
 from acpq.wire.graph import PRESET, ForkEdge
-from acpq.wire.jobs import SAVED, CheckpointAnswer, JobResult, ReusedOutput
+from acpq.wire.jobs import HELD, SAVED, CheckpointAnswer, JobResult, ReusedOutput
 from acpq.wire.messages import (
     AnswerCheckpoint,
     CancelRun,
@@ -241,6 +241,9 @@ def _repeat(walk: GraphWalk, step: StepState, result: JobResult) -> None:
     """Send a lost or moved step out again, unless it is to stop or has used up its attempts."""
     if step.grant and (saved := result.conversations.get(SAVED) or step.grant.conversation):
         step = replace(step, grant=replace(step.grant, conversation=replace(saved, worker=None)))
+    if held := result.conversations.get(HELD) or step.conversation:
+        step = replace(step, conversation=replace(held, worker=None))
+    step = replace(step, worker=result.redirect.worker if result.redirect else None)
     if redirect := result.redirect:
         is_located = redirect.placement_query and redirect.placement_query.kind == "locate_node"
         placement = redirect.placement if is_located else step.placement

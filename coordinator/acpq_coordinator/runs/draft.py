@@ -1,13 +1,14 @@
 """A run's decision in progress. The draft applies its records to an overlay of the state."""
 
 from collections import ChainMap, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
 from acpq.wire.effects import Effect, MarkHeld, SendMessage
 from acpq.wire.events import EventBody, StoredEvent
 from acpq.wire.graph import Node
+from acpq.wire.holds import Hold
 from acpq.wire.jobs import StepRef
 from acpq.wire.loops import RunProgress, loop_journal
 from acpq.wire.messages import Message, run_journal
@@ -96,7 +97,9 @@ class RunDraft:
 
     def _report_to_loop(self) -> None:
         run = self.run
-        if run.spec and run.spec.loop and (run.ended or run.cost > self._cost):
+        hold = _agent_hold(run.holds)
+        has_news = run.ended or run.cost > self._cost or hold != _agent_hold(self._holds)
+        if run.spec and run.spec.loop and has_news:
             status, failure = (run.ended.status, run.ended.failure) if run.ended else (None, None)
             progress = RunProgress(
                 run.id,
@@ -106,9 +109,16 @@ class RunDraft:
                 usage=run.usage,
                 is_retry=bool(run.spec.retry_of),
                 failed_branches=run.failed_branches,
+                hold=hold,
+                time=self.now,
             )
             self.effects.append(SendMessage(loop_journal(run.spec.loop), progress))
 
 
 def ref(branch_id: str, step: StepState) -> StepRef:
     return StepRef(branch_id, step.ordinal, step.node, step.attempt)
+
+
+def _agent_hold(holds: Iterable[Hold]) -> Hold | None:
+    """The oldest of the holds that are due to an agent's login."""
+    return next((hold for hold in holds if hold.reason != "budget"), None)

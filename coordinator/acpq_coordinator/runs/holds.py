@@ -2,9 +2,11 @@
 
 from msgspec.structs import replace
 
+from acpq.wire.effects import Notify
 from acpq.wire.holds import Hold
 from acpq.wire.jobs import HELD, SAVED, JobResult
 from acpq.wire.messages import WatchHold
+from acpq.wire.notifications import Notification
 from acpq.wire.run_events import LoginAskedEvent, NoticeEvent, StepOnHoldEvent
 from acpq.wire.runs import AttemptFinished, OnHold, StepState
 from acpq_coordinator.runs.draft import ref
@@ -32,6 +34,9 @@ def on_held_result(walk: GraphWalk, step: StepState, result: JobResult) -> None:
     walk.finish(AttemptFinished(ref(branch_id, step), result))
     if hold.approval and is_news:
         walk.emit(LoginAskedEvent(hold.approval), ref(branch_id, step))
+        # All runs that wait for one login name the same approval, and so send one message.
+        summary, command = f"Steps wait: {hold.message}.", f"acpq approvals allow {hold.approval}"
+        walk.effects.append(Notify(Notification("waiting", hold.approval, summary, command)))
     if result.met_limit or walk.run.turns_stopped:
         return walk.launch(branch_id, step)
     if step.grant and walk.node(branch_id, step).limit:

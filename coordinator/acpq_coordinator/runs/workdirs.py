@@ -131,7 +131,7 @@ def after_use(
     elif result.outcome == "moved":
         if pinned_to and worker_address(workdir.worker or pinned_to) == pinned_to:
             workdir = replace(workdir, worker=None, left_behind=workdir.worker or pinned_to)
-    elif result.workdir_ref:
+    elif result.workdir_ref and (result.outcome != "held" or result.was_cut_short):
         workdir = replace(
             workdir, workdir_ref=result.workdir_ref, worker=result.worker, left_behind=None
         )

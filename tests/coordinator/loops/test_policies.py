@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from acpq.wire.holds import Hold
 from acpq.wire.loops import RunProgress
+from acpq.wire.outcomes import Failure
 from tests.coordinator.loops.simulation import DAY, HOUR, MINUTE, Simulation
 
 
@@ -28,35 +30,39 @@ def test_a_foreground_loop_ends_where_a_detached_one_pauses():
     assert (len(loop.runs), loop.view.reason, loop.view.exit_code) == (2, "failures", 1)
 
 
-def test_out_of_quota_the_loop_backs_off_and_carries_on():
+def report_hold(loop, seconds, age=0):
+    hold = seconds and Hold("limit", "it is at its limit", loop.now + seconds)
+    loop.send(RunProgress(loop.going[0], hold=hold, time=loop.now - age))
+
+
+def test_ticks_are_skipped_while_a_run_waits_at_a_limit_and_not_after():
+    loop = Simulation(cron="1,2,20 0 * * *", overlap="allow", fallback="second", backoff=600)
+    loop.wait(MINUTE)
+    report_hold(loop, 600)
+    report_hold(loop, None, age=1)  # An older report that comes late.
+    loop.wait(10 * MINUTE)
+    assert loop.view.backing_off_until.timestamp() == loop.now
+    assert loop.noted("loop_backing_off") == [{"seconds": 600}]
+    report_hold(loop, None)
+    loop.wait(HOUR)
+    assert (loop.started(), loop.skips) == ([30, 1170], ["quota"])
+    assert {(r.may_hold, r.options.fallback, r.options.backoff) for r in loop.runs} == {
+        (True, "second", 600)
+    }
+
+
+def test_a_run_that_timed_out_while_it_waited_is_no_failure():
+    loop = Simulation(interval=10, max_failures=1)
+    report_hold(loop, HOUR)
+    loop.send(RunProgress(loop.going.pop(), status="timed_out", failure=Failure("timeout", "")))
+    assert loop.view.status == "active"
+
+
+def test_a_run_that_waits_for_the_old_agent_makes_way_for_the_new():
     loop = Simulation(interval=10)
-    loop.wait(4 * HOUR, each="quota")
-    minutes = [at / MINUTE for at in loop.started()]
-    assert minutes == [0, 1, 3, 7, 15, 31, 63, 123, 183]
-    loop.wait(3 * MINUTE + 10, each="ok")
-    assert loop.started()[-2:] == [243 * MINUTE, 243 * MINUTE + 10]
-
-
-def test_cron_skips_while_it_backs_off_and_then_makes_up_for_the_tick():
-    loop = Simulation(cron="1,2 0 * * *", backoff=10 * MINUTE)
-    loop.wait(5 * MINUTE, each="quota")
-    loop.wait(HOUR, each="ok")
-    assert (loop.started(), loop.skips) == ([30, 630], ["quota"])
-
-
-def test_the_fallback_takes_over_at_once_and_only_for_a_while():
-    loop = Simulation(interval=40, fallback="second", max_runs=3)
-    loop.end("quota")
-    loop.wait(HOUR, each="ok")
-    assert loop.started() == [0, 0, 40, 80]
-    agents = [(spec.options.agent, spec.options.setup.model) for spec in loop.runs]
-    assert agents == [("first", "large"), ("second", None), ("second", None), ("first", "large")]
-
-
-def test_with_both_agents_out_of_quota_the_loop_backs_off():
-    loop = Simulation(interval=0, fallback="second")
-    loop.wait(2 * MINUTE, each="quota")
-    assert loop.started() == [0, 0, 60, 60]
+    report_hold(loop, DAY)
+    loop.define(interval=10, run={"agent": "second"})
+    assert loop.cancelled == loop.going
 
 
 def test_a_run_gets_what_is_left_of_the_budgets():

@@ -57,7 +57,7 @@ WORK = {
     "sum by (decision) (acpq_permission_decisions_total)": {"allowed": 4, "denied": 4},
     "sum by (outcome) (acpq_loop_ticks_total) > 0": {"completed": 2},
     "sum(acpq_loop_tick_lateness_seconds_count)": {"": 2},
-    "max by (kind) (acpq_approvals_pending)": {"checkpoint": 1, "permission": 0},
+    "max by (kind) (acpq_approvals_pending)": {"checkpoint": 1, "permission": 0, "login": 0},
     "max by (queue) (acpq_queue_depth) > 0": {},
     "sum by (state) (acpq_worker_slots)": {"busy": 0, "free": 3},
     "sum(acpq_agent_processes)": {"": 1},

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import anyio
 from msgspec.structs import replace
 
-from acpq.acp.content import CAPABILITIES
+from acpq.acp.content import CAPABILITIES, text_block
 from acpq.acp.frames import Json
 from acpq.acp.peer import AUTH_REQUIRED, INTERNAL_ERROR, PARSE_ERROR, ClosedError, RpcError
-from acpq.wire.jobs import SAVED, AgentUse
+from acpq.util.text import one_line
+from acpq.wire.jobs import HELD, SAVED, AgentUse
 from acpq.wire.options import SessionSetup
 from acpq.wire.outcomes import Failure
 from acpq.wire.sessions import Conversation
@@ -31,6 +32,10 @@ from acpq_worker.jobs.attempt import Attempt, StepError, TurnRecord
 from acpq_worker.jobs.environment import JobEnvironment
 
 _LONGEST_RETRY_SECONDS = 10
+_CUT_SHORT = (
+    "A limit cut your last turn short. Go on from where you stopped, and do not repeat what is "
+    "done. The request follows again.\n\n"
+)
 
 
 class ConversationSpec(NamedTuple):
@@ -135,7 +140,9 @@ class AgentConversation:
                 raise StepError(Failure("unsupported_content", message))
         if self._must_ask and (asking := process.spec.asking):
             modes.refuse_unasking_mode(process.name, asking, self._setup, self._options.permissions)
-        sent = [await self._transcript_block(), *blocks] if session.lacks_history else blocks
+        is_resumed = attempt.job.was_cut_short and not attempt.turn_records
+        sent = [text_block(_CUT_SHORT), *blocks] if is_resumed else blocks
+        sent = [await self._transcript_block(), *sent] if session.lacks_history else sent
         await admit_turn(attempt, session)
         turn_record = TurnRecord(blocks)
         attempt.turn_records.append(turn_record)
@@ -183,6 +190,23 @@ class AgentConversation:
             worker=self._pool.worker,
             reported_cost=session.total.counted,
         )
+
+    @property
+    def agent_name(self) -> str:
+        return self._plan.launch.name
+
+    def set_aside(self, refusal: Failure | None) -> None:
+        """The step goes on hold. Keep the conversation if it has begun, and free the process."""
+        records, key = self._attempt.turn_records, self._wanted.key
+        if refusal and records:
+            # Some agents also send their error as a reply.
+            is_silent = one_line(records[-1].reply, 400)[:100] in refusal.message
+            records[-1].was_refused = is_silent and not records[-1].tools
+        has_begun = self._conversation.turns or not all(each.was_refused for each in records)
+        if key != SAVED:
+            self._wanted = self._wanted._replace(key=(key or HELD) if has_begun else None)
+        if self._process:
+            self._process.is_retired = True  # A new process also reads a renewed login.
 
     def close(self) -> AgentProcess | None:
         """Give the session back to the pool. Returns the process if it is now being ended."""

@@ -15,6 +15,7 @@ from acpq.config.agents import AgentCommand
 from acpq.config.timing import Timing
 from acpq.wire.sessions import Conversation
 from acpq.wire.workers import LiveSession
+from acpq_worker.agents.logins import LoginGate
 from acpq_worker.agents.process import AgentProcess, ProcessKey
 from acpq_worker.agents.session import AgentSession
 from acpq_worker.jobs.metrics_hooks import MetricsHooks
@@ -48,6 +49,7 @@ class AgentPool:
         self.timing = timing
         self.tasks = tasks
         self.announce = announce
+        self.logins = LoginGate(store, worker, tasks)
         self.sessions: dict[str, AgentSession] = {}  # by conversation
         self._processes: list[AgentProcess] = []
         self._meter = meter

@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 
 import anyio
 import anyio.lowlevel
@@ -16,7 +17,7 @@ from acpq.util.text import one_line
 from acpq.wire import run_events
 from acpq.wire.outcomes import Failure
 from acpq.wire.questions import PermissionAnswer
-from acpq_worker.agents import failures, permissions, pi_record
+from acpq_worker.agents import failures, permissions, pi_record, resets
 from acpq_worker.agents.approver import Approver, emit_decision
 from acpq_worker.agents.cost.turn import TurnCost
 from acpq_worker.agents.permissions import ToolRequest
@@ -251,10 +252,14 @@ class AgentTurn:
             case "tool_call" | "tool_call_update":
                 self._track(update)
                 self.has_acted, self._has_closing_reply = True, False
+                self._attempt.is_served.set()
             case "agent_thought_chunk" | "plan":
                 self.has_acted = True
+                self._attempt.is_served.set()
             case "usage_update":
                 self._cost.on_usage_update(update)
+                if reset := resets.reported_reset(update, time.time()):
+                    self._attempt.resets_at = reset
             case "session_info_update":
                 self._has_system_error |= failures.is_system_error(update)
                 if trouble := failures.reported_trouble(update):

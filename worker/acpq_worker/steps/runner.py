@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from acpq.acp.content import text_block
 from acpq.bus.store import Store
+from acpq.config.environment import load_environment
 from acpq.config.home import Home
 from acpq.flows.context import ContextData
 from acpq.util.ids import derived_id, new_id
@@ -26,8 +27,10 @@ from acpq.wire.run_events import StepStartedEvent
 from acpq.wire.sessions import Conversation
 from acpq.wire.values import ForkItem, Value
 from acpq_worker.agents.control import run_control
-from acpq_worker.agents.conversation import ConversationSpec, open_agent_conversation
+from acpq_worker.agents.conversation import ConversationSpec
 from acpq_worker.agents.installed import has_agent
+from acpq_worker.agents.limited_turns import open_for_turns
+from acpq_worker.agents.logins import heeds_limits
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.hosts.pool import FlowHostPool
 from acpq_worker.hosts.protocol import HostAction, HostRequest, NodePrompt
@@ -89,7 +92,10 @@ class StepRunner:
 
     async def perform(self) -> bytes:
         """The output, as JSON."""
-        output = await self._output()
+        try:
+            output = await self._output()
+        finally:
+            self._services.agents.logins.end_trials(self._attempt)
         if needs_key_function(self._job):
             try:
                 keys = await self._in_host(self._job_env or self._surroundings(), "keys", output)
@@ -107,6 +113,8 @@ class StepRunner:
             await self._check_placing()
         if job.placement_query:
             await self._locate(job.placement_query)
+        if job.node.traits.is_paid and not job.step_input and heeds_limits(job):
+            await self._check_login()
         self._attempt.events.emit(StepStartedEvent(worker=self._services.agents.worker, item=label))
         if job.left_behind and not job.left_behind.startswith(self._services.home.host_id):
             message = f"the files of earlier steps stay on the worker {job.left_behind}"
@@ -149,6 +157,14 @@ class StepRunner:
             case "acp" | "decision":
                 return await self._ask_agent(job_env)
         return await self._in_host(job_env, "call")
+
+    async def _check_login(self) -> None:
+        """Find a limit before a worktree is made or flow code runs, if the agent is known."""
+        job, services = self._job, self._services
+        if agent := job.options.agent if job.node.agent is None else job.node.agent:
+            name = job.options.environment
+            variables = load_environment(services.home, name).variables if name else {}
+            await services.agents.logins.admit(self._attempt, agent, variables)
 
     async def _check_placing(self) -> None:
         """Raises MovedError if the job belongs on another worker, or only asks for a volunteer."""
@@ -208,7 +224,7 @@ class StepRunner:
             key=SAVED if saved else None,
         )
         blocks = await self._objects.get_value(job.input)
-        async with open_agent_conversation(
+        async with open_for_turns(
             self._services.agents, self._attempt, job_env, wanted
         ) as agent_conversation:
             reply = await agent_conversation.turn(blocks)
@@ -233,7 +249,7 @@ class StepRunner:
         setup = replace(setup, model=ask.model or setup.model)
         conversation = job.conversations.get(key) if key else None
         wanted = ConversationSpec(agent, cwd, setup, conversation or Conversation(new_id()), key)
-        async with open_agent_conversation(
+        async with open_for_turns(
             self._services.agents, self._attempt, job_env, wanted
         ) as agent_conversation:
             reply = (await agent_conversation.turn(ask.prompt)).strip()

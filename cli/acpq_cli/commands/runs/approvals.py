@@ -19,7 +19,7 @@ async def list_(
     filters: ListFlags,
     run: Annotated[str | None, Option(metavar="ID", help="Only those of this run.")] = None,
 ) -> None:
-    """List the permission requests and checkpoints that wait, oldest first.
+    """List the permission requests, checkpoints and logins that wait, oldest first.
 
     Example: acpq approvals list --format json
     """
@@ -50,7 +50,7 @@ async def show(context: CommandContext, approval_id: ApprovalId) -> None:
 
 
 async def allow(context: CommandContext, approval_id: ApprovalId) -> None:
-    """Allow a permission request.
+    """Allow a permission request, or say that a login is mended.
 
     Example: acpq approvals allow k3f9
     """

@@ -160,7 +160,7 @@ async def resume(
 
     async def start(client: Client) -> RunHandle:
         handle = await client.run(run_id)
-        waiting = [a for a in await client.approvals.list(handle.run_id) if a.kind == "checkpoint"]
+        waiting = [a for a in await client.approvals.list(handle.run_id) if a.kind != "permission"]
         if not waiting:
             status = (await handle.summary()).status
             raise NotFoundError(f"the run {handle.run_id} is {status}, and at no checkpoint")

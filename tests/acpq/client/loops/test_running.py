@@ -141,7 +141,7 @@ async def test_out_of_quota_it_backs_off_or_turns_to_the_fallback(client, user):
     limit = [{"error": -32603, "message": "429 usage limit"}]
     prompt = in_turn(limit, ["back"], limit, [{"show": "model"}])
     loop = await finished(client, user, prompt, until="back", backoff="1s", max_failures=1)
-    assert [tick.reason for tick in loop.history] == ["quota", None]
+    assert [tick.outcome for tick in loop.history] == ["completed"]
     first, second = user.agent_events("turn_start")
     assert second["time"] - first["time"] >= 1
     fallback = user.agent("--models", "spare")
@@ -295,7 +295,7 @@ async def test_events_go_on_from_a_cursor(client, user):
         ({"if_cmd": " "}, "--if cannot"),
         ({"flow": "x.py"}, "exclude each other"),
         ({"input": {}}, "only a flow"),
-        ({"session": "s", "fallback": "demo"}, "exclude each other"),
+        ({"session": "s", "worktree": True}, "exclude each other"),
         ({"name": "a\x1b[2Jb"}, "--name cannot"),
         ({"detach": False}, "add --detach"),
         ({"intervall": 1}, "'interval'"),

@@ -20,6 +20,7 @@ from tests.rig.waiting import is_alive, wait_until
 pytestmark = pytest.mark.anyio
 
 READY, DONE = emit("work.ready"), emit("task.complete", "all done")
+OVERLOADED = [{"error": -32603, "message": "API Error: 529 Overloaded"}]
 QUOTA = [{"error": -32603, "message": "429 rate limit exceeded"}]
 QUICK = {"event_loop.transient_pause": "50ms"}
 
@@ -97,22 +98,21 @@ async def test_time_and_cost_limits_stop_a_turn(user, client):
 
 
 async def test_a_limit_error_backs_off_and_repeats_the_iteration(user, client):
-    overloaded = [{"error": -32603, "message": "API Error: 529 Overloaded"}]
-    options = cast(user, maker=[QUOTA, overloaded, QUOTA, READY], judge=[DONE])
+    options = cast(user, maker=[OVERLOADED, QUOTA, OVERLOADED, READY], judge=[DONE])
     handle = await client.presets.run("pair.toml", "x", settings=QUICK, **options)
     delays = [event.data["retryIn"] async for event in handle.events() if "retryIn" in event.data]
-    assert delays == [0.05, 0.1, 0.2]
+    assert delays == [0.05, 0.1]  # The limit is waited out, and uses up no pause.
     assert (await handle.result()).outputs["loop.finish"]["iterations"] == 2
     assert ["iteration 1 of" in prompt for prompt in prompts(user)] == [True] * 4 + [False]
 
 
 async def test_after_its_pauses_a_loop_waits_for_a_person(user, client):
-    options = cast(user, maker=[QUOTA, QUOTA, READY], judge=[DONE])
+    options = cast(user, maker=[OVERLOADED, OVERLOADED, READY], judge=[DONE])
     settings = QUICK | {"event_loop.transient_max_pauses": 1}
     handle = await client.presets.run("pair.toml", "x", settings=settings, **options)
     await until_event(handle, "run_waiting")
     (approval,) = await client.approvals.list(handle.run_id)
-    assert "rate limit" in approval.summary
+    assert "Overloaded" in approval.summary
     assert len(prompts(user)) == 2
     with pytest.raises(UsageError, match="resume, stop"):
         await client.approvals.answer(approval, "perhaps")
@@ -122,6 +122,7 @@ async def test_after_its_pauses_a_loop_waits_for_a_person(user, client):
 
 async def test_any_other_failure_stops_at_once_and_a_retry_takes_that_turn_again(user, client):
     options = cast(user, maker=[READY], judge=[[{"error": -32000, "message": "no key"}], DONE])
+    options["on_limit"] = "fail"
     run = await finish(client, options, hooks__post_run="echo $ACPQ_STOP_REASON >> ends")
     assert run.failure.code == "auth_required"
     assert (await (await client.retry(run.run_id, env=user.env)).wait()).ok

@@ -32,7 +32,8 @@ from acpq.wire.presets import (
     TurnReport,
 )
 from acpq.wire.sessions import Conversation
-from acpq_worker.agents.conversation import ConversationSpec, open_agent_conversation
+from acpq_worker.agents.conversation import ConversationSpec
+from acpq_worker.agents.limited_turns import open_for_turns
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.jobs.attempt import Attempt, StepError
 from acpq_worker.jobs.environment import JobEnvironment
@@ -82,6 +83,8 @@ class RoleTurn:
         project = await presets.read_memory(store, self._plan.project)
         write = prompts.review_prompt if self._is_review else prompts.role_prompt
         prompt = write(self._plan, state, project, tool_files.directory)
+        if attempt.job.was_cut_short:
+            prompt += "\n\nWhat you did with the loop's tool in the last turn was not kept."
         try:
             began = tool_files.open_turn(TurnInput(self._preset, state, project))
         except OSError as error:
@@ -139,7 +142,7 @@ class RoleTurn:
             with anyio.CancelScope() as turn:
                 tasks.start_soon(self._watch, turn)
                 try:
-                    async with open_agent_conversation(
+                    async with open_for_turns(
                         self._agents, self._attempt, self._job_env, self._wanted()
                     ) as agent_conversation:
                         await agent_conversation.turn([text_block(prompt)])
