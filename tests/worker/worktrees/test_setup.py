@@ -11,6 +11,7 @@ from acpq.config.settings import load_settings, trust
 from acpq.errors import FlowError, UsageError
 from acpq.flows.flow import Flow
 from acpq_worker.worktrees.setup import reason_in
+from tests.acpq.flows.author import Author
 from tests.rig.user import script
 from tests.rig.waiting import wait_until
 from tests.worker.worktrees.repos import LINES, in_worktree, make_repository
@@ -62,13 +63,14 @@ async def test_the_setup_is_a_step_and_what_it_leaves_is_no_change(user, repo, c
 
 
 async def test_a_failed_setup_pays_no_agent_and_a_retry_can_mend_it(user, repo, client):
-    broken = f"{SETUP}; echo 'error: no such package' >&2; echo 'see the manual'; exit 3"
+    report = "echo 'npm error no such package' >&2; seq -f 'npm error usage %g' 500; exit 3"
+    broken = f"{SETUP}; {report}"
     flags = ("--agent", user.agent(), "--worktree", "--approve-all")
     prompt = script({"shell": "cp deps.log seen.txt"}, "done")
 
     failed = user(*flags, "--setup", broken, "exec", prompt, code=1)
 
-    assert "the set-up exited with 3: error: no such package" in failed.error
+    assert "the set-up exited with 3: npm error no such package" in failed.error
     assert "setup │ installing" in failed.stderr
     assert not user.agent_log.exists()
     run = (await client.runs(limit=1))[0]
@@ -168,3 +170,29 @@ async def test_ignored_files_stay_only_for_a_retry_or_a_sessions_next_turn(user,
     mended.touch()
     assert (await author.retry(failed)).outputs["use"] == "built"
     wait_until(lambda: not Path(failed.worktrees[0].directory).exists())
+
+
+MOVING = """
+    @flow.compute
+    def first(ctx):
+        Path("first.txt").write_text(Path("deps.log").read_text())
+    @flow.compute
+    def second(ctx):
+        return [Path(name).read_text() for name in ("first.txt", "deps.log", "left é")]
+    flow.edge(first, second)
+"""
+
+
+async def test_the_setup_runs_again_on_the_next_worker(cluster, tmp_path):
+    user = cluster.user
+    make_repository(user.cwd)
+    cluster.coordinator(wait=False)
+    first = cluster.worker(ACPQ_CRASH_AT="worker.reported", ACPQ_HOME=str(tmp_path / "a"))
+    async with user.client() as client:
+        handle = await Author(user, client).start(MOVING, ship=True, setup=SETUP)
+        wait_until(lambda: first.poll() == -signal.SIGKILL)
+        cluster.worker(wait=False, ACPQ_HOME=str(tmp_path / "b"))
+        run = await handle.result()
+    assert [step.node for step in run.steps] == ["setup", "first", "setup", "second"]
+    assert run.outputs["second"] == ["1\n", "1\n", "x\n"]
+    assert run.worktrees[0].files == ["first.txt"]

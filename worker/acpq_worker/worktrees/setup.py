@@ -23,7 +23,7 @@ from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.confinement import TMP, Confinement, sharing_tmp
 from acpq_worker.sandbox.rules import expand, resolved
-from acpq_worker.steps.commands import CommandExit, run_command
+from acpq_worker.steps.commands import run_command
 from acpq_worker.worktrees.local import LocalWorktree
 
 _LOCK_SECONDS = 0.1
@@ -32,9 +32,11 @@ _DETAIL_LINES = 15
 _CACHES = {"XDG_CACHE_HOME": "~/.cache", "npm_config_cache": "~/.npm"}
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _ERROR = re.compile(r"(?i)error\b|\berr!|\bfatal\b")
+_NPM_REPORT = ("npm error", "npm ERR!")  # how each line of npm's report of a failure begins
 # Lines that npm and pip print after the reason, or ahead of it.
 _NOT_A_REASON = re.compile(
-    r"(?i)complete log of this run|^npm (error|err!)( (code|errno|syscall|path) .*)?$|^\[notice\]"
+    r"(?i)complete log of this run|^npm (error|err!)( (code|errno|syscall|path) .*)?$|"
+    r"^\[notice\]|^npm notice"
 )
 
 
@@ -76,7 +78,7 @@ async def _run(spawner: Spawner, attempt: Attempt, job_env: JobEnvironment, comm
             ended = await run_command(
                 confined, attempt, argv, cwd=job_env.cwd, env=env, limit=limit
             )
-        failure = _failure(ended, limit)
+        failure = _failure(ended.code, attempt.log_text, limit)
         outcome = "timed_out" if ended.code is None else "failed" if failure else "ok"
     finally:
         now, error = time.time(), failure.message if failure else None
@@ -87,24 +89,24 @@ async def _run(spawner: Spawner, attempt: Attempt, job_env: JobEnvironment, comm
         raise StepError(failure)
 
 
-def _failure(ended: CommandExit, limit: float | None) -> Failure | None:
-    if ended.code == 0:
+def _failure(code: int | None, log: str, limit: float | None) -> Failure | None:
+    if code == 0:
         return None
-    lines = [line for line in _COLOUR.sub("", ended.tail).splitlines() if line.strip()]
+    lines = [line for line in _COLOUR.sub("", log).splitlines() if line.strip()]
     detail = "\n".join(lines[-_DETAIL_LINES:]) or None
-    if ended.code is None:
+    if code is None:
         message = f"the set-up did not end within {format_duration(limit or 0)}"
         return Failure("timeout", f"{message}; raise --setup-timeout", detail)
     reason = f": {one_line(reason_in(lines), 300)}" if lines else ""
-    return Failure("setup", f"the set-up {describe_exit(ended.code)}{reason}", detail)
+    return Failure("setup", f"the set-up {describe_exit(code)}{reason}", detail)
 
 
 def reason_in(lines: list[str]) -> str:
     """The line that says why a command failed. Package managers end with advice instead."""
     telling = [line for line in lines if not _NOT_A_REASON.search(line.strip())] or lines
-    errors = [line for line in telling if _ERROR.search(line)]
-    if errors and errors[-1].startswith("npm "):  # Every line of npm's report has the word.
-        return next(line for line in errors if line.startswith("npm "))
+    if telling[-1].startswith(_NPM_REPORT):
+        return next(line for line in telling if line.startswith(_NPM_REPORT))
+    errors = [line for line in telling[-_DETAIL_LINES:] if _ERROR.search(line)]
     return (errors or telling)[-1]
 
 
