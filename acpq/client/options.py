@@ -15,6 +15,7 @@ from acpq.config.agents import canonical, split_command
 from acpq.config.environment import REFERENCE, SECRET_NAME, capture, save_environment
 from acpq.config.option_spec import checked, store_values
 from acpq.config.options import RUN_OPTIONS, RunOptions
+from acpq.config.places import check_base
 from acpq.config.policy_rules import check_policy
 from acpq.config.settings import Settings, check_servers, convert, load_settings
 from acpq.config.worktree_settings import WorktreeSettings
@@ -83,6 +84,7 @@ def resolve_options(
         environment=environment,
         queue_depth=settings.queue_max_depth,
         worktree=origin,
+        base=check_base(values["base"], "--base" if "base" in given else "worktree.base"),
         owner=current_owner(),
     )
     options = store_values(RUN_OPTIONS, options, values)

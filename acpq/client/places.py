@@ -8,7 +8,14 @@ from typing import Any, NamedTuple, cast
 from acpq.config.home import Home, expanded
 from acpq.config.option_spec import checked
 from acpq.config.options import PLACE_OPTIONS, RUN_OPTIONS, PlaceOptions
-from acpq.config.places import DEFAULT_POOL, check_name, inner_path, parse_remote
+from acpq.config.places import (
+    DEFAULT_POOL,
+    WORKSPACE_ORIGIN,
+    check_base,
+    check_name,
+    inner_path,
+    parse_remote,
+)
 from acpq.errors import UsageError
 from acpq.wire.options import Place
 from acpq.wire.worktrees import WorktreeOrigin
@@ -18,7 +25,7 @@ class ResolvedPlace(NamedTuple):
     place: Place
     cwd: str  # as in `ResolvedOptions`
     here: Path  # the caller's own directory, whose settings count
-    remote: WorktreeOrigin | None = None
+    remote: WorktreeOrigin | None = None  # of a worktree whose source only the worker reads
 
 
 def directory_of(cwd: str | os.PathLike[str] | None) -> Path:
@@ -41,16 +48,20 @@ def locate(home: Home, keywords: Mapping[str, Any]) -> ResolvedPlace:
     cwd = given.get("cwd")
     if "workspace" in given:
         place = Place("workspace", check_name(given["workspace"], "--workspace"))
-        return ResolvedPlace(place, inner_path(cwd, "the workspace"), directory_of(None))
+        wanted = WORKSPACE_ORIGIN if "worktree" in given else None
+        return ResolvedPlace(place, inner_path(cwd, "the workspace"), directory_of(None), wanted)
     if not given.keys() & {"pool", "repo", "ship"}:
         return ResolvedPlace(Place("host", home.host_id), str(here := directory_of(cwd)), here)
     place = Place("pool", check_name(given.get("pool", DEFAULT_POOL), "--pool"))
     if "ship" in given:
         return ResolvedPlace(place, str(here := directory_of(cwd)), here)
     if "repo" in given:
-        origin = WorktreeOrigin(
-            remote := parse_remote(given["repo"], "--repo"), inner_path(cwd, "--repo")
-        )
+        remote = parse_remote(given["repo"], "--repo")
+        if base := check_base(keywords.get("base") or "", "--base").removeprefix("origin/"):
+            if remote.ref:
+                raise UsageError("both --base and the #REF of --repo name the start; keep one")
+            remote = parse_remote(f"{remote}#{base}", "--base")
+        origin = WorktreeOrigin(remote, inner_path(cwd, "--repo"))
         label = f"{remote} {origin.subdirectory}".rstrip()
         return ResolvedPlace(place, label, directory_of(None), origin)
     if unfit := given.keys() & {"cwd", "worktree"}:

@@ -69,6 +69,8 @@ def open_clone(
         assert start is not None
         if isinstance(source, ShippedSource) and source.origin:
             set_origin(clone, source.origin)
+        if isinstance(source, ShippedSource) and source.hooks:
+            clone.run("config", "--", "core.hooksPath", source.hooks)
         if isinstance(source, ShippedSource) and source.lfs:
             files = msgspec.json.decode(bundles.get(source.lfs), type=list[LargeFile])
             restore_lfs(clone, files, bundles.get)

@@ -24,7 +24,7 @@ def files_to_include(
     if (checkout.root / INCLUDE_FILE).is_file():
         rules.append(f"--exclude-from={checkout.root / INCLUDE_FILE}")
     found = _ignored(checkout, _paths(checkout.text(*untracked, *rules))) if rules else set()
-    if hooks := _hooks_folder(checkout):
+    if hooks := hooks_folder(checkout):
         inside = f":(literal){hooks}"
         found.update(_paths(checkout.text(*untracked, "--exclude-standard", "--", inside)))
     root = checkout.root.resolve()
@@ -71,13 +71,13 @@ def committed_files(
     return sorted({path for path in changed if path in paths})
 
 
-def _hooks_folder(checkout: Repository) -> str | None:
+def hooks_folder(checkout: Repository) -> str | None:
     """`core.hooksPath`, if git looks for that folder anew in each worktree."""
     # The last value is the one by which acpq turns hooks off for its own commands.
     values = _paths(checkout.text("config", "-z", "--get-all", "core.hooksPath"))[:-1]
     folder = posixpath.normpath(values[-1]) if values else "."
     is_inside = folder.split("/")[0] not in ("", ".", "..", ".git") and folder[0] != "~"
-    return folder if is_inside else None
+    return printable(folder) if is_inside else None
 
 
 def _ignored(repository: Repository, paths: Iterable[str]) -> set[str]:

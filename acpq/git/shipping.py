@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from acpq.config.places import without_credentials
 from acpq.errors import UsageError
 from acpq.git.bundling import lfs_contents, list_objects
+from acpq.git.included import hooks_folder
 from acpq.git.lfs import store_lfs, uses_lfs
 from acpq.git.repository import SUBMODULE_MODE, Repository, printable
 from acpq.git.snapshots import BundleStore, first_without_submodules
@@ -44,7 +45,9 @@ def ship(
     if base is None:
         start = replace(start, state=ship_submodules(repository, start.files, host, bundles))
     lfs = _ship_lfs(repository, repository.tree_of(start.base), bundles)
-    return ShippedSource(host, str(repository.root), history, url, shallow, lfs), start
+    return ShippedSource(
+        host, str(repository.root), history, url, shallow, lfs, hooks_folder(repository)
+    ), start
 
 
 def _ship_lfs(repository: Repository, tree: str, bundles: BundleStore) -> Blob | None:

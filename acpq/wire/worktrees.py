@@ -35,6 +35,7 @@ class ShippedSource(Wire, frozen=True, tag="Shipped"):
     origin: str | None = None  # the URL of that remote
     shallow: tuple[str, ...] = ()  # commits whose parents are not in the pack
     lfs: Blob | None = None  # a JSON list of `LargeFile`
+    hooks: str | None = None  # `core.hooksPath`, if that is a folder of the checkout
 
 
 # Where a worktree's history comes from.

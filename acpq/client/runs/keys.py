@@ -35,5 +35,6 @@ def _task(spec: RunSpec) -> dict[str, object]:
         "input" if spec.kind == "flow" else "prompt": spec.input,
         **{row.flag[2:]: row.read(options) for row in RUN_OPTIONS.values() if row.defines_task},
         "model or agent setting": options.setup,
+        "base": options.base,
         "directory": (options.place, options.cwd, options.worktree is None),
     }

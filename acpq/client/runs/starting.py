@@ -101,6 +101,8 @@ async def finish_control(
     run, options = new_id(), replace(_options(link, keywords, session), budget=None)
     if opens and options.place.kind == "pool":
         options = replace(options, workdir_session=opens)
+    # A shipped session follows the checkout, whatever base the settings give to runs.
+    options = replace(options, base=keywords.get("base") or "")
     options = await with_start_snapshot(link, opens or run, options, keywords)
     text, name = msgspec.json.encode(control).decode(), type(control).__name__
     lane = session.id if session else None
@@ -225,13 +227,13 @@ async def with_start_snapshot(
     link: ClientConnection, run: str, options: ResolvedOptions, keywords: RunOptions
 ) -> ResolvedOptions:
     """Snapshot the checkout now, so that the worktree does not depend on when the run starts."""
-    if options.worktree is None or options.worktree.travels:
+    if not options.worktree or options.worktree.travels or options.place.kind == "workspace":
         return options
     from acpq.client.runs.worktrees import snapshot_origin
 
     is_shipped = options.place.kind == "pool"
     origin = await snapshot_origin(
-        link, run, options.worktree, keywords.get("env"), is_shipped=is_shipped
+        link, run, options.worktree, keywords.get("env"), base=options.base, is_shipped=is_shipped
     )
     return replace(options, worktree=origin)
 

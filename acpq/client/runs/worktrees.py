@@ -11,6 +11,7 @@ from acpq.bus.records.worktrees import read_worktrees
 from acpq.client.connection import ClientConnection, Directory
 from acpq.client.places import directory_of
 from acpq.errors import UsageError
+from acpq.git.bases import base_snapshot
 from acpq.git.changes import apply_to, patch_of, with_items
 from acpq.git.origins import root_of
 from acpq.git.patches import matches, stat_of
@@ -29,15 +30,17 @@ async def snapshot_origin(
     origin: WorktreeOrigin,
     env: Mapping[str, str] | None,
     *,
+    base: str,
     is_shipped: bool,
 ) -> WorktreeOrigin:
     root, bundles = root_of(origin), BundleStore(link.store.objects, owner)
 
     def freeze() -> WorktreeOrigin:
         repository = Repository.around(root, os.environ if env is None else env)
+        start = base_snapshot(repository, base) if base else None
         if not is_shipped:
-            return replace(origin, start=first_snapshot(repository, bundles))
-        source, start = ship(repository, link.home.host_id, bundles)
+            return replace(origin, start=start or first_snapshot(repository, bundles))
+        source, start = ship(repository, link.home.host_id, bundles, start)
         return replace(origin, source=source, start=start)
 
     made = await in_thread(freeze)
