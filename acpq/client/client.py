@@ -139,17 +139,24 @@ class Client:
 
         return Presets(self._link)
 
-    async def exec(self, prompt: Prompt, **options: Unpack[RunOptions]) -> RunHandle:
+    async def exec(
+        self, prompt: Prompt, *, name: str | None = None, **options: Unpack[RunOptions]
+    ) -> RunHandle:
         """Run one prompt in a throwaway session. Returns once the run is accepted."""
-        return await starting.start_prompt(self._link, prompt, options)
+        return await starting.start_prompt(self._link, prompt, options, name=name)
 
     async def compare(
-        self, agents: Sequence[str], prompt: Prompt, **options: Unpack[RunOptions]
+        self,
+        agents: Sequence[str],
+        prompt: Prompt,
+        *,
+        name: str | None = None,
+        **options: Unpack[RunOptions],
     ) -> list[RunHandle]:
         """Start a run for each agent, in its own worktree and with an equal share of the budget."""
         from acpq.client.runs.comparing import start_comparison
 
-        return await start_comparison(self._link, agents, prompt, options)
+        return await start_comparison(self._link, agents, prompt, options, name)
 
     async def session(
         self, prompt: Prompt, *, name: str | None = None, **options: Unpack[RunOptions]
@@ -162,10 +169,14 @@ class Client:
         self,
         flow: "Flow | str | os.PathLike[str]",
         input: object = None,  # noqa: A002
+        *,
+        name: str | None = None,
         **options: Unpack[RunOptions],
     ) -> RunHandle:
         """Run a flow, given as its file or as an object that is defined at the top of one."""
-        return await starting.start_flow(self._link, flow, {} if input is None else input, options)
+        return await starting.start_flow(
+            self._link, flow, {} if input is None else input, options, name
+        )
 
     async def loop(
         self, prompt: Prompt | None = None, **options: "Unpack[LoopOptions]"
@@ -180,6 +191,7 @@ class Client:
         *,
         from_node: str | None = None,
         flow: "Flow | str | os.PathLike[str] | None" = None,
+        name: str | None = None,
         **options: Unpack[RunOptions],
     ) -> RunHandle:
         """Start a run that goes on from where this one failed, and keeps what it had finished.
@@ -187,7 +199,25 @@ class Client:
         The new run has the earlier run's options, except for those given here.
         """
         run = await self.run(run_id)
-        return await starting.start_retry(self._link, run.run_id, from_node, flow, options)
+        return await starting.start_retry(self._link, run.run_id, from_node, flow, options, name)
+
+    async def continue_run(
+        self,
+        run_id: str,
+        prompt: Prompt,
+        *,
+        item: str | int | None = None,
+        name: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> RunHandle:
+        """Start a run that takes one more turn in this finished run's conversation and worktree.
+
+        `item` chooses a fork's branch. The options are the earlier run's, except for those given.
+        """
+        from acpq.client.runs.continuing import start_continuation
+
+        run, key = await self.run(run_id), None if item is None else str(item)
+        return await start_continuation(self._link, run.run_id, prompt, key, name, options)
 
     async def run(self, run_id: str) -> RunHandle:
         """The run with this id, or with this unique prefix of its id."""

@@ -53,6 +53,7 @@ async def summarize(reader: ClusterReader, run: str, head: RunHead, updated: flo
         failure=head.failure,
         session_id=head.session,
         retry_of=head.retry_of,
+        continuation_of=head.continuation_of,
         loop_id=head.loop,
         has_changes=head.has_changes,
         failed_branches=head.failed_branches,

@@ -56,6 +56,7 @@ class RunSummary(View, frozen=True, kw_only=True):
     failure: Failure | None
     session_id: str | None
     retry_of: str | None
+    continuation_of: str | None = None
     loop_id: str | None = None
     has_changes: bool = False  # in a worktree
     failed_branches: int = 0  # failures that a fork collected, so that the run continued

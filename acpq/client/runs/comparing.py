@@ -18,7 +18,11 @@ _WITHDRAW_SECONDS = 5.0
 
 
 async def start_comparison(
-    link: ClientConnection, agents: Sequence[str], prompt: Prompt, keywords: RunOptions
+    link: ClientConnection,
+    agents: Sequence[str],
+    prompt: Prompt,
+    keywords: RunOptions,
+    name: str | None,
 ) -> list[RunHandle]:
     if isinstance(agents, str) or not agents or keywords.get("agent"):
         raise UsageError("compare takes its agents as a list, before the prompt; leave out --agent")
@@ -27,7 +31,7 @@ async def start_comparison(
     # No run starts until every spec has passed its checks.
     specs = [
         await starting.prompt_spec(
-            link, run, prompt, {**keywords, "agent": agent, "worktree": True}
+            link, run, prompt, {**keywords, "agent": agent, "worktree": True}, name=name
         )
         for run, agent in zip(runs, agents, strict=True)
     ]

@@ -27,7 +27,8 @@ from acpq_cli.parsing.command import CliCommand
 from acpq_cli.parsing.registry import COMMANDS
 from acpq_cli.render.streams import OutputStream
 
-_STARTS_A_RUN = ("exec", "submit", "runs retry")
+_GOES_ON = ("runs retry", "runs continue")
+_STARTS_A_RUN = ("exec", "submit", *_GOES_ON)
 _TAKES_OBJECTIVE = ("run", "chain run")
 _WATCHES = ("runs watch", "runs wait", "loops watch")
 _ERRORS = {2: UsageError, 4: NotFoundError}
@@ -67,8 +68,8 @@ class Dispatcher:
         command, name = CliCommand(line.command), line.command.split()
         arguments = line.arguments
         if any(parameter.name == "approve_all" for parameter in command.parameters):
-            # A retry has its first run's options.
-            flags = RunFlags() if line.command == "runs retry" else self.flags
+            # These have the earlier run's options.
+            flags = RunFlags() if line.command in _GOES_ON else self.flags
             arguments = [*default_words(flags, arguments), *arguments]
         is_followed = not argv.has_switch(arguments, "--no-wait", "--detach")
         if attached and line.command in _TAKES_OBJECTIVE:

@@ -26,7 +26,10 @@ VERBS = {
     ),
     "task": MenuEntry("list | add TEXT | complete ID | remove ID", "Manage a role loop's tasks"),
     "worktree": MenuEntry("list | show ID | diff ID | merge ID | clean", "Manage runs' worktrees"),
-    "runs": MenuEntry("list | show ID | cancel ID | retry ID | clean", "Manage runs of any kind"),
+    "runs": MenuEntry(
+        "list | show ID | cancel ID | retry ID | continue ID TEXT | clean",
+        "Manage runs of any kind",
+    ),
     "config": MenuEntry("show | set | unset | path", "Show or change settings"),
     "control": MenuEntry("show | interrupt | guide | respond ID", "Steer a role loop"),
     "emit": MenuEntry("EVENT [SUMMARY]", "Emit an event in a role loop"),

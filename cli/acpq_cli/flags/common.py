@@ -163,12 +163,16 @@ def _mcp_servers(path: Path) -> Any:
     return content["mcpServers"]
 
 
+RunName = Annotated[str | None, text("What to call the run in listings.", metavar="NAME")]
+
+
 @dataclass
 class StartFlags:
     no_wait: Annotated[bool, Option("--no-wait", help="Return as soon as the run is accepted.")] = (
         False
     )
     key: Annotated[str | None, text("The same key gives the same run.")] = None
+    name: RunName = None
 
 
 def can_ask() -> bool:

@@ -30,6 +30,7 @@ COMMANDS = {
     "runs cancel": "runs.manage:cancel",
     "runs resume": "runs.manage:resume",
     "runs retry": "runs.manage:retry",
+    "runs continue": "runs.continuing:continue_",
     "runs diff": "runs.changes:diff",
     "runs apply": "runs.changes:apply",
     "runs push": "runs.landing:push",

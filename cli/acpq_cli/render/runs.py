@@ -54,6 +54,7 @@ def show_run(run: Run, chosen: Format, *, in_full: bool) -> None:
         "sandbox": "; ".join(dict.fromkeys(step.sandbox for step in run.steps if step.sandbox)),
         "session": run.session_id,
         "retry of": run.retry_of,
+        "continues": run.continuation_of,
         "started": f"{run.created_at.astimezone():%Y-%m-%d %H:%M:%S} ({ago(run.created_at)})",
         "took": elapsed(run.created_at, run.ended_at),
         "used": usage_text(run.usage),

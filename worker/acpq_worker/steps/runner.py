@@ -215,13 +215,14 @@ class StepRunner:
         return job_env
 
     async def _prompt(self, job_env: JobEnvironment) -> bytes:
-        job, saved = self._job, self._job.conversations.get(SAVED)
+        job, key = self._job, self._job.node.session or SAVED  # Only a continuation names one.
+        known = job.conversations.get(key)
         wanted = ConversationSpec(
             job.options.agent,
-            job_env.cwd,
+            existing_directory(job_env.cwd, job.agent_cwd) if job.agent_cwd else job_env.cwd,
             job.options.setup,
-            saved or Conversation(new_id()),
-            key=SAVED if saved else None,
+            known or Conversation(new_id()),
+            key=key if known else None,
         )
         blocks = await self._objects.get_value(job.input)
         async with open_for_turns(

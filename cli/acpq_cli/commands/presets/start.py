@@ -162,4 +162,6 @@ async def _start(
         # An empty objective would fall back to the preset's or to PROMPT.md, and do other work.
         raise UsageError("the objective is empty; write one, or leave it out")
     client = await context.connect()
-    return await client.presets.run(names, objective, settings=preset_flags.settings(), **options)
+    return await client.presets.run(
+        names, objective, settings=preset_flags.settings(), name=starting.name, **options
+    )

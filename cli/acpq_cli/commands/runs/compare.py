@@ -57,7 +57,7 @@ async def compare(
     prompt = PromptSource(prompt_words, file).read(flags)
     options = flags.options(output, attended=not starting.no_wait, key=starting.key)
     async with Client(on_notice=notice) as client:
-        handles = await client.compare(agents, prompt, **options)
+        handles = await client.compare(agents, prompt, name=starting.name, **options)
         pairs = list(zip(agents, handles, strict=True))
         if starting.no_wait:
             if chosen in ("json", "events"):

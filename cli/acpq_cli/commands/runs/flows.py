@@ -36,6 +36,6 @@ async def submit(
     options = flags.options(output, attended=attended, key=starting.key, max_steps=max_steps)
 
     async def start(client: Client) -> RunHandle:
-        return await client.submit(flow, flow_input, **options)
+        return await client.submit(flow, flow_input, name=starting.name, **options)
 
     return await follow_run(start, chosen, output, no_wait=starting.no_wait, keep_waiting=wait)

@@ -18,7 +18,7 @@ from acpq.wire.kinds import RUN_KINDS, run_traits
 from acpq.wire.outcomes import RunStatus
 from acpq_cli.commands.runs.flows import MaxSteps, Wait
 from acpq_cli.context import CommandContext
-from acpq_cli.flags.common import OutputFlags, RunFlags, can_ask, duration, text
+from acpq_cli.flags.common import OutputFlags, RunFlags, RunName, can_ask, duration, text
 from acpq_cli.flags.inputs import JsonInput
 from acpq_cli.flags.selection import RunId, StatusListFlags, checked_choices
 from acpq_cli.following.runs import RunFollower, conclude, follow_run
@@ -29,6 +29,9 @@ from acpq_cli.render.formats import chosen_format, show_json, status_text
 from acpq_cli.render.runs import show_run, show_runs
 from acpq_cli.render.streams import err, notice, out
 
+CurrentEnv = Annotated[
+    bool, Option("--current-env", help="Use this command's environment variables.")
+]
 NoWait = Annotated[bool, Option("--no-wait", help="Return as soon as the request is accepted.")]
 
 
@@ -184,14 +187,13 @@ async def retry(
         str | None, text("Start again from this node's last step.", "--from", metavar="NODE")
     ] = None,
     flow: Annotated[Path | None, text("Use this file as the flow's code.", metavar="FILE")] = None,
-    current_env: Annotated[
-        bool, Option("--current-env", help="Use this command's environment variables.")
-    ] = False,
+    name: RunName = None,
+    current_env: CurrentEnv = False,
     no_wait: NoWait = False,
     wait: Wait = False,
     max_steps: MaxSteps = None,
 ) -> int:
-    """Continue a failed run as a new run, which keeps the steps that succeeded.
+    """Try a failed run again as a new run, which keeps the steps that succeeded.
 
     Flags override the first run's options. Example: acpq runs retry k3f9 --flow fix.py
     """
@@ -201,7 +203,7 @@ async def retry(
         options["env"] = os.environ
 
     async def start(client: Client) -> RunHandle:
-        return await client.retry(run_id, from_node=from_node, flow=flow, **options)
+        return await client.retry(run_id, from_node=from_node, flow=flow, name=name, **options)
 
     return await follow_run(start, chosen, output, no_wait=no_wait, keep_waiting=wait)
 

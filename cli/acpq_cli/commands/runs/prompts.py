@@ -33,7 +33,7 @@ async def exec_(
     options = flags.options(output, attended=not starting.no_wait, key=starting.key, fresh=fresh)
 
     async def start(client: Client) -> RunHandle:
-        return await client.exec(prompt, **options)
+        return await client.exec(prompt, name=starting.name, **options)
 
     return await follow_run(start, chosen, output, no_wait=starting.no_wait)
 
@@ -57,6 +57,6 @@ async def prompt(
         if chosen == "text":
             title = saved.id if saved.name is None else f"{one_line(saved.name)} ({saved.id})"
             err.line(f"[session] {title} · {saved.cwd}", "dim")
-        return await saved.prompt(prompt, **options)
+        return await saved.prompt(prompt, name=starting.name, **options)
 
     return await follow_run(start, chosen, output, no_wait=starting.no_wait)
