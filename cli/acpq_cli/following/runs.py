@@ -16,6 +16,7 @@ from acpq.wire.events import Event
 from acpq.wire.run_events import QuestionEvent, RunWaitingEvent
 from acpq_cli.flags.common import OutputFlags, can_ask
 from acpq_cli.following.interrupts import cancel_runs, on_interrupt
+from acpq_cli.following.presence import watched_by_person
 from acpq_cli.render.choice import view_for
 from acpq_cli.render.errors import INTERRUPTED, show_failure
 from acpq_cli.render.formats import show_json
@@ -32,6 +33,12 @@ class RunFollower:
     can_ask: bool = False
 
     async def follow(self, handle: RunHandle, after: int = 0) -> RunSummary:
+        async with watched_by_person(self.client, handle.run_id) as saw_end:
+            if (run := await self._show_events(handle, after)).is_final:
+                saw_end()
+        return run
+
+    async def _show_events(self, handle: RunHandle, after: int) -> RunSummary:
         with self.view.showing():
             async with aclosing(handle.batches(after)) as batches:
                 async for batch in batches:

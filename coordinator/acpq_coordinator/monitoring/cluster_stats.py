@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from acpq.bus.layout import JOBS, STREAMS
-from acpq.bus.records import heartbeats, holds, questions, totals
+from acpq.bus.records import heartbeats, holds, notifications, questions, totals
 from acpq.bus.records.claims import read_claim
 from acpq.bus.store import Store
 from acpq.errors import JetStreamError, StoreFullError
@@ -36,6 +36,7 @@ class ClusterStats(NamedTuple):
     approvals: Counter[str]
     stored_bytes: dict[str, int]
     limit_bytes: float | None
+    targets: Counter[str]  # of notifications, `ok` or `failing`
     holds: list[HeldSteps]
 
 
@@ -48,7 +49,9 @@ async def take_cluster_stats(store: Store) -> ClusterStats:
     replicas = max((stream["config"]["num_replicas"] for stream in streams.values()), default=1)
     limit = (await store.js.call("INFO"))["limits"]["max_storage"]
     held = [each for of_run in (await holds.read_holds(store)).values() for each in of_run]
+    targets = await notifications.live_targets(store)
     return ClusterStats(
+        targets=Counter("failing" if target.error else "ok" for target in targets),
         holds=held,
         runs=(await totals.read_totals(store)).runs,
         queues=await _backlogs(store, workers, now),

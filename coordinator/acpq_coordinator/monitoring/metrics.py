@@ -83,6 +83,8 @@ class CoordinatorMetrics(Collector):
         pending = {kind: cluster_stats.approvals[kind] for kind in kinds}
         yield _gauge("acpq_approvals_pending", "Questions that wait for a person.", "kind", pending)
         yield from _hold_gauges(cluster_stats.holds)
+        targets = {state: cluster_stats.targets[state] for state in ("ok", "failing")}
+        yield _gauge("acpq_notify_targets", "Targets, by their last delivery.", "state", targets)
         yield _gauge(
             "acpq_store_bytes", "What one replica holds.", "stream", cluster_stats.stored_bytes
         )
