@@ -16,6 +16,7 @@ class Notification(Wire, frozen=True):
     loop: str | None = None
     # The sender describes the run's approvals that are open by then, and sends nothing if none is.
     lists_approvals: bool = False
+    login: str | None = None  # a login's approval; nothing is sent once that is answered
 
 
 class FollowerMark(Wire, frozen=True):

@@ -36,7 +36,8 @@ def on_held_result(walk: GraphWalk, step: StepState, result: JobResult) -> None:
         walk.emit(LoginAskedEvent(hold.approval), ref(branch_id, step))
         # All runs that wait for one login name the same approval, and so send one message.
         summary, command = f"Steps wait: {hold.message}.", f"acpq approvals allow {hold.approval}"
-        walk.effects.append(Notify(Notification("waiting", hold.approval, summary, command)))
+        message = Notification("waiting", hold.approval, summary, command, login=hold.approval)
+        walk.effects.append(Notify(message))
     if result.met_limit or walk.run.turns_stopped:
         return walk.launch(branch_id, step)
     if step.grant and walk.node(branch_id, step).limit:

@@ -3,7 +3,7 @@
 import msgspec
 
 from acpq.bus.jetstream import StoredMessage
-from acpq.bus.records import loops, notifications
+from acpq.bus.records import logins, loops, notifications
 from acpq.bus.records.cleaning import read_head
 from acpq.bus.store import Store
 from acpq.history.approvals import pending_approvals
@@ -41,8 +41,14 @@ async def outgoing_message(
         loop = await loops.read_loop(store, notification.loop)
         if loop is None or loop.status != "paused":
             return None
+    if notification.login:
+        limits = await logins.read_needing_people(store)
+        if all(limit.value.approval != notification.login for limit in limits.values()):
+            return None
     if notification.lists_approvals and run:
-        approvals, found = await pending_approvals(store, run), await read_head(store, run)
+        # A login has a notification of its own, for all the runs that wait for it.
+        approvals = [each for each in await pending_approvals(store, run) if each.kind != "login"]
+        found = await read_head(store, run)
         if not approvals or not found:
             return None
         summary, command = _describe(run, one_line(found[0].name, _NAME_CHARACTERS), approvals)
