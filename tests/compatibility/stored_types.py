@@ -22,12 +22,14 @@ from acpq.wire import (
     events,
     jobs,
     lanes,
+    logins,
     loop_events,  # noqa: F401
     loops,
     messages,
     notifications,
     preset_events,  # noqa: F401
     presets,
+    pushes,
     questions,
     run_events,  # noqa: F401
     runs,
@@ -52,6 +54,8 @@ ROOTS = {
     "transcript": sessions.TranscriptTurn,
     "worker": workers.WorkerHeartbeat,
     "verdict": questions.PermissionAnswer,
+    "login": logins.LoginLimit,
+    "push": pushes.PushedCommit,
     "ending": totals.RunEnding,
     "totals": totals.Totals,
     "follower": notifications.FollowerMark,

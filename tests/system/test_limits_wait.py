@@ -141,3 +141,11 @@ async def test_a_limit_that_was_stored_outlives_its_worker_and_the_coordinator(c
         assert [each.count for each in stats.holds] == [1]
         assert (await (await client.exec("hello", **user.options())).wait()).ok
         assert (await handle.result()).text == "done"
+
+
+async def test_a_session_keeps_the_turn_that_was_cut_short_when_its_wait_is_cancelled(talk):
+    steps = refusal("usage limit, try again in 1h", before=["half done", {"tool": "Edit"}])
+    await held(handle := await talk.queue(*steps, on_limit="wait"), 1)
+    await handle.cancel()
+    assert (await handle.wait()).status == "cancelled"
+    assert (await talk.turn({"recall": "half done"})).text == "remembered"

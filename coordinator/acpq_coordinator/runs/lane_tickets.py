@@ -35,7 +35,8 @@ def leave_lane(draft: RunDraft, branch_id: str, step: StepState, result: JobResu
     leave = LeaveLane(
         ticket_of(draft, branch_id, step),
         step.grant.number if step.grant else None,
-        result.conversations.get(SAVED),
+        # The grant has the turns of a step that was on hold.
+        result.conversations.get(SAVED) or (step.grant.conversation if step.grant else None),
         draft.run.usage if lane == draft.spec.session else NO_USAGE,
     )
     draft.effects.append(SendMessage(lane_journal(lane), leave))

@@ -14,9 +14,11 @@ export function approvalsCard(approvals, names) {
   return view;
 }
 
+const HEADINGS = { permission: "Asks permission", checkpoint: "Checkpoint", login: "Login" };
+
 function approvalView(approval, names) {
   const { id, runId, kind, node, branch, label, askedAt, deadline } = approval;
-  const facts = dotted(kind === "permission" ? "Asks permission" : "Checkpoint", node,
+  const facts = dotted(HEADINGS[kind], node,
     label || (branch && `branch ${branch}`), ago(askedAt), deadline && `expires ${until(deadline)}`);
   return h("article.approval", { key: id },
     h("div.what",
