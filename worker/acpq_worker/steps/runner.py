@@ -237,7 +237,7 @@ class StepRunner:
         agent = ask.agent or job.options.agent
         self._check_agent(agent)
         cwd = existing_directory(job_env.cwd, ask.cwd or "")
-        if (place := job.options.place).kind == "workspace":
+        if (place := job.options.place).kind == "workspace" and not job.worktree:
             within(self._services.workspaces[place.name], cwd)
         # A directory's path differs between workers, so name the conversation by a relative one.
         where = (
