@@ -13,7 +13,7 @@ from acpq.config.option_spec import OptionSpec, table_of
 from acpq.util.durations import Duration
 from acpq.util.limits import STEPS
 from acpq.wire.graph import PermissionMode, SandboxMode
-from acpq.wire.options import AuthPolicy, ContextLoss, OnLimit, Unattended
+from acpq.wire.options import AuthPolicy, ContextLoss, OnLimit, Priority, Unattended
 
 
 class PlaceOptions(TypedDict, total=False):
@@ -155,6 +155,8 @@ class RunOptions(PlaceOptions, total=False):
     ]
     fresh: Annotated[bool | None, OptionSpec()]
     verbose: Annotated[bool | None, OptionSpec()]
+
+    priority: Annotated[Priority | None, OptionSpec("Whose steps get a free slot first. [normal]")]
 
     # Limits.
     timeout: Annotated[

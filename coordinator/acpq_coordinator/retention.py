@@ -119,9 +119,8 @@ async def _forget_workers(store: Store, horizon: float) -> None:
         if report.time < horizon:
             with skipping_on_error(report.key):
                 worker = (await store.decode(report, WorkerHeartbeat)).id
-                for bulk in (False, True):
-                    queue = QueueName.of_worker(worker, bulk=bulk)
-                    with suppress(JetStreamError):  # Another coordinator was first.
+                for queue in QueueName.of_worker(worker).variants():
+                    with suppress(JetStreamError):  # It was never opened, or is deleted already.
                         await store.js.call(f"CONSUMER.DELETE.{JOBS.name}.{queue}")
                 await store.remove(STATE, f"targets.{worker_address(worker)}")
                 await store.js.delete(STATE, report.sequence)

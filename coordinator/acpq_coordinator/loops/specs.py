@@ -58,6 +58,7 @@ def start_check(draft: LoopDraft, tick: Tick, purpose: str, check: LoopCheck) ->
         attempts=own.attempts,
         sandbox=own.sandbox,
         owner=own.owner,
+        priority=own.priority,
         step_timeout=plan.cmd_timeout,
         setup_command=own.setup_command,
         setup_timeout=own.setup_timeout,

@@ -1,4 +1,4 @@
-"""The cluster as it is now, read from the broker. No run is read, unless it is on hold."""
+"""The cluster as it is now, read from the broker. Only runs on hold or with jobs are read."""
 
 import time
 from collections import Counter
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from acpq.bus.layout import JOBS, STREAMS
 from acpq.bus.records import heartbeats, holds, notifications, questions, totals
 from acpq.bus.records.claims import read_claim
+from acpq.bus.records.cleaning import read_head
 from acpq.bus.store import Store
 from acpq.errors import JetStreamError, StoreFullError
 from acpq.history.approvals import pending_approvals
@@ -15,6 +16,7 @@ from acpq.wire.holds import HeldSteps
 from acpq.wire.jobs import ActiveClaim
 from acpq.wire.queues import QueueName
 from acpq.wire.workers import WorkerHeartbeat
+from acpq_coordinator.runs.pacing import BATCH
 
 _NO_CONSUMER = 10014
 
@@ -75,7 +77,9 @@ async def _backlogs(
     with_worker = {place for worker in workers for place in _places_of(worker)}
     served = {place for w in workers if w.state == "serving" for place in _places_of(w)}
     backlogs = dict.fromkeys(with_worker, QueueDepth())
-    for queue, waiting in (await _stored_jobs(store)).items():
+    jobs = await _stored_jobs(store)
+    deferred = await _deferred_jobs(store, jobs)
+    for queue, waiting in Counter(key.partition(".")[0] for key in jobs).items():
         place, after = QueueName.parse(queue).owner, 0
         if consumer := await _consumer(store, queue):
             waiting, after = consumer["num_pending"], consumer["delivered"]["stream_seq"]
@@ -83,6 +87,7 @@ async def _backlogs(
                 waiting += consumer["num_ack_pending"]
                 after = consumer["ack_floor"]["stream_seq"]
         if waiting and (oldest := await store.js.first(JOBS, f"{queue}.>", after)):
+            waiting += deferred[queue]
             unserved = 0 if consumer and place in served else waiting
             backlog = QueueDepth(waiting, unserved, max(now - oldest.time, 0))
             backlogs[place] = backlogs.get(place, QueueDepth()).plus(backlog)
@@ -94,15 +99,26 @@ def _places_of(worker: WorkerHeartbeat) -> list[str]:
     return [queue.owner for queue in queues]
 
 
-async def _stored_jobs(store: Store) -> Counter[str]:
-    """Count jobs by queue, running jobs included. This also finds queues with no consumer."""
-    jobs: Counter[str] = Counter()
+async def _deferred_jobs(store: Store, jobs: list[str]) -> Counter[str]:
+    """By queue, the jobs that runs keep back until their next turn."""
+    deferred: Counter[str] = Counter()
+    parts = (key.split(".") for key in jobs)
+    # A run defers nothing before it has sent a whole batch.
+    for run in {run for _, run, serial in parts if int(serial) >= BATCH}:
+        if found := await read_head(store, run):
+            deferred.update(found[0].deferred)
+    return deferred
+
+
+async def _stored_jobs(store: Store) -> list[str]:
+    """The keys of all jobs, running jobs included. This also finds queues with no consumer."""
+    jobs: list[str] = []
     while True:
-        page = {"subjects_filter": JOBS.subject(">"), "offset": jobs.total()}
+        page = {"subjects_filter": JOBS.subject(">"), "offset": len(jobs)}
         info = await store.js.call(f"STREAM.INFO.{JOBS.name}", page)
         subjects = info["state"].get("subjects") or {}
-        jobs.update(JOBS.key(subject).partition(".")[0] for subject in subjects)
-        if not subjects or jobs.total() >= info.get("total", 0):
+        jobs += map(JOBS.key, subjects)
+        if not subjects or len(jobs) >= info.get("total", 0):
             return jobs
 
 

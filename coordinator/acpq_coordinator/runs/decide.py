@@ -25,6 +25,7 @@ from acpq.wire.messages import (
     CleanRun,
     CostReported,
     Envelope,
+    JobTaken,
     LaneRefusal,
     LeaveLane,
     Receipt,
@@ -70,6 +71,7 @@ from acpq.wire.runs import (
 from acpq_coordinator.decision import JournalDecision
 from acpq_coordinator.runs import holds
 from acpq_coordinator.runs.costs import with_known_cost
+from acpq_coordinator.runs.dispatch import send_deferred
 from acpq_coordinator.runs.draft import ref
 from acpq_coordinator.runs.lane_tickets import join_lane, ticket_of
 from acpq_coordinator.runs.state import ROOT, RunFacts, RunState, apply
@@ -122,6 +124,8 @@ def decide(state: RunState, envelope: Envelope, now: float) -> JournalDecision:
             receipt = _on_answer(walk, message)
         case CostReported():
             _on_cost(walk, message)
+        case JobTaken():
+            _on_taken(walk, message)
         case WaitReported():
             _on_wait(walk, message)
         case StopTurns() if walk.run.spec and not walk.run.ended:
@@ -141,6 +145,8 @@ def decide(state: RunState, envelope: Envelope, now: float) -> JournalDecision:
             walk.halt("timed_out", Failure("timeout", reason))
     if receipt and envelope.reply:
         walk.effects.append(SendReceipt(envelope.reply, receipt))
+    walk.run_agenda()
+    send_deferred(walk)
     return walk.conclude()
 
 
@@ -286,6 +292,12 @@ def _on_cost(walk: GraphWalk, spent: CostReported) -> None:
         walk.move(spent.branch, replace(at, cost=spent.cost, session_total=spent.session_total))
         walk.emit(SpentEvent(cost=spent.cost, total=walk.run.cost), ref(spent.branch, at.step))
         walk.check_budget()
+
+
+def _on_taken(walk: GraphWalk, taken: JobTaken) -> None:
+    at = walk.position(taken.branch)
+    if isinstance(at, Working) and at.job == taken.job and at.pacing == "awaited":
+        walk.move(taken.branch, replace(at, pacing=None))
 
 
 def _on_wait(walk: GraphWalk, wait: WaitReported) -> None:

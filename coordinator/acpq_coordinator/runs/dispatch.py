@@ -5,6 +5,7 @@ from acpq.wire.effects import DispatchJob
 from acpq.wire.graph import PRESET, NextEdge, Node
 from acpq.wire.jobs import HELD, SAVED, Job, StepSummary
 from acpq.wire.messages import WatchJob
+from acpq.wire.options import ResolvedOptions
 from acpq.wire.queues import AgentQueue, QueueName
 from acpq.wire.run_events import StepQueuedEvent
 from acpq.wire.runs import Forked, StepState, Working
@@ -17,6 +18,20 @@ from acpq_coordinator.runs.state import ROOT, BranchState
 
 _WATCH_SECONDS = 2.0
 _WATCHES_PER_SECOND = 20
+# Watching a high or low job only makes up for a lost notice or a dead worker.
+_ON_DEMAND_WATCH_SECONDS = 10.0
+
+
+def send_deferred(draft: RunDraft) -> None:
+    """Send the deferred jobs for which their queues have room, oldest first."""
+    for queue, waiting in draft.run.pacing.deferred.items():
+        for branch_id in waiting:
+            if not draft.run.pacing.has_room(queue):
+                break
+            branch = draft.branch(branch_id)
+            assert isinstance(branch.at, Working)
+            if not branch.is_stopping:  # Otherwise the watchdog ends the job.
+                dispatch(draft, branch_id, branch.at.step)
 
 
 def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
@@ -36,9 +51,23 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         if placement_query is None or placement_query.kind == "volunteer":
             agent = step.agent or needed_agent(graph, step, options.agent, or_later=not worker)
         if agent and step.agent and not (worker or step.worker):
-            agent_queue = AgentQueue(options.place, agent, bulk=branch_id != ROOT)
+            agent_queue = AgentQueue(options.place, agent, branch_id != ROOT, options.priority)
     is_movable = not (worker or placement_query or (is_away and is_shared))
     worker = step.worker if is_movable else worker
+    name = _queue_name(options, worker, agent_queue, is_branch=branch_id != ROOT, is_away=is_away)
+    queue, needs = str(name), agent_queue.agent if agent_queue else None
+    # A deferred job keeps its id, but is made anew, since its worker may have changed meanwhile.
+    deferred = branch.at if isinstance(branch.at, Working) else None
+    job_id = deferred.job if deferred else f"{draft.run.id}.{draft.run.jobs + 1}"
+    pacing = None
+    if name.bulk or (name.is_on_demand and branch_id != ROOT):
+        pacing = draft.run.pacing.for_next_job(queue, draft.run.busy, was_deferred=bool(deferred))
+    workdir_ref = workdir.workdir_ref if is_away else None
+    draft.move(branch_id, Working(step, job_id, queue, workdir_ref=workdir_ref, pacing=pacing))
+    if not (deferred and deferred.queue == queue):
+        draft.emit(StepQueuedEvent(kind=node.kind, queue=queue, needs=needs), ref(branch_id, step))
+    if pacing == "deferred":
+        return
     # These nodes' own timeout is for their wait, not for their function.
     timeout = None if node.traits.waits else node.timeout
     inline_nodes = {}
@@ -51,7 +80,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
             spec.program.graphs[branch.graph], step.node, branch.join
         )
     job = Job(
-        id=f"{draft.run.id}.{draft.run.jobs + 1}",
+        id=job_id,
         key=f"{spec.first_run or draft.run.id}:{branch_id}:{step.ordinal}",
         step=draft.labelled(ref(branch_id, step)),
         node=node,
@@ -72,14 +101,15 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         shares_worktree=is_shared,
         is_last_in_directory=workdir.workdir_ref.branch == branch_id
         and _is_last(branch, node, step),
-        workdir_ref=workdir.workdir_ref if is_away else None,
+        workdir_ref=workdir_ref,
         placement_query=placement_query,
         agent=agent,
-        queue_agent=agent_queue.agent if agent_queue else None,
+        queue_agent=needs,
         left_behind=None if worktree else workdir.left_behind,
         inline_nodes=inline_nodes,
         in_limited_fork=is_limited(draft, branch),
         agent_cwd=spec.continuation.cwd if spec.continuation else "",
+        is_awaited=pacing == "awaited",
         losses=step.lost,
         cost_name=cost_name(spec) if node.traits.is_paid else "",
         loop_name=spec.loop_name,
@@ -87,9 +117,9 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         is_movable=is_movable,
         was_cut_short=step.was_cut_short,
     )
-    every = _watch_seconds(draft, branch)
+    # Deferred jobs come a few at a time, and slow watches of a dead worker's would add up.
+    every = _WATCH_SECONDS if deferred else _watch_seconds(draft, branch)
     if worker:
-        queue = str(QueueName.of_worker(worker, bulk=is_away and branch_id != ROOT))
         watch = WatchJob(
             job.id,
             branch_id,
@@ -99,15 +129,27 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
             every=every,
         )
         draft.send_to_self(watch, draft.now + every / 2)
-    elif agent_queue:
-        queue = agent_queue.queue
-    else:
-        queue = str(QueueName.of_place(options.place, bulk=branch_id != ROOT))
-    draft.move(branch_id, Working(step, job.id, queue, workdir_ref=job.workdir_ref))
+    elif name.is_on_demand and not agent_queue:
+        every = max(every, _ON_DEMAND_WATCH_SECONDS)
+        draft.send_to_self(WatchJob(job.id, branch_id, queue, every=every), draft.now + every / 2)
     draft.effects.append(DispatchJob(queue, job))
     if agent_queue:
         draft.send_to_self(WatchJob(job.id, branch_id, queue, agent_queue=agent_queue, every=every))
-    draft.emit(StepQueuedEvent(kind=node.kind, queue=queue, needs=job.queue_agent), job.step)
+
+
+def _queue_name(
+    options: ResolvedOptions,
+    worker: str | None,
+    agent_queue: AgentQueue | None,
+    *,
+    is_branch: bool,
+    is_away: bool,
+) -> QueueName:
+    if worker:
+        return QueueName.of_worker(worker, bulk=is_away and is_branch, priority=options.priority)
+    if agent_queue:
+        return QueueName.parse(agent_queue.queue)
+    return QueueName.of_place(options.place, bulk=is_branch, priority=options.priority)
 
 
 def _is_last(branch: BranchState, node: Node, step: StepState) -> bool:

@@ -54,7 +54,9 @@ class MemoryStore:
         self.inbox, self.jobs, self.events, self.questions = [], [], {}, {}
         self._sequences = count(1)
         self.connection = SimpleNamespace(publish=self._ignore)
-        self.js = SimpleNamespace(append=self._ignore, last=self._question, delete=self._withdraw)
+        self.js = SimpleNamespace(
+            append=self._ignore, first=self._ignore, last=self._question, delete=self._withdraw
+        )
 
     async def write(self, stream, key, value, owner, expected=None):
         await _Pause()
