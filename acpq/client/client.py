@@ -16,6 +16,7 @@ from acpq.bus.records import heartbeats, index
 from acpq.bus.store import open_store
 from acpq.client.approvals import Approvals
 from acpq.client.connection import ClientConnection, Directory
+from acpq.client.owners import owner_filter
 from acpq.client.runs import starting
 from acpq.client.runs.handle import RunHandle
 from acpq.client.sessions.registry import Sessions
@@ -243,9 +244,12 @@ class Client:
         cwd: Directory = None,
         session_id: str | None = None,
         since: datetime | None = None,
+        mine: bool = False,
+        owner: str | None = None,
     ) -> list[RunSummary]:
         """The newest runs that pass all the filters. `name` is looked for within a run's name."""
         link, under = self._link, cwd and os.path.realpath(cwd)  # noqa: ASYNC240
+        owners = owner_filter(link, mine=mine, owner=owner)
         found: list[RunSummary] = []
         async with aclosing(index.newest_first(link.store)) as runs:
             async for run in runs:
@@ -259,6 +263,7 @@ class Client:
                     head.kind in (kind or [head.kind])
                     and (name or "").casefold() in head.name.casefold()
                     and agent in (None, head.agent)
+                    and owners.matches(head.owner)
                     and session_id in (None, head.session)
                     and (not under or Path(head.cwd).is_relative_to(under))
                 ):
@@ -276,14 +281,24 @@ class Client:
                     yield await summarize(link, run, *last)
 
     async def clean(
-        self, *run_ids: str, older_than: Duration = 0, dry_run: bool = False, force: bool = False
+        self,
+        *run_ids: str,
+        older_than: Duration = 0,
+        dry_run: bool = False,
+        force: bool = False,
+        everyone: bool = False,
     ) -> "CleanResult":
-        """Delete finished runs: those named, or else all. `spared` says why any were kept."""
+        """Delete your finished runs: those named, or else all. `spared` says why any were kept.
+
+        With `everyone`, other owners' runs are deleted too.
+        """
         from acpq.client.runs.cleaning import clean_runs
 
         named = [(await self.run(run_id)).run_id for run_id in run_ids]
         age = parse_duration(older_than, "older_than")
-        return await clean_runs(self._link, named, age, dry_run=dry_run, force=force)
+        return await clean_runs(
+            self._link, named, age, dry_run=dry_run, force=force, everyone=everyone
+        )
 
     async def cost(
         self, *, since: date | None = None, by: "CostGrouping" = "day", tz: str | None = None

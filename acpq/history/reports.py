@@ -55,6 +55,7 @@ async def summarize(reader: ClusterReader, run: str, head: RunHead, updated: flo
         retry_of=head.retry_of,
         continuation_of=head.continuation_of,
         loop_id=head.loop,
+        owner=head.owner,
         has_changes=head.has_changes,
         failed_branches=head.failed_branches,
     )

@@ -58,6 +58,7 @@ class RunSummary(View, frozen=True, kw_only=True):
     retry_of: str | None
     continuation_of: str | None = None
     loop_id: str | None = None
+    owner: str | None = None
     has_changes: bool = False  # in a worktree
     failed_branches: int = 0  # failures that a fork collected, so that the run continued
     waiting: list[str] = []  # why steps are not running; a summary has only holds and dead workers

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import field
+from msgspec.structs import replace
 
 from acpq.wire import Wire
 from acpq.wire.holds import Hold
@@ -56,6 +57,10 @@ class LoopSpec(Wire, frozen=True):
     on_done: str | None = None
     cmd_timeout: float = 600.0
     source: str | None = None  # the loops file that defined the loop
+
+    def with_labels_of(self, other: "LoopSpec") -> "LoopSpec":
+        spec = replace(self.spec, options=replace(self.spec.options, owner=other.owner))
+        return replace(self, spec=spec, source=other.source)
 
     @property
     def owner(self) -> str | None:
@@ -209,6 +214,8 @@ class DefineLoop(Wire, frozen=True, tag="Define"):
 
     id: str
     plan: LoopSpec
+    # Take only the plan's source and owner. An ended loop is not started again.
+    only_labels: bool = False
 
 
 class LoopControl(Wire, frozen=True, tag="Steer"):

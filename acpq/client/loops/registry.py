@@ -16,6 +16,7 @@ from acpq.client.loops.handle import LoopHandle, describe, no_such_loop
 from acpq.client.loops.options import LoopDefinition, LoopOptions, check_is_ahead, prepare
 from acpq.client.loops.views import LoopChange, LoopView
 from acpq.client.options import refuse_idle_worktree_options
+from acpq.client.owners import owner_filter
 from acpq.client.runs.starting import with_start_snapshot
 from acpq.client.sessions.handle import options_in_session, read_lane
 from acpq.client.sessions.registry import Sessions
@@ -60,38 +61,64 @@ class Loops:
         *,
         prune: bool = False,
         dry_run: bool = False,
+        source: str = "",
+        everyone: bool = False,
     ) -> list[LoopChange]:
-        """Make the detached loops match `wanted`. If any definition is invalid, nothing changes."""
+        """Make the detached loops match `wanted`. If any definition is invalid, nothing changes.
+
+        `source` names where `wanted` comes from, such as a file. `prune` removes only loops that
+        came from the same source, and only your own unless `everyone` is set.
+        """
+        source, mine = well_formed(source), owner_filter(self._link, mine=True)
         present = {
             loop.plan.name: (key, loop)
             for key, loop in (await self._all()).items()
             if loop.plan.lease is None
         }
-        changes, definitions = [], []
+        changes, definitions, relabelled = [], [], {}
         for name, (prompt, options) in wanted.items():
             action: Literal["create", "update", "unchanged"] = "unchanged"
             with naming(name):
                 definition = prepare(self._link, prompt, {**options, "name": name, "detach": True})
+                definition = definition._replace(plan=replace(definition.plan, source=source))
                 if name not in present or await self._is_stale(present[name][1], definition):
                     check_is_ahead(definition.plan.schedule)
                     definitions.append(definition)
                     action = "update" if name in present else "create"
+                elif (stored := present[name][1].plan).source != source and (
+                    stored.owner is None or mine.matches(stored.owner)
+                ):
+                    # The file has moved, or the loop was created without it.
+                    relabelled[present[name][0]] = stored.with_labels_of(definition.plan)
             changes.append(LoopChange(name=name, action=action))
-        extra = sorted(present.keys() - wanted.keys()) if prune else []
+        extra = sorted(
+            name
+            for name, (_, loop) in present.items()
+            if prune and name not in wanted and loop.plan.source == source
+            if everyone or mine.matches(loop.plan.owner)
+        )
         if not dry_run:
             for definition in [await self._with_session(each) for each in definitions]:
                 await self._define(definition)
+            for key, plan in relabelled.items():
+                with suppress(NotFoundError):
+                    relabel = DefineLoop(new_id(), plan, only_labels=True)
+                    await self._link.command(loop_journal(key), relabel)
             for name in extra:
                 with suppress(NotFoundError):
                     await LoopHandle(self._link, present[name][0]).remove()
         return [*changes, *(LoopChange(name=name, action="remove") for name in extra)]
 
-    async def list(self, *, everything: bool = False) -> list[LoopView]:
+    async def list(
+        self, *, everything: bool = False, mine: bool = False, owner: str | None = None
+    ) -> list[LoopView]:
         """The loops, sorted by name. Only `everything` includes ended loops that were attached."""
+        owners = owner_filter(self._link, mine=mine, owner=owner)
         return [
             await describe(self._link, key, loop)
             for key, loop in sorted((await self._all()).items(), key=lambda it: it[1].plan.name)
             if everything or not (loop.ended and loop.plan.lease)
+            if owners.matches(loop.plan.owner)
         ]
 
     async def _all(self) -> dict[str, Loop]:

@@ -12,7 +12,7 @@ from acpq.wire.loops import EndReason, FinishedTick, Loop, LoopStatus, Tick, Tic
 from acpq.wire.outcomes import RunStatus
 
 _FIRINGS = 3
-_NOT_SETTINGS = ("name", "schedule", "spec", "digest", "lease")
+_NOT_SETTINGS = ("name", "schedule", "spec", "digest", "lease", "source")
 
 
 class TickView(View, frozen=True, kw_only=True):
@@ -56,6 +56,8 @@ class LoopView(View, frozen=True, kw_only=True):
     backing_off_until: datetime | None
     kind: str
     task: str
+    owner: str | None
+    source: str | None  # the loops file that defined it
     agent: str
     cwd: str
     session_id: str | None
@@ -111,6 +113,8 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         backing_off_until=moment(loop.hold.until) if loop.hold and loop.hold.until else None,
         kind=plan.spec.kind,
         task=plan.spec.name,
+        owner=plan.owner,
+        source=plan.source,
         agent=options.agent,
         cwd=options.cwd,
         session_id=plan.spec.session,

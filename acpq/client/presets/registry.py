@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 from acpq.bus.records import index, presets
 from acpq.client.connection import ClientConnection, Directory
+from acpq.client.owners import owner_filter
 from acpq.client.places import directory_of
 from acpq.client.presets.handle import PresetRun, PresetView
 from acpq.client.presets.specs import project_of
@@ -63,11 +64,19 @@ class Presets:
         return [(run, *found) for run, found in heads.items() if found and not found[0].cleaned]
 
     async def list(
-        self, *, ended_within: timedelta = timedelta(0), ended_in: Directory = None
+        self,
+        *,
+        ended_within: timedelta = timedelta(0),
+        ended_in: Directory = None,
+        mine: bool = False,
+        owner: str | None = None,
     ) -> list[PresetView]:
         """Role loops in progress, and those that match both `ended_` filters, newest first."""
         views, horizon = [], time.time() - ended_within.total_seconds()
+        owners = owner_filter(self._link, mine=mine, owner=owner)
         for run, head, updated in await self._all():
+            if not owners.matches(head.owner):
+                continue
             is_there = ended_in is None or Path(ended_in).is_relative_to(head.cwd)
             if head.status not in FINAL or (ended_within and updated > horizon and is_there):
                 with suppress(NotFoundError):  # The run was cleaned meanwhile.

@@ -7,6 +7,7 @@ from contextlib import aclosing, contextmanager
 
 from acpq.bus.records import cleaning, index
 from acpq.client.connection import ClientConnection
+from acpq.client.owners import owner_filter
 from acpq.errors import AcpqError, BrokerError, DeniedError, StoreFullError
 from acpq.history.views import View
 from acpq.wire.messages import CleanRun, run_journal
@@ -16,12 +17,20 @@ from acpq.wire.outcomes import FINAL
 class CleanResult(View, frozen=True, kw_only=True):
     cleaned: list[str]
     spared: dict[str, str]  # with the reason
+    left_to_others: int = 0  # finished runs of other owners, which were not named
 
 
 async def clean_runs(
-    link: ClientConnection, named: Sequence[str], age: float, *, dry_run: bool, force: bool
+    link: ClientConnection,
+    named: Sequence[str],
+    age: float,
+    *,
+    dry_run: bool,
+    force: bool,
+    everyone: bool,
 ) -> CleanResult:
     store, horizon = link.store, time.time() - age
+    owners, left_to_others = owner_filter(link, mine=not everyone), 0
     runs = list(named)
     if not named:
         async with aclosing(index.oldest_first(store, horizon if age else math.inf)) as stored:
@@ -37,6 +46,13 @@ async def clean_runs(
     for run, (head, updated) in sorted(heads.items(), key=lambda item: -item[1][0].created):
         if head.cleaned or (age and updated > horizon) or not (named or head.status in FINAL):
             continue
+        if not owners.matches(head.owner):
+            if named:
+                whose = f"belongs to {head.owner}" if head.owner else "has no owner"
+                spared[run] = f"it {whose}; add --everyone"
+            else:
+                left_to_others += 1
+            continue
         with _spared_if_unreadable(run, spared):
             if reason := await cleaning.reason_to_spare(
                 store, run, head, going=cleaned, force=force
@@ -47,7 +63,7 @@ async def clean_runs(
         if not dry_run:
             await _clean(link, run)
         cleaned[run] = None
-    return CleanResult(cleaned=list(cleaned), spared=spared)
+    return CleanResult(cleaned=list(cleaned), spared=spared, left_to_others=left_to_others)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from acpq.bus.layout import SNAPSHOTS, STATE
 from acpq.bus.records.worktrees import read_worktrees
 from acpq.client.connection import ClientConnection, Directory
 from acpq.client.options import agent_of, settings_for
-from acpq.client.owners import current_owner
+from acpq.client.owners import current_owner, owner_filter
 from acpq.client.places import directory_of, locate, where_in
 from acpq.client.runs.starting import finish_control, refuse_worktree, run_control
 from acpq.client.sessions.handle import Session, live_sessions, read_lane, settled
@@ -114,7 +114,13 @@ class Sessions:
         return holder, holder.id == session.id
 
     async def list(
-        self, *, agent: str | None = None, everyone: bool = False, **where: Unpack[PlaceOptions]
+        self,
+        *,
+        agent: str | None = None,
+        everyone: bool = False,
+        mine: bool = False,
+        owner: str | None = None,
+        **where: Unpack[PlaceOptions],
     ) -> "builtins.list[SessionSummary]":
         """This agent's sessions in this place, or with `everyone` all, the last used first.
 
@@ -123,8 +129,10 @@ class Sessions:
         from acpq.client.sessions.views import summarize_session
 
         scope, live = self._scope(None, agent, where), await live_sessions(self._link)
-        summaries = []
+        owners, summaries = owner_filter(self._link, mine=mine, owner=owner), []
         for saved, lane in await self._all(None if everyone else scope):
+            if not owners.matches(saved.owner):
+                continue
             if (current := await settled(self._link, saved.id, lane)).session:
                 summaries.append(summarize_session(current, live.get(saved.id)))
         return sorted(summaries, key=lambda summary: summary.last_used_at, reverse=True)
@@ -149,13 +157,20 @@ class Sessions:
         *,
         agent: str | None = None,
         everyone: bool = False,
+        all_agents: bool | None = None,
         before: datetime | None = None,
         dry_run: bool = False,
         **where: Unpack[PlaceOptions],
     ) -> "builtins.list[SessionSummary]":
-        """Delete the closed sessions that `list` gives, with their transcripts."""
-        pruned = []
-        for session in await self.list(agent=agent, everyone=everyone, **where):
+        """Delete your closed sessions of this agent in this place, with their transcripts.
+
+        `all_agents` includes every agent and place. `everyone` includes other owners' sessions,
+        and is also the default of `all_agents`.
+        """
+        pruned, is_anywhere = [], everyone if all_agents is None else all_agents
+        for session in await self.list(
+            agent=agent, everyone=is_anywhere, mine=not everyone, **where
+        ):
             if session.closed_at is None or session.running or session.queued:
                 continue
             if before and session.closed_at.timestamp() >= before.timestamp():

@@ -11,6 +11,7 @@ T = TypeVar("T")
 
 RunId = Annotated[str, Argument(metavar="ID", help="A run's id, or the start of it.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would change, and change nothing.")]
+Everyone = Annotated[bool, Option("--everyone", help="Include those of other owners.")]
 OLDER_THAN = Option(
     "--older-than", "--max-age", metavar="DAYS|DURATION", help="Only those at least this old."
 )
@@ -50,6 +51,17 @@ class StatusListFlags(ListFlags):
 
     def statuses(self, known: Sequence[str]) -> Sequence[str]:
         return checked_choices(self.status, known, "--status") or known
+
+
+@dataclass
+class OwnerFlags:
+    """The flags of a list whose entries have an owner."""
+
+    mine: Annotated[bool, Option("--mine", help="Only your own.")] = False
+    owner: Annotated[str | None, Option(metavar="NAME", help="Only this owner's.")] = None
+
+    def empty_message(self, unfiltered: str) -> str:
+        return "Nothing matches." if self.mine or self.owner else unfiltered
 
 
 def checked_choices(given: list[str] | None, known: Sequence[str], flag: str) -> list[str]:

@@ -58,7 +58,7 @@ def firings_text(loop: LoopView) -> str:
 
 
 def show_loops(context: CommandContext, loops: list[LoopView]) -> None:
-    header = ("NAME", "STATUS", "SCHEDULE", "NEXT", "LAST", "RUNS", "COST", "TASK")
+    header = ("NAME", "STATUS", "SCHEDULE", "NEXT", "LAST", "RUNS", "COST", "OWNER", "TASK")
     table(header, map(_row, loops), context.out)
     for loop in loops:
         if loop.status == "paused":
@@ -81,6 +81,8 @@ def show_loop(context: CommandContext, loop: LoopView) -> None:
         "next": ", ".join(_local(loop, firing) for firing in loop.next_firings),
         "no quota": loop.backing_off_until and f"until {_local(loop, loop.backing_off_until)}",
         loop.kind if run_traits(loop.kind).has_graph else "prompt": loop.task,
+        "owner": loop.owner,
+        "file": loop.source,
         "agent": loop.agent,
         "directory": loop.cwd,
         "session": loop.session_id,
@@ -118,8 +120,8 @@ def _row(loop: LoopView) -> tuple[object, ...]:
     wait = (loop.next_firings[0] - datetime.now(UTC)).total_seconds() if loop.next_firings else None
     coming = "" if wait is None else f"in {format_duration(round(wait))}" if wait >= 1 else "now"
     last = f"{_outcome(loop.last_run)} {ago(loop.last_run.due_at)}" if loop.last_run else ""
-    cost = _cost(loop, loop.cost)
-    return loop.name, _status(loop), loop.schedule, coming, last, loop.runs, cost, loop.task
+    cost, owner = _cost(loop, loop.cost), loop.owner or "-"
+    return loop.name, _status(loop), loop.schedule, coming, last, loop.runs, cost, owner, loop.task
 
 
 def _status(loop: LoopView) -> str:

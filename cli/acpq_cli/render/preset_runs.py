@@ -7,13 +7,13 @@ from acpq.util.text import one_line
 from acpq_cli.context import CommandContext
 from acpq_cli.render.formats import ago, usage_text
 
-HEADER = ("RUN", "STATUS", "PRESET", "ITERATION", "ROLE", "EVENT", "UPDATED", "OBJECTIVE")
+HEADER = ("RUN", "STATUS", "PRESET", "ITERATION", "ROLE", "EVENT", "UPDATED", "OWNER", "OBJECTIVE")
 
 
 def row_of(view: PresetView) -> tuple[str, ...]:
     iteration, role = f"{view.iteration}/{view.max_iterations}", view.role or ""
     facts = view.run_id, view.status, view.preset, iteration, role, view.event
-    return *facts, ago(view.updated_at), view.objective
+    return *facts, ago(view.updated_at), view.owner or "-", view.objective
 
 
 async def show_preset_run(context: CommandContext, loop: PresetRun) -> None:
@@ -27,6 +27,7 @@ async def show_preset_run(context: CommandContext, loop: PresetRun) -> None:
         ("role", view.role),
         ("event", view.event),
         ("open tasks", view.open_tasks),
+        ("owner", view.owner),
         ("agent", view.agent),
         ("used", usage_text(view.usage)),
         ("works in", view.work_directory),

@@ -27,7 +27,7 @@ _CHARACTERS = 1200
 
 
 def show_runs(context: CommandContext, runs: list[RunSummary], if_empty: str) -> None:
-    header = ("ID", "STATUS", "KIND", "STARTED", "TOOK", "COST", "NAME")
+    header = ("ID", "STATUS", "KIND", "STARTED", "TOOK", "COST", "OWNER", "NAME")
     context.listing(runs, header, [_row(run) for run in runs], if_empty)
     for run in runs if context.format == "text" else ():
         if run.waiting:
@@ -37,7 +37,7 @@ def show_runs(context: CommandContext, runs: list[RunSummary], if_empty: str) ->
 def _row(run: RunSummary) -> tuple[str, ...]:
     took, cost = elapsed(run.created_at, run.ended_at), usage_cost(run.usage)
     status = status_text(run.status, run.failed_branches)
-    return run.run_id, status, run.kind, ago(run.created_at), took, cost, run.name
+    return run.run_id, status, run.kind, ago(run.created_at), took, cost, run.owner or "-", run.name
 
 
 def show_run(run: Run, chosen: Format, *, in_full: bool) -> None:
@@ -49,6 +49,7 @@ def show_run(run: Run, chosen: Format, *, in_full: bool) -> None:
         "run": run.run_id,
         "status": status_text(run.status, run.failed_branches),
         run.kind: run.name,
+        "owner": run.owner,
         "agent": run.agent,
         "cwd": run.cwd,
         "sandbox": "; ".join(dict.fromkeys(step.sandbox for step in run.steps if step.sandbox)),

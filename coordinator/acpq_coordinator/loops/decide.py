@@ -17,7 +17,6 @@ from acpq.wire.loops import (
     Loop,
     LoopControl,
     LoopEnding,
-    LoopSpec,
     LoopTimer,
     RunProgress,
 )
@@ -55,7 +54,7 @@ class LoopRules:
 
 def decide(state: LoopState, envelope: Envelope, now: float) -> JournalDecision:
     message, receipt = envelope.body, Receipt()
-    if state.loop is None and not isinstance(message, DefineLoop):
+    if state.loop is None and (not isinstance(message, DefineLoop) or message.only_labels):
         return JournalDecision(
             None, [], [SendReceipt(envelope.reply, _GONE)] if envelope.reply else [], []
         )
@@ -69,7 +68,7 @@ def decide(state: LoopState, envelope: Envelope, now: float) -> JournalDecision:
     match message:
         case DefineLoop() | LoopControl() if message.id not in draft.loop.commands:
             if isinstance(message, DefineLoop):
-                receipt = _on_define(draft, message.plan)
+                receipt = _on_define(draft, message)
             else:
                 receipt = _on_control(draft, message)
             if not receipt.failure:
@@ -93,10 +92,13 @@ def decide(state: LoopState, envelope: Envelope, now: float) -> JournalDecision:
     )
 
 
-def _on_define(draft: LoopDraft, plan: LoopSpec) -> Receipt:
-    was = draft.loop
+def _on_define(draft: LoopDraft, define: DefineLoop) -> Receipt:
+    was, plan = draft.loop, define.plan
     if was.status == "removed":
         return _GONE
+    if define.only_labels:
+        draft.change(plan=was.plan.with_labels_of(plan))
+        return Receipt()
     draft.change(plan=plan, client_heard_at=draft.now, client_silent_since=None)
     kept = {"--on-done": plan.on_done, "--on-failure": plan.on_failure, "--until": plan.has_until}
     draft.change(command_failures={k: v for k, v in was.command_failures.items() if kept[k]})

@@ -4,6 +4,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, get_args
 
+import anyio
 from msgspec.structs import replace
 
 from acpq.client.client import Client
@@ -14,7 +15,7 @@ from acpq.wire.loops import LoopStatus
 from acpq.wire.outcomes import RunStatus
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import OutputFlags, can_ask, text
-from acpq_cli.flags.selection import DryRun, StatusListFlags, limit_option
+from acpq_cli.flags.selection import DryRun, Everyone, OwnerFlags, StatusListFlags, limit_option
 from acpq_cli.following.loops import LoopFollower
 from acpq_cli.local.login import warn_of_reboot
 from acpq_cli.parsing.parameters import Argument, Option
@@ -32,6 +33,7 @@ _DONE = {"create": "created", "update": "updated", "remove": "removed"}
 async def list_(
     context: CommandContext,
     filters: StatusListFlags,
+    owners: OwnerFlags,
     everything: Annotated[
         bool, Option("--all", help="Include ended foreground loops and role loops.")
     ] = False,
@@ -43,9 +45,11 @@ async def list_(
     statuses = filters.statuses((*get_args(LoopStatus), *get_args(RunStatus)))
     everything = everything or bool(filters.status)
     client = await context.connect()
-    loops = await client.loops.list(everything=everything)
+    loops = await client.loops.list(everything=everything, mine=owners.mine, owner=owners.owner)
     age = timedelta.max if everything else timedelta(0)
-    runs = await client.presets.list(ended_within=age, ended_in=context.cwd)
+    runs = await client.presets.list(
+        ended_within=age, ended_in=context.cwd, mine=owners.mine, owner=owners.owner
+    )
     loops = filters.select((x for x in loops if x.status in statuses), lambda loop: loop.name)
     runs = filters.select(
         (x for x in runs if x.status in statuses), lambda run: f"{run.preset} {run.objective}"
@@ -57,7 +61,7 @@ async def list_(
     if loops:
         show_loops(context, loops)
     elif not runs:
-        context.err.line(filters.empty_message(_NO_LOOPS), "dim")
+        context.err.line(filters.empty_message(owners.empty_message(_NO_LOOPS)), "dim")
     if runs:
         context.out.write("\n" if loops else "")
         table(HEADER, map(row_of, runs), context.out)
@@ -179,8 +183,9 @@ async def apply(
     output: OutputFlags,
     dry_run: DryRun = False,
     prune: Annotated[
-        bool, Option("--prune", help="Remove every detached loop that the file lacks.")
+        bool, Option("--prune", help="Remove your loops that came from the file and left it.")
     ] = False,
+    everyone: Everyone = False,
 ) -> None:
     """Make the cluster's loops match a file.
 
@@ -189,8 +194,13 @@ async def apply(
     from acpq_cli.flags.loops_file import read_loops_file
 
     chosen, wanted = chosen_format(output), read_loops_file(file)
+    if everyone and not prune:
+        raise UsageError("--everyone is for --prune; add that, or leave --everyone out")
+    source = str(await anyio.Path(file).resolve())
     async with Client(on_notice=notice) as client:
-        changes = await client.loops.apply(wanted, prune=prune, dry_run=dry_run)
+        changes = await client.loops.apply(
+            wanted, prune=prune, dry_run=dry_run, source=source, everyone=everyone
+        )
         if chosen in ("json", "events"):
             return show_json(changes)
         for change in changes if chosen == "text" else ():

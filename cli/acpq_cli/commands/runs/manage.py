@@ -20,7 +20,7 @@ from acpq_cli.commands.runs.flows import MaxSteps, Wait
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import OutputFlags, RunFlags, RunName, can_ask, duration, text
 from acpq_cli.flags.inputs import JsonInput
-from acpq_cli.flags.selection import RunId, StatusListFlags, checked_choices
+from acpq_cli.flags.selection import OwnerFlags, RunId, StatusListFlags, checked_choices
 from acpq_cli.following.runs import RunFollower, conclude, follow_run
 from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.choice import view_for
@@ -38,6 +38,7 @@ NoWait = Annotated[bool, Option("--no-wait", help="Return as soon as the request
 async def list_(
     context: CommandContext,
     filters: StatusListFlags,
+    owners: OwnerFlags,
     kind: Annotated[
         list[str] | None, text("Only this kind; repeatable.", metavar="|".join(RUN_KINDS))
     ] = None,
@@ -65,9 +66,11 @@ async def list_(
         cwd=cwd and context.cwd,
         session_id=session_id,
         since=None if age is None else datetime.now(UTC) - age,
+        mine=owners.mine,
+        owner=owners.owner,
         **choices,
     )
-    show_runs(context, runs, filters.empty_message("No runs."))
+    show_runs(context, runs, filters.empty_message(owners.empty_message("No runs.")))
 
 
 async def show(run_id: RunId, output: OutputFlags) -> None:

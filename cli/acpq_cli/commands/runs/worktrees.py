@@ -12,7 +12,7 @@ from acpq.history.views import Run, WorktreeView
 from acpq.wire.outcomes import RunStatus
 from acpq.wire.worktrees import CheckoutSource, MergeStrategy
 from acpq_cli.context import CommandContext
-from acpq_cli.flags.selection import RunId, StatusListFlags
+from acpq_cli.flags.selection import Everyone, RunId, StatusListFlags
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import ago
 from acpq_cli.render.worktrees import count_files
@@ -107,8 +107,9 @@ async def clean(
     run_id: Annotated[str | None, Argument(metavar="[ID]", help="Only this run.")] = None,
     everything: Annotated[bool, Option("--all", help="Clean unmerged runs too.")] = False,
     force: Annotated[bool, Option("--force", help="Drop changes that were not merged.")] = False,
+    everyone: Everyone = False,
 ) -> int:
-    """Delete finished runs whose worktrees are merged, pushed or discarded, with their branches.
+    """Delete your finished runs whose work is merged, pushed or discarded, with their branches.
 
     Example: acpq worktree clean --all --force
     """
@@ -121,7 +122,7 @@ async def clean(
     if not ids:
         context.show({"cleaned": [], "spared": {}}, "There is nothing to clean.", [])
         return 0
-    done = await (await context.connect()).clean(*ids, force=force)
+    done = await (await context.connect()).clean(*ids, force=force, everyone=everyone)
     lines = [f"cleaned {run}" for run in done.cleaned]
     lines += [f"kept {run}: {reason}" for run, reason in done.spared.items()]
     context.show(done, "\n".join(lines), done.cleaned)

@@ -9,7 +9,7 @@ from acpq.errors import UsageError
 from acpq.util.durations import parse_duration
 from acpq.util.text import counted
 from acpq_cli.flags.common import OutputFlags, RunFlags, text
-from acpq_cli.flags.selection import OLDER_THAN, DryRun, StatusListFlags
+from acpq_cli.flags.selection import OLDER_THAN, DryRun, Everyone, OwnerFlags, StatusListFlags
 from acpq_cli.flags.sessions import Name, SessionLookupFlags, SessionNameFlags, opened
 from acpq_cli.parsing.parameters import Option
 from acpq_cli.render.formats import chosen_format
@@ -33,7 +33,8 @@ async def list_(
     flags: SessionLookupFlags,
     output: OutputFlags,
     filters: StatusListFlags,
-    everyone: AllAgents = False,
+    owners: OwnerFlags,
+    all_agents: AllAgents = False,
     from_agent: Annotated[
         bool, Option("--from-agent", help="Start the agent, and list the sessions that it has.")
     ] = False,
@@ -51,10 +52,12 @@ async def list_(
     """
     chosen, agent = chosen_format(output, flags.cwd), flags.chosen_agent()
     asks_agent = from_agent or cursor is not None or filter_cwd is not None
-    if asks_agent and (local or everyone):
+    if asks_agent and (local or all_agents):
         raise UsageError("--local and --all list saved sessions, not an agent's; leave them out")
     if asks_agent and filters != StatusListFlags():
         raise UsageError("--name, --status and --limit are for saved sessions; leave them out")
+    if asks_agent and owners != OwnerFlags():
+        raise UsageError("--mine and --owner are for saved sessions; leave them out")
     statuses = filters.statuses(("busy", "warm", "idle", "closed"))
     async with Client(on_notice=notice) as client:
         if asks_agent:
@@ -62,10 +65,13 @@ async def list_(
             answer = await client.sessions.list_from_agent(cursor=cursor, within=within, **options)
             show_agents_sessions(answer, chosen)
             return
-        sessions = await client.sessions.list(agent=agent, **flags.where(), everyone=everyone)
+        sessions = await client.sessions.list(
+            agent=agent, **flags.where(), everyone=all_agents, mine=owners.mine, owner=owners.owner
+        )
         wanted = (session for session in sessions if session_state(session) in statuses)
         show_sessions(filters.select(wanted, lambda session: session.name or ""), chosen)
-        if chosen == "text" and not sessions and await client.sessions.list(everyone=True):
+        has_none = not sessions and owners == OwnerFlags()
+        if chosen == "text" and has_none and await client.sessions.list(everyone=True):
             err.line("Other agents have some; see `acpq sessions list --all`.", "dim")
 
 
@@ -129,14 +135,15 @@ async def show(named: SessionNameFlags, flags: SessionLookupFlags, output: Outpu
 async def prune(
     flags: SessionLookupFlags,
     output: OutputFlags,
-    everyone: AllAgents = False,
+    all_agents: AllAgents = False,
+    everyone: Everyone = False,
     dry_run: DryRun = False,
     before: Annotated[str | None, text("Only those closed before this.", metavar="DATE")] = None,
     older_than: Annotated[str | None, OLDER_THAN] = None,
     # acpx has this flag. acpq always deletes the history.
     _include_history: Annotated[bool, Option("--include-history", hidden=True)] = False,
 ) -> None:
-    """Delete an agent's closed sessions in every directory, with their history.
+    """Delete your closed sessions of an agent in every directory, with their history.
 
     --older-than counts from when a session was closed.
 
@@ -146,7 +153,12 @@ async def prune(
     limit = _closed_before(before, older_than)
     async with Client(on_notice=notice) as client:
         sessions = await client.sessions.prune(
-            agent=agent, **flags.where(), everyone=everyone, before=limit, dry_run=dry_run
+            agent=agent,
+            **flags.where(),
+            everyone=everyone,
+            all_agents=all_agents,
+            before=limit,
+            dry_run=dry_run,
         )
     pruned = [session.session_id for session in sessions]
     name = "sessions_prune_dry_run" if dry_run else "sessions_pruned"
