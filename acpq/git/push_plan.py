@@ -55,7 +55,10 @@ class PushPlan:
         before = self._pushed_before(remote.repository, tip)
         if before and stored.latest.commit in before.snapshots:
             return before.commit
-        return self._move(remote, tip, stored, self._own_work(remote, stored))
+        # Whoever names the parent's `main` has not named that of a submodule.
+        inner_name = remote.name if self._is_runs_own(remote, tip) else self._spare_branch
+        work = self._own_work(RemoteBranch(remote.repository, inner_name), stored)
+        return self._move(remote, tip, stored, work)
 
     def _own_work(self, remote: RemoteBranch, stored: StoredWork) -> CheckoutState:
         repository, first, latest = remote.repository, stored.first, stored.latest
@@ -92,8 +95,7 @@ class PushPlan:
         repository, start = remote.repository, stored.first.head
         if (work := self._own_work(remote, stored)) == (start, repository.tree_of(start)):
             return None
-        # Whoever names the parent's `main` has not named the submodule's.
-        if (tip := remote.fetch()) and not self._was_made_here(remote, tip):
+        if not self._is_runs_own(remote, tip := remote.fetch()):
             remote = RemoteBranch(repository, self._spare_branch)
             tip = remote.fetch()
         return self._move(remote, tip, stored, work)
@@ -112,20 +114,28 @@ class PushPlan:
                 "not the run's; name another branch, or continue the run and have it merge them"
             )
         snapshots = walk(repository, [latest.commit], [stored.first.commit], "--first-parent")
-        pushed = PushedCommit(commit, remote.name, tuple(snapshots))
+        pushed = PushedCommit(commit, remote.name, tuple(snapshots), creates_branch=tip is None)
         self.moves.append(BranchMove(remote, tip, pushed))
         return commit
 
-    def _was_made_here(self, remote: RemoteBranch, tip: str) -> bool:
-        before = self._pushed_before(remote.repository, tip)
-        return before is not None and any(
-            (each.commit, each.branch) == (before.commit, remote.name) for each in self._earlier
+    def _is_runs_own(self, remote: RemoteBranch, tip: str | None) -> bool:
+        """Whether this push creates the branch, or an earlier push of the worktree did."""
+        return tip is None or any(
+            each.creates_branch
+            and each.branch == remote.name
+            and _contains(remote.repository, tip, each.commit)
+            for each in self._earlier
         )
 
     def _pushed_before(self, repository: Repository, tip: str | None) -> PushedCommit | None:
         """The last push of this worktree that the branch has."""
-        for pushed in reversed(self._earlier):
-            commit = tip and repository.commit_at(object_id(pushed.commit))
-            if tip and commit and repository.is_ancestor(commit, tip):
-                return pushed
-        return None
+        found = (
+            each for each in reversed(self._earlier) if _contains(repository, tip, each.commit)
+        )
+        return next(found, None)
+
+
+def _contains(repository: Repository, tip: str | None, commit: str) -> bool:
+    if tip is None or not repository.commit_at(object_id(commit)):
+        return False
+    return repository.is_ancestor(commit, tip)

@@ -84,7 +84,12 @@ async def push_worktree(
 
 
 async def _usual_branch(store: Store, worktree: Worktree) -> str:
-    return await last_pushed_branch(store, worktree) or worktree.git_branch
+    """A branch that was there before the run, as its base was, must be named at every push."""
+    last, start = await last_pushed_branch(store, worktree), worktree.origin.start
+    created = {each.branch for each in await read_pushes(store, worktree) if each.creates_branch}
+    if last in created and start and start.branch != f"refs/heads/{last}":
+        return last
+    return worktree.git_branch
 
 
 async def _usual_message(store: Store, run: str, worktree: Worktree) -> str:

@@ -11,6 +11,7 @@ class PushedCommit(Wire, frozen=True):
     commit: str
     branch: str
     snapshots: tuple[str, ...]  # the commits of the worktree's snapshots whose work it has
+    creates_branch: bool = False
 
 
 class PushResult(Struct, frozen=True, kw_only=True, rename="camel"):

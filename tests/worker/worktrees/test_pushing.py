@@ -68,6 +68,7 @@ async def test_a_push_keeps_commits_can_be_repeated_and_overwrites_nothing(
     assert log(remote, "main") == ["landed", "mine", "first"]
     (worktree,) = (await handle.show()).worktrees
     assert (worktree.pushed, worktree.applied) == ("main", False)
+    assert (await handle.push()).branch == branch
     assert git(repo, "for-each-ref", "refs/acpq") == git(repo, "status", "--porcelain") == ""
     assert (await client.clean(run)).cleaned == [run]
 
@@ -79,6 +80,8 @@ async def test_the_users_uncommitted_files_are_never_pushed(user, client, repo, 
         "git add -A; git commit -qm all; sed -i.log 's/line 10/fixed/' a.txt; git commit -qam fix"
     )
     handle = await in_worktree(user, client, f"{edit}; echo d > d.txt")
+    git(repo, "config", "remote.origin.pushUrl", remote)
+    git(repo, "config", "remote.origin.url", repo / "no such remote")
 
     await handle.push(branch="fix", message="rest")
 
@@ -119,6 +122,7 @@ async def test_work_in_a_submodule_is_pushed_first_and_without_my_edits(
     )
     assert git(library, "diff", "--name-only", "main", "fix") == "c.txt\nd.txt"
     assert "private" not in git(library, "log", "--all", "-p")
+    assert (await handle.apply(exclude=["lib/c.txt"])).files == ["lib/d.txt"]
     await handle.push(branch="main")
     assert log(library, "main") == ["first"]
     assert git(remote, "rev-parse", "main:lib") == git(
