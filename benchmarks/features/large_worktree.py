@@ -1,5 +1,6 @@
 """What a worktree of 50,000 files adds to a run's start and to a step, beside git's own times."""
 
+import shutil
 import statistics
 import time
 from functools import partial
@@ -58,6 +59,8 @@ async def times_of(user, flow, *, worktree):
         handle = await client.submit(flow, cwd=user.cwd, env=user.env, worktree=worktree)
         run = await handle.result()
     assert run.status == "completed", run.error
+    for each in run.worktrees:
+        shutil.rmtree(each.directory)  # Files that have not reached the disk yet go much faster.
     times = run.outputs["done"]
     return times[0][0] - submitted, [after[0] - step[1] for step, after in pairwise(times)]
 
@@ -71,9 +74,10 @@ def measure(quick: bool = False) -> list[Figure]:
         flow.write_text(dedent(FLOW))
         plain_start, plain_steps = anyio.run(partial(times_of, user, flow, worktree=False))
         git(user.cwd, "checkout", ".")
-        for number in range(1 if quick else 3):
+        for number in range(1 if quick else 2):
             other = user.cwd.with_name(f"by git {number}")
             adds.append(seconds(partial(git, user.cwd, "worktree", "add", "--detach", other)))
+            shutil.rmtree(other)
             start, gaps = anyio.run(partial(times_of, user, flow, worktree=True))
             starts.append(start - plain_start)
             first, *later = (1000 * (gap - statistics.median(plain_steps)) for gap in gaps)
