@@ -15,7 +15,7 @@ TickCause = Literal["schedule", "catch_up", "trigger", "retry"]
 # `checking` runs --if, `ready` waits for the run that it replaces, and `judging` runs --until.
 TickPhase = Literal["queued", "checking", "ready", "running", "judging"]
 SkipReason = Literal[
-    "overlap", "replaced", "missed", "paused", "if", "quota", "daily_budget", "ending"
+    "overlap", "replaced", "missed", "paused", "if", "quota", "daily_budget", "ceiling", "ending"
 ]
 EndReason = Literal[
     "until", "max", "timeout", "budget", "once", "failures", "cancelled", "abandoned", "removed"

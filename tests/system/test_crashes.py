@@ -194,6 +194,7 @@ async def test_a_run_survives_sigkill_at_each_point(cluster, blows):
         assert run.status == "completed", run.error
         await eventually(lambda: relay.submitter.poll() is not None)
         assert relay.submitter.returncode == 0, relay.submitter.stderr.read()
+        assert (await client.cost()).total.cost == run.usage.cost > 0
 
         entries = await store.read_all(
             JOURNAL, run_journal(run.run_id), JournalEntry[object, RunHead]

@@ -17,6 +17,8 @@ _TICKS_PER_DECISION = 500
 # Up to this many missed ticks get a record each.
 _LISTED = 10
 _LEAST_GRACE_SECONDS = 10.0
+# Under a spent ceiling, an interval loop looks this often at most whether it has been raised.
+_CEILING_SECONDS = 60.0
 
 
 def advance(draft: LoopDraft) -> None:
@@ -78,6 +80,8 @@ def _plan_interval(draft: LoopDraft) -> None:
     due = max(loop.idle_since + pause, draft.now)
     if draft.is_spent_for_today() and loop.recent[-1].reason == "daily_budget":
         due = max(due, schedules.next_midnight(draft.plan.schedule, draft.now))
+    if spending.blocking_ceiling(draft) and draft.loop.recent[-1].reason == "ceiling":
+        due = max(due, loop.idle_since + _CEILING_SECONDS)
     return draft.change(due=due)
 
 

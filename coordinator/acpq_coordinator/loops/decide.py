@@ -65,6 +65,7 @@ def decide(state: LoopState, envelope: Envelope, now: float) -> JournalDecision:
     else:
         assert state.loop is not None
         draft = LoopDraft(state.id, state.loop, now)
+    draft.spent_ceilings = envelope.spent_ceilings
     match message:
         case DefineLoop() | LoopControl() if message.id not in draft.loop.commands:
             if isinstance(message, DefineLoop):

@@ -9,6 +9,7 @@ from acpq.rules import schedules
 from acpq.rules.loop_budgets import left_in_all, left_today, spent_today
 from acpq.rules.triggers import Trigger, trigger_of
 from acpq.util.durations import format_duration
+from acpq.wire.ceilings import Ceiling
 from acpq.wire.effects import Effect, Notify
 from acpq.wire.events import EventBody, StoredEvent
 from acpq.wire.loop_events import LoopPausedEvent, TickEndedEvent
@@ -23,6 +24,7 @@ class LoopDraft:
         self.id = loop_id
         self.loop = loop
         self.now = now
+        self.spent_ceilings: tuple[Ceiling, ...] = ()  # all of the cluster's, as of now
         self.effects: list[Effect] = []
         self.events: list[StoredEvent] = []
 

@@ -3,8 +3,11 @@
 from msgspec.structs import replace
 
 from acpq.rules.budgets import BUDGET, unpriced_message
+from acpq.rules.ceilings import binds
 from acpq.rules.loop_budgets import budget_for_run
+from acpq.wire.ceilings import Ceiling
 from acpq.wire.effects import SendMessage
+from acpq.wire.kinds import run_traits
 from acpq.wire.loops import RetriedRun, RunProgress, Tick
 from acpq.wire.messages import StopTurns, run_journal
 from acpq.wire.outcomes import Failure
@@ -41,6 +44,19 @@ def enforce_budgets(draft: LoopDraft) -> None:
         if not (retried.has_ended or retried.has_turns_stopped):
             draft.effects.append(SendMessage(run_journal(retried.run), _SPENT))
     draft.change(retried=tuple(replace(r, has_turns_stopped=True) for r in draft.loop.retried))
+
+
+def blocking_ceiling(draft: LoopDraft) -> Ceiling | None:
+    """A spent ceiling of the cluster under which the loop's run could take no turn."""
+    if not draft.spent_ceilings:
+        return None
+    spec = draft.plan.spec
+    graphs = spec.program.graphs.values()
+    if not any(node.traits.is_paid for graph in graphs for node in graph.nodes.values()):
+        return None
+    # A flow's steps and a preset's roles can choose other agents, which only their workers learn.
+    agent = spec.options.agent if run_traits(spec.kind).is_turn else None
+    return next((c for c in draft.spent_ceilings if binds(c, agent, spec.options.owner)), None)
 
 
 def _count(draft: LoopDraft, counted: float, progress: RunProgress) -> None:

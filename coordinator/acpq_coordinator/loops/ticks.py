@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from acpq.rules.ceilings import describe
 from acpq.util.text import one_line
 from acpq.wire import loop_events
 from acpq.wire.effects import SendMessage
@@ -108,6 +109,8 @@ def _obstacle(draft: LoopDraft, tick: Tick) -> SkipCause | None:
         return "ending", f"the loop is ending: {ending.message}"
     if draft.is_spent_for_today():
         return "daily_budget", f"today's --daily-budget of ${draft.plan.daily_budget:g} is spent"
+    if ceiling := spending.blocking_ceiling(draft):
+        return "ceiling", f"{describe(ceiling)} is spent"
     if tick.cause == "trigger":
         return None
     if draft.loop.paused:
