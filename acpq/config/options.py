@@ -29,7 +29,7 @@ class PlaceOptions(TypedDict, total=False):
         OptionSpec(
             "Work in the directory that workers registered under this name.",
             "NAME",
-            excludes=("pool", "repo", "ship", "worktree"),
+            excludes=("pool", "repo", "ship"),
             stored=None,
         ),
     ]
@@ -51,6 +51,23 @@ class RunOptions(PlaceOptions, total=False):
     ]
     worktree: Annotated[
         bool | None, OptionSpec("Work in a git worktree; see `acpq runs diff`.", stored=None)
+    ]
+    base: Annotated[
+        str | None,
+        OptionSpec(
+            "Start worktrees from this commit, without uncommitted changes.",
+            "REF",
+            may_be_empty=True,
+            stored=None,
+        ),
+    ]
+    include: Annotated[
+        Sequence[str] | None,
+        OptionSpec(
+            "Copy these ignored files into worktrees, as .worktreeinclude does.",
+            "A,B",
+            may_be_empty=True,
+        ),
     ]
     setup: Annotated[
         str | None,

@@ -62,6 +62,7 @@ def start_check(draft: LoopDraft, tick: Tick, purpose: str, check: LoopCheck) ->
         step_timeout=plan.cmd_timeout,
         setup_command=own.setup_command,
         setup_timeout=own.setup_timeout,
+        include=own.include,
         worktree=own.worktree if own.place.kind == "pool" and check.command else None,
     )
     text = msgspec.json.encode(replace(check, variables=variables)).decode()

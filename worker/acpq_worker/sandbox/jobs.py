@@ -7,7 +7,7 @@ from typing import Protocol
 
 from acpq.config.agents import DEMO, AgentCommand
 from acpq.config.home import Home
-from acpq.config.settings import SANDBOX_MODES, Settings
+from acpq.config.settings import SANDBOX_MODES, Settings, load_settings
 from acpq.errors import UsageError
 from acpq.wire.graph import PRESET, SandboxMode
 from acpq.wire.options import PermissionOptions
@@ -113,7 +113,11 @@ class JobSandbox:
 
     def hidden_paths(self, job_env: SandboxedJob, checkout: Path) -> list[Path]:
         """What must not be copied from the checkout into a worktree, where it could be read."""
-        hidden = job_env.settings().sandbox.hide if self._mode == "strict" else ()
+        hidden: list[str] = []
+        if self._mode == "strict":
+            # A shipped run has the worker's settings, which lack those of the checkout.
+            for settings in (job_env.settings(), load_settings(job_env.home, checkout).settings):
+                hidden += settings.sandbox.hide
         paths = (expand(path, job_env.variables) for path in hidden)
         return [resolved(job_env.home.path), *(resolved(checkout / p) for p in paths if p)]
 
