@@ -85,7 +85,7 @@ async def _transcribed(link: ClientConnection, earlier: str, turn: LastTurn) -> 
     assert result.prompt is not None
     record = TranscriptTurn(
         earlier,
-        None,
+        conversation.last_turn,
         result.started or 0.0,
         result.ended or 0.0,
         result.prompt,
@@ -93,7 +93,8 @@ async def _transcribed(link: ClientConnection, earlier: str, turn: LastTurn) -> 
         result.outcome,
         usage=result.usage,
     )
-    return replace(conversation, last_turn=await write_turn(link.store, earlier, record), turns=1)
+    sequence = await write_turn(link.store, earlier, record)
+    return replace(conversation, last_turn=sequence, turns=conversation.turns + 1)
 
 
 async def refuse_to_redo_continued(

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from acpq.errors import NotFoundError, UsageError
-from acpq.history.journal import RunHistory
+from acpq.history.journal import RunHistory, walking_order
 from acpq.rules.branch_keys import spellings
 from acpq.util.ids import derived_id
 from acpq.util.text import one_line
+from acpq.wire.graph import ForkEdge
 from acpq.wire.jobs import AgentUse, JobResult
 from acpq.wire.options import ResolvedOptions
 from acpq.wire.runs import AttemptFinished, Continuation
@@ -51,6 +52,9 @@ def last_turn(run: str, history: RunHistory, item: str | None) -> LastTurn:
         worker=result.worker,
     )
     options = replace(options, agent=use.agent, setup=conversation.setup)
+    owner = result.workdir_ref.branch if result.workdir_ref else step.branch
+    for fork in _forks_above(history, owner):
+        options = _with_setup_of(fork, options)
     if node.sandbox and options.sandbox != "strict":
         options = replace(options, sandbox=node.sandbox)
     untranscribed = None if result.conversations else result
@@ -64,6 +68,27 @@ def with_cost_counted(history: RunHistory, conversation: Conversation) -> Conver
             if later.agent_session and later.agent_session == conversation.agent_session:
                 conversation = replace(conversation, reported_cost=later.reported_cost)
     return conversation
+
+
+def _forks_above(history: RunHistory, branch: str) -> list[ForkEdge]:
+    """The forks that led to the branch, outermost first."""
+    if (parent := history.branches[branch].parent) is None:
+        return []
+    forks, ordinal = _forks_above(history, parent), walking_order(branch, 0)[-3]
+    if not history.branches[branch].join:  # A subflow.
+        return forks
+    # The fork after a subflow has an ordinal of its own, which no step has.
+    steps = (f.step for f in reversed(history.finished) if f.final and f.step.branch == parent)
+    edge = history.node(parent, next(s.node for s in steps if s.ordinal <= ordinal)).edge
+    assert isinstance(edge, ForkEdge)
+    return [*forks, edge]
+
+
+def _with_setup_of(fork: ForkEdge, options: ResolvedOptions) -> ResolvedOptions:
+    """A worktree that has to be rebuilt must be set up as its fork had it."""
+    setup, include = fork.worktrees.setup, fork.worktrees.include
+    options = options if setup is None else replace(options, setup_command=setup)
+    return options if include is None else replace(options, include=include)
 
 
 def _after_continuation(run: str, history: RunHistory, earlier: Continuation) -> LastTurn:

@@ -7,7 +7,7 @@ import pytest
 
 from acpq.errors import NotFoundError, UsageError
 from tests.rig.user import script
-from tests.worker.worktrees.repos import in_worktree, make_repository
+from tests.worker.worktrees.repos import git, in_worktree, make_repository
 
 pytestmark = pytest.mark.anyio
 
@@ -30,7 +30,8 @@ FORK = """
     @flow.acp
     def report(ctx):
         return "report"
-    flow.fan_out(tickets, to=fix, join=report, key="$", worktree=True, on_error="collect")
+    flow.fan_out(tickets, to=fix, join=report, key="$", worktree=True, on_error="collect",
+                 setup="touch built.log")
     flow.edge(fix, after)
 """
 
@@ -48,6 +49,7 @@ async def test_an_exec_goes_on_again_and_again_and_is_cleaned_last(user):
     async with user.client() as client:
         first = await in_worktree(user, client, "echo 1 > one; touch wrong", {"cost": 1}, name="A")
         words = turn("cp one two", 2)
+        user("runs", "continue", first.run_id, "x", env={"ACPQ_CRASH_AT": "client.stored"}, code=-9)
         later = user("runs", "continue", first.run_id, "--name", "B", "--no-wait", words).stdout
         second = user("runs", "wait", later.strip(), "--json").json
         assert (second["continuationOf"], second["name"]) == (first.run_id, "B")
@@ -92,7 +94,9 @@ async def test_a_branch_goes_on_in_its_own_conversation_while_another_is_retried
         assert (flow.name, flow.failed_branches) == ("night", 1)
         with pytest.raises(NotFoundError, match="choose from a-1"):
             await client.continue_run(flow.run_id, "x", item="b")
-        handle = await client.continue_run(flow.run_id, turn("cp fix.txt more", 2), item="a 1")
+        shutil.rmtree(flow.worktrees[0].directory)
+        words = turn("test -e ../built.log && cp fix.txt more", 2)
+        handle = await client.continue_run(flow.run_id, words, item="a 1")
         branch = await handle.result()
         (worktree,) = branch.worktrees
         assert (worktree.item, worktree.files) == ("a-1", ["after.txt", "sub/fix.txt", "sub/more"])
@@ -110,3 +114,17 @@ async def test_a_branch_goes_on_in_its_own_conversation_while_another_is_retried
         assert (own.ok, own.worktrees) == (True, [])
         fixed, _, continued, _, reported, asked = sessions(user)
         assert fixed == continued != reported == asked
+
+
+async def test_a_second_apply_brings_what_was_changed_again_in_a_submodule(user, tmp_path):
+    (library := tmp_path / "library").mkdir()
+    make_repository(user.cwd)
+    git(user.cwd, "-c", "protocol.file.allow=always", "submodule", "add", make_repository(library))
+    git(user.cwd, "commit", "-qm", "library")
+    async with user.client() as client:
+        first = await in_worktree(user, client, "echo 1 > library/b.txt")
+        await first.apply()
+        second = await client.continue_run(first.run_id, turn("echo 2 > library/b.txt", 0))
+        await second.wait()
+        assert (await second.apply()).files == ["library/b.txt"]
+        assert (user.cwd / "library/b.txt").read_text() == "2\n"

@@ -34,7 +34,8 @@ async def open_for_turns(
     admission = await gate.admit(attempt, wanted.agent, job_env.variables)
     if wanted.key is None and (held := job.conversations.get(HELD)):
         wanted = wanted._replace(conversation=held)
-    own, is_fallback = wanted.conversation, admission.agent != wanted.agent
+    own, own_agent = wanted.conversation, wanted.agent
+    is_fallback = admission.agent != own_agent
     if is_fallback:
         attempt.notice(f"{wanted.agent} is out of quota: turning to {admission.agent}", "fallback")
         wanted = _for_fallback(wanted, admission.agent)
@@ -70,6 +71,7 @@ async def open_for_turns(
             # The next turn's agent, whichever it is, gets these turns from acpq's transcript.
             key, left = attempt.conversation
             attempt.conversation = key, replace(left, setup=own.setup, agent_session=None)
+            attempt.agent_use = attempt.agent_use and replace(attempt.agent_use, agent=own_agent)
 
 
 def _for_fallback(wanted: ConversationSpec, agent: str) -> ConversationSpec:
