@@ -1,5 +1,6 @@
 """One session as the editor sees it: sending it updates, and asking it questions."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -85,7 +86,5 @@ class Chat:
 
 def fenced(text: str, language: str = "") -> str:
     """Wrap text in a code fence, so that the editor does not render it as Markdown."""
-    fence = "```"
-    while fence in text:
-        fence += fence
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"

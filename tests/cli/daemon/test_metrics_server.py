@@ -67,13 +67,15 @@ async def test_queues_follow_a_workers_coming_and_dying(cluster):
 
     async with user.client() as client:
         options = {"agent": user.agent(), "pool": "gpu", "non_interactive_permissions": "wait"}
-        runs = [await client.exec(script({"permission": "Edit"}), **options) for _ in range(3)]
-        await queue_shows(3, 3)
+        # The first gives up its slot while it waits for an answer, and the second keeps it.
+        steps = [{"permission": "Edit"}, *[{"hang": True}] * 3]
+        runs = [await client.exec(script(step), **options) for step in steps]
+        await queue_shows(4, 4)
         await eventually(lambda: scrape(port).get("acpq_queue_oldest_job_age_seconds pool-gpu"))
         worker = cluster.worker("--pool", "gpu", "--slots", 1, "--metrics-port", own)
         await queue_shows(2, 0)
         await eventually(lambda: shows(port, {"acpq_approvals_pending permission": 1}))
-        await runs[2].cancel()
+        await runs[3].cancel()
         await queue_shows(1, 0)
         await eventually(lambda: is_ready(own))
 
@@ -81,13 +83,14 @@ async def test_queues_follow_a_workers_coming_and_dying(cluster):
         await eventually(lambda: "takes no jobs" in get(own, "/readyz")[1])
         await queue_shows(1, 1)
         worker.kill()
-        await queue_shows(2, 2)
+        await queue_shows(3, 3)
         await eventually(lambda: shows(port, {"acpq_approvals_pending permission": 0}))
         await runs[1].cancel()
+        await runs[2].cancel()
         await queue_shows(1, 1)
         cluster.worker("--pool", "gpu")
         after = {"acpq_lost_attempts_total": 1, "acpq_approvals_pending permission": 1}
-        await eventually(lambda: len(user.agent_events("turn_start")) == 2)
+        await eventually(lambda: len(user.agent_events("turn_start")) == 3)
         await eventually(lambda: shows(port, after))
 
     records = [json.loads(line) for line in coordinator.log.read_text().splitlines()]
