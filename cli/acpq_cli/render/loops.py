@@ -125,11 +125,13 @@ def _row(loop: LoopView) -> tuple[object, ...]:
 
 
 def _status(loop: LoopView) -> str:
+    if loop.status == "active" and loop.backing_off_until:
+        return "no quota"
     if loop.status == "active" and loop.under_way:
         if all(tick.outcome == "queued" for tick in loop.under_way):
             return "queued"
         return "waiting" if any(t.outcome == "waiting" for t in loop.under_way) else "running"
-    return "no quota" if loop.status == "active" and loop.backing_off_until else loop.status
+    return loop.status
 
 
 def _outcome(tick: TickView) -> str:

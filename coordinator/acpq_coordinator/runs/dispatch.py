@@ -53,7 +53,9 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         if agent and step.agent and not (worker or step.worker):
             agent_queue = AgentQueue(options.place, agent, branch_id != ROOT, options.priority)
     is_movable = not (worker or placement_query or (is_away and is_shared))
-    worker = step.worker if is_movable else worker
+    if is_movable and step.worker:
+        # A step that a worker has once returned for lack of the agent could go round for ever.
+        worker, is_movable = step.worker, step.agent is None
     name = _queue_name(options, worker, agent_queue, is_branch=branch_id != ROOT, is_away=is_away)
     queue, needs = str(name), agent_queue.agent if agent_queue else None
     # A deferred job keeps its id, but is made anew, since its worker may have changed meanwhile.
