@@ -1,5 +1,6 @@
 """Reading a branch on `origin`, and moving it forward. Nothing here can overwrite a commit."""
 
+import re
 import subprocess
 from dataclasses import dataclass
 
@@ -8,6 +9,11 @@ from acpq.errors import GitError, UsageError
 from acpq.git.lfs import has_lfs_files
 from acpq.git.repository import Repository, error_text, object_id, run_git
 from acpq.util.ids import new_id
+
+# What git says around every refusal: the remote's URL, twice, and the commit's id.
+_NOT_A_REASON = re.compile(
+    rb"(?m)^To .*|^error: failed to push some refs .*|^ ! \[.*?\] +\S+ -> \S+"
+)
 
 
 def branch_name(repository: Repository, given: str) -> str:
@@ -76,6 +82,7 @@ class RemoteBranch:
         return run_git([*where, *arguments], variables, is_remote=True)
 
     def _error(self, done: "subprocess.CompletedProcess[bytes]") -> GitError:
+        done.stderr = _NOT_A_REASON.sub(b"", done.stderr)
         return GitError(
             f"cannot push {self.name} to {self.url}: {error_text(done)}; "
             "the work is kept, so mend that and push again"

@@ -40,7 +40,8 @@ async def test_a_push_keeps_commits_can_be_repeated_and_overwrites_nothing(
     hook = remote / "hooks/pre-receive"
     hook.write_text("#!/bin/sh\necho frozen until Monday\nexit 1\n")
     hook.chmod(0o755)
-    assert "frozen until Monday" in user("runs", "push", run, code=1).error
+    reason = ".git: remote: frozen until Monday (pre-receive hook declined); the work is kept"
+    assert reason in user("runs", "push", run, code=1).error
     assert run in (await client.clean(run)).spared
     hook.unlink()
 
