@@ -164,6 +164,7 @@ SWITCHES = frozenset(
         "--quiet",
         "--revoke",
         "--soft",
+        "--stat",
         "--suppress-reads",
         "--user",
         "--verbose",

@@ -9,7 +9,7 @@ from acpq_cli.commands.runs.changes import Checkout, Items, note_if_unfinished
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import text
 from acpq_cli.flags.selection import RunId
-from acpq_cli.render.worktrees import describe
+from acpq_cli.render.worktrees import count_files
 
 
 async def push(
@@ -49,7 +49,8 @@ async def discard(context: CommandContext, run_id: RunId, item: Items = None) ->
     discarded = await handle.discard(*item or ())
     for worktree in discarded:
         await _remove_here(context, handle.run_id, worktree)
-    words = "\n".join(map(describe, discarded)) or "Nothing to do: the run changed no file."
+    lines = [f"Discarded {count_files(each.files)} on {each.git_branch}." for each in discarded]
+    words = "\n".join(lines) or "Nothing to do: the run changed no file."
     context.show(discarded, words, [worktree.git_branch for worktree in discarded])
 
 
