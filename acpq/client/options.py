@@ -16,7 +16,6 @@ from acpq.config.environment import REFERENCE, SECRET_NAME, capture, save_enviro
 from acpq.config.option_spec import checked, store_values
 from acpq.config.options import RUN_OPTIONS, RunOptions
 from acpq.config.places import check_base
-from acpq.config.policy_rules import check_policy
 from acpq.config.settings import Settings, check_servers, convert, load_settings
 from acpq.config.worktree_settings import WorktreeSettings
 from acpq.errors import UsageError
@@ -129,6 +128,8 @@ def _converted(given: dict[str, Any]) -> dict[str, Any]:
         check_servers(servers, "the list")
         values["mcp_servers"] = servers
     if "policy" in given:
+        from acpq.config.policy_rules import check_policy
+
         values["policy"] = convert(given["policy"], Policy, "the policy")
         check_policy(values["policy"])
     for name, value in given.items():

@@ -57,7 +57,6 @@ class RunOptions(PlaceOptions, total=False):
         OptionSpec(
             "Start worktrees from this commit, without uncommitted changes.",
             "REF",
-            may_be_empty=True,
             stored=None,
         ),
     ]
@@ -66,7 +65,6 @@ class RunOptions(PlaceOptions, total=False):
         OptionSpec(
             "Copy these ignored files into worktrees, as .worktreeinclude does.",
             "A,B",
-            may_be_empty=True,
         ),
     ]
     setup: Annotated[
@@ -74,7 +72,6 @@ class RunOptions(PlaceOptions, total=False):
         OptionSpec(
             "Run this once in each new worktree, before its first step.",
             "CMD",
-            may_be_empty=True,
             stored="setup_command",
         ),
     ]

@@ -34,7 +34,7 @@ def words_in_manual():
     """Each word that the manual sets as code. `runId` and `--run-id` count as `run_id`."""
     pages = [page for page in ROOT.glob("docs/*.md") if page.name not in _NOT_FOR_USERS]
     text = "\n".join(page.read_text() for page in [ROOT / "README.md", *pages])
-    code = re.findall(r"^```.*?^```$|`[^`\n]+`", text, re.DOTALL | re.MULTILINE)
+    code = re.findall(r"^```.*?^```$|`[^`\n]+(?:\n[^`\n]+)?`", text, re.DOTALL | re.MULTILINE)
     words = set(re.findall(r"\w+", " ".join(code)))
     words |= {flag.replace("-", "_") for flag in re.findall(r"--([\w-]+)", text)}
     return words | {re.sub(r"(?<=[a-z])[A-Z]", lambda m: f"_{m[0].lower()}", w) for w in words}

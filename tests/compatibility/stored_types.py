@@ -64,6 +64,7 @@ ROOTS = {
     "cost_entry": costs.CostEntry,
     "cost_totals": costs.CostTotals,
     "ceiling": ceilings.Ceiling,
+    "push_result": pushes.PushResult,
     "layer": worktrees.BundleLayer,
     "control": control.AgentControl,
     "check": loops.LoopCheck,

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from acpq.acp.content import Prompt, encode_prompt
 from acpq.bus.layout import OBJECTS
 from acpq.bus.objects import blob_of
-from acpq.bus.records.loops import read_loop
 from acpq.client.connection import WITHDRAW_SECONDS, ClientConnection
 from acpq.client.options import refuse_idle_worktree_options, resolve_options, settings_of_run
 from acpq.client.places import where_in
@@ -161,6 +160,7 @@ async def start_retry(
     keywords: RunOptions,
     name: str | None = None,
 ) -> RunHandle:
+    from acpq.bus.records.loops import read_loop
     from acpq.client.runs.continuing import refuse_to_redo_continued
     from acpq.client.runs.retry import budget_in_loop, check_fit, retried
     from acpq.client.runs.retry_options import options_for_retry
