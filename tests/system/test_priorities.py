@@ -20,6 +20,7 @@ def items(ctx):
 def branch(ctx):
     ran(ctx.input["name"])
     wait_for(ctx.input["gate"])
+    time.sleep(0.1)  # Quicker steps would be sent in larger batches.
 
 @flow.compute
 def join(ctx):

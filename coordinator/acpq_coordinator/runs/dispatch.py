@@ -63,7 +63,9 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
     job_id = deferred.job if deferred else f"{draft.run.id}.{draft.run.jobs + 1}"
     pacing = None
     if name.bulk or (name.is_on_demand and branch_id != ROOT):
-        pacing = draft.run.pacing.for_next_job(queue, draft.run.busy, was_deferred=bool(deferred))
+        pacing = draft.run.pacing.for_next_job(
+            queue, step.node, draft.run.busy, was_deferred=bool(deferred)
+        )
     workdir_ref = workdir.workdir_ref if is_away else None
     draft.move(branch_id, Working(step, job_id, queue, workdir_ref=workdir_ref, pacing=pacing))
     if not (deferred and deferred.queue == queue):

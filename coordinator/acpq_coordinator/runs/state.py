@@ -335,6 +335,7 @@ def _finish(run: RunFacts, branches: Branches, record: AttemptFinished) -> RunFa
         )
         if result.outcome == "ok" and result.output is not None:
             branch = replace(branch, outputs=branch.outputs | {step.node: result.output})
+    run = replace(run, pacing=run.pacing.after_attempt(record))
     run = replace(run, has_started=True, steps=run.steps + record.final)
     return _move(run, branches, branch, None)
 

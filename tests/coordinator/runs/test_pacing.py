@@ -58,9 +58,12 @@ class SharedSlots:
             if job.is_awaited and not self.loses_reports:
                 self.tell(job.run, JobTaken(job.id, job.step.branch))
 
-    def finish(self, position=0):
+    def finish(self, position=0, seconds=60):
         job = self.running.pop(position)
-        self.tell(job.run, JobResult(job.id, job.step.branch, "ok", output="1"))
+        self.tell(
+            job.run,
+            JobResult(job.id, job.step.branch, "ok", output="1", started=1, ended=1 + seconds),
+        )
         self.fill()
 
     def next_starts(self, count):
@@ -79,6 +82,16 @@ def test_a_wide_fork_fills_every_slot_and_lets_a_later_fork_in(slots):
     cluster.fork("narrow", 4)
     assert cluster.next_starts(BATCH + 1 + 4)["narrow"] == 4
     assert len(cluster.running) == slots
+
+
+def test_quick_steps_go_in_large_batches_until_one_is_slow():
+    cluster = SharedSlots(2)
+    cluster.fork("wide", 300)
+    for _ in range(100):
+        cluster.finish(seconds=0.01)
+    assert sum(job.is_awaited for job in cluster.started[-64:]) == 2
+    cluster.next_starts(33)
+    assert len(cluster.queue) <= BATCH + 1
 
 
 def test_wide_forks_share_equally():
