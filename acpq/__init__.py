@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from acpq.client.loops.views import LoopChange as LoopChange
     from acpq.client.loops.views import LoopView as LoopView
     from acpq.client.loops.views import TickView as TickView
+    from acpq.client.notifications import Notifications as Notifications
+    from acpq.client.notifications import TargetTrial as TargetTrial
     from acpq.client.presets.handle import Iteration as Iteration
     from acpq.client.presets.handle import PresetRun as PresetRun
     from acpq.client.presets.handle import PresetView as PresetView
@@ -74,6 +76,7 @@ if TYPE_CHECKING:
     from acpq.history.views import WorktreeView as WorktreeView
     from acpq.version import __version__ as __version__
     from acpq.wire.events import Event as Event
+    from acpq.wire.notifications import TargetStatus as TargetStatus
     from acpq.wire.outcomes import Failure as Failure
     from acpq.wire.outcomes import Usage as Usage
     from acpq.wire.presets import MemoryEntry as MemoryEntry
@@ -86,6 +89,8 @@ else:
         "client.client": "Client",
         "client.costs": "CostReport CostRow",
         "client.health": "Health",
+        "client.notifications": "Notifications TargetTrial",
+        "wire.notifications": "TargetStatus",
         "client.loops.handle": "LoopHandle",
         "client.loops.options": "LoopOptions",
         "client.loops.registry": "Loops",

@@ -56,7 +56,6 @@ ROOTS = {
     "verdict": questions.PermissionAnswer,
     "login": logins.LoginLimit,
     "push": pushes.PushedCommit,
-    "push_result": pushes.PushResult,
     "ending": totals.RunEnding,
     "totals": totals.Totals,
     "follower": notifications.FollowerMark,

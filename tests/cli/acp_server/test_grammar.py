@@ -94,7 +94,7 @@ def test_attachments_become_text():
     link = {"type": "resource_link", "uri": "file:///a%20b/c.py", "name": "c.py"}
     embedded = {"type": "resource", "resource": {"uri": "file:///d.md", "text": "```x```"}}
     assert attachments([link, embedded]) == (
-        "Attached: /a b/c.py\n\nAttached: /d.md\n``````\n```x```\n``````"
+        "Attached: /a b/c.py\n\nAttached: /d.md\n````\n```x```\n````"
     )
     with pytest.raises(UsageError, match="this image"):
         attachments([{"type": "image", "data": "", "mimeType": "image/png"}])
