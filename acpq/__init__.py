@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from acpq.history.views import ApplyResult as ApplyResult
     from acpq.history.views import Approval as Approval
     from acpq.history.views import Diff as Diff
+    from acpq.history.views import HoldView as HoldView
     from acpq.history.views import Run as Run
     from acpq.history.views import RunSummary as RunSummary
     from acpq.history.views import StepAttempt as StepAttempt
@@ -118,7 +119,7 @@ else:
         "flows.shell": "Command ShellResult",
         "history.graphs": "EdgeView GraphView",
         "history.views": (
-            "ApplyResult Approval Diff Run RunSummary StepAttempt WorkerView WorktreeView"
+            "HoldView ApplyResult Approval Diff Run RunSummary StepAttempt WorkerView WorktreeView"
         ),
         "version": "__version__",
         "wire.events": "Event",

@@ -15,7 +15,7 @@ from acpq.history.journal import read_history
 from acpq.history.views import RunSummary, View, moment
 from acpq.presets.engine import graph, tasks_and_memory
 from acpq.presets.engine.prompts import last_iteration
-from acpq.presets.engine.router import apply_messages, first_state
+from acpq.presets.engine.state import apply_messages, first_state
 from acpq.presets.engine.topology import known_events, routed_to, suggested
 from acpq.presets.engine.turn_actions import LONGEST_PAYLOAD, check_event
 from acpq.presets.tool.files import state_directory

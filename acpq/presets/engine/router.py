@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from acpq.presets.engine import graph
+from acpq.presets.engine.state import apply_messages
 from acpq.presets.engine.tasks_and_memory import blocking
 from acpq.presets.engine.topology import (
     GIVE_UP,
@@ -27,10 +28,8 @@ from acpq.wire.outcomes import Failure
 from acpq.wire.presets import (
     AddMemory,
     EmitEvent,
-    GiveGuidance,
     HookFailure,
     IterationRecord,
-    MessagesClosed,
     OperatorMessage,
     Preset,
     PresetActivity,
@@ -52,23 +51,6 @@ class EndedStep(NamedTuple):
 
     output: Any = None
     failure: Failure | None = None
-
-
-def first_state(run: str, now: float) -> PresetState:
-    return PresetState("", run, run, EmitEvent(START), agenda=["pre_run", "plan"], since=now)
-
-
-def apply_messages(preset: Preset, state: PresetState, messages: Sequence[OperatorMessage]) -> None:
-    for message in messages:
-        state.messages_read += 1
-        if isinstance(message, GiveGuidance):
-            state.guidance += [message.text] if message.text else []
-        elif isinstance(message, EmitEvent):
-            state.ordered.append(message)
-        elif isinstance(message, MessagesClosed):
-            state.sealed_by = message.run
-        else:
-            TurnActions(preset, state).apply(message)
 
 
 class PresetRouter:

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from acpq.config.home import Home
 from acpq.errors import UsageError
 from acpq.presets.engine import gates, graph, prompts
-from acpq.presets.engine.router import EndedStep, PresetRouter, first_state
+from acpq.presets.engine.router import EndedStep, PresetRouter
+from acpq.presets.engine.state import first_state
 from acpq.presets.loading.builder import load
 from acpq.presets.tool.files import TOOL, ToolFiles, TurnInput, state_directory
 from acpq.wire.outcomes import Failure

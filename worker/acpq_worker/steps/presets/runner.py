@@ -14,7 +14,8 @@ from acpq.errors import UsageError
 from acpq.git.committing import commit_to
 from acpq.git.origins import root_of
 from acpq.presets.engine import graph, tasks_and_memory
-from acpq.presets.engine.router import EndedStep, PresetRouter, first_state
+from acpq.presets.engine.router import EndedStep, PresetRouter
+from acpq.presets.engine.state import first_state
 from acpq.util.limits import OUTPUT_BYTES, check_size
 from acpq.util.text import one_line
 from acpq.wire.jobs import CheckpointAnswer

@@ -11,7 +11,7 @@ from acpq.acp.content import text_block
 from acpq.bus.records import presets
 from acpq.config.home import cannot_write
 from acpq.presets.engine import prompts
-from acpq.presets.engine.router import apply_messages
+from acpq.presets.engine.state import apply_messages
 from acpq.presets.engine.topology import suggested
 from acpq.presets.engine.turn_actions import TurnActions
 from acpq.presets.tool.files import ToolFiles, TurnInput, state_directory
