@@ -1,6 +1,6 @@
 """Everything that waits for a person: permission requests, checkpoints and logins."""
 
-from acpq.bus.records import logins, questions, signals
+from acpq.bus.records import holds, logins, questions, signals
 from acpq.bus.records.claims import read_claim
 from acpq.bus.records.events import open_events
 from acpq.client.connection import ClientConnection, user_at_host
@@ -29,10 +29,16 @@ class Approvals:
         return await pending_approvals(self._link.store, run_id or "*")
 
     async def get(self, approval_id: str) -> Approval:
-        """The approval with this id, or with this unique prefix of its id, such as its run's id."""
+        """The approval with this id or unique prefix, or the only one that this run waits for."""
         waiting = await self.list()
         found = [a for a in waiting if a.id == approval_id]
-        found = found or [a for a in waiting if approval_id and a.id.startswith(approval_id)]
+        if approval_id and not found:
+            # A login's approval has the id of one run, and other runs wait for it too.
+            has_login = any(a.kind == "login" for a in waiting)
+            held = await holds.read_holds(self._link.store) if has_login else {}
+            runs = [run for run in held if run.startswith(approval_id)]
+            awaited = {each.hold.approval for run in runs for each in held[run]}
+            found = [a for a in waiting if a.id.startswith(approval_id) or a.id in awaited]
         if not found:
             raise _not_waiting(approval_id)
         if len(found) > 1:

@@ -90,7 +90,9 @@ async def test_an_expired_login_is_one_approval_for_all_runs(author, user):
     with pytest.raises(UsageError, match="runs cancel"):
         await client.approvals.deny(approval)
 
-    await client.approvals.allow(approval.id)  # Too early: one step tries, and it is asked anew.
+    for name in (handles[0].run_id, handles[1].run_id, handles[1].run_id[:-1]):
+        assert (await client.approvals.get(name)).id == approval.id
+    await client.approvals.allow(handles[1].run_id)  # Too early: one step tries, and asks anew.
     (again,) = await eventually(waiting)
     assert (again.id != approval.id, len(user.agent_events("turn_start"))) == (True, 2)
     await client.approvals.answer(again, "resume")
