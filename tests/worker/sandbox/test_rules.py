@@ -15,7 +15,7 @@ from acpq.errors import FlowError, UsageError
 from acpq.wire.options import PermissionOptions, Policy
 from acpq_worker.sandbox.confinement import access_to
 from acpq_worker.sandbox.jobs import mode_in_force, refuses_all_changes
-from acpq_worker.sandbox.rules import PathRules, SandboxRequest, expand
+from acpq_worker.sandbox.rules import PathRules, SandboxRequest, WorktreePaths, expand
 
 PATHS = st.lists(st.sampled_from(["/", "~", "~/.ssh", "é x"]), max_size=2, unique=True)
 SETTING = st.sampled_from(SANDBOX_MODES) | st.fixed_dictionaries(
@@ -98,3 +98,30 @@ def test_a_link_in_a_writable_folder_opens_nothing_up(tmp_path):
     )
     rules = dict(PathRules(request).build())
     assert (access_to(home / ".pi/x", rules), access_to(home / "x", rules)) == ("write", "read")
+
+
+@pytest.mark.parametrize("is_strict", [False, True])
+def test_hooks_are_read_only_in_submodules_and_linked_checkouts_too(tmp_path, is_strict):
+    main, linked, directory = (tmp_path / name for name in ("main", "linked", "run"))
+    shared = main / ".git"
+    mine, own = shared / "worktrees/linked", shared / "worktrees/run"
+    inner = [shared / "modules/a/b", shared / "modules/a/b/modules/c", mine / "modules/a"]
+    for git_dir in (*inner, mine, own):
+        for folder in ("hooks", "objects"):
+            (git_dir / folder).mkdir(parents=True)
+        (git_dir / "HEAD").write_text("ref: refs/heads/main\n")
+    for folder in (linked, directory):
+        folder.mkdir()
+    (linked / ".git").write_text(f"gitdir: {mine}\n")
+
+    def writable(paths, cwd, worktree=None):
+        variables = {"HOME": str(tmp_path / "home")}
+        request = SandboxRequest(is_strict, cwd, cwd, False, worktree, variables, SandboxSettings())
+        rules = dict(PathRules(request).build())
+        return [path for path in paths if access_to(path, rules) == "write"]
+
+    hooks = [git_dir / "hooks/pre-commit" for git_dir in (*inner, shared)]
+    paths = [*hooks, mine / "HEAD", inner[0] / "HEAD", own / "modules/a/HEAD"]
+    assert writable(paths, directory, WorktreePaths(directory, own, (linked,))) == paths[-1:]
+    if is_strict:
+        assert writable(hooks[:2], main) == []

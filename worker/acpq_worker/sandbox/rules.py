@@ -162,10 +162,15 @@ class PathRules:
         else:
             # Deleting a branch, or setting its upstream, replaces files at the top.
             rules[shared] = "write"
-            self._protect(shared / name for name in ("HEAD", "index", "hooks"))
-        with suppress(OSError):  # Moving the branch that the user is on would change the checkout.
-            head = os.fsdecode((shared / "HEAD").read_bytes())
-            self._protect([shared / head.removeprefix("ref:").strip()])
+            with suppress(OSError):  # Only what exists can be protected.
+                (shared / "hooks").mkdir(exist_ok=True)
+        for git_dir in {shared, *map(_git_dir_of, worktree.checkouts)} - {worktree.git_dir}:
+            # `modules` has the user's submodules. Those of the worktree are in its own git_dir.
+            self._protect(git_dir / name for name in ("HEAD", "index", "hooks", "modules"))
+            self._protect(_submodule_hooks(git_dir))  # These may be links to other places.
+            with suppress(OSError):  # Moving the user's branch would change the checkout.
+                head = os.fsdecode((git_dir / "HEAD").read_bytes())
+                self._protect([shared / head.removeprefix("ref:").strip()])
 
     def _allow_extra_paths(self) -> None:
         request = self._request
@@ -199,6 +204,7 @@ class PathRules:
             self._protect(
                 git_dir / "config" for git_dir in git_dirs_under(directory / ".git/modules")
             )
+            self._protect(_submodule_hooks(directory / ".git"))
 
     def _check_directories(self) -> None:
         request = self._request
@@ -214,6 +220,18 @@ class PathRules:
                 f"a strict sandbox does not let this step work in {request.cwd}; "
                 "add it to sandbox.write, and keep it out of sandbox.hide"
             )
+
+
+def _git_dir_of(checkout: Path) -> Path:
+    """In a linked worktree or a submodule, `.git` is a file that names the git directory."""
+    with suppress(OSError):
+        named = os.fsdecode((checkout / ".git").read_bytes()).removeprefix("gitdir:").strip()
+        return resolved(checkout / named)
+    return resolved(checkout / ".git")
+
+
+def _submodule_hooks(git_dir: Path) -> list[Path]:
+    return [inner / "hooks" for inner in git_dirs_under(git_dir / "modules")]
 
 
 def _prepare_mounts(git_dir: Path) -> None:
