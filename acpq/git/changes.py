@@ -16,7 +16,7 @@ from acpq.git.snapshots import BundleStore, fetch, fetch_lfs, in_thread
 from acpq.git.staging import with_entries
 from acpq.git.submodule_changes import SubmoduleChange, SubmoduleMerges, submodule_changes
 from acpq.git.submodule_checkouts import SubmoduleSources
-from acpq.git.unfinished import refuse_unfinished
+from acpq.git.unfinished import describe_left_behind, refuse_unfinished
 from acpq.rules.branch_keys import spellings
 from acpq.util.text import one_line
 from acpq.wire.worktrees import Worktree
@@ -102,17 +102,25 @@ async def apply_to(
 
     root, files = await in_thread(work)
     for worktree in worktrees:
-        if not unapplied[worktree.item] and worktree.item not in applied_in_part:
+        is_whole = not (unapplied[worktree.item] or worktree.state.left_behind)
+        if is_whole and worktree.item not in applied_in_part:
             await mark_applied(store, worktree)
+    others = f"applied {one_line(', '.join(files))}, but " if files else ""
+    left_behind = "; ".join(describe_left_behind(w) for w in worktrees if w.state.left_behind)
     if places := [
         f"{worktree.directory}/{path}"
         for worktree in worktrees
         for path in sorted(unapplied[worktree.item])
     ]:
-        others = f"applied {one_line(', '.join(files))}, but " if files else ""
+        others += f"{left_behind}, and " if left_behind else ""
         raise AcpqError(
             f"{others}the work in a submodule or nested repository cannot be applied; "
             f"take it from {', '.join(places[:5])}, then use `acpq runs clean --force`"
+        )
+    if left_behind:
+        raise AcpqError(
+            f"{others}{left_behind}; take what you need from there, "
+            "then use `acpq runs clean --force`"
         )
     return root, files
 
@@ -151,7 +159,9 @@ def _in_submodules(
         return []
     sources = SubmoduleSources(home, _bundles(store, worktree))
     holder = _holder(store, home, checkout, worktree, variables)
-    return list(submodule_changes(sources, holder, worktree.latest, checkout))
+    return list(
+        submodule_changes(sources, holder, worktree.origin.start, worktree.latest, checkout)
+    )
 
 
 def _import_change(

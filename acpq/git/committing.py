@@ -2,18 +2,26 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from acpq.bus.records.worktrees import mark_applied
 from acpq.bus.store import Store
 from acpq.config.environment import without_caller
-from acpq.errors import AcpqError, GitError, UsageError
+from acpq.errors import AcpqError, ConflictError, GitError, UsageError
 from acpq.git.branches import checkout_with
+from acpq.git.identity import check_identity, signing_flag
 from acpq.git.merging import TreeChange, merged_tree
+from acpq.git.outgoing import CheckoutState, without_uncommitted
 from acpq.git.repository import Repository, error_text, locked, object_id, printable
 from acpq.git.snapshots import BundleStore, fetch, in_thread
-from acpq.git.unfinished import operation_under_way, refuse_conflict_markers, refuse_unfinished
+from acpq.git.unfinished import (
+    operation_under_way,
+    refuse_conflict_markers,
+    refuse_left_behind,
+    refuse_unfinished,
+)
 from acpq.util.text import one_line
 from acpq.wire.worktrees import MergeStrategy, Snapshot, Worktree
 
@@ -38,6 +46,7 @@ async def commit_to(
     assert start is not None
     assert latest is not None
     refuse_unfinished(worktree)
+    refuse_left_behind(worktree, "merged")
     if nested := one_line(", ".join(worktree.state.nested)):
         raise AcpqError(
             f"nothing was merged, for the work in the nested repository {nested} is not "
@@ -70,22 +79,6 @@ async def commit_to(
     done = await in_thread(work)
     await mark_applied(store, worktree)
     return done
-
-
-def check_identity(repository: Repository) -> None:
-    """Refuse where the user's own `git commit` would."""
-    for who in ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT"):
-        if replace(repository, is_as_user=True).run("var", who, allowed=(0, 128)).returncode:
-            raise UsageError(
-                f"git does not know who commits in {repository.root}; "
-                "set user.name and user.email with `git config`"
-            )
-
-
-def signing_flag(repository: Repository) -> str:
-    """Unlike `git commit`, `git commit-tree` does not read `commit.gpgSign`."""
-    signs = repository.text("config", "--type=bool", "--default=false", "commit.gpgSign")
-    return "--gpg-sign" if signs == "true" else "--no-gpg-sign"
 
 
 def _starting_checkout(repository: Repository, start: Snapshot) -> Repository | None:
@@ -144,8 +137,27 @@ class _Committer:
             return self._head
         if strategy == "rebase":
             self._replay(start, latest, worktree.baseline)
-        self._add(files, f"{message}\n".encode(), latest.head if is_merge else None)
+        other = self._own_commits(start, latest) if is_merge else None
+        self._add(files, f"{message}\n".encode(), other)
         return self._tip
+
+    def _own_commits(self, start: Snapshot, latest: Snapshot) -> str | None:
+        """The agent's last commit, with none of the user's uncommitted files in its history."""
+        repository, ours = self._repository, self._repository.tree_of(self._head)
+        uncommitted = TreeChange(repository.tree_of(start.head), start.files)
+        with suppress(ConflictError):
+            if merged_tree(repository, ours, uncommitted) == ours:
+                return latest.head  # The user has committed those files since.
+        user = CheckoutState(start.head, start.files)
+        work = CheckoutState(latest.head, repository.tree_of(latest.head))
+        try:
+            head = without_uncommitted(repository, user, work, latest.state.taken, {}).head
+        except ConflictError as error:
+            raise AcpqError(
+                "nothing was merged, for the run's commits build on your uncommitted changes in "
+                f"{one_line(', '.join(error.files))}; use `--strategy squash`, or `acpq runs apply`"
+            ) from None
+        return None if head == start.head else head
 
     def _shared_files(self, start: Snapshot, latest: Snapshot) -> str | None:
         """A merge commit claims all of the run's history, so it must bring all of its content."""

@@ -1,9 +1,10 @@
 """Reading commits and reflogs, which show where each commit was made."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 from acpq.git.repository import Repository, object_id
 
@@ -51,6 +52,39 @@ def reflog(repository: Repository, ref: str = "HEAD") -> list[tuple[str, str]]:
 
 def made_in(checkout: Repository) -> set[str]:
     return {commit for commit, reason in reflog(checkout) if not _ONLY_MOVED.match(reason)}
+
+
+def left_behind(checkout: Repository, kept: Sequence[str]) -> tuple[str, ...]:
+    """The commits that were made on a detached HEAD, and that a checkout then left.
+
+    Only the last of each line is given. `kept` are arguments of `git rev-list` that name commits
+    which are safe. What an amend, a rebase or a reset replaced was not left by a checkout.
+    """
+    with suppress(OSError):  # This look at the file spares most steps a call of git.
+        has_checkouts = b"\tcheckout: " in (checkout.git_dir / "logs/HEAD").read_bytes()
+        if not has_checkouts and not (checkout.git_dir / "reftable").exists():
+            return ()
+    log = [("", ""), *reversed(reflog(checkout))]
+    made_detached: set[str] = set()
+    made_since_checkout: set[str] = set()
+    found = []
+    for number, ((tip, _), (commit, reason)) in enumerate(pairwise(log), 1):
+        if not _ONLY_MOVED.match(reason):
+            made_since_checkout.add(commit)
+        if not reason.startswith("checkout: "):
+            continue
+        # Git names the branch that HEAD left, or the commit if HEAD was detached.
+        was_detached = bool(tip) and reason.startswith(f"checkout: moving from {tip} ")
+        made_detached |= made_since_checkout if was_detached else set()
+        made_since_checkout = set()
+        if was_detached and made_detached:
+            # If HEAD had the commits again later, what became of them then decides.
+            later = {each for each, _ in log[number:]}
+            lost = made_detached.intersection(walk(checkout, [tip], later, "--not", *kept, "--not"))
+            not_copied = ("--right-only", "--cherry-pick")
+            if lost and lost.intersection(walk(checkout, [f"HEAD...{tip}"], [], *not_copied)):
+                found.append(tip)
+    return tuple(found)
 
 
 def listed_in(repository: Repository, name: str) -> list[str]:

@@ -1,10 +1,9 @@
 """Submodules, and other repositories inside a worktree. A git tree has only their commit ids."""
 
 import os
-from itertools import pairwise
 
 from acpq.errors import AcpqError
-from acpq.git.history import made_in, reflog
+from acpq.git.history import left_behind
 from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id, printable
 from acpq.git.staging import StagingIndex, read_index, with_entries
 from acpq.git.submodules import git_dirs_under, may_run_commands
@@ -103,12 +102,8 @@ def _has_work_without_checkout(parent: Repository, inner: Repository, recorded: 
 
 def has_unpushed_commits(inner: Repository, recorded: list[str]) -> bool:
     """This includes commits that HEAD has left behind, as it does at `git submodule update`."""
-    left_behind = made_in(inner) & {
-        commit
-        for (_, reason), (commit, _) in pairwise(reflog(inner))
-        if reason.startswith(("checkout: ", "reset: "))
-    }
-    local = ("HEAD", "--branches", "refs/stash", *left_behind, "--not", "--remotes", *recorded)
+    kept = ("--remotes", *recorded)
+    local = ("HEAD", "--branches", "refs/stash", *left_behind(inner, kept), "--not", *kept)
     return bool(inner.text("rev-list", "--ignore-missing", "--max-count=1", *local, "--"))
 
 

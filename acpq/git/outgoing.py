@@ -1,16 +1,14 @@
-"""Making the commits of a push: the agent's own, and one for whatever it left uncommitted."""
+"""The agent's commits without the user's uncommitted files, and a push's commit for the rest."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from acpq.errors import AcpqError, ConflictError
-from acpq.git.committing import check_identity, signing_flag
 from acpq.git.history import parents_of
+from acpq.git.identity import check_identity, signing_flag
 from acpq.git.merging import TreeChange, merge_preferring, merged_tree
 from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id
 from acpq.git.staging import with_entries
-from acpq.util.text import one_line
 
 
 class CheckoutState(NamedTuple):
@@ -32,6 +30,7 @@ def without_uncommitted(
     An agent's `git add -A` commits those changes, so they are taken out of each of its commits.
     Commits that need no change keep their ids, and the same work always gives the same ids.
     `copies` gains each changed commit's new id, and has those of the submodules' commits.
+    Raises `ConflictError` if the work builds on those changes.
     """
     if user.files == repository.tree_of(user.head) and not copies:
         return work
@@ -51,13 +50,7 @@ def without_uncommitted(
                 dirty = merge_preferring(repository, dirty, other, other)
                 clean = merge_preferring(repository, clean, other, other)
         removal = TreeChange(repository.tree_of(dirty), repository.tree_of(clean))
-        try:
-            return merged_tree(repository, relinked(files), removal)
-        except ConflictError as error:
-            raise AcpqError(
-                "nothing was pushed, for the run's changes build on your uncommitted ones in "
-                f"{one_line(', '.join(error.files))}; use `acpq runs apply`, and commit both"
-            ) from None
+        return merged_tree(repository, relinked(files), removal)
 
     for commit, parents in parents_of(repository, [work.head], [user.head, *taken]).items():
         old_files = repository.tree_of(commit)

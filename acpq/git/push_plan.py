@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from acpq.errors import AcpqError
+from acpq.errors import AcpqError, ConflictError
 from acpq.git.history import walk
 from acpq.git.outgoing import CheckoutState, commit_for, without_uncommitted
 from acpq.git.remote_branches import RemoteBranch
@@ -13,6 +13,7 @@ from acpq.git.staging import with_entries
 from acpq.git.submodule_checkouts import SubmoduleSources
 from acpq.git.submodules import repository_at
 from acpq.git.unfinished import refuse_conflict_markers
+from acpq.util.text import one_line
 from acpq.wire.pushes import PushedCommit
 from acpq.wire.worktrees import Snapshot
 
@@ -64,13 +65,14 @@ class PushPlan:
         repository, first, latest = remote.repository, stored.first, stored.latest
         refuse_conflict_markers(repository, stored.baseline, latest.files, "pushed")
         files = with_entries(repository, latest.files, self._add_submodules(remote, stored))
-        return without_uncommitted(
-            repository,
-            CheckoutState(first.head, first.files),
-            CheckoutState(latest.head, files),
-            latest.state.taken,
-            self._copies,
-        )
+        user, work = CheckoutState(first.head, first.files), CheckoutState(latest.head, files)
+        try:
+            return without_uncommitted(repository, user, work, latest.state.taken, self._copies)
+        except ConflictError as error:
+            raise AcpqError(
+                "nothing was pushed, for the run's changes build on your uncommitted ones in "
+                f"{one_line(', '.join(error.files))}; use `acpq runs apply`, and commit both"
+            ) from None
 
     def _add_submodules(self, parent: RemoteBranch, stored: StoredWork) -> dict[str, TreeEntry]:
         """The commit for each submodule that has work of the run's."""

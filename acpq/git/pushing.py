@@ -17,7 +17,7 @@ from acpq.git.remote_branches import RemoteBranch, branch_name
 from acpq.git.repository import Repository
 from acpq.git.snapshots import BundleStore, fetch, fetch_lfs, in_thread
 from acpq.git.submodule_checkouts import SubmoduleSources
-from acpq.git.unfinished import refuse_unfinished
+from acpq.git.unfinished import refuse_left_behind, refuse_unfinished
 from acpq.util import crashpoints
 from acpq.util.text import one_line
 from acpq.wire.pushes import PushResult
@@ -43,6 +43,7 @@ async def push_worktree(
     if message is not None and not message.strip():
         raise UsageError("the commit message is empty; give some text")
     refuse_unfinished(worktree)
+    refuse_left_behind(worktree, "pushed")
     if nested := one_line(", ".join(worktree.state.unstored)):
         raise AcpqError(
             f"nothing was pushed, for the work in the nested repository {nested} is only in "

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from acpq.errors import ConflictError, UsageError
 from acpq.git import merging
+from acpq.git.outgoing import CheckoutState, without_uncommitted
 from acpq.git.repository import Repository, object_id
-from acpq.git.snapshots import BundleStore, fetch, fetch_lfs
+from acpq.git.snapshots import BundleStore, committed_snapshot, fetch, fetch_lfs
 from acpq.git.submodule_checkouts import SubmoduleSources
 from acpq.git.submodules import checked_out, repository_at
 from acpq.wire.worktrees import Snapshot, SubmoduleSnapshot
@@ -21,6 +22,7 @@ class SubmoduleChange:
     stored: SubmoduleSnapshot
     holder: Repository  # has the stored commits
     parent_checkout: Repository | None
+    first: Snapshot | None  # the submodule as the run found it, unless that is simply a commit
 
     @property
     def trees(self) -> merging.TreeChange:
@@ -39,7 +41,7 @@ class SubmoduleChange:
         if not merging.is_in_files(own, earlier.trees):
             return self
         stored = replace(self.stored, baseline=earlier.trees.after)
-        return SubmoduleChange(self.path, stored, self.holder, self.parent_checkout)
+        return SubmoduleChange(self.path, stored, self.holder, self.parent_checkout, self.first)
 
     def copy_trees_to(self, checkout: Repository) -> None:
         if checkout != self.holder:
@@ -50,6 +52,7 @@ class SubmoduleChange:
 def submodule_changes(
     sources: SubmoduleSources,
     parent: Repository,
+    start: Snapshot | None,
     snapshot: Snapshot,
     checkout: Repository | None,
     prefix: str = "",
@@ -60,8 +63,10 @@ def submodule_changes(
             own = repository_at(checkout, stored.path) if checkout else None
             holder = sources.find(parent, snapshot, stored.path, stored.snapshot.base, own)
             fetch(holder, sources.bundles, stored.snapshot)
-            yield SubmoduleChange(path := prefix + stored.path, stored, holder, checkout)
-            yield from submodule_changes(sources, holder, stored.snapshot, own, f"{path}/")
+            at_first = start.state.submodule(stored.path) if start else None
+            first = at_first.snapshot if at_first else None
+            yield SubmoduleChange(path := prefix + stored.path, stored, holder, checkout, first)
+            yield from submodule_changes(sources, holder, first, stored.snapshot, own, f"{path}/")
 
 
 @dataclass
@@ -92,15 +97,45 @@ class SubmoduleMerges:
                 except ConflictError as conflict:
                     raise ConflictError([f"{path}/{file}" for file in conflict.files]) from None
             files = [prefix + file for prefix, write in writers.items() for file in write()]
-        for path, (own, inner) in self._by_path.items():
-            files += {path for change in inner if _move_head(own, change.stored)}
-        return sorted(files)
+        return sorted([*files, *self._move_heads()])
+
+    def _move_heads(self) -> set[str]:
+        """The deepest submodule goes first, since its parent's commits name its commits."""
+        copies: dict[str, str] = {}
+        moved: set[str] = set()
+        entangled: list[str] = []  # Their commits cannot be had without the user's files.
+        for path, (own, inner) in sorted(self._by_path.items(), reverse=True):
+            if any(deeper.startswith(f"{path}/") for deeper in entangled):
+                continue
+            for change in (each for each in inner if each.stored.has_moved):
+                try:
+                    new = _own_commits(own, change, copies)
+                except ConflictError:
+                    entangled.append(path)
+                    continue
+                if new and _move_head(own, change.stored.first_head, new):
+                    moved.add(path)
+        return moved
 
 
-def _move_head(own: Repository, stored: SubmoduleSnapshot) -> bool:
+def _own_commits(own: Repository, change: SubmoduleChange, copies: dict[str, str]) -> str | None:
+    """The agent's last commit, without the user's uncommitted files. None if `own` lacks it.
+
+    If HEAD had those files, the next `git submodule update` would delete them from the disk.
+    """
+    head, built_on, first = change.stored.snapshot.head, change.stored.first_head, change.first
+    needed = (head, built_on, *([first.commit] if first else []))
+    if not all(own.commit_at(object_id(commit)) for commit in needed):
+        return None
+    first = first or committed_snapshot(own, built_on)
+    user, work = CheckoutState(first.head, first.files), CheckoutState(head, own.tree_of(head))
+    taken = [] if built_on == first.head else [built_on]
+    return without_uncommitted(own, user, work, taken, copies).head
+
+
+def _move_head(own: Repository, old: str, new: str) -> bool:
     """A submodule's commit is part of its parent's files. No branch of the user's moves."""
-    old, new = own.head(), object_id(stored.snapshot.head)
-    if old == new or old != stored.first_head or not own.commit_at(new):
+    if old == new or own.head() != old:
         return False
     # The index follows, unless the user has staged another version of a file that differs.
     if own.run("read-tree", "-m", "-i", old, new, allowed=(0, 128)).returncode:

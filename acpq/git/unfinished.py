@@ -1,7 +1,8 @@
-"""Work that was left in the middle of a merge, or with its conflicts unresolved."""
+"""Work that was left in the middle of a merge, with conflicts, or on a detached HEAD."""
 
 import re
 import shutil
+from collections.abc import Sequence
 
 from acpq.errors import AcpqError
 from acpq.git.repository import SUBMODULE_MODE, Repository, object_id, printable
@@ -45,6 +46,24 @@ def refuse_unfinished(worktree: Worktree) -> None:
         raise AcpqError(
             f"nothing was changed, for the run left {' and '.join(problems)}; "
             f"finish that in {worktree.directory}, and use `git merge {worktree.git_branch}`"
+        )
+
+
+def name_commits(commits: Sequence[str]) -> str:
+    ids = one_line(", ".join(commit[:12] for commit in commits))
+    return f"the commit{'s' if len(commits) > 1 else ''} {ids}"
+
+
+def describe_left_behind(worktree: Worktree) -> str:
+    commits = name_commits(worktree.state.left_behind)
+    return f"the run left {commits} behind on a detached HEAD in {worktree.directory}"
+
+
+def refuse_left_behind(worktree: Worktree, action: str) -> None:
+    if worktree.state.left_behind:
+        raise AcpqError(
+            f"nothing was {action}, for {describe_left_behind(worktree)}; use `acpq runs apply`, "
+            "or continue the run and have it merge that work or put it on a branch"
         )
 
 

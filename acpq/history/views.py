@@ -116,6 +116,7 @@ class WorktreeView(View, frozen=True, kw_only=True):
     applied: bool
     pushed: str | None = None  # the branch on `origin` that has the changes
     discarded: bool = False
+    left_behind: list[str] = []  # commits of a detached HEAD that only the worktree has
 
     @property
     def is_pending(self) -> bool:

@@ -88,6 +88,7 @@ class GitState(Wire, frozen=True):
     unfinished: str | None = None  # such as "merge" or "rebase"
     conflicts: tuple[str, ...] = ()  # the first of the files that git has as unmerged
     submodules: tuple[SubmoduleSnapshot, ...] = ()
+    left_behind: tuple[str, ...] = ()  # commits of a detached HEAD that only the reflog has
 
     def submodule(self, path: str) -> SubmoduleSnapshot | None:
         return next((each for each in self.submodules if each.path == path), None)
@@ -167,7 +168,9 @@ class Worktree(Wire, frozen=True):
         if start is None or latest is None:
             return False
         has_commits = latest.head not in (start.head, *state.taken)
-        return has_commits or latest.files != self.baseline or bool(state.nested)
+        return (
+            has_commits or latest.files != self.baseline or bool(state.nested or state.left_behind)
+        )
 
     def is_behind(self, other: "Worktree") -> bool:
         if self.latest is None or other.latest is None:

@@ -15,7 +15,7 @@ from acpq.client.places import locate
 from acpq.config.agents import canonical
 from acpq.config.options import RunOptions
 from acpq.errors import AcpqError, UsageError
-from acpq.git.committing import check_identity
+from acpq.git.identity import check_identity
 from acpq.git.repository import Repository
 from acpq.presets.engine.graph import compile_plan
 from acpq.presets.loading.builder import LoadedPreset, load

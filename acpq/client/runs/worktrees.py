@@ -18,6 +18,7 @@ from acpq.git.patches import matches, stat_of
 from acpq.git.repository import Repository
 from acpq.git.shipping import ship
 from acpq.git.snapshots import BundleStore, first_snapshot, in_thread
+from acpq.git.unfinished import describe_left_behind
 from acpq.history.views import ApplyResult, Diff, RunSummary
 from acpq.history.worktrees import worktree_view
 from acpq.util.text import one_line
@@ -59,6 +60,8 @@ async def diffs(
         if nested := worktree.state.unstored:
             where = f"{one_line(', '.join(nested))}, which is only in {worktree.directory}"
             link.notice(f"the patch lacks the work in the nested repository {where}")
+        if worktree.state.left_behind:
+            link.notice(f"{describe_left_behind(worktree)}; the patch lacks that work")
         view = await worktree_view(link.store, worktree)
         stat = await in_thread(partial(stat_of, patch, os.environ))
         found.append(Diff(**asdict(view), patch=patch, stat=stat))

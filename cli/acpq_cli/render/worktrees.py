@@ -16,13 +16,16 @@ def describe(worktree: WorktreeView) -> str:
     if worktree.pushed:
         return f"{item}{count_files(worktree.files)} pushed to {worktree.pushed}"
     state = "applied" if worktree.applied else "discarded" if worktree.discarded else "changed"
-    return f"{item}{count_files(worktree.files)} {state} on {worktree.git_branch}"
+    commits = ", ".join(commit[:12] for commit in worktree.left_behind)
+    left = f", and {commits} left behind on a detached HEAD" if commits else ""
+    return f"{item}{count_files(worktree.files)} {state} on {worktree.git_branch}{left}"
 
 
 def show_unapplied(run_id: str, worktrees: list[WorktreeView]) -> None:
     waiting = [worktree for worktree in worktrees if worktree.is_pending]
     for worktree in waiting[:_MOST_LISTED]:
-        err.line(one_line(f"{describe(worktree)} ({', '.join(worktree.files)})", 120))
+        files = f" ({', '.join(worktree.files)})" if worktree.files else ""
+        err.line(one_line(describe(worktree) + files, 120))
     if len(waiting) > _MOST_LISTED:
         err.line(f"and {len(waiting) - _MOST_LISTED:,} more worktrees")
     if waiting:

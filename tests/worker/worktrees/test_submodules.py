@@ -85,6 +85,31 @@ async def test_edits_and_commits_in_submodules_come_home(user, project, client, 
     assert (await handle.show()).worktrees[0].applied
 
 
+async def test_my_uncommitted_files_stay_out_of_the_commits_that_are_applied(user, project, client):
+    for path in ("lib/mine.txt", "lib/b.txt", "lib/deep/mine.txt"):
+        user.write(path, "mine\n")
+    fix = f"echo fix >> a.txt; git add -A; {COMMIT} fix"
+    handle = await in_worktree(user, client, f"cd lib/deep; {fix}; cd ..; {fix}")
+    assert (await handle.apply()).files == ["lib", "lib/a.txt", "lib/deep", "lib/deep/a.txt"]
+    lib, deep = project / "lib", project / "lib/deep"
+    assert git(deep, "show", "--format=%s", "--name-only").split() == ["fix", "a.txt"]
+    assert git(lib, "show", "--format=%s", "--name-only").split() == ["fix", "a.txt", "deep"]
+    assert git(lib, "rev-parse", "HEAD:deep") == git(deep, "rev-parse", "HEAD")
+    assert git(lib, "status", "--porcelain") == "M b.txt\n M deep\n?? mine.txt"
+    git(project, "submodule", "update", "--recursive")
+    for path in (lib / "mine.txt", lib / "b.txt", deep / "mine.txt"):
+        assert path.read_text() == "mine\n"
+
+
+async def test_commits_that_build_on_my_files_arrive_as_plain_changes(user, project, client):
+    mine = user.write("lib/deep/mine.txt", "mine\n")
+    work = f"cd lib/deep; echo more >> mine.txt; git add -A; {COMMIT} x; cd ..; {COMMIT} y"
+    handle = await in_worktree(user, client, work)
+    assert (await handle.apply()).files == ["lib/deep/mine.txt"]
+    git(project, "submodule", "update", "--recursive")
+    assert mine.read_text() == "mine\nmore\n"
+
+
 async def test_branches_start_from_their_parents_submodules_and_merge_back(user, project, client):
     flow = user.cwd.with_name("flow") / "flow.py"
     flow.parent.mkdir()

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from acpq.git.baselines import baseline_with, taken_commits
 from acpq.git.copies import may_have_copied, with_copied_commits, with_copied_files
-from acpq.git.history import tips_of_others
+from acpq.git.history import left_behind, tips_of_others
 from acpq.git.nested import with_submodules_of_baseline, with_submodules_of_start
 from acpq.git.repository import Repository, printable
 from acpq.git.snapshots import BundleStore
@@ -66,6 +66,11 @@ def read_contents(
         nested = nested_state(stage, start, last, baseline or start.files, bundles)
     conflicts = tuple(map(printable, stage.unmerged[:_MOST_CONFLICTS]))
     state = replace(
-        nested, taken=taken, baseline=baseline, unfinished=unfinished, conflicts=conflicts
+        nested,
+        taken=taken,
+        baseline=baseline,
+        unfinished=unfinished,
+        conflicts=conflicts,
+        left_behind=left_behind(repository, ("--branches", "--tags", "--remotes")),
     )
     return WorktreeContents(files, head, state, stage.omissions)

@@ -29,7 +29,7 @@ from acpq.git.staging import (
 )
 from acpq.git.submodule_checkouts import SubmoduleSources
 from acpq.git.submodule_snapshots import changed_in_submodules, contents_of
-from acpq.git.unfinished import forget_operation
+from acpq.git.unfinished import forget_operation, name_commits
 from acpq.util.ids import derived_id, new_id
 from acpq.wire import FORMAT
 from acpq.wire.worktrees import RemoteSource, Snapshot, Worktree
@@ -140,6 +140,9 @@ class LocalWorktree:
             files, head, state, omissions = self._own_contents(record, bundles, repository)
             if unsaved := state.unstored or omissions:
                 notify(f"some files stay only in {self.directory}: {'; '.join(unsaved[:3])}")
+            if state.left_behind and state.left_behind != worktree.state.left_behind:
+                commits = name_commits(state.left_behind)
+                notify(f"the run left {commits} behind on a detached HEAD in {self.directory}")
             if state.taken and state.taken != worktree.state.taken:
                 newest = ", ".join(commit[:12] for commit in state.taken[:3])
                 notify(f"the run took in others' commits up to {newest}, which its diff leaves out")
@@ -158,6 +161,8 @@ class LocalWorktree:
         now = self._own_contents(record)
         if now.state.unstored:
             return f"work in the nested repository {', '.join(now.state.unstored[:3])}"
+        if now.state.left_behind:
+            return f"{name_commits(now.state.left_behind)}, left behind on a detached HEAD"
         if now.omissions or (now.files, now.head) != (last.files, last.head):
             return "changes that no step stored"
         if contents_of(now.state) != contents_of(last.state):
