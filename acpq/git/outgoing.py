@@ -8,6 +8,7 @@ from acpq.git.history import parents_of
 from acpq.git.identity import check_identity, signing_flag
 from acpq.git.merging import TreeChange, merge_preferring, merged_tree
 from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id
+from acpq.git.setup_commits import changed_commit
 from acpq.git.staging import with_entries
 
 
@@ -57,10 +58,7 @@ def without_uncommitted(
         files, new_parents = cleaned(old_files, commit), [copies.get(p, p) for p in parents]
         if (files, new_parents) == (old_files, parents):
             continue
-        is_emptied = len(parents) == 1 and files == repository.tree_of(new_parents[0])
-        copies[commit] = (
-            new_parents[0] if is_emptied else _copy(repository, commit, files, new_parents)
-        )
+        copies[commit] = changed_commit(repository, commit, files, new_parents)
     return CheckoutState(copies.get(work.head, work.head), cleaned(work.files, work.head))
 
 
@@ -85,18 +83,4 @@ def commit_for(
         object_id(work.files),
         stdin=f"{message.strip()}\n".encode(errors="replace"),
     )
-    return made.stdout.decode().strip()
-
-
-def _copy(repository: Repository, commit: str, files: str, parents: Sequence[str]) -> str:
-    """The commit with other files and parents. A signature would no longer fit, and is dropped."""
-    header, _, message = repository.run("cat-file", "commit", commit).stdout.partition(b"\n\n")
-    kept = (b"author ", b"committer ", b"encoding ")
-    lines = [
-        f"tree {files}".encode(),
-        *(f"parent {parent}".encode() for parent in parents),
-        *(line for line in header.split(b"\n") if line.startswith(kept)),
-    ]
-    content = b"\n".join([*lines, b"", message])
-    made = repository.run("hash-object", "-t", "commit", "-w", "--stdin", stdin=content)
     return made.stdout.decode().strip()

@@ -8,6 +8,7 @@ from acpq.git.history import walk
 from acpq.git.outgoing import CheckoutState, commit_for, without_uncommitted
 from acpq.git.remote_branches import RemoteBranch
 from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id
+from acpq.git.setup_commits import with_cleaned_heads
 from acpq.git.snapshots import committed_snapshot, fetch
 from acpq.git.staging import with_entries
 from acpq.git.submodule_checkouts import SubmoduleSources
@@ -62,7 +63,8 @@ class PushPlan:
         return self._move(remote, tip, stored, work)
 
     def _own_work(self, remote: RemoteBranch, stored: StoredWork) -> CheckoutState:
-        repository, first, latest = remote.repository, stored.first, stored.latest
+        repository = remote.repository
+        first, latest = with_cleaned_heads(repository, stored.first, stored.latest)
         refuse_conflict_markers(repository, stored.baseline, latest.files, "pushed")
         files = with_entries(repository, latest.files, self._add_submodules(remote, stored))
         user, work = CheckoutState(first.head, first.files), CheckoutState(latest.head, files)

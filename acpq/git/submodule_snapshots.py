@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from acpq.git.included_copies import IncludedCopies
 from acpq.git.nested import has_unpushed_commits, nested_work, recorded_commit
 from acpq.git.repository import Repository, printable
 from acpq.git.snapshots import BundleStore, committed_snapshot, extend, fetch
@@ -12,13 +13,18 @@ from acpq.wire.worktrees import GitState, Snapshot, SubmoduleSnapshot
 
 
 def nested_state(
-    stage: StagingIndex, start: Snapshot, last: Snapshot, baseline: str, bundles: BundleStore | None
+    stage: StagingIndex,
+    start: Snapshot,
+    last: Snapshot,
+    baseline: str,
+    bundles: BundleStore | None,
+    copies: IncludedCopies,
 ) -> GitState:
     """`nested` and `submodules` as they are now. Without `bundles` they are read, not stored."""
     found = [
         entry
         for path in submodules_on_disk(stage.repository, stage.files)
-        if (entry := _read(stage.repository, path, start, last, baseline, bundles))
+        if (entry := _read(stage.repository, path, start, last, baseline, bundles, copies))
     ]
     # What the user left uncommitted in a submodule is not the run's work.
     untouched = {
@@ -58,6 +64,7 @@ def _read(
     last: Snapshot,
     baseline: str,
     bundles: BundleStore | None,
+    copies: IncludedCopies,
 ) -> SubmoduleSnapshot | None:
     """None for a submodule that is simply at the commit which the start records."""
     first, previous = start.state.submodule(path), last.state.submodule(path)
@@ -84,16 +91,19 @@ def _read(
     before = inner_start.files if built_on == inner_start.head else inner.tree_of(built_on)
     with staged(inner, with_hidden=True) as stage:
         stage.keep([inner_start.files])
-        state = nested_state(stage, inner_start, inner_last, before, bundles)
+        state = nested_state(stage, inner_start, inner_last, before, bundles, copies)
     now = stage.files, head, state
     if not previous and now == (inner_start.files, inner_start.head, GitState()):
         return None
+    known = inner_start.head, built_on
+    files, stored_head = copies.leave_out(inner, inner_last, stage.files, head, known)
     if bundles:
-        snapshot = extend(inner, bundles, inner_last, *now)
+        snapshot = extend(inner, bundles, inner_last, files, stored_head, state)
     else:
-        snapshot = replace(inner_last, files=stage.files, head=head, state=state)
+        snapshot = replace(inner_last, files=files, head=stored_head, state=state)
     is_whole = not (
         state.unstored
+        or stored_head != head
         or stage.omissions
         or stage.unmerged
         or operation_under_way(inner)

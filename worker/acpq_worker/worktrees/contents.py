@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from acpq.git.baselines import baseline_with, taken_commits
 from acpq.git.copies import may_have_copied, with_copied_commits, with_copied_files
 from acpq.git.history import left_behind, tips_of_others
+from acpq.git.included_copies import IncludedCopies
 from acpq.git.nested import with_submodules_of_baseline, with_submodules_of_start
 from acpq.git.repository import Repository, printable
 from acpq.git.snapshots import BundleStore
@@ -30,6 +31,7 @@ def read_contents(
     repository: Repository,
     worktree: Worktree,
     branches: Sequence[str],
+    copies: IncludedCopies,
     bundles: BundleStore | None = None,
 ) -> WorktreeContents:
     """`worktree` is as last stored, and `branches` are those that its source had at first.
@@ -63,7 +65,7 @@ def read_contents(
             baseline = None if base == start.files else base
         if baseline:
             files = with_submodules_of_baseline(repository, files, start, head, baseline)
-        nested = nested_state(stage, start, last, baseline or start.files, bundles)
+        nested = nested_state(stage, start, last, baseline or start.files, bundles, copies)
     conflicts = tuple(map(printable, stage.unmerged[:_MOST_CONFLICTS]))
     state = replace(
         nested,

@@ -15,9 +15,11 @@ from acpq.git.branches import free_branch, local_branches
 from acpq.git.clones import open_clone
 from acpq.git.filters import copy_keys
 from acpq.git.included import committed_files, copy_files, without_files
+from acpq.git.included_copies import IncludedCopies, content_ids
 from acpq.git.lfs import enable_lfs
 from acpq.git.origins import root_of
 from acpq.git.repository import Repository, locked, object_id
+from acpq.git.setup_commits import commits_without_setup
 from acpq.git.snapshots import BundleStore, extend, fetch, first_snapshot
 from acpq.git.staging import (
     check_out,
@@ -34,7 +36,12 @@ from acpq.util.ids import derived_id, new_id
 from acpq.wire import FORMAT
 from acpq.wire.worktrees import RemoteSource, Snapshot, Worktree
 from acpq_worker.worktrees.contents import WorktreeContents, read_contents
-from acpq_worker.worktrees.setup_state import SetupState, changes_between, files_without_setup
+from acpq_worker.worktrees.setup_state import (
+    SetupState,
+    changes_between,
+    changes_to_undo,
+    files_without_setup,
+)
 
 
 class WorktreeRecord(Struct, frozen=True):
@@ -50,6 +57,7 @@ class WorktreeRecord(Struct, frozen=True):
     ] = ()  # those of the source when the worktree was made, except the run's
     setup: SetupState = SetupState()
     included: tuple[str, ...] | None = ()  # ignored files from the checkout; None until copied
+    included_ids: tuple[str, ...] = ()  # by which copies of those files are recognised
 
     def needs_setup(self, command: str) -> bool:
         """A command that was cut short has an end to record, even if none is wanted now."""
@@ -138,14 +146,19 @@ class LocalWorktree:
             fetch(repository, bundles, last)  # `git gc` may have dropped it.
             settle(repository)
             files, head, state, omissions = self._own_contents(record, bundles, repository)
-            if unsaved := state.unstored or omissions:
-                notify(f"some files stay only in {self.directory}: {'; '.join(unsaved[:3])}")
+            if unsaved := [*omissions, *state.unstored]:
+                more = f"; and {len(unsaved) - 3} more" if len(unsaved) > 3 else ""
+                notify(f"some files stay only in {self.directory}: {'; '.join(unsaved[:3])}{more}")
             if state.left_behind and state.left_behind != worktree.state.left_behind:
                 commits = name_commits(state.left_behind)
                 notify(f"the run left {commits} behind on a detached HEAD in {self.directory}")
             if state.taken and state.taken != worktree.state.taken:
                 newest = ", ".join(commit[:12] for commit in state.taken[:3])
                 notify(f"the run took in others' commits up to {newest}, which its diff leaves out")
+            start = _start(worktree)
+            left = changes_to_undo(repository, record.setup, start, state.baseline)
+            cleaned = commits_without_setup(repository, start, last, head, state.taken, left)
+            state = replace(state, without_setup=cleaned)
             if (latest := extend(repository, bundles, last, files, head, state)) != last:
                 worktree = replace(worktree, latest=latest)
                 differing = repository.differences(worktree.baseline, files)
@@ -177,7 +190,8 @@ class LocalWorktree:
             if paths:
                 self._write(replace(record, is_whole=False))
             copied = copy_files(checkout, self.repository(record), paths)
-            self._write(replace(record, included=tuple(copied)))
+            ids = content_ids(self.repository(record), copied)
+            self._write(replace(record, included=tuple(copied), included_ids=ids))
             return sorted(set(paths) - set(copied))
 
     def begin_setup(self, command: str) -> bool:
@@ -192,7 +206,9 @@ class LocalWorktree:
         """Record what the command left, and the command itself if it succeeded."""
         with self.lock() as record:
             if record and (before := record.setup.files_before):
-                after = self._own_contents(replace(record, setup=SetupState())).files
+                # A copy of an included file that the command made is among what the command left.
+                plain = replace(record, setup=SetupState(), included_ids=())
+                after = self._own_contents(plain).files
                 changes = changes_between(self.repository(record), before, after)
                 self._write(replace(record, setup=SetupState(succeeded, None, changes)))
 
@@ -204,7 +220,8 @@ class LocalWorktree:
     ) -> WorktreeContents:
         """What the directory holds, less the included files and what the set-up command left."""
         repository, worktree = repository or self.repository(record), record.worktree
-        now = read_contents(repository, worktree, record.branches, bundles)
+        copies = IncludedCopies(repository, _start(worktree), record.included_ids)
+        now = read_contents(repository, worktree, record.branches, copies, bundles)
         baseline = now.state.baseline
         files = files_without_setup(repository, record.setup, worktree, now.files, baseline)
         if not (included := frozenset(record.included or ())):
@@ -216,8 +233,9 @@ class LocalWorktree:
             committed := committed_files(repository, now.head, known, included)
         ):
             omission = f"the commits, because they have the ignored file {committed[0]}"
-            return now._replace(head=last.head, omissions=[omission, *now.omissions])
-        return now
+            now = now._replace(head=last.head, omissions=[omission, *now.omissions])
+        files, head = copies.leave_out(repository, last, now.files, now.head, now.state.taken)
+        return now._replace(files=files, head=head, omissions=[*copies.omissions, *now.omissions])
 
     def _create(
         self, run: str, wanted: Worktree, bundles: BundleStore, notify: Callable[[str], None]
@@ -331,6 +349,10 @@ def _arrival(worktree: Worktree) -> str:
     return f"{worktree.host} {_latest(worktree).commit}"
 
 
-def _latest(worktree: Worktree) -> Snapshot:
+def _start(worktree: Worktree) -> Snapshot:
     assert worktree.origin.start is not None
-    return worktree.latest or worktree.origin.start
+    return worktree.origin.start
+
+
+def _latest(worktree: Worktree) -> Snapshot:
+    return worktree.latest or _start(worktree)

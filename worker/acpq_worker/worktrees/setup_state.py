@@ -5,8 +5,8 @@ import os
 from msgspec import Struct
 
 from acpq.git.repository import Repository, TreeEntry
-from acpq.git.setup_changes import without_setup_changes
-from acpq.wire.worktrees import Worktree
+from acpq.git.setup_changes import SetupChanges, without_setup_changes
+from acpq.wire.worktrees import Snapshot, Worktree
 
 
 class SetupChange(Struct, frozen=True, array_like=True):
@@ -37,11 +37,17 @@ def files_without_setup(
         return setup.files_before
     if not setup.changes:
         return files
+    changes = changes_to_undo(repository, setup, start, baseline)
+    return without_setup_changes(repository, files, (last or start).files, changes)
+
+
+def changes_to_undo(
+    repository: Repository, setup: SetupState, start: Snapshot, baseline: str | None
+) -> SetupChanges:
     # If the run has merged others' version of a file, undoing the command would undo that too.
-    merged = repository.differences(start.files, baseline) if baseline else {}
-    changes = {
+    merged = repository.differences(start.files, baseline) if baseline and setup.changes else {}
+    return {
         path: (change.before, change.after)
         for change in setup.changes
         if (path := os.fsdecode(change.path)) not in merged
     }
-    return without_setup_changes(repository, files, (last or start).files, changes)

@@ -1,0 +1,104 @@
+"""Copies of included files, and what a set-up command left, reach no remote and no branch."""
+
+import os
+
+import pytest
+from msgspec.structs import replace
+
+from acpq.git.included_copies import IncludedCopies, content_ids
+from acpq.git.repository import Repository
+from acpq.git.setup_commits import commits_without_setup, with_cleaned_heads
+from acpq.git.snapshots import committed_snapshot
+from acpq.wire.worktrees import GitState
+from tests.worker.worktrees.repos import LINES, git, in_worktree, make_repository
+from tests.worker.worktrees.test_pushing import log, remote  # noqa: F401
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.mark.parametrize(
+    ("work", "named"),
+    [
+        ("cp env.log env.bak; mkdir c; mv env.log c/app.env", "c/app.env"),
+        ("cp env.log bak; git add bak; git commit -qm a; git rm -q bak; git commit -qm b", "bak"),
+    ],
+)
+async def test_a_copy_of_an_included_file_is_left_out(user, client, repo, remote, work, named):  # noqa: F811
+    secret = git(repo, "hash-object", user.write("env.log", "TOKEN=secret\n"))
+
+    handle = await in_worktree(user, client, f"{work}; echo k > k", include=["env.log"])
+
+    assert (await handle.show()).worktrees[0].files == ["k"]
+    pushed = await handle.push()
+    assert git(remote, "diff", "--name-only", "main", pushed.branch) == "k"
+    assert secret not in git(remote, "cat-file", "--batch-all-objects", "--batch-check")
+    notices = [e.data["message"] async for e in handle.events() if e.type == "notice"]
+    assert any(named in notice and "copy of an included" in notice for notice in notices)
+
+
+async def test_a_copy_in_a_submodule_is_left_out(user, client, repo, tmp_path):
+    (library := tmp_path / "library").mkdir()
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", make_repository(library), "s")
+    git(repo, "commit", "-qm", "submodule")
+    user.write("env.log", "TOKEN=secret\n")
+
+    handle = await in_worktree(user, client, "cp env.log s/env; echo k > s/k", include=["env.log"])
+
+    assert (await handle.apply()).files == ["s/k"]
+
+
+def test_work_that_only_equals_an_included_file_is_kept(tmp_path):
+    repository = Repository.around(make_repository(tmp_path), os.environ)
+    start = committed_snapshot(repository, repository.head())
+    included = {"empty": b"", "braces": b"{}\n", "example": LINES.encode(), "crlf": b"KEY=1\r\n"}
+    for name, content in included.items():
+        (tmp_path / f"{name}.log").write_bytes(content)
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "b.txt").write_bytes(included["crlf"])
+    git(tmp_path, "-c", "core.autocrlf=input", "add", "-A")
+    ids = content_ids(repository, [f"{name}.log" for name in included])
+
+    files, _ = IncludedCopies(repository, start, ids).leave_out(
+        repository, start, git(tmp_path, "write-tree"), start.head, ()
+    )
+
+    assert list(repository.differences(start.files, files)) == ["braces", "empty", "example"]
+
+
+@pytest.mark.parametrize("way", ["push", "merge", "rebase"])
+async def test_what_the_setup_left_is_in_no_commit(user, client, repo, remote, tmp_path, way):  # noqa: F811
+    git(tmp_path, "clone", "-q", remote, clone := tmp_path / "clone")
+    setup = "echo SETUP > .npmrc; echo SETUP >> a.txt; rm b.txt"
+    work = (
+        "git add -A; git commit -qm nothing; echo k > k; git add -A; git commit -qm work;"
+        "sed -i s/line.0/first/ a.txt; git commit -qam edit"
+    )
+    handle = await in_worktree(user, client, work, setup=setup)
+
+    if way == "push":  # The clone has only what the bundles bring.
+        where, branch = remote, (await handle.push(cwd=clone)).branch
+    else:
+        await handle.merge(way)
+        where, branch = repo, "main"
+
+    assert log(where, branch)[way == "merge" :] == ["edit", "work", "first"]
+    assert "SETUP" not in git(where, "log", "-p", "-m", branch)
+    first = git(where, "rev-list", "--max-parents=0", branch)
+    assert git(where, "diff", "--name-only", first, branch).split() == ["a.txt", "k"]
+
+
+def test_what_an_earlier_setup_left_is_taken_out_of_later_commits(tmp_path):
+    repository = Repository.around(make_repository(tmp_path), os.environ)
+    start = last = committed_snapshot(repository, repository.head())
+    for name in (".npmrc", "k"):
+        (tmp_path / name).write_text(name)
+        git(tmp_path, "add", "-A")
+        git(tmp_path, "commit", "-qm", name)
+        head = repository.head()
+        changes = repository.differing_entries(start.head, head) if name == ".npmrc" else {}
+        cleaned = commits_without_setup(repository, start, last, head, (), changes)
+        last = replace(last, head=head, state=GitState(without_setup=cleaned))
+
+    head = with_cleaned_heads(repository, start, last)[1].head
+
+    assert git(tmp_path, "log", "--format=", "--name-only", f"{start.head}..{head}") == "k"
