@@ -1,8 +1,10 @@
 """The strict sandbox, judged by the files that are there afterwards."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.acpq.flows.author import write_flow
@@ -126,7 +128,12 @@ def test_a_loop_from_a_file_confines_its_commands(user, bubblewrap):
 
 async def test_nothing_outlives_a_confined_agent(desktop):
     def sleepers():
-        return [p for p in processes_of(desktop.user.home) if p.cmdline() == ["sleep", "314"]]
+        found = []
+        for process in processes_of(desktop.user.home):
+            with suppress(psutil.NoSuchProcess):
+                if process.cmdline() == ["sleep", "314"]:
+                    found.append(process)
+        return found
 
     prompt = script({"spawn": ["sleep", "314"]}, {"hang": "forever"})
     scratch = desktop.user.home / "sandbox"

@@ -1,0 +1,1 @@
+"""What worktrees cost, beside git itself."""
