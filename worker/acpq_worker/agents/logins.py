@@ -83,7 +83,7 @@ class LoginGate:
         key, stored = min(closed, key=lambda each: each[1].value.expected_end)
         if not job.may_hold:
             raise StepError(closed[0][1].value.failure)
-        raise HeldError(_hold_of(key, stored))
+        raise HeldError(hold_of(key, stored, is_tried=key in self._trials))
 
     async def refused(
         self,
@@ -104,13 +104,13 @@ class LoginGate:
                 # Turns that were under way together meet one limit, and do not lengthen the wait.
                 is_known = stored and stored.sequence != admission.version
                 if stored and is_known and not _is_worse(limit, stored.value):
-                    return _hold_of(key, stored)
+                    return hold_of(key, stored, is_tried=key in self._trials)
                 self._unlimited.discard(key)
                 expected = stored.sequence if stored else 0
                 if sequence := await logins.write_limit(self._store, key, limit, expected):
                     self._trials.pop(key, None)
                     log.warning("a login cannot be used", extra={"reason": limit.reason})
-                    return _hold_of(key, StoredValue(limit, sequence, limit.since))
+                    return hold_of(key, StoredValue(limit, sequence, limit.since), is_tried=False)
 
     async def served(self, admission: Admission) -> None:
         """The agent has taken a turn that began after its limit was stored, so that is over."""
@@ -226,12 +226,13 @@ def _is_worse(limit: LoginLimit, known: LoginLimit) -> bool:
     return has_named_reset and limit.until > known.until + 1
 
 
-def _hold_of(key: str, stored: StoredValue[LoginLimit]) -> Hold:
+def hold_of(key: str, stored: StoredValue[LoginLimit], *, is_tried: bool) -> Hold:
+    """The limit may have run out just now. Unless a step is trying it, the hold is then due."""
     limit, now = stored.value, time.time()
     hold = Hold(limit.reason, limit.message, None, key, stored.sequence, limit.approval)
     if limit.approval:
         return hold
-    if now < limit.until:
+    if now < limit.until or not is_tried:
         return replace(hold, until=limit.until)
     # Rounded, so that all who wait for the trial have the same hold.
     until = (now // _TRIAL_SECONDS + 2) * _TRIAL_SECONDS
