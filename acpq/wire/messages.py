@@ -17,6 +17,7 @@ from acpq.wire.values import Value
 
 class SubmitRun(Wire, frozen=True, tag="Submit"):
     spec: RunSpec
+    follows: str | None = None  # an earlier run, whose worktree and conversations it goes on in
 
 
 class CancelRun(Wire, frozen=True, tag="Cancel"):

@@ -56,6 +56,8 @@ class Continuation(Wire, frozen=True):
     worktree: Worktree | None = None
     workdir_ref: WorkdirRef | None = None
     worker: str | None = None  # the worker that last had the directory
+    # Set for a flow or a role loop that follows up. Its `RunSpec.first_run` is then its own.
+    first_run: str | None = None
 
 
 class RunSpec(Wire, frozen=True):
