@@ -34,6 +34,7 @@ CrashPoint = Literal[
     "worktree.set_up",  # the set-up command has ended, and that is not recorded yet
     "worktree.push_recorded",  # the commit is recorded, and not pushed yet
     "worktree.pushed",  # the remote has the commit, and that is not recorded yet
+    "follow_up.reserved",  # the run has the earlier run's directory, and is not accepted yet
     "notifier.sent",
     "worktree.file_held",  # a run holds a shared file, which may not be stored yet
     "worktree.file_retired",  # no run may hold the file any more, and it is not deleted yet

@@ -17,9 +17,10 @@ from acpq.bus.records.inbox import inbox_key, result_envelope
 from acpq.bus.store import Store
 from acpq.config.timing import Timing
 from acpq.errors import AcpqError, NotFoundError
+from acpq.follow_ups import as_follow_up
 from acpq.wire.jobs import JobResult
 from acpq.wire.loops import loop_journal
-from acpq.wire.messages import Envelope, ReleaseHold, WatchHold, WatchJob, run_journal
+from acpq.wire.messages import Envelope, ReleaseHold, SubmitRun, WatchHold, WatchJob, run_journal
 from acpq.wire.outcomes import FINAL
 from acpq_coordinator.journals import RULES, Journals
 from acpq_coordinator.loops.retention import is_stale_timer
@@ -147,6 +148,11 @@ class Coordinator:
                 # A wide fork's last entry is large, so it is read only now and then.
                 return None if looks % 10 == 2 and await self._has_ended(envelope.to) else release
             envelope = Envelope(envelope.id, envelope.to, release)
+        elif isinstance(submit := envelope.body, SubmitRun) and submit.follows:
+            run = envelope.to.partition(".")[2]
+            if not (spec := await as_follow_up(self._store, run, submit.spec, submit.follows)):
+                return min(_ERROR_DELAY_SECONDS * delivery.deliveries, _TIMER_SECONDS)
+            envelope = replace(envelope, body=SubmitRun(spec))
         if envelope.to.startswith(loop_journal("")):
             spent = await self._run_observer.costs.spent_ceilings()
             envelope = replace(envelope, spent_ceilings=spent)

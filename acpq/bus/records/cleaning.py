@@ -72,7 +72,7 @@ async def erase_run(store: Store, run: str) -> None:
     await store.remove(STATE, f"stop.{run}.*")
     await store.remove(STATE, f"held.{run}")
     await store.remove(STATE, f"verdict.{run}.*")
-    await store.remove(STATE, f"continued.{run}.*")
+    await store.remove(STATE, f"continued.{run}.>")
     await store.remove(STATE, f"applied.{run}.>")
     await store.remove(STATE, f"letter.{run}.*")
     await store.remove(STATE, f"preset.{run}")

@@ -5,8 +5,9 @@ import re
 from msgspec import Struct
 
 from acpq.bus.layout import JOURNAL, STATE
+from acpq.bus.records.continuations import continuation_at
 from acpq.bus.store import Store
-from acpq.util.ids import continuation_id, retry_id
+from acpq.util.ids import retry_id
 from acpq.wire.messages import run_journal
 from acpq.wire.runs import AttemptFinished, RunRecord
 from acpq.wire.worktrees import Worktree
@@ -67,7 +68,7 @@ async def _states_up_to(store: Store, worktree: Worktree) -> list[list[Worktree]
         following = retry_id(run)
         is_retried = await store.js.last(JOURNAL, run_journal(following)) is not None
         if not is_retried:
-            following = continuation_id(worktree.first_run, worktree.item, len(states))
+            following = await continuation_at(store, worktree.first_run, worktree.item, len(states))
             if not await store.js.last(JOURNAL, run_journal(following)):
                 return states
         for state in await read_worktrees(store, run):

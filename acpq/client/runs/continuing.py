@@ -3,24 +3,19 @@
 from msgspec.structs import replace
 
 from acpq.acp.content import Prompt, encode_prompt
-from acpq.bus.records.continuations import continuations_of, mark_continued
-from acpq.bus.records.transcripts import write_turn
+from acpq.bus.records.continuations import continuations_of, mark_continued, reserve_continuation
 from acpq.client.connection import ClientConnection
 from acpq.client.runs.handle import RunHandle
-from acpq.client.runs.last_turns import SESSION, LastTurn, last_turn
 from acpq.client.runs.names import name_for
 from acpq.client.runs.retry_options import options_for_retry
 from acpq.config.options import RunOptions
 from acpq.errors import NotFoundError, UsageError
+from acpq.follow_ups import ONE_MORE_TURN, transcribed
 from acpq.history.journal import RunHistory, read_history, read_spec
+from acpq.history.last_turns import SESSION, first_run_of, last_turn
 from acpq.util.ids import continuation_id, new_id, retry_id
-from acpq.wire.graph import Graph, Node, Program
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import Done, RunSpec
-from acpq.wire.sessions import Conversation, TranscriptTurn
-
-_NODE = Node("prompt", "prompt", session=SESSION)
-_PROGRAM = Program("prompt", {"prompt": Graph("prompt", "prompt", {"prompt": _NODE})})
 
 
 async def start_continuation(
@@ -38,9 +33,10 @@ async def start_continuation(
     if (retry := await link.head(retry_id(earlier))) and retry[0].kind:
         raise UsageError(f"{earlier} was retried as {retry_id(earlier)}; continue that one")
     turn = last_turn(earlier, history, item)
-    continuation, first_run = turn.continuation, history.spec.first_run or earlier
+    continuation = turn.continuation
     # Items that share a worktree share its continuations, since each goes on from its last state.
     subject = continuation.worktree.item if continuation.worktree else continuation.item
+    first_run = first_run_of(earlier, history.spec, subject)
     run = continuation_id(first_run, subject, continuation.number)
     if (later := await link.head(run)) and later[0].cleaned:
         raise UsageError(f"{earlier} was continued as {run}, which was cleaned; start another run")
@@ -48,14 +44,17 @@ async def start_continuation(
         raise _already_continued(earlier, run)
     before = replace(history.spec, options=turn.options)
     options, differences = options_for_retry(link, before, keywords, "continue")
+    holder = await reserve_continuation(link.store, first_run, subject, continuation.number, run)
+    if holder != run:
+        raise _already_continued(earlier, holder)
     await mark_continued(link.store, earlier, run)
-    conversation = await _transcribed(link, earlier, turn)
+    conversation = await transcribed(link.store, earlier, turn)
     if options.agent != turn.options.agent:
         conversation = replace(conversation, agent_session=None, reported_cost=0.0)
     spec = RunSpec(
         "exec",
         name,
-        _PROGRAM,
+        ONE_MORE_TURN,
         await link.store.objects.put_json(run, blocks),
         options,
         first_run=first_run,
@@ -72,29 +71,6 @@ async def start_continuation(
 
 def _already_continued(earlier: str, later: str) -> UsageError:
     return UsageError(f"{earlier} was already continued as {later}; watch or continue that one")
-
-
-async def _transcribed(link: ClientConnection, earlier: str, turn: LastTurn) -> Conversation:
-    """The conversation with all its turns in the transcript, for an agent that has lost it.
-
-    A throwaway session's turn is written only now, which saves every `exec` a write.
-    """
-    conversation, result = turn.continuation.conversations[SESSION], turn.untranscribed
-    if result is None:
-        return conversation
-    assert result.prompt is not None
-    record = TranscriptTurn(
-        earlier,
-        conversation.last_turn,
-        result.started or 0.0,
-        result.ended or 0.0,
-        result.prompt,
-        result.reply or '""',
-        result.outcome,
-        usage=result.usage,
-    )
-    sequence = await write_turn(link.store, earlier, record)
-    return replace(conversation, last_turn=sequence, turns=conversation.turns + 1)
 
 
 async def refuse_to_redo_continued(

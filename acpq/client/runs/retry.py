@@ -9,9 +9,9 @@ from sys import maxsize
 
 from msgspec.structs import replace
 
-from acpq.client.runs.last_turns import with_cost_counted
 from acpq.errors import UsageError, suggest
 from acpq.history.journal import RunHistory, walking_order
+from acpq.history.last_turns import with_cost_counted
 from acpq.rules.loop_budgets import budget_for_run
 from acpq.wire.graph import ForkEdge, Graph, Node, Program, targets
 from acpq.wire.loops import Loop

@@ -227,7 +227,7 @@ def _open(run: RunFacts, branches: Branches, record: BranchOpened) -> None:
     assert run.spec is not None
     parent = None if record.parent is None else find(branches, record.parent)
     # A fork's branches see what their parent sees. A subflow starts afresh.
-    sharer = parent if record.join else None
+    sharer, earlier = parent if record.join else None, run.spec.continuation
     branches[record.branch] = BranchState(
         record.branch,
         record.graph,
@@ -238,7 +238,7 @@ def _open(run: RunFacts, branches: Branches, record: BranchOpened) -> None:
         is_fresh=parent is not None and parent.is_fresh,
         dirs=_dirs(run.id, run.spec, record, parent),
         label=record.label,
-        conversations=run.spec.continuation.conversations if run.spec.continuation else {},
+        conversations=earlier.conversations if earlier and parent is None else {},
     )
 
 

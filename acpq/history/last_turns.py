@@ -13,7 +13,7 @@ from acpq.util.text import one_line
 from acpq.wire.graph import ForkEdge
 from acpq.wire.jobs import AgentUse, JobResult
 from acpq.wire.options import ResolvedOptions
-from acpq.wire.runs import AttemptFinished, Continuation
+from acpq.wire.runs import AttemptFinished, Continuation, RunSpec
 from acpq.wire.sessions import Conversation
 
 # The name under which a continuation's only branch keeps the conversation.
@@ -30,7 +30,8 @@ def last_turn(run: str, history: RunHistory, item: str | None) -> LastTurn:
     """The latest turn in the item's branch, or without an item, the run's own latest turn."""
     if history.spec.session:
         raise UsageError(f"the run {run} is a turn of a saved session; prompt that session")
-    if earlier := history.spec.continuation:
+    earlier = history.spec.continuation
+    if earlier and is_one_turn(history.spec):
         _choose(run, {earlier.item: None}, item)
         return _after_continuation(run, history, earlier)
     turns = {_item_of(history, f): f for f in history.finished if f.result.prompt is not None}
@@ -40,9 +41,10 @@ def last_turn(run: str, history: RunHistory, item: str | None) -> LastTurn:
     use = result.agent_use or AgentUse(node.agent or options.agent)
     conversation = next(iter(result.conversations.values()), None) or use.throwaway
     conversation = conversation or Conversation(derived_id(result.job), options.setup)
+    is_inherited = not (result.worktree.item if result.worktree else item)
     continuation = Continuation(
         run,
-        number=1,
+        number=earlier.number + 1 if earlier and is_inherited else 1,
         item=item,
         branch=step.branch,
         conversations={SESSION: with_cost_counted(history, conversation)},
@@ -59,6 +61,16 @@ def last_turn(run: str, history: RunHistory, item: str | None) -> LastTurn:
         options = replace(options, sandbox=node.sandbox)
     untranscribed = None if result.conversations else result
     return LastTurn(_at_last_step(history, continuation), options, untranscribed)
+
+
+def is_one_turn(spec: RunSpec) -> bool:
+    return spec.kind == "exec"
+
+
+def first_run_of(run: str, spec: RunSpec, item: str = "") -> str:
+    """The run from which this item's continuations are numbered."""
+    inherited = spec.continuation.first_run if spec.continuation and not item else None
+    return inherited or spec.first_run or run
 
 
 def with_cost_counted(history: RunHistory, conversation: Conversation) -> Conversation:
