@@ -40,17 +40,22 @@ test-all: tools
 tools: .venv/dev
 	$(BIN)/python -m tests.rig.prepare $(OLDEST) $(NEWEST)
 
-lint: .venv/dev
+lint: .venv/dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks
 
 clean:
-	rm -rf .venv .tools briefs
+	rm -rf .venv .tools node_modules briefs
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --loglevel error
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

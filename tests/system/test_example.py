@@ -81,7 +81,8 @@ def pip(verb, *arguments):
 
 def test_the_example_runs_from_a_wheel_and_again_from_a_git_url(sole_user, tmp_path):
     user, clone = sole_user, tmp_path / "clone"
-    shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(".*", "__pycache__", "tests"))
+    left_out = (".*", "__pycache__", "node_modules", "tests")
+    shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(*left_out))
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
         call("git", *command, cwd=clone, env=user.env)
     call(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=clone)
