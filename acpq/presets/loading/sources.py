@@ -11,6 +11,7 @@ from acpq.util.limits import MIB
 from acpq.util.text import read_text, well_formed
 from acpq.util.tomltext import from_toml, read_toml
 
+_ONLY_IN_AUTOLOOP = ("autoarchitect", "automerge", "autopr", "autopreset", "autowiki")
 BUNDLED = Path(__file__).parent / "bundled"
 USER_DEFAULTS = "presets.toml"
 DEFAULT = "default"
@@ -75,6 +76,11 @@ def find(preset: str, home: Home, cwd: Path) -> PresetSource:
     if "/" in preset or preset.endswith(".toml"):
         raise UsageError(
             f"there is no preset at {path}; give a .toml file, or a preset's directory"
+        )
+    if preset in _ONLY_IN_AUTOLOOP:
+        raise UsageError(
+            f"{preset} comes with autoloop, and not with acpq; copy its folder from autoloop's "
+            f"presets to {home.path / 'presets' / preset}"
         )
     raise UsageError(f"there is no preset {preset[:80]!r}; {suggest(preset[:80], known)}")
 

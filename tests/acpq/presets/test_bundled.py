@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from acpq.config.home import Home
+from acpq.errors import UsageError
 from acpq.presets.loading.builder import load
 from acpq.presets.loading.sources import BUNDLED
 from tests.acpq.presets.cast import cast, emit, roles_played
@@ -24,6 +25,15 @@ WAYS = {
     "autoqa": "inspector surfaces.identified planner checks.planned executor checks.run reporter",
     "autospec": "clarifier brief.ready researcher research.ready designer design.ready "
     "planner spec.ready critic",
+    "autodebug": "investigator evidence.ready strategist cause.confirmed fixer fix.applied "
+    "verifier fix.verified verifier",
+    "autosec": "scanner candidates.found analyst finding.confirmed hardener fix.applied "
+    "reporter findings.reported reporter",
+    "autoperf": "profiler hotspot.found optimizer change.applied measurer perf.measured judge",
+    "autoresearch": "strategist experiment.planned implementer experiment.ready benchmarker "
+    "experiment.measured evaluator experiment.kept strategist",
+    "autoideas": "scanner area.chosen analyst analysis.ready reviewer analysis.validated "
+    "synthesizer",
 }
 
 
@@ -34,6 +44,11 @@ def test_each_passes_its_checks_and_demands_no_coverage(tmp_path):
         assert loaded.warnings == []
         assert loaded.description
         assert {each.type for gate in loaded.preset.gates for each in gate.evidence} <= {"test"}
+
+
+def test_a_name_that_only_autoloop_bundles_says_where_its_folder_goes(tmp_path):
+    with pytest.raises(UsageError, match=f"copy its folder .* to {tmp_path}/presets/autopr"):
+        load("autopr", Home(tmp_path), tmp_path)
 
 
 @pytest.mark.anyio
