@@ -91,6 +91,14 @@ class LoadedSettings(NamedTuple):
     project_file: Path
     notices: list[str]
     untrusted: list[str]  # the keys of the project's file that were ignored
+    untrusted_agents: frozenset[str]  # the agents that only those keys define
+
+    def refuse_untrusted(self, agent: str) -> None:
+        if agent.strip().lower() in self.untrusted_agents:
+            raise UsageError(
+                f"the agent {agent!r} is defined in {self.project_file}, which is not trusted; "
+                "read it, then run `acpq config trust`"
+            )
 
 
 class _Trust(Struct):
@@ -108,6 +116,11 @@ def load_settings(home: Home, cwd: Path, user_directory: Path | None = None) -> 
     untrusted = _needing_trust(local, own)
     if untrusted and _trust(home).files.get(str(project)) == digest:
         untrusted = []
+    agents = frozenset[str]()
+    if "agents" in untrusted:
+        from acpq.config.agents import agent_names
+
+        agents = frozenset(local["agents"].keys() - agent_names(own.get("agents", {})))
     if untrusted:
         notices.append(
             f"ignoring {', '.join(untrusted)} in {project}; read it, then run `acpq config trust`"
@@ -130,7 +143,7 @@ def load_settings(home: Home, cwd: Path, user_directory: Path | None = None) -> 
             [*values, *(f"agents.{a}" for a in values.get("agents", ()))], path
         )
     settings = msgspec.convert(merged, Settings)
-    return LoadedSettings(settings, origins, user_file, project, notices, untrusted)
+    return LoadedSettings(settings, origins, user_file, project, notices, untrusted, agents)
 
 
 def _merge_sandbox(user: dict[str, Any], project: dict[str, Any]) -> dict[str, Any]:

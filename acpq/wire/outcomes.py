@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from acpq.wire import Wire
 
 # `lost`: the worker went away during the attempt. `moved`: the step, not begun, goes elsewhere.
@@ -19,6 +21,7 @@ class Failure(Wire, frozen=True):
     node: str | None = None
     branch: str | None = None
     label: str | None = None  # the branch by its keys, as in `StepRef`
+    rpc_code: int | None = field(default=None, name="rpcCode")  # of the agent's own error
 
 
 class Usage(Wire, frozen=True, rename="camel"):

@@ -60,7 +60,9 @@ def _agent_names(argv: list[str]) -> set[str]:
     from acpq.config.settings import load_settings
 
     cwd = expanded(flag_value(argv, "--cwd") or ".").resolve()
-    return agent_names(load_settings(Home.current(), cwd).settings.agents)
+    loaded = load_settings(Home.current(), cwd)
+    # A run that names one of these is refused with the reason, which "no such agent" would hide.
+    return agent_names(loaded.settings.agents) | loaded.untrusted_agents
 
 
 def first_of(error: BaseException) -> BaseException:

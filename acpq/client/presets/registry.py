@@ -34,10 +34,17 @@ class Presets:
         *,
         settings: Mapping[str, Any] | None = None,
         name: str | None = None,
+        follow_up: RunHandle | None = None,
         **options: Unpack[RunOptions],
     ) -> RunHandle:
-        """Run a preset, given by name or path, or a list of them as a chain."""
-        return await starting.start_preset(self._link, preset, objective, settings, options, name)
+        """Run a preset, given by name or path, or a list of them as a chain.
+
+        With `follow_up` it gets that role loop's objective and summary, and its worktree.
+        """
+        earlier = await self.get(follow_up) if follow_up else None
+        return await starting.start_preset(
+            self._link, preset, objective, settings, options, name, earlier
+        )
 
     async def get(self, run: RunHandle) -> PresetRun:
         if (kind := (await run.summary()).kind) != PRESET:

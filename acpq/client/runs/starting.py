@@ -34,6 +34,7 @@ from acpq.wire.sessions import SavedSession
 from acpq.wire.worktrees import RebasedWorktree
 
 if TYPE_CHECKING:
+    from acpq.client.presets.handle import PresetRun
     from acpq.flows.flow import Flow
 
 
@@ -140,16 +141,21 @@ async def start_preset(
     settings: Mapping[str, Any] | None,
     keywords: RunOptions,
     name: str | None = None,
+    earlier: "PresetRun | None" = None,
 ) -> RunHandle:
+    from acpq.client.presets.follow_ups import following_up
     from acpq.client.presets.specs import plan_preset
 
     run = _run_id(keywords)
     spec, plan = plan_preset(link, presets, objective, settings, keywords)
     if name is not None:
         spec = replace(spec, name=name_for(name, ""))
-    options = await with_start_snapshot(link, run, spec.options, keywords)
+    if earlier:
+        spec, plan = await following_up(link, run, spec, plan, earlier)
+    if not (spec.continuation and spec.continuation.worktree):
+        spec = replace(spec, options=await with_start_snapshot(link, run, spec.options, keywords))
     stored_plan = await link.store.objects.put_json(run, plan)
-    return await submit(link, run, replace(spec, input=stored_plan, options=options), keywords)
+    return await submit(link, run, replace(spec, input=stored_plan), keywords)
 
 
 async def start_retry(

@@ -1,5 +1,6 @@
 """Sessions in which the editor talks to acpq itself."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from acpq.acp.peer import RpcError
 from acpq.config.home import Home
 from acpq.errors import AcpqError, BrokerError, NotFoundError, UsageError
 from acpq.history.views import Approval
+from acpq.wire.graph import PRESET
 from acpq_cli.acp_server import grammar, menu
 from acpq_cli.acp_server.chat import Chat, Editor, fenced
 from acpq_cli.acp_server.dashboard import control_dashboard
@@ -118,7 +120,9 @@ class ConsoleSession(EditorSession):
                     task.subject for task in self.session_tasks if task.subject and not task.is_over
                 ]:
                     return self._reply(_STILL_GOING.format(going[-1]), UsageError.exit_code)
-                words, is_bare = ["run", grammar.DEFAULT_PRESET, "--", text], False
+                earlier = await self._last_role_loop(task)
+                flags = ["--follow-up", earlier] if earlier else []
+                words, is_bare = ["run", grammar.DEFAULT_PRESET, *flags, "--", text], False
             case grammar.Invocation(words, is_bare):
                 pass
         try:
@@ -132,6 +136,15 @@ class ConsoleSession(EditorSession):
                 f"If that was an objective, send it after `/run {grammar.DEFAULT_PRESET}`."
             )
         return response
+
+    async def _last_role_loop(self, task: SessionTask) -> str | None:
+        """The role loop that an objective follows up, if this session has run one."""
+        for run_id in reversed([line.run for line in self._record.read() if line.run]):
+            with suppress(NotFoundError):  # It has been cleaned.
+                run = await (await (await task.connect()).run(run_id)).summary()
+                if run.kind == PRESET:
+                    return run_id
+        return None
 
     async def _carry_out(self, task: SessionTask, words: list[str], attached: str) -> Json:
         console = self._console

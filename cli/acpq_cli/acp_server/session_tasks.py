@@ -10,8 +10,16 @@ from typing import TYPE_CHECKING
 import anyio
 
 from acpq.acp.frames import Json
-from acpq.acp.peer import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, NOT_FOUND, RpcError
-from acpq.errors import NotFoundError, UsageError
+from acpq.acp.peer import (
+    AUTH_REQUIRED,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    NOT_FOUND,
+    RpcError,
+)
+from acpq.errors import NotFoundError, RunFailedError, UsageError
+from acpq.wire.outcomes import Failure
 from acpq_cli.acp_server.chat import Chat
 from acpq_cli.main import explained, first_of
 
@@ -25,6 +33,12 @@ CANCELLED: Json = {"stopReason": "cancelled"}
 # After a cancel, let a submit in progress finish, or its run could be accepted and never cancelled.
 _STARTING_SECONDS = 5.0
 _STOPPING_SECONDS = 30.0
+_CODES = {
+    "auth_required": AUTH_REQUIRED,
+    "setting": INVALID_PARAMS,
+    "unsupported_content": INVALID_PARAMS,
+    "usage": INVALID_PARAMS,
+}
 
 log = logging.getLogger("acpq.acp")
 
@@ -172,11 +186,20 @@ class EditorSession(ABC):
             task.scope.cancel()
 
 
+def rpc_code_of(failure: Failure | None) -> int:
+    """The agent's own code, or else the protocol's code for what went wrong."""
+    if failure is None:
+        return INTERNAL_ERROR
+    return failure.rpc_code or _CODES.get(failure.code, INTERNAL_ERROR)
+
+
 def as_rpc_error(raised: BaseException) -> RpcError:
     if isinstance(raised := first_of(raised), RpcError):
         return raised
     if os.environ.get("ACPQ_DEBUG"):
         log.error("a request failed", exc_info=raised)
     error = explained(raised)
+    if isinstance(error, RunFailedError):
+        return RpcError(rpc_code_of(error.run.failure), str(error))
     code = NOT_FOUND if isinstance(error, NotFoundError) else INTERNAL_ERROR
     return RpcError(INVALID_PARAMS if isinstance(error, UsageError) else code, str(error))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from acpq.acp.frames import Json, as_object, as_objects, dig
+from acpq.acp.frames import Json, as_object, as_objects
 from acpq.acp.peer import INTERNAL_ERROR, RpcError
 from acpq.client.connection import user_at_host
 from acpq.client.runs.handle import RunHandle
@@ -10,14 +10,25 @@ from acpq.history.views import RunSummary
 from acpq.wire import run_events
 from acpq.wire.events import Event
 from acpq_cli.acp_server.chat import Chat
-from acpq_cli.acp_server.session_tasks import CANCELLED, END_TURN
+from acpq_cli.acp_server.session_tasks import CANCELLED, END_TURN, rpc_code_of
 
 BY_EDITOR = "the run was cancelled in the editor"
 
-_REFUSED_EXIT = 5
 _OPEN = ("pending", "in_progress")
-# Stop reasons by which the agent itself reports an incomplete turn.
-_TOLD_BY_AGENT = ("refusal", "max_tokens", "max_turn_requests")
+# The failures by which acpq judges a turn that the agent has ended with a stop reason.
+_VERDICTS = (
+    "agent_cancelled",
+    "agent_error",
+    "auth_required",
+    "context_full",
+    "empty",
+    "max_tokens",
+    "max_turn_requests",
+    "permission_denied",
+    "permission_unavailable",
+    "quota",
+    "refusal",
+)
 
 
 class TurnNarrator:
@@ -34,6 +45,8 @@ class TurnNarrator:
         body = event.body
         if isinstance(body, run_events.UpdateEvent):
             self.show_update(event, body.update)
+        elif isinstance(body, run_events.TurnStartedEvent):
+            self._response = {}
         elif isinstance(body, run_events.TurnFinishedEvent):
             self._response = body.response or {}
         elif isinstance(body, run_events.PermissionEvent) and not body.allowed:
@@ -81,12 +94,18 @@ class TurnNarrator:
             if run.error != BY_EDITOR:
                 self.chat.warn(run.error or "the run was cancelled")
             return CANCELLED
-        # If the user refused a request in this editor, do not report the turn as an error.
-        is_refused = self._was_refused_here and run.exit_code == _REFUSED_EXIT
-        if run.ok or is_refused or result.get("stopReason") in _TOLD_BY_AGENT:
+        if run.ok:
             return result or END_TURN
-        code = dig(self._response, "error", "code")
-        raise failure_of(run, code if isinstance(code, int) else INTERNAL_ERROR)
+        failure, error = run.failure, as_object(self._response.get("error"))
+        if failure and failure.rpc_code is not None and failure.rpc_code == error.get("code"):
+            raise RpcError(failure.rpc_code, str(error.get("message")), error.get("data"))
+        if not (failure and result.get("stopReason") and failure.code in _VERDICTS):
+            raise failure_of(run, rpc_code_of(failure))
+        # The agent ended its turn by the protocol. That acpq counts it as failed is only added.
+        is_known = result.get("stopReason") != "end_turn" or self._was_refused_here
+        if not is_known and failure.code != "empty":
+            self.chat.warn(failure.message)
+        return {**result, "_meta": {**as_object(result.get("_meta")), "acpq": facts_of(run)}}
 
     def _fail_open_calls(self, branch: str | None) -> None:
         for call in [call for call, where in self._open_calls.items() if where == branch]:

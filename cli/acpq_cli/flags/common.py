@@ -77,7 +77,8 @@ class ScopeFlags:
         if self.agent_name is not None and not configured_address():
             # On a real cluster only the worker knows its names.
             cwd = expanded(self.file(".")).resolve()
-            known = agent_names(load_settings(Home.current(), cwd).settings.agents)
+            (loaded := load_settings(Home.current(), cwd)).refuse_untrusted(self.agent_name)
+            known = agent_names(loaded.settings.agents)
             if (name := self.agent_name.strip().lower()) not in known:
                 advice = suggest(name, known)
                 advice = advice if advice.startswith("did") else "see `acpq agents`, or use --agent"

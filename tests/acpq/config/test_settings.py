@@ -141,6 +141,13 @@ def test_show_gives_origins_and_no_secret(sole_user):
     assert origins == [str(mine), str(project), "default"]
 
 
+def test_an_agent_of_an_untrusted_file_is_refused_with_the_reason(user):
+    save(path := user.cwd / ".acpxrc.json", agents={"mine": {"argv": ["true"]}})
+    for line in (["mine", "exec"], ["exec", "-a", "Mine"], ["compare", "demo", "mine"]):
+        said = user(*line, "hi", code=2).stderr
+        assert (str(path) in said, "acpq config trust" in said) == (True, True)
+
+
 def test_the_worker_runs_a_project_s_command_only_once_it_is_trusted(user):
     agents = {"demo": {"argv": shlex.split(user.agent())}}
     save(user.cwd / ".acpqrc.json", agents=agents, defaultPermissions="approve-all")

@@ -22,7 +22,8 @@ def test_a_session_passes_through(user):
         model = {"sessionId": session.id, "configId": "model"}
         changed = editor.result("session/set_config_option", **model, value="large")
         assert changed["configOptions"][0]["currentValue"] == "large"
-        assert "huge" in editor.error("session/set_config_option", **model, value="huge")["message"]
+        error = editor.error("session/set_config_option", **model, value="huge")
+        assert (error["code"], "huge" in error["message"]) == (-32602, True)
         assert session.say(script({"show": "mode"}, {"show": "model"})) == "planlarge"
         assert '"notes"' in session.say(script({"show": "setup"}))
 
@@ -44,8 +45,15 @@ def test_a_session_passes_through(user):
             assert session.text == kind
 
         assert session.ask(script("no", {"stop": "refusal"}))["result"]["stopReason"] == "refusal"
-        error = session.ask(script({"error": -32099, "message": "out of luck"}))["error"]
-        assert (error["code"], "out of luck" in error["message"]) == (-32099, True)
+        empty = session.ask(script({"stop": "end_turn"}))["result"]
+        assert (empty["stopReason"], empty["_meta"]["acpq"]["exitCode"]) == ("end_turn", 1)
+        assert session.text == ""
+        for reason in ("cancelled", "max_tokens"):
+            assert session.ask(script({"stop": reason}))["result"]["stopReason"] == reason
+        said = {"message": "out of luck", "data": {"try": 2}}
+        assert session.ask(script({"error": -32099, **said}))["error"] == {"code": -32099, **said}
+        audio = {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}
+        assert session.ask("listen", audio)["error"]["code"] == -32602
         turn = session.begin(script({"on_cancel": "end_turn"}, "working", {"hang": True}))
         session.wait_for("working")
         session.cancel()
@@ -92,6 +100,11 @@ def test_the_server_outlives_its_agent_and_the_broker(sole_user):
         assert editor.response(turn)["result"]["stopReason"] == "end_turn"
         assert session.text.endswith("onetwo")
         assert editor.new().say("hello") == "hello"
+
+
+def test_the_code_of_an_error_while_opening_passes_through(user):
+    with editing(user, "--proxy", user.agent("--fail", "session/new=-32000")) as editor:
+        assert editor.error("session/new", cwd=str(user.cwd), mcpServers=[])["code"] == -32000
 
 
 def test_an_agent_that_does_not_start_is_an_error_of_that_session(user):

@@ -40,6 +40,23 @@ def test_a_bare_objective_runs_autocode_with_its_attachments(user):
         assert entry == {"content": "boil", "priority": "medium", "status": "completed"}
 
 
+def test_a_second_objective_follows_up_the_first_in_its_worktree(user):
+    user.write("presets/autocode.toml", PAIR)
+    given = flags(user, maker=[[{"shell": "echo cup >> tea"}, READY]], judge=[DONE])
+    commit_all(user)
+    with editing(user, *given, "--worktree") as editor:
+        session = editor.new()
+        session.say("make tea")
+        session.say("now add a test for it")
+        assert session.run_status == "completed"
+        assert user("runs", "diff", run_of(session)).stdout.count("+cup") == 2
+        session.say("/run autocode make coffee")
+        assert user("runs", "diff", run_of(session)).stdout.count("+cup") == 1
+    follow_up, fresh = prompts(user)[2], prompts(user)[4]
+    assert re.search("now add a test for it.*all done.*make tea", follow_up, re.DOTALL)
+    assert "make tea" not in fresh
+
+
 def test_a_limit_a_broken_preset_and_prose_are_no_success(user):
     user.write("presets/broken.toml", PAIR.replace("max_iterations = 20", "max_runtime = 'soon'"))
     with editing(user, *flags(user, maker=[READY], judge=[emit("work.rejected")])) as editor:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from acpq.acp.frames import Json, as_object, dig
 from acpq.acp.peer import AUTH_REQUIRED, RpcError
 from acpq.util.text import one_line
@@ -53,7 +55,8 @@ def failure_of(agent: str, method: str, error: RpcError, redact: Callable[[str],
     said = one_line(redact(said), 400)
     message = f"the agent {agent} answered {method} with error {error.code}: {said}"
     code = 401 if error.code == AUTH_REQUIRED else error.code
-    return _classified(message, f"{code} {said} {dig(error.data, 'errorKind')}")
+    failure = _classified(message, f"{code} {said} {dig(error.data, 'errorKind')}")
+    return replace(failure, rpc_code=error.code)
 
 
 def model_failure(agent: str, said: str, result: Json) -> Failure:

@@ -37,6 +37,9 @@ class PresetStartFlags(PresetFlags):
     merge_strategy: Annotated[
         MergeStrategy | None, Option(help="How --automerge merges. [squash]")
     ] = None
+    follow_up: Annotated[
+        str | None, text("Go on from this role loop, in its worktree.", metavar="RUN")
+    ] = None
     wait: Wait = False
 
     def settings(self) -> dict[str, Any]:
@@ -162,6 +165,12 @@ async def _start(
         # An empty objective would fall back to the preset's or to PROMPT.md, and do other work.
         raise UsageError("the objective is empty; write one, or leave it out")
     client = await context.connect()
+    earlier = await client.run(preset_flags.follow_up) if preset_flags.follow_up else None
     return await client.presets.run(
-        names, objective, settings=preset_flags.settings(), name=starting.name, **options
+        names,
+        objective,
+        settings=preset_flags.settings(),
+        follow_up=earlier,
+        name=starting.name,
+        **options,
     )

@@ -116,8 +116,10 @@ def _split(words: list[str], *, has_file: bool) -> tuple[list[str], list[str]]:
 def _check_names(agents: list[str], flags: RunFlags) -> None:
     if configured_address():
         return  # On a real cluster, only the workers know which agents exist.
-    known = agent_names(load_settings(Home.current(), flags.file(".").resolve()).settings.agents)
+    loaded = load_settings(Home.current(), flags.file(".").resolve())
+    known = agent_names(loaded.settings.agents)
     for agent in agents:
+        loaded.refuse_untrusted(agent)
         if len(agent.split()) < 2 and "/" not in agent and agent.lower() not in known:
             advice = suggest(agent.lower(), known)
             advice = (
