@@ -1,5 +1,8 @@
+import faulthandler
 import gc
 import os
+import sys
+import threading
 
 import pytest
 from hypothesis import settings
@@ -13,6 +16,8 @@ from tests.rig.secured import SecuredCluster
 from tests.rig.user import User
 from tests.worker.agents.talk import Talk
 from tests.worker.worktrees.repos import make_repository
+
+TEARDOWN_SECONDS = 120
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -47,6 +52,22 @@ def expected_slowness(item):
 def pytest_collection_finish():
     # Otherwise each full garbage collection walks every module and every collected test.
     gc.freeze()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown():
+    """pytest-timeout stops watching a test that has failed, whose teardown may then hang."""
+
+    def give_up():
+        faulthandler.dump_traceback(sys.__stderr__)
+        os._exit(1)
+
+    timer = threading.Timer(TEARDOWN_SECONDS, give_up)
+    timer.start()
+    try:
+        return (yield)
+    finally:
+        timer.cancel()
 
 
 @pytest.hookimpl(wrapper=True)
