@@ -59,6 +59,7 @@ if TYPE_CHECKING:
     from acpq.flows.flow import Flow as Flow
     from acpq.flows.nodes import Decision as Decision
     from acpq.flows.nodes import FlowNode as FlowNode
+    from acpq.flows.nodes import PresetResult as PresetResult
     from acpq.flows.policies import Limit as Limit
     from acpq.flows.policies import Retry as Retry
     from acpq.flows.replies import extract_json as extract_json
@@ -113,7 +114,7 @@ else:
         ),
         "flows.context": "BranchWorktree Context StepResult",
         "flows.flow": "Flow",
-        "flows.nodes": "Decision FlowNode",
+        "flows.nodes": "Decision FlowNode PresetResult",
         "flows.policies": "Limit Retry",
         "flows.replies": "extract_json",
         "flows.shell": "Command ShellResult",

@@ -206,6 +206,10 @@ class RunOptions(PlaceOptions, total=False):
     ]
     max_steps: Annotated[int | None, OptionSpec(most=STEPS)]
 
+    # For a flow's preset nodes.
+    node_preset: Annotated[Mapping[str, str] | None, OptionSpec(metavar="NODE=PRESET")]
+    node_setting: Annotated[Mapping[str, str] | None, OptionSpec(metavar="KEY=VALUE")]
+
 
 RUN_OPTIONS = table_of(RunOptions)
 PLACE_OPTIONS = {name: RUN_OPTIONS[name] for name in PlaceOptions.__annotations__}

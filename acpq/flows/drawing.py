@@ -12,12 +12,14 @@ _MERMAID_SHAPES = {
     "decision": ("{", "}"),
     "checkpoint": ("[/", "/]"),
     "subflow": ("[[", "]]"),
+    "preset": ("[[", "]]"),
 }
 _DOT_SHAPES = {
     "acp": "ellipse",
     "decision": "diamond",
     "checkpoint": "parallelogram",
     "subflow": "box3d",
+    "preset": "box3d",
 }
 
 

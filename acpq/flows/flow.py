@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from acpq.errors import FlowError, suggest
 from acpq.flows.context import Context
-from acpq.flows.nodes import AgentOptions, Decision, FlowNode, NodeOptions
+from acpq.flows.nodes import AgentOptions, Decision, FlowNode, NodeOptions, PresetResult
 from acpq.flows.paths import case_name, check_path
 from acpq.flows.placement import NAMES, PlacementOptions, placement_of
 from acpq.flows.policies import positive
@@ -151,6 +151,22 @@ class Flow:
         if not isinstance(other, Flow):
             raise FlowError("subflow needs the flow to run; write @flow.subflow(other)")
         return partial(self._add, "subflow", {"flow": other, **options})
+
+    def preset(
+        self,
+        preset: str | os.PathLike[str] | None = None,
+        /,
+        *,
+        settings: Mapping[str, Any] | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> Callable[[Function[str]], FlowNode[PresetResult]]:
+        """The function returns the objective of a role loop, whose result is the output.
+
+        Without a preset, the submitter names it with `--node-preset`.
+        """
+        if callable(preset):
+            raise FlowError('@flow.preset needs parentheses; write @flow.preset("autocode")')
+        return partial(self._add, "preset", {"preset": preset, "settings": settings, **options})
 
     def edge(self, source: Target, to: Target, *further: Target) -> None:
         """One node follows another. More nodes make a chain."""

@@ -14,6 +14,8 @@ from acpq.flows.outputs import decode_as, is_convertible, returned_by
 from acpq.flows.placement import PlacementOptions, placement_of
 from acpq.flows.policies import Limit, Retry, positive
 from acpq.util.durations import Duration, parse_duration
+from acpq.util.jsontext import to_json
+from acpq.util.limits import MIB
 from acpq.wire.graph import Node, SandboxMode
 from acpq.wire.kinds import NODE_KINDS, NodeKind
 
@@ -42,6 +44,14 @@ class Decision(Struct, frozen=True):
     reason: str
 
 
+class PresetResult(Struct, frozen=True):
+    """How a role loop completed."""
+
+    reason: str
+    iterations: int
+    summary: str
+
+
 _COMMON = frozenset(NodeOptions.__optional_keys__)
 _AGENT = frozenset(AgentOptions.__optional_keys__)
 _OPTIONS: dict[NodeKind, frozenset[str]] = {
@@ -52,6 +62,7 @@ _OPTIONS: dict[NodeKind, frozenset[str]] = {
     "shell": _COMMON | {"check", "parse"},
     "checkpoint": _COMMON | {"choices", "output"},
     "subflow": _COMMON | {"flow"},
+    "preset": _COMMON | {"preset", "settings"},
 }
 _TYPES: dict[str, tuple[Any, str]] = {
     "retry": (Retry, "a Retry"),
@@ -62,6 +73,8 @@ _TYPES: dict[str, tuple[Any, str]] = {
     "cwd": (str | os.PathLike | Callable, "a path or a function"),
     "parse": (Callable, "a function"),
     "check": (bool, "True or False"),
+    "preset": (str | os.PathLike, "a name or a path"),
+    "settings": (Mapping, "a dict"),
 }
 
 
@@ -88,6 +101,8 @@ class FlowNode(Generic[T_co]):
             placement=placement_of(options, self.name),
             agent="" if callable(agent := options.get("agent")) else agent,
             sandbox=options.get("sandbox"),
+            preset=os.fspath(preset) if (preset := options.get("preset")) else None,
+            preset_settings=_settings_json(self.name, options.get("settings")),
         )
 
     def __repr__(self) -> str:
@@ -120,6 +135,8 @@ class FlowNode(Generic[T_co]):
                 return returned_by(self.function)
             case "decision":
                 return Decision
+            case "preset":
+                return PresetResult
             case "shell":
                 from acpq.flows.shell import ShellResult
 
@@ -130,7 +147,7 @@ class FlowNode(Generic[T_co]):
 def _check_options(kind: NodeKind, name: str, options: Mapping[str, Any]) -> None:
     for option, value in options.items():
         if option not in _OPTIONS[kind]:
-            advice = suggest(option, _OPTIONS[kind] - {"flow"})
+            advice = suggest(option, _OPTIONS[kind] - {"flow", "preset"})
             raise FlowError(f"the {kind} node {name} has no option {option!r}; {advice}")
         expected, description = _TYPES.get(option, (object, ""))
         if value is not None and (not isinstance(value, expected) or value == ""):
@@ -140,6 +157,8 @@ def _check_options(kind: NodeKind, name: str, options: Mapping[str, Any]) -> Non
         raise FlowError(f"{name}'s sandbox= cannot be {sandbox!r}; {advice}")
     if sandbox and kind == "subflow":
         raise FlowError(f"{name}'s sandbox= would not reach its subflow; set it on those nodes")
+    if sandbox and kind == "preset":
+        raise FlowError(f"{name}'s sandbox= would not reach its roles; give the run --sandbox")
     if (output := options.get("output")) is not None:
         if other := next((o for o in ("parse", "choices") if options.get(o)), None):
             raise FlowError(f"{name} has both output= and {other}=; keep one")
@@ -147,6 +166,10 @@ def _check_options(kind: NodeKind, name: str, options: Mapping[str, Any]) -> Non
             raise FlowError(
                 f"{name}'s output= cannot be {output!r}; give a Struct, a dataclass or a JSON type"
             )
+
+
+def _settings_json(name: str, settings: Mapping[str, Any] | None) -> str:
+    return to_json(dict(settings), f"{name}'s settings=", MIB).decode() if settings else ""
 
 
 def _choices(name: str, kind: NodeKind, choices: object) -> list[str] | None:

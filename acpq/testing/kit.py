@@ -37,7 +37,7 @@ _DEFAULTS: RunOptions = {
 }
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 _UNSCRIPTED = {
-    "match": r"\[asked by (\w+)\]\Z",
+    "match": r"\[asked by (\w+)\](\Z|\n\n## )",
     "steps": [{"error": -32603, "message": "no reply is scripted for {1}; add it to replies="}],
 }
 
@@ -90,7 +90,8 @@ class ScriptedCluster:
         nodes = [n for g in bundle_flow(flow).program.graphs.values() for n in g.nodes.values()]
         agents = {node.name for node in nodes if node.traits.has_session}
         checkpoints = {node.name for node in nodes if node.kind == "checkpoint"}
-        rules = [_rule(key, reply, agents) for key, reply in (replies or {}).items()]
+        loops = {node.name for node in nodes if node.kind == "preset"}
+        rules = [_rule(key, reply, agents, loops) for key, reply in (replies or {}).items()]
         given = {_name(key, checkpoints, "answers"): a for key, a in (answers or {}).items()}
         agent = self._agent([*rules, _UNSCRIPTED])
         with self._private_environment(), start_blocking_portal() as portal:
@@ -148,14 +149,27 @@ async def _answer_checkpoints(client: Client, handle: RunHandle, answers: dict[s
                     await client.approvals.answer(approval, values[: asked[node]][-1])
 
 
-def _rule(key: object, reply: object, nodes: set[str]) -> dict[str, object]:
+def _rule(key: object, reply: object, nodes: set[str], loops: set[str]) -> dict[str, object]:
     if isinstance(key, re.Pattern):
         flags = "".join(letter for flag, letter in _FLAGS.items() if key.flags & flag)
         match = f"(?{flags}){key.pattern}" if flags else key.pattern
+    elif (name := _name(key, nodes | loops, "replies")) in loops:
+        return _role_loop_rule(name, reply)
     else:
-        match = re.escape(signature(_name(key, nodes, "replies"))) + r"\Z"
+        match = re.escape(signature(name)) + r"\Z"
     scripts = [r.steps if isinstance(r, Script) else [{"say": r}] for r in _in_turn(reply)]
     return {"match": match, "replies": scripts}
+
+
+def _role_loop_rule(node: str, reply: object) -> dict[str, object]:
+    """A single turn stands in for the loop, and completes it with the loop's tool."""
+
+    def steps(each: object) -> list[object]:
+        before, summary = (each.steps, "done") if isinstance(each, Script) else ((), str(each))
+        return [*before, {"shell": f"{{1}} emit task.complete {shlex.quote(summary)}"}]
+
+    match = re.escape(signature(node)) + r"\n[\s\S]*\n(.+) also takes:\n"
+    return {"match": match, "replies": [steps(each) for each in _in_turn(reply)]}
 
 
 def _in_turn(value: object) -> tuple[object, ...]:

@@ -84,6 +84,8 @@ class Node(Wire, frozen=True):
     placement: Placement | None = field(default=None, name="spot")
     agent: str | None = None  # None is the run's agent, and "" means that a function chooses
     sandbox: SandboxMode | None = None  # None is the run's mode
+    preset: str | None = None  # as the flow names it; `subflow` is the graph of its role loop
+    preset_settings: str = ""  # JSON
 
     @property
     def traits(self) -> NodeTraits:
@@ -124,6 +126,8 @@ class Program(Wire, frozen=True):
     main: str
     graphs: dict[str, Graph]
     code: FlowCode | None = None
+    # For each graph that is a node's role loop, its `PresetPlan` as JSON, less the objective.
+    plans: dict[str, str] = {}
 
 
 def single_step(kind: NodeKind) -> Program:

@@ -99,6 +99,8 @@ class Job(Wire, frozen=True):
     may_hold: bool = False  # at a limit the step waits, rather than fails
     was_cut_short: bool = False  # a limit ended an earlier turn of the step midway
     is_movable: bool = False  # no files and no conversation tie the step to a worker
+    preset_plan: str = ""  # of a preset node, from `Program.plans`
+    is_in_flow: bool = False  # a step of a role loop that is a node of a flow
 
     @property
     def run(self) -> str:

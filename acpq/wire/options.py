@@ -109,3 +109,6 @@ class ResolvedOptions(Wire, frozen=True):
     setup_timeout: float = 1800.0
     base: str = ""  # what worktrees of a checkout start from, in place of its files
     include: tuple[str, ...] = ()  # patterns, as in .worktreeinclude
+    # For a flow's preset nodes. They are read when the flow is frozen.
+    node_preset: tuple[NamedValue, ...] = ()
+    node_setting: tuple[NamedValue, ...] = ()

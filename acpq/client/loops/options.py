@@ -15,7 +15,7 @@ from acpq.acp.content import Prompt, encode_prompt, prompt_text
 from acpq.bus.objects import blob_of
 from acpq.client.connection import ClientConnection
 from acpq.client.options import resolve_options, settings_of_run
-from acpq.client.runs.starting import freeze_flow
+from acpq.client.runs.starting import freeze_flow, with_presets
 from acpq.config.option_spec import OptionSpec, checked, long_flag, store_values, table_of
 from acpq.config.options import RUN_OPTIONS, RunOptions
 from acpq.config.timing import Timing
@@ -138,6 +138,7 @@ def prepare(link: ClientConnection, prompt: Prompt | None, keywords: LoopOptions
     elif prompt is None:
         encoded = to_json(given.get("input", {}), "the input", OUTPUT_BYTES)
         program, bundle = freeze_flow("", given["flow"], options)
+        program = with_presets(link, program, options, cast(RunOptions, own), is_scheduled=True)
         spec = RunSpec(
             "flow", one_line(program.graphs[program.main].name, 80), program, "", options
         )

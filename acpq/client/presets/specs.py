@@ -24,7 +24,7 @@ from acpq.util.jsontext import to_json
 from acpq.util.limits import MIB, OUTPUT_BYTES
 from acpq.util.text import one_line, read_text, well_formed
 from acpq.wire.graph import PRESET
-from acpq.wire.options import PermissionOptions
+from acpq.wire.options import PermissionOptions, ResolvedOptions
 from acpq.wire.presets import Preset, PresetPlan, RoleBackend
 from acpq.wire.runs import RunSpec
 
@@ -53,12 +53,7 @@ def plan_preset(
         raise UsageError("two presets of the chain have the same name; rename one")
     chain, keywords = _settled(loaded, keywords)
     options = resolve_options(link, keywords)
-    for each in loaded:
-        _check_permissions(each, options.permissions)
-        for warning in each.warnings:
-            link.notice(warning)
-    if options.permissions.mode != "approve-all":
-        chain = [_without_modes(link, preset) for preset in chain]
+    chain = [permitted(link, *pair, options) for pair in zip(loaded, chain, strict=True)]
     objective = well_formed(objective or "").strip() or _usual_objective(loaded[0], cwd)
     merge = loaded[-1].merge if options.worktree else None
     if loaded[-1].merge and options.place.kind != "host":
@@ -69,6 +64,16 @@ def plan_preset(
     encoded = to_json(plan, "the objective", OUTPUT_BYTES)
     name = one_line(f"{','.join(preset.name for preset in chain)}: {objective}", 80)
     return RunSpec(PRESET, name, compile_plan(plan), "", options), encoded
+
+
+def permitted(
+    link: ClientConnection, loaded: LoadedPreset, preset: Preset, options: ResolvedOptions
+) -> Preset:
+    """The preset as far as the run's permissions allow it. Raises if the loop may not start."""
+    _check_permissions(loaded, options.permissions)
+    for warning in loaded.warnings:
+        link.notice(warning)
+    return preset if options.permissions.mode == "approve-all" else _without_modes(link, preset)
 
 
 def project_of(link: ClientConnection, cwd: Path) -> str:

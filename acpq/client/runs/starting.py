@@ -127,7 +127,7 @@ async def start_flow(
 ) -> RunHandle:
     encoded = to_json(flow_input, "the input", OUTPUT_BYTES)
     options, run = resolve_options(link, keywords, is_flow=True), _run_id(keywords)
-    program = await _store_flow(link, run, flow, options)
+    program = await _store_flow(link, run, flow, options, keywords)
     stored_input = await link.store.objects.put_json(run, encoded)
     name = name_for(name, program.graphs[program.main].name)
     options = await with_start_snapshot(link, run, options, keywords)
@@ -187,8 +187,13 @@ async def start_retry(
     if spec.loop and (loop := await read_loop(link.store, spec.loop)):
         budget = budget_in_loop(loop, spec, keywords.get("budget"), time.time())
         options = replace(options, budget=budget)
-    program = await _store_flow(link, run, flow, options) if flow else spec.program
+    program = spec.program
+    if not flow and (keywords.get("node_preset") or keywords.get("node_setting")):
+        raise UsageError("a retry has the presets that were frozen; add --flow to load others")
     if flow:
+        # The run's agent stays in charge of the roles, whichever agent a preset names.
+        same_agent: RunOptions = {**keywords, "agent": options.agent}
+        program = await _store_flow(link, run, flow, options, same_agent)
         check_fit(history, again.kept, program)
     again = replace(again, program=program, options=options, submitter=new_id())
     await link.start(run, again)
@@ -208,10 +213,29 @@ async def _store_flow(
     run: str,
     flow: "Flow | str | os.PathLike[str]",
     options: ResolvedOptions,
+    keywords: RunOptions,
 ) -> Program:
     program, bundle = freeze_flow(run, flow, options)
+    program = with_presets(link, program, options, keywords)
     await link.store.objects.put(run, bundle)
     return program
+
+
+def with_presets(
+    link: ClientConnection,
+    program: Program,
+    options: ResolvedOptions,
+    keywords: RunOptions,
+    *,
+    is_scheduled: bool = False,
+) -> Program:
+    """The program with its nodes' presets frozen. Most flows have none, and skip that import."""
+    kinds = {node.kind for graph in program.graphs.values() for node in graph.nodes.values()}
+    if not ("preset" in kinds or options.node_preset or options.node_setting):
+        return program
+    from acpq.client.presets.in_flows import freeze_presets
+
+    return freeze_presets(link, program, options, keywords, is_scheduled=is_scheduled)
 
 
 def freeze_flow(

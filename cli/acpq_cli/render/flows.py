@@ -5,6 +5,7 @@ from acpq.acp.frames import Json
 from acpq.client.runs.handle import RunHandle
 from acpq.history.reports import step_label
 from acpq.history.views import RunSummary
+from acpq.presets.engine.graph import OURS
 from acpq.util.durations import format_duration
 from acpq.util.text import counted, one_line
 from acpq.wire import run_events
@@ -49,7 +50,9 @@ class TextFlowRenderer(RunRenderer):
             self._say(event, "", apart=True)
         elif isinstance(body, run_events.StepFinishedEvent) and body.outcome not in _NOT_ENDED:
             self._say(event, "", apart=True)
-            err.line(step_line(event, body), STATUS_STYLES.get(body.outcome, ""))
+            # A role loop's own steps, such as `loop.route`, would drown its turns.
+            if body.outcome != "ok" or not (event.node or "").startswith(OURS):
+                err.line(step_line(event, body), STATUS_STYLES.get(body.outcome, ""))
         else:
             super().show(event)
 

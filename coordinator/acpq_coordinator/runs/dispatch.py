@@ -74,9 +74,11 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         return
     # These nodes' own timeout is for their wait, not for their function.
     timeout = None if node.traits.waits else node.timeout
+    is_role_loop_node = branch.graph in spec.program.plans
+    graph_key = PRESET if is_role_loop_node else branch.graph
     inline_nodes = {}
     if (
-        branch.graph != PRESET
+        graph_key != PRESET
         and _is_far_from_step_limit(draft)
         and not (is_away or worktree or placement_query or step.step_input)
     ):
@@ -88,12 +90,14 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         key=f"{spec.first_run or draft.run.id}:{branch_id}:{step.ordinal}",
         step=draft.labelled(ref(branch_id, step)),
         node=node,
-        graph=branch.graph,
+        graph=graph_key,
         options=options,
         input=branch.input,
         timeout=spec.options.step_timeout if timeout is None else timeout,
         attempts=node.attempts or spec.options.attempts,
-        code=spec.program.code,
+        code=None if is_role_loop_node else spec.program.code,
+        preset_plan=spec.program.plans.get(node.subflow or "", ""),
+        is_in_flow=is_role_loop_node,
         item=draft.branch(placement_query.branch).item if placement_query else branch.item,
         outputs=outputs,
         results=results,

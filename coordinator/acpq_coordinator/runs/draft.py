@@ -72,6 +72,11 @@ class RunDraft:
         branch = self.branches.get(step.branch)
         return replace(step, label=branch.label) if branch and branch.label else step
 
+    def is_users_graph(self, branch_id: str) -> bool:
+        """Whether the branch walks a flow. A failure in a role loop is that of the flow's node."""
+        program = self.spec.program
+        return program.code is not None and self.branch(branch_id).graph not in program.plans
+
     def located(self, failure: Failure, branch_id: str, node: str) -> Failure:
         label = self.branch(branch_id).label
         return replace(failure, node=node, branch=branch_id or None, label=label)

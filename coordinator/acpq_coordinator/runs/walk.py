@@ -178,7 +178,7 @@ class GraphWalk(RunDraft):
             return
         match routing.route(node, result, step.attempt):
             case routing.EndRoute(outcome, failure):
-                if failure and failure.node is None and self.spec.program.code:
+                if failure and failure.node is None and self.is_users_graph(branch_id):
                     failure = self.located(failure, branch_id, node.name)
                 self._close(branch_id, outcome, failure)
             case routing.ForkRoute(count, items):

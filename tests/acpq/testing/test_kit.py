@@ -30,6 +30,20 @@ def kit(tmp_path_factory, nats_server):
     assert_no_process_left(cluster._directory / "home")
 
 
+def test_a_reply_stands_in_for_a_whole_role_loop(kit, tmp_path):
+    (flow := tmp_path / "flow.py").write_text(
+        PREAMBLE
+        + """
+@flow.preset("autocode", settings={"backend.command": "claude", "acceptance.verify_cmd": "false"})
+def build(ctx): return "Build it"
+"""
+    )
+    run = kit.run(flow, replies={"build": "it's built"}, cwd=tmp_path)
+    assert run.outputs["build"]["summary"] == "it's built"
+    run = kit.run(flow, cwd=tmp_path, check=False)
+    assert "no reply is scripted for build" in run.error
+
+
 def test_every_agent_is_scripted_by_node_or_pattern(kit, tmp_path):
     (flow := tmp_path / "flow.py").write_text(
         PREAMBLE

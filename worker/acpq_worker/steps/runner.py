@@ -127,6 +127,10 @@ class StepRunner:
         match job.step_input:
             case ReusedOutput(output):
                 return await self._objects.get_json(output)
+            case SubflowOutputs(outputs) if job.node.kind == "preset":
+                from acpq.presets.engine.graph import FINISH
+
+                return await self._objects.get_json(outputs[FINISH])
             case SubflowOutputs(outputs):
                 values = {name: await self._objects.get_value(v) for name, v in outputs.items()}
                 return to_json(values, "the subflow's output", OUTPUT_BYTES)
@@ -156,6 +160,10 @@ class StepRunner:
                 )
             case "acp" | "decision":
                 return await self._ask_agent(job_env)
+            case "preset":
+                from acpq_worker.steps.presets.in_flows import plan_for
+
+                return plan_for(job, await self._in_host(job_env, "call"))
         return await self._in_host(job_env, "call")
 
     async def _check_login(self) -> None:

@@ -26,6 +26,7 @@ from acpq_worker.agents.pool import AgentPool
 from acpq_worker.jobs.attempt import Attempt, StepError
 from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.steps.presets.commands import PresetCommands
+from acpq_worker.steps.presets.in_flows import origin_of
 from acpq_worker.steps.presets.turns import RoleTurn
 from acpq_worker.worktrees.capture import WorktreeCapture
 
@@ -39,6 +40,7 @@ async def perform(
     job, store = attempt.job, agents.store
     plan = msgspec.json.decode(await store.objects.get_json(job.input), type=PresetPlan)
     state = first_state(job.run, time.time())
+    state.origin = origin_of(job)
     if stored := job.outputs.get(graph.ROUTE):
         state = msgspec.json.decode(await store.objects.get_json(stored), type=PresetState)
     output: object
@@ -51,7 +53,7 @@ async def perform(
     elif job.node.kind == "action":
         output = await PresetCommands(agents.spawner, attempt, job_env, plan, state).run()
     elif job.node.name == graph.STOP:
-        output = _stop(job.run, state)
+        output = _stop(job.run, state, is_in_flow=job.is_in_flow)
     else:
         if plan.merge and capture:
             # Saved anew: before a retry, a person may have finished what the agent left undone.
@@ -76,7 +78,8 @@ async def _route(
         messages = await presets.read_messages(store, state.origin, state.messages_read)
         router = PresetRouter(plan, deepcopy(state), job.run, time.time())
         routed = router.advance(ended, messages)
-        if routed.next != graph.FINISH or routed.sealed_by == job.run:
+        # A loop in a flow takes no messages, so there are none to close.
+        if routed.next != graph.FINISH or routed.sealed_by == job.run or job.is_in_flow:
             break
         # If a person's message has just taken this number, choose the route again with it.
         if await presets.write_message(
@@ -133,12 +136,13 @@ async def _merge(
         )
 
 
-def _stop(run: str, state: PresetState) -> str:
+def _stop(run: str, state: PresetState, *, is_in_flow: bool) -> str:
     if state.run != run:
         return f"{state.run} stopped here, and this retry goes on"
     failure = state.failure
     assert failure is not None
-    if failure.code in _RETRY_ADVICE or failure.message.endswith("unfinished"):
+    is_own_ending = failure.code in _RETRY_ADVICE or failure.message.endswith("unfinished")
+    if is_own_ending and not is_in_flow:
         advice = f"see `acpq inspect scratchpad --run {run}`; `acpq runs retry {run}` goes on"
         failure = replace(failure, message=f"{failure.message}; {advice}")
     raise StepError(failure)

@@ -1,0 +1,141 @@
+"""Role loops as nodes of a flow."""
+
+import json
+
+import pytest
+
+from acpq import Flow
+from acpq.errors import FlowError, UsageError
+from tests.acpq.presets.cast import PAIR, cast, commit_all, emit, prompts, roles_played
+
+pytestmark = pytest.mark.anyio
+
+READY, DONE = emit("work.ready"), emit("task.complete", "all done")
+
+ROUNDS = """
+from acpq import Flow
+flow = Flow("rounds")
+
+@flow.compute
+def plan(ctx):
+    return ["tea", "toast"]
+
+@flow.preset("loops/pair.toml", settings={"event_loop.max_iterations": 7})
+def make(ctx):
+    return f"make {ctx.item}"
+
+@flow.compute
+def again(ctx):
+    return {"more": ctx.item == "tea" and ctx.visits(make) < 2, "turns": ctx[make].iterations}
+
+@flow.compute
+def served(ctx):
+    return f"{ctx.item}: {ctx[make].reason}, {ctx[make].summary}"
+
+@flow.compute
+def table(ctx):
+    return list(ctx.branches)
+
+flow.fan_out(plan, to=make, join=table, worktree=True)
+flow.edge(make, again)
+flow.switch(again, on="$.more", cases={True: make, False: served})
+"""
+
+CHOSEN = """
+from acpq import Flow
+flow = Flow("chosen")
+
+@flow.preset()
+def work(ctx):
+    return "make tea"
+"""
+
+
+async def test_a_node_runs_its_loop_in_branches_and_afresh_in_each_round(user):
+    preset = user.write("flows/loops/pair.toml", PAIR)
+    path = user.write("flows/rounds.py", ROUNDS)
+    commit_all(user)
+    options = cast(user, maker=[[{"cost": 0.25}, READY]], judge=[DONE])
+    async with user.client() as client:
+        handle = await client.submit(path, **options)
+        preset.write_text("no longer TOML")
+        run = await handle.result()
+        graphs = await handle.graphs()
+    assert run.ok, run.error
+    assert run.outputs["table"] == [
+        f"{item}: completion_event, all done" for item in ("tea", "toast")
+    ]
+    assert run.outputs["make"] == {
+        "reason": "completion_event",
+        "iterations": 2,
+        "summary": "all done",
+    }
+    assert sorted(roles_played(user)) == ["judge"] * 3 + ["maker"] * 3
+    assert sum("iteration 1 of at most 7" in prompt for prompt in prompts(user)) == 3
+    assert sum("## Objective\nmake tea" in prompt for prompt in prompts(user)) == 4
+    directories = {prompt.split("belong in ")[1].split(",")[0] for prompt in prompts(user)}
+    assert len(directories) == 3
+    assert not any(directory.startswith(str(user.cwd)) for directory in directories)
+    assert run.usage.cost == 0.75
+    assert [graph.name for graph in graphs] == ["rounds", "pair"]
+
+
+async def test_a_loop_that_does_not_complete_fails_its_step_and_a_retry_goes_on(user):
+    user.write("pair.toml", PAIR)
+    path = user.write("chosen.py", CHOSEN)
+    options = cast(user, maker=[READY], judge=[DONE])
+    choice = {
+        "node_preset": {"work": "pair.toml"},
+        "node_setting": {"event_loop.max_iterations": "1"},
+    }
+    async with user.client() as client:
+        unnamed = await (await client.submit(path, **options)).result()
+        assert (unnamed.failure.code, "--node-preset work=" in unnamed.error) == ("preset", True)
+        for wrong, complaint in (
+            ({"node_preset": {"wrok": "pair.toml"}}, "did you mean 'work'"),
+            ({"node_preset": {"work": "autocod"}}, "the node work.*did you mean 'autocode'"),
+            ({"node_preset": {"work": "autocode"}, "permissions": "deny-all"}, "--approve-all"),
+            (choice | {"node_setting": {"worktree.enabled": "true"}}, "add --worktree"),
+        ):
+            with pytest.raises((UsageError, FlowError), match=complaint):
+                await client.submit(path, **(options | wrong))
+        handle = await client.submit(path, **options, **choice)
+        run = await handle.result()
+        assert (run.status, run.failure.code, run.failure.node) == (
+            "failed",
+            "max_iterations",
+            "work",
+        )
+        run = await (await client.retry(handle.run_id)).result()
+    assert run.ok, run.error
+    assert run.outputs["work"]["iterations"] == 2
+    assert roles_played(user) == ["maker", "judge"]
+
+
+def test_check_and_graph_load_the_preset(user):
+    preset = user.write("loops/pair.toml", PAIR)
+    user.write("rounds.py", ROUNDS)
+    checked = user("flow", "check", "rounds.py", "--json")
+    assert json.loads(checked.stdout)["presets"] == {"make": "pair"}
+    assert "judge<br>acp" in user("flow", "graph", "rounds.py").stdout
+    preset.write_text(PAIR.replace('["judge"]', '["jugde"]'))
+    refused = user("flow", "check", "rounds.py", code=2)
+    assert "the node make" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "complaint"),
+    [
+        ((print,), {}, "parentheses"),
+        (("",), {}, "name or a path"),
+        (("autocode",), {"sandbox": "strict"}, "would not reach"),
+        (("autocode",), {"settings": ["a"]}, "a dict"),
+        (("autocode",), {"setings": {}}, "did you mean 'settings'"),
+    ],
+)
+def test_a_wrong_declaration_is_refused(arguments, options, complaint):
+    def work(ctx):
+        return "x"
+
+    with pytest.raises(FlowError, match=complaint):
+        Flow("f").preset(*arguments, **options)(work)
