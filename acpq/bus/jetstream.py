@@ -87,6 +87,17 @@ class JetStream:
     async def state(self, stream: Stream) -> dict[str, Any]:
         return dict((await self.call(f"STREAM.INFO.{stream.name}"))["state"])
 
+    async def keys(self, stream: Stream, pattern: str = ">") -> list[str]:
+        """The keys that have a message. No message is read."""
+        keys: list[str] = []
+        while True:
+            page = {"subjects_filter": stream.subject(pattern), "offset": len(keys)}
+            info = await self.call(f"STREAM.INFO.{stream.name}", page)
+            subjects = info["state"].get("subjects") or {}
+            keys += map(stream.key, subjects)
+            if not subjects or len(keys) >= info.get("total", 0):
+                return keys
+
     async def _get(self, stream: Stream, which: dict[str, Any]) -> StoredMessage | None:
         try:
             found = (await self.call(f"STREAM.MSG.GET.{stream.name}", which))["message"]

@@ -82,6 +82,7 @@ PERMISSIONS = {
             STATE.subject("costs.>"),
             EVENTS.subject("*"),
             STATE.subject("worker.*"),
+            STATE.subject("departed.*"),
             STATE.subject("question.>"),
             STATE.subject("targets.*"),
             NOTIFICATIONS.subject(">"),

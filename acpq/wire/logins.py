@@ -19,6 +19,7 @@ class LoginLimit(Wire, frozen=True):
     until: float  # no turn is tried before this time
     backoff: float = 0.0  # the last wait that acpq chose itself
     approval: str | None = None  # set while a person is needed
+    first_refused: float | None = None  # set if earlier turns were refused too, with none served
 
     @property
     def expected_end(self) -> float:

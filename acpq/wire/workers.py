@@ -31,6 +31,15 @@ class WorkerHeartbeat(Wire, frozen=True):
     agents: tuple[str, ...] = ()  # the named agents that the worker can start
     sandbox: SandboxMode = "off"  # the least protection that any job gets there
     sandbox_problem: str | None = None  # why bubblewrap does not work there
+    jobs: tuple[str, ...] = ()  # those that it runs, and those that it ran when its drain began
+    was_stopped: bool = False  # told to stop its steps, and not to finish them
+
+
+class DepartedWorker(Wire, frozen=True):
+    """A last heartbeat, kept when a restarted worker takes over the address."""
+
+    heartbeat: WorkerHeartbeat
+    last_seen: float
 
 
 class WorkerSignal(Wire, frozen=True):

@@ -115,6 +115,9 @@ async def _forget_sessions(store: Store, horizon: float) -> None:
 
 
 async def _forget_workers(store: Store, horizon: float) -> None:
+    for departed in await stored_messages(store, STATE, "departed.*"):
+        if departed.time < horizon:
+            await store.js.delete(STATE, departed.sequence)
     for report in await stored_messages(store, STATE, "worker.*"):
         if report.time < horizon:
             with skipping_on_error(report.key):

@@ -17,7 +17,7 @@ from acpq.bus.store import Store
 from acpq.config.home import Home
 from acpq.config.places import DEFAULT_POOL
 from acpq.config.timing import Timing
-from acpq.errors import AcpqError, StoreFullError
+from acpq.errors import AcpqError, DamagedDataError, StoreFullError
 from acpq.version import __version__
 from acpq.wire.graph import SandboxMode
 from acpq.wire.jobs import run_of
@@ -89,6 +89,7 @@ class Worker:
         self._slots = Slots(store, settings.slots)
         self._taking = anyio.CancelScope()
         self._is_interrupted = False
+        self._jobs_at_drain: set[str] = set()
         self._worked = anyio.Event()
         self._queues: list[QueueConsumer] = []
         self._notifier = Notifier(identity, settings.name, home, store, timing)
@@ -166,6 +167,8 @@ class Worker:
             anyio.create_task_group() as chores,
         ):
             self._queues = list(poller.queues.values())
+            with suppress(StoreFullError, DamagedDataError):
+                await heartbeats.keep_predecessor(self._store, self.id)
             await self._announce()
             chores.start_soon(self._do_chores)
             chores.start_soon(self._notifier.serve)
@@ -196,6 +199,7 @@ class Worker:
     def drain(self) -> None:
         """Finish the running steps, and take no more."""
         self._state = "draining"
+        self._jobs_at_drain.update(self._jobs.attempts)
         self._taking.cancel()
         self._jobs.is_taking = False
 
@@ -274,6 +278,8 @@ class Worker:
             agents=self._named_agents,
             sandbox=self._settings.sandbox,
             sandbox_problem=self._bubblewrap.problem,
+            jobs=tuple(sorted({*self._jobs.attempts, *self._jobs_at_drain})),
+            was_stopped=self._is_interrupted,
         )
 
     async def _announce(self) -> None:

@@ -6,13 +6,29 @@ from acpq.bus.layout import STATE
 from acpq.bus.store import Store, StoredValue
 from acpq.util import crashpoints
 from acpq.wire.queues import worker_address
-from acpq.wire.workers import WorkerHeartbeat
+from acpq.wire.workers import DepartedWorker, WorkerHeartbeat
 
 
 async def write_heartbeat(store: Store, heartbeat: WorkerHeartbeat) -> None:
     address = worker_address(heartbeat.id)
     await store.write(STATE, f"worker.{address}", heartbeat, address)
     crashpoints.passed("worker.announced")
+
+
+async def keep_predecessor(store: Store, worker: str) -> None:
+    """Keep the heartbeat that this worker's first will replace, unless that worker left quietly."""
+    address = worker_address(worker)
+    found = await store.read(STATE, f"worker.{address}", WorkerHeartbeat)
+    if found and found.value.id != worker and (found.value.state != "gone" or found.value.jobs):
+        await store.write(
+            STATE, f"departed.{address}", DepartedWorker(found.value, found.time), address
+        )
+
+
+async def read_departed(store: Store) -> list[DepartedWorker]:
+    if not await store.js.first(STATE, "departed.*"):
+        return []
+    return [found.value for found in await store.read_all(STATE, "departed.*", DepartedWorker)]
 
 
 async def read_worker(store: Store, worker: str) -> WorkerHeartbeat | None:

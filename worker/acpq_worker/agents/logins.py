@@ -191,6 +191,8 @@ def next_limit(
     limit = LoginLimit(
         "limit", message, failure, job.run, job.node.name, now, now + backoff, backoff
     )
+    if earlier:
+        limit = replace(limit, first_refused=earlier.first_refused or earlier.since)
     if failure.code == "quota" and (reset or not resets.lacks_credits(said)):
         if reset and reset > now:
             # An agent that names a few milliseconds each time must not be asked without a pause.
