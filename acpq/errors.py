@@ -81,6 +81,22 @@ class ConflictError(AcpqError):
         self.files = files
 
 
+class ForgeError(AcpqError):
+    """A request to GitHub or Gitea failed."""
+
+
+class ForgeUnreachableError(ForgeError):
+    """The forge does not answer, is failing, or limits the rate. A later try may work."""
+
+
+class ForgeRefusedError(ForgeError):
+    """The forge refused a request. `status` is the HTTP status."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class BrokerError(AcpqError):
     """The broker cannot be reached, or refused a request."""
 

@@ -11,6 +11,7 @@ from tests.acpq.flows.author import Author
 from tests.rig import tools
 from tests.rig.brokers import chosen_binary
 from tests.rig.cluster import Cluster, local_cluster
+from tests.rig.gitea import running_gitea
 from tests.rig.schema import check_log, conversations
 from tests.rig.secured import SecuredCluster
 from tests.rig.user import User
@@ -127,6 +128,24 @@ def secured(tmp_path_factory, nats_server):
         for role in (made.worker(), made.coordinator()):
             role.ready()
         yield made
+
+
+@pytest.fixture(scope="session")
+def gitea(tmp_path_factory):
+    """One server for the whole run. Under xdist, the processes' directories share a parent."""
+    try:
+        tools.install("gitea")
+    except tools.ToolMissing as missing:
+        pytest.skip(str(missing))
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    with running_gitea(shared / "gitea") as server:
+        yield server
+
+
+@pytest.fixture
+def gitea_repo(gitea):
+    return gitea.repository()
 
 
 @pytest.fixture

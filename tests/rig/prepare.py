@@ -7,7 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from acpq.errors import AcpqError
-from tests.rig import brokers, tools
+from tests.rig import brokers, gitea, tools
 
 TOOLS = (
     "schema",
@@ -32,7 +32,8 @@ def prepare(install, name):
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(3) as pool:
-        jobs = [pool.submit(prepare, tools.install, name) for name in TOOLS]
+        jobs = [pool.submit(prepare, lambda _: gitea.template(), "gitea")]
+        jobs += [pool.submit(prepare, tools.install, name) for name in TOOLS]
         for version in dict.fromkeys([*sys.argv[1:], brokers.UNSUPPORTED]):
             prepare(brokers.broker_binary, version)
         for job in jobs:

@@ -32,7 +32,11 @@ NPM_TOOLS = {
     "gemini": ["@google/gemini-cli@0.72.0"],
     "pi": ["pi-acp@0.0.34", "@earendil-works/pi-coding-agent@1.10.0"],
 }
-CONDA_TOOLS = {"compose": "docker-compose=5.5.1", "temporal": "temporalio-cli=1.7.0"}
+CONDA_TOOLS = {
+    "gitea": "gitea=1.25.5",
+    "compose": "docker-compose=5.5.1",
+    "temporal": "temporalio-cli=1.7.0",
+}
 PYTHON_TOOLS = {
     "engines": [
         "temporalio==1.38.0",
@@ -69,21 +73,21 @@ def install(name: str) -> Path:
     if name == "git-lfs":
         return _packaged(name, name).parent
     if name == "fast-agent":
-        return _install_once(name, [FAST_AGENT], _install_fast_agent) / "venv/bin"
+        return install_once(name, [FAST_AGENT], _install_fast_agent) / "venv/bin"
     if name == "prometheus":
-        return _install_once(name, [name], _unpack_prometheus)
+        return install_once(name, [name], _unpack_prometheus)
     if pin := CONDA_TOOLS.get(name):
-        return _install_once(name, [pin], lambda into: _conda_install(into, pin)) / "env/bin"
+        return install_once(name, [pin], lambda into: _conda_install(into, pin)) / "env/bin"
     if pins := PYTHON_TOOLS.get(name):
-        return _install_once(name, pins, lambda into: _pip_install(into, pins)) / "venv/bin"
+        return install_once(name, pins, lambda into: _pip_install(into, pins)) / "venv/bin"
     if program := DEBIAN_TOOLS.get(name):
         if found := shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin"):
             return Path(found).parent
-        return _install_once(name, [name], lambda into: _debian_unpack(into, name, program))
+        return install_once(name, [name], lambda into: _debian_unpack(into, name, program))
     packages = NPM_TOOLS[name]
     # Install scripts and native modules must see the Node that will run them. The schema is data.
     first = [] if name == "schema" else [node().parent]
-    home = _install_once(name, packages, lambda into: _npm_install(into, packages, first))
+    home = install_once(name, packages, lambda into: _npm_install(into, packages, first))
     return home / "node_modules/.bin"
 
 
@@ -94,7 +98,7 @@ def node() -> Path:
         version = _run([found, "--version"])
         if int(version.removeprefix("v").split(".")[0]) >= NODE_MAJOR:
             return Path(found)
-    home = _install_once("node", [NODE], lambda into: _npm_install(into, [NODE], []))
+    home = install_once("node", [NODE], lambda into: _npm_install(into, [NODE], []))
     return home / "node_modules/node/bin/node"
 
 
@@ -134,7 +138,7 @@ def acpx() -> list[str]:
     return [str(node()), str((install("acpx") / "acpx").resolve())]
 
 
-def _install_once(name: str, pins: list[str], fill: Callable[[Path], None]) -> Path:
+def install_once(name: str, pins: list[str], fill: Callable[[Path], None]) -> Path:
     # The pins are in the name, so checkouts that share the directory never replace each other's.
     digest = hashlib.sha256(" ".join(pins).encode()).hexdigest()[:8]
     home = tools_directory() / f"{name}-{digest}"
