@@ -1,5 +1,6 @@
 """The table of agents: how to launch each one, and what is special about it."""
 
+import re
 import shlex
 import shutil
 import sys
@@ -39,13 +40,17 @@ class AgentSpec(Struct, frozen=True):
     command: str = ""
     # The command that downloads and runs the agent if `command` is not installed.
     download: str | None = None
+    # The release that acpq was checked against, which is also the `{version}` in `download`.
+    version: str = ""
     # The agent's `agentInfo.name`, which identifies it when a wrapper script starts it.
     calls_itself: str | None = None
     # Offer ACP's fs and terminal methods. Agents that have their own tools do worse with these.
     needs_services: bool = False
     one_session: bool = False
     # Seconds of quiet after a response, in which late chunks still count for the turn.
-    drain: float = 0.1
+    drain: float | None = None
+    # From `version` on, its source sends all of a turn's text and cost before the response.
+    sends_nothing_late: bool = False
     # The agent's shell commands keep running after a cancel, so its process is ended instead.
     outlives_cancel: bool = False
     # None if the agent's own settings decide what it asks about.
@@ -80,6 +85,8 @@ class AgentSpec(Struct, frozen=True):
     nesting_variables: tuple[str, ...] = ()
 
 
+USUAL_DRAIN_SECONDS = 0.1
+
 _NPX = "npx -y "
 _XDG_FOLDERS = (
     "${XDG_DATA_HOME:-~/.local/share}",
@@ -97,7 +104,9 @@ AGENTS: dict[str, AgentSpec] = {
     ),
     "claude": AgentSpec(
         "claude-agent-acp",
-        _NPX + "@agentclientprotocol/claude-agent-acp",
+        _NPX + "@agentclientprotocol/claude-agent-acp@{version}",
+        version="0.101.0",
+        sends_nothing_late=True,
         calls_itself="@agentclientprotocol/claude-agent-acp",
         asking=AskingSpec(
             modes=("default", "plan", "dontAsk"),
@@ -122,7 +131,9 @@ AGENTS: dict[str, AgentSpec] = {
     ),
     "codex": AgentSpec(
         "codex-acp",
-        _NPX + "@agentclientprotocol/codex-acp",
+        _NPX + "@agentclientprotocol/codex-acp@{version}",
+        version="2.13.0",
+        sends_nothing_late=True,
         calls_itself="@agentclientprotocol/codex-acp",
         asking=AskingSpec(modes=("read-only",), launch="codex"),
         outlives_cancel=True,
@@ -158,7 +169,8 @@ AGENTS: dict[str, AgentSpec] = {
     # session's turns.
     "fast-agent": AgentSpec(
         "fast-agent-acp",
-        "uvx fast-agent-mcp acp",
+        "uvx fast-agent-acp@{version}",
+        version="0.10.48",
         calls_itself="fast-agent-acp",
         needs_services=True,
         one_session=True,
@@ -167,6 +179,8 @@ AGENTS: dict[str, AgentSpec] = {
     "fx": AgentSpec("fx acp"),
     "gemini": AgentSpec(
         "gemini --acp",
+        version="0.72.0",
+        sends_nothing_late=True,
         calls_itself="gemini-cli",
         asking=AskingSpec(modes=("default", "plan"), launch="gemini"),
         older_flag=("--acp", "--experimental-acp"),
@@ -179,15 +193,17 @@ AGENTS: dict[str, AgentSpec] = {
     ),
     "iflow": AgentSpec("iflow --experimental-acp"),
     "junie": AgentSpec("junie --acp=true"),
-    "kilocode": AgentSpec("kilo acp", _NPX + "@kilocode/cli acp"),
+    "kilocode": AgentSpec("kilo acp", _NPX + "@kilocode/cli@{version} acp", version="7.8.1"),
     "kimi": AgentSpec("kimi acp"),
     "kiro": AgentSpec("kiro-cli-chat acp"),
     "mcode": AgentSpec("mcode acp"),
-    "mux": AgentSpec("mux acp", _NPX + "mux acp"),
+    "mux": AgentSpec("mux acp", _NPX + "mux@{version} acp", version="0.28.0"),
     "openclaw": AgentSpec("openclaw acp"),
     "opencode": AgentSpec(
         "opencode acp",
-        _NPX + "opencode-ai acp",
+        _NPX + "opencode-ai@{version} acp",
+        version="1.19.5",
+        sends_nothing_late=True,
         keeps_cost_total=True,
         nesting_variables=("OPENCODE", "OPENCODE_CLIENT", "OPENCODE_PID"),
         state_paths=tuple(f"{folder}/opencode/" for folder in _XDG_FOLDERS),
@@ -203,7 +219,9 @@ AGENTS: dict[str, AgentSpec] = {
     ),
     "pi": AgentSpec(
         "pi-acp",
-        _NPX + "pi-acp",
+        _NPX + "pi-acp@{version}",
+        version="0.0.34",
+        sends_nothing_late=True,
         calls_itself="pi-acp",
         # Opening a session kills the children of the others.
         one_session=True,
@@ -236,6 +254,7 @@ class AgentCommand(NamedTuple):
     argv: tuple[str, ...]
     spec: AgentSpec
     substitutes: Substitutes = ()
+    download: str | None = None  # the package and version, if `argv` downloads the agent
 
 
 def agent_names(configured: Mapping[str, AgentEntry]) -> set[str]:
@@ -253,7 +272,7 @@ def canonical(agent: str, configured: Mapping[str, AgentEntry]) -> str:
 def resolve(agent: str, configured: Mapping[str, AgentEntry], path: str | None) -> AgentCommand:
     """How to start an agent that is given by name or as a command line."""
     name = canonical(agent, configured)
-    entry = configured.get(name, AgentEntry())
+    entry, download = configured.get(name, AgentEntry()), None
     if entry.argv or entry.command:
         argv = entry.argv or (*split_command(entry.command or ""), *entry.args)
         spec = _recognise(argv) or AGENTS.get(name, _UNKNOWN)
@@ -262,8 +281,9 @@ def resolve(agent: str, configured: Mapping[str, AgentEntry], path: str | None) 
     elif name in AGENTS:
         spec = AGENTS[name]
         argv = split_command(spec.command)
-        if spec.download and not shutil.which(argv[0], path=path):
-            argv = split_command(spec.download)
+        if spec.download and (entry.version or not shutil.which(argv[0], path=path)):
+            argv = split_command(spec.download.format(version=entry.version or spec.version))
+            download = next(word for word in argv if "@" in word)
     else:
         argv = split_command(name)
         name, spec = PurePath(argv[0]).name, _recognise(argv) or _UNKNOWN
@@ -272,9 +292,20 @@ def resolve(agent: str, configured: Mapping[str, AgentEntry], path: str | None) 
         "one_session": entry.one_session,
         "needs_services": entry.services,
     }
-    return AgentCommand(
-        name, argv, replace(spec, **{k: v for k, v in changes.items() if v is not None})
-    )
+    spec = replace(spec, **{k: v for k, v in changes.items() if v is not None})
+    return AgentCommand(name, argv, spec, download=download)
+
+
+def drain_seconds(spec: AgentSpec, own_version: object) -> float:
+    """How long to wait for late chunks from an agent that reports this version."""
+    if spec.drain is not None:
+        return spec.drain
+    is_checked = spec.sends_nothing_late and _numbers(own_version) >= _numbers(spec.version)
+    return 0.0 if is_checked else USUAL_DRAIN_SECONDS
+
+
+def _numbers(version: object) -> list[int]:
+    return [int(number) for number in re.findall("[0-9]{1,9}", str(version))[:3]]
 
 
 def identify(spec: AgentSpec, own_name: object) -> AgentSpec:
@@ -300,8 +331,10 @@ def _recognise(argv: tuple[str, ...]) -> AgentSpec | None:
     words = {PurePath(word).name.partition("@")[0] for word in argv if "=" not in word}
     for spec in AGENTS.values():
         program, *arguments = spec.command.split()
-        packages = [word for word in (spec.download or "").split()[1:] if word not in ("-y", "acp")]
-        names = {program, *(PurePath(package).name for package in packages)} - {"cli"}
+        packages = [word for word in (spec.download or "").split() if "@" in word]
+        names = {program, *(PurePath(package).name.partition("@")[0] for package in packages)} - {
+            "cli"
+        }
         if words & names and (not arguments or any("acp" in w or w == arguments[0] for w in argv)):
             return spec
     return None

@@ -243,8 +243,12 @@ def _unknown_keys(values: dict[str, Any], known: tuple[str, ...], where: str) ->
 
 
 def _check_agent(name: str, entry: AgentEntry, what: str) -> None:
-    from acpq.config.agents import agent_names, split_command
+    from acpq.config.agents import AGENTS, AgentSpec, agent_names, split_command
 
+    if entry.version and (
+        entry.argv or entry.command or not AGENTS.get(name, AgentSpec()).download
+    ):
+        raise UsageError(f"{what} has a version, but acpq does not download it; leave that out")
     if not entry.argv and entry.command is not None:
         try:
             split_command(entry.command)

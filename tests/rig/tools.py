@@ -18,19 +18,20 @@ from functools import cache
 from pathlib import Path
 
 from acpq.cluster.packages import fetch_program, unpacked_package
+from acpq.config.agents import AGENTS
 from acpq.errors import AcpqError
 
 NODE_MAJOR = 22
 NODE = "node@22.22.3"
-FAST_AGENT = "fast-agent-acp==0.10.48"
+FAST_AGENT = f"fast-agent-acp=={AGENTS['fast-agent'].version}"
 NPM_TOOLS = {
     "schema": ["@agentclientprotocol/sdk@2.12.1"],
     "acpx": ["acpx@0.19.1"],
-    "opencode": ["opencode-ai@1.19.5"],
-    "codex": ["@agentclientprotocol/codex-acp@2.13.0", "@openai/codex@0.172.0"],
-    "claude": ["@agentclientprotocol/claude-agent-acp@0.101.0"],
-    "gemini": ["@google/gemini-cli@0.72.0"],
-    "pi": ["pi-acp@0.0.34", "@earendil-works/pi-coding-agent@1.10.0"],
+    "opencode": [f"opencode-ai@{AGENTS['opencode'].version}"],
+    "codex": [f"@agentclientprotocol/codex-acp@{AGENTS['codex'].version}", "@openai/codex@0.172.0"],
+    "claude": [f"@agentclientprotocol/claude-agent-acp@{AGENTS['claude'].version}"],
+    "gemini": [f"@google/gemini-cli@{AGENTS['gemini'].version}"],
+    "pi": [f"pi-acp@{AGENTS['pi'].version}", "@earendil-works/pi-coding-agent@1.10.0"],
 }
 CONDA_TOOLS = {
     "gitea": "gitea=1.25.5",

@@ -1,12 +1,13 @@
 """The table of agents, with the scripted agent standing in for each one's oddity."""
 
 import json
+import re
 import time
 
 import pytest
 
 from acpq.config.agent_entry import AgentEntry
-from acpq.config.agents import AGENTS, resolve
+from acpq.config.agents import AGENTS, drain_seconds, resolve
 from tests.rig.waiting import is_alive
 from tests.worker.agents.talk import first_event, json_values
 
@@ -32,6 +33,34 @@ def test_an_installed_executable_comes_before_a_download(tmp_path):
     (tmp_path / "codex-acp").touch(0o755)
     assert resolve("codex", {}, str(tmp_path)).argv == ("codex-acp",)
     assert resolve("factory-droid", {}, "").name == "droid"
+
+
+def test_every_download_is_pinned_and_a_setting_chooses_another_version(tmp_path):
+    for name in (name for name, spec in AGENTS.items() if spec.download):
+        assert re.fullmatch(r".+@\d+\.\d+\.\d+", resolve(name, {}, str(tmp_path)).download)
+    (tmp_path / "opencode").touch(0o755)
+    chosen = resolve("opencode", {"opencode": AgentEntry(version="9.1.0")}, str(tmp_path))
+    assert chosen.argv == ("npx", "-y", "opencode-ai@9.1.0", "acp")
+
+
+async def test_only_the_first_start_of_a_version_says_that_it_downloads(talk):
+    npx = talk.user.write("bin/npx", f"#!/bin/sh\nexec {talk.user.agent()}\n")
+    npx.chmod(0o755)
+    env = talk.user.env | {"PATH": str(npx.parent)}
+    said = []
+    for _ in range(2):
+        handle = await talk.client.exec("hi", agent="mux", env=env, cwd=talk.user.cwd, fresh=True)
+        said += [[e.data["message"] async for e in handle.events() if e.type == "notice"]]
+        assert (await handle.wait()).ok
+    assert said == [["downloading mux@0.28.0 with npx, which can take minutes"], []]
+
+
+def test_only_a_checked_release_gets_no_wait_for_late_chunks():
+    opencode = AGENTS["opencode"]
+    versions = ["1.19.5", "1.20.0", "1.9.9", None]
+    assert [drain_seconds(opencode, version) for version in versions] == [0, 0, 0.1, 0.1]
+    assert drain_seconds(AGENTS["kilocode"], "99.0.0") == 0.1
+    assert drain_seconds(resolve("pi", {"pi": AgentEntry(drain=2)}, "").spec, "9.0.0") == 2
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from acpq.wire.sessions import Conversation
 from acpq_worker.agents.asking import claude, modes
 from acpq_worker.agents.cost.admission import admit_turn, check_ceilings
 from acpq_worker.agents.cost.running_total import RunningTotal
+from acpq_worker.agents.downloads import announcing_download
 from acpq_worker.agents.failures import failure_of
 from acpq_worker.agents.launching import plan_launch, server_params
 from acpq_worker.agents.pool import AgentPool
@@ -93,7 +94,8 @@ class AgentConversation:
             )
         process = self._process
         self._attempt.starting = process.phase
-        await process.ready.wait()
+        with announcing_download(self._job_env.home, self._plan.launch, process, self._attempt):
+            await process.ready.wait()
         if process.gone.is_set():
             raise process.error("before it was ready")
         self._attempt.starting = None

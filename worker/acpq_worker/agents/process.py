@@ -21,7 +21,7 @@ from acpq.acp.peer import (
     RpcError,
     parse_frame,
 )
-from acpq.config.agents import AgentCommand, AgentSpec, identify
+from acpq.config.agents import AgentCommand, AgentSpec, drain_seconds, identify
 from acpq.config.environment import SECRET_NAME
 from acpq.util.durations import format_duration
 from acpq.util.text import one_line
@@ -92,6 +92,10 @@ class AgentProcess:
     @property
     def pid(self) -> int:
         return self._child.pid if self._child else 0
+
+    @property
+    def drain(self) -> float:
+        return drain_seconds(self.spec, dig(self.hello, "agentInfo", "version"))
 
     def offers(self, *capability: str) -> bool:
         # ACP announces some capabilities with an empty object.

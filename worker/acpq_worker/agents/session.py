@@ -9,6 +9,7 @@ from anyio.abc import TaskGroup
 
 from acpq.acp.frames import Json, as_object, as_objects, dig
 from acpq.bus.store import Store
+from acpq.config.agents import USUAL_DRAIN_SECONDS
 from acpq.config.settings import Price
 from acpq.util.ids import new_id
 from acpq.wire.options import McpServer, SessionSetup
@@ -96,12 +97,14 @@ class AgentSession:
 
     async def wait_for_quiet(self) -> None:
         """Wait until the updates stop, since some agents send more after their response."""
+        # A replay is rare, and its end would otherwise become part of the next reply.
+        drain = max(self.process.drain, USUAL_DRAIN_SECONDS if self.is_replaying else 0)
         self.last_update = self._now()
-        limit = self.last_update + max(_LONGEST_DRAIN_SECONDS, self.process.spec.drain)
+        limit = self.last_update + max(_LONGEST_DRAIN_SECONDS, drain)
         heard = None
         while heard != self.last_update and self._now() < limit:
             heard = self.last_update
-            await anyio.sleep_until(heard + self.process.spec.drain)
+            await anyio.sleep_until(heard + drain)
 
     async def end(self) -> None:
         self._writing.cancel()
