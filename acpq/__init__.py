@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from acpq.client.costs import CostRow as CostRow
     from acpq.client.health import Health as Health
     from acpq.client.loops.handle import LoopHandle as LoopHandle
+    from acpq.client.loops.items import ItemView as ItemView
     from acpq.client.loops.options import LoopOptions as LoopOptions
     from acpq.client.loops.registry import Loops as Loops
     from acpq.client.loops.views import CommandFailureView as CommandFailureView
@@ -94,6 +95,7 @@ else:
         "client.notifications": "Notifications TargetTrial",
         "wire.notifications": "TargetStatus",
         "client.loops.handle": "LoopHandle",
+        "client.loops.items": "ItemView",
         "client.loops.options": "LoopOptions",
         "client.loops.registry": "Loops",
         "client.loops.views": "CommandFailureView LoopChange LoopView TickView",

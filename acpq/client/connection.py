@@ -15,7 +15,14 @@ from acpq.bus.store import Store
 from acpq.cluster.local import LocalClusterFiles
 from acpq.config.home import Home
 from acpq.config.timing import Timing
-from acpq.errors import AcpqError, DeadlineError, LocalClusterError, NotFoundError, QueueFullError
+from acpq.errors import (
+    AcpqError,
+    DeadlineError,
+    LocalClusterError,
+    NotFoundError,
+    QueueFullError,
+    UsageError,
+)
 from acpq.history.reader import ClusterReader
 from acpq.util import crashpoints
 from acpq.util.durations import format_duration
@@ -118,7 +125,12 @@ class ClientConnection(ClusterReader):
         return await read_head(self.store, run)
 
 
-_REFUSALS = {"no_session": NotFoundError, "no_loop": NotFoundError, "loop_ended": AcpqError}
+_REFUSALS = {
+    "no_session": NotFoundError,
+    "no_loop": NotFoundError,
+    "loop_ended": AcpqError,
+    "usage": UsageError,
+}
 
 
 def user_at_host() -> str:

@@ -15,6 +15,10 @@ _PATH = re.compile(r"\$(?:output)?((?:\.[^.\[\]*]+)*)")
 _INDEX = re.compile(r"[0-9]{1,18}")
 
 
+def is_path(text: str) -> bool:
+    return bool(_PATH.fullmatch(text))
+
+
 def check_path(path: object, option: str) -> str:
     if option == "on" and isinstance(path, str) and path.startswith(RESULT_PREFIX):
         if (field := path.removeprefix(RESULT_PREFIX)) not in RESULT_FIELDS:

@@ -102,7 +102,23 @@ class AtTrigger(BaseTrigger, frozen=True, tag="at"):
         return self.time
 
 
-Trigger = IntervalTrigger | CronTrigger | AtTrigger
+class OnceTrigger(BaseTrigger, frozen=True, tag="once"):
+    is_set: bool
+
+    fires_once = True
+
+    @staticmethod
+    def parse(value: Any, zone: str, now: float) -> bool:
+        return True
+
+    def describe(self) -> str:
+        return "once"
+
+    def first_due(self, now: float) -> float:
+        return now
+
+
+Trigger = IntervalTrigger | CronTrigger | AtTrigger | OnceTrigger
 TRIGGERS: dict[str, type[Trigger]] = {k.__struct_config__.tag: k for k in get_args(Trigger)}
 
 

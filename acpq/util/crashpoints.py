@@ -18,6 +18,7 @@ CrashPoint = Literal[
     "coordinator.carried",
     "coordinator.settled",
     "coordinator.summed",
+    "items.written",  # a loop's item is stored, and its run is not submitted yet
     "worker.announced",
     "worker.claimed",
     "worker.passed",
@@ -31,6 +32,7 @@ CrashPoint = Literal[
     "worker.transcribed",
     "worker.stored",
     "worker.reported",
+    "items.polled",  # a poll's new items are stored, and the loop is not told yet
     "worktree.set_up",  # the set-up command has ended, and that is not recorded yet
     "worktree.push_recorded",  # the commit is recorded, and not pushed yet
     "worktree.pushed",  # the remote has the commit, and that is not recorded yet

@@ -6,6 +6,7 @@ from msgspec import field
 
 from acpq.wire import Wire
 from acpq.wire.events import EventBatch, StoredEvent
+from acpq.wire.items import LoopItem
 from acpq.wire.jobs import Job
 from acpq.wire.messages import Message, Receipt
 from acpq.wire.notifications import Notification
@@ -83,6 +84,18 @@ class MarkHeld(Wire, frozen=True, tag="MarkHeld"):
 class DeleteData(Wire, frozen=True, tag="Erase"):
     """Delete what this journal's run or session has stored."""
 
+    is_poll: bool = False  # as in `CleanRun`
+
+
+class WriteItem(Wire, frozen=True, tag="WriteItem"):
+    item: LoopItem
+
+
+class DiscardWorktrees(Wire, frozen=True, tag="DiscardWorktrees"):
+    """Give up the changes of a run that has ended, so that its worktrees are removed."""
+
+    run: str
+
 
 Effect = (
     SendMessage
@@ -98,6 +111,8 @@ Effect = (
     | Notify
     | MarkHeld
     | DeleteData
+    | WriteItem
+    | DiscardWorktrees
 )
 
 RecordT = TypeVar("RecordT")

@@ -7,6 +7,7 @@ from msgspec import field
 from acpq.wire import Wire
 from acpq.wire.graph import FlowCode, Node
 from acpq.wire.holds import Hold
+from acpq.wire.items import ItemReport
 from acpq.wire.options import ResolvedOptions
 from acpq.wire.outcomes import NO_USAGE, Failure, Outcome, Usage
 from acpq.wire.placement import PlacementQuery, Redirect, WorkdirRef
@@ -96,6 +97,7 @@ class Job(Wire, frozen=True):
     # The names of the run and of its loop, under which a turn's cost is counted.
     cost_name: str = ""
     loop_name: str = ""
+    loop_item: Value | None = None  # as in `RunSpec`
     may_hold: bool = False  # at a limit the step waits, rather than fails
     was_cut_short: bool = False  # a limit ended an earlier turn of the step midway
     is_movable: bool = False  # no files and no conversation tie the step to a worker
@@ -184,6 +186,7 @@ class JobResult(Wire, frozen=True, tag="Result"):
     was_cut_short: bool = False  # the agent had begun its work when the step was held
     met_limit: bool = False  # the agent itself refused, so a fallback or another worker may do
     setup: SetupResult | None = None
+    item_reports: tuple[ItemReport, ...] = ()  # what a loop's poll has found
 
 
 class InlineStep(Wire, frozen=True):

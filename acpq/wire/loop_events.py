@@ -47,6 +47,7 @@ class TickStartedEvent(EventBody, frozen=True, tag="tick_started"):
     run_id: str = ""
     kind: str = ""
     fallback: str | None = None
+    key: str | None = None  # the item that the run is for
 
 
 class TickEndedEvent(FinishedTick, EventBody, frozen=True):
@@ -62,6 +63,18 @@ class TickFinishedEvent(TickEndedEvent, frozen=True, tag="tick_finished"):
 
 class TickSkippedEvent(TickEndedEvent, frozen=True, tag="tick_skipped"):
     """One or more ticks started no run."""
+
+
+class ItemsHeldEvent(EventBody, frozen=True, tag="items_held"):
+    """A budget or a ceiling keeps the waiting items from starting."""
+
+    count: int = 0
+    message: str = ""
+
+
+class ItemClosedEvent(EventBody, frozen=True, tag="item_closed"):
+    key: str = ""
+    state: str = ""  # `withdrawn` or `finished`
 
 
 class CheckFailedEvent(EventBody, frozen=True, tag="check_failed"):

@@ -7,15 +7,26 @@ from msgspec.structs import replace
 
 from acpq.wire import Wire
 from acpq.wire.holds import Hold
+from acpq.wire.items import ItemReport
 from acpq.wire.outcomes import NO_USAGE, Failure, RunStatus, Usage
 from acpq.wire.runs import RunSpec
 
 Overlap = Literal["skip", "queue", "replace", "allow"]
-TickCause = Literal["schedule", "catch_up", "trigger", "retry"]
+TickCause = Literal["schedule", "catch_up", "trigger", "retry", "item"]
 # `checking` runs --if, `ready` waits for the run that it replaces, and `judging` runs --until.
-TickPhase = Literal["queued", "checking", "ready", "running", "judging"]
+# With --each, a firing is `polling` in place of `running`, and each item's run is a tick too.
+TickPhase = Literal["queued", "checking", "ready", "polling", "running", "judging"]
 SkipReason = Literal[
-    "overlap", "replaced", "missed", "paused", "if", "quota", "daily_budget", "ceiling", "ending"
+    "overlap",
+    "replaced",
+    "missed",
+    "paused",
+    "if",
+    "quota",
+    "daily_budget",
+    "ceiling",
+    "ending",
+    "unreachable",
 ]
 EndReason = Literal[
     "until", "max", "timeout", "budget", "once", "failures", "cancelled", "abandoned", "removed"
@@ -32,6 +43,7 @@ class Schedule(Wire, frozen=True):
     cron: str | None = None
     at: float | None = None
     jitter: float = 0.0
+    once: bool | None = None
 
 
 class LoopSpec(Wire, frozen=True):
@@ -57,6 +69,9 @@ class LoopSpec(Wire, frozen=True):
     on_done: str | None = None
     cmd_timeout: float = 600.0
     source: str | None = None  # the loops file that defined the loop
+    each: str | None = None  # the command that prints the items
+    each_key: str = "$.id"
+    max_active: int = 1
 
     def with_labels_of(self, other: "LoopSpec") -> "LoopSpec":
         spec = replace(self.spec, options=replace(self.spec.options, owner=other.owner))
@@ -80,6 +95,9 @@ class LoopCheck(Wire, frozen=True):
     regex: str | None = None
     run: str | None = None  # the run that is being checked
     variables: dict[str, str] = {}
+    # These are set for a poll, whose command prints the loop's items.
+    loop: str | None = None
+    key_path: str | None = None
 
 
 # The failure code of a check that was made, and said no.
@@ -101,6 +119,10 @@ class Tick(Wire, frozen=True):
     has_turns_stopped: bool = False
     hold: Hold | None = None  # set while its run waits at an agent's limit
     reported: float = 0.0  # when the run said so, since reports come in any order
+    # These are set for an item's run.
+    key: str | None = None
+    waits_for_people: bool = False
+    left_at_start: float | None = None  # of the loop's budgets
 
 
 class RetriedRun(Wire, frozen=True):
@@ -129,6 +151,7 @@ class FinishedTick(Wire, frozen=True, rename="camel"):
     estimated_cost: float | None = None
     turns_without_cost: int = 0
     failed_branches: int = 0
+    key: str | None = None  # the item that the run was for
 
 
 class QuotaBackoff(Wire, frozen=True):
@@ -156,6 +179,8 @@ class LoopCounts(Wire, frozen=True):
     cost: float = 0.0
     estimated_cost: float = 0.0
     turns_without_cost: int = 0
+    excused: int = 0  # runs whose item was withdrawn, or waits again for the loop's budget
+    items: int = 0
 
 
 class LoopEnding(Wire, frozen=True):
@@ -196,6 +221,16 @@ class Loop(Wire, frozen=True):
     ended: float | None = None
     # The latest commands, since each may come twice, with the number of the last tick after each.
     commands: dict[str, int] = {}
+    defined_by: str = ""  # the command that gave the plan
+    queue: tuple[str, ...] = ()  # the ids of the items that wait, in order
+    held_back: str | None = None  # the limit that keeps those items from starting
+    failed_polls: int = 0  # in a row
+    item_writes: int = 0  # gives each change of an item its version
+
+    @property
+    def firings(self) -> tuple[Tick, ...]:
+        """The ticks under way, apart from the runs of items."""
+        return tuple(tick for tick in self.ticks if tick.key is None)
 
     @property
     def hold(self) -> Hold | None:
@@ -244,6 +279,11 @@ class RunProgress(Wire, frozen=True, tag="Progress"):
     failed_branches: int = 0
     hold: Hold | None = None  # set while it waits at an agent's limit
     time: float = 0.0
+    reports: tuple[ItemReport, ...] = ()  # what a poll has found
+    # These are set by an item's run.
+    item_key: str | None = None
+    retry_of: str | None = None
+    waits_for_people: bool = False
 
 
 def loop_journal(loop: str) -> str:

@@ -5,6 +5,7 @@ from msgspec import field
 from acpq.wire import Wire
 from acpq.wire.ceilings import Ceiling
 from acpq.wire.holds import Hold
+from acpq.wire.items import AddItem, LoopItem, RedoItem
 from acpq.wire.jobs import InlineStep, JobResult, SessionTotal
 from acpq.wire.lanes import LaneTicket
 from acpq.wire.loops import ClientHeartbeat, DefineLoop, LoopControl, LoopTimer, RunProgress
@@ -38,6 +39,8 @@ class AnswerCheckpoint(Wire, frozen=True, tag="Resume"):
 
 class CleanRun(Wire, frozen=True, tag="Clean"):
     """Delete a run that has ended."""
+
+    is_poll: bool = False  # no key can start a poll again, so its tombstone is soon deleted too
 
 
 class OpenSession(Wire, frozen=True, tag="OpenSession"):
@@ -148,7 +151,7 @@ class WatchJob(Wire, frozen=True, tag="Tend"):
     agent_queue: AgentQueue | None = field(default=None, name="call")
 
 
-LoopCommand = DefineLoop | LoopControl | ClientHeartbeat
+LoopCommand = DefineLoop | LoopControl | ClientHeartbeat | AddItem | RedoItem
 ClientCommand = (
     SubmitRun
     | CancelRun
@@ -185,6 +188,7 @@ class Envelope(Wire, frozen=True):
     reply: str | None = None  # where a client waits for the answer
     # Filled in by the coordinator that hands the message to a loop, whose rules read nothing.
     spent_ceilings: tuple[Ceiling, ...] = ()
+    items: dict[str, LoopItem | None] = {}  # by id, the records that the rules have asked for
 
 
 class Receipt(Wire, frozen=True):

@@ -74,6 +74,8 @@ class RunSpec(Wire, frozen=True):
     loop_name: str = ""
     written_off: tuple[str, ...] = ()  # failed branches that the earlier run went on without
     submitter: str | None = None  # a random id of the call that submitted the run
+    loop_item: Value | None = None  # the item of a loop with --each that the run is for
+    item_key: str | None = None
     continuation: Continuation | None = None
 
     @property

@@ -10,18 +10,21 @@ from acpq.bus.records import (
     cleaning,
     holds,
     index,
+    items,
     notifications,
     questions,
     resumptions,
     signals,
     stops,
     totals,
+    worktrees,
 )
 from acpq.bus.records.inbox import post
 from acpq.bus.store import Store
 from acpq.util import crashpoints
 from acpq.wire.effects import (
     DeleteData,
+    DiscardWorktrees,
     DispatchJob,
     Effect,
     IndexRun,
@@ -36,6 +39,7 @@ from acpq.wire.effects import (
     SendReceipt,
     SignalWorker,
     WriteEvents,
+    WriteItem,
 )
 from acpq.wire.events import EventBatch
 from acpq.wire.messages import Envelope, run_journal
@@ -43,7 +47,7 @@ from acpq_coordinator.monitoring.run_observer import is_ending
 from acpq_coordinator.notifications import endings_in
 
 # These come before the entry's events, so that a reader of an event finds what the event reports.
-_EARLY = (PublishStop, IndexRun, MarkHeld, PublishQuestion, RemoveQuestion, WriteEvents)
+_EARLY = (PublishStop, IndexRun, MarkHeld, PublishQuestion, RemoveQuestion, WriteEvents, WriteItem)
 
 
 async def carry_out_entry(store: Store, journal: str, entry: JournalEntry[Any, Any]) -> None:
@@ -93,8 +97,12 @@ async def carry_out(store: Store, journal: str, cause: str, effects: Sequence[Ef
                 await stops.publish_stop(store, name, scope)
             case Notify(notification):
                 await notifications.post(store, notification)
-            case DeleteData() if journal == run_journal(name):
-                await cleaning.erase_run(store, name)
+            case WriteItem(item):
+                await items.write_item(store, name, item)
+            case DiscardWorktrees(run):
+                await worktrees.discard_changes(store, run)
+            case DeleteData(is_poll) if journal == run_journal(name):
+                await cleaning.erase_run(store, name, is_poll=is_poll)
             case DeleteData():
                 await cleaning.erase_contents(store, name)
         crashpoints.passed("coordinator.carried")

@@ -10,7 +10,9 @@ from collections import OrderedDict
 from typing import Any
 
 import anyio
+from msgspec.structs import replace
 
+from acpq.bus.records.items import read_items
 from acpq.bus.store import Store
 from acpq.util import crashpoints
 from acpq.wire.effects import JournalEntry
@@ -19,6 +21,7 @@ from acpq_coordinator.decision import JournalDecision, JournalRules
 from acpq_coordinator.effects import carry_out, carry_out_entry
 from acpq_coordinator.lanes import LaneRules
 from acpq_coordinator.loops.decide import LoopRules
+from acpq_coordinator.loops.draft import UnreadItemsError
 from acpq_coordinator.monitoring.run_observer import EntryObserver
 from acpq_coordinator.runs.decide import RunRules
 
@@ -72,13 +75,28 @@ class Journal:
             if envelope.id in self._seen:
                 return
             now = time.time()
-            decision = self._rules.decide(self._state, envelope, now)
+            decision = await self._decide(envelope, now)
             if decision.head is not None:
                 await self._append(envelope.id, decision, now)
             elif not await self._catch_up():
                 # Nothing was written, so a read has confirmed that the cached state is current.
                 await carry_out(self._store, self._key, envelope.id, decision.effects)
                 return
+
+    async def _decide(self, envelope: Envelope, now: float) -> JournalDecision:
+        """Read the items that a loop's rules ask for.
+
+        Only this journal's effects write those records, and the last entry's effects are carried
+        out. If a record is newer than the cached state, the decision's append fails.
+        """
+        if envelope.items:
+            envelope = replace(envelope, items={})
+        while True:
+            try:
+                return self._rules.decide(self._state, envelope, now)
+            except UnreadItemsError as unread:
+                found = await read_items(self._store, self._name, unread.ids)
+                envelope = replace(envelope, items=envelope.items | found)
 
     async def _append(self, message: str, decision: JournalDecision, now: float) -> None:
         stream = self._rules.stream

@@ -38,6 +38,9 @@ async def sweep_forever(store: Store, journals: Journals, timing: Timing) -> Non
         await anyio.sleep(min(timing.sweep, timing.lease))
         with skipping_on_error("the streams' limits"):
             await lift_consumer_limits(store.js)  # The brokers may have been upgraded meanwhile.
+        with skipping_on_error("the tombstones of polls"):
+            horizon = time.time() - _TOMBSTONE_LEASES * timing.lease
+            await remove_tombstones(store, cleaning.POLL_TOMBSTONES, horizon)
         if timing.retention:
             await sweep(store, journals, timing, time.time())
         await anyio.sleep(max(timing.sweep - timing.lease, 0))
@@ -50,7 +53,7 @@ async def sweep(store: Store, journals: Journals, timing: Timing, now: float) ->
     with skipping_on_error("shared files"):
         await delete_unheld(store.js)  # Finishes a cleaning that was cut short.
     with skipping_on_error("tombstones"):
-        await _remove_tombstones(store, tombstone_horizon)
+        await remove_tombstones(store, cleaning.TOMBSTONES, tombstone_horizon)
     with skipping_on_error("workers' reports"):
         await _forget_workers(store, tombstone_horizon)
     with skipping_on_error("sessions"):
@@ -80,9 +83,9 @@ async def _clean_run(store: Store, journals: Journals, run: str, horizon: float)
             await journals.handle(clean)
 
 
-async def _remove_tombstones(store: Store, horizon: float) -> None:
+async def remove_tombstones(store: Store, marks: str, horizon: float) -> None:
     after = 0
-    while (mark := await store.js.first(STATE, cleaning.TOMBSTONES, after)) and mark.time < horizon:
+    while (mark := await store.js.first(STATE, marks, after)) and mark.time < horizon:
         after, run = mark.sequence, mark.key.partition(".")[2]
         with skipping_on_error(f"the tombstone of {run}"):
             await totals.forget_ending(store, run, mark.time)

@@ -26,6 +26,7 @@ from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
 
 TOMBSTONES = "tombstone.*"
+POLL_TOMBSTONES = "polled.*"
 
 
 async def read_head(store: Store, run: str) -> tuple[RunHead, float] | None:
@@ -62,7 +63,7 @@ async def erase_contents(store: Store, owner: str) -> None:
         await delete_unheld(store.js, digest)
 
 
-async def erase_run(store: Store, run: str) -> None:
+async def erase_run(store: Store, run: str, *, is_poll: bool = False) -> None:
     """Delete all but the journal's last entry, which is the tombstone."""
     # Delete jobs before their claims, or a redelivered job would run again.
     await store.remove(JOBS, f"*.{run}.*")
@@ -81,6 +82,7 @@ async def erase_run(store: Store, run: str) -> None:
     await store.remove(JOURNAL, run_journal(run), keep_last=True)
     await erase_contents(store, run)
     await forget_entries(store, run)  # This writes the totals, so it comes once there is room.
-    await store.js.append(STATE, f"tombstone.{run}", b"", expected=0)
+    mark = (POLL_TOMBSTONES if is_poll else TOMBSTONES).replace("*", run)
+    await store.js.append(STATE, mark, b"", expected=0)
     # Last, so that a sweep finds a run whose cleaning was cut short.
     await store.remove(INDEX, index_key(run))

@@ -9,6 +9,7 @@ from acpq.bus.layout import EVENTS, SNAPSHOTS, STATE
 from acpq.bus.store import Store
 from acpq.bus.sweeping import stored_messages
 from acpq.util.ids import derived_id
+from acpq.wire.effects import JournalEntry
 from acpq.wire.events import Event, EventBatch
 from acpq.wire.loops import Loop, loop_journal
 
@@ -27,6 +28,15 @@ def name_key(name: str) -> str:
 async def read_loop(store: Store, loop: str) -> Loop | None:
     found = await store.read(SNAPSHOTS, loop_journal(loop), LoopSnapshot)
     return found.value.head if found else None
+
+
+async def read_loop_and_cursor(store: Store, loop: str) -> tuple[Loop | None, int]:
+    """With the cursor of the last decision's events, which are written just after the state."""
+    found = await store.read(SNAPSHOTS, loop_journal(loop), JournalEntry[None, Loop])
+    if found is None:
+        return None, 0
+    entry = found.value
+    return entry.head, entry.number * _CURSORS_PER_ENTRY if entry.events else 0
 
 
 async def read_loops(store: Store) -> dict[str, Loop]:

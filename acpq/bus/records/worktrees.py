@@ -40,6 +40,12 @@ async def mark_discarded(store: Store, worktree: Worktree) -> None:
     await mark_settled(store, worktree)
 
 
+async def discard_changes(store: Store, run: str) -> None:
+    for worktree in await read_worktrees(store, run):
+        if worktree.has_changes:
+            await mark_discarded(store, worktree)
+
+
 async def mark_settled(store: Store, worktree: Worktree) -> None:
     """These changes, and those that led to them, no longer keep a run from being cleaned."""
     await store.js.append(STATE, _superseded_key(worktree), b"", expected=0)

@@ -20,6 +20,7 @@ from acpq.config.option_spec import OptionSpec, checked, long_flag, store_values
 from acpq.config.options import RUN_OPTIONS, RunOptions
 from acpq.config.timing import Timing
 from acpq.errors import ExecDisabledError, UsageError
+from acpq.flows.paths import is_path
 from acpq.rules import schedules
 from acpq.rules.triggers import TRIGGERS, trigger_of
 from acpq.util.durations import Duration, parse_duration
@@ -50,6 +51,7 @@ class LoopOptions(RunOptions, total=False):
     at: Annotated[
         str | datetime | None, OptionSpec("Once: 09:30 or 2031-03-01T09:30.", "TIME", stored=None)
     ]
+    once: Annotated[bool | None, OptionSpec("Once, now.", stored=None)]
     tz: Annotated[str | None, OptionSpec("The time zone. [this host's]", "ZONE", stored=None)]
     jitter: Annotated[Duration | None, OptionSpec("Delay each tick by up to this.", stored=None)]
     flow: Annotated[
@@ -73,6 +75,14 @@ class LoopOptions(RunOptions, total=False):
             excludes=("flow", "preset", "worktree"),
             stored=None,
         ),
+    ]
+    each: Annotated[
+        str | None,
+        OptionSpec("Start a run for each new item that this prints.", "CMD", excludes=("overlap",)),
+    ]
+    each_key: Annotated[str | None, OptionSpec("Where an item has its key. [$.id]", "PATH")]
+    max_active: Annotated[
+        int | None, OptionSpec("Items that are worked on at once. [1]", least=1, most=100)
     ]
     detach: Annotated[bool | None, OptionSpec(stored=None)]
     name: Annotated[str | None, OptionSpec()]
@@ -104,9 +114,10 @@ LOOP_OPTIONS = table_of(LoopOptions)
 OWN_LOOP_OPTIONS = {name: row for name, row in LOOP_OPTIONS.items() if name not in RUN_OPTIONS}
 
 _LIMITS = {name: RUN_OPTIONS[name] for name in ("timeout", "budget")}
-_ENDINGS = ("at", "max", "timeout", "budget", "until_regex", "until_cmd")
+_ENDINGS = ("at", "once", "max", "timeout", "budget", "until_regex", "until_cmd")
 _LONGEST_TEXT = 16_000
 _LONGEST_NAME = 100
+_ITEM_OBJECTIVE = "Do what the item asks."
 
 
 class LoopDefinition(NamedTuple):
@@ -132,11 +143,14 @@ def prepare(link: ClientConnection, prompt: Prompt | None, keywords: LoopOptions
 
         objective = prompt if prompt is None or isinstance(prompt, str) else prompt_text(prompt)
         own["worktree"] = own.get("worktree") or None  # The preset may ask for one.
+        objective = objective or (_ITEM_OBJECTIVE if "each" in given else None)
         wanted = given["preset"], objective, given.get("settings"), cast(RunOptions, own)
         spec, encoded = plan_preset(link, *wanted, is_scheduled=True)
         options = spec.options
     elif prompt is None:
-        encoded = to_json(given.get("input", {}), "the input", OUTPUT_BYTES)
+        encoded = to_json(
+            given.get("input", None if "each" in given else {}), "the input", OUTPUT_BYTES
+        )
         program, bundle = freeze_flow("", given["flow"], options)
         program = with_presets(link, program, options, cast(RunOptions, own), is_scheduled=True)
         spec = RunSpec(
@@ -169,8 +183,9 @@ def prepare(link: ClientConnection, prompt: Prompt | None, keywords: LoopOptions
 
 def schedule_of(given: dict[str, Any]) -> Schedule:
     chosen = [tag for tag in TRIGGERS if given.get(tag) is not None]
+    chosen = [tag for tag in chosen if given[tag] is not False]
     if not chosen:
-        raise UsageError("the loop has no schedule; give --interval, --cron or --at")
+        raise UsageError("the loop has no schedule; give --interval, --cron, --at or --once")
     if len(chosen) > 1:
         raise UsageError(f"--{chosen[0]} and --{chosen[1]} exclude each other; keep one")
     zone = schedules.check_zone(given.get("tz"))
@@ -207,7 +222,12 @@ def _check(prompt: Prompt | None, given: dict[str, Any]) -> None:
         raise UsageError("a prompt and --flow exclude each other; keep one")
     if "input" in given and "flow" not in given:
         raise UsageError("only a flow takes an input; add --flow, or leave the input out")
-    if "name" in given and not given.get("detach"):
+    if "each" not in given and (stray := sorted(given.keys() & {"each_key", "max_active"})):
+        raise UsageError(f"{flag_of(stray[0])} is for a loop over items; add --each")
+    if not is_path(path := given.get("each_key", "$")):
+        raise LOOP_OPTIONS["each_key"].refusal(path, "write it like $.a.b, or $ for the whole item")
+    # A loop remembers its items by its name.
+    if "name" in given and not given.get("detach") and "each" not in given:
         raise UsageError("only a loop that belongs to the cluster has a name; add --detach")
     # acp-loop takes it for off, but an unset shell variable must not make a loop endless.
     if given.get("until") == "" and not given.keys() & _ENDINGS:

@@ -73,7 +73,7 @@ class Loops:
         present = {
             loop.plan.name: (key, loop)
             for key, loop in (await self._all()).items()
-            if loop.plan.lease is None
+            if loop.plan.lease is None or loop.plan.name != key
         }
         changes, definitions, relabelled = [], [], {}
         for name, (prompt, options) in wanted.items():
@@ -112,12 +112,12 @@ class Loops:
     async def list(
         self, *, everything: bool = False, mine: bool = False, owner: str | None = None
     ) -> list[LoopView]:
-        """The loops, sorted by name. Only `everything` includes ended loops that were attached."""
+        """The loops, sorted by name. Only `everything` includes ended loops that have no name."""
         owners = owner_filter(self._link, mine=mine, owner=owner)
         return [
             await describe(self._link, key, loop)
             for key, loop in sorted((await self._all()).items(), key=lambda it: it[1].plan.name)
-            if everything or not (loop.ended and loop.plan.lease)
+            if everything or not (loop.ended and loop.plan.lease and loop.plan.name == key)
             if owners.matches(loop.plan.owner)
         ]
 
@@ -156,6 +156,7 @@ class Loops:
             if (code := spec.program.code) and definition.bundle:
                 code = replace(code, bundle=await objects.put(key, definition.bundle))
                 spec = replace(spec, program=replace(spec.program, code=code))
+            cursor = 0 if is_new else await loops.last_cursor(self._link.store, key)
             define = DefineLoop(new_id(), replace(plan, name=plan.name or key, spec=spec))
             try:
                 await self._link.command(loop_journal(key), define)
@@ -170,7 +171,13 @@ class Loops:
             task = asyncio.create_task(self._send_heartbeats(key, plan.lease))
             self._link.background_tasks.add(task)
             task.add_done_callback(self._link.background_tasks.discard)
-        return LoopHandle(self._link, key, is_new=is_new)
+        handle = LoopHandle(self._link, key, is_new=is_new, definition=define.id)
+        handle.first_cursor = cursor
+        if plan.each and (loop := await loops.read_loop(self._link.store, key)):
+            handle.has_joined = loop.defined_by != define.id
+        if handle.has_joined:
+            self._link.notice(f"the loop {plan.name} is going; it polls now, with its own options")
+        return handle
 
     async def _id_for(self, name: str) -> tuple[str, bool]:
         """The id that the name stands for, and whether no loop has it yet."""

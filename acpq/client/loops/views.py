@@ -5,9 +5,11 @@ from typing import Any, Literal
 
 import msgspec
 
+from acpq.client.loops.items import ItemView
 from acpq.history.views import View, moment, optional_moment
 from acpq.rules.loop_budgets import spent_today
 from acpq.rules.triggers import trigger_of
+from acpq.util.text import counted
 from acpq.wire.loops import EndReason, FinishedTick, Loop, LoopStatus, Tick, TickCause
 from acpq.wire.outcomes import RunStatus
 
@@ -32,6 +34,7 @@ class TickView(View, frozen=True, kw_only=True):
     through: datetime | None = None
     iteration: int | None = None
     failed_branches: int = 0
+    key: str | None = None  # the item that the run is for
 
 
 class CommandFailureView(View, frozen=True, kw_only=True):
@@ -81,6 +84,9 @@ class LoopView(View, frozen=True, kw_only=True):
     history: list[TickView]  # the latest, oldest first
     exit_code: int | None
     error: str | None  # why the exit code is not 0
+    item_count: int
+    items_waiting: int
+    items: list[ItemView] | None = None  # only `loops show` reads them
 
 
 class LoopChange(View, frozen=True, kw_only=True):
@@ -98,6 +104,8 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         "run_timeout": options.timeout,
         "run_budget": options.budget,
     }
+    if not plan.each:
+        del settings["each_key"], settings["max_active"]
     exit_code, error = _exit_code_and_error(loop) if loop.ended else (None, None)
     is_unknown = counts.turns_without_cost and not counts.cost
     return LoopView(
@@ -126,7 +134,7 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         completed=counts.completed,
         failed=counts.failed,
         skipped=counts.skipped,
-        failures_in_a_row=loop.failures,
+        failures_in_a_row=max(loop.failures, loop.failed_polls),
         failed_commands=counts.failed_commands,
         command_failures=[
             CommandFailureView(
@@ -143,6 +151,8 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         history=[view_of_finished_tick(tick) for tick in loop.recent],
         exit_code=exit_code,
         error=error,
+        item_count=counts.items,
+        items_waiting=len(loop.queue),
     )
 
 
@@ -155,7 +165,7 @@ def view_of_finished_tick(tick: FinishedTick) -> TickView:
 
 
 def _view_of_tick(tick: Tick) -> TickView:
-    is_checking = tick.phase in ("checking", "judging")
+    is_checking = tick.phase in ("checking", "polling", "judging")
     return TickView(
         tick=tick.number,
         due_at=moment(tick.due),
@@ -164,6 +174,7 @@ def _view_of_tick(tick: Tick) -> TickView:
         run_id=tick.run if tick.phase in ("running", "judging") else None,
         cost=tick.cost,
         iteration=tick.iteration or None,
+        key=tick.key,
     )
 
 
@@ -176,8 +187,8 @@ def _next_firings(loop: Loop, now: float) -> list[float]:
     times = trigger.upcoming(due, _FIRINGS) if due else []
     times = sorted([*times, loop.retry] if loop.retry else times)[:_FIRINGS]
     if plan.max_runs:
-        runs = loop.counts.runs - loop.before.runs - loop.handed_over
-        times = times[: max(plan.max_runs - runs, 0)]
+        left = max(plan.max_runs - (loop.counts.runs - loop.before.runs - loop.handed_over), 0)
+        times = times if plan.each and left else times[:left]
     return [time for time in times if not plan.timeout or time < loop.began + plan.timeout]
 
 
@@ -188,12 +199,31 @@ def _exit_code_and_error(loop: Loop) -> tuple[int, str | None]:
         return 0, None
     if reason not in ("max", "timeout", "once"):
         return 1, f"the loop has stopped: {message}"
+    if loop.plan.each and (error := _error_of_items(loop)):
+        return 1, error
+    if loop.plan.each and not loop.plan.has_until:
+        return 0, None
     has_succeeded = loop.counts.completed > loop.before.completed
     if not has_succeeded and loop.counts.failed > loop.before.failed and loop.last_run:
         return 1, f"no run of the loop succeeded; the last: {loop.last_run.message}"
     if loop.plan.has_until:
         return 3, f"the loop ended without its --until: {message}"
     return (0, None) if has_succeeded else (1, f"no run of the loop succeeded: {message}")
+
+
+def _error_of_items(loop: Loop) -> str | None:
+    """No item is like another, so a run that succeeded does not make up for a run that failed."""
+    counts, before = loop.counts, loop.before
+    if (poll := loop.command_failures.get("--each")) and poll.time >= loop.began:
+        return poll.message
+    if (
+        bad := counts.runs
+        - before.runs
+        - (counts.completed - before.completed)
+        - (counts.excused - before.excused)
+    ):
+        return f"{bad:,} of {counted(counts.runs - before.runs, 'run')} did not complete"
+    return None
 
 
 def _camel(name: str) -> str:

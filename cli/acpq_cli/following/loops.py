@@ -1,6 +1,7 @@
 """Following a loop at the terminal: its own lines, and each run's output between them."""
 
 import time
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 import anyio
@@ -10,12 +11,19 @@ from acpq.client.loops.handle import LoopHandle
 from acpq.config.settings import Format
 from acpq.errors import NotFoundError
 from acpq.wire.events import Event
-from acpq.wire.loop_events import LoopEndedEvent, TickFinishedEvent, TickStartedEvent
+from acpq.wire.loop_events import (
+    LoopEndedEvent,
+    TickEndedEvent,
+    TickFinishedEvent,
+    TickStartedEvent,
+)
 from acpq_cli.following.presence import watched_by_person
 from acpq_cli.following.runs import RunFollower
 from acpq_cli.render.choice import view_for
 from acpq_cli.render.loops import event_line, firings_text, stamped
 from acpq_cli.render.streams import out
+
+_LOOK_SECONDS = 0.25
 
 
 class LoopFollower:
@@ -35,8 +43,9 @@ class LoopFollower:
         self._shown: dict[str, anyio.Event] = {}
         self._output_lock = anyio.Lock()  # Runs that overlap are shown one after the other.
         self._has_shown_stopping = False
+        self.trouble: str | None = None  # the last run or poll that did not go well
 
-    async def follow(self, after: int = 0) -> None:
+    async def follow(self, after: int = 0, *, until_settled: bool = False) -> None:
         loop = await self._handle.show()
         if self._chosen != "quiet" and loop.next_firings:
             at = time.time() if after else loop.created_at.timestamp()
@@ -44,7 +53,7 @@ class LoopFollower:
         async with (
             watched_by_person(self._client, loop.loop_id) as saw_end,
             anyio.create_task_group() as tasks,
-            aclosing(self._handle.events(after)) as events,
+            aclosing(self._events(after, until_settled and "each" in loop.settings)) as events,
         ):
 
             def show_run(run: str, kind: str) -> None:
@@ -66,6 +75,18 @@ class LoopFollower:
                 if isinstance(body, TickStartedEvent):
                     show_run(body.run_id, body.kind)
 
+    async def _events(self, after: int, until_settled: bool) -> AsyncGenerator[Event]:
+        """A loop over items may be left going, and says nothing after an empty poll."""
+        is_last = False
+        while not is_last:
+            is_last = not until_settled or await self._handle.is_settled()
+            async with aclosing(self._handle.events(after, follow=not until_settled)) as events:
+                async for event in events:
+                    after = event.cursor
+                    yield event
+            if not is_last:
+                await anyio.sleep(_LOOK_SECONDS)
+
     def show_stopping(self, why: str, at: float | None = None) -> None:
         if not self._has_shown_stopping and self._chosen != "quiet":
             stamped(at or time.time(), f"stopping: {why}")
@@ -75,7 +96,11 @@ class LoopFollower:
         if self._chosen == "events":
             out.json(event)
             out.flush()
-        if isinstance(body := event.body, LoopEndedEvent):
+        if isinstance(body := event.body, TickEndedEvent) and (
+            body.outcome in ("failed", "timed_out") or body.reason == "unreachable"
+        ):
+            self.trouble = f"item {body.key}: {body.message}" if body.key else body.message
+        if isinstance(body, LoopEndedEvent):
             self.show_stopping(body.message, event.time)
         elif line := event_line(event):
             text, is_warning = line

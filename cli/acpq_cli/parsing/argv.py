@@ -7,7 +7,7 @@ from acpq.errors import UsageError, suggest
 from acpq_cli.parsing.registry import COMMANDS, GROUPS, SWITCHES, VERBS
 
 _AGENT_FLAGS = ("-a", "--agent-name", "--default-agent", "--agent")
-_SCHEDULE_FLAGS = ("--interval", "--cron", "--at")
+_SCHEDULE_FLAGS = ("--interval", "--cron", "--at", "--once", "--each")
 _LOOP_FLAGS = ("--max", "--until")
 
 

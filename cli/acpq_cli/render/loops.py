@@ -3,17 +3,18 @@
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
+from acpq.client.loops.items import ItemView
 from acpq.client.loops.options import flag_of
 from acpq.client.loops.views import CommandFailureView, LoopView, TickView
 from acpq.util.durations import format_duration
-from acpq.util.text import one_line
+from acpq.util.text import counted, one_line
 from acpq.wire import loop_events
 from acpq.wire.events import Event
 from acpq.wire.kinds import run_traits
 from acpq.wire.outcomes import Failure, exit_code
 from acpq_cli.context import CommandContext
 from acpq_cli.render.formats import STATUS_STYLES, ago, cost_text, dotted, status_text, table
-from acpq_cli.render.streams import Style, err
+from acpq_cli.render.streams import OutputStream, Style, err
 
 
 def stamped(at: float, text: str, style: Style = "dim") -> None:
@@ -26,16 +27,22 @@ def event_line(event: Event) -> tuple[str, bool] | None:
     match body := event.body:
         case loop_events.TickStartedEvent():
             fallback = f", on {body.fallback}" if body.fallback is not None else ""
-            return f"iteration {body.iteration} (run {body.run_id}{fallback})", False
+            return f"{_run_name(body.iteration, body.key)} (run {body.run_id}{fallback})", False
+        case loop_events.TickFinishedEvent() if body.iteration is None:
+            return f"the poll failed: {body.message}", True
         case loop_events.TickFinishedEvent() if body.outcome != "skipped":
             code = exit_code(body.outcome, Failure(body.reason or "", ""))
             ending = status_text(body.outcome.replace("_", " "), body.failed_branches)
-            text = f"iteration {body.iteration} {ending} (exit code {code})"
+            text = f"{_run_name(body.iteration, body.key)} {ending} (exit code {code})"
             is_trouble = body.outcome in ("failed", "timed_out") or body.failed_branches > 0
             return f"{text}: {body.message}" if body.message is not None else text, is_trouble
         case loop_events.TickSkippedEvent():
             many = f" ({body.count:,} ticks)" if body.count > 1 else ""
-            return f"skipping: {body.message}{many}", False
+            return f"skipping: {body.message}{many}", body.reason == "unreachable"
+        case loop_events.ItemsHeldEvent():
+            return f"holding back {counted(body.count, 'item')}: {body.message}", True
+        case loop_events.ItemClosedEvent():
+            return f"item {body.key} is {body.state}", False
         case loop_events.LoopBackingOffEvent() if body.fallback is not None:
             return f"out of quota: turning to {body.fallback}", True
         case loop_events.LoopBackingOffEvent():
@@ -49,6 +56,10 @@ def event_line(event: Event) -> tuple[str, bool] | None:
         case loop_events.LoopUpdatedEvent():
             return "updated", False
     return None
+
+
+def _run_name(iteration: int | None, key: str | None) -> str:
+    return f"iteration {iteration}" if key is None else f"item {key}"
 
 
 def firings_text(loop: LoopView) -> str:
@@ -88,6 +99,7 @@ def show_loop(context: CommandContext, loop: LoopView) -> None:
         "session": loop.session_id,
         "settings": dotted(*(_setting(*pair) for pair in loop.settings.items())),
         "ticks": dotted(*(f"{count:,} {what}" for what, count in counts.items())),
+        "items": loop.item_count and f"{loop.item_count:,} seen, {loop.items_waiting:,} waiting",
         "commands": f"{loop.failed_commands:,} failed" if loop.failed_commands else None,
         "cost": dotted(_cost(loop, loop.cost), today),
     }
@@ -98,6 +110,9 @@ def show_loop(context: CommandContext, loop: LoopView) -> None:
     for failure in loop.command_failures:
         context.out.write(f"  {'failing':<10}", "dim")
         context.out.write(f"{one_line(_command_failure(failure), 1000)}\n", "red")
+    if loop.items:
+        context.out.line()
+        show_items(loop.items, context.out)
     if ticks := [*loop.history, *loop.under_way]:
         context.out.line()
         table(
@@ -105,6 +120,16 @@ def show_loop(context: CommandContext, loop: LoopView) -> None:
             (_tick(loop, t) for t in ticks),
             context.out,
         )
+
+
+def show_items(items: list[ItemView], stream: OutputStream) -> None:
+    table(("ITEM", "STATE", "RUN", "COST", "ABOUT"), map(_item, items), stream)
+
+
+def _item(item: ItemView) -> tuple[object, ...]:
+    run = f"{item.run_id} ({item.runs} runs)" if item.runs > 1 else item.run_id or ""
+    about = dotted(item.title, item.message, *list(item.links.values())[-1:])
+    return item.key, item.state.replace("_", " "), run, cost_text(item.cost or None, None, 0), about
 
 
 def _cost(view: LoopView | TickView, amount: float | None) -> str:
@@ -141,7 +166,8 @@ def _outcome(tick: TickView) -> str:
 def _tick(loop: LoopView, tick: TickView) -> tuple[object, ...]:
     number = f"{tick.tick}-{tick.tick + tick.count - 1}" if tick.count > 1 else tick.tick
     why = dotted(
-        None if tick.cause == "schedule" else tick.cause.replace("_", "-"),
+        None if tick.cause in ("schedule", "item") else tick.cause.replace("_", "-"),
+        tick.key and f"item {tick.key}",
         f"{tick.reason}: {tick.message}" if tick.reason else tick.message,
     )
     cost = _cost(tick, tick.cost)

@@ -7,7 +7,7 @@ from acpq.util.durations import format_duration
 from acpq.wire.effects import SendMessage
 from acpq.wire.loop_events import LoopEndedEvent
 from acpq.wire.loops import LoopEnding, LoopTimer, SkipReason, loop_journal
-from acpq_coordinator.loops import spending, ticks
+from acpq_coordinator.loops import items, spending, ticks
 from acpq_coordinator.loops.draft import LoopDraft
 
 # A tick this late still counts as on time: a failover or a sleeping timer may take that long.
@@ -33,6 +33,7 @@ def advance(draft: LoopDraft) -> None:
         _fire(draft)
         ticks.start_waiting(draft)
         _plan_interval(draft)
+    items.start_waiting(draft)
     if not draft.loop.ticks and (ending := draft.reason_to_end()):
         draft.change(ending=ending)
         if not draft.loop.hooks:
@@ -73,11 +74,13 @@ def _enforce_limits(draft: LoopDraft) -> None:
 
 def _plan_interval(draft: LoopDraft) -> None:
     loop, pause = draft.loop, draft.trigger.pause
-    if pause is None or loop.due or loop.ticks or loop.retry:
+    if pause is None or loop.due or loop.firings or loop.retry:
         return None
     if loop.idle_since is None:
         return draft.change(due=draft.now)
     due = max(loop.idle_since + pause, draft.now)
+    if draft.plan.each:  # No limit holds a poll back.
+        return draft.change(due=due)
     if draft.is_spent_for_today() and loop.recent[-1].reason == "daily_budget":
         due = max(due, schedules.next_midnight(draft.plan.schedule, draft.now))
     if spending.blocking_ceiling(draft) and draft.loop.recent[-1].reason == "ceiling":
@@ -145,6 +148,7 @@ def _set_timer(draft: LoopDraft) -> None:
     times: list[float | None] = []
     if _may_fire(draft):
         times += [loop.due and _firing_time(draft, loop.due), loop.retry]
+        times.append(items.next_try(draft, _CEILING_SECONDS))
     if lease and not loop.ending:
         times.append((loop.client_silent_since or loop.client_heard_at) + lease)
     times += [time for time in (draft.deadline(), _cut_off(draft)) if time and time > draft.now]

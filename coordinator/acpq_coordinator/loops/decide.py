@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from acpq.bus.layout import SNAPSHOTS
-from acpq.wire.effects import JournalEntry, SendMessage, SendReceipt
+from acpq.wire.effects import JournalEntry, SendMessage, SendReceipt, WriteItem
+from acpq.wire.items import AddItem, RedoItem
 from acpq.wire.loop_events import (
     LoopCreatedEvent,
     LoopPausedEvent,
@@ -17,17 +18,19 @@ from acpq.wire.loops import (
     Loop,
     LoopControl,
     LoopEnding,
+    LoopSpec,
     LoopTimer,
     RunProgress,
 )
 from acpq.wire.messages import CancelRun, Envelope, Receipt, run_journal
 from acpq.wire.outcomes import Failure
 from acpq_coordinator.decision import JournalDecision
-from acpq_coordinator.loops import clock, spending, ticks
+from acpq_coordinator.loops import clock, items, polls, spending, ticks
 from acpq_coordinator.loops.draft import LoopDraft
 
 _REMEMBERED_COMMANDS = 16
 _GONE = Receipt(Failure("no_loop", "the loop has been removed; see `acpq loops list`"))
+_NO_ITEMS = Receipt(Failure("usage", "the loop of that name has no --each, and so takes no items"))
 
 
 class LoopState(NamedTuple):
@@ -61,17 +64,18 @@ def decide(state: LoopState, envelope: Envelope, now: float) -> JournalDecision:
     if isinstance(message, DefineLoop) and state.loop is None:
         draft = LoopDraft(state.id, Loop(message.plan, now, now, client_heard_at=now), now)
         draft.change(due=draft.trigger.first_due(now), commands={message.id: 0})
+        draft.change(defined_by=message.id)
         draft.emit(LoopCreatedEvent(message.plan.name))
     else:
         assert state.loop is not None
         draft = LoopDraft(state.id, state.loop, now)
     draft.spent_ceilings = envelope.spent_ceilings
+    draft.items = dict(envelope.items)
     match message:
-        case DefineLoop() | LoopControl() if message.id not in draft.loop.commands:
-            if isinstance(message, DefineLoop):
-                receipt = _on_define(draft, message)
-            else:
-                receipt = _on_control(draft, message)
+        case DefineLoop() | LoopControl() | AddItem() | RedoItem() if (
+            message.id not in draft.loop.commands
+        ):
+            receipt = _on_command(draft, message)
             if not receipt.failure:
                 commands = [*draft.loop.commands.items(), (message.id, draft.loop.counts.ticks)]
                 draft.change(commands=dict(commands[-_REMEMBERED_COMMANDS:]))
@@ -83,14 +87,43 @@ def decide(state: LoopState, envelope: Envelope, now: float) -> JournalDecision:
             draft.change(timer=None)
         case RunProgress(is_retry=True):
             spending.count_retry(draft, message)
-        case RunProgress():
+            if message.status and message.item_key:
+                items.on_retry_ended(draft, message)
+        case RunProgress() if not polls.on_progress(draft, message):
             ticks.on_progress(draft, message)
     clock.advance(draft)
+    draft.effects += map(WriteItem, draft.changed_items.values())
     if envelope.reply:
         draft.effects.append(SendReceipt(envelope.reply, receipt))
     return JournalDecision(
         None if draft.loop == state.loop else draft.loop, [], draft.effects, draft.events
     )
+
+
+def _on_command(
+    draft: LoopDraft, command: DefineLoop | LoopControl | AddItem | RedoItem
+) -> Receipt:
+    if isinstance(command, DefineLoop):
+        return _on_define(draft, command)
+    if isinstance(command, LoopControl):
+        return _on_control(draft, command)
+    if draft.loop.status == "removed":
+        return _GONE
+    if not draft.plan.each:
+        return _NO_ITEMS
+    if isinstance(command, AddItem):
+        return polls.add(draft, command.report)
+    return polls.redo(draft, command.key)
+
+
+def _joins(draft: LoopDraft, plan: LoopSpec) -> bool:
+    """Whether the plan would end a loop that is meant to outlast it, or that a client follows."""
+    present = draft.plan
+    if not plan.each or plan.source or draft.reason_to_end():
+        return False
+    if present.schedule.once and present.lease and not plan.schedule.once:
+        return False
+    return bool(plan.lease or (plan.schedule.once and not present.schedule.once))
 
 
 def _on_define(draft: LoopDraft, define: DefineLoop) -> Receipt:
@@ -100,8 +133,15 @@ def _on_define(draft: LoopDraft, define: DefineLoop) -> Receipt:
     if define.only_labels:
         draft.change(plan=was.plan.with_labels_of(plan))
         return Receipt()
-    draft.change(plan=plan, client_heard_at=draft.now, client_silent_since=None)
+    draft.change(client_heard_at=draft.now, client_silent_since=None)
+    if _joins(draft, plan):
+        if not was.plan.each:
+            return _NO_ITEMS
+        ticks.admit(draft, draft.now, "trigger")
+        return Receipt()
+    draft.change(plan=plan, defined_by=define.id)
     kept = {"--on-done": plan.on_done, "--on-failure": plan.on_failure, "--until": plan.has_until}
+    kept["--each"] = plan.each
     draft.change(command_failures={k: v for k, v in was.command_failures.items() if kept[k]})
     if was.ending:
         draft.change(
@@ -109,6 +149,7 @@ def _on_define(draft: LoopDraft, define: DefineLoop) -> Receipt:
             before=was.counts,
             handed_over=0,
             failures=0,
+            failed_polls=0,
             idle_since=None,
             paused=None,
             ending=None,
@@ -146,7 +187,7 @@ def _on_control(draft: LoopDraft, control: LoopControl) -> Receipt:
         draft.change(paused=control.reason)
         draft.emit(LoopPausedEvent(control.reason))
     else:
-        draft.change(paused=None, resumed=draft.now, failures=0)
+        draft.change(paused=None, resumed=draft.now, failures=0, failed_polls=0)
         draft.emit(LoopResumedEvent(control.reason))
     return Receipt()
 

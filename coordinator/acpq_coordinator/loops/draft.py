@@ -1,5 +1,6 @@
 """A loop's decision in the making, and what follows from its state alone."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -12,11 +13,19 @@ from acpq.util.durations import format_duration
 from acpq.wire.ceilings import Ceiling
 from acpq.wire.effects import Effect, Notify
 from acpq.wire.events import EventBody, StoredEvent
+from acpq.wire.items import LoopItem, item_id
 from acpq.wire.loop_events import LoopPausedEvent, TickEndedEvent
 from acpq.wire.loops import EndReason, FinishedTick, Loop, LoopEnding, LoopSpec, Tick
 from acpq_coordinator.notifications import loop_paused
 
 _RECENT = 10
+
+
+class UnreadItemsError(Exception):
+    """The rules read nothing, so the decision is to be made again with these items' records."""
+
+    def __init__(self, ids: list[str]) -> None:
+        self.ids = ids
 
 
 class LoopDraft:
@@ -25,6 +34,8 @@ class LoopDraft:
         self.loop = loop
         self.now = now
         self.spent_ceilings: tuple[Ceiling, ...] = ()  # all of the cluster's, as of now
+        self.items: dict[str, LoopItem | None] = {}  # by id, as far as they have been read
+        self.changed_items: dict[str, LoopItem] = {}
         self.effects: list[Effect] = []
         self.events: list[StoredEvent] = []
 
@@ -53,8 +64,28 @@ class LoopDraft:
 
     def drop(self, tick: Tick) -> None:
         self.change(ticks=tuple(t for t in self.loop.ticks if t.number != tick.number))
-        if not self.loop.ticks:
+        if tick.key is None and not self.loop.firings:
             self.change(idle_since=self.now)
+
+    def need_items(self, ids: Iterable[str]) -> None:
+        if unread := [each for each in ids if each not in self.items]:
+            raise UnreadItemsError(unread)
+
+    def item(self, key: str) -> LoopItem | None:
+        self.need_items([item_id(key)])
+        return self.items[item_id(key)]
+
+    def put_item(self, item: LoopItem, *, is_first: bool = False) -> None:
+        """Store the item, and keep the queue in step with the item."""
+        own_id, queue = item.id, self.loop.queue
+        was_waiting = (before := self.items[own_id]) is not None and before.is_waiting
+        if item.is_waiting and not was_waiting:
+            queue = (own_id, *queue) if is_first else (*queue, own_id)
+        elif was_waiting and not item.is_waiting:
+            queue = tuple(other for other in queue if other != own_id)
+        self.change(queue=queue, item_writes=self.loop.item_writes + 1)
+        item = replace(item, version=self.loop.item_writes, updated=self.now)
+        self.items[own_id] = self.changed_items[own_id] = item
 
     def record(self, kind: type[TickEndedEvent], finished: FinishedTick) -> None:
         self.change(recent=(*self.loop.recent, finished)[-_RECENT:])
@@ -96,6 +127,7 @@ class LoopDraft:
             return LoopEnding(
                 "timeout", f"timeout reached after {format_duration(plan.timeout or 0)}"
             )
-        if self.trigger.fires_once and not (loop.due or loop.retry or loop.ticks):
-            return LoopEnding("once", "its one firing is over")
+        has_work = loop.due or loop.retry or loop.ticks or (plan.each and loop.queue)
+        if self.trigger.fires_once and not has_work:
+            return LoopEnding("once", "no item is left" if plan.each else "its one firing is over")
         return None

@@ -1,7 +1,7 @@
 """Keeping what loops store bounded. All of it can be repeated, by any coordinator."""
 
 from acpq.bus.layout import EVENTS, SNAPSHOTS, STATE
-from acpq.bus.records import cleaning, loops
+from acpq.bus.records import cleaning, items, loops
 from acpq.bus.store import Store
 from acpq.bus.sweeping import skipping_on_error, stored_messages, used_by_runs
 from acpq.wire.events import EventBatch
@@ -64,6 +64,7 @@ async def _erase(store: Store, key: str, loop: Loop) -> None:
     if holder == key:
         await store.js.delete(STATE, sequence)
     if await loops.read_loop(store, key) == loop:
+        await items.erase_items(store, key)
         await cleaning.erase_contents(store, key)
         await store.remove(STATE, f"follower.{key}")
         await store.remove(SNAPSHOTS, loop_journal(key))

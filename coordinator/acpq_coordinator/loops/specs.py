@@ -8,6 +8,9 @@ from acpq.util.ids import check_id, derived_id
 from acpq.util.text import one_line
 from acpq.wire.effects import SendMessage
 from acpq.wire.graph import single_step
+from acpq.wire.items import LoopItem
+from acpq.wire.kinds import run_traits
+from acpq.wire.loop_events import TickStartedEvent
 from acpq.wire.loops import LoopCheck, Tick
 from acpq.wire.messages import SubmitRun, run_journal
 from acpq.wire.options import ResolvedOptions
@@ -25,18 +28,47 @@ def check_run(tick: Tick, purpose: str) -> str:
 
 
 def awaited_run(tick: Tick) -> str | None:
-    if tick.phase in ("checking", "judging"):
+    if tick.phase in ("checking", "polling", "judging"):
         return check_run(tick, tick.phase)
     return tick.run if tick.phase == "running" else None
 
 
-def start_run(draft: LoopDraft, tick: Tick) -> None:
+def start_run(draft: LoopDraft, tick: Tick, item: LoopItem | None = None) -> None:
     plan = draft.plan
     options = plan.spec.options
     options = replace(options, budget=budget_for_run(draft.loop, options.budget, draft.now))
     options = replace(options, fallback=plan.fallback, backoff=plan.backoff)
     spec = replace(plan.spec, options=options, loop=draft.id, loop_name=plan.name)
-    draft.effects.append(SendMessage(run_journal(tick.run), SubmitRun(spec)))
+    submit = _for_item(spec, item) if item else SubmitRun(spec)
+    draft.effects.append(SendMessage(run_journal(tick.run), submit))
+    draft.count(runs=1)
+    draft.change(retry=None)
+    tick = draft.put(replace(tick, phase="running", iteration=draft.loop.counts.runs))
+    draft.emit(
+        TickStartedEvent(
+            tick=tick.number,
+            due=tick.due,
+            cause=tick.cause,
+            iteration=tick.iteration,
+            run_id=tick.run,
+            kind=spec.kind,
+            key=tick.key,
+        )
+    )
+
+
+def _for_item(spec: RunSpec, item: LoopItem) -> SubmitRun:
+    if run_traits(spec.kind).is_turn:
+        name = one_line(f"{item.key}: {item.title or spec.name}", 80)
+    else:  # Costs are counted under the part before the colon.
+        label = one_line(f"{item.key} {item.title or ''}", 60)
+        name = f"{spec.name.partition(': ')[0]}: {label}"
+    spec = replace(spec, name=name, loop_item=item.input, item_key=item.key)
+    if spec.input == "null":  # A flow that was given no input of its own.
+        spec = replace(spec, input=item.input)
+    # A saved session has its conversation and its worktree already.
+    follows = item.runs[-1] if item.owed == "follow_up" and not spec.session else None
+    return SubmitRun(spec, follows=follows)
 
 
 def start_check(draft: LoopDraft, tick: Tick, purpose: str, check: LoopCheck) -> str:

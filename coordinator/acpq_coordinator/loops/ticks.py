@@ -18,7 +18,7 @@ from acpq.wire.loops import (
     TickCause,
 )
 from acpq.wire.messages import CancelRun, run_journal
-from acpq_coordinator.loops import spending
+from acpq_coordinator.loops import items, spending
 from acpq_coordinator.loops.draft import LoopDraft
 from acpq_coordinator.loops.specs import awaited_run, start_check, start_run, tick_run
 
@@ -32,7 +32,7 @@ SkipCause = tuple[SkipReason, str]
 def admit(draft: LoopDraft, due: float, cause: TickCause) -> None:
     """Admit a tick that is due. `start_waiting` starts it."""
     draft.count(ticks=1)
-    number, others = draft.loop.counts.ticks, draft.loop.ticks
+    number, others = draft.loop.counts.ticks, draft.loop.firings
     tick = Tick(number, due, cause, tick_run(draft.id, due, number))
     if cause == "retry":
         draft.change(retry=None)
@@ -107,6 +107,9 @@ def _obstacle(draft: LoopDraft, tick: Tick) -> SkipCause | None:
     """Why the loop's own state keeps this tick from running, if it does."""
     if ending := draft.reason_to_end() if tick in draft.loop.ticks else draft.loop.ending:
         return "ending", f"the loop is ending: {ending.message}"
+    if draft.plan.each:  # A poll pays no agent, and the items wait for the limits themselves.
+        is_paused = draft.loop.paused and tick.cause != "trigger"
+        return ("paused", "the loop was paused") if is_paused else None
     if draft.is_spent_for_today():
         return "daily_budget", f"today's --daily-budget of ${draft.plan.daily_budget:g} is spent"
     if ceiling := spending.blocking_ceiling(draft):
@@ -122,20 +125,23 @@ def _obstacle(draft: LoopDraft, tick: Tick) -> SkipCause | None:
 
 def _overlap_obstacle(draft: LoopDraft, tick: Tick) -> SkipCause | None:
     """Why the ticks under way leave no room for this one, if they do not."""
-    others, overlap = draft.loop.ticks, draft.plan.overlap
+    others, overlap = draft.loop.firings, draft.plan.overlap
+    work = "poll" if draft.plan.each else "run"
+    if draft.plan.each and tick.cause == "trigger":
+        overlap = "queue"  # The poll under way may have looked too early.
     if len(others) >= MOST_TICKS:
         return "overlap", f"{MOST_TICKS} ticks are under way"
     if tick.cause == "catch_up" or not others:
         return None
     if overlap == "skip":
-        return "overlap", "the last run is still going"
+        return "overlap", f"the last {work} is still going"
     if overlap == "queue" and any(other.phase == "queued" for other in others[1:]):
-        return "overlap", "the last run is still going, and a tick already waits for it"
+        return "overlap", f"the last {work} is still going, and a tick already waits for it"
     return None
 
 
 def _has_its_turn(draft: LoopDraft, tick: Tick) -> bool:
-    earlier = [other for other in draft.loop.ticks if other.number < tick.number]
+    earlier = [other for other in draft.loop.firings if other.number < tick.number]
     if tick.cause == "catch_up" or draft.plan.overlap in ("skip", "queue"):
         return not earlier
     # A run is replaced only by a tick that has passed its --if.
@@ -145,27 +151,18 @@ def _has_its_turn(draft: LoopDraft, tick: Tick) -> bool:
 def _launch(draft: LoopDraft, tick: Tick) -> None:
     if draft.loop.client_silent_since:
         return
-    earlier = [other for other in draft.loop.ticks if other.number < tick.number]
+    earlier = [other for other in draft.loop.firings if other.number < tick.number]
     if earlier and draft.plan.overlap != "allow":
         for other in earlier:
             if other.phase == "running" and draft.plan.overlap == "replace":
                 cancel(draft, other, f"tick {tick.number} of its loop replaced the run")
         return
-    iteration = draft.loop.counts.runs + 1
-    tick = draft.put(replace(tick, phase="running", iteration=iteration))
-    start_run(draft, tick)
-    draft.count(runs=1)
-    draft.change(retry=None)
-    draft.emit(
-        loop_events.TickStartedEvent(
-            tick=tick.number,
-            due=tick.due,
-            cause=tick.cause,
-            iteration=iteration,
-            run_id=tick.run,
-            kind=draft.plan.spec.kind,
-        )
-    )
+    if command := draft.plan.each:
+        tick = draft.put(replace(tick, phase="polling"))
+        poll = LoopCheck("--each", command, loop=draft.id, key_path=draft.plan.each_key)
+        start_check(draft, tick, tick.phase, poll)
+    else:
+        start_run(draft, tick)
 
 
 def _on_checked(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
@@ -193,7 +190,13 @@ def _on_finished(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
         failed_branches=progress.failed_branches,
         estimated_cost=progress.usage.estimated_cost,
         turns_without_cost=progress.usage.turns_without_cost,
+        key=tick.key,
     )
+    goes_on = tick.key is not None and items.is_stopped_by_loops_budget(draft, tick, progress)
+    if tick.key is not None:
+        items.on_run_ended(draft, tick, progress, goes_on=goes_on)
+    if goes_on:
+        finished = replace(finished, message="the loop's budget is spent, so the item waits again")
     draft.record(loop_events.TickFinishedEvent, finished)
     draft.change(last_run=finished)
     if progress.status == "completed":
@@ -205,14 +208,14 @@ def _on_finished(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
             return
         draft.drop(tick)
         draft.change(failures=0)
-        _start_hook(draft, tick, "--on-done", plan.on_done)
+        start_hook(draft, tick, "--on-done", plan.on_done)
         return
     draft.drop(tick)
-    if progress.status != "cancelled":
+    if progress.status != "cancelled" and not goes_on:
         draft.count(failed=1)
         if not (tick.hold and progress.status == "timed_out"):  # The limit used up its time.
             _count_failure(draft, message or progress.status)
-        _start_hook(draft, tick, "--on-failure", plan.on_failure)
+        start_hook(draft, tick, "--on-failure", plan.on_failure)
 
 
 def _on_judged(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
@@ -220,21 +223,25 @@ def _on_judged(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
     if _is_broken(progress):
         # A condition that cannot be tested would let the loop spend for ever.
         draft.emit(loop_events.CheckFailedEvent(tick=tick.number, message=_message(progress)))
-        _keep_failure(draft, "--until", _message(progress), progress.run)
+        keep_failure(draft, "--until", _message(progress), progress.run)
         _count_failure(draft, _message(progress))
     else:
-        _forget_failure(draft, "--until")
+        forget_failure(draft, "--until")
         draft.change(failures=0)
     if progress.status == "completed" and not draft.loop.ending:
         plan = draft.plan
         tests = {"": plan.until, "-regex": plan.until_regex, "-cmd": plan.until_cmd}
         named = [f'--until{flag} "{one_line(test, 80)}"' for flag, test in tests.items() if test]
         draft.change(ending=LoopEnding("until", f"matched {' or '.join(named)}"))
-    _start_hook(draft, tick, "--on-done", draft.plan.on_done)
+    start_hook(draft, tick, "--on-done", draft.plan.on_done)
 
 
 def _count_failure(draft: LoopDraft, message: str) -> None:
-    draft.change(failures=(failures := draft.loop.failures + 1))
+    draft.change(failures=draft.loop.failures + 1)
+    stop_after_failures(draft, draft.loop.failures, message)
+
+
+def stop_after_failures(draft: LoopDraft, failures: int, message: str) -> None:
     if not 0 < draft.plan.max_failures <= failures or draft.loop.paused or draft.reason_to_end():
         return
     count = f"{failures} failures in a row, the last" if failures > 1 else "a failure"
@@ -243,19 +250,20 @@ def _count_failure(draft: LoopDraft, message: str) -> None:
 
 def _note_hold(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
     hold = progress.hold
-    draft.put(replace(tick, hold=hold, reported=progress.time))
+    waits = progress.waits_for_people
+    draft.put(replace(tick, hold=hold, waits_for_people=waits, reported=progress.time))
     if hold and hold.until and hold != tick.hold:
         draft.emit(loop_events.LoopBackingOffEvent(seconds=max(hold.until - draft.now, 0)))
 
 
-def _start_hook(draft: LoopDraft, tick: Tick, flag: str, command: str | None) -> None:
+def start_hook(draft: LoopDraft, tick: Tick, flag: str, command: str | None) -> None:
     ending = draft.loop.ending
     if not command or (ending and ending.reason in ("cancelled", "removed")):
         return
     if len(draft.loop.hooks) >= _MOST_HOOKS:
         message = f"{flag} was left out, as {_MOST_HOOKS} are under way"
         draft.emit(loop_events.HookFailedEvent(message=message))
-        _keep_failure(draft, flag, message, None)
+        keep_failure(draft, flag, message, None)
     else:
         run = start_check(draft, tick, "hook", LoopCheck(flag, command, run=tick.run))
         draft.change(hooks=(*draft.loop.hooks, run), hook_flags=draft.loop.hook_flags | {run: flag})
@@ -267,19 +275,19 @@ def _on_hook_ended(draft: LoopDraft, progress: RunProgress) -> None:
     hooks = tuple(run for run in draft.loop.hooks if run != progress.run)
     draft.change(hooks=hooks, hook_flags=flags)
     if progress.status == "completed":
-        _forget_failure(draft, flag)
+        forget_failure(draft, flag)
     elif progress.status != "cancelled":
         draft.emit(loop_events.HookFailedEvent(run_id=progress.run, message=_message(progress)))
-        _keep_failure(draft, flag, _message(progress), progress.run)
+        keep_failure(draft, flag, _message(progress), progress.run)
 
 
-def _keep_failure(draft: LoopDraft, flag: str, message: str, run: str | None) -> None:
+def keep_failure(draft: LoopDraft, flag: str, message: str, run: str | None) -> None:
     failure = CommandFailure(message if flag in message else f"{flag}: {message}", draft.now, run)
     draft.change(command_failures=draft.loop.command_failures | {flag: failure})
     draft.count(failed_commands=1)
 
 
-def _forget_failure(draft: LoopDraft, flag: str) -> None:
+def forget_failure(draft: LoopDraft, flag: str) -> None:
     others = {name: each for name, each in draft.loop.command_failures.items() if name != flag}
     draft.change(command_failures=others)
 

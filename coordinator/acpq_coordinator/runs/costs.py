@@ -11,10 +11,10 @@ from acpq_coordinator.runs.draft import RunDraft
 
 
 def cost_name(spec: RunSpec) -> str:
-    """The run's name without its prompt or objective, which the totals would keep for ever."""
+    """The run's name without its prompt, objective or item, which totals would keep for ever."""
     if run_traits(spec.kind).is_turn:
         return spec.kind
-    return spec.name.partition(": ")[0] if spec.kind == PRESET else spec.name
+    return spec.name.partition(": ")[0] if spec.kind == PRESET or spec.loop_item else spec.name
 
 
 def with_known_cost(draft: RunDraft, at: Working, result: JobResult) -> JobResult:

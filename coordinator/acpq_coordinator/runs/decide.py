@@ -119,7 +119,7 @@ def decide(state: RunState, envelope: Envelope, now: float) -> JournalDecision:
             receipt = Receipt(changed=bool(walk.run.ended) and not walk.run.is_cleaned)
             if receipt.changed:
                 walk.record(RunCleaned(walk.run.status))
-                walk.effects.append(DeleteData())
+                walk.effects.append(DeleteData(message.is_poll))
         case AnswerCheckpoint():
             receipt = _on_answer(walk, message)
         case CostReported():

@@ -121,6 +121,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         losses=step.lost,
         cost_name=cost_name(spec) if node.traits.is_paid else "",
         loop_name=spec.loop_name,
+        loop_item=spec.loop_item,
         may_hold=spec.may_hold,
         is_movable=is_movable,
         was_cut_short=step.was_cut_short,

@@ -14,7 +14,15 @@ from acpq.wire.loops import RunProgress, loop_journal
 from acpq.wire.messages import Message, run_journal
 from acpq.wire.outcomes import Failure
 from acpq.wire.run_events import RunWaitingEvent
-from acpq.wire.runs import BranchMoved, BranchPosition, Forked, RunRecord, RunSpec, StepState
+from acpq.wire.runs import (
+    AttemptFinished,
+    BranchMoved,
+    BranchPosition,
+    Forked,
+    RunRecord,
+    RunSpec,
+    StepState,
+)
 from acpq_coordinator.decision import JournalDecision
 from acpq_coordinator.runs import lifecycle
 from acpq_coordinator.runs.state import BranchState, RunState, apply, find
@@ -104,7 +112,10 @@ class RunDraft:
         run = self.run
         hold = _agent_hold(run.holds)
         has_news = run.ended or run.cost > self._cost or hold != _agent_hold(self._holds)
+        if run.spec and run.spec.loop_item and run.waits_for_people != self._waited_for_people:
+            has_news = True
         if run.spec and run.spec.loop and has_news:
+            results = (each.result for each in self._records if isinstance(each, AttemptFinished))
             status, failure = (run.ended.status, run.ended.failure) if run.ended else (None, None)
             progress = RunProgress(
                 run.id,
@@ -116,6 +127,10 @@ class RunDraft:
                 failed_branches=run.failed_branches,
                 hold=hold,
                 time=self.now,
+                reports=tuple(report for result in results for report in result.item_reports),
+                item_key=run.spec.item_key,
+                retry_of=run.spec.retry_of,
+                waits_for_people=run.waits_for_people,
             )
             self.effects.append(SendMessage(loop_journal(run.spec.loop), progress))
 

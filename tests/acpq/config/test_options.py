@@ -38,6 +38,7 @@ WRITTEN = {
     "fallback": "demo",
     "policy": '{"autoDeny": ["edit"]}',
     "mcp_servers": "servers.json",
+    "each_key": "$.name",
 }
 
 
@@ -122,12 +123,14 @@ def test_a_run_option_reaches_every_front_end(row, link):
 
 @each(stored_flags(OWN_LOOP_OPTIONS))
 def test_a_loop_option_reaches_the_command_and_the_file(row, link):
-    line = argv.parse([*words_for(row), "loop", "--interval", "1h", "hi"], set)
+    needed = {"each": "true"} if row.name in ("each_key", "max_active") else {}
+    words = [*words_for(row), *(f"--{key}={value}" for key, value in needed.items())]
+    line = argv.parse([*words, "loop", "--interval", "1h", "hi"], set)
     given = CliCommand("loop").arguments(app.read_line(line.command, line.arguments))
     keywords = given["loop_flags"].options(given["flags"], OutputFlags(), attended=False)
     value = row.read(prepare(link, "hi", keywords).plan)
     assert value != row.read(loop_in_file(link))
-    assert value == row.read(loop_in_file(link, **{row.flag[2:]: sample(row)}))
+    assert value == row.read(loop_in_file(link, **needed, **{row.flag[2:]: sample(row)}))
 
 
 @each(row for row in RUN_OPTIONS.values() if row.setting)

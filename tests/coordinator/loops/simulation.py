@@ -8,23 +8,26 @@ import msgspec
 from msgspec.structs import replace
 
 from acpq.client.loops.views import view_of
-from acpq.wire.effects import SendMessage, SendReceipt
+from acpq.wire.effects import DiscardWorktrees, SendMessage, SendReceipt, WriteItem
 from acpq.wire.graph import single_step
 from acpq.wire.loops import UNMET, DefineLoop, Loop, LoopControl, LoopSpec, RunProgress, Schedule
-from acpq.wire.messages import CancelRun, Envelope, StopTurns, SubmitRun
+from acpq.wire.messages import CancelRun, CleanRun, Envelope, StopTurns, SubmitRun
 from acpq.wire.options import Place, ResolvedOptions, SessionSetup
 from acpq.wire.outcomes import Failure, Usage
 from acpq.wire.runs import RunSpec
 from acpq_coordinator.loops.decide import LoopState, decide
+from acpq_coordinator.loops.draft import UnreadItemsError
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 START = datetime.fromisoformat("2026-06-01T00:00:30Z").timestamp()
 OPTIONS = ResolvedOptions(Place("host", "h"), "/", "first", setup=SessionSetup(model="large"))
 
 
-def plan_of(interval=None, cron=None, at=None, zone="UTC", jitter=0, run=None, **policies):
+def plan_of(
+    interval=None, cron=None, at=None, zone="UTC", jitter=0, run=None, once=None, **policies
+):
     spec = RunSpec("exec", "task", single_step("prompt"), "[]", replace(OPTIONS, **run or {}))
-    return LoopSpec("name", Schedule(zone, interval, cron, at, jitter), spec, **policies)
+    return LoopSpec("name", Schedule(zone, interval, cron, at, jitter, once), spec, **policies)
 
 
 class Simulation:
@@ -32,11 +35,17 @@ class Simulation:
         self.now = start
         self.state = LoopState("loop", None)
         self.timers = []
+        self.spent_ceilings = ()
         self.events = []
         self.specs = {}  # every run that was submitted, checks included
         self.going = []
         self.cancelled = []
         self.turns_stopped = []
+        self.items = {}  # the records, by id
+        self.item_reads = 0
+        self.follows = {}
+        self.cleaned = []
+        self.discarded = []
         self._ids = itertools.count()
         self.define(**plan)
 
@@ -71,31 +80,47 @@ class Simulation:
         return self.send(LoopControl(self._new_id(), action, f"{action} by a test"))
 
     def send(self, body, due=0.0):
-        decision = decide(
-            self.state, Envelope(self._new_id(), "loop.loop", body, due, "r"), self.now
-        )
+        decision = self._decide(Envelope(self._new_id(), "loop.loop", body, due, "r"))
         if decision.head is None:
             assert not decision.events
+            assert all(isinstance(effect, SendReceipt) for effect in decision.effects)
         else:
             stored = msgspec.json.decode(msgspec.json.encode(decision.head), type=Loop)
             self.state = LoopState("loop", stored)
         self.events += decision.events
         for effect in decision.effects:
             match effect:
-                case SendMessage(to, SubmitRun(spec)):
+                case SendMessage(to, SubmitRun(spec, follows)):
                     run = to.removeprefix("run.")
                     assert run not in self.specs
                     self.specs[run] = spec
+                    self.follows[run] = follows
                     self.going.append(run)
+                case SendMessage(to, CleanRun()):
+                    self.cleaned.append(to.removeprefix("run."))
+                case DiscardWorktrees(run):
+                    self.discarded.append(run)
+                case WriteItem(item):
+                    assert item.id not in self.items or item.version > self.items[item.id].version
+                    self.items[item.id] = item
                 case SendMessage(to, CancelRun()):
                     self.cancelled.append(to.removeprefix("run."))
                 case SendMessage(to, StopTurns()):
                     self.turns_stopped.append(to.removeprefix("run."))
                 case SendMessage(_, timer, due):
                     heapq.heappush(self.timers, (due, next(self._ids), timer))
-                case SendReceipt(_, receipt):
-                    return receipt
-        raise AssertionError("no receipt")
+        (receipt,) = (each.receipt for each in decision.effects if isinstance(each, SendReceipt))
+        return receipt
+
+    def _decide(self, envelope):
+        envelope = replace(envelope, spent_ceilings=self.spent_ceilings)
+        while True:
+            try:
+                return decide(self.state, envelope, self.now)
+            except UnreadItemsError as unread:
+                self.item_reads += len(unread.ids)
+                found = {each: self.items.get(each) for each in unread.ids}
+                envelope = replace(envelope, items=envelope.items | found)
 
     def wait(self, seconds, each=None):
         """Let timers come on time. With `each`, every run ends at once, with that failure code."""

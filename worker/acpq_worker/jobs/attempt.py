@@ -8,6 +8,7 @@ import anyio
 
 from acpq.acp.frames import Json
 from acpq.wire.holds import Hold
+from acpq.wire.items import ItemReport
 from acpq.wire.jobs import AgentUse, Job, SessionTotal, SetupResult
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
 from acpq.wire.placement import Redirect
@@ -89,6 +90,7 @@ class Attempt:
         self.conversation: tuple[str, Conversation] | None = None
         self.agent_use: AgentUse | None = None
         self.computed_keys: list[object] | str = []  # what a fork's key= gave, or why it failed
+        self.item_reports: tuple[ItemReport, ...] = ()  # what a loop's poll has found
         self.redirect: Redirect | None = None
         self.hold: Hold | None = None
         self.met_limit = False

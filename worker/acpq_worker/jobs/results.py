@@ -72,6 +72,7 @@ async def make_result(
         refused=attempt.refused,
         sandbox=attempt.sandbox,
         setup=setup,
+        item_reports=attempt.item_reports if outcome == "ok" else (),
         conversations=conversations,
         agent_use=attempt.agent_use,
         # Files that a loop's check changes are not work that should keep its run from cleaning.

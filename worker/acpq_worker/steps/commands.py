@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import anyio
 
+from acpq.util.limits import OUTPUT_BYTES
 from acpq_worker.jobs.attempt import Attempt, LostError
 from acpq_worker.processes import Child, Spawner
 from acpq_worker.sandbox.confinement import ConfinedSpawner
@@ -29,15 +30,19 @@ async def run_command(
     env: Mapping[str, str],
     limit: float | None,
     stdin: bytes = b"",
+    output: bytearray | None = None,
 ) -> CommandExit:
-    """Return once the command and all that it started are gone."""
-    child = await spawner.spawn(argv, cwd=cwd, env=env, merge_stderr=True)
+    """Return once the command and all that it started are gone.
+
+    With `output`, stdout goes there and not to the log. The command is stopped past OUTPUT_BYTES.
+    """
+    child = await spawner.spawn(argv, cwd=cwd, env=env, merge_stderr=output is None)
     code, tail = None, ""
 
     async def read() -> None:
         nonlocal tail
         decoder, count = codecs.getincrementaldecoder("utf-8")("replace"), 0
-        async for chunk in child.stdout:
+        async for chunk in child.stdout if output is None else child.stderr:
             text = decoder.decode(chunk)
             tail = (tail + text)[-_TAIL_CHARACTERS:]
             if count < _STREAMED_CHARACTERS:
@@ -49,6 +54,8 @@ async def run_command(
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(read)
         tasks.start_soon(_feed, child, stdin)
+        if output is not None:
+            tasks.start_soon(_collect, child, output)
         try:
             with anyio.move_on_after(limit):
                 code = await child.wait()
@@ -57,6 +64,14 @@ async def run_command(
     if child.expired:
         raise LostError("the worker's lease ran out")
     return CommandExit(code, tail)
+
+
+async def _collect(child: Child, output: bytearray) -> None:
+    async for chunk in child.stdout:
+        output += chunk
+        if len(output) > OUTPUT_BYTES:
+            return child.begin_stop(gently=False)
+    return None
 
 
 async def _feed(child: Child, stdin: bytes) -> None:

@@ -22,6 +22,7 @@ from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.confinement import ConfinedSpawner
 from acpq_worker.steps.commands import run_command
+from acpq_worker.steps.loop_polls import run_poll
 
 _REGEX_SECONDS = 30.0
 _NO_MATCH = 3
@@ -56,6 +57,8 @@ async def run_check(
     env = job_env.variables_in(cwd) | check.variables
     argv = ["/bin/sh", "-c", check.command]
     confined = ConfinedSpawner(spawner, await job_env.sandbox.for_command(job_env, cwd))
+    if check.key_path:
+        return await run_poll(store, confined, attempt, check, cwd, env)
     code, tail = await run_command(
         confined, attempt, argv, cwd=cwd, env=env, limit=limit, stdin=stdin
     )

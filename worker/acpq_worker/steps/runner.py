@@ -13,6 +13,7 @@ from acpq.bus.store import Store
 from acpq.config.environment import load_environment
 from acpq.config.home import Home
 from acpq.flows.context import ContextData
+from acpq.rules.items import item_text
 from acpq.util.ids import derived_id, new_id
 from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
@@ -109,6 +110,8 @@ class StepRunner:
         if job.item:
             self._item = await self._services.items.get(job.item)
             label = one_line(bytes(self._item)[:400].decode(errors="ignore"), 60)
+        elif job.loop_item:
+            self._item = Raw(await self._objects.get_json(job.loop_item))
         if job.workdir_ref:
             await self._check_placing()
         if job.placement_query:
@@ -233,6 +236,8 @@ class StepRunner:
             key=key if known else None,
         )
         blocks = await self._objects.get_value(job.input)
+        if job.loop_item:
+            blocks.append(text_block(item_text(bytes(self._item))))
         async with open_for_turns(
             self._services.agents, self._attempt, job_env, wanted
         ) as agent_conversation:

@@ -9,17 +9,19 @@ from msgspec.structs import replace
 
 from acpq.client.client import Client
 from acpq.client.loops.handle import LoopHandle
+from acpq.client.loops.items import ItemView
 from acpq.client.presets.handle import PresetRun
 from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.wire.loops import LoopStatus
 from acpq.wire.outcomes import RunStatus
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import OutputFlags, can_ask, text
+from acpq_cli.flags.inputs import JsonInput
 from acpq_cli.flags.selection import DryRun, Everyone, OwnerFlags, StatusListFlags, limit_option
 from acpq_cli.following.loops import LoopFollower
 from acpq_cli.local.login import warn_of_reboot
 from acpq_cli.parsing.parameters import Argument, Option
-from acpq_cli.render.formats import chosen_format, show_json, table
+from acpq_cli.render.formats import chosen_format, dotted, show_json, table
 from acpq_cli.render.loops import firings_text, show_loop, show_loops
 from acpq_cli.render.preset_runs import HEADER, row_of, show_preset_run
 from acpq_cli.render.streams import notice, out
@@ -27,6 +29,8 @@ from acpq_cli.render.streams import notice, out
 Name = Annotated[str, Argument(metavar="NAME", help="A loop's name, or the start of its id.")]
 
 _NO_LOOPS = 'There are no loops. Start one: acpq --cron @daily --detach "TEXT"'
+_PAST_ITEMS = 50
+_NO_INPUT = object()
 _DONE = {"create": "created", "update": "updated", "remove": "removed"}
 
 
@@ -71,7 +75,9 @@ async def list_(
 async def show(
     context: CommandContext,
     name: Name,
-    limit: Annotated[int | None, limit_option("Show this many ticks instead of 10")] = None,
+    limit: Annotated[
+        int | None, limit_option("Show this many ticks and past items, not 10 and 50")
+    ] = None,
 ) -> None:
     """Show a loop, with its latest runs and skips, or a role loop.
 
@@ -89,6 +95,10 @@ async def show(
     loop = await handle.show()
     if limit is not None:
         loop = replace(loop, history=await handle.history(limit or None))
+    if loop.item_count:
+        loop = replace(
+            loop, items=await handle.items(_PAST_ITEMS if limit is None else limit or None)
+        )
     return show_loop(context, loop) if context.format == "text" else context.show(loop, loop.status)
 
 
@@ -142,20 +152,48 @@ async def resume(context: CommandContext, name: Name) -> None:
     await _confirm(context, handle, f"{what}. {firings_text(await handle.show())}")
 
 
-async def trigger(context: CommandContext, name: Name) -> None:
+async def trigger(
+    context: CommandContext,
+    name: Name,
+    json_input: JsonInput,
+    key: Annotated[
+        str | None, text("The item's key. [at the loop's --each-key]", metavar="KEY")
+    ] = None,
+) -> None:
     """Start a tick now, even in a paused loop. --overlap, --if and the budgets still apply.
+
+    With an input, hand that in as an item of a loop with --each.
 
     Example: acpq loops trigger nightly
     """
+    item = json_input.read(_NO_INPUT)
+    if key is not None and item is _NO_INPUT:
+        raise UsageError("--key is for an item; add --input-json, or leave --key out")
     client = await context.connect()
     handle = await client.loops.get(name)
+    if item is not _NO_INPUT:
+        return await _show_item(context, handle, await handle.add_item(item, key))
     tick = await handle.trigger()
     if tick.outcome == "skipped":
         raise AcpqError(f"tick {tick.tick} was skipped: {tick.message}; see `acpq loops show`")
     if tick.run_id:
         await handle.run(tick.run_id)
     message = tick.run_id or f"Tick {tick.tick} is {tick.outcome}; see `acpq loops show`."
-    context.show(tick, message, [tick.run_id] if tick.run_id else [])
+    return context.show(tick, message, [tick.run_id] if tick.run_id else [])
+
+
+async def redo(
+    context: CommandContext,
+    name: Name,
+    key: Annotated[str, Argument(metavar="KEY", help="An item's key, from `loops show`.")],
+) -> None:
+    """Do an item of a loop with --each again, from the start.
+
+    Example: acpq loops redo tickets 17
+    """
+    client = await context.connect()
+    handle = await client.loops.get(name)
+    await _show_item(context, handle, await handle.redo(key))
 
 
 async def rm(
@@ -213,6 +251,16 @@ async def apply(
     if chosen == "text" and not dry_run and any(change.action == "create" for change in changes):
         warn_of_reboot()
     return None
+
+
+async def _show_item(context: CommandContext, handle: LoopHandle, item: ItemView) -> None:
+    run = None if item.state == "waiting" else item.run_id
+    if run and item.state == "queued":
+        await handle.run(run)
+    facts = dotted(
+        f"Item {item.key}: {item.state.replace('_', ' ')}", run and f"run {run}", item.message
+    )
+    context.show(item, facts, [run] if run else [])
 
 
 async def _role_loop(client: Client, name: str, missing: NotFoundError) -> PresetRun:

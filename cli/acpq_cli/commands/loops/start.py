@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+import anyio
+
 from acpq.client.client import Client
 from acpq.client.loops.handle import LoopHandle
 from acpq.client.loops.options import schedule_of
@@ -24,7 +26,8 @@ Detach = Annotated[
     bool, Option("--detach", "--no-wait", help="Return at once; the cluster runs the loop.")
 ]
 Name = Annotated[
-    str | None, text("With --detach, the loop's name. An existing loop is updated.", metavar="NAME")
+    str | None,
+    text("With --detach or --each, the loop's name. An existing loop is updated.", metavar="NAME"),
 ]
 Quiet = Annotated[bool, Option("--quiet", help="Show the agent's replies only.")]
 
@@ -58,7 +61,7 @@ async def loop(
             await _show_detached(handle, chosen)
             return 0
         follower = LoopFollower(client, handle, chosen, output.suppress_reads, can_ask())
-        return await _follow_loop(follower, handle)
+        return await follow_loop(follower, handle)
 
 
 async def _show_detached(handle: LoopHandle, chosen: Format) -> None:
@@ -68,7 +71,8 @@ async def _show_detached(handle: LoopHandle, chosen: Format) -> None:
     elif chosen == "quiet":
         out.line(view.name)
     else:
-        out.line(f"{'Created' if handle.is_new else 'Updated'} loop {view.name}: {view.schedule}")
+        what = "Created" if handle.is_new else "Triggered" if handle.has_joined else "Updated"
+        out.line(f"{what} loop {view.name}: {view.schedule}")
         if handle.is_new and view.ticks:
             out.line("Its first tick is now.")
         out.line(firings_text(view))
@@ -77,16 +81,23 @@ async def _show_detached(handle: LoopHandle, chosen: Format) -> None:
         warn_of_reboot()
 
 
-async def _follow_loop(follower: LoopFollower, handle: LoopHandle) -> int:
+async def follow_loop(follower: LoopFollower, handle: LoopHandle) -> int:
+    """Follow a loop that was just submitted. Raises the error with which the loop ends."""
+    following = anyio.CancelScope()
+
     async def cancel() -> None:
         follower.show_stopping("interrupted")
-        await handle.cancel("interrupted")
+        if not await handle.leave("interrupted"):
+            following.cancel()
 
     async with on_interrupt(cancel) as interrupted:
-        await follower.follow()
+        with following:
+            await follower.follow(handle.first_cursor, until_settled=True)
     if interrupted.is_set():
         return INTERRUPTED
     ended = await handle.show()
+    if not ended.ended_at and follower.trouble:  # The loop goes on, and has no exit code.
+        raise AcpqError(follower.trouble)
     if ended.error:
         raise (DeadlineError if ended.exit_code == DeadlineError.exit_code else AcpqError)(
             ended.error

@@ -16,6 +16,7 @@ from acpq.git.origins import root_of
 from acpq.presets.engine import graph, tasks_and_memory
 from acpq.presets.engine.router import EndedStep, PresetRouter
 from acpq.presets.engine.state import first_state
+from acpq.rules.items import item_text
 from acpq.util.limits import OUTPUT_BYTES, check_size
 from acpq.util.text import one_line
 from acpq.wire.jobs import CheckpointAnswer
@@ -39,6 +40,9 @@ async def perform(
 ) -> bytes:
     job, store = attempt.job, agents.store
     plan = msgspec.json.decode(await store.objects.get_json(job.input), type=PresetPlan)
+    if job.loop_item and job.code is None:  # A flow chooses what to tell a role loop of its item.
+        item = item_text(await store.objects.get_json(job.loop_item))
+        plan = replace(plan, objective=plan.objective + item)
     state = first_state(job.run, time.time())
     state.origin = origin_of(job)
     if stored := job.outputs.get(graph.ROUTE):
