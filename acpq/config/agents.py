@@ -174,6 +174,7 @@ AGENTS: dict[str, AgentSpec] = {
         calls_itself="fast-agent-acp",
         needs_services=True,
         one_session=True,
+        state_paths=(".fast-agent/sessions/",),  # in the directory where it works
         error_reply="I hit an internal error while calling the model: ",
     ),
     "fx": AgentSpec("fx acp"),
