@@ -65,6 +65,12 @@ class AcceptanceFinishedEvent(RoleLoopEvent, frozen=True, tag="acceptance_finish
     failed: list[str] = []
 
 
+class ProgressMeasuredEvent(RoleLoopEvent, frozen=True, tag="progress_measured"):
+    iteration: int = 0
+    name: str = ""
+    value: float = 0.0
+
+
 class QuestionClosedEvent(RoleLoopEvent, frozen=True, tag="question_closed"):
     answered: bool = False
 

@@ -6,9 +6,11 @@ from msgspec import Struct, field
 
 from acpq.wire import Wire
 from acpq.wire.outcomes import Failure
+from acpq.wire.preset_checks import CheckoutStart, Restrictions, Screen
 from acpq.wire.worktrees import MergeStrategy
 
 HookPhase = Literal["pre_run", "pre_iteration", "post_iteration", "post_run"]
+EmitPhase = Literal["pre_emit", "post_emit"]
 OnHookError = Literal["warn", "block", "suspend"]
 OnUnknown = Literal["hold", "exit", "continue"]
 EvidenceType = Literal["generic", "test", "lint", "typecheck", "coverage", "mutation"]
@@ -30,6 +32,7 @@ class PresetRole(Wire, frozen=True):
     prompt: str = ""
     emits: tuple[str, ...] = ()
     backend: RoleBackend = RoleBackend()
+    restrictions: Restrictions = Restrictions()
 
 
 class Evidence(Wire, frozen=True):
@@ -48,14 +51,19 @@ class Gate(Wire, frozen=True):
 
 
 class Hook(Wire, frozen=True):
-    phase: HookPhase
+    phase: Literal[HookPhase, EmitPhase]
     command: str
     on_error: OnHookError = "warn"
+    timeout: float | None = None  # in place of the preset's
+    mutates_event: bool = False
+    metric: str = ""  # the name of the number that the command prints
+    endings: tuple[str, ...] | None = None  # set for a notification, which is only for these
 
 
 class Criterion(Wire, frozen=True):
     text: str
     command: str | None = None
+    screen: Screen | None = None
 
 
 class ReviewSettings(Wire, frozen=True):
@@ -65,6 +73,7 @@ class ReviewSettings(Wire, frozen=True):
     on_error: OnUnknown
     prompt: str
     backend: RoleBackend
+    restrictions: Restrictions = Restrictions()
 
 
 class PresetLimits(Wire, frozen=True):
@@ -102,6 +111,7 @@ class Preset(Wire, frozen=True):
     acceptance: tuple[Criterion, ...] = ()
     review: ReviewSettings | None = None
     backend: RoleBackend = RoleBackend()
+    audits_files: bool = False
 
 
 class PresetPlan(Wire, frozen=True):
@@ -112,6 +122,7 @@ class PresetPlan(Wire, frozen=True):
     project: str  # the project whose memory the run shares
     merge: MergeStrategy | None = None  # how to merge the worktree once the run completes
     is_scheduled: bool = False  # a loop started the run, so nobody is there to resume it
+    chain_runtime: float = 0.0  # no further preset begins after this many seconds
 
 
 class PresetTask(Wire, frozen=True):
@@ -184,6 +195,8 @@ class TurnReport(Wire, frozen=True):
     changed_files: bool = False  # looked at only if the role repeated itself
     cost: float = 0.0
     unpriced: str | None = None  # the model or agent, if its cost is unknown
+    commit_before: str = ""  # HEAD when the turn began, if a command may need it
+    refusal: str = ""  # why a hook refused an event of the turn
 
 
 class HookFailure(Wire, frozen=True):
@@ -192,6 +205,14 @@ class HookFailure(Wire, frozen=True):
     what: str
     output: str
     on_error: OnHookError = "block"
+
+
+class CommandsReport(Wire, frozen=True):
+    """The output of a step of hooks or of acceptance commands."""
+
+    faults: tuple[HookFailure, ...] = ()
+    acts: tuple[ToolAction, ...] = ()  # what the commands did with the tool
+    turn: TurnReport | None = None  # as the hooks on `emit` have left it
 
 
 class IterationRecord(Wire, frozen=True):
@@ -207,7 +228,17 @@ class IterationRecord(Wire, frozen=True):
 
 # `plan` and `close` need no step: they choose the next iteration, and end a preset.
 PresetActivity = Literal[
-    HookPhase, "plan", "turn", "accept", "ask", "review", "pause", "close", "stop", "finish"
+    HookPhase,
+    "emit_hooks",
+    "plan",
+    "turn",
+    "accept",
+    "ask",
+    "review",
+    "pause",
+    "close",
+    "stop",
+    "finish",
 ]
 
 
@@ -250,3 +281,7 @@ class PresetState(Struct, omit_defaults=True):
     memory: list[MemoryEntry] = []
     results: list[str] = []  # of the stages that are complete
     failure: Failure | None = None  # why it pauses or stops
+    held_turn: TurnReport | None = None  # it counts once the hooks on `emit` have run
+    commit_before: str = ""  # HEAD before the last turn
+    checkouts: list[CheckoutStart] = []  # what this preset's screens compare with
+    chain_since: float = 0.0

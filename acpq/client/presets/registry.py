@@ -10,8 +10,9 @@ from typing import Any, Unpack
 from acpq.bus.records import index, presets
 from acpq.client.connection import ClientConnection, Directory
 from acpq.client.owners import owner_filter
-from acpq.client.places import directory_of
+from acpq.client.places import directory_of, locate
 from acpq.client.presets.handle import PresetRun, PresetView
+from acpq.client.presets.memory_import import import_memory
 from acpq.client.presets.specs import project_of
 from acpq.client.runs import starting
 from acpq.client.runs.handle import RunHandle
@@ -41,6 +42,7 @@ class Presets:
 
         With `follow_up` it gets that role loop's objective and summary, and its worktree.
         """
+        await import_memory(self._link, locate(self._link.home, options).here)
         earlier = await self.get(follow_up) if follow_up else None
         return await starting.start_preset(
             self._link, preset, objective, settings, options, name, earlier
@@ -91,17 +93,21 @@ class Presets:
         return views
 
     def memory(self, cwd: Directory = None) -> "ProjectMemory":
-        return ProjectMemory(self._link, project_of(self._link, directory_of(cwd)))
+        return ProjectMemory(self._link, directory_of(cwd))
 
 
 class ProjectMemory:
-    def __init__(self, link: ClientConnection, project: str) -> None:
+    def __init__(self, link: ClientConnection, cwd: Path) -> None:
+        self._link = link
+        self._cwd = cwd
         self._store = link.store
-        self._project = project
+        self._project = project_of(link, cwd)
 
     async def read(self) -> list[MemoryEntry]:
+        await import_memory(self._link, self._cwd)
         return await presets.read_memory(self._store, self._project)
 
     async def change(self, change: Callable[[list[MemoryEntry]], list[MemoryEntry]]) -> None:
         """Replace the entries with `change(entries)`, calling it again after a concurrent write."""
+        await import_memory(self._link, self._cwd)
         await presets.change_memory(self._store, self._project, change)

@@ -19,6 +19,7 @@ from acpq.git.identity import check_identity
 from acpq.git.repository import Repository
 from acpq.presets.engine.graph import compile_plan
 from acpq.presets.loading.builder import LoadedPreset, load
+from acpq.presets.loading.chains import Chain, with_step_backend
 from acpq.util.ids import derived_id
 from acpq.util.jsontext import to_json
 from acpq.util.limits import MIB, OUTPUT_BYTES
@@ -44,13 +45,20 @@ def plan_preset(
     is_scheduled: bool = False,
 ) -> tuple[RunSpec, bytes]:
     """The spec, and the input that must be stored for it."""
-    names = [presets] if isinstance(presets, str) else list(presets)
+    names = (
+        presets
+        if isinstance(presets, Chain)
+        else Chain([presets] if isinstance(presets, str) else presets)
+    )
     if not 0 < len(names) <= LONGEST_CHAIN:
         raise UsageError(f"a chain has 1 to {LONGEST_CHAIN} presets; write them like a,b,c")
     cwd = locate(link.home, keywords).here
     loaded = [load(name, link.home, cwd, settings) for name in names]
     if len({each.source.path for each in loaded}) > len({each.source.name for each in loaded}):
         raise UsageError("two presets of the chain have the same name; rename one")
+    for index, step in names.backends.items():
+        suffix = f"-{index + 1}" if names.count(names[index]) > 1 else ""
+        loaded[index] = with_step_backend(loaded[index], step, suffix)
     chain, keywords = _settled(loaded, keywords)
     options = resolve_options(link, keywords)
     chain = [permitted(link, *pair, options) for pair in zip(loaded, chain, strict=True)]
@@ -60,7 +68,9 @@ def plan_preset(
         raise UsageError("--automerge needs a worktree on this host; use `acpq runs apply` later")
     if merge:  # Fail before the turns are paid for.
         check_identity(Repository.around(cwd, keywords.get("env") or os.environ))
-    plan = PresetPlan(objective, tuple(chain), project_of(link, cwd), merge, is_scheduled)
+    plan = PresetPlan(
+        objective, tuple(chain), project_of(link, cwd), merge, is_scheduled, names.runtime
+    )
     encoded = to_json(plan, "the objective", OUTPUT_BYTES)
     name = one_line(f"{','.join(preset.name for preset in chain)}: {objective}", 80)
     return RunSpec(PRESET, name, compile_plan(plan), "", options), encoded

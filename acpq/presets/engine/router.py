@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from acpq.presets.engine import graph
+from acpq.presets.engine import graph, hook_steps
+from acpq.presets.engine.limits import limit_reached, unmet_conditions
 from acpq.presets.engine.state import apply_messages
 from acpq.presets.engine.tasks_and_memory import blocking
 from acpq.presets.engine.topology import (
@@ -19,16 +20,13 @@ from acpq.presets.engine.topology import (
 )
 from acpq.presets.engine.turn_actions import TurnActions
 from acpq.presets.engine.verdicts import UNKNOWN, ReviewVerdict, verdict_in
-from acpq.rules.budgets import unpriced_message
-from acpq.util.durations import format_duration
-from acpq.util.text import counted, one_line
+from acpq.util.text import one_line
 from acpq.wire import preset_events
 from acpq.wire.events import EventBody
 from acpq.wire.outcomes import Failure
 from acpq.wire.presets import (
     AddMemory,
     EmitEvent,
-    HookFailure,
     IterationRecord,
     OperatorMessage,
     Preset,
@@ -43,7 +41,13 @@ from acpq.wire.run_events import NoticeEvent
 FULL_RECORDS = 4
 _KEPT_RECORDS = 50
 _HEADLINE_CHARACTERS = 120
-_NODES = {"accept": graph.ACCEPT, "pause": graph.PAUSE, "stop": graph.STOP, "finish": graph.FINISH}
+_NODES = {
+    "emit_hooks": graph.HOOKS,
+    "accept": graph.ACCEPT,
+    "pause": graph.PAUSE,
+    "stop": graph.STOP,
+    "finish": graph.FINISH,
+}
 
 
 class EndedStep(NamedTuple):
@@ -64,7 +68,7 @@ class PresetRouter:
         self._plan = plan
         self._now = now
         if state.run != run:
-            state.run = run
+            state.run, state.chain_since = run, now
             self._renew_limits()
 
     @property
@@ -74,6 +78,7 @@ class PresetRouter:
     def advance(self, ended: EndedStep, messages: Sequence[OperatorMessage] = ()) -> PresetState:
         state, tasks = self.state, list(self.state.tasks)
         if not state.next:
+            state.chain_since = self._now
             self._emit_start()
         report = None
         if state.doing in ("turn", "review") and not ended.failure:
@@ -82,8 +87,12 @@ class PresetRouter:
         apply_messages(self._preset, state, messages[:shown])
         if report and state.doing == "turn" and not report.interrupted:
             state.guidance, state.feedback, state.redirect = [], "", ""
+        if report and state.doing == "turn":
+            state.commit_before = report.commit_before
         apply_messages(self._preset, state, messages[shown:])
         match state.doing:
+            case "turn" if report and hook_steps.needs_emit_hooks(self._preset, report):
+                state.held_turn, state.agenda = report, ["emit_hooks"]
             case "turn" if report:
                 self._after_turn(report)
             case "turn":
@@ -91,15 +100,15 @@ class PresetRouter:
             case "review":
                 self._after_review(report, ended)
             case "accept":
-                self._after_acceptance(_faults(ended))
+                self._after_acceptance(ended)
             case "ask":
                 self._after_question(ended)
             case "pause":
                 self._after_pause(ended)
             case "stop":
                 state.agenda, state.failure = state.agenda or ["plan"], None
-            case "pre_run" | "pre_iteration" | "post_iteration" | "post_run":
-                self._after_hooks(_faults(ended))
+            case "pre_run" | "pre_iteration" | "post_iteration" | "post_run" | "emit_hooks":
+                self._after_hooks(ended)
         if state.tasks != tasks:
             self._emit(preset_events.TasksChangedEvent(state.tasks))
         self._choose_step()
@@ -138,7 +147,7 @@ class PresetRouter:
         state, review = self.state, self._preset.review
         if state.ordered:
             self._apply_operator_event(state.ordered.pop(0))
-        elif failure := self._limit_reached():
+        elif failure := limit_reached(self._plan, state, self._now):
             self._stop(failure)
         elif (
             review
@@ -157,36 +166,8 @@ class PresetRouter:
         claim = event if event.topic == self._preset.completion else None
         self._follow(event, [event.topic], claim, "completion_event")
 
-    def _limit_reached(self) -> Failure | None:
-        state, limits, name = self.state, self._preset.limits, self._preset.name
-        if limits.runtime and self._now - state.since >= limits.runtime:
-            runtime = format_duration(limits.runtime)
-            return Failure("timeout", f"{name} reached its max_runtime of {runtime} unfinished")
-        if limits.cost and state.cost >= limits.cost:
-            return Failure(
-                "budget", f"{name} reached its max_cost_usd of ${limits.cost:g} unfinished"
-            )
-        if limits.cost and state.unpriced:
-            return Failure("budget", unpriced_message(state.unpriced))
-        if limits.stall and state.idle >= max(limits.stall, 2):
-            message = f"{name} stalled: {state.idle} turns repeated themselves and changed no file"
-            if not (unmet := self._unmet_conditions()):
-                return Failure("stalled", message)
-            if state.stall_retries >= limits.stall_retries:
-                return Failure("premature_quit", f"{message}, though {unmet}")
-            state.stall_retries, state.idle = state.stall_retries + 1, 0
-            state.feedback += f"\nThe loop is repeating itself, and {unmet}. Try another way."
-        if state.iteration - state.counted_from >= limits.iterations:
-            count = counted(limits.iterations, "iteration")
-            return Failure("max_iterations", f"{name} reached its limit of {count} unfinished")
-        return None
-
     def _unmet_conditions(self) -> str:
-        missing = [event for event in self._preset.required if event not in self.state.seen]
-        reasons = [f"{', '.join(missing)} has not been emitted"] if missing else []
-        if tasks := blocking(self.state.tasks):
-            reasons.append(f"{', '.join(tasks)} is still open")
-        return " and ".join(reasons)
+        return unmet_conditions(self._preset, self.state)
 
     def _after_turn(self, report: TurnReport) -> None:
         state, before = self.state, self.state.event.topic
@@ -199,7 +180,9 @@ class PresetRouter:
         else:
             state.idle = 0 if report.changed_files else state.idle + 1
         state.signatures[role] = report.signature
-        if actions.refusal:
+        if report.refusal and not actions.emitted:
+            state.feedback = report.refusal
+        elif actions.refusal:
             state.feedback = f"The last turn's event was refused: {actions.refusal}."
         elif not (actions.emitted or actions.question or report.interrupted):
             state.feedback = "The last turn emitted no event, so its role goes again."
@@ -218,7 +201,7 @@ class PresetRouter:
                 ["ask", "plan"],
                 "ask:waiting",
             )
-        elif outcome == "continue" and (actions.invalid or report.interrupted):
+        elif outcome == "continue" and (actions.invalid or report.refusal or report.interrupted):
             outcome = "interrupted" if report.interrupted else "rejected:event.invalid"
         state.agenda.insert(0, "post_iteration")
         emitted = actions.emitted.topic if actions.emitted else None
@@ -260,7 +243,7 @@ class PresetRouter:
         return "continue:routed_event" if event else "continue"
 
     def _claim_completion(self) -> str:
-        if any(criterion.command for criterion in self._preset.acceptance):
+        if any(each.command or each.screen for each in self._preset.acceptance):
             self.state.agenda = ["accept"]
             return "provisional:awaiting_acceptance"
         self.state.agenda = ["post_run", "close"]
@@ -289,8 +272,14 @@ class PresetRouter:
         else:
             self._stop(ended.failure)
 
-    def _after_acceptance(self, faults: list[HookFailure]) -> None:
+    def _after_acceptance(self, ended: EndedStep) -> None:
         state = self.state
+        if ended.failure and ended.failure.code == hook_steps.SCREEN_FAILED:
+            state.agenda, state.failure = ["stop", "accept"], ended.failure
+            return
+        commands = hook_steps.commands_report(*ended)
+        self.for_project += hook_steps.apply_acts(self._preset, state, commands)
+        faults = commands.faults
         self._emit(preset_events.AcceptanceFinishedEvent(not faults, [f.what for f in faults]))
         if not faults and not blocking(state.tasks):
             state.agenda = ["post_run", "close"]
@@ -342,16 +331,15 @@ class PresetRouter:
         elif verdict.word == UNKNOWN and review.on_error != "continue":
             self._stop(Failure("review_unknown", f"the review came to no verdict: {why}"))
 
-    def _after_hooks(self, faults: list[HookFailure]) -> None:
-        state = self.state
-        for fault in faults:
-            failure = Failure("hook", f"the {state.doing} hook {fault.what}", fault.output or None)
-            if fault.on_error == "warn" or state.failure:
-                self._emit(NoticeEvent(code="hook", message=failure.message))
-            else:
-                # Put the hook back on the agenda, so that a resume or a retry runs it again.
-                halt: PresetActivity = "pause" if fault.on_error == "suspend" else "stop"
-                state.agenda, state.failure = [halt, state.doing, *state.agenda], failure
+    def _after_hooks(self, ended: EndedStep) -> None:
+        state, commands = self.state, hook_steps.commands_report(*ended)
+        for fault in commands.faults:
+            if warning := hook_steps.halt_for(state, fault):
+                self._emit(NoticeEvent(code="hook", message=warning.message))
+        if commands.turn and not state.failure:
+            state.held_turn = None
+            self._after_turn(commands.turn)
+        self.for_project += hook_steps.apply_acts(self._preset, state, commands)
 
     def _stop(self, failure: Failure) -> None:
         self.state.failure, self.state.agenda = failure, ["post_run", "stop"]
@@ -366,6 +354,7 @@ class PresetRouter:
         state.stage, state.stage_start = state.stage + 1, state.iteration
         state.event, state.agenda = EmitEvent(START), ["pre_run", "plan"]
         state.seen, state.signatures, state.claim, state.feedback = [], {}, None, ""
+        state.checkouts = []
         self._renew_limits()
         self._emit_start()
 
@@ -387,9 +376,3 @@ class PresetRouter:
                 objective=one_line(self._plan.objective, 2000),
             )
         )
-
-
-def _faults(ended: EndedStep) -> list[HookFailure]:
-    if ended.failure:
-        return [HookFailure(f"could not be run: {ended.failure.message}", "")]
-    return msgspec.convert(ended.output, list[HookFailure])

@@ -60,6 +60,8 @@ class TurnActions:
 
     def _emit(self, event: EmitEvent) -> ToolReply:
         preset, topic = self._preset, event.topic
+        if not self._may_emit and self._state.doing != "review":
+            raise UsageError("a hook emits no events; use `acpq emit`, or `mutate` on pre_emit")
         if not self._may_emit:
             raise UsageError("a review emits no events; end your reply with the verdict")
         check_event(event)

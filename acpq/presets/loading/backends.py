@@ -1,10 +1,13 @@
 """Translating autoloop's backend names to acpq's agents."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
+from typing import Any
 
 from acpq.config.agents import AGENTS
+from acpq.errors import UsageError
+from acpq.wire.presets import RoleBackend
 
 _NAMES = {
     "claude-sdk": "claude",
@@ -13,6 +16,13 @@ _NAMES = {
     "kiro-cli": "kiro",
     "hermes": "hermes acp",
 }
+# Flags and values by which agents' own programs are restricted. Their ACP adapters lack them.
+_RESTRICTING = frozenset(
+    {
+        *("--disallowedTools", "--disallowed-tools", "--exclude-tools", "--tools", "--no-tools"),
+        *("--max-budget-usd", "--max-turns", "plan", "read-only"),
+    }
+)
 
 
 def agent_for(backend: str) -> str:
@@ -24,6 +34,36 @@ def agent_for(backend: str) -> str:
     if name == "hermes" and rest:
         return shlex.join(["hermes", "--profile", rest, "acp"])
     return _NAMES.get(backend, backend)
+
+
+def backend_in(values: Mapping[str, Any], what: str) -> tuple[RoleBackend, bool]:
+    """From the keys of `[backend]`. Also says whether any of the `args` go unused."""
+    args, model = values["args"], values["model"]
+    agent, has_used_args = agent_in(values["kind"], values["provider"], values["command"], args)
+    if agent == _NAMES["hermes"] and values["profile"]:
+        agent = agent_for(f"hermes:{values['profile']}")
+    if not has_used_args:
+        named, args = without_model(args)
+        model = model or named
+        if found := _RESTRICTING.intersection(part for arg in args for part in arg.split("=")):
+            raise UsageError(
+                f"the args of {what} have {min(found)}, which the agent does not take over ACP; "
+                "use read_only, disallowed_tools or event_loop.max_cost_usd in its place"
+            )
+    backend = RoleBackend(agent, model or None, values["agent"] or None, values["timeout_ms"])
+    return backend, bool(args) and not has_used_args
+
+
+def without_model(args: Sequence[str]) -> tuple[str | None, list[str]]:
+    """The value of `--model`, which ACP has a request for, and the other arguments."""
+    model, rest, unread = None, [], iter(args)
+    for arg in unread:
+        flag, equals, value = arg.partition("=")
+        if flag == "--model" and (value := value if equals else next(unread, "")):
+            model = value
+        else:
+            rest.append(arg)
+    return model, rest
 
 
 def agent_in(

@@ -4,15 +4,15 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from acpq.config.agents import agent_names
 from acpq.config.home import Home
 from acpq.errors import UsageError, suggest
 from acpq.presets.engine import topology
 from acpq.presets.engine.graph import OURS
-from acpq.presets.loading import keys, sources
-from acpq.presets.loading.backends import agent_in
+from acpq.presets.loading import keys, protections, role_files, sources
+from acpq.presets.loading.backends import backend_in
 from acpq.presets.loading.sources import MergedSettings, PresetSource
 from acpq.util.limits import MIB
 from acpq.util.text import read_text
@@ -21,7 +21,6 @@ from acpq.wire.presets import (
     Evidence,
     Gate,
     Hook,
-    HookPhase,
     Preset,
     PresetLimits,
     PresetRole,
@@ -34,7 +33,13 @@ _CLEAN_TREE = Criterion(
     "Everything is committed",
     'changes=$(git status --porcelain) && echo "$changes" && test -z "$changes"',
 )
-_SHELL_KEYS = ("hook", "acceptance.verify", "acceptance.criteria")
+_SHELL_KEYS = (
+    "hook",
+    "acceptance.verify",
+    "acceptance.criteria",
+    "notify.command",
+    "progress.metric_cmd",
+)
 
 
 class LoadedPreset(NamedTuple):
@@ -57,6 +62,12 @@ def load(
     merged = sources.merge(source, home, cwd, dict(settings or {}))
     builder = _Builder(source, merged)
     built, values = builder.build(), builder.values
+    protections.refuse_unenforced(merged)
+    notes: list[str] = []
+    profiles = (*values["profiles.default"], *values["profiles.extra"])
+    built = role_files.with_profiles(built, profiles, cwd, notes.append)
+    built = role_files.with_modes(built, source, cwd, notes.append)
+    flaws = topology.flaws(built) + protections.warnings_about(built)
     theirs = {str(sources.repo_override(cwd, source.name))}
     theirs |= set(map(str, source.files)) if source.shelf == "project" else set()
     origins = {merged.settings[key].origin for key in _keys_with_commands(built, values)}
@@ -70,10 +81,10 @@ def load(
         values["description"] or _first_prose(source),
         builder.prose("event_loop.prompt"),
         values["backend.trust_all_tools"],
-        values["worktree.enabled"] or values["worktree.automerge"],
+        any(values[key] for key in ("worktree.enabled", "isolation.enabled", "worktree.automerge")),
         values["worktree.merge_strategy"] if values["worktree.automerge"] else None,
         sorted(theirs & origins),
-        warnings + [f"the preset {source.name}: {flaw}" for flaw in topology.flaws(built)],
+        warnings + notes + [f"the preset {source.name}: {flaw}" for flaw in flaws],
     )
 
 
@@ -83,7 +94,7 @@ def _keys_with_commands(preset: Preset, values: dict[str, Any]) -> list[str]:
     found += ["role"] if {role.backend.agent for role in preset.roles} - named else []
     for table, owner in (("backend", preset), ("review", preset.review)):
         if owner and owner.backend.agent not in named:
-            found += [f"{table}.{key}" for key in ("provider", "command", "args")]
+            found += [f"{table}.{key}" for key in ("provider", "command", "args", "profile")]
     return [key for key in found if values[key]]
 
 
@@ -144,6 +155,7 @@ class _Builder:
             acceptance=self._acceptance(),
             review=self._review(len(roles)) if values["review.enabled"] else None,
             backend=RoleBackend(backend.agent, backend.model, backend.mode, timeout),
+            audits_files=loop["audit_file_mods"],
         )
 
     def prose(self, key: str, usual_file: str | None = None) -> str:
@@ -192,18 +204,16 @@ class _Builder:
         self._merged.ignored.setdefault(origin, []).append(key)
 
     def _backend(self, values: dict[str, Any], prefix: str, origin: str) -> RoleBackend:
-        kind, provider, command, args, mode, model, timeout = (
-            values[prefix + key]
-            for key in ("kind", "provider", "command", "args", "agent", "model", "timeout_ms")
-        )
-        agent, has_used_args = agent_in(kind, provider, command, args)
-        if args and not has_used_args:
+        own = {key: values[prefix + key] for key in keys.STEP_BACKEND}
+        backend, has_unused_args = backend_in(own, f"{prefix[:-1]} in {origin}")
+        if has_unused_args:
             self._ignore(f"{prefix}args", origin)
-        return RoleBackend(agent, model or None, mode or None, timeout)
+        return backend
 
     def _roles(self) -> tuple[PresetRole, ...]:
         roles: dict[str, PresetRole] = {}
-        origin = self._origin("role")
+        origin, key = self._origin("role"), "backend.disallowed_tools"
+        protections.check_tools(self.values[key], f"{key} in {self._origin(key)}")
         for table in self.values["role"]:
             role = self._table(table, keys.ROLE, "role", "id")
             if (name := role["id"]) in roles or name.startswith(OURS):
@@ -216,10 +226,18 @@ class _Builder:
                         f"role.prompt_file in {origin} names the empty file {role['prompt_file']}; "
                         "write the role's prompt there"
                     )
-            roles[name] = PresetRole(
-                name, prompt, role["emits"], self._backend(role, "backend_", origin)
+            protections.check_tools(role["disallowed_tools"], f"role.disallowed_tools in {origin}")
+            restrictions = protections.restrictions_of(
+                self.values,
+                role["backend_trust_all_tools"],
+                read_only=role["read_only"],
+                own_tools=role["disallowed_tools"],
             )
-        return tuple(roles.values()) or (PresetRole("agent", "Work towards the objective."),)
+            backend = self._backend(role, "backend_", origin)
+            roles[name] = PresetRole(name, prompt, role["emits"], backend, restrictions)
+        usual = protections.restrictions_of(self.values, None)
+        alone = PresetRole("agent", "Work towards the objective.", restrictions=usual)
+        return tuple(roles.values()) or (alone,)
 
     def _handoff(self, roles: list[str]) -> dict[str, tuple[str, ...]]:
         handoff = {}
@@ -265,15 +283,22 @@ class _Builder:
         is_strict = self.values["hooks.strict"]
         hooks = [
             Hook(phase, command, "block" if is_strict and phase == "pre_run" else "warn")
-            for phase in get_args(HookPhase)
+            for phase in keys.HOOK_PHASES
             if (command := self.values[f"hooks.{phase}"])
         ]
         for table in self.values["hook"]:
             hook = self._table(table, keys.HOOK, "hook", "phase", "command")
-            if hook["phase"] in get_args(HookPhase):
-                hooks.append(Hook(**hook))
-            else:
-                self._ignore(f"hook.phase = {hook['phase']}", self._origin("hook"))
+            mutates_event = (hook["mutate"], hook["phase"]) == ("event", "pre_emit")
+            if (mutate := hook.pop("mutate")) != "none" and not mutates_event:
+                self._ignore(f"hook.mutate = {mutate} on {hook['phase']}", self._origin("hook"))
+            hooks.append(Hook(**hook, mutates_event=mutates_event))
+        values = self.values
+        if command := values["progress.metric_cmd"].strip():
+            timeout, name = values["progress.timeout"], values["progress.name"] or "progress"
+            hooks.append(Hook("post_iteration", command, timeout=timeout, metric=name))
+        if command := values["notify.command"].strip():
+            timeout, endings = values["notify.timeout_ms"], values["notify.on"]
+            hooks.append(Hook("post_run", command, timeout=timeout, endings=endings))
         return tuple(hooks)
 
     def _acceptance(self) -> tuple[Criterion, ...]:
@@ -285,6 +310,7 @@ class _Builder:
         for criterion in values["acceptance.criteria"]:
             text, _, command = criterion.partition(" :: " if " :: " in criterion else "::")
             criteria.append(Criterion(text.strip(), command.strip() or None))
+        criteria += protections.screens_in(values)
         return (*criteria, *([_CLEAN_TREE] if values["acceptance.assert_clean_tree"] else []))
 
     def _review(self, roles: int) -> ReviewSettings:
@@ -296,4 +322,5 @@ class _Builder:
             values["review.on_error"],
             self.prose("review.prompt", "metareview.md"),
             self._backend(values, "review.", self._origin("review.args")),
+            protections.restrictions_of(values, values["review.trust_all_tools"]),
         )

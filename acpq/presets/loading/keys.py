@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from acpq.errors import UsageError, suggest
 from acpq.util.durations import parse_duration
-from acpq.wire.presets import EvidenceType, HookPhase, OnHookError, OnUnknown
+from acpq.wire.presets import EmitPhase, EvidenceType, HookPhase, OnHookError, OnUnknown
 from acpq.wire.worktrees import MergeStrategy
 
 # Checks and converts a value. The second argument says where the value is, for error messages.
@@ -83,14 +83,22 @@ def one_of(*choices: str) -> KeyReader:
     return read
 
 
+def some_of(*choices: str) -> KeyReader:
+    def read(value: object, what: str) -> tuple[str, ...]:
+        return tuple(one_of(*choices)(word, what) for word in words(value, what))
+
+    return read
+
+
 def _backend(prefix: str, timeout: int | None = None) -> dict[str, tuple[KeyReader, Any]]:
-    plain = ("kind", "provider", "command", "agent", "model")
+    plain = ("kind", "provider", "command", "agent", "model", "profile")
     return {f"{prefix}{key}": (text, "") for key in plain} | {
         f"{prefix}args": (texts, []),
         f"{prefix}timeout_ms": (duration, timeout),
     }
 
 
+HOOK_PHASES = (*get_args(HookPhase), *get_args(EmitPhase))
 SETTINGS: dict[str, tuple[KeyReader, Any]] = {
     "name": (text, ""),
     "description": (text, ""),
@@ -112,8 +120,12 @@ SETTINGS: dict[str, tuple[KeyReader, Any]] = {
     "event_loop.prompt_file": (text, ""),
     "event_loop.ask_event": (text, "human.ask"),
     "event_loop.ask_timeout": (duration, "5m"),
+    "event_loop.audit_file_mods": (switch, False),
     **_backend("backend.", 300_000),
     "backend.trust_all_tools": (switch, True),
+    "backend.disallowed_tools": (words, []),
+    "backend.environment_policy": (text, "inherit"),
+    "review.trust_all_tools": (switch, None),
     "review.enabled": (switch, True),
     "review.every_iterations": (count, 0),
     "review.adversarial_first": (switch, True),
@@ -127,12 +139,25 @@ SETTINGS: dict[str, tuple[KeyReader, Any]] = {
     "acceptance.criteria": (texts, []),
     "acceptance.timeout": (duration, "5m"),
     "acceptance.assert_clean_tree": (switch, False),
-    **{f"hooks.{phase}": (text, "") for phase in get_args(HookPhase)},
+    "acceptance.assert_no_secrets": (switch, False),
+    "acceptance.assert_no_todo": (switch, False),
+    "acceptance.assert_no_skipped_tests": (switch, False),
+    "acceptance.screen_test_tamper": (switch, False),
+    **{f"hooks.{phase}": (text, "") for phase in HOOK_PHASES},
     "hooks.strict": (switch, False),
     "memory.prompt_budget_chars": (count, 8000),
     "tasks.prompt_budget_chars": (count, 4000),
     "harness.instructions": (text, ""),
     "harness.instructions_file": (text, ""),
+    "notify.command": (text, ""),
+    "notify.on": (some_of("completed", "failed", "stopped"), "completed,failed"),
+    "notify.timeout_ms": (duration, 10_000),
+    "progress.metric_cmd": (text, ""),
+    "progress.name": (text, "progress"),
+    "progress.timeout": (duration, "1m"),
+    "profiles.default": (words, []),
+    "profiles.extra": (words, []),
+    "isolation.enabled": (switch, False),
     "worktree.enabled": (switch, False),
     "worktree.automerge": (switch, False),
     "worktree.merge_strategy": (one_of(*get_args(MergeStrategy)), "squash"),
@@ -144,7 +169,11 @@ ROLE: dict[str, tuple[KeyReader, Any]] = {
     "prompt": (text, ""),
     "prompt_file": (text, ""),
     **_backend("backend_"),
+    "backend_trust_all_tools": (switch, None),
+    "read_only": (switch, False),
+    "disallowed_tools": (words, []),
 }
+STEP_BACKEND = _backend("")
 GATE: dict[str, tuple[KeyReader, Any]] = {
     "event": (text, ""),
     "requires": (words, []),
@@ -160,13 +189,11 @@ EVIDENCE: dict[str, tuple[KeyReader, Any]] = {
     "status": (text, None),
 }
 HOOK: dict[str, tuple[KeyReader, Any]] = {
-    "phase": (one_of(*get_args(HookPhase), "pre_emit", "post_emit"), None),
+    "phase": (one_of(*HOOK_PHASES), None),
     "command": (text, ""),
     "on_error": (one_of(*get_args(OnHookError)), "warn"),
+    "mutate": (one_of("none", "prompt", "event"), "none"),
 }
-
-# Keys of autoloop's that are spelt almost like one of ours.
-_NOT_TYPOS = ("backend.profile", "backend_profile", "review.profile", "profiles.default")
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -180,7 +207,7 @@ def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 def refuse_typo(key: str, known: Collection[str], where: str) -> None:
     """Raise if an unknown key is close to a known key. A misspelt limit must not be ignored."""
     table, _, name = key.rpartition(".")
-    for candidate in () if key in _NOT_TYPOS else get_close_matches(key, known):
+    for candidate in get_close_matches(key, known):
         its_table, _, its_name = candidate.rpartition(".")
         pair = (name, its_name) if table == its_table else (table, its_table)
         if (table == its_table or name == its_name) and get_close_matches(

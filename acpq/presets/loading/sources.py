@@ -50,12 +50,21 @@ class MergedSettings(NamedTuple):
     ignored: dict[str, list[str]]  # by file
 
 
+def _autoloop_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "autoloop")
+
+
+def project_file(cwd: Path, name: str) -> Path:
+    """The path in this directory, or else at the root of its repository if it exists there."""
+    root = next((each for each in (cwd, *cwd.parents) if os.path.lexists(each / ".git")), cwd)
+    return next(filter(os.path.exists, (cwd / name, root / name)), cwd / name)
+
+
 def available(home: Home, cwd: Path) -> dict[str, PresetSource]:
-    theirs = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "autoloop")
     shelves = [
         ("project", cwd / "presets"),
         ("user", home.path / "presets"),
-        ("user", theirs / "presets"),
+        ("user", _autoloop_folder() / "presets"),
         ("bundled", BUNDLED),
     ]
     found: dict[str, PresetSource] = {}
@@ -101,7 +110,7 @@ def user_override(home: Home, name: str) -> Path:
 
 def repo_override(cwd: Path, name: str) -> Path:
     ours, theirs = (
-        cwd / folder / "overrides" / f"{name}.toml" for folder in (".acpq", ".autoloop")
+        project_file(cwd, f"{folder}/overrides/{name}.toml") for folder in (".acpq", ".autoloop")
     )
     return theirs if theirs.exists() and not ours.exists() else ours
 
@@ -111,8 +120,16 @@ def merge(source: PresetSource, home: Home, cwd: Path, given: dict[str, Any]) ->
     merged = MergedSettings(
         {key: PresetSetting(default, DEFAULT) for key, (_, default) in known.items()}, {}, {}
     )
-    overrides = user_override(home, source.name), repo_override(cwd, source.name)
-    for path in filter(Path.exists, [home.path / USER_DEFAULTS, *source.files, *overrides]):
+    # Each of acpq's files goes over autoloop's by key, so that setting one key drops no other.
+    layers = [
+        Path(os.environ.get("AUTOLOOP_CONFIG") or _autoloop_folder() / "config.toml"),
+        home.path / USER_DEFAULTS,
+        *source.files,
+        _autoloop_folder() / "overrides" / f"{source.name}.toml",
+        user_override(home, source.name),
+        repo_override(cwd, source.name),
+    ]
+    for path in filter(Path.exists, layers):
         for key, value in keys.flattened(read_toml(path, _FILE)):
             if key.startswith(_HANDOFF):
                 merged.handoff[key.removeprefix(_HANDOFF)] = PresetSetting(value, str(path))

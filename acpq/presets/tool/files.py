@@ -72,8 +72,7 @@ class ToolFiles:
         return _write(self._turn_input, msgspec.json.encode(turn_input))
 
     def close_turn(self) -> None:
-        with suppress(OSError), open_parent(self._turn_input) as folder:
-            os.unlink(self._turn_input.name, dir_fd=folder)
+        self.discard(self._turn_input.name)
 
     def turn_input(self) -> TurnInput:
         try:
@@ -110,6 +109,20 @@ class ToolFiles:
         """Save a prompt or an output for the tool's `inspect`. The run stores its own copy."""
         with suppress(OSError):
             _write(self.kept(what, iteration), text.encode(errors="replace"))
+
+    def save(self, name: str, content: bytes) -> None:
+        _write(self._turn_input.with_name(name), content)
+
+    def saved(self, name: str) -> bytes:
+        with (
+            open_parent(self._turn_input) as folder,
+            open(name, "rb", opener=partial(open_in, folder)) as file,
+        ):
+            return file.read() or b""
+
+    def discard(self, name: str) -> None:
+        with suppress(OSError), open_parent(self._turn_input) as folder:
+            os.unlink(name, dir_fd=folder)
 
     def kept(self, what: str, iteration: int) -> Path:
         return self._turn_input.with_name(f"{what}-{iteration}.md")

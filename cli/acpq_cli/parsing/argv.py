@@ -1,5 +1,6 @@
 """Finding the command in a line whose flags may come before or after the agent and the verb."""
 
+import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
@@ -64,9 +65,18 @@ def parse(argv: list[str], agents: Callable[[], Collection[str]]) -> CommandLine
         # A loop that lacks its schedule should hear that, and not that its flags are unknown.
         is_loop |= has_switch(argv, "--detach") or any(flag_value(argv, f) for f in _LOOP_FLAGS)
         command = "loop" if is_loop else "prompt"
-    return CommandLine(
-        command, agent + [word for index, word in enumerate(argv) if index not in taken]
-    )
+    arguments = agent + [word for index, word in enumerate(argv) if index not in taken]
+    is_role_loop = command in ("run", "chain run")
+    return CommandLine(command, _with_backend_arguments(arguments) if is_role_loop else arguments)
+
+
+def _with_backend_arguments(arguments: list[str]) -> list[str]:
+    """What follows `--` is for the agent if it starts with a flag, and else is the objective."""
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    after = arguments[end + 1 :]
+    if not after or not re.fullmatch(r"--?[A-Za-z][\w-]*(=.*)?", after[0]):
+        return arguments
+    return [*arguments[:end], *(f"--backend-arg={word}" for word in after)]
 
 
 def flag_value(argv: list[str], flag: str) -> str | None:

@@ -26,7 +26,7 @@ def progress_line(event: Event) -> tuple[str, Style] | None:
         case preset_events.ReviewStartedEvent():
             return f"metareview after iteration {body.iteration}", "cyan"
         case preset_events.TopicEmittedEvent():
-            by = " (by the operator)" if body.source == "operator" else ""
+            by = "" if body.source == "agent" else f" (by the {body.source})"
             return f"  → {body.topic}{by} {one_line(body.payload, 160)}".rstrip(), "green"
         case preset_events.TopicRefusedEvent():
             return f"  refused: {one_line(body.reason)}", "yellow"
@@ -38,6 +38,8 @@ def progress_line(event: Event) -> tuple[str, Style] | None:
         case preset_events.AcceptanceFinishedEvent():
             failed = "; ".join(body.failed)
             return (f"not accepted: {failed}", "yellow") if failed else ("accepted", "green")
+        case preset_events.ProgressMeasuredEvent():
+            return f"  {body.name}: {body.value:g}", "dim"
         case preset_events.QuestionClosedEvent() if not body.answered:
             return "nobody answered in time; the loop goes on", "yellow"
         case preset_events.ReviewFinishedEvent():

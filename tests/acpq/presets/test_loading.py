@@ -102,19 +102,16 @@ def test_a_directory_of_autoloop_loads_as_it_is_and_names_what_is_not_acted_on(l
     named = {key for w in loaded.warnings for key in w.partition(" act on ")[2].split(", ")}
     assert named == {
         *("event_loop.ask_poll_ms", "backend.args", "backend.prompt_mode", "core.state_dir"),
-        *("hook.mutate", "hook.phase = pre_emit", "role.read_only", "stage"),
+        "stage",
     }
 
 
 def test_every_other_key_of_autoloop_is_a_warning_and_not_a_typo(loading):
-    others = """event_loop.audit_file_mods backend.profile backend.disallowed_tools
-    backend.usage_from review.prompt_mode review.profile review.trust_all_tools
-    acceptance.assert_no_todo acceptance.assert_no_skipped_tests acceptance.assert_no_secrets
-    acceptance.screen_test_tamper core.journal_file core.memory_file core.tasks_file
-    core.run_id_format core.log_level worktree.branch_prefix worktree.cleanup parallel.enabled
-    parallel.max_branches parallel.branch_timeout_ms parallel.aggregate progress.metric_cmd
-    progress.name progress.timeout notify.command profiles.default""".split()  # noqa: SIM905
-    of_roles = ["backend_prompt_mode", "backend_profile", "disallowed_tools", "concurrency"]
+    others = """backend.usage_from review.prompt_mode core.journal_file core.memory_file
+    core.tasks_file core.run_id_format core.log_level worktree.branch_prefix worktree.cleanup
+    parallel.enabled parallel.max_branches parallel.branch_timeout_ms parallel.aggregate
+    """.split()  # noqa: SIM905
+    of_roles = ["backend_prompt_mode", "concurrency"]
     lines = [*(f"{key} = 1" for key in others), "[[role]]\nid='a'", *(f"{k} = 1" for k in of_roles)]
     (warning,) = loading({"p.toml": "\n".join(lines)}).warnings
     assert all(key in warning for key in others + of_roles)

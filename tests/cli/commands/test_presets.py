@@ -24,11 +24,11 @@ pytestmark = pytest.mark.anyio
 
 READY, DONE = emit("work.ready"), emit("task.complete", "all done")
 CHAINS = """
-budget = {max_runtime_ms = 1}
+budget = {max_steps = 2}
 [[chain]]
 name = "twice"
 steps = ["pair"]
-step = [{preset = "pair", backend = {command = "pi"}}]
+step = [{preset = "pair", backend = {timeout_ms = 60000, prompt_mode = "arg"}}]
 """
 
 
@@ -247,7 +247,7 @@ def test_the_command_line_runs_a_chain_in_a_worktree_and_merges_it(user):
     ran = user("chain", "run", "twice", "run", "it", "-b", agent, "--approve-all", "--automerge")
     assert ran.stdout == "all done\n"
     assert "acpq does not act on parallel.enabled" in ran.stderr
-    assert "chains.toml: acpq does not act on budget, chain.step.backend" in ran.stderr
+    assert "chains.toml: acpq does not act on chain.step.backend.prompt_mode" in ran.stderr
     assert "iteration 3/22 · maker · on loop.start" in ran.stderr
     assert "## Objective\nrun it\n" in prompts(user)[2]
     assert git(user, "show", "HEAD:tea") == "cup\ncup\n"

@@ -51,7 +51,7 @@ class Approver:
     ) -> PermissionAnswer:
         """Answer `session/request_permission`."""
         verdict = await self._decide(tool_request, decision)
-        self.record(tool_request, verdict)
+        self.record(tool_request, verdict, is_expected=decision.is_restriction)
         if verdict.allowed:
             self._count_grant(tool_request)
             if decision.action == "escalate":
@@ -83,10 +83,18 @@ class Approver:
             verdict = await self._decide(tool_request, decision)
             if verdict.allowed and decision.action == "escalate":
                 self._count_grant(tool_request)
-        self.record(tool_request, verdict)
+        self.record(tool_request, verdict, is_expected=decision.is_restriction)
         return verdict.allowed
 
     async def decision(self, tool_request: ToolRequest) -> PermissionDecision:
+        if restrictions := self._attempt.restrictions:
+            from acpq_worker.agents.restrictions import restricted_decision
+
+            restrictions.asked_calls.add(tool_request.call_id)
+            if decision := await anyio.to_thread.run_sync(
+                restricted_decision, tool_request, restrictions, self._root, abandon_on_cancel=True
+            ):
+                return decision
         if self._permissions.policy is None:
             return rule_on(tool_request, self._permissions)
         return await anyio.to_thread.run_sync(
@@ -97,10 +105,12 @@ class Approver:
     def can_ask(self) -> bool:
         return self._permissions.attended or self._permissions.unattended == "wait"
 
-    def record(self, tool_request: ToolRequest, verdict: PermissionAnswer) -> None:
+    def record(
+        self, tool_request: ToolRequest, verdict: PermissionAnswer, *, is_expected: bool = False
+    ) -> None:
         emit_decision(self._attempt.events, tool_request, verdict)
         if not verdict.allowed:
-            self.refused.append(one_line(tool_request.title))
+            self.refused += [] if is_expected else [one_line(tool_request.title)]
             self._attempt.refused += 1
 
     def _count_grant(self, tool_request: ToolRequest) -> None:

@@ -346,6 +346,7 @@ class AgentConversation:
                 raise StepError(Failure("usage", f"{message}; leave out {server.name!r}"))
         servers = [server_params(server) for server in self._job_env.mcp_servers]
         options = claude.session_options(process.spec, process.variables, must_ask=self._must_ask)
+        options = claude.without_tools(options, self._attempt.restrictions)
         meta = session_meta(self._setup, options)
         return {"cwd": process.key.cwd, "mcpServers": servers, **({"_meta": meta} if meta else {})}
 

@@ -66,6 +66,7 @@ class PermissionDecision(NamedTuple):
     rule: str | None = None
     is_policy: bool = False
     is_pattern: bool = False  # it rests on the request's command, paths or URLs
+    is_restriction: bool = False  # the role's own, so the refusal is no reason to fail the turn
 
 
 def tool_request_of(tool_call: Json) -> ToolRequest:

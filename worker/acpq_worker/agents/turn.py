@@ -50,6 +50,7 @@ class AgentTurn:
         )
         self._requests = AgentRequests(session, self._approver, attempt.events, self._track)
         self._tool_calls: dict[str, Json] = {}
+        self._disallowed_tool: str | None = None
         self._has_system_error = False
         self._has_closing_reply = False  # the model has spoken since its last tool call or retry
         self._stderr = ""
@@ -195,6 +196,9 @@ class AgentTurn:
 
     def _failure(self, result: Json, model_error: str) -> Failure | None:
         approver, name = self._approver, self._process.name
+        if tool := self._disallowed_tool:
+            message = f"the agent {name} used the disallowed tool {tool} without asking"
+            return Failure("disallowed_tool", f"{message}; check what it did, and change the agent")
         if model_error:
             return failures.model_failure(name, self._process.redact(model_error), result)
         if self._requests.question:
@@ -293,6 +297,13 @@ class AgentTurn:
         arguments = as_object(known.get("rawInput")) | as_object(update.get("rawInput"))
         known.update({key: value for key, value in update.items() if value is not None})
         known.update({"rawInput": arguments} if arguments else {})
+        if known.get("status") == "completed" and (restrictions := self._attempt.restrictions):
+            from acpq_worker.agents.restrictions import tool_used_unasked
+
+            call, root = permissions.tool_request_of(known), self._process.key.cwd
+            self._disallowed_tool = self._disallowed_tool or tool_used_unasked(
+                call, restrictions, root
+            )
         if known.get("status") in ("completed", "failed"):
             self._tool_calls[call_id] = {key: known.get(key) for key in ("title", "kind")}
         return known

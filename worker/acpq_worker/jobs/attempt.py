@@ -16,6 +16,7 @@ from acpq.wire.run_events import LogEvent, NoticeEvent
 from acpq.wire.sessions import Conversation
 from acpq_worker.jobs.cost_writer import CostWriter
 from acpq_worker.jobs.event_writer import EventWriter
+from acpq_worker.jobs.restrictions import TurnRestrictions
 from acpq_worker.jobs.slots import Slots
 from acpq_worker.jobs.stopping import StopChecker
 
@@ -98,6 +99,7 @@ class Attempt:
         self.is_served = anyio.Event()  # the model has begun to work, so no limit holds it up
         self.stop_reason: str | None = None
         self.sandbox: str | None = None  # the protection that is in force, in words
+        self.restrictions: TurnRestrictions | None = None  # of a role's turn
         self.session_total: SessionTotal | None = None
         self.cost_changed = anyio.Event()
         self.questions = 0

@@ -71,6 +71,9 @@ class JobSandbox:
             attempt.job.options.sandbox, attempt.job.node.sandbox, worker_mode
         )
 
+    async def can_confine(self) -> bool:
+        return self._mode != "off" and bool(await self._bubblewrap.confinement(is_strict=False))
+
     async def for_agent(
         self, job_env: SandboxedJob, launch: AgentCommand, cwd: str
     ) -> Confinement | None:
@@ -78,7 +81,8 @@ class JobSandbox:
         if self._mode == "off":
             attempt.sandbox = "off"
             return None
-        is_read_only = refuses_all_changes(job.options.permissions)
+        project = attempt.restrictions.read_only_root if attempt.restrictions else None
+        is_read_only = bool(project) or refuses_all_changes(job.options.permissions)
         worktree = _worktree_at(job_env, job_env.cwd)
         if self._mode == "auto" and not is_read_only and not (worktree and worktree.checkouts):
             attempt.sandbox = "auto: nothing is read-only"
@@ -97,6 +101,8 @@ class JobSandbox:
             is_read_only=is_read_only,
             writable=writable,
         )
+        if project and not request.is_strict:  # The run may work in a folder of the project.
+            request = request._replace(directory=resolved(project))
         confinement = await self._confine(request)
         return confinement and confinement._replace(substitutes=launch.substitutes)
 

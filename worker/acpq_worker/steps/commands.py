@@ -13,7 +13,7 @@ from acpq_worker.processes import Child, Spawner
 from acpq_worker.sandbox.confinement import ConfinedSpawner
 
 _STREAMED_CHARACTERS = 64_000
-_TAIL_CHARACTERS = 4000
+TAIL_CHARACTERS = 4000
 
 
 class CommandExit(NamedTuple):
@@ -30,6 +30,7 @@ async def run_command(
     env: Mapping[str, str],
     limit: float | None,
     stdin: bytes = b"",
+    tail_characters: int = TAIL_CHARACTERS,
     output: bytearray | None = None,
 ) -> CommandExit:
     """Return once the command and all that it started are gone.
@@ -44,7 +45,7 @@ async def run_command(
         decoder, count = codecs.getincrementaldecoder("utf-8")("replace"), 0
         async for chunk in child.stdout if output is None else child.stderr:
             text = decoder.decode(chunk)
-            tail = (tail + text)[-_TAIL_CHARACTERS:]
+            tail = (tail + text)[-tail_characters:]
             if count < _STREAMED_CHARACTERS:
                 await attempt.log(text)
             else:  # A flood must not fill the event log.

@@ -22,6 +22,7 @@ from acpq.util.text import one_line
 from acpq.wire.events import Event
 from acpq.wire.preset_events import (
     IterationFinishedEvent,
+    ProgressMeasuredEvent,
     RoleLoopEvent,
     RoleLoopTurnEvent,
     TopicEvent,
@@ -91,7 +92,7 @@ async def inspect(
     """Show a role loop's prompts, output, journal or state.
 
     VIEW is scratchpad, prompt N, output N, diff N M, journal, coordination, metrics, usage, memory,
-    tasks, artifacts, chain, or topology with or without a preset.
+    progress, tasks, artifacts, chain, or topology with or without a preset.
 
     Example: acpq inspect output 3 --run k3f9
     """
@@ -165,6 +166,17 @@ async def _metrics(request: InspectRequest) -> None:
         tuple(getattr(each, name) for name in header)
         for each in await (await request.loop()).iterations()
     ]
+    request.table([dict(zip(header, row, strict=True)) for row in rows], header, rows)
+
+
+async def _progress(request: InspectRequest) -> None:
+    header = ("iteration", "name", "value")
+    measured = {
+        body.iteration: (body.iteration, body.name, body.value)
+        async for event in (await request.loop()).handle.events(follow=False)
+        if isinstance(body := event.body, ProgressMeasuredEvent)
+    }
+    rows = list(measured.values())
     request.table([dict(zip(header, row, strict=True)) for row in rows], header, rows)
 
 
@@ -251,6 +263,7 @@ _VIEWS: dict[str, Callable[[InspectRequest], Awaitable[None]]] = {
     "journal": _journal,
     "coordination": _coordination,
     "metrics": _metrics,
+    "progress": _progress,
     "usage": _usage,
     "memory": _memory,
     "tasks": _tasks,
@@ -259,6 +272,6 @@ _VIEWS: dict[str, Callable[[InspectRequest], Awaitable[None]]] = {
     "topology": _topology,
 }
 _VIEWS_BY_FORMAT = {
-    "csv": ("metrics", "usage", "journal", "coordination", "chain"),
+    "csv": ("metrics", "progress", "usage", "journal", "coordination", "chain"),
     "graph": ("topology",),
 }

@@ -1,13 +1,16 @@
 """`run`, `chain` and `list`: starting role loops."""
 
+import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from acpq.client.runs.handle import RunHandle
+from acpq.config.agents import agent_names
+from acpq.config.settings import load_settings
 from acpq.errors import UsageError
 from acpq.presets.loading import sources
-from acpq.presets.loading.backends import agent_for
+from acpq.presets.loading.backends import agent_for, without_model
 from acpq.presets.loading.builder import load
 from acpq.presets.loading.chains import named_chains, presets_in
 from acpq.util.text import read_text
@@ -39,6 +42,12 @@ class PresetStartFlags(PresetFlags):
     ] = None
     follow_up: Annotated[
         str | None, text("Go on from this role loop, in its worktree.", metavar="RUN")
+    ] = None
+    backend_arguments: Annotated[
+        list[str] | None,
+        text(
+            "For the agent, as are flags after `--`; repeatable.", "--backend-arg", metavar="WORD"
+        ),
     ] = None
     wait: Wait = False
 
@@ -149,6 +158,8 @@ async def _start(
         if flags.agent or flags.agent_name:
             raise UsageError("both -b and another flag name the agent; keep one")
         flags.agent = agent_for(preset_flags.backend)
+    if preset_flags.backend_arguments:
+        _pass_to_agent(context, names, preset_flags, flags)
     if preset_flags.no_worktree and (flags.worktree or preset_flags.automerge):
         raise UsageError("--no-worktree excludes --worktree and --automerge; keep one")
     options = flags.options(
@@ -174,3 +185,28 @@ async def _start(
         name=starting.name,
         **options,
     )
+
+
+def _pass_to_agent(
+    context: CommandContext, names: list[str], preset_flags: PresetStartFlags, flags: RunFlags
+) -> None:
+    """An agent's command gets the arguments. An agent with a name takes only `--model`."""
+    arguments = preset_flags.backend_arguments or []
+    agents = {flags.agent or flags.agent_name} - {None} or {
+        load(name, context.home, context.cwd, preset_flags.settings()).preset.backend.agent
+        for name in names
+    }
+    named = agent_names(load_settings(context.home, context.cwd).settings.agents)
+    if len(agents) == 1 and (command := agents.pop()) and command.lower() not in named:
+        if not flags.agent and not flags.approve_all:
+            # As a flag's value, a project's command would escape the check of project files.
+            raise UsageError("arguments for a preset's own command need -b or --approve-all")
+        flags.agent, flags.agent_name = f"{command} {shlex.join(arguments)}", None
+        return
+    model, others = without_model(arguments)
+    if others:
+        raise UsageError(
+            f"an agent that acpq starts by name takes only --model after `--`, not {others[0]}; "
+            "give its whole command with -b"
+        )
+    flags.model = model

@@ -7,6 +7,7 @@ from pathlib import Path
 from acpq.acp.frames import Json, dig
 from acpq.config.agents import AgentSpec
 from acpq_worker.agents.asking.changes import ASK_READS, as_strings, read_settings, user_home
+from acpq_worker.jobs.restrictions import TurnRestrictions
 
 _RELATIVE_TO_SETTINGS = re.compile(r"(Read|Edit|Write)\(/(?!/)")
 
@@ -28,6 +29,15 @@ def session_options(spec: AgentSpec, variables: Mapping[str, str], *, must_ask: 
     if not permissions:
         return spec.claude_options
     return {**spec.claude_options, "settings": {**settings, "permissions": permissions}}
+
+
+def without_tools(options: Json, restrictions: TurnRestrictions | None) -> Json:
+    """Claude never asks about some tools, such as its sub-agents, so a role does not get them."""
+    if not (options and restrictions):
+        return options
+    from acpq.presets.engine.tool_rules import removable
+
+    return {**options, "disallowedTools": removable(restrictions.tools)}
 
 
 def _denials(variables: Mapping[str, str]) -> list[str]:

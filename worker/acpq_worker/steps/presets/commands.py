@@ -1,81 +1,160 @@
 """Hooks and acceptance commands, each in a guarded shell."""
 
+import math
+import re
+
+import msgspec
+
+from acpq.bus.records import presets
+from acpq.bus.store import Store
 from acpq.config.home import cannot_write
 from acpq.presets.engine.prompts import expand
-from acpq.presets.tool.files import ToolFiles, state_directory
+from acpq.presets.engine.turn_actions import LONGEST_PAYLOAD
+from acpq.presets.tool.files import ToolFiles, TurnInput, state_directory
 from acpq.util.durations import format_duration
 from acpq.util.text import one_line
-from acpq.wire.presets import HookFailure, OnHookError, PresetPlan, PresetState
+from acpq.wire.preset_events import ProgressMeasuredEvent
+from acpq.wire.presets import CommandsReport, Hook, HookFailure, PresetPlan, PresetState
 from acpq_worker.jobs.attempt import Attempt, describe_exit
 from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.confinement import ConfinedSpawner
-from acpq_worker.steps.commands import CommandExit, run_command
+from acpq_worker.steps.commands import TAIL_CHARACTERS, run_command
+from acpq_worker.steps.presets import variables
+from acpq_worker.steps.presets.emit_hooks import EmitHooks
+
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
+# The endings that autoloop calls "stopped". In acpq they are failures too.
+_STOPPED = ("max_iterations", "budget", "timeout", "stalled", "premature_quit", "gave_up")
+# JSON takes up to six characters to write one.
+_LONGEST_CHANGE = 7 * LONGEST_PAYLOAD
 
 
 class PresetCommands:
     def __init__(
         self,
+        store: Store,
         spawner: Spawner,
         attempt: Attempt,
         job_env: JobEnvironment,
         plan: PresetPlan,
         state: PresetState,
     ) -> None:
+        self._store = store
         self._spawner = spawner
         self._attempt = attempt
         self._job_env = job_env
+        self._project = plan.project
         self._state = state
         self._preset = plan.presets[state.stage]
         self._directory = state_directory(job_env.cwd, state.origin)
+        self._facts = variables.of_run(self._preset, attempt.job.run, self._directory)
 
-    async def run(self) -> list[HookFailure]:
+    async def run(self) -> CommandsReport:
+        files, preset, state = ToolFiles(self._directory), self._preset, self._state
+        self._facts |= variables.of_turn(preset, state) | await self._facts_of_phase()
+        project = await presets.read_memory(self._store, self._project)
         try:
-            ToolFiles(self._directory).prepare()
+            files.open_turn(TurnInput(preset, state, project))
         except OSError as error:
             raise cannot_write(self._directory, error) from error
-        preset, duty, faults = self._preset, self._state.doing, []
-        wanted: list[tuple[str, str, OnHookError]] = [
-            (hook.command, hook.command, hook.on_error)
-            for hook in preset.hooks
-            if hook.phase == duty
-        ]
-        if duty == "accept":
-            wanted = [
-                (each.text, each.command, "warn") for each in preset.acceptance if each.command
-            ]
-        for title, command, on_error in wanted:
-            code, tail = await self._shell(command)
-            if code == 0:
-                continue
-            late = f"did not end within {format_duration(preset.limits.command)}"
-            trouble = late if code is None else describe_exit(code)
-            faults.append(HookFailure(f"`{one_line(title)}` {trouble}", tail.strip(), on_error))
-            if on_error != "warn":
-                break
-        return faults
+        try:
+            if state.doing == "emit_hooks":
+                report = await EmitHooks(self._attempt, preset, state, self._run_hook).run()
+            elif state.doing == "accept":
+                report = CommandsReport(tuple(await self._accept()))
+            else:
+                report = CommandsReport(tuple(await self._run_hooks()))
+        finally:
+            files.close_turn()
+        return msgspec.structs.replace(report, acts=tuple(files.acts()))
 
-    async def _shell(self, command: str) -> CommandExit:
-        job_env = self._job_env
-        await self._attempt.log(f"$ {command}\n")
-        confinement = await job_env.sandbox.for_command(job_env, job_env.cwd)
-        return await run_command(
-            ConfinedSpawner(self._spawner, confinement),
-            self._attempt,
-            ["/bin/sh", "-c", expand(command, self._preset, self._directory, for_shell=True)],
-            cwd=job_env.cwd,
-            env=job_env.variables_in(job_env.cwd) | self._variables(),
-            limit=self._preset.limits.command or None,
-        )
-
-    def _variables(self) -> dict[str, str]:
-        state = self._state
+    async def _facts_of_phase(self) -> dict[str, str]:
+        state, head = self._state, await variables.head_commit(self._job_env)
         ending = state.failure.code if state.failure else state.reason
-        facts = {
-            "RUN_ID": self._attempt.job.run,
-            "PRESET": self._preset.name,
-            "ITERATION": str(state.iteration + (state.doing == "pre_iteration")),
-            "STATE_DIR": str(self._directory),
+        is_after_turn = state.doing not in ("pre_run", "pre_iteration")
+        return {
+            "GIT_SHA_BEFORE": state.commit_before if is_after_turn else head,
+            "GIT_SHA_AFTER": head if is_after_turn else "",
+            "ITERATIONS": str(state.iteration),
             "STOP_REASON": ending if state.doing == "post_run" else "",
         }
-        return {p + name: value for name, value in facts.items() for p in ("ACPQ_", "AUTOLOOP_")}
+
+    async def _accept(self) -> list[HookFailure]:
+        faults, criteria, job_env = [], self._preset.acceptance, self._job_env
+        for criterion in criteria:
+            if criterion.command:
+                command = Hook("post_run", criterion.command)
+                fault, _ = await self._run_hook(command, {}, criterion.text)
+                faults += [fault] if fault else []
+        if any(criterion.screen for criterion in criteria):
+            from acpq_worker.steps.presets.screens import screen
+
+            found = await screen(criteria, self._state.checkouts, job_env.cwd, job_env.variables)
+            for fault in found:
+                await self._attempt.log(f"{fault.what}\n{fault.output}\n")
+            faults += found
+        return faults
+
+    async def _run_hooks(self) -> list[HookFailure]:
+        faults = []
+        for hook in self._preset.hooks:
+            if hook.phase != self._state.doing or not self._is_wanted(hook):
+                continue
+            fault, output = await self._run_hook(hook, {})
+            if hook.metric:
+                fault = self._measure(hook, output, fault)
+            if fault:
+                faults.append(fault)
+                if fault.on_error != "warn":
+                    break
+        return faults
+
+    def _is_wanted(self, hook: Hook) -> bool:
+        failure, endings = self._state.failure, {"completed"}
+        if failure:
+            endings = {"failed", "stopped"} if failure.code in _STOPPED else {"failed"}
+        return hook.endings is None or not endings.isdisjoint(hook.endings)
+
+    def _measure(self, hook: Hook, output: str, fault: HookFailure | None) -> HookFailure | None:
+        """A number counts whatever the exit code, since `grep -c` fails when it counts 0."""
+        numbers = list(filter(math.isfinite, map(float, _NUMBER.findall(output))))
+        if not numbers:
+            return fault or HookFailure(f"`{one_line(hook.command)}` printed no number", "", "warn")
+        measured = ProgressMeasuredEvent(self._state.iteration, hook.metric, numbers[-1])
+        self._attempt.events.emit(measured)
+        return None
+
+    async def _run_hook(
+        self, hook: Hook, facts: dict[str, str], title: str = ""
+    ) -> tuple[HookFailure | None, str]:
+        job_env, preset = self._job_env, self._preset
+        await self._attempt.log(f"$ {hook.command}\n")
+        line = expand(hook.command, preset, self._directory, for_shell=True)
+        if hook.metric or hook.mutates_event:  # Only stdout may be read as the result.
+            line = f"exec 2>/dev/null\n{line}"
+        limit = preset.limits.command if hook.timeout is None else hook.timeout
+        own = variables.prefixed(self._facts | facts, "ACPQ_", "AUTOLOOP_")
+        confinement = await job_env.sandbox.for_command(job_env, job_env.cwd)
+        code, tail = await run_command(
+            ConfinedSpawner(self._spawner, confinement),
+            self._attempt,
+            ["/bin/sh", "-c", line],
+            cwd=job_env.cwd,
+            env=job_env.variables_in(job_env.cwd) | own,
+            limit=limit or None,
+            stdin=b"" if hook.endings is None else self._notification(),
+            tail_characters=_LONGEST_CHANGE if hook.mutates_event else TAIL_CHARACTERS,
+        )
+        if code == 0:
+            return None, tail
+        late = f"did not end within {format_duration(limit)}"
+        what = (
+            f"`{one_line(title or hook.command)}` {late if code is None else describe_exit(code)}"
+        )
+        return HookFailure(what, tail[-TAIL_CHARACTERS:].strip(), hook.on_error), tail
+
+    def _notification(self) -> bytes:
+        names = ("RUN_ID", "STOP_REASON", "PRESET", "PROJECT_DIR")
+        facts = {name.lower(): self._facts[name] for name in names}
+        return msgspec.json.encode({**facts, "iterations": self._state.iteration})

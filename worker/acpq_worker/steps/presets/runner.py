@@ -49,13 +49,13 @@ async def perform(
         state = msgspec.json.decode(await store.objects.get_json(stored), type=PresetState)
     output: object
     if job.node.name == graph.ROUTE:
-        output = await _route(store, attempt, plan, state)
+        output = await _with_start(await _route(store, attempt, plan, state), plan, job_env)
     elif job.node.kind == "checkpoint":
         output = await _checkpoint(store, attempt, state)
     elif job.node.kind == "acp":
         output = await RoleTurn(agents, attempt, job_env, plan, state).take()
     elif job.node.kind == "action":
-        output = await PresetCommands(agents.spawner, attempt, job_env, plan, state).run()
+        output = await PresetCommands(store, agents.spawner, attempt, job_env, plan, state).run()
     elif job.node.name == graph.STOP:
         output = _stop(job.run, state, is_in_flow=job.is_in_flow)
     else:
@@ -95,6 +95,16 @@ async def _route(
     for event in router.events:
         attempt.events.emit(event)
     return routed
+
+
+async def _with_start(state: PresetState, plan: PresetPlan, job_env: JobEnvironment) -> PresetState:
+    """Note the files before a preset's first turn, so that its screens blame only later changes."""
+    has_screens = any(each.screen for each in plan.presets[state.stage].acceptance)
+    if has_screens and not state.checkouts and state.doing != "pre_run":
+        from acpq_worker.steps.presets.screens import read_start
+
+        state.checkouts = await read_start(job_env.cwd, job_env.variables)
+    return state
 
 
 async def _remember(

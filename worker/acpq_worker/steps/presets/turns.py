@@ -16,6 +16,7 @@ from acpq.presets.engine.topology import suggested
 from acpq.presets.engine.turn_actions import TurnActions
 from acpq.presets.tool.files import ToolFiles, TurnInput, state_directory
 from acpq.util.ids import derived_id, new_id
+from acpq.wire.preset_checks import Restrictions
 from acpq.wire.preset_events import (
     IterationStartedEvent,
     ReviewStartedEvent,
@@ -37,7 +38,9 @@ from acpq_worker.agents.limited_turns import open_for_turns
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.jobs.attempt import Attempt, StepError
 from acpq_worker.jobs.environment import JobEnvironment
+from acpq_worker.steps.presets import variables
 from acpq_worker.steps.presets.changes import has_changed_since
+from acpq_worker.steps.presets.restricted import restricted, strictest, told_to_agent
 
 _REPLY_CHARACTERS = 8000
 _WATCH_SECONDS = 0.25
@@ -83,6 +86,13 @@ class RoleTurn:
         project = await presets.read_memory(store, self._plan.project)
         write = prompts.review_prompt if self._is_review else prompts.role_prompt
         prompt = write(self._plan, state, project, tool_files.directory)
+        restrictions, job_env, preset = self._restrictions(), self._job_env, self._preset
+        prompt += told_to_agent(restrictions)
+        has_commands = preset.hooks or any(each.command for each in preset.acceptance)
+        commit_before = await variables.head_commit(job_env) if has_commands else ""
+        job_env.variables = job_env.variables | variables.for_agent(
+            preset, state, attempt.job.run, tool_files.directory, prompt
+        )
         if attempt.job.was_cut_short:
             prompt += "\n\nWhat you did with the loop's tool in the last turn was not kept."
         try:
@@ -92,7 +102,10 @@ class RoleTurn:
         self._announce(iteration)
         self._shorten_to_runtime()
         try:
-            is_interrupted = await self._converse(prompt)
+            async with restricted(
+                attempt, job_env, tool_files, restrictions, audits_files=preset.audits_files
+            ):
+                is_interrupted = await self._converse(prompt)
         finally:
             tool_files.close_turn()
             self._show_acts()
@@ -116,7 +129,14 @@ class RoleTurn:
             changed_files=bool(is_repeat) and await has_changed_since(self._job_env, began),
             cost=attempt.cost,
             unpriced=attempt.usage.unpriced,
+            commit_before=commit_before,
         )
+
+    def _restrictions(self) -> Restrictions:
+        if self._is_review and self._preset.review:
+            return self._preset.review.restrictions
+        roles = suggested(self._preset, self._state.event.topic)
+        return strictest([role.restrictions for role in (self._role, *roles)])
 
     def _announce(self, iteration: int) -> None:
         started = (ReviewStartedEvent if self._is_review else IterationStartedEvent)(
