@@ -7,7 +7,6 @@ import os
 import platform
 import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -20,14 +19,6 @@ from acpq.errors import AcpqError
 DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 _APT_SECONDS = 300
-
-
-def cache_directory() -> Path:
-    """Where acpq keeps the programs that it has fetched."""
-    base = os.environ.get("XDG_CACHE_HOME") or (
-        "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    )
-    return Path(os.path.expanduser(base), "acpq").absolute()
 
 
 def has_apt() -> bool:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -55,6 +56,14 @@ class Home:
         except OSError as error:
             raise cannot_write(path, error) from error
         return path
+
+
+def cache_directory() -> Path:
+    """Where acpq keeps the programs that it has fetched."""
+    base = os.environ.get("XDG_CACHE_HOME") or (
+        "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    )
+    return Path(os.path.expanduser(base), "acpq").absolute()
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:

@@ -36,7 +36,9 @@ def mermaid(program: Program) -> str:
         boxes = []
         for name, node in graph.nodes.items():
             left, right = _MERMAID_SHAPES.get(node.kind, ("[", "]"))
-            boxes.append(f'{ids[key, name]}{left}"{name}<br>{node.kind}"{right}')
+            boxes.append(
+                f'{ids[key, name]}{left}"{_for_mermaid(name)[1:-1]}<br>{node.kind}"{right}'
+            )
         if key != program.main:
             title = f"subgraph flow{number}[{_for_mermaid(graph.name)}]"
             boxes = [title, *(f"  {box}" for box in boxes), "end"]
@@ -52,7 +54,7 @@ def dot(program: Program) -> str:
     ids, lines = _ids(program), [f"digraph {_for_dot(program.main)} {{"]
     for number, (key, graph) in enumerate(program.graphs.items()):
         boxes = [
-            f'{ids[key, name]} [label="{name}\\n{node.kind}", '
+            f'{ids[key, name]} [label="{_for_dot(name)[1:-1]}\\n{node.kind}", '
             f"shape={_DOT_SHAPES.get(node.kind, 'box')}]"
             for name, node in graph.nodes.items()
         ]

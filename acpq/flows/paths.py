@@ -36,6 +36,8 @@ def follow(path: str, output: Any) -> Any:
             value = value[key]
         elif isinstance(value, list) and _INDEX.fullmatch(key) and int(key) < len(value):
             value = value[int(key)]
+        elif isinstance(value, list) and key == "length":
+            value = len(value)
         else:
             raise LookupError(f"the output {show(output)} has nothing at {path}")
     return value

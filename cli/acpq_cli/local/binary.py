@@ -10,8 +10,8 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from acpq.cluster.local import NOTICE_PREFIX, LocalClusterFiles, LockFile
-from acpq.cluster.packages import cache_directory, keep_program
-from acpq.config.home import cannot_write, write_private
+from acpq.cluster.packages import keep_program
+from acpq.config.home import cache_directory, cannot_write, write_private
 from acpq.errors import AcpqError, UsageError
 from acpq.util.broker_versions import OLDEST_BROKER, is_older, release_numbers
 

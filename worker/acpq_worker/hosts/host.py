@@ -22,6 +22,7 @@ from acpq_worker.hosts.protocol import (
     FunctionReturned,
     HostRequest,
     HostResponse,
+    NodeHostRequest,
     WorktreeRequest,
 )
 from acpq_worker.jobs.attempt import Attempt, LostError, StepError, describe_exit
@@ -50,6 +51,8 @@ class FlowHostKey(NamedTuple):
 
 
 class FlowHost:
+    start_failure = "Python could not start the flow's host; check that acpq is installed for it"
+
     def __init__(self, key: FlowHostKey, child: Child) -> None:
         self.key = key
         self.child = child
@@ -93,12 +96,12 @@ class FlowHost:
                 await self._log_ended.wait()
             if self.child.expired:
                 raise LostError("the worker's lease ran out") from None
-            message = "Python could not start the flow's host; check that acpq is installed for it"
-            raise StepError(Failure("host", message, self._unclaimed_log or None)) from None
+            failure = Failure("host", self.start_failure, self._unclaimed_log or None)
+            raise StepError(failure) from None
 
     async def call(
         self,
-        request: HostRequest,
+        request: HostRequest | NodeHostRequest,
         attempt: Attempt,
         answer: Callable[[FetchBlob | WorktreeRequest], Awaitable[bytes]],
     ) -> FunctionReturned | FunctionRaised:

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from msgspec import Raw, Struct
 
 from acpq.flows.context import ContextData
-from acpq.wire.outcomes import Failure
+from acpq.wire.outcomes import Failure, Outcome
 from acpq.wire.pushes import PushResult
-from acpq.wire.values import Blob
+from acpq.wire.values import Blob, Value
 
 # Written to stderr after each request, so that the worker knows when it has the whole log.
 END_OF_LOG = b"\0acpq: end of log\0"
@@ -28,6 +28,38 @@ class HostRequest(Struct):
     node: str
     context_data: ContextData
     argument: Raw = Raw(b"null")
+
+
+class EarlierStep(Struct):
+    node: str
+    outcome: Outcome
+    started: float
+    ended: float
+    output: Value | None
+    error: str | None
+    prompt: Value | None
+    reply: Value | None
+    agent: str | None
+
+
+class NodeHostRequest(Struct):
+    """A Node host serves one run and keeps its context, so it is sent only what is new."""
+
+    action: HostAction
+    node: str
+    argument: Raw
+    run: str
+    input: Value
+    steps: list[EarlierStep]
+    saved: Value | None  # the state to put into the flow's module first
+
+
+class ModuleReport(Struct):
+    """From a Node host, when the variables of the flow's module have changed."""
+
+    state: str  # JSON that only a host reads
+    is_lost: bool  # the state cannot be put back, and only says why
+    opaque: list[str]  # after a restore, the variables whose objects had to be made anew
 
 
 class FetchBlob(Struct, tag=True):
@@ -67,10 +99,12 @@ class WorktreeReply(Struct):
 
 class FunctionReturned(Struct, tag=True):
     value: Raw
+    module: ModuleReport | None = None
 
 
 class FunctionRaised(Struct, tag=True):
     failure: Failure
+    module: ModuleReport | None = None
 
 
 HostResponse = FetchBlob | WorktreeRequest | FunctionReturned | FunctionRaised

@@ -12,7 +12,8 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from acpq.cluster.packages import cache_directory, fetch_program, has_apt
+from acpq.cluster.packages import fetch_program, has_apt
+from acpq.config.home import cache_directory
 from acpq.errors import AcpqError
 from acpq.util.text import one_line
 from acpq.wire.workers import BUBBLEWRAP_NOT_FETCHED
