@@ -40,7 +40,7 @@ class ForgeAddress(Struct, frozen=True):
     def api_url(self) -> str:
         if self.kind == "gitea":
             return f"{self.server}/api/v1"
-        if self.server == _GITHUB or self.server.endswith(".ghe.com"):
+        if self.server == _GITHUB or re.fullmatch(r"https://[\w-]+\.ghe\.com", self.server):
             return self.server.replace("://", "://api.")
         return f"{self.server}/api/v3"
 
@@ -89,8 +89,9 @@ def _split(url: str, schemes: tuple[str, ...]) -> SplitResult | None:
         is_valid = split.port != 0 and _HOST.fullmatch(split.hostname or "")
     except ValueError:
         return None
-    # An @ in the path is the end of a password that has a slash in it.
-    return split if is_valid and split.scheme in schemes and "@" not in split.path else None
+    # An @ after the host is the end of a password that has a /, ? or # in it.
+    has_split_password = "@" in split.path + split.query + split.fragment
+    return split if is_valid and split.scheme in schemes and not has_split_password else None
 
 
 def _given_server(web_url: str, repository_path: str) -> str:

@@ -6,9 +6,9 @@ from email.utils import parsedate_to_datetime
 from typing import TypeVar, cast
 from urllib.parse import parse_qsl, urlsplit
 
-import anyio
 import httpx2
 import msgspec
+from anyio import sleep
 
 from acpq.errors import ForgeRefusedError, ForgeUnreachableError
 from acpq.util.text import inert, one_line
@@ -111,7 +111,7 @@ class ForgeApi:
                             f"{self._host} limits the rate of requests; "
                             f"try again in {seconds:,.0f} s"
                         )
-                    await anyio.sleep(seconds)
+                    await sleep(seconds)
                     continue
                 if reply.status_code < 500 and reply.status_code != 408:
                     raise self._refusal(reply)
@@ -120,7 +120,7 @@ class ForgeApi:
                 raise ForgeUnreachableError(
                     f"cannot reach {self._host}: {problem}; try again later"
                 )
-            await anyio.sleep(pauses.pop(0))
+            await sleep(pauses.pop(0))
 
     def printable(self, text: str) -> str:
         return inert(one_line(text.replace(self._token, "***"), 300))

@@ -7,10 +7,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from acpq.errors import AcpqError
-from tests.rig import brokers, gitea, tools
+from tests.rig import brokers, gitea, github, tools
 
 TOOLS = (
     "schema",
+    "github-graphql",
     "acpx",
     "opencode",
     "codex",
@@ -33,6 +34,7 @@ def prepare(install, name):
 if __name__ == "__main__":
     with ThreadPoolExecutor(3) as pool:
         jobs = [pool.submit(prepare, lambda _: gitea.template(), "gitea")]
+        jobs += [pool.submit(prepare, lambda _: github.description(), github.PACKAGE)]
         jobs += [pool.submit(prepare, tools.install, name) for name in TOOLS]
         for version in dict.fromkeys([*sys.argv[1:], brokers.UNSUPPORTED]):
             prepare(brokers.broker_binary, version)

@@ -26,6 +26,7 @@ NODE = "node@22.22.3"
 FAST_AGENT = f"fast-agent-acp=={AGENTS['fast-agent'].version}"
 NPM_TOOLS = {
     "schema": ["@agentclientprotocol/sdk@2.12.1"],
+    "github-graphql": ["@octokit/graphql-schema@16.0.0"],
     "acpx": ["acpx@0.19.1"],
     "opencode": [f"opencode-ai@{AGENTS['opencode'].version}"],
     "codex": [f"@agentclientprotocol/codex-acp@{AGENTS['codex'].version}", "@openai/codex@0.172.0"],
