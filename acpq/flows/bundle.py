@@ -4,9 +4,10 @@ import ast
 import glob
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from importlib import invalidate_caches
 from pathlib import Path
@@ -14,10 +15,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from acpq.config.home import Home
 from acpq.errors import AcpqError, FlowError
 from acpq.flows.compile import compile_flow, flows_by_key
 from acpq.flows.flow import Flow
 from acpq.flows.loading import MODULE_NAME, import_flow_file, main_flow
+from acpq.flows.packages.blocks import script_block
 from acpq.util.limits import BUNDLE_BYTES, check_size
 from acpq.wire.graph import Program
 
@@ -32,22 +35,84 @@ class BundledFlow(NamedTuple):
     bundle: bytes
     path: Path
     variable: str
+    packages: str = ""  # the TOML of the file's `# /// script` block
 
     @property
     def files(self) -> list[str]:
         return list(msgspec.msgpack.decode(self.bundle, type=dict[str, msgspec.Raw]))
 
 
-def bundle_flow(flow: Flow | str | os.PathLike[str]) -> BundledFlow:
-    """Load a flow from its file, compile it and pack its files."""
+class BundlingSucceeded(msgspec.Struct, tag=True):
+    program: Program
+    bundle: bytes
+    variable: str
+
+
+class BundlingFailed(msgspec.Struct, tag=True):
+    message: str
+    frames: str
+
+
+def bundle_flow(
+    flow: Flow | str | os.PathLike[str],
+    home: Home | None = None,
+    notice: Callable[[str], None] = lambda _: None,
+) -> BundledFlow:
+    """Load a flow from its file, compile it and pack its files. Its packages go in `home`."""
+    path, name = _file_of(flow), flow.name if isinstance(flow, Flow) else None
+    if not (block := script_block(path)):
+        return bundle_here(path, name)
+    python = _python_with_packages(block, home or Home.current(), notice)
+    command = [str(python), "-P", "-m", "acpq.flows.bundling_process", str(path)]
+    command += [name] if name else []
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+    if done.returncode or not done.stdout:
+        raise FlowError(f"Python ended while it loaded {path.name}; look for a crash or an exit")
+    answer = msgspec.msgpack.decode(done.stdout, type=BundlingSucceeded | BundlingFailed)
+    if isinstance(answer, BundlingFailed):
+        raise FlowError(answer.message, answer.frames)
+    return BundledFlow(answer.program, answer.bundle, path, answer.variable, block)
+
+
+async def install_ahead(
+    flow: Flow | str | os.PathLike[str], home: Home, notice: Callable[[str], None]
+) -> None:
+    """Install a flow's packages in a thread, since that can take minutes."""
+    if block := script_block(_file_of(flow)):
+        from anyio import from_thread, to_thread
+
+        def tell(message: str) -> None:
+            from_thread.run_sync(notice, message)
+
+        await to_thread.run_sync(_python_with_packages, block, home, tell, abandon_on_cancel=True)
+
+
+def _python_with_packages(block: str, home: Home, notice: Callable[[str], object]) -> Path:
+    from acpq.flows.packages.environments import PackageEnvironment, remove_unused_environments
+
+    environment = PackageEnvironment.claim(home, block, sys.executable, os.environ)
+    if not environment.is_built:
+        from acpq.flows.packages.building import build_environment
+
+        notice("installing the flow's packages")
+        remove_unused_environments(home)  # A host without a worker has no other cleaning.
+        build_environment(environment, block)
+    return environment.python
+
+
+def _file_of(flow: Flow | str | os.PathLike[str]) -> Path:
     if isinstance(flow, Flow) and flow.source is None:
         raise FlowError(
             f"the flow {flow.name!r} has no file; define it in one, for workers to load"
         )
-    path = Path((flow.source or "") if isinstance(flow, Flow) else flow).resolve()
+    return Path((flow.source or "") if isinstance(flow, Flow) else flow).resolve()
+
+
+def bundle_here(path: Path, name: str | None) -> BundledFlow:
+    """Load the file in this process. `name` chooses among its flows."""
     with _importing_from(path.parent) as imported:
         module = import_flow_file(path)
-        variable = main_flow(module, flow.name if isinstance(flow, Flow) else None)
+        variable = main_flow(module, name)
         loaded: Flow = getattr(module, variable)
         program = compile_flow(loaded)
     paths = _with_their_imports(path.parent, {path, *imported})

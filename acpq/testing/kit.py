@@ -87,7 +87,8 @@ class ScriptedCluster:
         `replies` maps a node, or a compiled pattern to find in the prompt, to the agent's reply;
         the first match is used. `answers` maps a checkpoint node to its answer.
         """
-        nodes = [n for g in bundle_flow(flow).program.graphs.values() for n in g.nodes.values()]
+        graphs = bundle_flow(flow, self._home).program.graphs
+        nodes = [node for graph in graphs.values() for node in graph.nodes.values()]
         agents = {node.name for node in nodes if node.traits.has_session}
         checkpoints = {node.name for node in nodes if node.kind == "checkpoint"}
         loops = {node.name for node in nodes if node.kind == "preset"}

@@ -37,6 +37,7 @@ CrashPoint = Literal[
     "worktree.push_recorded",  # the commit is recorded, and not pushed yet
     "worktree.pushed",  # the remote has the commit, and that is not recorded yet
     "follow_up.reserved",  # the run has the earlier run's directory, and is not accepted yet
+    "packages.installed",  # uv has ended, and the environment is not marked as finished yet
     "notifier.sent",
     "worktree.file_held",  # a run holds a shared file, which may not be stored yet
     "worktree.file_retired",  # no run may hold the file any more, and it is not deleted yet

@@ -118,6 +118,7 @@ class FlowCode(Wire, frozen=True):
     entry: str  # the flow's file, within the bundle
     variable: str  # the name that the flow has there
     origin: str  # the directory that the files came from, for tracebacks
+    packages: str = ""  # the TOML of the file's `# /// script` block
 
 
 class Program(Wire, frozen=True):

@@ -215,7 +215,10 @@ async def _store_flow(
     options: ResolvedOptions,
     keywords: RunOptions,
 ) -> Program:
-    program, bundle = freeze_flow(run, flow, options)
+    from acpq.flows.bundle import install_ahead
+
+    await install_ahead(flow, link.home, link.notice)
+    program, bundle = freeze_flow(link, run, flow, options)
     program = with_presets(link, program, options, keywords)
     await link.store.objects.put(run, bundle)
     return program
@@ -239,17 +242,20 @@ def with_presets(
 
 
 def freeze_flow(
-    owner: str, flow: "Flow | str | os.PathLike[str]", options: ResolvedOptions
+    link: ClientConnection,
+    owner: str,
+    flow: "Flow | str | os.PathLike[str]",
+    options: ResolvedOptions,
 ) -> tuple[Program, bytes]:
     """The program, and the bundle that must be stored for it."""
     from acpq.flows.bundle import bundle_flow
 
-    program, bundle, path, variable = bundle_flow(flow)
+    program, bundle, path, variable, packages = bundle_flow(flow, link.home, link.notice)
     for graph in program.graphs.values():
         needed = graph.permissions or MODES[0]
         if MODES.index(needed) > MODES.index(options.permissions.mode):
             raise UsageError(f"the flow {graph.name} needs {needed}; grant it with --{needed}")
-    code = FlowCode(blob_of(owner, bundle), path.name, variable, str(path.parent))
+    code = FlowCode(blob_of(owner, bundle), path.name, variable, str(path.parent), packages)
     return replace(program, code=code), bundle
 
 

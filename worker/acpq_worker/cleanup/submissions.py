@@ -1,4 +1,4 @@
-"""Removing what came with runs that are long over: their environments and flow bundles."""
+"""Removing what came with runs that are long over: environments, flow bundles and packages."""
 
 import shutil
 import time
@@ -14,6 +14,7 @@ from acpq.bus.store import Store
 from acpq.bus.sweeping import skipping_on_error, stored_messages, used_by, used_by_runs
 from acpq.config.home import Home
 from acpq.config.timing import Timing
+from acpq.flows.packages.environments import remove_unused_environments
 from acpq.wire.loops import loop_journal
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
@@ -34,6 +35,8 @@ async def clean_submissions_forever(home: Home, store: Store, timing: Timing) ->
             for bundle in _unused_since(home.directory("bundles"), time.time() - age):
                 with skipping_on_error(str(bundle)):
                     await anyio.to_thread.run_sync(_remove_bundle, bundle)
+        with skipping_on_error("flows' packages"):
+            await anyio.to_thread.run_sync(remove_unused_environments, home)
         await anyio.sleep(max(timing.sweep - timing.lease, 0))
 
 

@@ -14,9 +14,11 @@ from anyio.abc import TaskGroup
 
 from acpq.bus.store import Store
 from acpq.config.home import Home, cannot_write
+from acpq.flows.packages.environments import PackageEnvironment
 from acpq.wire.graph import FlowCode
 from acpq.wire.outcomes import Failure
 from acpq_worker.hosts.host import FlowHost, FlowHostKey
+from acpq_worker.hosts.packages import install_packages
 from acpq_worker.hosts.protocol import FetchBlob, FunctionReturned, HostRequest, WorktreeRequest
 from acpq_worker.jobs.attempt import Attempt, StepError
 from acpq_worker.jobs.cluster_access import flow_variables
@@ -55,7 +57,17 @@ class FlowHostPool:
         attempt: Attempt,
         capture: "WorktreeCapture | None",
     ) -> bytes:
-        sandbox = await job_env.sandbox.for_command(job_env, job_env.cwd, self._directory(code))
+        readable, python = [self._directory(code)], job_env.python
+        packages = None
+        if code.packages:
+            packages = PackageEnvironment.claim(
+                self._home, code.packages, python, job_env.variables
+            )
+            readable.append(packages.directory)
+            python = str(packages.python)
+        sandbox = await job_env.sandbox.for_command(job_env, job_env.cwd, *readable)
+        if packages and not packages.is_built:
+            await install_packages(self._spawner, packages, code.packages, job_env, sandbox)
         key = FlowHostKey(
             code.bundle.digest,
             code.entry,
@@ -68,7 +80,7 @@ class FlowHostPool:
         host = await self._take_warm(key)
         self._busy.append(key)
         try:
-            host = host or await self._start(key, code, job_env)
+            host = host or await self._start(key, code, job_env, python)
             answer = partial(self._answer, job_env, attempt, capture)
             response = await host.call(request, attempt, answer)
         except BaseException:
@@ -150,13 +162,15 @@ class FlowHostPool:
                     del self._waiting[key]
             has_waited = wait.cancelled_caught
 
-    async def _start(self, key: FlowHostKey, code: FlowCode, job_env: JobEnvironment) -> FlowHost:
+    async def _start(
+        self, key: FlowHostKey, code: FlowCode, job_env: JobEnvironment, python: str
+    ) -> FlowHost:
         self._booting += 1
         try:
             if not (directory := self._directory(code)).exists():
                 await self._unpack(code, directory)
             os.utime(directory)  # Its age tells when it was last used.
-            argv = [job_env.python, "-P", "-m", "acpq_worker.hosts.main"]
+            argv = [python, "-P", "-m", "acpq_worker.hosts.main"]
             access = flow_variables(self._home, is_confined=key.confinement is not None)
             if key.owner:
                 access["ACPQ_OWNER"] = key.owner

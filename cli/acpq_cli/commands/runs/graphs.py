@@ -23,7 +23,7 @@ def check(flow: FlowFile, output: OutputFlags) -> None:
 
     Example: acpq flow check examples/review/flow.py
     """
-    chosen, bundled = chosen_format(output), bundle_flow(flow)
+    chosen, bundled = chosen_format(output), bundle_flow(flow, notice=notice)
     main, graphs = bundled.program.main, bundled.program.graphs
     needs = max(
         (g.permissions for g in graphs.values() if g.permissions), key=MODES.index, default=None
@@ -54,7 +54,7 @@ def graph(
 
     Example: acpq flow graph examples/review/flow.py --format dot | dot -Tsvg > review.svg
     """
-    bundled = bundle_flow(flow)
+    bundled = bundle_flow(flow, notice=notice)
     loaded = load_node_presets(bundled.program, bundled.path.parent, Home.current(), Path.cwd())
     plans = {where: PresetPlan("", (each.preset,), "") for where, each in loaded.items()}
     program = with_role_loops(bundled.program, plans)
