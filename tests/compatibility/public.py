@@ -9,15 +9,15 @@ import typing
 from pathlib import Path
 
 import acpq
+import acpq.forge
 import acpq.testing
 from acpq_cli.parsing.app import parameters_of
 from acpq_cli.parsing.registry import COMMANDS
 
 RELEASED = Path(__file__).with_name("public.txt")
 ROOT = Path(__file__).parents[2]
-EXPORTS = {
-    name: getattr(package, name) for package in (acpq, acpq.testing) for name in package.__all__
-}
+PACKAGES = (acpq, acpq.forge, acpq.testing)
+EXPORTS = {name: getattr(package, name) for package in PACKAGES for name in package.__all__}
 
 # Users get instances of the other classes from acpq, and do not make them.
 _CONSTRUCTED = {"Client", "Flow", "Limit", "Retry", "InTurn", "Script", "ScriptedCluster"}
@@ -47,7 +47,7 @@ def current():
             flag for each in parameters_of(command) for flag in each.opts + each.secondary_opts
         )
         surface[f"acpq {command}"] = {flag for flag in flags if flag.startswith("-")}
-    for package in (acpq, acpq.testing):
+    for package in PACKAGES:
         surface[package.__name__] = set(package.__all__)
     for name, export in EXPORTS.items():
         if inspect.isfunction(export):
