@@ -9,11 +9,12 @@ import anyio
 from acpq.acp.frames import Json
 from acpq.wire.holds import Hold
 from acpq.wire.items import ItemReport
-from acpq.wire.jobs import AgentUse, Job, SessionTotal, SetupResult
+from acpq.wire.jobs import AgentUse, Job, JobResult, SessionTotal, SetupResult
 from acpq.wire.outcomes import NO_USAGE, Failure, Usage
 from acpq.wire.placement import Redirect
 from acpq.wire.run_events import LogEvent, NoticeEvent
 from acpq.wire.sessions import Conversation
+from acpq.wire.values import Value
 from acpq_worker.jobs.cost_writer import CostWriter
 from acpq_worker.jobs.event_writer import EventWriter
 from acpq_worker.jobs.restrictions import TurnRestrictions
@@ -105,6 +106,8 @@ class Attempt:
         self.questions = 0
         self.granted = 0
         self.refused = 0
+        self.module_state: Value | None = None
+        self.result: JobResult | None = None  # once made; it may yet fail to be stored
 
     @property
     def usage(self) -> Usage:
