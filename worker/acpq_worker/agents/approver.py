@@ -94,6 +94,7 @@ class Approver:
             if decision := await anyio.to_thread.run_sync(
                 restricted_decision, tool_request, restrictions, self._root, abandon_on_cancel=True
             ):
+                restrictions.refusals += decision.is_restriction
                 return decision
         if self._permissions.policy is None:
             return rule_on(tool_request, self._permissions)

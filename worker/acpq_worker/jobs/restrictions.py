@@ -10,4 +10,5 @@ class TurnRestrictions:
     tools: tuple[str, ...]
     own_directory: Path  # the role can always keep notes there, and run the tool that is there
     approves_own_directory: bool  # without asking, although the rest of the turn is asked about
+    refusals: int = 0
     asked_calls: set[str | None] = field(default_factory=set)

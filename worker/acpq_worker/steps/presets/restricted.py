@@ -9,6 +9,7 @@ import anyio.to_thread
 import msgspec
 from msgspec.structs import replace
 
+from acpq.acp.content import text_block
 from acpq.config.home import cannot_write
 from acpq.errors import AcpqError
 from acpq.git.repository import Repository
@@ -19,10 +20,18 @@ from acpq.util.text import one_line
 from acpq.wire.options import Policy
 from acpq.wire.outcomes import Failure
 from acpq.wire.preset_checks import Restrictions
+from acpq.wire.presets import EmitEvent
+from acpq_worker.agents.conversation import AgentConversation
 from acpq_worker.jobs.attempt import Attempt, HeldError, StepError
 from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.jobs.restrictions import TurnRestrictions
 from acpq_worker.steps.presets.changes import fingerprints
+
+_MOST_REMINDERS = 3
+_REMINDER = (
+    "That request was refused, because your role may not do it. Do not try it in another way. "
+    "Go on without it, and end your turn as you were told."
+)
 
 
 def strictest(restrictions: Sequence[Restrictions]) -> Restrictions:
@@ -41,6 +50,28 @@ def told_to_agent(restrictions: Restrictions) -> str:
     if tools := ", ".join(restrictions.disallowed_tools):
         lines.append(f"Do not use these tools, except to run the loop's own tool: {tools}.")
     return "\n## Limits on this turn\n" + "\n".join(lines) + "\n" if lines else ""
+
+
+async def prompt_past_refusals(
+    conversation: AgentConversation, attempt: Attempt, files: ToolFiles, prompt: str
+) -> None:
+    """Codex and OpenCode stop at a refusal, and the role would never hand over."""
+    restrictions = attempt.restrictions
+    for reminders_left in range(_MOST_REMINDERS, -1, -1):
+        earlier = restrictions.refusals if restrictions else 0
+        cancel = None
+        try:
+            await conversation.turn([text_block(prompt)])
+        except StepError as error:
+            if error.failure.code != "agent_cancelled":
+                raise
+            cancel = error
+        was_refused = restrictions is not None and restrictions.refusals > earlier
+        if cancel and not (was_refused and reminders_left):
+            raise cancel
+        if not was_refused or any(isinstance(act, EmitEvent) for act in files.acts()):
+            return
+        prompt = _REMINDER
 
 
 @asynccontextmanager

@@ -7,7 +7,6 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from acpq.acp.content import text_block
 from acpq.bus.records import presets
 from acpq.config.home import cannot_write
 from acpq.presets.engine import prompts
@@ -40,7 +39,12 @@ from acpq_worker.jobs.attempt import Attempt, StepError
 from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.steps.presets import variables
 from acpq_worker.steps.presets.changes import has_changed_since
-from acpq_worker.steps.presets.restricted import restricted, strictest, told_to_agent
+from acpq_worker.steps.presets.restricted import (
+    prompt_past_refusals,
+    restricted,
+    strictest,
+    told_to_agent,
+)
 
 _REPLY_CHARACTERS = 8000
 _WATCH_SECONDS = 0.25
@@ -165,7 +169,9 @@ class RoleTurn:
                     async with open_for_turns(
                         self._agents, self._attempt, self._job_env, self._wanted()
                     ) as agent_conversation:
-                        await agent_conversation.turn([text_block(prompt)])
+                        await prompt_past_refusals(
+                            agent_conversation, self._attempt, self._tool_files, prompt
+                        )
                 except Exception as error:  # The task group would wrap it in an ExceptionGroup.
                     failure = error
             tasks.cancel_scope.cancel()
