@@ -179,7 +179,7 @@ class LoopCounts(Wire, frozen=True):
     cost: float = 0.0
     estimated_cost: float = 0.0
     turns_without_cost: int = 0
-    excused: int = 0  # runs whose item was withdrawn, or waits again for the loop's budget
+    excused: int = 0  # runs of items that the loop itself stopped, and that may go on later
     items: int = 0
 
 

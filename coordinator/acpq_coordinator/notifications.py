@@ -34,10 +34,12 @@ def endings_in(name: str, entry: JournalEntry[Any, Any]) -> Iterator[Notificatio
     for event in entry.events:
         if isinstance(body := event.body, LoopEndedEvent) and body.reason in _LOOP_ENDINGS:
             loop = entry.head.plan.name
+            poll = entry.head.command_failures.get("--each") if body.reason == "once" else None
+            cause = one_line(poll.message if poll else body.message, _CAUSE_CHARACTERS)
             yield Notification(
-                _LOOP_ENDINGS[body.reason],
+                "failed" if poll else _LOOP_ENDINGS[body.reason],
                 key=f"{name}.ended.{entry.time}",
-                summary=f"The loop {loop} has ended: {one_line(body.message, _CAUSE_CHARACTERS)}",
+                summary=f"The loop {loop} has ended: {cause}",
                 command=f"acpq loops show {shlex.quote(loop)}",
                 loop=name,
             )

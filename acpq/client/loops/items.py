@@ -32,7 +32,7 @@ async def describe_item(link: ClientConnection, loop: Loop, item: LoopItem) -> I
     state: ItemState = item.state
     message, cost = item.message, item.cost
     if item.is_waiting:
-        message = _why_waiting(loop)
+        message = why_held_back(loop)
     elif state == "running":
         tick = next((tick for tick in loop.ticks if tick.run == item.runs[-1]), None)
         cost = round(cost + (tick.cost if tick else 0), 9)
@@ -60,7 +60,7 @@ async def describe_item(link: ClientConnection, loop: Loop, item: LoopItem) -> I
     )
 
 
-def _why_waiting(loop: Loop) -> str | None:
+def why_held_back(loop: Loop) -> str | None:
     if loop.ending:
         return "the loop has ended; give it again to go on"
     if loop.paused:

@@ -42,6 +42,7 @@ class LoopFollower:
         self._can_ask = can_ask
         self._shown: dict[str, anyio.Event] = {}
         self._output_lock = anyio.Lock()  # Runs that overlap are shown one after the other.
+        self._showing: str | None = None  # the run that has the lock
         self._has_shown_stopping = False
         self.trouble: str | None = None  # the last run or poll that did not go well
 
@@ -59,7 +60,7 @@ class LoopFollower:
             def show_run(run: str, kind: str) -> None:
                 if run not in self._shown:
                     self._shown[run] = anyio.Event()
-                    tasks.start_soon(self._show_run, run, kind)
+                    tasks.start_soon(self._show_run, run, kind, self._shown[run])
 
             for tick in loop.under_way if after else ():
                 if tick.run_id and tick.outcome != "checking":
@@ -67,7 +68,9 @@ class LoopFollower:
             async for event in events:
                 body = event.body
                 if isinstance(body, TickFinishedEvent) and body.run_id in self._shown:
-                    await self._shown[body.run_id].wait()
+                    # Another item's run may wait for a person all night.
+                    if body.key is None or self._showing in (None, body.run_id):
+                        await self._shown[body.run_id].wait()
                     del self._shown[body.run_id]
                 self._show(event)
                 if isinstance(body, LoopEndedEvent):
@@ -107,13 +110,14 @@ class LoopFollower:
             if is_warning or self._chosen != "quiet":
                 stamped(event.time, text, "yellow" if is_warning else "dim")
 
-    async def _show_run(self, run_id: str, kind: str) -> None:
-        shown = self._shown[run_id]
+    async def _show_run(self, run_id: str, kind: str, shown: anyio.Event) -> None:
         async with self._output_lock:
+            self._showing = run_id
             with suppress(NotFoundError):  # It has been cleaned already.
                 handle = await self._handle.run(run_id)
                 view = view_for(kind, self._chosen, self._suppress_reads)
                 run = await RunFollower(self._client, view, True, self._can_ask).follow(handle)
                 await view.conclude(handle, run)
                 out.flush()
+            self._showing = None
         shown.set()

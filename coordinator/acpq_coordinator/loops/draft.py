@@ -129,5 +129,5 @@ class LoopDraft:
             )
         has_work = loop.due or loop.retry or loop.ticks or (plan.each and loop.queue)
         if self.trigger.fires_once and not has_work:
-            return LoopEnding("once", "no item is left" if plan.each else "its one firing is over")
+            return LoopEnding("once", f"its one {'pass' if plan.each else 'firing'} is over")
         return None

@@ -42,8 +42,10 @@ def next_try(draft: LoopDraft, ceiling_seconds: float) -> float | None:
     return draft.now + ceiling_seconds
 
 
-def is_stopped_by_loops_budget(draft: LoopDraft, tick: Tick, progress: RunProgress) -> bool:
-    """Whether the run failed only because it shares its loop's budget with other runs."""
+def was_stopped_by_loop(draft: LoopDraft, tick: Tick, progress: RunProgress) -> bool:
+    """Whether the loop cancelled the run, or the run failed because the loop's budget is spent."""
+    if progress.status == "cancelled":
+        return tick.is_cancelled
     if not progress.failure or progress.failure.code != BUDGET or progress.usage.unpriced:
         return False
     own, left = draft.plan.spec.options.budget, budget_for_run(draft.loop, None, draft.now)
@@ -54,11 +56,11 @@ def is_stopped_by_loops_budget(draft: LoopDraft, tick: Tick, progress: RunProgre
 
 
 def on_run_ended(draft: LoopDraft, tick: Tick, progress: RunProgress, *, goes_on: bool) -> None:
-    """With `goes_on`, the item returns to the head of the queue for a follow-up."""
+    """With `goes_on`, the item is owed a follow-up, and returns to the head of the queue."""
     item = draft.item(tick.key or "")
     assert item is not None
     item = _with_outcome(item, progress)
-    if goes_on or (progress.status == "cancelled" and tick.is_cancelled and not draft.loop.ending):
+    if goes_on:
         draft.count(excused=1)
     draft.put_item(replace(item, owed="follow_up") if goes_on else item, is_first=goes_on)
     discard_if_finished(draft, item)

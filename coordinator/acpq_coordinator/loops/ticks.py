@@ -192,10 +192,10 @@ def _on_finished(draft: LoopDraft, tick: Tick, progress: RunProgress) -> None:
         turns_without_cost=progress.usage.turns_without_cost,
         key=tick.key,
     )
-    goes_on = tick.key is not None and items.is_stopped_by_loops_budget(draft, tick, progress)
+    goes_on = tick.key is not None and items.was_stopped_by_loop(draft, tick, progress)
     if tick.key is not None:
         items.on_run_ended(draft, tick, progress, goes_on=goes_on)
-    if goes_on:
+    if goes_on and progress.status != "cancelled":
         finished = replace(finished, message="the loop's budget is spent, so the item waits again")
     draft.record(loop_events.TickFinishedEvent, finished)
     draft.change(last_run=finished)
