@@ -21,6 +21,8 @@ async def import_memory(link: ClientConnection, cwd: Path) -> None:
         return
     try:
         found = memory_file.read_memory_file(path, now, link.notice)
+        if not found:
+            return
         await presets.change_memory(
             link.store, project, lambda entries: memory_file.with_imported(entries, found, now)
         )

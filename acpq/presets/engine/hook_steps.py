@@ -23,9 +23,8 @@ SCREEN_FAILED = "screen"
 
 
 def needs_emit_hooks(preset: Preset, report: TurnReport) -> bool:
-    return any(hook.phase in ("pre_emit", "post_emit") for hook in preset.hooks) and any(
-        isinstance(act, EmitEvent) for act in report.acts
-    )
+    has_hooks = any(hook.phase in ("pre_emit", "post_emit") for hook in preset.hooks)
+    return has_hooks and (report.promised or any(isinstance(a, EmitEvent) for a in report.acts))
 
 
 def commands_report(output: Any, failure: Failure | None) -> CommandsReport:

@@ -51,6 +51,8 @@ def named_chains(cwd: Path, warn: Callable[[str], None] | None = None) -> dict[s
             if backend := _table(step.get("backend", {}), f"chain.step.backend in {path}"):
                 ignored |= _unknown(backend, keys.STEP_BACKEND, "chain.step.backend.", path)
                 chain.backends[len(chain)] = StepBackend(_read_backend(backend, path), path)
+            if not step.get("preset"):
+                raise UsageError(f"a step of the chain {name!r} in {path} has no preset; add it")
             chain.append(keys.text(step.get("preset"), f"chain.step.preset in {path}"))
         if not chain:
             raise UsageError(f"the chain {name!r} in {path} has no steps; add them")

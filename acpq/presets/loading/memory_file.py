@@ -54,7 +54,8 @@ def read_memory_file(path: Path, now: float, warn: Callable[[str], None]) -> lis
 def _entry(record: dict[str, Any], now: float) -> MemoryEntry:
     with suppress(KeyError, TypeError, ValueError):
         now = datetime.fromisoformat(record["created"]).timestamp()
-    return new_entry(record["type"], [str(record[name]) for name in _FIELDS[record["type"]]], now)
+    words = msgspec.convert([record[name] for name in _FIELDS[record["type"]]], list[str])
+    return new_entry(record["type"], words, now)
 
 
 def with_imported(

@@ -119,10 +119,12 @@ def test_memory_is_imported_once_as_its_last_lines_leave_it(tmp_path):
         {"id": "meta-4", "type": "meta", "key": "pot", "value": "old"},
         {"id": "meta-5", "type": "meta", "key": "pot", "value": "new"},
         {"id": "ts-6", "type": "tombstone", "target_id": "mem-1"},
+        {"id": "mem-7", "type": "learning", "text": None},
     ]
     path, warnings = tmp_path / "memory.jsonl", []
     path.write_text("\ufeff" + "\r\n".join([*map(json.dumps, records), '{"id": "cut']))
     found = read_memory_file(path, 5.0, warnings.append)
+    assert "has 2 lines" in warnings[0]
     assert warnings[0].endswith("the first is line 7")
     merged = with_imported([new_entry("learning", ["ours"], 1.0)], found, 5.0)
     assert [each.text for each in merged[:4]] == ["thé", "short", "new", "ours"]

@@ -198,10 +198,14 @@ def _pass_to_agent(
     }
     named = agent_names(load_settings(context.home, context.cwd).settings.agents)
     if len(agents) == 1 and (command := agents.pop()) and command.lower() not in named:
-        if not flags.agent and not flags.approve_all:
-            # As a flag's value, a project's command would escape the check of project files.
+        whole = f"{command} {shlex.join(arguments)}"
+        if flags.agent:
+            flags.agent = whole
+        elif flags.approve_all:  # As a setting, the command keeps the preset's model and mode.
+            own = [f"backend.command={whole}", "backend.args=[]"]
+            preset_flags.assignments = [*(preset_flags.assignments or ()), *own]
+        else:  # From the command line, a project's command would escape the check of its files.
             raise UsageError("arguments for a preset's own command need -b or --approve-all")
-        flags.agent, flags.agent_name = f"{command} {shlex.join(arguments)}", None
         return
     model, others = without_model(arguments)
     if others:

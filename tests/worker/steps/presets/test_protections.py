@@ -106,7 +106,7 @@ async def test_a_secret_holds_up_completion_and_is_never_stored(user, client):
 HOOKS = r"""
 [[hook]]
 phase = "pre_emit"
-command = 'test "$AUTOLOOP_EMIT_PAYLOAD" != early || { echo not yet; exit 1; }'
+command = 'case "$AUTOLOOP_EMIT_PAYLOAD" in early*) echo not yet; exit 1; esac'
 on_error = "block"
 [[hook]]
 phase = "pre_emit"
@@ -130,25 +130,25 @@ command = "cat >> ../notified"
 async def test_hooks_judge_events_use_the_tool_measure_and_notify(user, client):
     commit_all(user)
     maker = [{"shell": "git commit -qm tea --allow-empty"}, READY]
-    judge = [[emit("task.complete", "early"), "LOOP_COMPLETE"], DONE]
+    judge = [[emit("task.complete", "early"), "LOOP_COMPLETE"], ["early LOOP_COMPLETE"], DONE]
     handle = await start(user, client, PAIR + HOOKS, cast(user, maker=[maker], judge=judge))
     assert (await handle.result()).failure.code == "hook"
     user.write("../open", "")
     run = await (await client.retry(handle.run_id, env=user.env)).result()
     assert run.ok, run.error
-    assert roles_played(user) == ["maker", "judge", "judge"]
-    first, second, third = prompts(user)
+    assert roles_played(user) == ["maker", "judge", "judge", "judge"]
+    first, second, third, _ = prompts(user)
     assert f"the pot is in {user.cwd}" in first
     assert "Event: work.ready\nstirred" in second
     assert "task.complete was refused" in third
     assert "not yet" in third
     outside = user.cwd.parent
-    assert (outside / "emitted").read_text() == "1 work.ready\n3 task.complete\n"
-    assert (outside / "new").read_text().split() == ["1", "0", "0"]
+    assert (outside / "emitted").read_text() == "1 work.ready\n4 task.complete\n"
+    assert (outside / "new").read_text().split() == ["1", "0", "0", "0"]
     notified = json.loads((outside / "notified").read_text())
-    assert (notified["stop_reason"], notified["iterations"]) == ("completion_event", 3)
+    assert (notified["stop_reason"], notified["iterations"]) == ("completion_event", 4)
     shown = await verb(user, client, "inspect", "progress", run.run_id, "--format", "csv")
-    assert shown.split()[1:] == ["1,cups,1.5", "2,cups,2.5", "3,cups,3.5"]
+    assert shown.split()[1:] == ["1,cups,1.5", "2,cups,2.5", "3,cups,3.5", "4,cups,4.5"]
 
 
 CHAIN = """
@@ -177,3 +177,19 @@ async def test_a_chain_keeps_its_budget_and_each_step_its_agent(user, client):
     memory = client.presets.memory(user.cwd)
     await memory.change(lambda entries: [each for each in entries if each.kind == "meta"])
     assert [each.key for each in await memory.read()] == ["imported_from"]
+
+
+async def test_arguments_reach_a_presets_own_command_and_screens_work_in_a_worktree(user, client):
+    options = cast(user, maker=[[LEAK, READY]], judge=[[{"shell": "rm key.txt; true"}, DONE]])
+    command, _, rules = options["agent"].partition(" --rules ")
+    settings = f"backend.command = {json.dumps(command)}\nisolation.enabled = true\n"
+    user.write(
+        "pair.toml", f"{settings}acceptance.assert_no_secrets = true\n{PAIR}read_only = true"
+    )
+    commit_all(user)
+    user.write("mine.env", KEY)
+    words = ["run", "pair.toml", "x", "-i", 3, "--approve-all", "--", "--rules"]
+    run = await (await verb(user, client, *words, *rules.split())).result()
+    assert run.failure.code == "max_iterations"
+    assert "does not hold\nkey.txt:1: AWS Access Key\n\n" in prompts(user)[2]
+    assert git(user, "status", "--porcelain") == "?? mine.env\n"

@@ -111,6 +111,7 @@ def test_the_scanner_tells_keys_from_ordinary_code_without_the_network(monkeypat
     ]
     ordinary = [
         'password = "test"',
+        "postgres://user:password@localhost/app",
         'api_key = os.environ["OPENAI_API_KEY"]',
         'secret = "${DATABASE_PASSWORD_1}"',
         f'"integrity": "sha512-{(mixed * 6)[:86]}=="',

@@ -7,6 +7,7 @@ from copy import deepcopy
 import msgspec
 from msgspec.structs import replace
 
+from acpq.presets.engine.topology import may_promise
 from acpq.presets.engine.turn_actions import TurnActions
 from acpq.wire.preset_events import TopicEmittedEvent, TopicRefusedEvent
 from acpq.wire.presets import (
@@ -36,6 +37,8 @@ class EmitHooks:
         self._hooks = preset.hooks
         self._turn = state.held_turn
         self._actions = TurnActions(preset, deepcopy(state))
+        self._completion = preset.completion
+        self._may_promise = may_promise(preset, state.event.topic)
         self._run = run
         self._faults: list[HookFailure] = []
         self._refusal = ""
@@ -50,7 +53,10 @@ class EmitHooks:
             acts.append(kept)
             if self._actions.apply(kept).is_accepted and isinstance(kept, EmitEvent):
                 await self._after(kept)
-        # The promise must not complete a loop whose completion event a hook has refused.
+        # The promise replaces the completion event, and must be no way around that event's hooks.
+        has_emitted = any(isinstance(act, EmitEvent) for act in self._turn.acts)
+        if self._turn.promised and self._may_promise and not has_emitted:
+            await self._before(EmitEvent(self._completion, self._turn.reply))
         promised = self._turn.promised and not self._refusal
         turn = replace(self._turn, acts=tuple(acts), promised=promised, refusal=self._refusal)
         return CommandsReport(tuple(self._faults), turn=turn)

@@ -43,15 +43,19 @@ _DETECTORS = [
 ]
 # The library's patterns for these match any text of the right length, such as a checksum.
 _NEEDS_WORD = {"Azure Storage Account access key": "accountkey"}
+# Examples and tests are full of URLs such as `postgres://user:password@localhost`.
+_SHORTEST = {"Basic Auth Credentials": 10}
 
 
 def kind_of_secret(line: str) -> str | None:
     """The kind of the first secret in the line. The secret itself never leaves this module."""
     for start in range(0, max(len(line) - _OVERLAP, 1), _PIECE - _OVERLAP):
         piece = line[start : start + _PIECE]
+        lower = piece.lower()
         for detector in _DETECTORS:
             kind = detector.secret_type
-            if _NEEDS_WORD.get(kind, "") in piece.lower() and any(detector.analyze_string(piece)):
+            found = detector.analyze_string(piece) if _NEEDS_WORD.get(kind, "") in lower else ()
+            if any(len(value) >= _SHORTEST.get(kind, 0) for value in found):
                 return kind
         if any(map(_is_no_placeholder, _KEYWORDS.analyze_string(piece))):
             return "Password or Token"
