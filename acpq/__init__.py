@@ -70,11 +70,14 @@ if TYPE_CHECKING:
     from acpq.history.graphs import GraphView as GraphView
     from acpq.history.views import ApplyResult as ApplyResult
     from acpq.history.views import Approval as Approval
+    from acpq.history.views import Condition as Condition
     from acpq.history.views import Diff as Diff
+    from acpq.history.views import Finding as Finding
     from acpq.history.views import HoldView as HoldView
     from acpq.history.views import Run as Run
     from acpq.history.views import RunSummary as RunSummary
     from acpq.history.views import StepAttempt as StepAttempt
+    from acpq.history.views import WorkerStep as WorkerStep
     from acpq.history.views import WorkerView as WorkerView
     from acpq.history.views import WorktreeView as WorktreeView
     from acpq.version import __version__ as __version__
@@ -122,7 +125,8 @@ else:
         "flows.shell": "Command ShellResult",
         "history.graphs": "EdgeView GraphView",
         "history.views": (
-            "HoldView ApplyResult Approval Diff Run RunSummary StepAttempt WorkerView WorktreeView"
+            "HoldView ApplyResult Approval Diff Run RunSummary StepAttempt WorkerView WorktreeView "
+            "Condition Finding WorkerStep"
         ),
         "version": "__version__",
         "wire.events": "Event",

@@ -35,6 +35,7 @@ class Stream(NamedTuple):
 
 # Subjects are `command`, `report` and `internal`, so that each role can be limited to its own.
 INBOX = Stream("inbox", is_queue=True)
+COORDINATORS = "coordinators"  # the consumer of INBOX that all coordinators share
 JOURNAL = Stream("journal")  # `run.ID`: every entry
 SNAPSHOTS = Stream("snapshots", keeps_last=True)  # `lane.ID`, `loop.ID`: the entry with the state
 JOBS = Stream("jobs", is_queue=True)  # `QUEUE.RUN.SERIAL`

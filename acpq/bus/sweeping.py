@@ -32,11 +32,13 @@ def skipping_on_error(what: str) -> Iterator[None]:
         log.warning("could not clean %s: %s", what, error, exc_info=not is_expected)
 
 
-async def stored_messages(store: Store, stream: Stream, pattern: str) -> list[StoredMessage]:
+async def stored_messages(
+    store: Store, stream: Stream, pattern: str, after: int = 0
+) -> list[StoredMessage]:
     """Not yet decoded, so that the caller can skip a damaged message."""
     found = []
-    if await store.js.first(stream, pattern):
-        async with open_reader(store.js, stream, pattern) as reader:
+    if await store.js.first(stream, pattern, after):
+        async with open_reader(store.js, stream, pattern, after) as reader:
             while stored := await reader.next(follow=False):
                 found.append(stored)
     return found

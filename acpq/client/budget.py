@@ -38,7 +38,9 @@ class Budget:
         self._link = link
 
     async def show(self) -> list[CeilingView]:
-        return [_view(use) for use in await ceilings.read_uses(self._link.store, time.time())]
+        return [
+            ceiling_view(use) for use in await ceilings.read_uses(self._link.store, time.time())
+        ]
 
     async def set(
         self,
@@ -109,7 +111,7 @@ def _dollars(period: CeilingPeriod, amount: object) -> float:
     return float(amount)
 
 
-def _view(use: CeilingUse) -> CeilingView:
+def ceiling_view(use: CeilingUse) -> CeilingView:
     ceiling = use.ceiling
     return CeilingView(
         period=ceiling.period,

@@ -12,7 +12,7 @@ import anyio.to_thread
 
 from acpq.acp.content import Prompt
 from acpq.bus.access import BrokerAddress
-from acpq.bus.records import heartbeats, index
+from acpq.bus.records import index
 from acpq.bus.store import open_store
 from acpq.client.approvals import Approvals
 from acpq.client.connection import ClientConnection, Directory
@@ -27,8 +27,9 @@ from acpq.config.options import RunOptions
 from acpq.config.timing import Timing
 from acpq.errors import UsageError
 from acpq.history.journal import no_such_run
+from acpq.history.reader import ClusterReader
 from acpq.history.reports import summarize
-from acpq.history.views import RunSummary, WorkerView, moment
+from acpq.history.views import Condition, RunSummary, WorkerView
 from acpq.util.durations import Duration, parse_duration
 from acpq.util.ids import LENGTH, could_start_id
 from acpq.wire.kinds import LISTED_RUN_KINDS
@@ -314,6 +315,12 @@ class Client:
 
         return await check_health(self._link, seconds)
 
+    async def condition(self) -> Condition:
+        """All that is not well in the cluster, the worst first. Runs that ended are left out."""
+        from acpq.client.health import check_condition
+
+        return await check_condition(self._link)
+
     async def drain(self, *workers: str, wait: bool = False) -> list[str]:
         """Have workers, by id or name, finish their steps and exit. Gives their ids."""
         from acpq.client.draining import drain
@@ -322,23 +329,11 @@ class Client:
 
     async def workers(self) -> list[WorkerView]:
         """Every worker that the cluster has heard from, those that are gone included."""
-        reports = await heartbeats.read_workers(self._link.store)
-        now = await self._link.store.now()
-        return [
-            WorkerView(
-                id=(worker := report.value).id,
-                name=worker.name,
-                state=worker.state if heartbeats.is_alive(report, now) else "gone",
-                slots=worker.slots,
-                busy=worker.busy if heartbeats.is_alive(report, now) else 0,
-                places=[f"{place.kind}:{place.name}" for place in worker.places],
-                agents=list(worker.agents),
-                version=worker.version,
-                pid=worker.pid,
-                started_at=moment(worker.started),
-                last_seen=moment(report.time),
-                sandbox=worker.sandbox,
-                sandbox_problem=worker.sandbox_problem,
-            )
-            for report in sorted(reports, key=lambda report: report.value.id)
-        ]
+        from acpq.history.survey import worker_views
+
+        return await worker_views(self._link.store)
+
+
+def reader_of(client: Client) -> ClusterReader:
+    """For acpq's own front ends, which read stored totals. It is no part of the public API."""
+    return client._link

@@ -1,5 +1,6 @@
 """Reporting the cluster's stored totals."""
 
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal, get_args
 from zoneinfo import ZoneInfo
@@ -10,6 +11,7 @@ from acpq.errors import UsageError, suggest
 from acpq.history.views import View
 from acpq.rules.cost_sums import interval_start
 from acpq.rules.schedules import check_zone
+from acpq.wire.costs import CostInterval
 from acpq.wire.outcomes import NO_USAGE, Usage
 
 CostGrouping = Literal["day", "agent", "model", "owner", "loop", "name"]
@@ -37,8 +39,14 @@ async def report_cost(
         raise UsageError(f"--by cannot be {by!r}; {suggest(str(by), get_args(CostGrouping))}")
     zone = ZoneInfo(check_zone(tz))
     start = interval_start(_instant(since, zone))
+    return sum_costs(await costs.read_intervals(store, start), start, by, zone)
+
+
+def sum_costs(
+    intervals: Iterable[CostInterval], start: float, by: CostGrouping, zone: ZoneInfo
+) -> CostReport:
     groups: dict[str, Usage] = {}
-    for interval in await costs.read_intervals(store, start):
+    for interval in (each for each in intervals if each.start >= start):
         day = datetime.fromtimestamp(interval.start, zone).date().isoformat()
         for each in interval.sums:
             key = day if by == "day" else getattr(each.labels, by)

@@ -1,5 +1,7 @@
 """Building a run's summary and full report from its journal and its claims."""
 
+import time
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -8,12 +10,16 @@ from acpq.acp.content import prompt_text
 from acpq.bus.layout import CLAIMS
 from acpq.bus.records.claims import read_claim
 from acpq.bus.records.heartbeats import is_gone
+from acpq.bus.records.logins import read_limit
 from acpq.bus.store import Store
+from acpq.errors import NewerFormatError, StoreFullError
 from acpq.history.approvals import pending_approvals
+from acpq.history.conditions import RunSummaryFacts, condition_of
 from acpq.history.journal import RunHistory, read_history
 from acpq.history.reader import ClusterReader
+from acpq.history.stranded import why_stranded
 from acpq.history.views import HoldView, Run, RunSummary, StepAttempt, moment, optional_moment
-from acpq.history.waiting import reasons, worker_is_gone
+from acpq.history.waiting import is_obstacle, reasons, worker_is_gone
 from acpq.wire.holds import HeldSteps
 from acpq.wire.jobs import ActiveClaim, Claim, SetupResult
 from acpq.wire.outcomes import FINAL, Failure, RunStatus
@@ -32,15 +38,20 @@ from acpq.wire.runs import (
 
 # Beyond this many unfinished steps, whether each has been claimed is not looked up.
 _CLAIMS_READ = 600
+# A run that has moved this lately is not checked for jobs that no worker can take.
+_SETTLING_SECONDS = 2.0
 
 
 async def summarize(reader: ClusterReader, run: str, head: RunHead, updated: float) -> RunSummary:
     status, waiting = await _status(reader, run, head)
-    return RunSummary(
+    is_working = status in ("queued", "running") or bool(head.holds)
+    if is_working and not waiting and time.time() - updated > _SETTLING_SECONDS:
+        with suppress(StoreFullError, NewerFormatError):  # The cluster's condition tells of these.
+            waiting = await why_stranded(reader, run)
+    summary = RunSummary(
         run_id=run,
         status=status,
-        waiting=[*_hold_lines(head), *waiting],
-        holds=[_hold_view(held) for held in head.holds],
+        holds=[await _hold_view(reader.store, held) for held in head.holds],
         kind=head.kind,
         name=head.name,
         agent=head.agent,
@@ -59,20 +70,28 @@ async def summarize(reader: ClusterReader, run: str, head: RunHead, updated: flo
         has_changes=head.has_changes,
         failed_branches=head.failed_branches,
     )
+    return _with_reasons(summary, head, waiting)
+
+
+def _with_reasons(summary: RunSummary, head: RunHead, waiting: list[str]) -> RunSummary:
+    condition = condition_of(RunSummaryFacts(summary, list(filter(is_obstacle, waiting))))
+    return replace(summary, waiting=[*_hold_lines(head), *waiting], condition=condition)
 
 
 def _hold_lines(head: RunHead) -> list[str]:
     return list(dict.fromkeys(held.hold.describe(None) for held in head.holds))
 
 
-def _hold_view(held: HeldSteps) -> HoldView:
+async def _hold_view(store: Store, held: HeldSteps) -> HoldView:
     hold = held.hold
+    login = await read_limit(store, hold.key) if hold.key and hold.reason != "budget" else None
     return HoldView(
         reason=hold.reason,
         message=hold.message,
         until=optional_moment(hold.until),
         approval=hold.approval,
         steps=held.count,
+        since=moment(login.value.first_refused or login.value.since) if login else None,
     )
 
 
@@ -110,9 +129,9 @@ async def report(reader: ClusterReader, run: str, *, with_steps: bool = True) ->
     store = reader.store
     history = await read_history(store, run)
     summary = await summarize(reader, run, history.head, history.updated)
-    if not summary.is_final and summary.waiting == _hold_lines(history.head):
+    if not summary.is_final:
         others, _ = await _waiting(reader, history)
-        summary = replace(summary, waiting=[*summary.waiting, *others])
+        summary = _with_reasons(summary, history.head, others)
     steps = await _steps(store, history) if with_steps else []
     worktrees = []
     if any(finished.result.worktree for finished in history.finished):

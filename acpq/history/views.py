@@ -16,6 +16,32 @@ class View(Struct, frozen=True, kw_only=True, rename="camel"):
     pass
 
 
+ConditionLevel = Literal["ok", "warning", "problem"]
+FindingSubject = Literal["cluster", "loop", "run", "worker"]
+
+
+class Finding(View, frozen=True, kw_only=True):
+    """One thing that is not well."""
+
+    code: str
+    level: ConditionLevel
+    title: str
+    message: str
+    subject: FindingSubject = "cluster"
+    name: str | None = None  # the loop's or the worker's name, or the run's id
+    since: datetime | None = None
+    last_at: datetime | None = None  # of something that happens again and again
+    until: datetime | None = None  # the next try
+    run_id: str | None = None  # the run that tells more
+    output: str | None = None  # the end of what a failing command printed
+
+
+class Condition(View, frozen=True, kw_only=True):
+    level: ConditionLevel = "ok"  # that of the worst finding
+    label: str = ""  # a word or two, for a status column
+    findings: list[Finding] = []  # the worst first
+
+
 class Approval(View, frozen=True, kw_only=True):
     """Something that waits for a person."""
 
@@ -39,6 +65,7 @@ class HoldView(View, frozen=True, kw_only=True):
     until: datetime | None
     approval: str | None  # set if only a person can end the wait
     steps: int
+    since: datetime | None = None  # when the agent first refused a turn
 
 
 class RunSummary(View, frozen=True, kw_only=True):
@@ -61,8 +88,9 @@ class RunSummary(View, frozen=True, kw_only=True):
     owner: str | None = None
     has_changes: bool = False  # in a worktree
     failed_branches: int = 0  # failures that a fork collected, so that the run continued
-    waiting: list[str] = []  # why steps are not running; a summary has only holds and dead workers
+    waiting: list[str] = []  # why steps are not running; a summary leaves out slots and limits
     holds: list[HoldView] = []
+    condition: Condition = Condition()
 
     @property
     def ok(self) -> bool:
@@ -151,6 +179,15 @@ class Run(RunSummary, frozen=True, kw_only=True):
         return next((step.reply for step in reversed(self.steps) if step.reply is not None), "")
 
 
+class WorkerStep(View, frozen=True, kw_only=True):
+    """A step that a worker had when it fell silent, or when it was told to leave."""
+
+    run_id: str
+    name: str  # the run's
+    outcome: Outcome
+    run_status: RunStatus
+
+
 class WorkerView(View, frozen=True, kw_only=True):
     id: str
     name: str
@@ -165,6 +202,8 @@ class WorkerView(View, frozen=True, kw_only=True):
     last_seen: datetime
     sandbox: SandboxMode = "off"  # the weakest sandbox in which the worker runs a job
     sandbox_problem: str | None = None  # why bubblewrap does not work there
+    last_steps: list[WorkerStep] = []  # of a worker that is gone
+    condition: Condition = Condition()
 
 
 def moment(seconds: float) -> datetime:

@@ -75,10 +75,17 @@ async def reasons(reader: ClusterReader, jobs: Iterable[Queued]) -> list[str]:
     except (StoreFullError, NewerFormatError) as error:
         return [str(error)]
     alive = [report.value for report in reports if heartbeats.is_alive(report, now)]
-    return list(dict.fromkeys(filter(None, (_reason(reader, alive, *each) for each in queued))))
+    return list(
+        dict.fromkeys(filter(None, (queue_reason(reader, alive, *each) for each in queued)))
+    )
 
 
-def _reason(
+def is_obstacle(reason: str) -> bool:
+    """False for an ordinary wait, such as that for a slot or for a session's earlier turns."""
+    return not reason.startswith("for ")
+
+
+def queue_reason(
     reader: ClusterReader, alive: list[WorkerHeartbeat], queue: str, agent: str | None
 ) -> str | None:
     parsed = QueueName.parse(queue)

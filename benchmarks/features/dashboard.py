@@ -13,7 +13,7 @@ def measure(quick=False):
     with bench_user() as user:
         long_run = anyio.run(store, user, runs, events)
         with open_browser() as browser:
-            times = [look(user, browser, long_run, events) for _ in range(rounds)]
+            times = [look(user, browser, long_run, runs, events) for _ in range(rounds)]
     first, counted, opened, scrolled = zip(*times, strict=True)
     return [
         median_figure(f"The overview of {runs:,} runs, on a new server", first, "s", ("<=", 1)),
@@ -33,7 +33,7 @@ async def store(user, runs, events):
     return handle.run_id
 
 
-def look(user, browser, run, events):
+def look(user, browser, run, runs, events):
     """A server of its own each time, so that nothing has been read before."""
     with dashboard(user) as site, browser.new_page() as page:
         last = events // 2 - 1
@@ -43,7 +43,7 @@ def look(user, browser, run, events):
             page.get_by_role("region", name="Finished").locator(".row").first.wait_for()
 
         def count():
-            page.get_by_text("still being read").wait_for(state="detached", timeout=300_000)
+            page.get_by_text(f"and {runs + 1:,} completed").wait_for(timeout=300_000)
 
         def open_run():
             page.goto(f"{site.origin}/#/runs/{run}")

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from acpq.bus.access import is_inbox
 from acpq.bus.consumers import Delivery, QueueConsumer, open_queue
-from acpq.bus.layout import INBOX
+from acpq.bus.layout import COORDINATORS, INBOX
 from acpq.bus.records.cleaning import read_head
 from acpq.bus.records.inbox import inbox_key, result_envelope
 from acpq.bus.store import Store
@@ -27,8 +27,6 @@ from acpq_coordinator.loops.retention import is_stale_timer
 from acpq_coordinator.monitoring.run_observer import EntryObserver, RunObserver
 from acpq_coordinator.retention import sweep_forever, tombstone_seconds
 from acpq_coordinator.watchdog import watch_hold, watch_job
-
-CONSUMER = "coordinators"
 
 _AT_ONCE = 128
 _PULL_BATCH = 64
@@ -65,7 +63,7 @@ class Coordinator:
 
     async def serve(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         async with (
-            open_queue(self._store.js, INBOX, CONSUMER, ">", self._timing.lease) as inbox,
+            open_queue(self._store.js, INBOX, COORDINATORS, ">", self._timing.lease) as inbox,
             self._handing_back(),
             anyio.create_task_group() as tasks,
         ):

@@ -19,6 +19,21 @@ tests:
               summary: No coordinator reports, so runs may stand still and loops may not fire.
               action: Check the coordinators' /readyz and logs, then the brokers.
 
+  - name: a problem that lasts needs a person, and a warning does not
+    interval: 1m
+    input_series:
+      - {series: 'acpq_findings{instance="a", code="command_failing", level="problem"}', values: 0x4 1x20}
+      - {series: 'acpq_findings{instance="a", code="out_of_quota", level="warning"}', values: 1x25}
+    alert_rule_test:
+      - {alertname: AcpqNeedsAPerson, eval_time: 12m, exp_alerts: []}
+      - alertname: AcpqNeedsAPerson
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, code: command_failing}
+            exp_annotations:
+              summary: The problem command_failing will last until somebody acts.
+              action: Run `acpq cluster status`, or open the dashboard, for the cause and the remedy.
+
   - name: a short outage pages nobody
     interval: 1m
     input_series:

@@ -32,6 +32,14 @@ groups:
           summary: "{{ $value }} jobs wait in {{ $labels.queue }}, which no worker serves."
           action: Start a worker for that place, or cancel the runs; see `acpq workers`.
 
+      - alert: AcpqNeedsAPerson
+        expr: max by (code) (acpq_findings{level="problem"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The problem {{ $labels.code }} will last until somebody acts."
+          action: Run `acpq cluster status`, or open the dashboard, for the cause and the remedy.
+
       - alert: AcpqJobsWaitLong
         expr: max by (queue) (acpq_queue_oldest_job_age_seconds) > 3600
         for: 5m

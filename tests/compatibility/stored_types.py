@@ -53,6 +53,7 @@ ROOTS = {
     "event": events.Event,
     "transcript": sessions.TranscriptTurn,
     "worker": workers.WorkerHeartbeat,
+    "departed": workers.DepartedWorker,
     "verdict": questions.PermissionAnswer,
     "login": logins.LoginLimit,
     "push": pushes.PushedCommit,

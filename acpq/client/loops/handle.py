@@ -16,7 +16,8 @@ from acpq.client.loops.views import LoopView, TickView, view_of, view_of_finishe
 from acpq.client.runs.handle import RunHandle
 from acpq.errors import NotFoundError, UsageError
 from acpq.flows.items import as_key, key_in, report_of
-from acpq.history.reports import summarize
+from acpq.history.conditions import condition_of
+from acpq.history.survey import loop_facts
 from acpq.history.views import moment
 from acpq.rules.items import needs_input
 from acpq.util.ids import new_id
@@ -209,16 +210,16 @@ class LoopHandle:
 
 
 async def describe(link: ClientConnection, loop_id: str, loop: Loop) -> LoopView:
-    view = view_of(loop_id, loop, time.time())
+    facts = await loop_facts(link, loop)
+    view = view_of(loop_id, loop, facts.now)
+    going = {run.run_id: run for run in facts.runs if not run.is_final}
     ticks = []
     for tick in view.under_way:
         # Only the run knows whether it waits for a worker, or for a person.
-        if tick.outcome == "running" and tick.run_id and (head := await link.head(tick.run_id)):
-            run = await summarize(link, tick.run_id, *head)
-            if not run.is_final:
-                tick = replace(tick, outcome=run.status, message="; ".join(run.waiting) or None)
+        if run := going.get(tick.run_id or ""):
+            tick = replace(tick, outcome=run.status, message="; ".join(run.waiting) or None)
         ticks.append(tick)
-    return replace(view, under_way=ticks)
+    return replace(view, under_way=ticks, condition=condition_of(facts))
 
 
 def no_such_loop(name: str) -> NotFoundError:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from acpq.client.loops.items import ItemView
-from acpq.history.views import View, moment, optional_moment
+from acpq.history.views import Condition, View, moment, optional_moment
 from acpq.rules.loop_budgets import spent_today
 from acpq.rules.triggers import trigger_of
 from acpq.util.text import counted
@@ -86,6 +86,7 @@ class LoopView(View, frozen=True, kw_only=True):
     error: str | None  # why the exit code is not 0
     item_count: int
     items_waiting: int
+    condition: Condition = Condition()
     items: list[ItemView] | None = None  # only `loops show` reads them
 
 

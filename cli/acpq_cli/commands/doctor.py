@@ -64,7 +64,7 @@ async def doctor(
     except AcpqError:  # Broken settings are reported below, as a finding.
         chosen = output.format or "text"
 
-    def show(finding: Finding) -> None:
+    def show(finding: DoctorFinding) -> None:
         if chosen == "text" or (chosen == "quiet" and finding.status == "problem"):
             out.write(f"{finding.status:<8}", _STYLES[finding.status])
             out.write(f" {finding.check:<16} {one_line(finding.message, 1000)}\n")
@@ -80,15 +80,17 @@ async def doctor(
     return 1 if problems else 0
 
 
-class Finding(Struct, frozen=True):
+class DoctorFinding(Struct, frozen=True):
     check: str
     status: FindingStatus
     message: str  # for a warning or a problem: the cause, then what to do
 
 
 class Doctor:
-    def __init__(self, cwd: Path, timeout: float, on_finding: Callable[[Finding], None]) -> None:
-        self.findings: list[Finding] = []
+    def __init__(
+        self, cwd: Path, timeout: float, on_finding: Callable[[DoctorFinding], None]
+    ) -> None:
+        self.findings: list[DoctorFinding] = []
         self._cwd = cwd
         self._timeout = timeout
         self._on_finding = on_finding
@@ -116,7 +118,7 @@ class Doctor:
         return None
 
     def _report(self, check: str, status: FindingStatus, message: str) -> None:
-        self.findings.append(Finding(check, status, message))
+        self.findings.append(DoctorFinding(check, status, message))
         self._on_finding(self.findings[-1])
 
     def _home(self) -> Home | None:

@@ -12,7 +12,11 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollecto
 from acpq.bus.connection import UnavailableError
 from acpq.bus.layout import STATE
 from acpq.bus.store import Store
+from acpq.config.home import Home
 from acpq.errors import AcpqError, UsageError
+from acpq.history.cost_history import CostHistory
+from acpq.history.reader import ClusterReader
+from acpq.history.survey import cluster_condition
 from acpq.version import __version__
 from acpq_cli.daemon.metrics_server import HttpResponse, MetricsServer
 from acpq_cli.daemon.state import DaemonRoles
@@ -47,6 +51,7 @@ class Monitor:
         )
         self._roles = roles
         self._store: Store | None = None
+        self._costs = CostHistory()
         self._counting = anyio.Lock()
         self._counted_at = -math.inf
 
@@ -90,6 +95,9 @@ class Monitor:
                 try:
                     if asked > self._counted_at + _REUSE_SECONDS:
                         began = anyio.current_time()
+                        metrics.condition = await cluster_condition(
+                            ClusterReader(store, Home.current()), self._costs, is_coordinator=True
+                        )
                         metrics.cluster_stats, self._counted_at = (
                             await take_cluster_stats(store),
                             began,

@@ -21,7 +21,7 @@ from acpq.errors import NotFoundError, UsageError
 from acpq.presets.loading.sources import available
 from acpq.util.limits import MIB
 from acpq.wire.graph import PermissionMode
-from acpq_cli.dashboard.fleet import Fleet
+from acpq_cli.dashboard.fleet import Fleet, waiting_count
 from acpq_cli.dashboard.reconnecting import AWAY, ReconnectingClient
 from acpq_cli.dashboard.watches import RunWatches
 
@@ -90,6 +90,7 @@ class DashboardApi:
         handlers = {
             "GET /api/choices": self._choices,
             "GET /api/waiting": self._waiting,
+            "GET /api/workers": self._workers,
             "GET /api/runs": self._search,
             "POST /api/runs": self._start,
             "GET /api/runs/{run}": self._show,
@@ -138,7 +139,7 @@ class DashboardApi:
                     cursor = watch.timeline.cursor
                 topics["run"] = encode(watch.facts)
             elif run_id and watch.missing:
-                self._fleet.forget(run_id)
+                self._fleet.runs.forget(run_id)
                 topics["run"] = encode({"missing": watch.missing})
             for topic, data in topics.items():
                 if data and data != told.get(topic):
@@ -156,11 +157,16 @@ class DashboardApi:
         }
 
     async def _waiting(self, request: Request) -> object:
-        return len(await self._connection.client.approvals.list())
+        client = self._connection.client
+        return waiting_count(await client.approvals.list(), await client.condition())
+
+    async def _workers(self, request: Request) -> object:
+        search = _read_query(request, SearchQuery)
+        return self._fleet.find_workers(search.words, search.limit)
 
     async def _search(self, request: Request) -> object:
         search = _read_query(request, SearchQuery)
-        return self._fleet.search(search.words, search.status.split(), search.limit)
+        return self._fleet.runs.search(search.words, search.status.split(), search.limit)
 
     async def _start(self, request: Request) -> object:
         start, client = await read_body(request, StartRequest), self._connection.client

@@ -87,7 +87,11 @@ def _config(app: ASGIApp) -> uvicorn.Config:
 
 def _app(api: DashboardApi, guard: Guard) -> ASGIApp:
     # Read once, so that an upgrade on disk cannot pair a new page with this server.
-    files = {path.name: path.read_bytes() for path in STATIC.iterdir() if path.suffix in _MEDIA}
+    files = {
+        path.relative_to(STATIC).as_posix(): path.read_bytes()
+        for path in STATIC.rglob("*")
+        if path.suffix in _MEDIA
+    }
 
     async def page(request: Request) -> Response:
         # Without the cookie it is the same empty page, whose script presents the token.
@@ -110,7 +114,7 @@ def _app(api: DashboardApi, guard: Guard) -> ASGIApp:
 
     routes = [
         Route("/", page),
-        Route("/static/{name}", static),
+        Route("/static/{name:path}", static),
         Route(_SESSION, log_in, methods=["POST"]),
         *api.routes(),
     ]

@@ -45,7 +45,7 @@ TOPICS = {
     },
     "Operate a cluster": {
         "up, down, logs": "Start or stop the local cluster, or show its log",
-        "cluster": "Write the files of a secured cluster",
+        "cluster": "Show what is not well, or write a secured cluster's files",
         "coordinator": "Run a coordinator of a shared cluster",
         "worker, workers": "Run a worker, or list and drain workers",
     },

@@ -109,6 +109,7 @@ COMMANDS = {
     "coordinator": "cluster.roles:coordinator",
     "worker": "cluster.roles:worker",
     "cluster init": "cluster.init:init",
+    "cluster status": "cluster.status:status",
 }
 
 # Each group of commands, with the command that runs when none is named.

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from acpq.config.home import Home, expanded
 from acpq.config.settings import Format, load_settings
 from acpq.errors import UsageError
 from acpq.util.durations import format_duration
+from acpq.util.statuses import status_text as status_text
 from acpq.util.text import inert, one_line
 from acpq.wire.outcomes import Usage
 from acpq_cli.flags.common import OutputFlags
@@ -22,15 +24,18 @@ STATUS_STYLES: dict[str, Style] = {
     "lost": "yellow",
     "waiting": "yellow",
     "cancelled": "dim",
-    "gone": "dim",
+    "drained": "dim",
 }
 
 
-def status_text(status: str, failed_branches: int) -> str:
-    """The status, with a count of failed branches so that it cannot pass for a plain success."""
-    if status != "completed" or not failed_branches:
-        return status
-    return f"completed ({failed_branches:,} branch{'es' * (failed_branches > 1)} failed)"
+class StyledCell(NamedTuple):
+    """A table's cell whose style does not follow from its text."""
+
+    text: str
+    style: Style
+
+    def __str__(self) -> str:
+        return self.text
 
 
 def status_style(text: str) -> Style:
@@ -58,12 +63,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], to: OutputStr
 
     from rich.cells import cell_len, set_cell_size
 
+    rows = list(rows)
     lines = [header, *([inert(one_line(str(cell), 300)) for cell in row] for row in rows)]
     widths = [max(cell_len(line[column]) for line in lines) for column in range(len(header))]
     room = max(shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[:-1]), 20)
-    for line in lines:
-        for cell, width in zip(line[:-1], widths, strict=False):
-            style = "bold" if line is header else status_style(cell)
+    for line, row in zip(lines, [header, *rows], strict=True):
+        for cell, given, width in zip(line[:-1], row, widths, strict=False):
+            style = given.style if isinstance(given, StyledCell) else status_style(cell)
+            style = "bold" if line is header else style
             to.write(set_cell_size(cell, width) + "  ", style)
         is_cut = to.is_terminal and cell_len(line[-1]) > room
         last = set_cell_size(line[-1], room - 1) + "…" if is_cut else line[-1]

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 from acpq.client.loops.items import ItemView
 from acpq.client.loops.options import flag_of
-from acpq.client.loops.views import CommandFailureView, LoopView, TickView
+from acpq.client.loops.views import LoopView, TickView
 from acpq.util.durations import format_duration
 from acpq.util.text import counted, one_line
 from acpq.wire import loop_events
@@ -13,7 +13,14 @@ from acpq.wire.events import Event
 from acpq.wire.kinds import run_traits
 from acpq.wire.outcomes import Failure, exit_code
 from acpq_cli.context import CommandContext
-from acpq_cli.render.formats import STATUS_STYLES, ago, cost_text, dotted, status_text, table
+from acpq_cli.render.conditions import (
+    LEVEL_STYLES,
+    condition_cell,
+    finding_text,
+    show_findings,
+    show_output,
+)
+from acpq_cli.render.formats import ago, cost_text, dotted, status_text, table
 from acpq_cli.render.streams import OutputStream, Style, err
 
 
@@ -72,25 +79,19 @@ def show_loops(context: CommandContext, loops: list[LoopView]) -> None:
     header = ("NAME", "STATUS", "SCHEDULE", "NEXT", "LAST", "RUNS", "COST", "OWNER", "TASK")
     table(header, map(_row, loops), context.out)
     for loop in loops:
-        if loop.status == "paused":
-            context.err.line(f"{loop.name}: {one_line(loop.message or '', 300)}", "yellow")
-        reasons = [tick.message for tick in loop.under_way if tick.message]
-        for trouble in (*reasons[:1], *map(_command_failure, loop.command_failures)):
-            context.err.line(f"{loop.name}: {one_line(trouble, 400)}", "yellow")
+        show_findings(loop.condition.findings, context.err)
 
 
 def show_loop(context: CommandContext, loop: LoopView) -> None:
     context.out.write(f"loop {loop.name}  ", "bold")
-    context.out.write(
-        dotted(_status(loop), loop.message) + "\n", STATUS_STYLES.get(_status(loop), "")
-    )
+    status = condition_cell(loop.condition)
+    context.out.write(dotted(status.text, loop.message) + "\n", status.style)
     counts = {"completed": loop.completed, "failed": loop.failed, "skipped": loop.skipped}
     today = f"{_cost(loop, loop.cost_today)} today" if loop.cost_today else ""
     facts = {
         "id": loop.loop_id,
         "schedule": loop.schedule,
         "next": ", ".join(_local(loop, firing) for firing in loop.next_firings),
-        "no quota": loop.backing_off_until and f"until {_local(loop, loop.backing_off_until)}",
         loop.kind if run_traits(loop.kind).has_graph else "prompt": loop.task,
         "owner": loop.owner,
         "file": loop.source,
@@ -107,9 +108,10 @@ def show_loop(context: CommandContext, loop: LoopView) -> None:
         if fact:
             context.out.write(f"  {label:<10}", "dim")
             context.out.write(f"{one_line(fact, 1000)}\n")
-    for failure in loop.command_failures:
-        context.out.write(f"  {'failing':<10}", "dim")
-        context.out.write(f"{one_line(_command_failure(failure), 1000)}\n", "red")
+    for finding in loop.condition.findings:
+        context.out.write(f"  {finding.level:<10}", "dim")
+        context.out.write(f"{finding_text(finding)}\n", LEVEL_STYLES[finding.level])
+        show_output(finding, context.out, 12)
     if loop.items:
         context.out.line()
         show_items(loop.items, context.out)
@@ -136,27 +138,13 @@ def _cost(view: LoopView | TickView, amount: float | None) -> str:
     return cost_text(amount or None, view.estimated_cost, view.turns_without_cost)
 
 
-def _command_failure(failure: CommandFailureView) -> str:
-    advice = f"; see `acpq runs show {failure.run_id}`" if failure.run_id else ""
-    return f"{failure.message} ({ago(failure.failed_at)}){advice}"
-
-
 def _row(loop: LoopView) -> tuple[object, ...]:
     wait = (loop.next_firings[0] - datetime.now(UTC)).total_seconds() if loop.next_firings else None
     coming = "" if wait is None else f"in {format_duration(round(wait))}" if wait >= 1 else "now"
     last = f"{_outcome(loop.last_run)} {ago(loop.last_run.due_at)}" if loop.last_run else ""
     cost, owner = _cost(loop, loop.cost), loop.owner or "-"
-    return loop.name, _status(loop), loop.schedule, coming, last, loop.runs, cost, owner, loop.task
-
-
-def _status(loop: LoopView) -> str:
-    if loop.status == "active" and loop.backing_off_until:
-        return "no quota"
-    if loop.status == "active" and loop.under_way:
-        if all(tick.outcome == "queued" for tick in loop.under_way):
-            return "queued"
-        return "waiting" if any(t.outcome == "waiting" for t in loop.under_way) else "running"
-    return loop.status
+    status = condition_cell(loop.condition)
+    return loop.name, status, loop.schedule, coming, last, loop.runs, cost, owner, loop.task
 
 
 def _outcome(tick: TickView) -> str:

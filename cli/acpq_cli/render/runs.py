@@ -8,14 +8,13 @@ from acpq.config.settings import Format
 from acpq.history.reports import step_label
 from acpq.history.views import Run, RunSummary, StepAttempt
 from acpq_cli.context import CommandContext
+from acpq_cli.render.conditions import LEVEL_STYLES, condition_cell, finding_text, show_findings
 from acpq_cli.render.formats import (
     STATUS_STYLES,
     ago,
     dotted,
     elapsed,
     show_json,
-    status_style,
-    status_text,
     usage_cost,
     usage_text,
 )
@@ -30,13 +29,13 @@ def show_runs(context: CommandContext, runs: list[RunSummary], if_empty: str) ->
     header = ("ID", "STATUS", "KIND", "STARTED", "TOOK", "COST", "OWNER", "NAME")
     context.listing(runs, header, [_row(run) for run in runs], if_empty)
     for run in runs if context.format == "text" else ():
-        if run.waiting:
-            context.err.line(f"{run.run_id}: {'; '.join(run.waiting)}", "yellow")
+        if not run.is_final:  # The status column says all about the others.
+            show_findings(run.condition.findings, context.err)
 
 
-def _row(run: RunSummary) -> tuple[str, ...]:
+def _row(run: RunSummary) -> tuple[object, ...]:
     took, cost = elapsed(run.created_at, run.ended_at), usage_cost(run.usage)
-    status = status_text(run.status, run.failed_branches)
+    status = condition_cell(run.condition)
     return run.run_id, status, run.kind, ago(run.created_at), took, cost, run.owner or "-", run.name
 
 
@@ -47,7 +46,7 @@ def show_run(run: Run, chosen: Format, *, in_full: bool) -> None:
         return out.line(run.status)
     facts = {
         "run": run.run_id,
-        "status": status_text(run.status, run.failed_branches),
+        "status": run.condition.label,
         run.kind: run.name,
         "owner": run.owner,
         "agent": run.agent,
@@ -66,7 +65,12 @@ def show_run(run: Run, chosen: Format, *, in_full: bool) -> None:
     for name, value in facts.items():
         if value:
             out.write(f"{name + ':':<11}", "dim")
-            out.write(f"{value}\n", status_style(value) if name == "status" else "")
+            out.write(f"{value}\n", condition_cell(run.condition).style if name == "status" else "")
+    # The lines above give the other findings.
+    for finding in run.condition.findings:
+        if not run.is_final and (finding.since or finding.code == "branches_failed"):
+            out.write(f"{finding.level + ':':<11}", "dim")
+            out.write(f"{finding_text(finding)}\n", LEVEL_STYLES[finding.level])
     for worktree in run.worktrees:
         out.write(f"{'worktree:':<11}", "dim")
         where = f", in {worktree.directory}" if worktree.has_changes else ""

@@ -77,7 +77,7 @@ async def _backlogs(
     with_worker = {place for worker in workers for place in _places_of(worker)}
     served = {place for w in workers if w.state == "serving" for place in _places_of(w)}
     backlogs = dict.fromkeys(with_worker, QueueDepth())
-    jobs = await _stored_jobs(store)
+    jobs = await store.js.keys(JOBS)  # This also finds queues with no consumer.
     deferred = await _deferred_jobs(store, jobs)
     for queue, waiting in Counter(key.partition(".")[0] for key in jobs).items():
         place, after = QueueName.parse(queue).owner, 0
@@ -108,18 +108,6 @@ async def _deferred_jobs(store: Store, jobs: list[str]) -> Counter[str]:
         if found := await read_head(store, run):
             deferred.update(found[0].deferred)
     return deferred
-
-
-async def _stored_jobs(store: Store) -> list[str]:
-    """The keys of all jobs, running jobs included. This also finds queues with no consumer."""
-    jobs: list[str] = []
-    while True:
-        page = {"subjects_filter": JOBS.subject(">"), "offset": len(jobs)}
-        info = await store.js.call(f"STREAM.INFO.{JOBS.name}", page)
-        subjects = info["state"].get("subjects") or {}
-        jobs += map(JOBS.key, subjects)
-        if not subjects or len(jobs) >= info.get("total", 0):
-            return jobs
 
 
 async def _consumer(store: Store, queue: str) -> dict[str, Any] | None:

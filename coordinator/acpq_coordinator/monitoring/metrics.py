@@ -10,6 +10,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from acpq.history.conditions import FINDING_KINDS
+from acpq.history.views import Condition
 from acpq.rules.triggers import trigger_of
 from acpq.wire.effects import JournalEntry
 from acpq.wire.holds import HeldSteps, HoldReason
@@ -30,6 +32,7 @@ class CoordinatorMetrics(Collector):
     def __init__(self, registry: CollectorRegistry, store_disk: Path | None) -> None:
         # None if the last read failed, so that no stale figure is served.
         self.cluster_stats: ClusterStats | None = None
+        self.condition: Condition | None = None  # read together with `cluster_stats`
         self._store_disk = store_disk
         self._lost = Counter(
             "acpq_lost_attempts", "Attempts whose worker went away.", registry=registry
@@ -69,6 +72,8 @@ class CoordinatorMetrics(Collector):
         for status in sorted(FINAL):
             runs.add_metric([status], cluster_stats.runs.get(status, 0))
         yield runs
+        if self.condition:
+            yield _findings_gauge(self.condition)
         queues = by_label(cluster_stats.queues)
         for name, field, meaning in (
             ("depth", "waiting", "Jobs that wait for a slot."),
@@ -112,6 +117,15 @@ def by_label(queues: Mapping[str, QueueDepth]) -> dict[str, QueueDepth]:
             label = "other"
         summed[label] = summed.get(label, QueueDepth()).plus(backlog)
     return summed
+
+
+def _findings_gauge(condition: Condition) -> Metric:
+    meaning = "What `acpq cluster status` finds."
+    family = GaugeMetricFamily("acpq_findings", meaning, labels=["code", "level"])
+    codes = [finding.code for finding in condition.findings]
+    for code, (level, _) in FINDING_KINDS.items():
+        family.add_metric([code, level], codes.count(code))
+    return family
 
 
 def _hold_gauges(holds: list[HeldSteps]) -> Iterator[Metric]:

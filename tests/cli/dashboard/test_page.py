@@ -9,8 +9,6 @@ from playwright.sync_api import expect
 
 from acpq.cluster import local
 from acpq.config.home import Home
-from tests.cli.dashboard.site import open_browser
-from tests.rig.tools import ToolMissing
 from tests.rig.user import script
 from tests.rig.waiting import PATIENCE_SECONDS, wait_until
 
@@ -57,15 +55,6 @@ def done(ctx):
 flow.fan_out(numbers, over="$", to=divide, join=done, on_error="collect")
 """
 HOSTILE = '<img src=x onerror="alert(1)"><a href="javascript:alert(1)">a</a> [b](javascript:x)'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    try:
-        with open_browser() as browser:
-            yield browser
-    except ToolMissing as missing:
-        pytest.skip(str(missing))
 
 
 @pytest.fixture(scope="module")

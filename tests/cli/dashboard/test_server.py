@@ -138,4 +138,4 @@ def test_the_wheel_has_the_page(tmp_path):
     subprocess.run(build, cwd=Path(__file__).parents[3], check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         packed = {Path(name).name for name in wheel.namelist() if "dashboard/static/" in name}
-    assert packed == {path.name for path in STATIC.iterdir()}
+    assert packed == {path.name for path in STATIC.rglob("*") if path.is_file()}

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
@@ -80,20 +81,41 @@ async def workers(
     Example: acpq workers --format json
     """
     statuses = filters.statuses(("serving", "draining", "gone"))
-    if not (verbose or filters.status):
-        statuses = ("serving", "draining")
-    wanted = [w for w in await (await context.connect()).workers() if w.state in statuses]
+    from acpq.history.conditions import is_recent
+    from acpq_cli.commands.cluster.status import warn_if_stalled
+    from acpq_cli.render.conditions import show_findings
+
+    client, now = await context.connect(), time.time()
+    known = await client.workers()
+    wanted = [
+        worker
+        for worker in known
+        if worker.state in statuses and (worker.state != "gone" or verbose or filters.status)
+    ]
     found = filters.select(wanted, lambda worker: worker.name)
     header = ("ID", "STATE", "BUSY", "VERSION", "SEEN", "NAME", "SANDBOX", "SERVES", "AGENTS")
     if_empty = filters.empty_message("No workers. Start one with `acpq worker`.")
     context.listing(found, header, [_worker_row(worker) for worker in found], if_empty)
+    if context.format != "text":
+        return
+    # A worker that was killed lately is named even if the table leaves it out.
+    for worker in found if verbose or filters.status else filters.select(known, lambda w: w.name):
+        if worker in found or is_recent(worker.last_seen, now):
+            show_findings(worker.condition.findings, context.err)
+            for step in worker.last_steps if worker in found else ():
+                fate = f"the step is {step.outcome}, and the run {step.run_status}"
+                context.err.line(f"{worker.name}: had a step of {step.run_id}; {fate}", "dim")
+    await warn_if_stalled(client)
 
 
-def _worker_row(worker: "WorkerView") -> tuple[str, ...]:
+def _worker_row(worker: "WorkerView") -> tuple[object, ...]:
+    from acpq_cli.render.conditions import condition_cell
+
     load, seen = f"{worker.busy}/{worker.slots}", ago(worker.last_seen)
     places = ",".join(place for place in worker.places if not place.startswith("host:"))
     sandbox, agents = _sandbox_of(worker), ",".join(worker.agents)
-    return worker.id, worker.state, load, worker.version, seen, worker.name, sandbox, places, agents
+    state = condition_cell(worker.condition)
+    return worker.id, state, load, worker.version, seen, worker.name, sandbox, places, agents
 
 
 def _sandbox_of(worker: "WorkerView") -> str:

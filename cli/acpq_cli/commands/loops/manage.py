@@ -14,6 +14,7 @@ from acpq.client.presets.handle import PresetRun
 from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.wire.loops import LoopStatus
 from acpq.wire.outcomes import RunStatus
+from acpq_cli.commands.cluster.status import warn_if_stalled
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import OutputFlags, can_ask, text
 from acpq_cli.flags.inputs import JsonInput
@@ -21,6 +22,7 @@ from acpq_cli.flags.selection import DryRun, Everyone, OwnerFlags, StatusListFla
 from acpq_cli.following.loops import LoopFollower
 from acpq_cli.local.login import warn_of_reboot
 from acpq_cli.parsing.parameters import Argument, Option
+from acpq_cli.render.conditions import show_findings
 from acpq_cli.render.formats import chosen_format, dotted, show_json, table
 from acpq_cli.render.loops import firings_text, show_loop, show_loops
 from acpq_cli.render.preset_runs import HEADER, row_of, show_preset_run
@@ -69,6 +71,10 @@ async def list_(
     if runs:
         context.out.write("\n" if loops else "")
         table(HEADER, map(row_of, runs), context.out)
+    for run in runs:
+        show_findings(() if run.is_final else run.condition.findings, context.err)
+    if loops or runs:
+        await warn_if_stalled(client)
     return None
 
 
@@ -99,7 +105,10 @@ async def show(
         loop = replace(
             loop, items=await handle.items(_PAST_ITEMS if limit is None else limit or None)
         )
-    return show_loop(context, loop) if context.format == "text" else context.show(loop, loop.status)
+    if context.format != "text":
+        return context.show(loop, loop.status)
+    show_loop(context, loop)
+    return None if loop.ended_at else await warn_if_stalled(client)
 
 
 async def watch(

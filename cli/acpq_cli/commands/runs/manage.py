@@ -16,6 +16,7 @@ from acpq.util.durations import parse_duration
 from acpq.wire.graph import PRESET
 from acpq.wire.kinds import RUN_KINDS, run_traits
 from acpq.wire.outcomes import RunStatus
+from acpq_cli.commands.cluster.status import warn_if_stalled
 from acpq_cli.commands.runs.flows import MaxSteps, Wait
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import OutputFlags, RunFlags, RunName, can_ask, duration, text
@@ -71,6 +72,8 @@ async def list_(
         **choices,
     )
     show_runs(context, runs, filters.empty_message(owners.empty_message("No runs.")))
+    if context.format == "text" and not all(run.is_final for run in runs):
+        await warn_if_stalled(await context.connect())
 
 
 async def show(run_id: RunId, output: OutputFlags) -> None:
@@ -85,7 +88,9 @@ async def show(run_id: RunId, output: OutputFlags) -> None:
             async for event in handle.events(follow=False):
                 out.json(event)
         else:
-            show_run(await handle.show(), chosen, in_full=output.verbose)
+            show_run(run := await handle.show(), chosen, in_full=output.verbose)
+            if chosen == "text" and not run.is_final:
+                await warn_if_stalled(client)
 
 
 async def wait(

@@ -8,12 +8,14 @@ from acpq.client.sessions.handle import Session
 from acpq.config.home import Home
 from acpq.config.settings import load_settings
 from acpq.errors import NotFoundError, UsageError
+from acpq_cli.commands.cluster.status import warn_if_stalled
 from acpq_cli.flags.common import OutputFlags, RunFlags, ScopeFlags
 from acpq_cli.flags.sessions import Name, SessionLookupFlags, opened
 from acpq_cli.parsing.parameters import Argument
+from acpq_cli.render.conditions import show_findings
 from acpq_cli.render.formats import chosen_format
 from acpq_cli.render.sessions import action, show_outcome, show_status
-from acpq_cli.render.streams import notice
+from acpq_cli.render.streams import err, notice
 
 
 async def cancel(flags: SessionLookupFlags, output: OutputFlags, name: Name = None) -> None:
@@ -43,6 +45,11 @@ async def status(flags: SessionLookupFlags, output: OutputFlags, name: Name = No
     async with Client(on_notice=notice) as client:
         session = await _find_session(client, name, flags)
         summary = await session.summary() if session else None
+        if chosen == "text":
+            await warn_if_stalled(client)
+            if summary and summary.running:
+                turn = await client.run(summary.running)
+                show_findings((await turn.summary()).condition.findings, err)
     settings = load_settings(Home.current(), directory_of(flags.file("."))).settings
     show_status(summary, flags.chosen_agent() or settings.default_agent, chosen)
 

@@ -50,7 +50,7 @@ export function costPlot(bars) {
     h("div.plot",
       h("div.scale", [top, top / 2, 0].map((value) => h("small", money(value)))),
       h("div.columns", { role: "list" }, bars.map(column))),
-    unknown > 0 && h("p.footnote", `This leaves out turns of unknown cost in ${count(unknown, "run")}.`),
+    unknown > 0 && h("p.footnote", `This leaves out ${count(unknown, "turn")} of unknown cost.`),
   ];
 }
 

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Views are plain descriptions, and `render` brings the document in line with them, which keeps
 // focus, selection and scrolling. A string only ever becomes a text node, never markup.
 

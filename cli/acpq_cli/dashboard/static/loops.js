@@ -1,6 +1,7 @@
 // Scheduled loops, with their history and next firing.
 
 import { h } from "./dom.js";
+import { findingRows } from "./health/findings.js";
 import { badge, button, dotted, empty, failedBranches, runLink, sign, statusWord, toneOf } from "./parts.js";
 import { get, post } from "./server.js";
 import { act, redraw, state, tell } from "./state.js";
@@ -14,11 +15,10 @@ const nextOf = (loop) => (loop.nextFirings.length ? until(loop.nextFirings[0]) :
 export function loopRows(loops) {
   const row = (loop) =>
     h("a.row", { key: loop.loopId, href: "#/loops" },
-      sign(loop.status === "active" && (loop.failuresInARow || loop.commandFailures.length) ? "failed" : loop.status),
+      sign(loop.condition.label, loop.condition),
       h("span.what",
         h("strong", nameOf(loop)),
-        h("small", dotted(loop.schedule, loop.message, loop.failuresInARow && `${loop.failuresInARow} failed in a row`,
-          ...loop.commandFailures.map((failure) => failure.message)))),
+        h("small", dotted(statusWord(loop.condition.label), loop.schedule, loop.owner))),
       h("span.when", nextOf(loop) ?? statusWord(loop.status)));
   return h("div.rows", loops.map(row));
 }
@@ -70,15 +70,14 @@ function loopCard(loop, history) {
   return h("section.card.loop", { key: loop.loopId, "aria-label": nameOf(loop) },
     h("header",
       h("h2", nameOf(loop)),
-      badge(loop.status),
+      badge(loop.condition.label, loop.condition),
       !loop.endedAt && h("div.aside.buttons",
         loop.status === "paused" ? steer("Resume", () => "Resumed") : steer("Pause", () => "Paused"),
         steer("Trigger", triggered))),
+    findingRows(loop.condition.findings),
     h("div.inside",
-      h("p.quiet", dotted(loop.name && loop.task, agentName(loop.agent), loop.cwd)),
-      loop.message && h("p.notice", loop.error ?? loop.message),
-      loop.commandFailures.map(({ flag, message, runId }) =>
-        h("p.notice", { key: flag }, runId ? h("a", { href: runLink(runId) }, message) : message)),
+      h("p.quiet", dotted(loop.name && loop.task, agentName(loop.agent), loop.owner, loop.cwd)),
+      loop.endedAt && h("p.notice", loop.error ?? loop.message),
       h("dl.facts",
         fact("Next firing", nextOf(loop) ?? "None", nextOf(loop) && clock(loop.nextFirings[0])),
         fact("Schedule", loop.schedule, loop.timeZone),

@@ -1,6 +1,9 @@
 // The frame around the views: navigation, the state of the link, dialogs and keys.
 
 import { h, render } from "./dom.js";
+import { outageBanner } from "./health/findings.js";
+import { spendingView } from "./health/spending.js";
+import { workersPage } from "./health/workers.js";
 import { loopsPage } from "./loops.js";
 import { overviewPage } from "./overview.js";
 import { button, loading } from "./parts.js";
@@ -10,9 +13,8 @@ import { get, listen, logIn } from "./server.js";
 import { openStartForm } from "./start.js";
 import { drawWith, redraw, showDialog, state } from "./state.js";
 import { sentence } from "./words.js";
-import { workersPage } from "./workers.js";
 
-const SECTIONS = { "": "Overview", runs: "Runs", loops: "Loops", workers: "Workers" };
+const SECTIONS = { "": "Overview", runs: "Runs", loops: "Loops", workers: "Workers", spending: "Spending" };
 const THEMES = ["auto", "light", "dark"];
 const HIDDEN_POLL_MS = 15000;
 
@@ -25,7 +27,8 @@ async function navigate() {
   await logIn();
   const [, name = "", id, query = ""] = location.hash.match(/^#\/(\w*)(?:\/([^?]+))?(?:\?(.*))?$/) ?? [];
   section = Object.hasOwn(SECTIONS, name) ? name : "";
-  const pages = { "": overviewPage, runs: runsPage, loops: loopsPage, workers: workersPage };
+  const spendingPage = () => ({ title: "Spending", view: () => spendingView(state.fleet.spending) });
+  const pages = { "": overviewPage, runs: runsPage, loops: loopsPage, workers: workersPage, spending: spendingPage };
   page = section === "runs" && id ? runPage(id) : pages[section](query);
   visit += 1;
   connect();
@@ -37,16 +40,19 @@ async function navigate() {
 // A browser allows a server six connections, so a tab that is out of sight gives its own up.
 function connect() {
   stopListening();
+  if (document.hidden) Object.assign(state, { isBehind: true, link: "connecting" });
+  redraw();
   if (document.hidden || !page) return;
   stopListening = listen(page.query ?? {}, (topic, data) => {
     if (topic === "link") state.problem = data.problem;
-    if (topic === "fleet") Object.assign(state, { fleet: data, waiting: data.approvals.length });
+    if (topic === "fleet") Object.assign(state, { fleet: data, waiting: data.waiting, isBehind: false });
     page.hear?.(topic, data);
   });
 }
 
 function setTitle() {
-  document.title = `${state.waiting ? `(${state.waiting}) ` : ""}${page.title} · acpq`;
+  const waiting = state.link === "lost" || state.problem ? "?" : state.waiting;
+  document.title = `${waiting ? `(${waiting}) ` : ""}${page.title} · acpq`;
 }
 
 function draw() {
@@ -56,7 +62,8 @@ function draw() {
   render(document.getElementById("app"), [
     topBar(isLocked, trouble),
     h("div.banner", { role: "status" }, trouble && `${sentence(trouble)}. This page may be out of date, and reconnects by itself.`),
-    h("main", { key: visit, tabindex: -1, class: trouble && "stale" }, isLocked ? locked() : isReady ? page.view() : loading()),
+    outageBanner(isLocked || trouble ? [] : (state.fleet?.outages ?? [])),
+    h("main", { key: visit, tabindex: -1, class: (trouble || state.isBehind) && "stale" }, isLocked ? locked() : isReady ? page.view() : loading()),
     h("dialog", { "aria-label": "Dialog", onclose: ({ target }) => target.open || showDialog(null) }, state.dialog?.()),
     h("div.toasts", { key: "toasts", role: "status" }, state.toast && toast(state.toast)),
   ]);
@@ -71,7 +78,8 @@ function topBar(isLocked, trouble) {
   const link = ([name, label]) =>
     h("a", { href: `#/${name}`, "aria-current": name === section && "page" },
       label, !name && state.waiting > 0 && h("span.count", { title: "Waiting for you" }, state.waiting));
-  const [tone, word] = trouble ? ["bad", "Disconnected"] : state.link === "live" ? ["good", "Live"] : ["idle", "Connecting"];
+  const [tone, word] = trouble ? ["bad", "Disconnected"] : state.link !== "live" || state.isBehind ? ["idle", "Connecting"]
+    : state.fleet?.outages.length ? ["bad", "Stalled"] : ["good", "Live"];
   const theme = document.documentElement.dataset.theme;
   const onclick = () => setTheme(THEMES[(THEMES.indexOf(theme) + 1) % THEMES.length]);
   return h("header.top",
@@ -115,7 +123,7 @@ function onKey(event) {
 
 async function countWaiting() {
   if (!document.hidden) return;
-  state.waiting = await get("waiting").catch(() => state.waiting);
+  state.waiting = await get("waiting").catch(() => "?");
   setTitle();
 }
 

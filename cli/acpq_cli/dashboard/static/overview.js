@@ -3,6 +3,8 @@
 import { approvalsCard } from "./approvals.js";
 import { RANGES, barsOf, costPlot, total, totalCost } from "./cost.js";
 import { h } from "./dom.js";
+import { findingsCard } from "./health/findings.js";
+import { totalsCard } from "./health/spending.js";
 import { loopRows } from "./loops.js";
 import { button, card, choice, dotted, empty, runRows } from "./parts.js";
 import { openStartForm } from "./start.js";
@@ -16,7 +18,8 @@ export const overviewPage = () => ({ title: "Overview", view });
 
 function view() {
   const { fleet } = state;
-  if (!fleet.total && !fleet.loops.length && !fleet.approvals.length) return welcome();
+  const { findings } = fleet.condition;
+  if (!fleet.total && !fleet.loops.length && !fleet.approvals.length && !findings.length) return welcome();
   const bars = barsOf(fleet.buckets, range);
   const failed = fleet.failed.filter((run) => seconds(run.endedAt) >= bars[0].start);
   const loops = fleet.loops.filter((loop) => !loop.endedAt);
@@ -26,32 +29,33 @@ function view() {
   };
   return [
     h("div.heading", h("h1", "Overview"), choice("Period", Object.keys(RANGES), range, choose)),
-    !fleet.isCounted && h("p.notice", "Older runs are still being read, so these totals may grow."),
-    !fleet.workers.some((worker) => worker.state === "serving") &&
-      h("p.notice", "No worker is serving, so nothing can run."),
-    tiles(fleet, bars),
+    !fleet.isCounted && h("p.notice", "Older runs are still being counted, so these totals may grow."),
+    findingsCard("Problems", findings, "problem"),
     approvalsCard(fleet.approvals, fleet.names),
+    findingsCard("Warnings", findings, "warning"),
+    tiles(fleet, bars),
     h("div.pair",
       h("div.stack",
         list("Under way", "active", fleet.active, "Nothing is running."),
         list("Failed, not retried", "failed", failed, `No failure is left from the last ${range}.`),
         loops.length > 0 && card("Loops", h("a", { href: "#/loops" }, "See all"), loopRows(loops))),
       h("div.stack",
+        totalsCard(fleet.spending, h("a", { href: "#/spending" }, "See all")),
         card("Cost", bars.length === 24 ? "By hour" : "By day", costPlot(bars)),
         list("Finished", "all", fleet.finished, "No run has finished yet."))),
   ];
 }
 
-function tiles({ approvals, counts, workers }, bars) {
+function tiles({ approvals, counts, waiting, workers }, bars) {
   const tile = (label, value, note, tone, href) =>
     h(href ? "a.tile" : "div.tile", { class: tone, href, key: label },
       h("span", label), h("strong", value), h("small", note));
-  const serving = workers.filter((worker) => worker.state !== "gone");
-  const slots = `${total(serving, "busy")} of ${count(total(serving, "slots"), "slot")} busy`;
+  const slots = `${workers.busy} of ${count(workers.slots, "slot")} busy`;
+  const problems = waiting - approvals.length;
+  const needs = dotted(problems && count(problems, "problem"), approvals.length && `${approvals.length} to answer`);
   const [failed, running] = [total(bars, "failed"), counts.running ?? 0];
   return h("div.tiles",
-    tile("Needs you", approvals.length, approvals.length ? "waiting for an answer" : "nothing waits",
-      approvals.length > 0 && "ask"),
+    tile("Needs you", waiting, needs || "nothing waits", problems > 0 ? "bad needs" : waiting > 0 && "ask"),
     tile("Running", running, dotted(counts.queued && `${counts.queued} queued`, slots),
       running > 0 && "live", "#/runs?active"),
     tile("Failed", failed, `and ${total(bars, "completed").toLocaleString()} completed`,

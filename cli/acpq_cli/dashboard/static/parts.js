@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The pieces that several views share.
 
 import { h } from "./dom.js";
@@ -14,18 +15,25 @@ const TONES = {
 };
 
 export const toneOf = (status) => Object.keys(TONES).find((t) => TONES[t].includes(status)) ?? "idle";
+const LEVEL_TONES = { problem: "bad", warning: "ask" };
+/** A condition that is not well overrides the status, so that nothing looks well when it is not. */
+const shownTone = (status, condition) => LEVEL_TONES[condition?.level] ?? toneOf(status);
 export const statusWord = (status) => sentence(status.replace("_", " "));
 export const runLink = (id) => `#/runs/${encodeURIComponent(id)}`;
 export const empty = (...words) => h("p.empty", words);
 export const loading = () => h("p.empty.loading", { role: "status" }, "Loading…");
 export const dotted = (...facts) => facts.filter(Boolean).join(" · ");
 
-export function sign(status) {
-  const [tone, word] = [toneOf(status), statusWord(status)];
+export function sign(status, condition) {
+  const [tone, word] = [shownTone(status, condition), statusWord(status)];
   return h("span.sign", { class: tone, role: "img", "aria-label": word, title: word }, SIGNS[tone]);
 }
 
-export const badge = (status) => h("span.badge", { class: toneOf(status) }, statusWord(status));
+export const badge = (status, condition) => h("span.badge", { class: shownTone(status, condition) }, statusWord(status));
+
+export const findingLines = ({ findings }) =>
+  findings.map(({ code, level, title, message }) =>
+    h("span.error", { class: level }, ["failed", "branches_failed"].includes(code) ? message : `${sentence(title)}: ${message}`));
 
 /** Of a run or a tick. "Completed" alone would pass for a plain success. */
 export function failedBranches({ status, outcome, failedBranches: n }) {
@@ -66,15 +74,13 @@ export function runRows(runs) {
   const row = (run) => {
     const steps = run.stepCount > 1 && count(run.stepCount, "step");
     const isPlain = ["completed", "failed", "running"].includes(run.status);
-    const facts = dotted(!isPlain && statusWord(run.status), run.runId, agentName(run.agent),
+    const facts = dotted(!isPlain && statusWord(run.status), run.runId, agentName(run.agent), run.owner,
       run.cwd && lastPart(run.cwd), steps, run.hasChanges && "has changes");
     return h("a.row", { key: run.runId, href: runLink(run.runId) },
-      sign(run.status),
+      sign(run.status, run.condition),
       h("span.what",
         h("strong", run.name || run.kind),
-        toneOf(run.status) === "bad" && h("span.error", run.error),
-        failedBranches(run) && h("span.error", failedBranches(run)),
-        run.waiting.length > 0 && h("span.error", run.waiting.join("; ")),
+        findingLines(run.condition),
         h("small", facts)),
       h("span.when",
         h("span", run.endedAt ? ago(run.endedAt) : lengthOf(run)),

@@ -3,6 +3,7 @@
 import { approvalsCard } from "./approvals.js";
 import { h } from "./dom.js";
 import { graphView } from "./graph.js";
+import { findingRows } from "./health/findings.js";
 import { badge, button, card, confirm, dotted, empty, failedBranches, lengthOf, loading, runLink, toneOf } from "./parts.js";
 import { results } from "./results.js";
 import { post } from "./server.js";
@@ -123,7 +124,7 @@ function heading({ run, retriedAs, waiting }) {
     }));
   const fact = (name, value, title) => h("div", h("dt", name), h("dd", { title }, value));
   return [
-    h("div.heading", h("h1", run.name), badge(run.status),
+    h("div.heading", h("h1", run.name), badge(run.status, run.condition),
       failedBranches(run) && h("span.badge", { class: "bad" }, failedBranches(run)),
       h("div.buttons",
         !run.endedAt && button("Cancel", cancel, { busy: runId }),
@@ -131,6 +132,7 @@ function heading({ run, retriedAs, waiting }) {
     h("dl.facts",
       fact("Run", h("code", runId)),
       fact("Agent", agentName(run.agent), run.agent),
+      run.owner && fact("Owner", run.owner),
       fact("Started", clock(run.createdAt)),
       fact("Time", lengthOf(run)),
       fact("Cost", typeof usage.cost === "number" || usage.turnsWithoutCost ? costText(usage) : "None"),
@@ -139,6 +141,9 @@ function heading({ run, retriedAs, waiting }) {
       run.retryOf && fact("Retry of", h("a", { href: runLink(run.retryOf) }, run.retryOf)),
       retriedAs && fact("Retried as", h("a", { href: runLink(retriedAs) }, retriedAs))),
     waiting.map((reason) => h("p.notice", { key: reason }, `Waiting${reason.startsWith("for ") ? "" : ":"} ${reason}`)),
+    // The notices give the other findings.
+    !run.endedAt && run.condition.findings.some((finding) => finding.since) &&
+      h("section.card", { key: "findings" }, findingRows(run.condition.findings.filter((finding) => finding.since))),
     run.error && h("div.notice", { key: "error", class: toneOf(run.status) },
       h("pre", run.error), run.failure.detail && h("pre.detail", run.failure.detail)),
   ];

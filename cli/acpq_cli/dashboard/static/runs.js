@@ -7,6 +7,7 @@ import { redraw, tell } from "./state.js";
 import { count, sentence } from "./words.js";
 
 const PAGE = 50;
+const REREAD_MS = 500;
 const FILTERS = {
   All: "",
   Active: "queued running waiting",
@@ -26,6 +27,7 @@ export function runsPage(named) {
     try {
       const answer = await get("runs", { status: FILTERS[filter], words, limit });
       if (ours === latest) found = answer;
+      if (!answer.isComplete) setTimeout(() => ours === latest && location.hash.startsWith("#/runs") && find(), REREAD_MS);
       redraw();
     } catch (error) {
       if (change) tell(error.message, true);
@@ -42,8 +44,9 @@ export function runsPage(named) {
   const view = () => [
     h("div.heading",
       h("h1", "Runs"),
-      h("input", { type: "search", "aria-label": "Search runs", placeholder: "Name, id, agent or directory", oninput }),
+      h("input", { type: "search", "aria-label": "Search runs", placeholder: "Name, id, agent, owner or directory", oninput }),
       choice("Status", Object.keys(FILTERS), search.filter, choose)),
+    found && !found.isComplete && h("p.notice.idle", "Older runs are still being read."),
     !found ? loading() : card("Newest first", count(found.total, "run"),
       found.total ? runRows(found.runs) : empty("No run matches."),
       found.total > found.runs.length && h("div.more", button("Show more", more))),

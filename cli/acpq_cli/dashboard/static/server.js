@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Talking to the dashboard's server.
 
 import { redraw, state } from "./state.js";

@@ -1,9 +1,11 @@
+// @ts-nocheck
 // What the page knows. Change it, then call `redraw`.
 
 export const state = {
   link: "connecting", // or live, lost, locked
   problem: null, // why the server cannot see the cluster
   fleet: null,
+  isBehind: false, // `fleet` is from before the tab was out of sight
   waiting: 0,
   busy: new Set(), // the actions under way
   toast: null,

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Numbers and times as people read them. A time is an ISO string or Unix seconds.
 
 export const now = () => Date.now() / 1000;
