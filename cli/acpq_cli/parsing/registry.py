@@ -155,6 +155,7 @@ SWITCHES = frozenset(
         "--name-only",
         "--no-agents",
         "--no-at-login",
+        "--no-default-profiles",
         "--no-follow",
         "--no-interrupt",
         "--no-sync",
