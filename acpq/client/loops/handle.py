@@ -106,14 +106,18 @@ class LoopHandle:
         return True
 
     async def items(self, limit: int | None = None) -> list[ItemView]:
-        """The items in the order first seen. Of those that are over, `limit` keeps the latest."""
+        """The items in the order first seen.
+
+        `limit` keeps those that run, and that many each of the next to start and the latest done.
+        """
         found = await items.all_items(self._link.store, self.loop_id)
         loop = await self._state()
         if limit is not None:
             over = [item for item in found if not (item.is_waiting or item.is_running)]
             over.sort(key=lambda item: -item.version)
             left_out = {item.key for item in over[limit:]}
-            found = [item for item in found if item.key not in left_out]
+            later = set(loop.queue[limit:])
+            found = [item for item in found if item.key not in left_out and item.id not in later]
         return [await describe_item(self._link, loop, item) for item in found]
 
     async def add_item(self, item: object, key: str | int | None = None) -> ItemView:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from acpq.client.loops.items import ItemView
+from acpq.client.loops.items import ItemView, why_held_back
 from acpq.history.views import Condition, View, moment, optional_moment
 from acpq.rules.loop_budgets import spent_today
 from acpq.rules.triggers import trigger_of
@@ -86,6 +86,7 @@ class LoopView(View, frozen=True, kw_only=True):
     error: str | None  # why the exit code is not 0
     item_count: int
     items_waiting: int
+    items_held_back: str | None  # why none of those may start
     condition: Condition = Condition()
     items: list[ItemView] | None = None  # only `loops show` reads them
 
@@ -154,6 +155,7 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         error=error,
         item_count=counts.items,
         items_waiting=len(loop.queue),
+        items_held_back=why_held_back(loop) if loop.queue else None,
     )
 
 
@@ -224,6 +226,8 @@ def _error_of_items(loop: Loop) -> str | None:
         - (counts.excused - before.excused)
     ):
         return f"{bad:,} of {counted(counts.runs - before.runs, 'run')} did not complete"
+    if loop.plan.schedule.once and loop.queue and loop.ending and loop.ending.reason == "timeout":
+        return f"{loop.ending.message}, with {counted(len(loop.queue), 'item')} left"
     return None
 
 

@@ -101,6 +101,7 @@ class DashboardApi:
             "POST /api/runs/{run}/guide": self._guide,
             "POST /api/approvals/{approval}": self._answer,
             "GET /api/loops/{loop}/history": self._history,
+            "GET /api/loops/{loop}/items": self._items,
             "POST /api/loops/{loop}/{action}": self._control_loop,
         }
         return [Route("/api/live", self._live)] + [
@@ -235,6 +236,10 @@ class DashboardApi:
     async def _history(self, request: Request) -> object:
         loop = await self._connection.client.loops.get(request.path_params["loop"])
         return await loop.history(_read_query(request, SearchQuery).limit)
+
+    async def _items(self, request: Request) -> object:
+        loop = await self._connection.client.loops.get(request.path_params["loop"])
+        return await loop.items(_read_query(request, SearchQuery).limit)
 
     async def _control_loop(self, request: Request) -> object:
         loop = await self._connection.client.loops.get(request.path_params["loop"])

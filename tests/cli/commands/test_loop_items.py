@@ -1,8 +1,10 @@
 """Loops over items, at the command line."""
 
 import json
+import signal
 
 from tests.coordinator.loops.facts import prompts
+from tests.rig.user import script
 from tests.rig.waiting import wait_until
 
 FLOW = """
@@ -85,3 +87,19 @@ def test_a_single_pass_beside_a_standing_loop_leaves_that_loop_as_it_is(user, tm
         assert (loop["status"], loop["detached"], loop["runs"]) == ("active", True, 3)
     finally:
         user("loops", "rm", name)
+
+
+def test_an_item_that_ctrl_c_or_the_budget_stopped_goes_on_in_the_next_pass(user, tmp_path):
+    prompt = script({"wait_for": "go"}, {"cost": 1}, {"wait_for": "finish"}, "done")
+    line = ["--once", "--name", tmp_path.name, "--each", "echo 1", "--each-key", "$"]
+    line += ["--agent", user.agent(), prompt]
+    first = user.start(*line)
+    wait_until(lambda: prompts(user))
+    first.send_signal(signal.SIGINT)
+    first.communicate(timeout=60)
+    assert first.returncode == 130
+    user.write("go", "")
+    assert "the item waits again" in user(*line, "--budget", "0.5", code=1).stderr
+    user.write("finish", "")
+    assert "item 1 completed" in user(*line).stderr
+    assert len({turn["session"] for turn in user.agent_events("turn_start")}) == 1

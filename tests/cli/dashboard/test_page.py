@@ -1,5 +1,6 @@
 """The page, in Chromium."""
 
+import json
 import os
 import signal
 import subprocess
@@ -183,6 +184,23 @@ def test_a_loop_is_paused_and_triggered(page, site):
     expect(page.get_by_text("Tick 1 · Completed")).to_be_visible()
     visit(page, site, "workers")
     expect(page.get_by_text("of 8 slots busy")).to_be_visible()
+
+
+def test_the_items_of_a_loop_are_on_a_board(page, site):
+    member = {
+        "title": "<b>Fix</b>",
+        "links": {"pull_request": "https://forge/1", "ticket": "data:,"},
+    }
+    each = ("--each", "true", "--interval", "1h", "--agent", site.user.agent())
+    site.user("loop", *each, "--detach", "--name", "board", "hello")
+    site.user("loops", "trigger", "board", "--input-json", json.dumps({"id": 1, "acpq": member}))
+    visit(page, site, "loops")
+    column = page.get_by_role("region", name="Pull request open")
+    expect(column.get_by_role("link")).to_have_text(["1 · <b>Fix</b>", "Pull request"])
+    site.user("loops", "pause", "board")
+    site.user("loops", "redo", "board", "1")
+    expect(page.get_by_role("region", name="Waiting")).to_contain_text("the loop is paused")
+    site.user("loops", "rm", "board")
 
 
 def test_a_preset_is_guided(page, site):

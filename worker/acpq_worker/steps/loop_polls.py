@@ -82,5 +82,6 @@ def _line_for(item: LoopItem) -> bytes:
         "links": item.links,
         "runId": item.runs[-1] if item.runs else None,
         "runs": item.run_count,
+        "message": item.message,
     }
     return msgspec.json.encode(facts) + b"\n"

@@ -31,7 +31,7 @@ from acpq_cli.render.streams import notice, out
 Name = Annotated[str, Argument(metavar="NAME", help="A loop's name, or the start of its id.")]
 
 _NO_LOOPS = 'There are no loops. Start one: acpq --cron @daily --detach "TEXT"'
-_PAST_ITEMS = 50
+_LISTED_ITEMS = 50
 _NO_INPUT = object()
 _DONE = {"create": "created", "update": "updated", "remove": "removed"}
 
@@ -82,7 +82,7 @@ async def show(
     context: CommandContext,
     name: Name,
     limit: Annotated[
-        int | None, limit_option("Show this many ticks and past items, not 10 and 50")
+        int | None, limit_option("Show this many ticks and items, not 10 and 50")
     ] = None,
 ) -> None:
     """Show a loop, with its latest runs and skips, or a role loop.
@@ -103,7 +103,7 @@ async def show(
         loop = replace(loop, history=await handle.history(limit or None))
     if loop.item_count:
         loop = replace(
-            loop, items=await handle.items(_PAST_ITEMS if limit is None else limit or None)
+            loop, items=await handle.items(_LISTED_ITEMS if limit is None else limit or None)
         )
     if context.format != "text":
         return context.show(loop, loop.status)

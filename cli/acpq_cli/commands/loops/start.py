@@ -9,6 +9,7 @@ from acpq.client.loops.handle import LoopHandle
 from acpq.client.loops.options import schedule_of
 from acpq.config.settings import Format
 from acpq.errors import AcpqError, DeadlineError
+from acpq.util.text import counted
 from acpq_cli.flags.common import OutputFlags, RunFlags, can_ask, text
 from acpq_cli.flags.inputs import JsonInput
 from acpq_cli.flags.loops import LoopFlags
@@ -98,6 +99,8 @@ async def follow_loop(follower: LoopFollower, handle: LoopHandle) -> int:
     ended = await handle.show()
     if not ended.ended_at and follower.trouble:  # The loop goes on, and has no exit code.
         raise AcpqError(follower.trouble)
+    if not ended.ended_at and (held := ended.items_held_back):
+        raise AcpqError(f"{counted(ended.items_waiting, 'item')} cannot start yet: {held}")
     if ended.error:
         raise (DeadlineError if ended.exit_code == DeadlineError.exit_code else AcpqError)(
             ended.error

@@ -1,5 +1,6 @@
 // Scheduled loops, with their history and next firing.
 
+import { board } from "./board.js";
 import { h } from "./dom.js";
 import { findingRows } from "./health/findings.js";
 import { badge, button, dotted, empty, failedBranches, runLink, sign, statusWord, toneOf } from "./parts.js";
@@ -8,6 +9,7 @@ import { act, redraw, state, tell } from "./state.js";
 import { agentName, clock, costText, count, until } from "./words.js";
 
 const HISTORY = 100;
+const PAST_ITEMS = 500;
 
 const nameOf = (loop) => loop.name || loop.task;
 const nextOf = (loop) => (loop.nextFirings.length ? until(loop.nextFirings[0]) : null);
@@ -32,6 +34,24 @@ export function loopsPage() {
     redraw();
   }
 
+  const boards = new Map(); // by loop: its items, and the state of the loop when they were asked for
+
+  function boardOf(loop) {
+    if (!loop.itemCount) return null;
+    const seen = JSON.stringify([loop.ticks, loop.itemCount, loop.itemsWaiting, loop.status, loop.underWay]);
+    const known = boards.get(loop.loopId) ?? {};
+    if (known.seen !== seen && !known.isReading) {
+      boards.set(loop.loopId, Object.assign(known, { seen, isReading: true }));
+      get(`loops/${loop.loopId}/items`, { limit: PAST_ITEMS })
+        .then((items) => (known.items = items), (error) => tell(error.message, true))
+        .finally(() => {
+          known.isReading = false;
+          redraw();
+        });
+    }
+    return known.items && board(known.items);
+  }
+
   function history(loop) {
     const ontoggle = ({ target }) => {
       if (!target.open) return histories.delete(loop.loopId);
@@ -45,7 +65,7 @@ export function loopsPage() {
 
   const view = () => [
     h("div.heading", h("h1", "Loops")),
-    state.fleet.loops.map((loop) => loopCard(loop, history(loop))),
+    state.fleet.loops.map((loop) => loopCard(loop, boardOf(loop), history(loop))),
     !state.fleet.loops.length && h("section.card",
       empty("No loops. Start one with ", h("code", 'acpq loop --interval 1h --detach "…"'))),
   ];
@@ -54,7 +74,7 @@ export function loopsPage() {
   return { title: "Loops", view, hear };
 }
 
-function loopCard(loop, history) {
+function loopCard(loop, items, history) {
   const steer = (label, words) => {
     const work = () => post(`loops/${loop.loopId}/${label.toLowerCase()}`).then(words);
     return button(label, () => act(loop.loopId, work), { busy: loop.loopId });
@@ -83,12 +103,13 @@ function loopCard(loop, history) {
         fact("Schedule", loop.schedule, loop.timeZone),
         fact("Runs", loop.runs, dotted(`${loop.completed} completed`, `${loop.failed} failed`, `${loop.skipped} skipped`)),
         fact("Cost", costText(loop), loop.cost > 0 && `${costText({ ...loop, cost: loop.costToday })} today`)),
+      items,
       h("div.marks", [...loop.history, ...loop.underWay].map(mark))),
     history);
 }
 
 function tickRow(tick) {
-  const title = dotted(`Tick ${tick.tick}`, statusWord(tick.outcome), failedBranches(tick),
+  const title = dotted(tick.key ? `Item ${tick.key}` : `Tick ${tick.tick}`, statusWord(tick.outcome), failedBranches(tick),
     tick.count > 1 && count(tick.count, "time"));
   return h(tick.runId ? "a.row" : "div.row", { key: tick.tick, href: tick.runId && runLink(tick.runId) },
     sign(tick.outcome),
