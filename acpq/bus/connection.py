@@ -154,12 +154,16 @@ class Connection:
         )
 
     @asynccontextmanager
-    async def subscribed(self, subject: str, handle: MessageHandler) -> AsyncIterator[None]:
+    async def subscribed(
+        self, subject: str, handle: MessageHandler, group: str = ""
+    ) -> AsyncIterator[None]:
+        """Of the subscribers that name one `group`, only one gets each message."""
+
         # Iterating over a subscription can lose a message when cancelled; a callback cannot.
         async def deliver(message: Msg) -> None:
             handle(message)
 
-        subscription = await self._client.subscribe(subject, cb=deliver)
+        subscription = await self._client.subscribe(subject, group, cb=deliver)
         try:
             yield
         finally:

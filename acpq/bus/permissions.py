@@ -26,6 +26,7 @@ class SubjectPermissions(NamedTuple):
     sends: tuple[str, ...]  # each has at most one answer
     pulls: tuple[str, ...]  # each has any number of answers
     hears: tuple[str, ...]  # subscriptions, apart from replies
+    among_peers: tuple[str, ...] = ()  # what it tells others of its role, within their account
 
 
 def _api(operation: str, *streams: Stream, rest: str = "") -> list[str]:
@@ -82,18 +83,20 @@ PERMISSIONS = {
             STATE.subject("costs.>"),
             EVENTS.subject("*"),
             STATE.subject("worker.*"),
+            STATE.subject("lease.*"),
             STATE.subject("departed.*"),
             STATE.subject("question.>"),
             STATE.subject("targets.*"),
             NOTIFICATIONS.subject(">"),
-            *_api("STREAM.MSG.GET", NOTIFICATIONS),
+            *_api("STREAM.MSG.GET", JOBS, NOTIFICATIONS),
             *_api("CONSUMER.INFO", NOTIFICATIONS, rest=".*"),
             f"$JS.ACK.{NOTIFICATIONS.name}.>",
-            *_api("STREAM.MSG.DELETE", STATE),
+            *_api("STREAM.MSG.DELETE", JOBS, STATE),
             *_api("CONSUMER.DURABLE.CREATE", JOBS, NOTIFICATIONS, rest=".*"),
             f"$JS.ACK.{JOBS.name}.>",
         ),
         pulls=(*_api("CONSUMER.MSG.NEXT", JOBS, NOTIFICATIONS, *_LOGS, rest=".*"),),
         hears=("acpq.bell.*", "acpq.nudge.*"),
+        among_peers=("acpq.bell.*",),
     ),
 }

@@ -1,7 +1,7 @@
 """The permission requests, checkpoints and logins that wait for a person."""
 
 from acpq.bus.records import holds, logins, questions
-from acpq.bus.records.claims import read_claim, seconds_to_takeover
+from acpq.bus.records.claims import is_held, read_claim
 from acpq.bus.records.cleaning import read_head
 from acpq.bus.store import Store
 from acpq.history.views import Approval, moment, optional_moment
@@ -71,4 +71,4 @@ async def _is_open(store: Store, question: Question) -> bool:
         or await questions.read_answer(store, question.id)
     ):
         return False
-    return await seconds_to_takeover(store, claim.value, claim.time) > 0
+    return await is_held(store, claim.value, claim.time)

@@ -198,7 +198,7 @@ class InlineStep(Wire, frozen=True):
 
 
 class ActiveClaim(Wire, frozen=True, tag="Held"):
-    """A claim whose attempt is under way. Writing the claim again renews its lease."""
+    """A claim whose attempt is under way. Writing the claim again renews it."""
 
     holder: str  # unique to one try at claiming, so that a writer knows its own write
     worker: str
@@ -206,6 +206,8 @@ class ActiveClaim(Wire, frozen=True, tag="Held"):
     takeover: float  # the holder's lease and kill grace
     stop: bool = False
     inline_steps: tuple[InlineStep, ...] = field(default=(), name="passed")
+    # The worker's lease lists the job and renews the claim, and the job may have left its queue.
+    is_listed: bool = False
 
 
 Claim = ActiveClaim | JobResult

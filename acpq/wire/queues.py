@@ -41,13 +41,8 @@ class QueueName(NamedTuple):
 
     def __str__(self) -> str:
         size = "bulk" if self.bulk else "" if self.worker else "main"
-        ending = self.priority if self.is_on_demand else size
+        ending = size if self.priority == "normal" else self.priority
         return "-".join(filter(None, (self.owner, ending, self.agent_digest)))
-
-    @property
-    def is_on_demand(self) -> bool:
-        """Workers never poll such a queue. A coordinator watches each of its jobs instead."""
-        return self.priority != "normal"
 
     @property
     def owner(self) -> str:

@@ -34,6 +34,8 @@ def tombstone_seconds(timing: Timing) -> float:
 
 
 async def sweep_forever(store: Store, journals: Journals, timing: Timing) -> None:
+    with skipping_on_error("workers' consumers"):
+        await _delete_workers_consumers(store)
     while True:
         await anyio.sleep(min(timing.sweep, timing.lease))
         with skipping_on_error("the streams' limits"):
@@ -117,6 +119,20 @@ async def _forget_sessions(store: Store, horizon: float) -> None:
                 await store.js.delete(stream, sequence)
 
 
+async def _delete_workers_consumers(store: Store) -> None:
+    """In a store of format 1, each worker's own queues have consumers. Their jobs stay."""
+    names: list[str] = []
+    while True:
+        page = await store.js.call(f"CONSUMER.NAMES.{JOBS.name}", {"offset": len(names)})
+        names += page["consumers"] or []
+        if not page["consumers"] or len(names) >= page["total"]:
+            break
+    for name in names:
+        if QueueName.parse(name).worker:
+            with suppress(JetStreamError):  # Another coordinator has deleted it.
+                await store.js.call(f"CONSUMER.DELETE.{JOBS.name}.{name}")
+
+
 async def _forget_workers(store: Store, horizon: float) -> None:
     for departed in await stored_messages(store, STATE, "departed.*"):
         if departed.time < horizon:
@@ -125,8 +141,5 @@ async def _forget_workers(store: Store, horizon: float) -> None:
         if report.time < horizon:
             with skipping_on_error(report.key):
                 worker = (await store.decode(report, WorkerHeartbeat)).id
-                for queue in QueueName.of_worker(worker).variants():
-                    with suppress(JetStreamError):  # It was never opened, or is deleted already.
-                        await store.js.call(f"CONSUMER.DELETE.{JOBS.name}.{queue}")
                 await store.remove(STATE, f"targets.{worker_address(worker)}")
                 await store.js.delete(STATE, report.sequence)

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import anyio
 from anyio.abc import TaskStatus
@@ -24,9 +25,11 @@ from acpq.wire.messages import Envelope, ReleaseHold, SubmitRun, WatchHold, Watc
 from acpq.wire.outcomes import FINAL
 from acpq_coordinator.journals import RULES, Journals
 from acpq_coordinator.loops.retention import is_stale_timer
+from acpq_coordinator.lost_workers import revoke_leases_forever
 from acpq_coordinator.monitoring.run_observer import EntryObserver, RunObserver
+from acpq_coordinator.reminders import AgentQueueAnnouncer, remind_forever
 from acpq_coordinator.retention import sweep_forever, tombstone_seconds
-from acpq_coordinator.watchdog import watch_hold, watch_job
+from acpq_coordinator.watchdog import remove_job, watch_hold, watch_job
 
 _AT_ONCE = 128
 _PULL_BATCH = 64
@@ -56,6 +59,7 @@ class Coordinator:
         self._run_observer = RunObserver(store, observer)
         # Half of a tombstone's life, to allow for clocks that differ.
         self._journals = Journals(store, self._run_observer.observe, tombstone_seconds(timing) / 2)
+        self._announcer = AgentQueueAnnouncer(store, timing.renewal)
         self._inbox: QueueConsumer | None = None
         self._room = anyio.Semaphore(_AT_ONCE, fast_acquire=True)
         self._unacknowledged: dict[str, Delivery] = {}
@@ -71,6 +75,8 @@ class Coordinator:
             self._inbox = inbox
             task_status.started()
             tasks.start_soon(sweep_forever, self._store, self._journals, self._timing)
+            tasks.start_soon(revoke_leases_forever, self._store, self._timing)
+            tasks.start_soon(remind_forever, self._store)
             tasks.start_soon(self._run_observer.keep_totals)
             tasks.start_soon(self._run_observer.costs.keep_up)
             while True:
@@ -134,8 +140,10 @@ class Coordinator:
                 if delivery.deliveries > 1:
                     # The job's result may have ended the run, leaving the last effects undone.
                     await self._journals.handle(envelope)
+                await remove_job(self._store, envelope.body)
                 return None  # The run's claims may have been cleaned.
-            outcome = await watch_job(self._store, envelope.body)
+            announce = partial(self._announcer.announce, has_waited=delivery.deliveries > 1)
+            outcome = await watch_job(self._store, envelope.body, announce)
             if not isinstance(outcome, JobResult):
                 return outcome
             envelope = result_envelope(outcome)

@@ -8,7 +8,9 @@ import pytest
 
 from acpq.bus import layout
 from acpq.bus.access import BrokerAddress
+from acpq.bus.consumers import open_queue
 from acpq.bus.records import heartbeats, index
+from acpq.bus.records.queues import OwnQueue
 from acpq.bus.store import open_store
 from acpq.config.home import Home
 from acpq.config.timing import Timing
@@ -16,10 +18,9 @@ from acpq.errors import NotFoundError
 from acpq.wire.messages import run_journal
 from acpq.wire.workers import WorkerHeartbeat
 from acpq_coordinator.journals import Journals
-from acpq_coordinator.retention import _forget_sessions, _forget_workers, sweep
+from acpq_coordinator.retention import _delete_workers_consumers, _forget_sessions, sweep
 from acpq_worker.cleanup.pools import clean_pools
 from acpq_worker.cleanup.submissions import _remove_environments
-from acpq_worker.jobs.poller import open_poller
 from tests.rig.cluster import local_cluster
 from tests.rig.user import User
 from tests.rig.waiting import wait_until
@@ -199,12 +200,13 @@ async def test_what_cannot_be_read_is_skipped_and_the_rest_is_cleaned(user, capl
         assert os.listdir(home.path / "scratch") == [damaged]
 
 
-async def test_a_forgotten_worker_leaves_no_consumer(cluster):
+async def test_the_consumers_that_format_1_gave_each_worker_are_deleted_but_not_the_jobs(cluster):
     async with open_store(BrokerAddress.parse(cluster.broker.url), "test") as store:
-        async with open_poller(store, "w", (), 30):
-            await heartbeats.write_heartbeat(
-                store, WorkerHeartbeat("w", "w", "", 0, (), 1, 0, 30, 0, "gone")
-            )
-        assert (await store.js.state(layout.JOBS))["consumer_count"] == 2
-        await _forget_workers(store, math.inf)
-        assert (await store.js.state(layout.JOBS))["consumer_count"] == 0
+        for name in ("worker-host-1", "worker-host-1-bulk", "pool-default-main"):
+            await store.js.append(layout.JOBS, f"{name}.run.1", b"{}")
+            async with open_queue(store.js, layout.JOBS, name, f"{name}.>", 30) as queue:
+                assert await queue.next()
+        await _delete_workers_consumers(store)
+        state = await store.js.state(layout.JOBS)
+        assert (state["consumer_count"], state["messages"]) == (1, 3)
+        assert await OwnQueue(store, "worker-host-1", 30).next()

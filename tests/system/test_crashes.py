@@ -30,7 +30,17 @@ IS_FULL = bool(os.environ.get("ACPQ_TEST_ALL_CRASHES"))
 VICTIMS = ("coordinator", "worker", "broker", "agent", "client")
 CLIENT_POINTS = [point for point in get_args(CrashPoint) if point.startswith("client.")]
 # The relay has no worktree, target or limit. The tests of those features strike at their points.
-TESTED_ELSEWHERE = ("client.", "worktree.", "notifier.", "login.", "packages.", "items.")
+TESTED_ELSEWHERE = (
+    "client.",
+    "worktree.",
+    "notifier.",
+    "lease.",
+    "follow_up.",
+    "backlog.",
+    "login.",
+    "packages.",
+    "items.",
+)
 ROLE_POINTS = [point for point in get_args(CrashPoint) if not point.startswith(TESTED_ELSEWHERE)]
 # The first pass of these follows the blow before, or comes ahead of any work.
 PASSES = {"worker.stored": 2, "worker.reported": 2, "worker.announced": 2, "object.chunked": 2}

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.anyio
 
 async def test_a_run_says_that_its_worker_is_gone_and_the_next_has_another_id(cluster):
     user, notices = cluster.user, []
-    cluster.coordinator(wait=False)
+    coordinator = cluster.coordinator(wait=False)
     worker = cluster.worker()
     async with Client(cluster.broker.url, home=user.home, on_notice=notices.append) as client:
         prompt = script({"first": 1, "then": [{"hang": True}]}, "done")
@@ -20,6 +20,7 @@ async def test_a_run_says_that_its_worker_is_gone_and_the_next_has_another_id(cl
         await eventually(lambda: user.agent_events("turn_start"))
         (dead,) = await client.workers()
         assert (await handle.summary()).status == "running"
+        coordinator.terminate()  # It would record the attempt as lost after the kill grace.
         worker.kill()
         gone = f"the worker {dead.id} is gone"
         async with anyio.create_task_group() as tasks:
@@ -35,6 +36,7 @@ async def test_a_run_says_that_its_worker_is_gone_and_the_next_has_another_id(cl
         assert "queued" in listed.stdout
         assert gone in listed.stderr
 
+        cluster.coordinator(wait=False)
         cluster.worker(wait=False)
         lost, repeated = (await handle.result()).steps
         assert (lost.outcome, lost.worker, repeated.outcome) == ("lost", dead.id, "ok")

@@ -53,8 +53,8 @@ async def test_priorities_and_turns_decide_who_gets_the_slot(cluster):
         wide = await submit(fork, {"name": "wide", "count": 60, "gate": "open"})
         await until(lambda: executions(user))
         assert await queued() == 59  # Deferred jobs count, since an autoscaler reads this.
-        # Main and bulk, for the worker, its host and its pool. High and low open on demand.
-        assert (await store.js.state(JOBS))["consumer_count"] == 6
+        # Only the queues that have had a job: main and bulk, of the host.
+        assert (await store.js.state(JOBS))["consumer_count"] == 2
         runs = [
             await submit(single, "low", priority="low"),
             await submit(fork, {"name": "narrow", "count": 4, "gate": "open"}),
@@ -83,7 +83,7 @@ async def test_priorities_and_turns_decide_who_gets_the_slot(cluster):
         assert executions(user)[-3:] == names[::-1]
 
 
-async def test_a_low_job_outlives_its_worker_though_nobody_polls_its_queue(cluster):
+async def test_a_low_job_outlives_its_worker(cluster):
     user = cluster.user
     cluster.coordinator()
     first = cluster.worker("--slots", "1")

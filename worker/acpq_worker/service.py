@@ -11,18 +11,18 @@ from typing import Literal, NamedTuple
 import anyio
 from anyio.abc import TaskGroup
 
-from acpq.bus.consumers import Delivery, QueueConsumer
 from acpq.bus.records import heartbeats, signals
+from acpq.bus.records.queues import JobDelivery
 from acpq.bus.store import Store
 from acpq.config.home import Home
 from acpq.config.places import DEFAULT_POOL
 from acpq.config.timing import Timing
-from acpq.errors import AcpqError, DamagedDataError, StoreFullError
+from acpq.errors import AcpqError, StoreFullError
 from acpq.version import __version__
 from acpq.wire.graph import SandboxMode
 from acpq.wire.jobs import run_of
 from acpq.wire.options import Place
-from acpq.wire.queues import AgentQueue, worker_address
+from acpq.wire.queues import AgentQueue, QueueName, worker_address
 from acpq.wire.workers import WorkerHeartbeat, WorkerSignal
 from acpq_worker.agents.installed import has_agent, named_agents
 from acpq_worker.agents.pool import AgentPool
@@ -33,7 +33,7 @@ from acpq_worker.hosts.pool import FlowHostPool
 from acpq_worker.identity import worker_id
 from acpq_worker.jobs.claim import GuardianDeadlines
 from acpq_worker.jobs.metrics_hooks import MetricsHooks
-from acpq_worker.jobs.poller import JobPoller, may_hold_jobs, open_poller
+from acpq_worker.jobs.poller import JobPoller, open_poller
 from acpq_worker.jobs.runner import JobRunner
 from acpq_worker.jobs.slots import Slots
 from acpq_worker.notify.notifier import Notifier
@@ -91,7 +91,7 @@ class Worker:
         self._is_interrupted = False
         self._jobs_at_drain: set[str] = set()
         self._worked = anyio.Event()
-        self._queues: list[QueueConsumer] = []
+        self._poller: JobPoller | None = None
         self._notifier = Notifier(identity, settings.name, home, store, timing)
         self._hosts = FlowHostPool(home, spawner, store, tasks)
         self._agents = AgentPool(identity, store, spawner, timing, tasks, self._announce, meter)
@@ -129,7 +129,7 @@ class Worker:
 
     @property
     def is_taking(self) -> bool:
-        return self._state == "serving" and bool(self._queues)
+        return self._state == "serving" and self._poller is not None
 
     @property
     def free_slots(self) -> int:
@@ -154,22 +154,18 @@ class Worker:
         """Whether its queues hold any, such as one that waits for a dead worker's lease."""
         if await self._notifier.has_messages():
             return True
-        if not await may_hold_jobs(self._store):
-            return False
-        return any([await queue.has_messages() for queue in self._queues])
+        if self._poller and await self._poller.has_jobs():
+            return True
+        return await self._jobs.leases.is_any_other_stored()
 
     async def serve(self) -> None:
         """Work until drained."""
         async with (
             signals.on_worker_signal(self._store, self.id, self._on_signal),
-            open_poller(self._store, self.id, self._places, self._timing.lease) as poller,
-            signals.on_agent_queue(self._store, partial(self._on_call, poller)),
             anyio.create_task_group() as chores,
         ):
-            self._queues = list(poller.queues.values())
-            with suppress(StoreFullError, DamagedDataError):
-                await heartbeats.keep_predecessor(self._store, self.id)
             await self._announce()
+            chores.start_soon(self._jobs.leases.keep_forever)
             chores.start_soon(self._do_chores)
             chores.start_soon(self._notifier.serve)
             chores.start_soon(self._look_for_agents)
@@ -177,24 +173,25 @@ class Worker:
             chores.start_soon(clean_worktrees_forever, self._home, self._store)
             chores.start_soon(clean_pools_forever, self._home, self._store, self._clone_limit)
             chores.start_soon(clean_submissions_forever, self._home, self._store, self._timing)
-            log.info("worker %s has %d slots", self.id, self._settings.slots)
             async with anyio.create_task_group() as jobs:
                 with self._taking:
-                    while True:
-                        await poller.wait()
-                        await self._slots.take()
-                        delivery = None
-                        try:
-                            delivery = await poller.pull()
-                        finally:
-                            if delivery:
-                                jobs.start_soon(self._work, delivery)
-                            else:
-                                self._slots.release()
+                    await self._take_jobs(jobs)
             chores.cancel_scope.cancel()
         self._state = "gone"
         with anyio.move_on_after(_FAREWELL_SECONDS):
             await self._announce()
+            await self._jobs.leases.give_back()
+
+    async def _take_jobs(self, jobs: TaskGroup) -> None:
+        store, lease = self._store, self._timing.lease
+        async with (
+            open_poller(store, self._slots, self.id, self._places, lease) as poller,
+            signals.on_agent_queue(store, partial(self._on_call, poller)),
+        ):
+            self._poller = poller
+            log.info("worker %s has %d slots", self.id, self._settings.slots)
+            while True:
+                jobs.start_soon(self._work, await poller.next())
 
     def drain(self) -> None:
         """Finish the running steps, and take no more."""
@@ -210,7 +207,7 @@ class Worker:
         for attempt in self._jobs.attempts.values():
             attempt.interrupt("lost", f"the worker {self.id} was stopped")
 
-    async def _work(self, delivery: Delivery) -> None:
+    async def _work(self, delivery: JobDelivery) -> None:
         self._worked.set()
         # Whatever goes wrong, the job comes again, and the worker carries on.
         try:
@@ -224,13 +221,13 @@ class Worker:
             self._slots.release()
 
     def _on_call(self, poller: JobPoller, call: AgentQueue) -> None:
-        # Each waiting job announces its queue again, so remember a refusal for a while.
+        # Each coordinator announces a queue again while its jobs wait, so remember a refusal.
         is_news = time.monotonic() > self._declined.get(call.queue, 0) + _DECLINED_SECONDS
         if is_news and call.place in self._places and call.queue not in poller.queues:
             is_workspace = call.place.kind == "workspace"
             directory = self._workspaces[call.place.name] if is_workspace else None
             if has_agent(call.agent, self._home, directory):
-                poller.answer(call)
+                poller.add(QueueName.parse(call.queue))
             else:
                 self._declined[call.queue] = time.monotonic()
 
@@ -287,7 +284,7 @@ class Worker:
             await heartbeats.write_heartbeat(self._store, self._presence())
 
 
-def _ids(delivery: Delivery) -> dict[str, str]:
+def _ids(delivery: JobDelivery) -> dict[str, str]:
     job = delivery.stored.key.partition(".")[2]
     return {"run": run_of(job), "job": job}
 

@@ -1,4 +1,4 @@
-"""Notifications to workers. They are not stored and may be lost, so workers also poll.
+"""Notifications to workers. They are not stored and may be lost, so coordinators repeat them.
 
 `acpq.bell.QUEUE` says that a queue has a job, and `acpq.nudge.WORKER` carries a `WorkerSignal`.
 Deployed brokers name these subjects in their permissions, so they cannot be renamed.
@@ -21,7 +21,8 @@ async def notify_queue(store: Store, queue: str) -> None:
 def on_queue_notice(
     store: Store, queue: str, handle: Callable[[str], None]
 ) -> AbstractAsyncContextManager[None]:
-    return store.connection.subscribed(f"acpq.bell.{queue}", lambda _: handle(queue))
+    """Each notice goes to only one of the queue's listeners."""
+    return store.connection.subscribed(f"acpq.bell.{queue}", lambda _: handle(queue), "workers")
 
 
 async def announce_agent_queue(store: Store, queue: AgentQueue) -> None:

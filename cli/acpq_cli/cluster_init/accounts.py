@@ -47,7 +47,7 @@ def roles_conf() -> str:
             _ACCOUNT.substitute(
                 account=role.upper(),
                 role=role,
-                publish=_list(map(imported, (*may.sends, *may.pulls)), 8),
+                publish=_list(map(imported, (*may.sends, *may.pulls, *may.among_peers)), 8),
                 subscribe=_list(sorted({f"_INBOX.{role}.>", *may.hears}), 8),
                 imports=_list(imports, 4),
                 exports=_list(

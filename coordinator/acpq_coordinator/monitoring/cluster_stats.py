@@ -9,6 +9,7 @@ from acpq.bus.layout import JOBS, STREAMS
 from acpq.bus.records import heartbeats, holds, notifications, questions, totals
 from acpq.bus.records.claims import read_claim
 from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.queues import first_job
 from acpq.bus.store import Store
 from acpq.errors import JetStreamError, StoreFullError
 from acpq.history.approvals import pending_approvals
@@ -80,15 +81,20 @@ async def _backlogs(
     jobs = await store.js.keys(JOBS)  # This also finds queues with no consumer.
     deferred = await _deferred_jobs(store, jobs)
     for queue, waiting in Counter(key.partition(".")[0] for key in jobs).items():
-        place, after = QueueName.parse(queue).owner, 0
-        if consumer := await _consumer(store, queue):
+        name = QueueName.parse(queue)
+        place, after, consumer = name.owner, 0, None
+        if name.worker and place in with_worker:
+            claimed, after = await _claimed_jobs(store, queue)
+            waiting -= claimed
+        elif not name.worker and (consumer := await _consumer(store, queue)):
             waiting, after = consumer["num_pending"], consumer["delivered"]["stream_seq"]
             if place not in with_worker:  # Jobs that its workers had taken wait too.
                 waiting += consumer["num_ack_pending"]
                 after = consumer["ack_floor"]["stream_seq"]
-        if waiting and (oldest := await store.js.first(JOBS, f"{queue}.>", after)):
+        if waiting > 0 and (oldest := await first_job(store, queue, after)):
             waiting += deferred[queue]
-            unserved = 0 if consumer and place in served else waiting
+            # An agent's queue gets its consumer from the first worker that has the agent.
+            unserved = 0 if place in served and (consumer or not name.agent_digest) else waiting
             backlog = QueueDepth(waiting, unserved, max(now - oldest.time, 0))
             backlogs[place] = backlogs.get(place, QueueDepth()).plus(backlog)
     return backlogs
@@ -108,6 +114,16 @@ async def _deferred_jobs(store: Store, jobs: list[str]) -> Counter[str]:
         if found := await read_head(store, run):
             deferred.update(found[0].deferred)
     return deferred
+
+
+async def _claimed_jobs(store: Store, queue: str) -> tuple[int, int]:
+    """How many jobs at the front of a worker's own queue it has taken, and the last's sequence."""
+    count = after = 0
+    while (job := await first_job(store, queue, after)) and await read_claim(
+        store, job.key.partition(".")[2]
+    ):
+        count, after = count + 1, job.sequence
+    return count, after
 
 
 async def _consumer(store: Store, queue: str) -> dict[str, Any] | None:

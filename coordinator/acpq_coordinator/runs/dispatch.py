@@ -18,8 +18,6 @@ from acpq_coordinator.runs.state import ROOT, BranchState
 
 _WATCH_SECONDS = 2.0
 _WATCHES_PER_SECOND = 20
-# Watching a high or low job only makes up for a lost notice or a dead worker.
-_ON_DEMAND_WATCH_SECONDS = 10.0
 
 
 def send_deferred(draft: RunDraft) -> None:
@@ -62,7 +60,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
     deferred = branch.at if isinstance(branch.at, Working) else None
     job_id = deferred.job if deferred else f"{draft.run.id}.{draft.run.jobs + 1}"
     pacing = None
-    if name.bulk or (name.is_on_demand and branch_id != ROOT):
+    if name.bulk or (name.priority != "normal" and branch_id != ROOT):
         pacing = draft.run.pacing.for_next_job(
             queue, step.node, draft.run.busy, was_deferred=bool(deferred)
         )
@@ -138,9 +136,6 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
             every=every,
         )
         draft.send_to_self(watch, draft.now + every / 2)
-    elif name.is_on_demand and not agent_queue:
-        every = max(every, _ON_DEMAND_WATCH_SECONDS)
-        draft.send_to_self(WatchJob(job.id, branch_id, queue, every=every), draft.now + every / 2)
     draft.effects.append(DispatchJob(queue, job))
     if agent_queue:
         draft.send_to_self(WatchJob(job.id, branch_id, queue, agent_queue=agent_queue, every=every))

@@ -7,6 +7,7 @@ import pytest
 
 from acpq.bus.layout import CLAIMS, JOBS
 from acpq.bus.records.claims import write_claim
+from acpq.bus.records.leases import read_lease
 from acpq.config.home import Home
 from acpq.wire.jobs import ActiveClaim, Claim
 from acpq.wire.messages import WatchJob
@@ -35,7 +36,8 @@ async def test_a_renewed_job_is_delivered_once_and_a_frozen_owner_is_fenced(clus
             return store.read(CLAIMS, f"{handle.run_id}.1", Claim)
 
         async def has_lasted_five_leases():
-            return (await claim()).time > first["time"] + 5 * 3
+            lease = await read_lease(store, (await claim()).value.worker)
+            return lease and lease.time > first["time"] + 5 * 3
 
         await eventually(has_lasted_five_leases)
         queue = str(QueueName.of_place(Place("host", Home(user.home).host_id), bulk=False))
@@ -146,4 +148,4 @@ async def test_a_jump_of_the_clock_does_not_cost_a_live_worker_its_claim(cluster
             return await store.now() + 3600
 
         monkeypatch.setattr(store, "now", an_hour_later)
-        assert isinstance(await watch_job(store, WatchJob("run.1", "", "queue")), float)
+        assert isinstance(await watch_job(store, WatchJob("run.1", "", "queue"), None), float)

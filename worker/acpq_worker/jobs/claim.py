@@ -6,12 +6,12 @@ import time
 import anyio
 from msgspec.structs import replace
 
-from acpq.bus.consumers import Delivery
 from acpq.bus.records.claims import read_claim, write_claim
+from acpq.bus.records.queues import JobDelivery
 from acpq.bus.store import Store
 from acpq.config.timing import Timing
-from acpq.util import crashpoints
 from acpq.wire.jobs import ActiveClaim, InlineStep, JobResult
+from acpq.wire.leases import LeasedJob
 from acpq_worker.jobs.attempt import Attempt
 from acpq_worker.jobs.event_writer import when_there_is_room
 from acpq_worker.processes import Spawner
@@ -52,21 +52,44 @@ class GuardianDeadlines:
 
 
 class Lease:
-    """A worker's claim on a job. Once `is_fenced`, another has taken it, and we must not write."""
+    """A worker's claim on a job. Once `is_fenced`, another has taken it, and we must not write.
 
-    def __init__(self, store: Store, timing: Timing, job: str, held: ActiveClaim) -> None:
+    The claim is written again once the worker's lease lists the job. From then on each write of the
+    worker's lease renews the claim. After a coordinator has revoked that lease, the claim must
+    again be written by itself, which settles who has the job.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        timing: Timing,
+        deadlines: GuardianDeadlines,
+        leased_job: LeasedJob,
+        worker: str,
+    ) -> None:
         self.is_fenced = False
+        self.leased_job = leased_job
+        # Taken before the write, so that we never think the lease longer than others do.
+        self.renewed = anyio.current_time()
         self._store = store
         self._timing = timing
-        self._job = job
-        self._held = held
+        self._deadlines = deadlines
+        self._job = leased_job.job
+        self._held = ActiveClaim(leased_job.holder, worker, time.time(), timing.takeover)
         self._sequence = 0
-        # Taken before the write, so that we never think the lease longer than others do.
-        self._renewed = anyio.current_time()
+        # The terms of the worker's lease in which the job was last listed, and the claim written.
+        self._listed_in = self._written_in = 0
+        self._until_expiry = anyio.CancelScope()
+        self._waiting = anyio.CancelScope()
 
     @property
     def expiry(self) -> float:
-        return self._renewed + self._timing.lease
+        return self.renewed + self._timing.lease
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether the job may have left its queue, so that nobody would get it again."""
+        return self._held.is_listed
 
     @property
     def has_run_out(self) -> bool:
@@ -96,28 +119,43 @@ class Lease:
 
     async def _renew_if_stale(self) -> bool:
         """Renew again if the last write was slow, so that no step starts on a stale lease."""
-        while not self.is_fenced and anyio.current_time() > self._renewed + self._timing.renewal:
+        while not self.is_fenced and anyio.current_time() > self.renewed + self._timing.renewal:
             await self._renew()
         return not self.is_fenced
 
-    async def keep(
-        self, attempt: Attempt, delivery: Delivery, deadlines: GuardianDeadlines
-    ) -> None:
-        """Renew until cancelled. Stops the attempt if told to, or if the claim is lost."""
-        with anyio.CancelScope(deadline=self.expiry) as lease:
+    def on_listed(self, began: float, term: int) -> None:
+        """The worker's lease has been written with the job in it, by a write begun at `began`."""
+        self._listed_in = term
+        if term != self._written_in:
+            self._waiting.cancel()
+        elif not self.has_run_out:
+            self._extend(began)
+
+    async def keep(self, attempt: Attempt, delivery: JobDelivery) -> None:
+        """Run until cancelled. Stops the attempt if told to, or if the claim is lost."""
+        with anyio.CancelScope(deadline=self.expiry) as self._until_expiry:
             while not self.is_fenced:
                 if self.must_stop:
                     attempt.interrupt("cancelled")
-                with anyio.CancelScope(deadline=self._renewed + self._timing.renewal) as wait:
+                if self._listed_in != self._written_in:
+                    await self._rely_on_listing(delivery)
+                    continue
+                with anyio.CancelScope() as self._waiting:
                     await attempt.signalled.wait()
-                if not wait.cancelled_caught:
+                if not self._waiting.cancelled_caught:
                     await self._reread()
-                elif await self._renew():
-                    crashpoints.passed("worker.renewed")
-                    lease.deadline = self.expiry
-                    deadlines.renew(self._job, self.expiry)
-                    await delivery.hold()
         attempt.interrupt("lost", "the worker's lease ran out")
+
+    async def _rely_on_listing(self, delivery: JobDelivery) -> None:
+        term, self._held = self._listed_in, replace(self._held, is_listed=True)
+        if await self._renew():
+            self._written_in = term
+            await delivery.ack()
+
+    def _extend(self, began: float) -> None:
+        self.renewed = max(self.renewed, began)
+        self._until_expiry.deadline = self.expiry
+        self._deadlines.renew(self._job, self.expiry)
 
     async def settle(self, result: JobResult) -> bool:
         """Store the result. A lease that ran out does not matter unless somebody took over."""
@@ -132,7 +170,7 @@ class Lease:
     async def _renew(self) -> bool:
         began = anyio.current_time()
         if await when_there_is_room(lambda: self._write(self._held)):
-            self._renewed = began
+            self._extend(began)
             return True
         await self._reread()
         return False

@@ -2,24 +2,26 @@
 
 import logging
 import time
+from contextlib import suppress
 from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
-from acpq.bus.consumers import Delivery
 from acpq.bus.layout import EVENTS
 from acpq.bus.records.claims import lost_result, read_claim, seconds_to_takeover, write_claim
 from acpq.bus.records.costs import close_if_lost
 from acpq.bus.records.inbox import post, result_envelope
+from acpq.bus.records.queues import JobDelivery
 from acpq.config.timing import Timing
 from acpq.errors import AcpqError, BrokerError
 from acpq.rules import inline_steps
 from acpq.util import crashpoints
 from acpq.util.durations import format_duration
 from acpq.util.ids import new_id
-from acpq.wire.jobs import ActiveClaim, InlineStep, Job, JobResult
+from acpq.wire.jobs import InlineStep, Job, JobResult
+from acpq.wire.leases import LeasedJob
 from acpq.wire.messages import CostReported, Envelope, StepsCompleted, run_journal
 from acpq.wire.outcomes import Failure, Outcome, Usage
 from acpq_worker.cleanup.processes import LeftoverProcesses
@@ -27,6 +29,7 @@ from acpq_worker.jobs.attempt import Attempt, HeldError, LostError, MovedError, 
 from acpq_worker.jobs.claim import GuardianDeadlines, Lease
 from acpq_worker.jobs.cost_writer import CostWriter
 from acpq_worker.jobs.event_writer import PAST_THE_LIMIT, EventWriter, when_there_is_room
+from acpq_worker.jobs.lease_keeper import LeaseKeeper
 from acpq_worker.jobs.metrics_hooks import MetricsHooks
 from acpq_worker.jobs.poller import report_taken
 from acpq_worker.jobs.results import make_result
@@ -65,6 +68,7 @@ class JobRunner:
         self.attempts: dict[str, Attempt] = {}
         self.is_taking = True
         self.leftovers = LeftoverProcesses(services, self.attempts)
+        self.leases = LeaseKeeper(services.store, worker, timing)
         self._worker = worker
         self._worker_name = name
         self._services = services
@@ -78,7 +82,7 @@ class JobRunner:
         )
         self._repeats: list[Job] = []  # the jobs in hand whose steps were lost before
 
-    async def take(self, delivery: Delivery) -> None:
+    async def take(self, delivery: JobDelivery) -> None:
         job = await self._store.decode(delivery.stored, Job)
         if job.is_awaited:
             await report_taken(self._store, job)
@@ -97,11 +101,45 @@ class JobRunner:
     def _running_usage(self, run: str) -> list[Usage]:
         return [each.usage for each in self.attempts.values() if each.job.run == run]
 
-    async def _claim_and_run(self, job: Job, delivery: Delivery) -> None:
-        held = ActiveClaim(new_id(), self._worker, time.time(), self._timing.takeover)
-        lease = Lease(self._store, self._timing, job.id, held)
-        if not await lease.take():
-            return await self._follow_up(job, delivery)
+    async def _claim_and_run(self, job: Job, delivery: JobDelivery) -> None:
+        queue = delivery.stored.key.partition(".")[0]
+        leased_job = LeasedJob(job.id, job.step.branch, queue, new_id())
+        lease = Lease(self._store, self._timing, self._deadlines, leased_job, self._worker)
+        self.leases.add(lease)
+        try:
+            if await lease.take():
+                await self._run(job, lease, delivery)
+            else:
+                await self._follow_up(job, delivery)
+        except Exception:
+            if not lease.is_listed or await self._give_up(lease, delivery):
+                self.leases.remove(lease)
+            raise
+        # A job that is cancelled stays listed, so that a coordinator finds it.
+        self.leases.remove(lease)
+
+    async def _give_up(self, lease: Lease, delivery: JobDelivery) -> bool:
+        """After a fault, end a job that has left its queue. False if the worker drains first."""
+        await anyio.sleep(self._timing.kill_grace)  # The attempt's processes have ended by then.
+        while True:
+            with suppress(AcpqError):
+                await self._report_claim(lease, delivery)
+                return True
+            if not self.is_taking:
+                return False
+            await anyio.sleep(self._timing.renewal)
+
+    async def _report_claim(self, lease: Lease, delivery: JobDelivery) -> None:
+        """Report the result that the claim holds, or else that the attempt is lost."""
+        job = lease.leased_job
+        while found := await read_claim(self._store, job.job):
+            if isinstance(claim := found.value, JobResult):
+                return await self._report_found(claim, delivery)
+            lost = lost_result(job.job, job.branch, claim)
+            await write_claim(self._store, job.job, lost, found.sequence)
+        return None
+
+    async def _run(self, job: Job, lease: Lease, delivery: JobDelivery) -> None:
         crashpoints.passed("worker.claimed")
         queued, horizon = delivery.stored.time, anyio.current_time() + _QUICK_SECONDS
         while True:
@@ -119,16 +157,17 @@ class JobRunner:
             finally:
                 self._meter.attempt_ended(attempt, result.outcome if result else "lost")
             if result is None or following is None:
-                return await self._conclude(attempt, result, delivery)
+                return await self._conclude(attempt, result, lease, delivery)
             crashpoints.passed("worker.passed")
             job, queued = following, time.time()
 
     async def _conclude(
-        self, attempt: Attempt, result: JobResult | None, delivery: Delivery
+        self, attempt: Attempt, result: JobResult | None, lease: Lease, delivery: JobDelivery
     ) -> None:
         if result is None:
-            ids = _ids(attempt.job)
-            return log.warning("a job was taken over, so its outcome is dropped", extra=ids)
+            log.warning("a job was taken over, so its outcome is dropped", extra=_ids(attempt.job))
+            # Whoever took the job over may die before reporting that.
+            return await self._report_claim(lease, delivery) if lease.is_listed else None
         # A quick step that went well is not worth the time that its line would take.
         if attempt.turn_records or result.outcome not in ("ok", "moved", "held"):
             _log_ending(attempt, result)
@@ -136,12 +175,13 @@ class JobRunner:
         self._services.agents.confirm(result.conversations.values())
         return await self._report(result, delivery)
 
-    async def _follow_up(self, job: Job, delivery: Delivery) -> None:
+    async def _follow_up(self, job: Job, delivery: JobDelivery) -> None:
         """Deal with a job that has been claimed before."""
         while found := await read_claim(self._store, job.id):
             if isinstance(claim := found.value, JobResult):
-                result = await when_there_is_room(partial(close_if_lost, self._store, claim))
-                return await self._report(result, delivery)
+                return await self._report_found(claim, delivery)
+            if claim.is_listed:
+                return await delivery.ack()  # Coordinators watch the lease that lists the job.
             if (seconds := await seconds_to_takeover(self._store, claim, found.time)) > 0:
                 return await delivery.again_in(min(seconds, _SECOND_LOOK_SECONDS))
             lost = lost_result(job.id, job.step.branch, claim)
@@ -150,13 +190,17 @@ class JobRunner:
         # The claim is gone: the run was cleaned, or a broker that is no longer leader answered.
         return await delivery.again_in(self._timing.renewal)
 
-    async def _report(self, result: JobResult, delivery: Delivery) -> None:
+    async def _report_found(self, result: JobResult, delivery: JobDelivery) -> None:
+        closed = await when_there_is_room(partial(close_if_lost, self._store, result))
+        await self._report(closed, delivery)
+
+    async def _report(self, result: JobResult, delivery: JobDelivery) -> None:
         await when_there_is_room(lambda: post(self._store, result_envelope(result)))
         crashpoints.passed("worker.reported")
         await delivery.ack()
 
     async def _attempt(
-        self, attempt: Attempt, lease: Lease, delivery: Delivery
+        self, attempt: Attempt, lease: Lease, delivery: JobDelivery
     ) -> JobResult | None:
         job, events = attempt.job, attempt.events
         self.attempts[job.id] = attempt
@@ -203,7 +247,7 @@ class JobRunner:
         self,
         attempt: Attempt,
         lease: Lease,
-        delivery: Delivery,
+        delivery: JobDelivery,
         must_write: anyio.Event,
         tasks: TaskGroup,
     ) -> None:
@@ -212,10 +256,10 @@ class JobRunner:
             with anyio.move_on_after(_QUICK_SECONDS):
                 await must_write.wait()
         tasks.start_soon(self._write_events, attempt, lease.inline_steps, delivery)
-        await lease.keep(attempt, delivery, self._deadlines)
+        await lease.keep(attempt, delivery)
 
     async def _write_events(
-        self, attempt: Attempt, passed: tuple[InlineStep, ...], delivery: Delivery
+        self, attempt: Attempt, passed: tuple[InlineStep, ...], delivery: JobDelivery
     ) -> None:
         job = attempt.job
         if passed:

@@ -1,6 +1,6 @@
 """A worker's slots, and how a turn that waits for a person lets other work go on."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -22,21 +22,23 @@ _LAST_REPORT_SECONDS = 2.0
 class Slots:
     def __init__(self, store: Store, size: int) -> None:
         self.waiting = 0  # turns that have given their slot up
+        self.on_release: Callable[[], None] = lambda: None
         self._store = store
         self._size = size
         self._busy = 0
         self._returning = 0
         self._changed = anyio.Event()
 
-    async def take(self) -> None:
-        """Take a slot for a new job. Turns that come back from a wait go first."""
-        while self._busy + self._returning >= self._size:
-            await self._changed.wait()
-        self._busy += 1
+    def try_to_take(self) -> bool:
+        """Take a slot for a new job, if one is free. Turns that come back from a wait go first."""
+        is_free = self._busy + self._returning < self._size
+        self._busy += is_free
+        return is_free
 
     def release(self) -> None:
         self._busy -= 1
         self._wake()
+        self.on_release()
 
     @asynccontextmanager
     async def given_up(self, job: Job, question: int) -> AsyncIterator[None]:
