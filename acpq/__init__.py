@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from acpq.client.approvals import Approvals as Approvals
+    from acpq.client.backlog.handle import BacklogHandle as BacklogHandle
+    from acpq.client.backlog.handle import TicketView as TicketView
+    from acpq.client.backlog.options import BacklogOptions as BacklogOptions
     from acpq.client.budget import Budget as Budget
     from acpq.client.budget import CeilingView as CeilingView
     from acpq.client.client import Client as Client
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
     from acpq.errors import DeadlineError as DeadlineError
     from acpq.errors import DeniedError as DeniedError
     from acpq.errors import ExecDisabledError as ExecDisabledError
+    from acpq.errors import FinalError as FinalError
     from acpq.errors import FlowError as FlowError
     from acpq.errors import GitError as GitError
     from acpq.errors import JetStreamError as JetStreamError
@@ -54,6 +58,7 @@ if TYPE_CHECKING:
     from acpq.errors import RunFailedError as RunFailedError
     from acpq.errors import StoreFullError as StoreFullError
     from acpq.errors import UsageError as UsageError
+    from acpq.flows.backlog import TicketActions as TicketActions
     from acpq.flows.context import BranchWorktree as BranchWorktree
     from acpq.flows.context import Context as Context
     from acpq.flows.context import StepResult as StepResult
@@ -81,16 +86,20 @@ if TYPE_CHECKING:
     from acpq.history.views import WorkerView as WorkerView
     from acpq.history.views import WorktreeView as WorktreeView
     from acpq.version import __version__ as __version__
+    from acpq.wire.backlog import Assignment as Assignment
     from acpq.wire.events import Event as Event
     from acpq.wire.notifications import TargetStatus as TargetStatus
     from acpq.wire.outcomes import Failure as Failure
     from acpq.wire.outcomes import Usage as Usage
     from acpq.wire.presets import MemoryEntry as MemoryEntry
+    from acpq.wire.pushes import PullResult as PullResult
     from acpq.wire.pushes import PushResult as PushResult
 else:
     # Each is imported on first use, so that flow code does not load the client, nor the reverse.
     _NAMES_BY_MODULE = {
         "client.approvals": "Approvals",
+        "client.backlog.handle": "BacklogHandle TicketView",
+        "client.backlog.options": "BacklogOptions",
         "client.budget": "Budget CeilingView",
         "client.client": "Client",
         "client.costs": "CostReport CostRow",
@@ -115,8 +124,9 @@ else:
             "AcpqError BrokerError CommandError ConflictError DamagedDataError DeadlineError "
             "DeniedError ExecDisabledError FlowError GitError JetStreamError LocalClusterError "
             "NewerFormatError NotFoundError QueueFullError RunFailedError StoreFullError "
-            "UsageError"
+            "UsageError FinalError"
         ),
+        "flows.backlog": "TicketActions",
         "flows.context": "BranchWorktree Context StepResult",
         "flows.flow": "Flow",
         "flows.nodes": "Decision FlowNode PresetResult",
@@ -130,7 +140,8 @@ else:
         ),
         "version": "__version__",
         "wire.events": "Event",
-        "wire.pushes": "PushResult",
+        "wire.backlog": "Assignment",
+        "wire.pushes": "PullResult PushResult",
         "wire.outcomes": "Failure Usage",
         "wire.presets": "MemoryEntry",
     }

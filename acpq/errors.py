@@ -53,6 +53,10 @@ class CommandError(AcpqError):
         self.result = result
 
 
+class FinalError(AcpqError):
+    """Raised in a flow's function, it fails the step with no `retry=`."""
+
+
 class ExecDisabledError(AcpqError):
     """The setting `disableExec` forbids prompts outside a saved session."""
 

@@ -36,6 +36,8 @@ from acpq.wire.kinds import LISTED_RUN_KINDS
 from acpq.wire.outcomes import RunStatus
 
 if TYPE_CHECKING:
+    from acpq.client.backlog.handle import BacklogHandle
+    from acpq.client.backlog.options import BacklogOptions
     from acpq.client.budget import Budget
     from acpq.client.costs import CostGrouping, CostReport
     from acpq.client.health import Health
@@ -186,6 +188,12 @@ class Client:
         """Run a prompt or a `flow` on a schedule: while this client is open, or with `detach`,
         until the loop ends. The same `name` again updates that loop."""
         return await self.loops.define(prompt, **options)
+
+    async def backlog(self, **options: "Unpack[BacklogOptions]") -> "BacklogHandle":
+        """Work through the tickets with a `label`, or in a `folder`: once, or on a schedule."""
+        from acpq.client.backlog.starting import start_backlog
+
+        return await start_backlog(self._link, options)
 
     async def retry(
         self,

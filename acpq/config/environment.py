@@ -24,6 +24,10 @@ SECRET_NAME = re.compile(
     "KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|AUTHORIZATION|COOKIE|ACP[QX]_AUTH_", re.IGNORECASE
 )
 
+FORGE_TOKEN_VARIABLES = ("ACPQ_FORGE_TOKEN", "GH_TOKEN", "GITHUB_TOKEN")
+# A shorter value is no real token, and may be part of anything.
+_SHORTEST_TOKEN = 16
+
 # These differ between commands, and would prevent the reuse of a running agent.
 _VOLATILE = frozenset({"_", "OLDPWD", "PWD", "SHLVL", "COLUMNS", "LINES", "TMUX_PANE", "WINDOWID"})
 
@@ -72,6 +76,21 @@ def without_caller(variables: Mapping[str, str]) -> dict[str, str]:
     if "GIT_INDEX_FILE" in variables:  # A commit's hooks are given the date of that commit.
         kept.pop("GIT_AUTHOR_DATE", None)
     return kept
+
+
+def split_off_forge_tokens(variables: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The other variables, and those that have a forge's token, under whatever name."""
+    given = (variables.get(name, "").strip() for name in FORGE_TOKEN_VARIABLES)
+    tokens = [token for token in given if len(token) >= _SHORTEST_TOKEN]
+    secret = {
+        name: value
+        for name, value in variables.items()
+        if name in FORGE_TOKEN_VARIABLES or any(token in value for token in tokens)
+    }
+    # Git refuses to run if one of its numbered settings is missing.
+    emptied = {name: "" for name in secret if name.startswith("GIT_CONFIG_VALUE_")}
+    kept = {name: value for name, value in variables.items() if name not in secret}
+    return kept | emptied, secret
 
 
 def capture(

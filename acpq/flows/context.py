@@ -9,9 +9,10 @@ import msgspec
 from msgspec import Raw, Struct
 
 from acpq.errors import AcpqError
+from acpq.flows.backlog import TicketActions, TicketRequest
 from acpq.wire.jobs import StepSummary
 from acpq.wire.outcomes import Outcome
-from acpq.wire.pushes import PushResult
+from acpq.wire.pushes import PullResult, PushResult
 from acpq.wire.values import Value
 
 if TYPE_CHECKING:
@@ -36,7 +37,13 @@ class WorktreeActions(Protocol):
 
     def diff(self, items: list[str]) -> str: ...
 
-    def push(self, item: str | None, branch: str | None, message: str | None) -> PushResult: ...
+    def push(
+        self, item: str | None, branch: str | None, message: str | None, is_local: bool
+    ) -> PushResult: ...
+
+    def pull(self, branch: str) -> PullResult: ...
+
+    def act_on_ticket(self, request: TicketRequest) -> object: ...
 
 
 class BranchWorktree(Struct, frozen=True):
@@ -174,11 +181,29 @@ class Context:
         *,
         branch: str | None = None,
         message: str | None = None,
+        local: bool = False,
     ) -> PushResult:
-        """Push this step's worktree, or that branch's, to `origin`. Repeating it is harmless."""
+        """Push this step's worktree, or that branch's, to `origin`. Repeating it is harmless.
+
+        With `local` the branch is made in the run's own checkout, and nothing is sent.
+        """
         if not all(isinstance(text, str | None) for text in (branch, message)):
             raise AcpqError("the branch and the message of a push must be text; use str()")
-        return self._worktrees.push(None if item is None else str(item), branch, message)
+        return self._worktrees.push(None if item is None else str(item), branch, message, local)
+
+    def pull(self, branch: str) -> PullResult:
+        """Merge that branch of `origin` into this step's worktree, if there is such a branch.
+
+        Conflicts are left in the files. Once they are resolved, the next call finishes the merge.
+        """
+        if not isinstance(branch, str):
+            raise AcpqError("the branch to pull must be text; use str()")
+        return self._worktrees.pull(branch)
+
+    @property
+    def backlog(self) -> TicketActions:
+        """In a run of `acpq backlog`, what can be done with its ticket."""
+        return TicketActions(self._worktrees.act_on_ticket)
 
     def _worktree(self, branch: StepSummary) -> BranchWorktree | None:
         if (worktree := branch.worktree) is None or worktree.directory is None:

@@ -12,6 +12,7 @@ from acpq.errors import ForgeError, ForgeRefusedError, ForgeUnreachableError, Us
 from acpq.forge.addresses import ForgeAddress
 from acpq.forge.api import ForgeApi, Query
 from acpq.forge.payloads import (
+    BranchTipPayload,
     CommentPayload,
     IssuePayload,
     LabelPayload,
@@ -58,6 +59,11 @@ class Forge(ABC):
 
     async def default_branch(self) -> str:
         return (await self._repository()).default_branch
+
+    async def branch_commit(self, branch: str) -> str | None:
+        """None if there is no such branch."""
+        found = await self._api.find(f"{self._path}/branches/{quote(branch)}", BranchTipPayload)
+        return (found.commit.sha or found.commit.id) if found else None
 
     async def has_write_access(self, user: str) -> bool:
         if user not in self._writers:
@@ -176,6 +182,26 @@ class Forge(ABC):
                 await self._api.request("DELETE", url)
                 return False
         return True
+
+    async def own_comments(self, number: int) -> list[ForgeComment]:
+        """What `comment_once` has posted, on any machine. A stranger's copy does not count."""
+        return [
+            each.as_comment()
+            for each in await self._comments(number)
+            if is_own_comment(each.body or "")
+            and (each.is_by_app or await self.has_write_access(each.author))
+        ]
+
+    async def delete_comment(self, comment_id: str) -> None:
+        """One of `own_comments`. It may be gone already."""
+        number = int(comment_id.removeprefix("comment-"))
+        try:
+            await self._api.request(
+                "DELETE", f"{self._api.url}{self._path}/issues/comments/{number}"
+            )
+        except ForgeRefusedError as error:
+            if error.status != 404:
+                raise
 
     async def feedback(self, number: int) -> list[ForgeComment]:
         """What people with write access have said on a pull request, oldest first."""

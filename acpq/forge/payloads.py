@@ -175,3 +175,12 @@ class ReviewPayload(AuthoredPayload, kw_only=True):
 def _text(body: str | None) -> str:
     """Browsers submit CRLF."""
     return (body or "").replace("\r\n", "\n")
+
+
+class BranchCommitPayload(Struct):
+    id: str = ""  # Gitea's name for it
+    sha: str = ""
+
+
+class BranchTipPayload(Struct):
+    commit: BranchCommitPayload

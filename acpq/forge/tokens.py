@@ -5,10 +5,11 @@ import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
+from acpq.config.environment import FORGE_TOKEN_VARIABLES
 from acpq.errors import UsageError
 from acpq.forge.addresses import ForgeAddress
 
-TOKEN_VARIABLES = ("ACPQ_FORGE_TOKEN", "GH_TOKEN", "GITHUB_TOKEN")
+TOKEN_VARIABLES = FORGE_TOKEN_VARIABLES
 
 # printf is built into the shell, so the token is on no command line.
 _CREDENTIAL_HELPER = (

@@ -1,6 +1,7 @@
 """Working out which branches a push moves, in a repository and its submodules, before any moves."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from acpq.errors import AcpqError, ConflictError
@@ -59,8 +60,18 @@ class PushPlan:
             return before.commit
         # Whoever names the parent's `main` has not named that of a submodule.
         inner_name = remote.name if self._is_runs_own(remote, tip) else self._spare_branch
-        work = self._own_work(RemoteBranch(remote.repository, inner_name), stored)
+        work = self._own_work(replace(remote, name=inner_name), stored)
         return self._move(remote, tip, stored, work)
+
+    def commit_of(self, remote: RemoteBranch, tip: str, stored: StoredWork) -> str:
+        """The commit that has the work, even if the branch has others' commits by now."""
+        before = self._pushed_before(remote.repository, tip) or next(reversed(self._earlier), None)
+        if before and not remote.repository.commit_at(object_id(before.commit)):
+            before = None
+        if before and stored.latest.commit in before.snapshots:
+            return before.commit
+        work = self._own_work(remote, stored)
+        return commit_for(remote.repository, work, before.commit if before else None, self._message)
 
     def _own_work(self, remote: RemoteBranch, stored: StoredWork) -> CheckoutState:
         repository = remote.repository
@@ -91,7 +102,7 @@ class PushPlan:
             fetch(holder, self._sources.bundles, snapshot)
             first = at_first.snapshot if at_first else committed_snapshot(holder, snapshot.base)
             inner = StoredWork(first, snapshot, submodule.baseline, own)
-            if commit := self._add_submodule(RemoteBranch(holder, parent.name), inner):
+            if commit := self._add_submodule(replace(parent, repository=holder), inner):
                 links[path] = TreeEntry(SUBMODULE_MODE, commit)
         return links
 
@@ -100,7 +111,7 @@ class PushPlan:
         if (work := self._own_work(remote, stored)) == (start, repository.tree_of(start)):
             return None
         if not self._is_runs_own(remote, tip := remote.fetch()):
-            remote = RemoteBranch(repository, self._spare_branch)
+            remote = replace(remote, name=self._spare_branch)
             tip = remote.fetch()
         return self._move(remote, tip, stored, work)
 

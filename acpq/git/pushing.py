@@ -12,6 +12,7 @@ from acpq.bus.store import Store
 from acpq.config.home import Home
 from acpq.errors import AcpqError, GitError, UsageError
 from acpq.git.clones import open_clone
+from acpq.git.pulling import merge_branch
 from acpq.git.push_plan import BranchMove, PushPlan, StoredWork
 from acpq.git.remote_branches import RemoteBranch, branch_name
 from acpq.git.repository import Repository
@@ -20,7 +21,7 @@ from acpq.git.submodule_checkouts import SubmoduleSources
 from acpq.git.unfinished import refuse_left_behind, refuse_unfinished
 from acpq.util import crashpoints
 from acpq.util.text import one_line
-from acpq.wire.pushes import PushResult
+from acpq.wire.pushes import PullResult, PushResult
 from acpq.wire.worktrees import RemoteSource, Snapshot, Worktree
 
 _MOST_TRIES = 3
@@ -36,6 +37,7 @@ async def push_worktree(
     branch: str | None,
     message: str | None,
     checkout: Path | None = None,
+    is_local: bool = False,
 ) -> PushResult:
     """`checkout` is the clone to push from, in place of the one that the run came from."""
     if not worktree.has_changes:
@@ -59,7 +61,9 @@ async def push_worktree(
         assert start is not None
         assert latest is not None
         repository, is_users = _find_repository(home, worktree, bundles, variables, checkout)
-        remote = RemoteBranch(repository, branch_name(repository, wanted))
+        if is_local and not is_users:
+            raise UsageError("the run's checkout is not on this host, so it can get no branch")
+        remote = RemoteBranch(repository, branch_name(repository, wanted), is_local)
         fetch(repository, bundles, latest)
         fetch_lfs(repository, bundles, latest)
         first = _first_start(repository, bundles, start, others)
@@ -81,6 +85,36 @@ async def push_worktree(
     result = await in_thread(work)
     crashpoints.passed("worktree.pushed")
     await mark_pushed(store, worktree, result.branch)
+    return result
+
+
+async def pull_into_worktree(
+    store: Store, home: Home, run: str, worktree: Worktree, repository: Repository, branch: str
+) -> PullResult:
+    """`repository` is the worktree on disk, and `worktree` is how it was stored just now."""
+    start, latest = worktree.origin.start, worktree.latest
+    assert start is not None
+    assert latest is not None
+    earlier, message = (
+        await read_pushes(store, worktree),
+        await _usual_message(store, run, worktree),
+    )
+    sources = SubmoduleSources(home, BundleStore(store.objects, worktree.first_run))
+    plan = PushPlan(sources, earlier, message, worktree.git_branch)
+
+    def work() -> PullResult:
+        if start.has_uncommitted:
+            raise UsageError("a worktree with your uncommitted changes cannot pull; give --base")
+        remote = RemoteBranch(repository, branch_name(repository, branch))
+        stored = StoredWork(start, latest, worktree.baseline, repository)
+        return merge_branch(
+            remote,
+            lambda tip: plan.commit_of(remote, tip, stored) if worktree.has_changes else None,
+            {each.commit for each in earlier},
+        )
+
+    result = await in_thread(work)
+    crashpoints.passed("worktree.pulled")
     return result
 
 

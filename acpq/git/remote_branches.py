@@ -31,13 +31,18 @@ def branch_name(repository: Repository, given: str) -> str:
 class RemoteBranch:
     repository: Repository
     name: str
+    is_local: bool = False  # the repository's own branch stands in for that on `origin`
 
     @property
     def url(self) -> str:
+        if self.is_local:
+            return str(self.repository.root)
         return without_credentials(self._url("--push"))
 
     def fetch(self) -> str | None:
         """The branch's commit, or None if there is no such branch yet."""
+        if self.is_local:
+            return self.repository.commit_at(f"refs/heads/{self.name}")
         remote, options, variables = "origin", [], dict(self.repository.variables)
         if (url := self._url("--push")) != self._url():
             # The URL may hold a password, which must stay off the command line.
@@ -56,6 +61,9 @@ class RemoteBranch:
             self.repository.run("update-ref", "-d", ref)
 
     def push(self, commit: str) -> None:
+        if self.is_local:  # Git refuses if the branch is checked out somewhere.
+            self.repository.run("branch", "--force", "--no-track", self.name, object_id(commit))
+            return
         if has_lfs_files(self.repository, commit):  # No hook runs, so none uploads them.
             done = self._run(dict(self.repository.variables), "lfs", "push", "origin", commit)
             if done.returncode:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from acpq.util import limits
 from acpq.wire import Wire
+from acpq.wire.backlog import BacklogSpec
 from acpq.wire.graph import PermissionMode, SandboxMode
 from acpq.wire.worktrees import RebasedWorktree, WorktreeOrigin
 
@@ -109,6 +110,7 @@ class ResolvedOptions(Wire, frozen=True):
     setup_timeout: float = 1800.0
     base: str = ""  # what worktrees of a checkout start from, in place of its files
     include: tuple[str, ...] = ()  # patterns, as in .worktreeinclude
+    backlog: BacklogSpec | None = None  # set in the runs of `acpq backlog`
     # For a flow's preset nodes. They are read when the flow is frozen.
     node_preset: tuple[NamedValue, ...] = ()
     node_setting: tuple[NamedValue, ...] = ()

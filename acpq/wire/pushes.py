@@ -20,3 +20,8 @@ class PushResult(Struct, frozen=True, kw_only=True, rename="camel"):
     branch: str
     commit: str
     is_new: bool  # False if the branch had the changes already
+
+
+class PullResult(Struct, frozen=True, kw_only=True):
+    commit: str | None  # where the branch is on `origin`; None if there is no such branch
+    conflicts: list[str] = []  # the files of a merge that is still to be finished

@@ -34,7 +34,13 @@ class Loops:
     async def define(
         self, prompt: Prompt | None = None, **options: Unpack[LoopOptions]
     ) -> LoopHandle:
-        definition = prepare(self._link, prompt, options)
+        return await self.define_prepared(prepare(self._link, prompt, options))
+
+    async def reserve_id(self, name: str) -> str:
+        """The id that the loop of this name has, or will have once it is defined."""
+        return (await self._id_for(name))[0]
+
+    async def define_prepared(self, definition: LoopDefinition) -> LoopHandle:
         check_is_ahead(definition.plan.schedule)
         return await self._define(await self._with_session(definition))
 

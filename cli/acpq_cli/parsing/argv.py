@@ -36,7 +36,8 @@ def parse(argv: list[str], agents: Callable[[], Collection[str]]) -> CommandLine
         raise UsageError("the first word is empty; give an agent, a command or a prompt")
     # acp-loop's lines have no verb, and their one word is the prompt, whatever it is.
     is_loop = any(flag_value(argv, flag) is not None for flag in _SCHEDULE_FLAGS)
-    if is_loop and "loop" not in (argv[position] for position in words[:2]):
+    is_backlog = any(flag_value(argv, flag) is not None for flag in ("--label", "--from"))
+    if is_loop and not is_backlog and "loop" not in (argv[position] for position in words[:2]):
         is_alone = len(words) == 1 and not _has_other_work(argv)
         if is_alone or (first not in VERBS and (first is None or first.lower() not in agents())):
             return CommandLine("loop", argv)

@@ -16,6 +16,7 @@ TOPICS = {
         "compare": "Give several agents the same prompt",
     },
     "Automate work": {
+        "backlog": "Turn labelled tickets into checked pull requests",
         "submit, flow": "Run, check or draw a flow written in Python",
         "loop": "Repeat a prompt, flow or preset on a schedule",
         "run, chain": "Start a role loop from a preset, or several in sequence",

@@ -82,6 +82,7 @@ def start_check(draft: LoopDraft, tick: Tick, purpose: str, check: LoopCheck) ->
         "ACPQ_LOOP_REASON": ending.reason if ending else "",
         "ACPQ_LOOP_RUN": check.run or "",
     }
+    needs_files = check.command and not (own.backlog and check.key_path)  # Its poll reads none.
     options = ResolvedOptions(
         own.place,
         own.cwd,
@@ -95,7 +96,8 @@ def start_check(draft: LoopDraft, tick: Tick, purpose: str, check: LoopCheck) ->
         setup_command=own.setup_command,
         setup_timeout=own.setup_timeout,
         include=own.include,
-        worktree=own.worktree if own.place.kind == "pool" and check.command else None,
+        worktree=own.worktree if own.place.kind == "pool" and needs_files else None,
+        backlog=own.backlog,
     )
     text = msgspec.json.encode(replace(check, variables=variables)).decode()
     name = one_line(f"{check.flag} of {plan.name}", 80)

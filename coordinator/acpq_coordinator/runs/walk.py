@@ -196,7 +196,7 @@ class GraphWalk(RunDraft):
         # `attempts` alone says how often a lost attempt is repeated.
         if result.outcome not in ("failed", "timed_out") or _was_lost(result):
             return None
-        if result.failure and result.failure.code == "context_full":  # Waiting makes no room.
+        if result.failure and result.failure.code in ("context_full", "final"):  # No wait helps.
             return None
         if retry.codes and not (result.failure and result.failure.code in retry.codes):
             return None

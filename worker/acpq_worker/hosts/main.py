@@ -11,13 +11,14 @@ from types import FrameType
 
 import msgspec
 
-from acpq.errors import AcpqError, CommandError, ConflictError, FlowError
+from acpq.errors import AcpqError, CommandError, ConflictError, FinalError, FlowError
+from acpq.flows.backlog import TicketRequest
 from acpq.flows.compile import flows_by_key
 from acpq.flows.context import Context
 from acpq.flows.flow import Flow
 from acpq.flows.loading import describe, import_flow_file, user_frames, user_stack
 from acpq.wire.outcomes import Failure
-from acpq.wire.pushes import PushResult
+from acpq.wire.pushes import PullResult, PushResult
 from acpq.wire.values import Blob, Value
 from acpq_worker.hosts.nodes import WrongShapeError, keys_of, locate, perform
 from acpq_worker.hosts.protocol import (
@@ -30,6 +31,7 @@ from acpq_worker.hosts.protocol import (
     FunctionReturned,
     HostRequest,
     HostResponse,
+    PullBranch,
     PushWorktree,
     WorktreeReply,
     WorktreeRequest,
@@ -104,10 +106,20 @@ class FlowServer:
     def diff(self, items: list[str]) -> str:
         return self._ask_worker(DiffWorktrees(items)).patch
 
-    def push(self, item: str | None, branch: str | None, message: str | None) -> PushResult:
-        pushed = self._ask_worker(PushWorktree(item, branch, message)).pushed
+    def push(
+        self, item: str | None, branch: str | None, message: str | None, is_local: bool
+    ) -> PushResult:
+        pushed = self._ask_worker(PushWorktree(item, branch, message, is_local)).pushed
         assert pushed is not None
         return pushed
+
+    def pull(self, branch: str) -> PullResult:
+        pulled = self._ask_worker(PullBranch(branch)).pulled
+        assert pulled is not None
+        return pulled
+
+    def act_on_ticket(self, request: TicketRequest) -> object:
+        return self._ask_worker(request).about_ticket
 
     def _ask_worker(self, request: WorktreeRequest) -> WorktreeReply:
         self._send(request)
@@ -115,7 +127,7 @@ class FlowServer:
         if reply.conflicts is not None:
             raise ConflictError(reply.conflicts)
         if reply.error:
-            raise AcpqError(reply.error)
+            raise (FinalError if reply.is_final else AcpqError)(reply.error)
         return reply
 
     def _send(self, response: HostResponse) -> None:
@@ -129,6 +141,8 @@ def _failure(error: BaseException) -> Failure:
         code = "timeout" if error.result.timed_out else "command"
         output = error.result.combined_output[-_DETAIL_CHARACTERS:]
         return Failure(code, describe(error), f"{frames}\n{output}".strip() or None)
+    if isinstance(error, FinalError):
+        return Failure("final", describe(error))
     return Failure("callback", describe(error), frames or None)
 
 

@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct
 
+from acpq.flows.backlog import TicketRequest
 from acpq.flows.context import ContextData
 from acpq.wire.outcomes import Failure, Outcome
-from acpq.wire.pushes import PushResult
+from acpq.wire.pushes import PullResult, PushResult
 from acpq.wire.values import Blob, Value
 
 # Written to stderr after each request, so that the worker knows when it has the whole log.
@@ -82,9 +83,14 @@ class PushWorktree(Struct, tag=True):
     item: str | None  # if None, the step's own worktree
     branch: str | None
     message: str | None
+    is_local: bool = False
 
 
-WorktreeRequest = ApplyWorktrees | DiffWorktrees | PushWorktree
+class PullBranch(Struct, tag=True):
+    branch: str
+
+
+WorktreeRequest = ApplyWorktrees | DiffWorktrees | PushWorktree | PullBranch | TicketRequest
 
 
 class WorktreeReply(Struct):
@@ -95,6 +101,9 @@ class WorktreeReply(Struct):
     pushed: PushResult | None = None
     conflicts: list[str] | None = None
     error: str | None = None
+    is_final: bool = False  # trying again would not mend the error
+    pulled: PullResult | None = None
+    about_ticket: Any = None
 
 
 class FunctionReturned(Struct, tag=True):

@@ -3,9 +3,15 @@
 import re
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
-from acpq.config.environment import REFERENCE, capture, load_environment
+from acpq.config.environment import (
+    REFERENCE,
+    capture,
+    load_environment,
+    split_off_forge_tokens,
+)
 from acpq.config.home import Home
 from acpq.config.settings import Settings, load_settings
 from acpq.errors import UsageError
@@ -25,6 +31,10 @@ class JobEnvironment:
         else:
             environment = capture(worker_variables(), options.mcp_servers)
         self.variables = environment.variables
+        self._backlog = options.backlog
+        self.withheld: dict[str, str] = {}  # from everything that the job starts, but acpq's git
+        if options.backlog:
+            self.variables, self.withheld = split_off_forge_tokens(self.variables)
         self.python = environment.python
         self.mcp_servers = tuple(_fill_in(s, self.variables) for s in environment.mcp_servers)
 
@@ -35,6 +45,24 @@ class JobEnvironment:
 
     def variables_in(self, cwd: str) -> dict[str, str]:
         return {**self.variables, "PWD": cwd}
+
+    @property
+    def git_variables(self) -> dict[str, str]:
+        """For acpq's own git, which reaches a backlog's forge with the token."""
+        if not (self._backlog and (forge := self._backlog.forge)):
+            return self.variables
+        from acpq.backlog.survey import address_of
+        from acpq.forge import forge_token, git_credentials
+
+        token = forge_token(self.withheld)
+        return self.variables | git_credentials(address_of(forge), token, self.variables)
+
+    def poll_variables(self) -> dict[str, str]:
+        """What a backlog's poll needs besides. It is acpq's own code, and so gets the token."""
+        if self._backlog is None:
+            return {}
+        spec = msgspec.json.encode(self._backlog).decode()
+        return self.withheld | {"ACPQ_PYTHON": self.python, "ACPQ_BACKLOG": spec}
 
     def settings(self) -> Settings:
         user_directory = Path(self.variables["HOME"]) if "HOME" in self.variables else None

@@ -16,7 +16,7 @@ from acpq.wire.worktrees import RemoteSource
 from acpq_worker.jobs.attempt import Attempt, StepError
 from acpq_worker.jobs.cluster_access import CREDENTIAL_FILES
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
-from acpq_worker.sandbox.confinement import ROOT, Confinement
+from acpq_worker.sandbox.confinement import ROOT, Access, Confinement
 from acpq_worker.sandbox.rules import (
     PathRules,
     SandboxRequest,
@@ -84,7 +84,8 @@ class JobSandbox:
         project = attempt.restrictions.read_only_root if attempt.restrictions else None
         is_read_only = bool(project) or refuses_all_changes(job.options.permissions)
         worktree = _worktree_at(job_env, job_env.cwd)
-        if self._mode == "auto" and not is_read_only and not (worktree and worktree.checkouts):
+        has_checkout = worktree and worktree.checkouts
+        if self._mode == "auto" and not (is_read_only or has_checkout or job.options.backlog):
             attempt.sandbox = "auto: nothing is read-only"
             if launch.substitutes and (bare := await self._bubblewrap.confinement(is_strict=False)):
                 return bare._replace(rules=((ROOT, "write"),), substitutes=launch.substitutes)
@@ -104,12 +105,19 @@ class JobSandbox:
         if project and not request.is_strict:  # The run may work in a folder of the project.
             request = request._replace(directory=resolved(project))
         confinement = await self._confine(request)
+        if confinement and self._mode == "auto":
+            rules = sorted({*confinement.rules, *self._token_holders(job_env)})
+            confinement = confinement._replace(rules=tuple(rules))
         return confinement and confinement._replace(substitutes=launch.substitutes)
 
     async def for_command(
         self, job_env: SandboxedJob, cwd: str, *readable: Path
     ) -> Confinement | None:
         """A run's commands and flow code are the user's own, which only `strict` confines."""
+        if self._mode == "auto" and (hidden := self._token_holders(job_env)):
+            # In any sandbox the environments of outside processes cannot be read from /proc either.
+            bare = await self._bubblewrap.confinement(is_strict=False)
+            return bare and bare._replace(rules=((ROOT, "write"), *hidden))
         if self._mode != "strict":
             return None
         request = self._request(job_env, cwd, _worktree_at(job_env, cwd), [job_env.python])
@@ -126,6 +134,12 @@ class JobSandbox:
                 hidden += settings.sandbox.hide
         paths = (expand(path, job_env.variables) for path in hidden)
         return [resolved(job_env.home.path), *(resolved(checkout / p) for p in paths if p)]
+
+    def _token_holders(self, job_env: SandboxedJob) -> list[tuple[Path, Access]]:
+        """A backlog's checks run the agent's code, so neither may read the saved environments."""
+        if not ((backlog := self._attempt.job.options.backlog) and backlog.forge):
+            return []
+        return [(resolved(job_env.home.directory("environments")), "hidden")]
 
     def _request(
         self,

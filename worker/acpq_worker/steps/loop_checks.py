@@ -58,7 +58,7 @@ async def run_check(
     argv = ["/bin/sh", "-c", check.command]
     confined = ConfinedSpawner(spawner, await job_env.sandbox.for_command(job_env, cwd))
     if check.key_path:
-        return await run_poll(store, confined, attempt, check, cwd, env)
+        return await run_poll(store, confined, attempt, check, cwd, env | job_env.poll_variables())
     code, tail = await run_command(
         confined, attempt, argv, cwd=cwd, env=env, limit=limit, stdin=stdin
     )

@@ -25,7 +25,7 @@ from acpq_worker.worktrees.setup import set_up
 class WorktreeCapture:
     def __init__(self, objects: ObjectStore, attempt: Attempt, job_env: JobEnvironment) -> None:
         self._attempt = attempt
-        self._job = attempt.job
+        self.job = attempt.job
         self._job_env = job_env
         self._bundles = BundleStore(objects, attempt.job.options.workdir_session or attempt.job.run)
         self._local: LocalWorktree | None = None
@@ -33,7 +33,7 @@ class WorktreeCapture:
 
     async def begin(self, origin: WorktreeOrigin | None = None) -> None:
         """Move the job into its worktree. `origin` replaces what the worktree starts from."""
-        job, job_env = self._job, self._job_env
+        job, job_env = self.job, self._job_env
         if (wanted := job.worktree) is None:
             if job.node.traits.has_session:  # Fail before the turn is paid for.
                 await in_thread(self._check_fork)
@@ -42,7 +42,7 @@ class WorktreeCapture:
         if newer and wanted.latest and wanted.latest.commit == newer.replaces:
             wanted = newer.worktree
         wanted = replace(wanted, origin=origin or wanted.origin)
-        local = LocalWorktree(job_env.home, wanted.name, job_env.variables)
+        local = LocalWorktree(job_env.home, wanted.name, job_env.git_variables)
 
         def enter() -> tuple[Path, str]:
             worktree = wanted if local.read() else self._with_start(wanted)
@@ -76,7 +76,7 @@ class WorktreeCapture:
     async def origin(self, saved: Worktree | None) -> WorktreeOrigin | None:
         """What the worktrees of the fork that follows start from, unless that is `saved`."""
         job_env, base = self._job_env, self._base_of_fork()
-        if self._job.worktree:
+        if self.job.worktree:
             return await in_thread(lambda: self._at_base(saved, base)) if saved and base else None
 
         def take_snapshot() -> WorktreeOrigin:
@@ -94,7 +94,7 @@ class WorktreeCapture:
 
     def _base_of_fork(self) -> str:
         """The run's base is for worktrees of a checkout. A worktree's own has been applied."""
-        job, edge = self._job, self._job.node.edge
+        job, edge = self.job, self.job.node.edge
         if not (job.node.forks_worktrees and isinstance(edge, ForkEdge)):
             return ""
         usual = "" if job.worktree else job.options.base
@@ -102,19 +102,19 @@ class WorktreeCapture:
 
     def _check_fork(self) -> None:
         job_env = self._job_env
-        if not self._job.worktree:
+        if not self.job.worktree:
             find_origin(job_env.cwd, job_env.home, job_env.variables)
         if base := self._base_of_fork():
-            base_snapshot(self._repository(), base)
+            base_snapshot(self.repository(), base)
 
-    def _repository(self) -> Repository:
+    def repository(self) -> Repository:
         """A worktree's own `.git` file is not to be trusted, since an agent can rewrite it."""
         if self._local and (record := self._local.read()):
             return self._local.repository(record)
         return Repository.around(self._job_env.cwd, self._job_env.variables)
 
     def _at_base(self, parent: Worktree, base: str) -> WorktreeOrigin:
-        repository = self._repository()
+        repository = self.repository()
         start = base_snapshot(repository, base)
         if parent.origin.travels:  # Another worker's clone has only the source's commit.
             assert parent.origin.start is not None
@@ -126,11 +126,11 @@ class WorktreeCapture:
 
     def _with_start(self, wanted: Worktree) -> Worktree:
         """Settle what the submitter could not: a workspace's checkout, and a loop's base."""
-        job_env, origin, base = self._job_env, wanted.origin, self._job.options.base
+        job_env, origin, base = self._job_env, wanted.origin, self.job.options.base
         if origin == WORKSPACE_ORIGIN:
             origin = find_origin(job_env.cwd, job_env.home, job_env.variables)
         if base and origin.start is None and not origin.travels:
-            checkout = Repository.around(root_of(origin), job_env.variables)
+            checkout = Repository.around(root_of(origin), job_env.git_variables)
             origin = replace(origin, start=base_snapshot(checkout, base))
         return replace(wanted, origin=origin)
 
@@ -142,7 +142,7 @@ class WorktreeCapture:
             if (root / ".git").exists():
                 checkout = Repository.around(root, job_env.variables)
                 hidden = job_env.sandbox.hidden_paths(job_env, root)
-                paths = files_to_include(checkout, self._job.options.include, hidden)
+                paths = files_to_include(checkout, self.job.options.include, hidden)
         if left_out := local.include(root, paths):
             names = ", ".join(left_out[:3])
             self._notify(f"{names} is not copied, since the worktree's commit does not ignore it")

@@ -1,21 +1,24 @@
-"""What `ctx.apply`, `ctx.diff` and `ctx.push` ask of the worker."""
+"""What `ctx.apply`, `ctx.diff`, `ctx.push`, `ctx.pull` and `ctx.backlog` ask of the worker."""
 
 from pathlib import Path
 
 from acpq.bus.records.worktrees import read_worktrees
 from acpq.bus.store import Store
-from acpq.errors import AcpqError, BrokerError, ConflictError, UsageError
+from acpq.errors import AcpqError, BrokerError, ConflictError, FinalError, UsageError
 from acpq.git.changes import apply_to, patch_of, with_items
-from acpq.git.pushing import push_worktree
+from acpq.git.pushing import pull_into_worktree, push_worktree
+from acpq.git.snapshots import in_thread
 from acpq.wire.worktrees import Worktree
 from acpq_worker.hosts.protocol import (
     ApplyWorktrees,
     DiffWorktrees,
+    PullBranch,
     PushWorktree,
     WorktreeReply,
     WorktreeRequest,
 )
 from acpq_worker.jobs.environment import JobEnvironment
+from acpq_worker.steps.tickets import act_on_ticket
 from acpq_worker.worktrees.capture import WorktreeCapture
 
 
@@ -26,7 +29,7 @@ async def answer_request(
     capture: WorktreeCapture | None,
     request: WorktreeRequest,
 ) -> WorktreeReply:
-    home, cwd, variables = job_env.home, Path(job_env.cwd), job_env.variables
+    home, cwd, variables = job_env.home, Path(job_env.cwd), job_env.git_variables
 
     async def chosen(items: list[str]) -> list[Worktree]:
         if items:
@@ -46,15 +49,31 @@ async def answer_request(
                 found = await chosen(items)
                 patches = [await patch_of(store, home, each, cwd, variables) for each in found]
                 return WorktreeReply(patch=b"".join(patches).decode(errors="replace"))
-            case PushWorktree(item, branch, message):
+            case PushWorktree(item, branch, message, is_local):
                 (worktree,) = await chosen([] if item is None else [item])
                 pushed = await push_worktree(
-                    store, home, run, worktree, variables, branch=branch, message=message
+                    store,
+                    home,
+                    run,
+                    worktree,
+                    variables,
+                    branch=branch,
+                    message=message,
+                    is_local=is_local,
                 )
                 return WorktreeReply(pushed=pushed)
+            case PullBranch(branch):
+                (worktree,) = await chosen([])
+                assert capture is not None
+                repository = await in_thread(capture.repository)
+                pulled = await pull_into_worktree(store, home, run, worktree, repository, branch)
+                return WorktreeReply(pulled=pulled)
+            case _:
+                job = capture.job if capture else None  # Each ticket's run has a worktree.
+                return WorktreeReply(about_ticket=await act_on_ticket(store, job, job_env, request))
     except ConflictError as error:
         return WorktreeReply(conflicts=error.files)
     except BrokerError:
         raise
     except AcpqError as error:
-        return WorktreeReply(error=str(error))
+        return WorktreeReply(error=str(error), is_final=isinstance(error, FinalError))

@@ -1,4 +1,4 @@
-"""`examples/tickets` on a Node project with a dependency, an `.env`, a submodule and a remote."""
+"""A fan-out over tickets, on a Node project with a dependency, an `.env` and a submodule."""
 
 import json
 import shutil
@@ -15,7 +15,7 @@ from tests.worker.worktrees.repos import git
 
 pytestmark = pytest.mark.anyio
 
-EXAMPLE = Path(__file__).parents[3] / "examples/tickets"
+TICKETS = Path(__file__).with_name("shop_tickets")
 ALLOW_PATHS = ("-c", "protocol.file.allow=always")
 NPM = {f"npm_config_{name}": "false" for name in ("audit", "fund", "update_notifier")}
 NPM["npm_config_offline"] = "true"
@@ -93,13 +93,13 @@ async def test_tickets_become_branches_though_workers_die_in_the_setup_and_the_p
     cluster.coordinator(wait=False)
     flags = (
         "--input-file",
-        EXAMPLE / "tickets.json",
+        TICKETS / "tickets.json",
         "--agent",
         agent,
         "--approve-all",
         "--no-wait",
     )
-    run_id = user("submit", EXAMPLE / "flow.py", *flags, "--attempts", 5).stdout.strip()
+    run_id = user("submit", TICKETS / "flow.py", *flags, "--attempts", 5).stdout.strip()
     await wait_for_death(doomed_worker("worktree.set_up"))
     assert user.agent_events("start") == []
     async with user.client() as client:

@@ -1,0 +1,1 @@
+"""Working through tickets: finding those that need work, and reporting on them."""

@@ -1,0 +1,61 @@
+"""`ctx.backlog`: what a flow does with its ticket. The worker does it, and keeps the token."""
+
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+import msgspec
+from msgspec import Struct
+
+from acpq.errors import FinalError
+from acpq.wire.backlog import Assignment
+
+
+class ClaimTicket(Struct, tag=True):
+    pass
+
+
+class ConfirmTicket(Struct, tag=True):
+    work: Assignment
+
+
+class PublishTicket(Struct, tag=True):
+    work: Assignment
+    summary: str
+    facts: list[str]
+
+
+class GiveUpTicket(Struct, tag=True):
+    work: Assignment
+    reason: str
+    details: str
+
+
+TicketRequest = ClaimTicket | ConfirmTicket | PublishTicket | GiveUpTicket
+
+
+class TicketActions:
+    """Each of these is safe to repeat."""
+
+    def __init__(self, ask_worker: Callable[[TicketRequest], object]) -> None:
+        self._ask_worker = ask_worker
+
+    def claim(self) -> Assignment:
+        """Read the ticket as it is now, and tell other machines that this run works on it."""
+        return msgspec.convert(self._ask_worker(ClaimTicket()), Assignment)
+
+    def confirm(self, work: Assignment) -> str | None:
+        """Fail unless the work is still wanted. Gives the commit that the forge's branch is at."""
+        commit = self._ask_worker(ConfirmTicket(work))
+        return None if commit is None else str(commit)
+
+    def publish(self, work: Assignment, summary: str, facts: Sequence[str] = ()) -> str:
+        """Open the pushed branch's pull request, or answer its review comments.
+
+        Gives the pull request's address, or for a ticket that is a file, the branch's name.
+        """
+        return str(self._ask_worker(PublishTicket(work, str(summary), [*map(str, facts)])))
+
+    def give_up(self, work: Assignment, reason: str, details: str = "") -> NoReturn:
+        """Say in one comment why there is no result, and fail the run. The work is kept."""
+        self._ask_worker(GiveUpTicket(work, str(reason), str(details)))
+        raise FinalError(reason)
