@@ -15,7 +15,7 @@ BROKER_TESTS := tests/system/test_crashes.py tests/worker/jobs/test_leases.py te
 .PHONY: demo quick quick-tests test test-newest test-oldest test-all tools lint bench clean
 
 demo: $(BIN)/acpq
-	$(BIN)/acpq submit examples/briefs/flow.py -a demo --approve-all
+	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/tickets/demo.sh
 
 quick: .venv/dev
 	@$(MAKE) --no-print-directory -j2 lint quick-tests

@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from acpq.errors import RunFailedError as RunFailedError
     from acpq.errors import StoreFullError as StoreFullError
     from acpq.errors import UsageError as UsageError
+    from acpq.flows.backlog import Assignment as Assignment
     from acpq.flows.backlog import TicketActions as TicketActions
     from acpq.flows.context import BranchWorktree as BranchWorktree
     from acpq.flows.context import Context as Context
@@ -86,7 +87,6 @@ if TYPE_CHECKING:
     from acpq.history.views import WorkerView as WorkerView
     from acpq.history.views import WorktreeView as WorktreeView
     from acpq.version import __version__ as __version__
-    from acpq.wire.backlog import Assignment as Assignment
     from acpq.wire.events import Event as Event
     from acpq.wire.notifications import TargetStatus as TargetStatus
     from acpq.wire.outcomes import Failure as Failure
@@ -126,7 +126,7 @@ else:
             "NewerFormatError NotFoundError QueueFullError RunFailedError StoreFullError "
             "UsageError FinalError"
         ),
-        "flows.backlog": "TicketActions",
+        "flows.backlog": "Assignment TicketActions",
         "flows.context": "BranchWorktree Context StepResult",
         "flows.flow": "Flow",
         "flows.nodes": "Decision FlowNode PresetResult",
@@ -140,7 +140,6 @@ else:
         ),
         "version": "__version__",
         "wire.events": "Event",
-        "wire.backlog": "Assignment",
         "wire.pushes": "PullResult PushResult",
         "wire.outcomes": "Failure Usage",
         "wire.presets": "MemoryEntry",

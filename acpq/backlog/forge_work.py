@@ -7,10 +7,10 @@ from acpq.backlog.notes import NoteData
 from acpq.backlog.survey import ForgeSurvey, TicketThread, branch_of
 from acpq.backlog.texts import failure_text, harmless, report_text
 from acpq.errors import FinalError
+from acpq.flows.backlog import Assignment
 from acpq.forge import ForgeComment, PullRequest, Ticket
 from acpq.util import crashpoints
 from acpq.util.text import one_line
-from acpq.wire.backlog import Assignment
 from acpq.wire.outcomes import Usage
 
 _WORKING = (
@@ -33,7 +33,7 @@ class ForgeWork:
         number = pull.number if pull else self._number
         data = NoteData("working", self._survey.loop, self._run, work.comment_ids)
         await notes.post_note(self._forge, number, data, _WORKING.format(run=self._run))
-        crashpoints.passed("backlog.claimed")
+        crashpoints.passed("items.claimed")
         # Another machine may have claimed the work, or even finished it, since the first look.
         # It opens the pull request before it ends its claim, so the claims are read first.
         confirmed = await self._open_work(ticket, pull)
@@ -62,11 +62,11 @@ class ForgeWork:
             title=harmless(work.title),
             body=report_text(f"Closes #{self._number}", summary, facts, usage, self._run),
         )
-        crashpoints.passed("backlog.opened")
+        crashpoints.passed("items.opened")
         # Nobody looks at the ticket's notes any more, so other machines' claims go too.
         found = await notes.read_notes(self._forge, self._number)
         await notes.delete_notes(self._forge, notes.claims_in(found))
-        crashpoints.passed("backlog.released")
+        crashpoints.passed("items.released")
         return pull.url
 
     async def give_up(self, work: Assignment, reason: str, details: str, usage: Usage) -> None:
@@ -79,9 +79,9 @@ class ForgeWork:
     async def _end(self, work: Assignment, outcome: NoteData, text: str) -> None:
         number = work.pull_request or self._number
         await notes.post_note(self._forge, number, outcome, text)
-        crashpoints.passed("backlog.commented")
+        crashpoints.passed("items.commented")
         await self._release(number)
-        crashpoints.passed("backlog.released")
+        crashpoints.passed("items.released")
 
     async def _release(self, number: int) -> None:
         """End this loop's claims, those of the ticket's earlier runs included."""

@@ -7,7 +7,23 @@ import msgspec
 from msgspec import Struct
 
 from acpq.errors import FinalError
-from acpq.wire.backlog import Assignment
+
+
+class Assignment(Struct, frozen=True, kw_only=True):
+    """The work that a run has claimed on a ticket."""
+
+    key: str
+    branch: str
+    is_mine: bool = False  # False if the work is done, or another machine is doing it
+    reason: str = ""  # why it is not this run's
+    title: str = ""
+    body: str = ""
+    discussion: list[str] = []  # the ticket's comments by people with write access
+    feedback: list[str] = []  # the review comments that this run is to act on
+    commit_message: str = ""
+    is_local: bool = False  # the ticket is a file, and its branch is not pushed
+    pull_request: int | None = None
+    comment_ids: list[str] = []  # of the comments that this run answers
 
 
 class ClaimTicket(Struct, tag=True):

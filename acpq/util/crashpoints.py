@@ -39,10 +39,10 @@ CrashPoint = Literal[
     "follow_up.reserved",  # the run has the earlier run's directory, and is not accepted yet
     "packages.installed",  # uv has ended, and the environment is not marked as finished yet
     "worktree.pulled",  # the remote's branch is merged, and the worktree is not stored yet
-    "backlog.claimed",  # the ticket has the run's claim, and no rival's was looked for yet
-    "backlog.opened",  # the pull request is open, and the claim is still there
-    "backlog.commented",  # the outcome is told, and the claim is still there
-    "backlog.released",  # the claim is gone, and the step has not ended yet
+    "items.claimed",  # the ticket has the run's claim, and no rival's was looked for yet
+    "items.opened",  # the pull request is open, and the claim is still there
+    "items.commented",  # the outcome is told, and the claim is still there
+    "items.released",  # the claim is gone, and the step has not ended yet
     "notifier.sent",
     "worktree.file_held",  # a run holds a shared file, which may not be stored yet
     "worktree.file_retired",  # no run may hold the file any more, and it is not deleted yet

@@ -12,12 +12,12 @@ from tests.rig.waiting import wait_until
 TICKETS = 20
 WORKER_POINTS = (
     "items.polled",
-    "backlog.claimed",
+    "items.claimed",
     "worktree.pulled",
     "worktree.push_recorded",
     "worktree.pushed",
-    "backlog.opened",
-    "backlog.released",
+    "items.opened",
+    "items.released",
 )
 
 
@@ -47,7 +47,7 @@ def test_twenty_tickets_give_twenty_pull_requests_whatever_dies(cluster, gitea_r
     dies(doomed)
     for point in WORKER_POINTS[2:]:
         dies(worker(point))
-    doomed = worker("backlog.commented")
+    doomed = worker("items.commented")
     assert (command := settle()).wait() == 0, command.stderr.read()
 
     pulls = {int(pull["head"]["ref"].rpartition("-")[2]): pull for pull in forge.pulls()}

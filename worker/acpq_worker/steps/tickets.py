@@ -10,11 +10,11 @@ from acpq.backlog.texts import without_secrets
 from acpq.bus.records.cleaning import read_head
 from acpq.bus.store import Store
 from acpq.errors import FinalError, ForgeRefusedError, UsageError
-from acpq.flows.backlog import ClaimTicket, ConfirmTicket, PublishTicket, TicketRequest
+from acpq.flows.backlog import Assignment, ClaimTicket, ConfirmTicket, PublishTicket, TicketRequest
 from acpq.git.identity import check_identity
 from acpq.git.repository import Repository
 from acpq.git.snapshots import in_thread
-from acpq.wire.backlog import Assignment, BacklogSpec
+from acpq.wire.backlog import BacklogSpec
 from acpq.wire.jobs import Job
 from acpq.wire.outcomes import NO_USAGE
 from acpq_worker.jobs.environment import JobEnvironment
