@@ -85,6 +85,8 @@ async def test_an_expired_login_is_one_approval_for_all_runs(author, user):
     (approval,) = await waiting()
     (worker,) = await client.workers()
     assert approval.kind == "login"
+    (finding,) = [f for f in (await client.condition()).findings if approval.id in f.message]
+    assert (finding.code, finding.message[:11]) == ("needs_login", "2 runs wait")
     assert f"log in to it on the worker {worker.name} ({worker.id})" in approval.summary
     assert [each.id for each in (await handles[1].show()).approvals] == [approval.id]
     with pytest.raises(UsageError, match="runs cancel"):

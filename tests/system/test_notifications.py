@@ -139,6 +139,7 @@ async def test_delivery_outlasts_crashes_and_a_failing_target(cluster):
                 return (await take_cluster_stats(store)).targets["failing"] == 1
 
             await eventually(is_failing)
+            assert "undelivered" in [each.code for each in (await client.condition()).findings]
             findings = user("doctor", "--no-agents", "--json", code=1).json["findings"]
             (finding,) = [finding for finding in findings if finding["status"] == "problem"]
             assert finding["message"].startswith("chat on ")

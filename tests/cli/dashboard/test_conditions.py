@@ -3,11 +3,16 @@
 import json
 import re
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
+import anyio
 import pytest
 from playwright.sync_api import expect
 
+from acpq.bus.records.heartbeats import write_heartbeat
+from acpq.client.client import reader_of
+from acpq.wire.workers import WorkerHeartbeat
 from tests.cli.dashboard.site import dashboard
 from tests.coordinator.monitoring.scraping import free_port, get
 from tests.rig.cluster import Cluster
@@ -205,3 +210,19 @@ def test_without_a_coordinator_a_banner_says_that_nothing_will_start(cluster, si
     assert "nothing will start" in cluster.user("status", "-a", "ada").stderr
     cluster.coordinator(wait=False)
     expect(page.locator(".link")).to_have_text("Live")
+
+
+def test_a_thousand_workers_are_counted_paged_and_searched(cluster, site, page):
+    async def announce():
+        async with cluster.user.client() as client:
+            for n in range(1000):
+                heartbeat = WorkerHeartbeat(f"far-{n}-x", f"node{n}.", "1", 1, (), 1000, 7, 600, 0)
+                await write_heartbeat(reader_of(client).store, heartbeat)
+
+    with ThreadPoolExecutor() as thread:  # The browser's event loop has this thread.
+        thread.submit(anyio.run, announce).result()
+    page.goto(f"{site.origin}/#/workers")
+    expect(page.locator(".heading")).to_contain_text(re.compile(r"1,00\d serving"))
+    expect(page.get_by_role("region")).to_have_count(40)
+    page.get_by_label("Search workers").fill("node999.")
+    expect(page.get_by_role("region")).to_have_text([re.compile("7 of 1,000 slots busy")])
