@@ -19,6 +19,7 @@ from acpq.config.home import Home
 from acpq.errors import AcpqError, FlowError
 from acpq.flows.compile import compile_flow, flows_by_key
 from acpq.flows.flow import Flow
+from acpq.flows.javascript import is_javascript
 from acpq.flows.loading import MODULE_NAME, import_flow_file, main_flow
 from acpq.flows.packages.blocks import script_block
 from acpq.util.limits import BUNDLE_BYTES, check_size
@@ -36,10 +37,17 @@ class BundledFlow(NamedTuple):
     path: Path
     variable: str
     packages: str = ""  # the TOML of the file's `# /// script` block
+    # Only a flow for acpx has the rest.
+    sources: tuple[str, ...] = ()  # what its one module was built from
+    title: str | None = None
+    needs_explicit_grant: bool = False
+    permissions_reason: str | None = None
 
     @property
     def files(self) -> list[str]:
-        return list(msgspec.msgpack.decode(self.bundle, type=dict[str, msgspec.Raw]))
+        return list(
+            self.sources or msgspec.msgpack.decode(self.bundle, type=dict[str, msgspec.Raw])
+        )
 
 
 class BundlingSucceeded(msgspec.Struct, tag=True):
@@ -57,9 +65,16 @@ def bundle_flow(
     flow: Flow | str | os.PathLike[str],
     home: Home | None = None,
     notice: Callable[[str], None] = lambda _: None,
+    flow_input: bytes | None = None,
+    cwd: str | None = None,
 ) -> BundledFlow:
-    """Load a flow from its file, compile it and pack its files. Its packages go in `home`."""
+    """Load a flow from its file, compile it and pack its files. Its packages go in `home`.
+
+    A flow for acpx is loaded in `cwd`, and works out its title from the input.
+    """
     path, name = _file_of(flow), flow.name if isinstance(flow, Flow) else None
+    if is_javascript(path):
+        return _bundle_javascript(path, notice, flow_input, cwd)
     if not (block := script_block(path)):
         return bundle_here(path, name)
     python = _python_with_packages(block, home or Home.current(), notice)
@@ -74,11 +89,37 @@ def bundle_flow(
     return BundledFlow(answer.program, answer.bundle, path, answer.variable, block)
 
 
+def _bundle_javascript(
+    path: Path, notice: Callable[[str], None], flow_input: bytes | None, cwd: str | None
+) -> BundledFlow:
+    from acpq.flows.javascript.bundling import build
+    from acpq.flows.javascript.outline import compile_outline, read_outline
+    from acpq.flows.javascript.programs import find_esbuild, find_node
+
+    if not path.is_file():
+        raise FlowError(f"cannot read the flow {path}: there is no such file; check the path")
+    node = find_node()
+    files, sources = build(find_esbuild(path.parent, notice), path)
+    check_size("the flow's bundle", sum(map(len, files.values())), BUNDLE_BYTES)
+    outline = read_outline(node, path, files, flow_input, cwd)
+    needs = outline.permissions
+    return BundledFlow(
+        compile_outline(outline),
+        msgspec.msgpack.encode({name: BundleFile(text, False) for name, text in files.items()}),
+        path,
+        "default",
+        sources=tuple(sources),
+        title=outline.title,
+        needs_explicit_grant=bool(needs and needs.require_explicit_grant),
+        permissions_reason=needs.reason if needs else None,
+    )
+
+
 async def install_ahead(
     flow: Flow | str | os.PathLike[str], home: Home, notice: Callable[[str], None]
 ) -> None:
     """Install a flow's packages in a thread, since that can take minutes."""
-    if block := script_block(_file_of(flow)):
+    if not is_javascript(path := _file_of(flow)) and (block := script_block(path)):
         from anyio import from_thread, to_thread
 
         def tell(message: str) -> None:

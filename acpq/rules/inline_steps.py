@@ -40,7 +40,8 @@ def next_job(job: Job, result: JobResult, done: Sequence[InlineStep]) -> Job | N
     """The job at its next step, unless a coordinator must decide what follows this result."""
     if len(done) >= MOST_STEPS or result.outcome != "ok" or result.output is None:
         return None
-    if sum(len(str(each.result.output)) for each in done) > _MOST_CHARACTERS:
+    values = (f"{each.result.output}{each.result.module_state or ''}" for each in done)
+    if sum(map(len, values)) > _MOST_CHARACTERS:
         return None
     step = job.step
     following = route(job.node, result, step.attempt)

@@ -186,6 +186,7 @@ class JobResult(Wire, frozen=True, tag="Result"):
     was_cut_short: bool = False  # the agent had begun its work when the step was held
     met_limit: bool = False  # the agent itself refused, so a fallback or another worker may do
     setup: SetupResult | None = None
+    module_state: Value | None = None  # of an acpx flow's variables, if the step changed them
     item_reports: tuple[ItemReport, ...] = ()  # what a loop's poll has found
 
 

@@ -67,7 +67,7 @@ def _rates(users, ours, theirs, rounds):
         side: partial(step_rate, submit(user, ours[0], *agent), ours[1])
         for side, user in users.items()
     }
-    rates[ACPX] = partial(step_rate, _flow_run(users[UNSYNCED], theirs[0], *agent), theirs[1])
+    rates[ACPX] = partial(step_rate, run_in_acpx(users[UNSYNCED], theirs[0], *agent), theirs[1])
     return take_turns(rounds, rates)
 
 
@@ -78,7 +78,7 @@ def _without_drain(user, turns):
     return partial(step_rate, submit(user, AGENT_FLOW, "-a", "hasty"), turns)
 
 
-def _flow_run(user, flow, *flags):
+def run_in_acpx(user, flow, *flags):
     path = user.write("count.flow.ts", flow)
 
     def run(given):

@@ -13,6 +13,7 @@ TOOLS = (
     "schema",
     "github-graphql",
     "acpx",
+    "esbuild",
     "opencode",
     "codex",
     "compose",

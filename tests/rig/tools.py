@@ -20,6 +20,7 @@ from pathlib import Path
 from acpq.cluster.packages import fetch_program, unpacked_package
 from acpq.config.agents import AGENTS
 from acpq.errors import AcpqError
+from acpq.flows.javascript.programs import ESBUILD_VERSION, fetch_esbuild
 
 NODE_MAJOR = 22
 NODE = "node@22.22.3"
@@ -49,7 +50,7 @@ PYTHON_TOOLS = {
 }
 DEBIAN_TOOLS = {"nftables": "nft", "iproute2": "ip", "systemd": "systemd-analyze"}
 NAMES = (
-    *("node", "chromium", "prometheus", "fast-agent", "bubblewrap", "git-lfs"),
+    *("node", "esbuild", "chromium", "prometheus", "fast-agent", "bubblewrap", "git-lfs"),
     *(NPM_TOOLS | CONDA_TOOLS | PYTHON_TOOLS | DEBIAN_TOOLS),
 )
 INSTALL_SECONDS = 900
@@ -70,6 +71,8 @@ def install(name: str) -> Path:
         return node().parent
     if name == "chromium":
         return chromium().parent
+    if name == "esbuild":
+        return esbuild().parent
     if name == "bubblewrap":
         return bubblewrap().parent
     if name == "git-lfs":
@@ -133,6 +136,12 @@ def chromium() -> Path:
 def acp_schema() -> Path:
     """The official JSON Schema of stable ACP v1."""
     return install("schema").parent / "@agentclientprotocol/sdk/schema/v1/schema.json"
+
+
+def esbuild() -> Path:
+    """Fetched as acpq fetches it."""
+    home = install_once("esbuild", [ESBUILD_VERSION], lambda into: fetch_esbuild(into / "esbuild"))
+    return home / "esbuild"
 
 
 def acpx() -> list[str]:

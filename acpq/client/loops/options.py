@@ -151,7 +151,7 @@ def prepare(link: ClientConnection, prompt: Prompt | None, keywords: LoopOptions
         encoded = to_json(
             given.get("input", None if "each" in given else {}), "the input", OUTPUT_BYTES
         )
-        program, bundle = freeze_flow(link, "", given["flow"], options)
+        program, bundle, _ = freeze_flow(link, "", given["flow"], options, cast(RunOptions, own))
         program = with_presets(link, program, options, cast(RunOptions, own), is_scheduled=True)
         spec = RunSpec(
             "flow", one_line(program.graphs[program.main].name, 80), program, "", options

@@ -27,7 +27,7 @@ from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
 from acpq.wire.control import AgentControl
 from acpq.wire.graph import FlowCode, Program, single_step
-from acpq.wire.options import ResolvedOptions
+from acpq.wire.options import Place, ResolvedOptions
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunSpec
 from acpq.wire.sessions import SavedSession
@@ -127,9 +127,9 @@ async def start_flow(
 ) -> RunHandle:
     encoded = to_json(flow_input, "the input", OUTPUT_BYTES)
     options, run = resolve_options(link, keywords, is_flow=True), _run_id(keywords)
-    program = await _store_flow(link, run, flow, options, keywords)
+    program, title = await _store_flow(link, run, flow, options, keywords, encoded)
     stored_input = await link.store.objects.put_json(run, encoded)
-    name = name_for(name, program.graphs[program.main].name)
+    name = name_for(name, title or program.graphs[program.main].name)
     options = await with_start_snapshot(link, run, options, keywords)
     return await submit(link, run, RunSpec("flow", name, program, stored_input, options), keywords)
 
@@ -192,8 +192,10 @@ async def start_retry(
         raise UsageError("a retry has the presets that were frozen; add --flow to load others")
     if flow:
         # The run's agent stays in charge of the roles, whichever agent a preset names.
-        same_agent: RunOptions = {**keywords, "agent": options.agent}
-        program = await _store_flow(link, run, flow, options, same_agent)
+        # Its permissions count as granted, since it was given them.
+        same: RunOptions = {**keywords, "agent": options.agent}
+        same["permissions"] = options.permissions.mode
+        program, _ = await _store_flow(link, run, flow, options, same)
         check_fit(history, again.kept, program)
     again = replace(again, program=program, options=options, submitter=new_id())
     await link.start(run, again)
@@ -214,14 +216,16 @@ async def _store_flow(
     flow: "Flow | str | os.PathLike[str]",
     options: ResolvedOptions,
     keywords: RunOptions,
-) -> Program:
+    flow_input: bytes | None = None,
+) -> tuple[Program, str | None]:
+    """Gives the program, and the title that the flow gives to a run with this input."""
     from acpq.flows.bundle import install_ahead
 
     await install_ahead(flow, link.home, link.notice)
-    program, bundle = freeze_flow(link, run, flow, options)
+    program, bundle, title = freeze_flow(link, run, flow, options, keywords, flow_input)
     program = with_presets(link, program, options, keywords)
     await link.store.objects.put(run, bundle)
-    return program
+    return program, title
 
 
 def with_presets(
@@ -246,17 +250,23 @@ def freeze_flow(
     owner: str,
     flow: "Flow | str | os.PathLike[str]",
     options: ResolvedOptions,
-) -> tuple[Program, bytes]:
-    """The program, and the bundle that must be stored for it."""
+    keywords: RunOptions,
+    flow_input: bytes | None = None,
+) -> tuple[Program, bytes, str | None]:
+    """The program, the bundle that must be stored for it, and the run's title if it has one."""
     from acpq.flows.bundle import bundle_flow
 
-    program, bundle, path, variable, packages = bundle_flow(flow, link.home, link.notice)
-    for graph in program.graphs.values():
+    cwd = options.cwd if options.place == Place("host", link.home.host_id) else None
+    bundled = bundle_flow(flow, link.home, link.notice, flow_input, cwd)
+    is_implicit = bundled.needs_explicit_grant and not keywords.get("permissions")
+    for graph in bundled.program.graphs.values():
         needed = graph.permissions or MODES[0]
-        if MODES.index(needed) > MODES.index(options.permissions.mode):
-            raise UsageError(f"the flow {graph.name} needs {needed}; grant it with --{needed}")
-    code = FlowCode(blob_of(owner, bundle), path.name, variable, str(path.parent), packages)
-    return replace(program, code=code), bundle
+        if is_implicit or MODES.index(needed) > MODES.index(options.permissions.mode):
+            why = f" ({bundled.permissions_reason})" if bundled.permissions_reason else ""
+            raise UsageError(f"the flow {graph.name} needs {needed}{why}; grant it with --{needed}")
+    blob, path = blob_of(owner, bundled.bundle), bundled.path
+    code = FlowCode(blob, path.name, bundled.variable, str(path.parent), bundled.packages)
+    return replace(bundled.program, code=code), bundled.bundle, bundled.title
 
 
 async def with_start_snapshot(

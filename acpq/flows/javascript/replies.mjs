@@ -2,7 +2,7 @@
 
 /** @typedef {"strict" | "fenced" | "compat"} ParseMode */
 
-const FENCE = /```(?:json)?([\s\S]*?)```/i;
+const FENCE = /```(?:json\s)?([\s\S]*?)```/i;
 
 /**
  * @param {unknown} reply

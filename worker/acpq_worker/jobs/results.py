@@ -50,7 +50,7 @@ async def make_result(
     if (setup := attempt.setup) and attempt.setup_log:
         setup = replace(setup, log=await objects.put_value(job.run, attempt.setup_log))
     # Blobs are named by content, so a reply that is also the output is stored only once.
-    return JobResult(
+    attempt.result = JobResult(
         job.id,
         job.step.branch,
         outcome,
@@ -83,7 +83,9 @@ async def make_result(
         met_limit=attempt.met_limit,
         was_cut_short=outcome == "held" and not all(each.was_refused for each in turn_records),
         origin=origin,
+        module_state=attempt.module_state,
     )
+    return attempt.result
 
 
 async def _transcribe(store: Store, attempt: Attempt, outcome: Outcome) -> dict[str, Conversation]:

@@ -12,7 +12,9 @@ from acpq_cli.following.runs import follow_run
 from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format
 
-FlowFile = Annotated[Path, Argument(metavar="FLOW.py", help="The flow's file.")]
+FlowFile = Annotated[
+    Path, Argument(metavar="FLOW.py", help="The flow: Python, or acpx's TypeScript.")
+]
 Wait = Annotated[
     bool, Option("--wait", help="Keep waiting at a checkpoint, even with no terminal.")
 ]

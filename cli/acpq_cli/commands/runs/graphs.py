@@ -15,7 +15,9 @@ from acpq_cli.parsing.parameters import Argument, Option
 from acpq_cli.render.formats import chosen_format, dotted, show_json
 from acpq_cli.render.streams import notice, out
 
-FlowFile = Annotated[Path, Argument(metavar="FLOW.py", help="The flow's file.")]
+FlowFile = Annotated[
+    Path, Argument(metavar="FLOW.py", help="The flow: Python, or acpx's TypeScript.")
+]
 
 
 def check(flow: FlowFile, output: OutputFlags) -> None:
