@@ -39,6 +39,15 @@ def extract_json(text: str, shape: Any = Any) -> Any:
     raise ValueError(complaint or "it holds no JSON")
 
 
+def final_object(text: str) -> dict[str, Any] | None:
+    """The JSON object that ends a text, in a fence or not. A draft or a quotation is not taken."""
+    found = list(_in_prose(text))
+    if not found or not text.rstrip().removesuffix("```").rstrip().endswith(found[-1]):
+        return None
+    value = json.loads(found[-1])
+    return value if isinstance(value, dict) else None
+
+
 def request_for(shape: object) -> str:
     schema = msgspec.json.encode(msgspec.json.schema(shape)).decode()
     return (

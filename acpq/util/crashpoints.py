@@ -34,6 +34,7 @@ CrashPoint = Literal[
     "worker.reported",
     "items.polled",  # a poll's new items are stored, and the loop is not told yet
     "worktree.set_up",  # the set-up command has ended, and that is not recorded yet
+    "worktree.branch_merged",  # a role loop has a branch's changes, and its join has not ended
     "worktree.push_recorded",  # the commit is recorded, and not pushed yet
     "worktree.pushed",  # the remote has the commit, and that is not recorded yet
     "follow_up.reserved",  # the run has the earlier run's directory, and is not accepted yet

@@ -53,6 +53,7 @@ class ForkEdge(Wire, frozen=True, tag="Fork"):
     min_ok: int = 1  # with fewer branches that succeed, the fork fails
     worktrees: ForkWorktrees = ForkWorktrees()
     key: str | None = None  # the path of each item's key; "" means that a function gives the key
+    ends_on_success: bool = False  # the first branch whose last step succeeds stops the others
 
 
 Edge = NextEdge | SwitchEdge | ForkEdge

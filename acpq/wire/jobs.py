@@ -36,6 +36,7 @@ class StepSummary(Wire, frozen=True):
     attempt: int = 1
     stop_reason: str | None = None
     worktree: Worktree | None = None  # set for a branch that has its own worktree
+    cost: float = 0.0  # of a step that did not succeed, which has no output to say so
 
 
 class CheckpointAnswer(Wire, frozen=True, tag="Answered"):

@@ -60,6 +60,20 @@ class IterationFinishedEvent(RoleLoopEvent, frozen=True, tag="iteration_finished
     outcome: str = ""
 
 
+class BranchesStartedEvent(RoleLoopEvent, frozen=True, tag="branches_started"):
+    """A stage or a wave begins."""
+
+    name: str = ""
+    roles: list[str] = []
+
+
+class BranchesFinishedEvent(RoleLoopEvent, frozen=True, tag="branches_finished"):
+    name: str = ""
+    passed: bool = False
+    reason: str = ""
+    branches: list[str] = []
+
+
 class AcceptanceFinishedEvent(RoleLoopEvent, frozen=True, tag="acceptance_finished"):
     passed: bool = False
     failed: list[str] = []

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from acpq.wire import Wire
 from acpq.wire.outcomes import Failure
 from acpq.wire.preset_checks import CheckoutStart, Restrictions, Screen
+from acpq.wire.stages import FilesAt, ParallelSettings, ParallelWork
 from acpq.wire.worktrees import MergeStrategy
 
 HookPhase = Literal["pre_run", "pre_iteration", "post_iteration", "post_run"]
@@ -112,6 +113,7 @@ class Preset(Wire, frozen=True):
     review: ReviewSettings | None = None
     backend: RoleBackend = RoleBackend()
     audits_files: bool = False
+    parallel: ParallelSettings = ParallelSettings()
 
 
 class PresetPlan(Wire, frozen=True):
@@ -199,6 +201,29 @@ class TurnReport(Wire, frozen=True):
     refusal: str = ""  # why a hook refused an event of the turn
 
 
+class BranchReport(Wire, frozen=True):
+    """The output of a turn in a branch of a stage or a wave."""
+
+    turn: TurnReport
+    answer: str  # the JSON object that ends the reply, if any
+    files: FilesAt
+    written: tuple[str, ...] = ()  # the working files that the turn changed
+
+
+class JoinReport(Wire, frozen=True):
+    """The output of the step that joins a stage or a wave."""
+
+    reason: str
+    topic: str = ""  # the event that follows, if the stage or the wave is over
+    passed: bool = False
+    summary: str = ""
+    branches: tuple[str, ...] = ()  # a line on each
+    turns: tuple[TurnReport, ...] = ()
+    other_cost: float = 0.0  # of the branches that gave no report
+    left: ParallelWork | None = None  # what must run again
+    failure: Failure | None = None
+
+
 class HookFailure(Wire, frozen=True):
     """A hook or an acceptance command that failed."""
 
@@ -232,6 +257,7 @@ PresetActivity = Literal[
     "emit_hooks",
     "plan",
     "turn",
+    "branches",
     "accept",
     "ask",
     "review",
@@ -281,6 +307,8 @@ class PresetState(Struct, omit_defaults=True):
     memory: list[MemoryEntry] = []
     results: list[str] = []  # of the stages that are complete
     failure: Failure | None = None  # why it pauses or stops
+    parallel: ParallelWork | None = None
+    turn_event: str = "loop.start"  # what led to the last turn that was not in a branch
     held_turn: TurnReport | None = None  # it counts once the hooks on `emit` have run
     commit_before: str = ""  # HEAD before the last turn
     checkouts: list[CheckoutStart] = []  # what this preset's screens compare with

@@ -170,6 +170,7 @@ class Forked(Wire, frozen=True, tag="Forked"):
     closed: int = 0
     failure: Failure | None = None
     outcome: Outcome = "ok"
+    is_won: bool = False  # see `ForkEdge.ends_on_success`
 
 
 class Done(Wire, frozen=True, tag="Done"):

@@ -34,6 +34,7 @@ from acpq.wire import (
     run_events,  # noqa: F401
     runs,
     sessions,
+    stages,
     totals,
     workers,
     worktrees,
@@ -71,6 +72,9 @@ ROOTS = {
     "preset_plan": presets.PresetPlan,
     "preset_state": presets.PresetState,
     "preset_turn": presets.TurnReport,
+    "preset_fork": stages.ForkOutput,
+    "preset_branch": presets.BranchReport,
+    "preset_join": presets.JoinReport,
     "preset_fault": presets.HookFailure,
     "preset_letter": presets.OperatorMessage,
     "archive_file": Archive,

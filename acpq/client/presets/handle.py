@@ -12,7 +12,8 @@ from acpq.client.connection import ClientConnection
 from acpq.client.runs.handle import RunHandle
 from acpq.errors import UsageError, suggest
 from acpq.history.journal import read_history
-from acpq.history.views import RunSummary, View, moment
+from acpq.history.reports import step_label
+from acpq.history.views import RunSummary, StepAttempt, View, moment
 from acpq.presets.engine import graph, tasks_and_memory
 from acpq.presets.engine.prompts import last_iteration
 from acpq.presets.engine.state import apply_messages, first_state
@@ -79,6 +80,25 @@ class Iteration(View, frozen=True, kw_only=True):
     output: str
 
 
+def _of_branches(number: int, title: str, steps: list[StepAttempt], usage: Usage) -> Iteration:
+    """A stage or a wave as one iteration, with the prompt and the reply of each branch."""
+    starts = [step.started_at for step in steps if step.started_at]
+    ends = [step.ended_at for step in steps if step.ended_at]
+    names = [step_label(step.node.rpartition("/")[2], step.branch, None) for step in steps]
+    named = list(zip(names, steps, strict=True))
+    return Iteration(
+        iteration=number,
+        role=title,
+        event=None,
+        emitted=None,
+        outcome="running" if len(ends) < len(steps) else steps[-1].outcome,
+        seconds=(max(ends) - min(starts)).total_seconds() if starts and ends else None,
+        usage=usage,
+        prompt="\n\n".join(f"# {name}\n{step.prompt or ''}" for name, step in named),
+        output="\n\n".join(f"# {name}: {s.outcome}\n{s.reply or ''}" for name, s in named),
+    )
+
+
 class PresetRun:
     def __init__(self, link: ClientConnection, handle: RunHandle) -> None:
         self.handle = handle
@@ -94,7 +114,8 @@ class PresetRun:
         state, directory = first_state(self.run_id, history.head.created), history.head.cwd
         if stored := history.outputs().get(graph.ROUTE):
             state = msgspec.json.decode(await store.objects.get_json(stored), type=PresetState)
-        worktree = history.finished[-1].result.worktree if history.finished else None
+        own_steps = [each for each in history.finished if not each.step.branch]
+        worktree = own_steps[-1].result.worktree if own_steps else None
         if worktree and worktree.directory:
             directory = f"{worktree.directory}/{worktree.origin.subdirectory}".rstrip("/")
         messages = await presets.read_messages(store, state.origin, state.messages_read)
@@ -109,7 +130,9 @@ class PresetRun:
     async def show(self) -> PresetView:
         summary, current = await self.handle.summary(), await self.current_state()
         plan, state, preset = current.plan, current.state, current.preset
-        is_in_turn = state.doing == "turn" and not summary.is_final
+        is_in_turn = state.doing in ("turn", "branches") and not summary.is_final
+        work = state.parallel
+        role = work.title if work else suggested(preset, state.event.topic)[0].id
         ending = summary.failure.code if summary.failure else state.reason
         return PresetView(
             **asdict(summary),
@@ -118,7 +141,7 @@ class PresetRun:
             objective=plan.objective,
             iteration=state.iteration + is_in_turn,
             max_iterations=last_iteration(preset, state),
-            role=suggested(preset, state.event.topic)[0].id if is_in_turn else None,
+            role=role if is_in_turn else None,
             event=preset.completion if summary.ok else state.event.topic,
             stop_reason=ending if summary.is_final else None,
             open_tasks=sum(not task.done for task in state.tasks),
@@ -131,7 +154,7 @@ class PresetRun:
     async def iterations(self) -> list[Iteration]:
         """Each iteration has its last attempt's prompt and reply, and all its attempts' usage."""
         found: dict[int, Iteration] = {}
-        number = 1
+        number, title, branches = 1, "", dict[str, StepAttempt]()
         for step in (await self.handle.show()).steps:
             name = step.node.rpartition("/")[2]
             if step.node == graph.ROUTE and step.outcome == "ok":
@@ -143,7 +166,12 @@ class PresetRun:
                         "outcome": record.outcome,
                     }
                     found[number] = msgspec.structs.replace(found[number], **facts)
-                number = state.iteration + 1
+                number, branches = state.iteration + 1, {}
+                title = state.parallel.title if state.parallel else ""
+            elif step.kind == "acp" and step.branch:
+                branches[step.branch] = step
+                spent = found[number].usage + step.usage if number in found else step.usage
+                found[number] = _of_branches(number, title, list(branches.values()), spent)
             elif step.kind == "acp" and name != graph.REVIEW:
                 took = (
                     step.ended_at - step.started_at if step.started_at and step.ended_at else None

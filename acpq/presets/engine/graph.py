@@ -2,10 +2,14 @@
 
 loop.route ─┬─► a role, loop.hooks, loop.accept, loop.review ─► loop.route
             ├─► loop.ask, loop.pause (checkpoints) ───────────► loop.route
+            ├─► a stage or a wave ─► loop.join ───────────────► loop.route
             ├─► loop.stop: fails the run, and lets a retry go on
             └─► loop.finish
 """
 
+from functools import partial
+
+from acpq.presets.engine.fork_nodes import JOIN, branch_name, forks_of, roles_in_branches
 from acpq.wire.graph import PRESET, Graph, NextEdge, Node, Program, RetryRule, SwitchEdge
 from acpq.wire.presets import Preset, PresetPlan
 
@@ -25,6 +29,7 @@ PAUSE_CHOICES = [RESUME, "stop"]
 PASSING_FAILURES = ("transient",)
 
 _BACK = SwitchEdge("$result.outcome", {}, default=ROUTE)
+_TO_JOIN = SwitchEdge("$result.outcome", {}, default=JOIN)
 
 
 def node_name(plan: PresetPlan, preset: Preset, name: str) -> str:
@@ -43,7 +48,10 @@ def compile_plan(plan: PresetPlan) -> Program:
         Node(STOP, "compute", NextEdge(ROUTE), timeout=0),
         Node(FINISH, "compute", timeout=0),
     ]
-    next_edge = SwitchEdge("$.next", {node.name: node.name for node in nodes})
+    routed = [node.name for node in nodes if node.edge != _TO_JOIN]
+    next_edge = SwitchEdge("$.next", {name: name for name in routed})
+    if len(routed) < len(nodes):
+        nodes.append(Node(JOIN, "compute", NextEdge(ROUTE), timeout=0))
     # Routing is safe to repeat, so `--attempts 1` does not apply to it.
     route = Node(ROUTE, "compute", next_edge, timeout=0, attempts=10)
     name = ",".join(preset.name for preset in plan.presets)
@@ -55,17 +63,19 @@ def _nodes_of(plan: PresetPlan, preset: Preset) -> list[Node]:
     limits = preset.limits
     retry = RetryRule(limits.pauses + 1, limits.first_pause, limits.longest_pause, PASSING_FAILURES)
     turns = {role.id: role.backend for role in preset.roles}
+    in_branches = {branch_name(role): turns[role] for role in sorted(roles_in_branches(preset))}
     if preset.review:
         turns[REVIEW] = preset.review.backend
     nodes = [
         Node(
             node_name(plan, preset, name),
             "acp",
-            _BACK,
+            _TO_JOIN if name in in_branches else _BACK,
             timeout=preset.backend.timeout if backend.timeout is None else backend.timeout,
             retry=retry,
             agent=backend.agent or preset.backend.agent,
         )
-        for name, backend in turns.items()
+        for name, backend in (turns | in_branches).items()
     ]
+    nodes += forks_of(preset, partial(node_name, plan, preset))
     return [*nodes, Node(node_name(plan, preset, ASK), "checkpoint", _BACK, limits.question)]

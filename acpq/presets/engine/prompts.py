@@ -5,14 +5,19 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from acpq.presets.engine import gates, texts
+from acpq.presets.engine import gates, parallel, texts
 from acpq.presets.engine.topology import GIVE_UP, allowed, may_promise, suggested
 from acpq.presets.tool.files import TOOL
 from acpq.wire.presets import MemoryEntry, Preset, PresetPlan, PresetState
+from acpq.wire.stages import ParallelStage
 
 _PLACEHOLDER = re.compile(r"\{\{(STATE_DIR|TOOL_PATH|PRESET_DIR)\}\}")
 
 _PROMISE = "If all is done and the tool will not run, reply with {}. Never write it otherwise."
+_WAVE_ENDING = (
+    "End your reply with what you did and found, for the role that goes next. If your part cannot "
+    f"be done, emit {GIVE_UP} with the reason."
+)
 _REVIEW = """\
 You review a loop of agents; you do not do its work. Judge from the record below and from the files
 whether it is getting closer to the objective. Leave the product's code alone. You may tidy the
@@ -76,6 +81,48 @@ def role_prompt(
     )
 
 
+def branch_prompt(
+    plan: PresetPlan,
+    state: PresetState,
+    project: Sequence[MemoryEntry],
+    directory: Path,
+    index: int,
+) -> str:
+    preset, work = plan.presets[state.stage], state.parallel
+    assert work is not None
+    task, stage = work.tasks[index], parallel.stage_of(preset, work)
+    role = next(role for role in preset.roles if role.id == task.role)
+    opening = (
+        f"You are branch {index + 1} of {len(work.tasks)} in the {work.title} of the loop "
+        f"{preset.name}. The other branches work independently, and you cannot reach them."
+    )
+    ending = _answer_wanted(stage) if stage else _WAVE_ENDING
+    return _joined(
+        ("", opening),
+        ("Rules for every role", expand(preset.instructions, preset, directory)),
+        (f"Your role: {role.id}", expand(role.prompt, preset, directory) or role.id),
+        ("Your part of the work", task.objective),
+        ("New direction from the review", state.redirect),
+        *_situation(plan, state, project),
+        ("Handoff", f"Event: {state.event.topic}\n{state.event.payload}"),
+        ("Guidance from the operator", "\n\n".join(state.guidance)),
+        ("Ending your turn", f"You need emit no event, whatever the rules above say. {ending}"),
+        ("Files and tool", _tool_help(directory)),
+    )
+
+
+def _answer_wanted(stage: ParallelStage) -> str:
+    fields = [f'"{key}": not empty.' for key in stage.requires if key != stage.vote_field]
+    if stage.join == "majority-vote":
+        fields.append(f'"{stage.vote_field}": true for yes, or false for no or for any doubt.')
+        fields.append("your reasons, which the next role gets. Changes to files are dropped.")
+    elif stage.join != "synthesize":
+        named = "" if stage.join == "concat" else f', each named by its "{stage.key_field}"'
+        fields.append(f'"{stage.items_field}": a list of objects{named}.')
+    opening = "End your reply with one JSON object, and write nothing after it. It holds:"
+    return "\n- ".join([opening, *(fields or ["your findings."])])
+
+
 def review_prompt(
     plan: PresetPlan, state: PresetState, project: Sequence[MemoryEntry], directory: Path
 ) -> str:
@@ -126,6 +173,13 @@ def _ending(preset: Preset, state: PresetState, directory: Path) -> str:
         for gate in preset.gates
         if gate.event in choices or not choices
     ]
+    if preset.parallel.has_waves:
+        lines.append(
+            f"To have up to {preset.parallel.max_branches} agents work side by side, emit "
+            f"{' or '.join(parallel.wave_events(preset, state.event.topic))}. Its summary has an "
+            'objective on each line, after "- ". After explore.parallel your role goes again; '
+            "after another, the role that takes that event does the work."
+        )
     after = f" after {', '.join(preset.required)}," if preset.required else ""
     lines.append(f"The loop completes on {preset.completion},{after} with no task left open.")
     if may_promise(preset, state.event.topic):

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from acpq.presets.engine import graph, hook_steps
+from acpq.presets.engine import graph, hook_steps, parallel
+from acpq.presets.engine.fork_nodes import fork_name
 from acpq.presets.engine.limits import limit_reached, unmet_conditions
-from acpq.presets.engine.state import apply_messages
+from acpq.presets.engine.state import add_to_scratchpad, apply_messages
 from acpq.presets.engine.tasks_and_memory import blocking
 from acpq.presets.engine.topology import (
+    EXPLORE,
     GIVE_UP,
     NOT_ACCEPTED,
     START,
@@ -28,6 +30,7 @@ from acpq.wire.presets import (
     AddMemory,
     EmitEvent,
     IterationRecord,
+    JoinReport,
     OperatorMessage,
     Preset,
     PresetActivity,
@@ -38,9 +41,6 @@ from acpq.wire.presets import (
 )
 from acpq.wire.run_events import NoticeEvent
 
-FULL_RECORDS = 4
-_KEPT_RECORDS = 50
-_HEADLINE_CHARACTERS = 120
 _NODES = {
     "emit_hooks": graph.HOOKS,
     "accept": graph.ACCEPT,
@@ -97,6 +97,8 @@ class PresetRouter:
                 self._after_turn(report)
             case "turn":
                 self._after_failed_turn(ended)
+            case "branches":
+                self._after_branches(msgspec.convert(ended.output, JoinReport))
             case "review":
                 self._after_review(report, ended)
             case "accept":
@@ -136,6 +138,9 @@ class PresetRouter:
         return not state.failure and bool(state.guidance or state.ordered or has_task)
 
     def _node_for(self, preset: Preset, activity: PresetActivity) -> str | None:
+        if activity == "branches" and (work := self.state.parallel):
+            self.state.parallel = replace(work, began=self._now)
+            return graph.node_name(self._plan, preset, fork_name(work.kind, work.name))
         if activity in ("turn", "review", "ask"):
             role = suggested(preset, self.state.event.topic)[0].id
             name = {"review": graph.REVIEW, "ask": graph.ASK}.get(activity, role)
@@ -157,7 +162,8 @@ class PresetRouter:
         ):
             state.agenda = ["review", "plan"]
         else:
-            state.agenda = ["pre_iteration", "turn"]
+            state.parallel = parallel.work_for(self._preset, state)
+            state.agenda = ["pre_iteration", "branches" if state.parallel else "turn"]
 
     def _apply_operator_event(self, event: EmitEvent) -> None:
         """An operator's event skips the roles' `emits` lists, but not the checks on completion."""
@@ -166,14 +172,12 @@ class PresetRouter:
         claim = event if event.topic == self._preset.completion else None
         self._follow(event, [event.topic], claim, "completion_event")
 
-    def _unmet_conditions(self) -> str:
-        return unmet_conditions(self._preset, self.state)
-
     def _after_turn(self, report: TurnReport) -> None:
         state, before = self.state, self.state.event.topic
         role = suggested(self._preset, before)[0].id
         actions = self._apply_report(report, may_emit=True)
         state.iteration += 1
+        state.turn_event = before
         state.invalid += actions.invalid
         if state.signatures.get(role) != report.signature or report.interrupted:
             state.idle = 1
@@ -196,11 +200,8 @@ class PresetRouter:
             claim = state.claim = None
         outcome = self._follow(actions.emitted, actions.topics, claim, reason)
         if actions.question and not state.failure:
-            state.question, state.agenda, outcome = (
-                actions.question,
-                ["ask", "plan"],
-                "ask:waiting",
-            )
+            state.question, state.agenda = actions.question, ["ask", "plan"]
+            outcome = "ask:waiting"
         elif outcome == "continue" and (actions.invalid or report.refusal or report.interrupted):
             outcome = "interrupted" if report.interrupted else "rejected:event.invalid"
         state.agenda.insert(0, "post_iteration")
@@ -208,6 +209,29 @@ class PresetRouter:
         self._record_iteration(
             IterationRecord(state.iteration, role, before, emitted, outcome, report.reply)
         )
+
+    def _after_branches(self, report: JoinReport) -> None:
+        state, work, outcome = self.state, self.state.parallel, "interrupted"
+        assert work is not None
+        for turn in report.turns:
+            self._apply_report(turn, may_emit=False)
+        state.iteration, state.cost = state.iteration + 1, state.cost + report.other_cost
+        state.parallel, state.agenda = report.left, ["plan"]
+        if report.failure:
+            self._stop(report.failure)
+            outcome = f"stop:{report.failure.code}"
+        elif report.topic:
+            event = EmitEvent(report.topic, report.summary)
+            self._emit(preset_events.TopicEmittedEvent(event.topic, report.reason, work.title))
+            claim = event if event.topic == self._preset.completion else None
+            # After exploring, or a claim that does not hold, the last turn's role goes again.
+            state.event = EmitEvent(state.turn_event, report.summary)
+            routing = None if work.event == EXPLORE else event
+            outcome = self._follow(routing, [event.topic], claim, "completion_event")
+            outcome = "continue:routed_event" if outcome == "continue" else outcome
+        state.agenda.insert(0, "post_iteration")
+        facts = work.title, work.event, report.topic or None, outcome, "\n".join(report.branches)
+        self._record_iteration(IterationRecord(state.iteration, *facts))
 
     def _apply_report(self, report: TurnReport, *, may_emit: bool) -> TurnActions:
         actions = TurnActions(self._preset, self.state, may_emit=may_emit)
@@ -232,12 +256,13 @@ class PresetRouter:
             state.claim, state.reason = claim.payload, reason
         elif preset.must_be_last or state.reason != "completion_event":
             state.claim = None
-        if state.claim is not None and not self._unmet_conditions():
+        unmet = unmet_conditions(preset, state)
+        if state.claim is not None and not unmet:
             if event and event.topic != preset.completion:
                 state.event = event
             return self._claim_completion()
         if claim:
-            state.feedback = f"The loop cannot complete yet: {self._unmet_conditions()}."
+            state.feedback = f"The loop cannot complete yet: {unmet}."
         if event and (claim or event.topic != preset.completion):
             state.event = event
         return "continue:routed_event" if event else "continue"
@@ -250,12 +275,7 @@ class PresetRouter:
         return f"complete:{self.state.reason}"
 
     def _record_iteration(self, record: IterationRecord) -> None:
-        records = [*self.state.scratchpad, record][-_KEPT_RECORDS:]
-        if len(records) > FULL_RECORDS:
-            old = records[-FULL_RECORDS - 1]
-            headline = one_line(old.text.strip().partition("\n")[0], _HEADLINE_CHARACTERS)
-            records[-FULL_RECORDS - 1] = replace(old, text=headline)
-        self.state.scratchpad = records
+        add_to_scratchpad(self.state, record)
         self._emit(
             preset_events.IterationFinishedEvent(
                 record.iteration, record.role, record.event, record.emitted, record.outcome
@@ -286,9 +306,8 @@ class PresetRouter:
             return
         said = "\n\n".join(f"{fault.what}\n{fault.output}".strip() for fault in faults)
         state.claim, state.agenda = None, ["plan"]
-        state.feedback = (
-            f"Completion was claimed, but not accepted.\n{said or self._unmet_conditions()}"
-        )
+        why = said or unmet_conditions(self._preset, state)
+        state.feedback = f"Completion was claimed, but not accepted.\n{why}"
         if routed_to(self._preset, NOT_ACCEPTED):
             state.event = EmitEvent(NOT_ACCEPTED, "; ".join(fault.what for fault in faults))
 
@@ -354,7 +373,7 @@ class PresetRouter:
         state.stage, state.stage_start = state.stage + 1, state.iteration
         state.event, state.agenda = EmitEvent(START), ["pre_run", "plan"]
         state.seen, state.signatures, state.claim, state.feedback = [], {}, None, ""
-        state.checkouts = []
+        state.checkouts, state.parallel, state.turn_event = [], None, START
         self._renew_limits()
         self._emit_start()
 

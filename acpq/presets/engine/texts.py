@@ -50,6 +50,16 @@ def scratchpad_text(records: Sequence[IterationRecord]) -> str:
 def topology_text(preset: Preset) -> str:
     lines = [f"{role.id} emits {', '.join(role.emits) or 'anything'}" for role in preset.roles]
     lines += [f"{event} -> {', '.join(roles)}" for event, roles in preset.handoff.items()]
+    lines += [
+        f"{stage.trigger} -> the stage {stage.id} ({', '.join(stage.roles)}; {stage.join}, "
+        f"quorum {stage.quorum}), which emits {stage.on_pass} or {stage.on_fail}"
+        for stage in preset.parallel.stages
+    ]
+    lines += [
+        f"{role} runs as a wave of {min(copies.count, preset.parallel.max_branches)}"
+        for role, copies in preset.parallel.copies.items()
+        if preset.parallel.has_waves
+    ]
     lines += [f"{gate.event} needs {gates.describe(gate)}" for gate in preset.gates]
     after = f", after {', '.join(preset.required)}" if preset.required else ""
     return "\n".join([*lines, f"{preset.completion} completes{after}"])

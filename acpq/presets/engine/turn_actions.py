@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from acpq.errors import AcpqError, UsageError
-from acpq.presets.engine import gates, tasks_and_memory
+from acpq.presets.engine import gates, parallel, tasks_and_memory
 from acpq.presets.engine.topology import BOOKKEEPING, GIVE_UP, allowed
 from acpq.wire.presets import (
     AddMemory,
@@ -60,6 +60,9 @@ class TurnActions:
 
     def _emit(self, event: EmitEvent) -> ToolReply:
         preset, topic = self._preset, event.topic
+        if self._state.doing == "branches":
+            check_event(event)
+            return ToolReply(True, f"noted {topic}; in a branch an event routes nothing")
         if not self._may_emit and self._state.doing != "review":
             raise UsageError("a hook emits no events; use `acpq emit`, or `mutate` on pre_emit")
         if not self._may_emit:
@@ -73,7 +76,10 @@ class TurnActions:
         if topic in BOOKKEEPING and topic not in allowed(preset, self._state.event.topic):
             self.topics.append(topic)
             return ToolReply(True, f"emitted {topic}")
-        self._check_allowed(topic)
+        if parallel.is_wave_request(preset, topic):
+            parallel.check_wave_request(preset, self._state.event.topic, event)
+        else:
+            self._check_allowed(topic)
         for gate in preset.gates:
             if gate.event == topic and (failure := gates.gate_failure(gate, event.payload)):
                 self._route(EmitEvent(failure.event, f"{failure.reason}\n{event.payload}".strip()))
@@ -88,6 +94,8 @@ class TurnActions:
 
     def _check_allowed(self, topic: str) -> None:
         choices = allowed(self._preset, self._state.event.topic)
+        if not choices and topic in (stage.on_pass for stage in self._preset.parallel.stages):
+            raise UsageError(f"{topic} is for a stage to emit, once its branches have answered")
         if choices and topic not in (*choices, GIVE_UP):
             raise UsageError(f"{topic} is not allowed in this turn; emit {' or '.join(choices)}")
 

@@ -14,6 +14,12 @@ from acpq.presets.engine.graph import OURS
 from acpq.presets.loading import keys, protections, role_files, sources
 from acpq.presets.loading.backends import backend_in
 from acpq.presets.loading.sources import MergedSettings, PresetSource
+from acpq.presets.loading.stages import (
+    checked_stages,
+    parallel_settings,
+    usual_rule,
+    with_synthesizers,
+)
 from acpq.util.limits import MIB
 from acpq.util.text import read_text
 from acpq.wire.presets import (
@@ -27,6 +33,7 @@ from acpq.wire.presets import (
     ReviewSettings,
     RoleBackend,
 )
+from acpq.wire.stages import ParallelStage, RoleCopies, WaveRule
 from acpq.wire.worktrees import MergeStrategy
 
 _CLEAN_TREE = Criterion(
@@ -109,6 +116,7 @@ class _Builder:
     def __init__(self, source: PresetSource, merged: MergedSettings) -> None:
         self._source = source
         self._merged = merged
+        self._copies: dict[str, RoleCopies] = {}
         self.values = {
             key: self._read(reader, merged.settings[key].value, key, self._origin(key))
             for key, (reader, _) in (keys.SETTINGS | keys.LISTS).items()
@@ -125,12 +133,16 @@ class _Builder:
         is_gated = any(gate.event == completion and gate.evidence for gate in gates) and any(
             completion in role.emits or not role.emits for role in roles
         )
+        names = [role.id for role in roles]
+        tables = [self._table(t, keys.STAGE, "stage", "id", "trigger") for t in values["stage"]]
+        stages = checked_stages(tables, names, completion, self._origin("stage"))
         return Preset(
             name=self._source.name,
             directory=str(self._source.directory),
             instructions=self.prose("harness.instructions", "harness.md"),
             roles=roles,
-            handoff=self._handoff([role.id for role in roles]),
+            handoff=with_synthesizers(self._handoff(names), tables, stages),
+            parallel=parallel_settings(values, stages, self._copies),
             completion=completion,
             promise="" if is_gated else loop["completion_promise"].strip(),
             ask_event=loop["ask_event"],
@@ -148,7 +160,7 @@ class _Builder:
                 memory_characters=values["memory.prompt_budget_chars"],
                 task_characters=values["tasks.prompt_budget_chars"],
             ),
-            required=self._required(roles),
+            required=self._required(roles, stages),
             must_be_last=loop["completion_must_be_last"],
             gates=gates,
             hooks=self._hooks(),
@@ -234,10 +246,18 @@ class _Builder:
                 own_tools=role["disallowed_tools"],
             )
             backend = self._backend(role, "backend_", origin)
+            if role["concurrency"]:
+                self._copies[name] = RoleCopies(role["concurrency"], self._rule(role["aggregate"]))
             roles[name] = PresetRole(name, prompt, role["emits"], backend, restrictions)
         usual = protections.restrictions_of(self.values, None)
         alone = PresetRole("agent", "Work towards the objective.", restrictions=usual)
         return tuple(roles.values()) or (alone,)
+
+    def _rule(self, table: dict[str, Any] | None) -> WaveRule:
+        if table is None:
+            return usual_rule(self.values)
+        rule = self._table(table, keys.AGGREGATE, "role.aggregate")
+        return WaveRule(rule["mode"], rule["timeout_ms"])
 
     def _handoff(self, roles: list[str]) -> dict[str, tuple[str, ...]]:
         handoff = {}
@@ -255,15 +275,18 @@ class _Builder:
                 raise UsageError(f"{what} is no regular expression: {error}; correct it") from None
         return handoff
 
-    def _required(self, roles: tuple[PresetRole, ...]) -> tuple[str, ...]:
+    def _required(
+        self, roles: tuple[PresetRole, ...], stages: list[ParallelStage]
+    ) -> tuple[str, ...]:
         """The required events.
 
         Refuses any that no role emits, since the loop could never complete.
         """
         key = "event_loop.required_events"
         emitted = {topic for role in roles for topic in role.emits}
+        emitted |= {event for stage in stages for event in (stage.on_pass, stage.on_fail)}
         for event in self.values[key] if all(role.emits for role in roles) else ():
-            if event not in emitted | topology.BOOKKEEPING:
+            if event not in emitted | topology.BOOKKEEPING and not event.endswith(topology.JOINED):
                 raise UsageError(
                     f"{key} in {self._origin(key)} has {event!r}, which no role emits; "
                     + suggest(event, emitted)

@@ -8,6 +8,7 @@ from typing import Any, get_args
 from acpq.errors import UsageError, suggest
 from acpq.util.durations import parse_duration
 from acpq.wire.presets import EmitPhase, EvidenceType, HookPhase, OnHookError, OnUnknown
+from acpq.wire.stages import StageJoin, StageKind, VoteThreshold, WaveMode
 from acpq.wire.worktrees import MergeStrategy
 
 # Checks and converts a value. The second argument says where the value is, for error messages.
@@ -71,6 +72,12 @@ def duration(value: Any, what: str) -> float:
 def tables(value: object, what: str) -> list[dict[str, Any]]:
     if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
         raise _wrong(what, value, "give a list of tables, each under [[its name]]")
+    return value
+
+
+def subtable(value: object, what: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise _wrong(what, value, "give a table, as in { KEY = VALUE }")
     return value
 
 
@@ -158,22 +165,53 @@ SETTINGS: dict[str, tuple[KeyReader, Any]] = {
     "profiles.default": (words, []),
     "profiles.extra": (words, []),
     "isolation.enabled": (switch, False),
+    "parallel.enabled": (switch, False),
+    "parallel.max_branches": (positive, 3),
+    "parallel.branch_timeout_ms": (duration, "3m"),
+    "parallel.aggregate.mode": (one_of(*get_args(WaveMode)), "wait_for_all"),
+    "parallel.aggregate.timeout_ms": (duration, 0),
+    "stage.concurrency": (count, 0),
+    "stage.branch_timeout_ms": (duration, "3m"),
     "worktree.enabled": (switch, False),
     "worktree.automerge": (switch, False),
     "worktree.merge_strategy": (one_of(*get_args(MergeStrategy)), "squash"),
 }
-LISTS: dict[str, tuple[KeyReader, Any]] = dict.fromkeys(("role", "gate", "hook"), (tables, []))
+LISTS: dict[str, tuple[KeyReader, Any]] = dict.fromkeys(
+    ("role", "gate", "hook", "stage"), (tables, [])
+)
 ROLE: dict[str, tuple[KeyReader, Any]] = {
     "id": (text, ""),
     "emits": (words, []),
     "prompt": (text, ""),
     "prompt_file": (text, ""),
+    "concurrency": (count, 0),
+    "aggregate": (subtable, None),
     **_backend("backend_"),
     "backend_trust_all_tools": (switch, None),
     "read_only": (switch, False),
     "disallowed_tools": (words, []),
 }
 STEP_BACKEND = _backend("")
+AGGREGATE: dict[str, tuple[KeyReader, Any]] = {
+    "mode": (one_of(*get_args(WaveMode)), "wait_for_all"),
+    "timeout_ms": (duration, 0),
+}
+STAGE: dict[str, tuple[KeyReader, Any]] = {
+    **dict.fromkeys(
+        ("id", "trigger", "role", "synthesizer_role", "on_pass", "on_fail"), (text, "")
+    ),
+    "kind": (one_of(*get_args(StageKind)), "discovery"),
+    "roles": (words, []),
+    "branches": (count, 0),
+    "join": (one_of(*get_args(StageJoin)), "concat"),
+    "quorum": (count, 0),
+    "requires": (words, []),
+    "vote_field": (text, "affirm"),
+    "vote_threshold": (one_of(*get_args(VoteThreshold)), "majority"),
+    "items_field": (text, "items"),
+    "key_field": (text, "key"),
+    "count_min": (count, 1),
+}
 GATE: dict[str, tuple[KeyReader, Any]] = {
     "event": (text, ""),
     "requires": (words, []),

@@ -69,7 +69,7 @@ def refuse_unenforced(merged: MergedSettings) -> None:
 def warnings_about(preset: Preset) -> list[str]:
     found = []
     for event in sorted(topology.known_events(preset) - {topology.GIVE_UP, preset.completion}):
-        roles = topology.suggested(preset, event)
+        roles = [] if topology.stage_on(preset, event) else topology.suggested(preset, event)
         readers = [role.id for role in roles if role.restrictions.read_only]
         if 0 < len(readers) < len(roles):
             found.append(f"{readers[0]} may act on {event}, so that turn is read-only for any role")

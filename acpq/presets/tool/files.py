@@ -8,6 +8,7 @@ no symbolic link that an agent has put there.
 import fcntl
 import os
 import shlex
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,11 +21,13 @@ from msgspec import Struct
 from acpq.errors import UsageError
 from acpq.util.limits import MIB
 from acpq.util.nofollow import open_in, open_parent
+from acpq.util.text import well_formed
 from acpq.wire.presets import MemoryEntry, Preset, PresetState, ToolAction
 
 TOOL = "tool"
 MOST_ACTION_BYTES = 2 * MIB
 
+_MOST_WORKING_BYTES = 64 * MIB
 _RUNS = ".acpq/runs"
 _decode_action = msgspec.json.Decoder(ToolAction).decode
 
@@ -123,6 +126,29 @@ class ToolFiles:
     def discard(self, name: str) -> None:
         with suppress(OSError), open_parent(self._turn_input) as folder:
             os.unlink(name, dir_fd=folder)
+
+    def working_files(self) -> dict[str, bytes]:
+        """The plain files that roles have written here, by relative path, as far as they fit."""
+        found, room = {}, _MOST_WORKING_BYTES
+        for folder, _, names in os.walk(self._resolved):
+            for path in (Path(folder, name) for name in sorted(names)):
+                if (relative := path.relative_to(self._resolved)).parts[0] in (TOOL, ".turn"):
+                    continue
+                with (
+                    suppress(OSError),
+                    open_parent(path) as parent,
+                    open(path.name, "rb", opener=partial(open_in, parent)) as file,
+                ):
+                    facts = os.fstat(file.fileno())
+                    is_text_name = str(relative) == well_formed(str(relative))
+                    if stat.S_ISREG(facts.st_mode) and facts.st_size <= room and is_text_name:
+                        found[str(relative)] = file.read(facts.st_size)
+                        room -= facts.st_size
+        return found
+
+    def put(self, name: str, content: bytes) -> None:
+        """Write a working file."""
+        _write(self._resolved / name, content)
 
     def kept(self, what: str, iteration: int) -> Path:
         return self._turn_input.with_name(f"{what}-{iteration}.md")

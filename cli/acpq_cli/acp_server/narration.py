@@ -18,7 +18,7 @@ from acpq_cli.acp_server.session_tasks import CANCELLED, END_TURN
 from acpq_cli.acp_server.views import TurnNarrator, facts_of, failure_of
 from acpq_cli.render.flows import step_line
 from acpq_cli.render.formats import dotted, elapsed, status_text, usage_text
-from acpq_cli.render.presets import progress_line
+from acpq_cli.render.role_events import progress_line
 
 _LONGEST_OUTPUT = 20_000
 _VERDICTS = {
@@ -41,6 +41,7 @@ class RunNarrator(TurnNarrator):
     def __init__(self, chat: Chat, run: RunSummary) -> None:
         super().__init__(chat)
         self._run = run
+        self._unfinished_lines: dict[str | None, str] = {}  # by branch
         self._call = chat.unique(f"run-{run.run_id}")
         self._title = f"{one_line(run.name, 60)} · run {run.run_id}"
         call = {"toolCallId": self._call, "title": self._title, "kind": "execute"}
@@ -86,15 +87,19 @@ class RunNarrator(TurnNarrator):
         if run.failure and run.failure.detail:
             self.chat.say(fenced(run.failure.detail))
 
+    def _say_lines(self, event: Event, text: str) -> None:
+        """Print whole lines only, so that the output of branches is not interleaved."""
+        *lines, rest = (self._unfinished_lines.pop(event.branch, "") + text).split("\n")
+        if rest:
+            self._unfinished_lines[event.branch] = rest
+        for line in filter(str.strip, lines):
+            self.chat.say(f"{step_label(event.node, event.branch, event.label)} │ {line}")
+
     def _change(self, **fields: str) -> None:
         self.chat.update({"sessionUpdate": "tool_call_update", "toolCallId": self._call, **fields})
 
 
 class FlowNarrator(RunNarrator):
-    def __init__(self, chat: Chat, run: RunSummary) -> None:
-        super().__init__(chat, run)
-        self._unfinished_lines: dict[str | None, str] = {}  # by branch
-
     def show(self, event: Event) -> None:
         body = event.body
         if isinstance(body, StepStartedEvent):
@@ -103,6 +108,8 @@ class FlowNarrator(RunNarrator):
             )
         elif isinstance(body, LogEvent):
             self._say_lines(event, body.text)
+        elif line := progress_line(event):
+            self._say_lines(event, f"\n{line[0]}\n")
         elif isinstance(body, StepFinishedEvent):
             self._say_lines(event, "\n")
             if body.outcome not in ("lost", "moved", "held"):
@@ -127,14 +134,6 @@ class FlowNarrator(RunNarrator):
         status = status_text(run.status, run.failed_branches)
         self.chat.say(dotted(f"Run {run.run_id} {status}", took, usage_text(run.usage)))
 
-    def _say_lines(self, event: Event, text: str) -> None:
-        """Print whole lines only, so that the output of branches is not interleaved."""
-        *lines, rest = (self._unfinished_lines.pop(event.branch, "") + text).split("\n")
-        if rest:
-            self._unfinished_lines[event.branch] = rest
-        for line in filter(str.strip, lines):
-            self.chat.say(f"{step_label(event.node, event.branch, event.label)} │ {line}")
-
 
 class PresetNarrator(RunNarrator):
     _iterations = 0
@@ -154,13 +153,18 @@ class PresetNarrator(RunNarrator):
             self.chat.say(f"**{line[0]}**" if line[1] == "cyan" else line[0].strip())
         elif isinstance(body, LogEvent):
             self.chat.say(fenced(body.text))
-        elif isinstance(body, StepFinishedEvent) and body.retry_in is not None:
-            self.chat.warn(step_line(event, body))
+        elif isinstance(body, StepFinishedEvent):
+            self._say_lines(event, "\n")
+            if body.retry_in is not None:
+                self.chat.warn(step_line(event, body))
         super().show(event)
 
     def show_update(self, event: Event, update: Json) -> None:
         # An editor shows one plan. Prefer the loop's tasks to a role's short-lived plan.
-        if update.get("sessionUpdate") != "plan" or not self._has_tasks:
+        kind = update.get("sessionUpdate")
+        if event.branch and kind == "agent_message_chunk":
+            self._say_lines(event, chunk_text(update))
+        elif kind != "plan" or not (self._has_tasks or event.branch):
             super().show_update(event, update)
 
     async def tell_ending(self, handle: RunHandle, run: RunSummary) -> None:

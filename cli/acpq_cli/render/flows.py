@@ -19,6 +19,7 @@ from acpq_cli.render.formats import (
     status_text,
     usage_text,
 )
+from acpq_cli.render.role_events import progress_line
 from acpq_cli.render.setup import SetupLines
 from acpq_cli.render.streams import err, notice, out
 from acpq_cli.render.view import RunRenderer
@@ -42,6 +43,8 @@ class TextFlowRenderer(RunRenderer):
             err.line(f"{body.name} · run {event.run_id}", "bold")
         elif self._setups.show(event):
             pass
+        elif line := progress_line(event):
+            self._say(event, line[0], apart=True)
         elif isinstance(body, run_events.LogEvent):
             self._say(event, body.text)
         elif isinstance(body, run_events.PermissionEvent) and not body.allowed:

@@ -27,9 +27,19 @@ def branches_to_open(draft: RunDraft, parent: BranchState) -> range:
     """Each open branch counts against the fork's limit, unless it waits for a person."""
     at, fork = parent.at, fork_of(draft, parent)
     assert isinstance(at, Forked)
-    if at.failure or parent.is_stopping or at.count < fork.min_ok:
+    if at.failure or at.is_won or parent.is_stopping or at.count < fork.min_ok:
         return range(0)
     return range(at.opened, min(at.count, at.opened + _limit(fork) - parent.busy_children))
+
+
+def after_branch(at: Forked, fork: ForkEdge, child: BranchState) -> Forked:
+    """The fork once a branch has ended, which may decide it: as a failure, or as its winner."""
+    done = child.at
+    assert isinstance(done, Done)
+    if done.failure and fork.on_error == "fail" and not at.failure and done.outcome != "cancelled":
+        return replace(at, failure=done.failure, outcome=done.outcome)
+    is_winner = fork.ends_on_success and done.outcome == child.last.outcome == "ok"
+    return replace(at, is_won=True) if is_winner else at
 
 
 def child_at(parent: BranchState, fork: ForkEdge, index: int) -> BranchOpened:

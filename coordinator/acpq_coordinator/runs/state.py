@@ -322,8 +322,9 @@ def _finish(run: RunFacts, branches: Branches, record: AttemptFinished) -> RunFa
     if result.outcome in ("lost", "moved"):
         branch = replace(branch, worker=None)
     if record.final:
+        cost = 0.0 if result.outcome == "ok" else result.usage.cost or 0.0
         summary = StepSummary(
-            result.outcome, None, result.failure, step.attempt, result.stop_reason
+            result.outcome, None, result.failure, step.attempt, result.stop_reason, cost=cost
         )
         branch = replace(
             branch,
@@ -370,7 +371,7 @@ def _join_children(branches: Branches, parent: BranchState) -> None:
         gathered = [replace(_final_summary(c), worktree=c.dirs.worktree) for c in closed]
         parent = replace(parent, outputs=outputs, results=results, gathered=gathered)
     child_dirs, is_fork = [child.dirs for child in closed], isinstance(parent.at, Forked)
-    if not (isinstance(parent.at, Forked) and parent.at.failure):
+    if not (isinstance(parent.at, Forked) and (parent.at.failure or parent.at.is_won)):
         failed = sum(c.failed_branches if c.at == Done("ok") else is_fork for c in closed)
         parent = replace(parent, failed_branches=parent.failed_branches + failed)
     dirs = workdirs.after_gathering(parent.dirs, child_dirs, is_fork=is_fork)
@@ -386,4 +387,5 @@ def _final_summary(branch: BranchState) -> StepSummary:
     assert isinstance(branch.at, Done)
     if branch.at.outcome == "ok":
         return branch.last
-    return StepSummary(branch.at.outcome, failure=branch.at.failure, attempt=branch.last.attempt)
+    done, last = branch.at, branch.last
+    return StepSummary(done.outcome, failure=done.failure, attempt=last.attempt, cost=last.cost)

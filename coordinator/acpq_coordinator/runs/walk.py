@@ -302,9 +302,8 @@ class GraphWalk(RunDraft):
             return
         assert isinstance(at, Forked)
         fork = forks.fork_of(self, self.branch(parent_id))
-        is_fatal = done.failure and fork.on_error == "fail" and not at.failure
-        if is_fatal and done.outcome != "cancelled":
-            at = replace(at, failure=done.failure, outcome=done.outcome)
+        if (decided := forks.after_branch(at, fork, child)) != at:
+            at = decided
             self.effects.append(PublishStop(stops.fork_scope(branch_id)))
             for sibling in children(self.branch(parent_id)):
                 self.stop(sibling)

@@ -33,6 +33,47 @@ emits = ["work.rejected", "task.complete"]
 prompt = "Judge it."
 """
 
+PANEL = """
+event_loop.max_iterations = 20
+review.enabled = false
+[handoff]
+"loop.start" = ["maker"]
+"vote.blocked" = ["maker"]
+[[role]]
+id = "maker"
+emits = ["work.ready"]
+[[role]]
+id = "judge"
+[[stage]]
+id = "vote"
+trigger = "work.ready"
+kind = "verdict"
+role = "judge"
+branches = 3
+join = "majority-vote"
+on_pass = "task.complete"
+"""
+
+WAVES = """
+event_loop.max_iterations = 20
+review.enabled = false
+parallel.enabled = true
+[handoff]
+"loop.start" = ["lead"]
+"plan.ready" = ["writer"]
+"plan.ready.parallel.joined" = ["closer"]
+[[role]]
+id = "lead"
+emits = ["plan.ready"]
+[[role]]
+id = "writer"
+emits = ["plan.ready"]
+concurrency = 2
+[[role]]
+id = "closer"
+emits = ["plan.ready", "task.complete"]
+"""
+
 
 def tool(*words):
     return {"shell": f"{{1}} {shlex.join(words)} 2>&1"}

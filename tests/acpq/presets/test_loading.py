@@ -51,8 +51,6 @@ evidence = [{ key = "coverage", type = "coverage", min = 80 }]
 [handoff]
 '/loop\.start|draft\.failed/' = ["writer"]
 '/draft\.(ready|passed|blocked)/' = ["editor"]
-[[stage]]
-id = "vote"
 """,
     "harness.md": "Be brief.",
     "metareview.md": "Watch the length.",
@@ -102,16 +100,14 @@ def test_a_directory_of_autoloop_loads_as_it_is_and_names_what_is_not_acted_on(l
     named = {key for w in loaded.warnings for key in w.partition(" act on ")[2].split(", ")}
     assert named == {
         *("event_loop.ask_poll_ms", "backend.args", "backend.prompt_mode", "core.state_dir"),
-        "stage",
     }
 
 
 def test_every_other_key_of_autoloop_is_a_warning_and_not_a_typo(loading):
     others = """backend.usage_from review.prompt_mode core.journal_file core.memory_file
     core.tasks_file core.run_id_format core.log_level worktree.branch_prefix worktree.cleanup
-    parallel.enabled parallel.max_branches parallel.branch_timeout_ms parallel.aggregate
     """.split()  # noqa: SIM905
-    of_roles = ["backend_prompt_mode", "concurrency"]
+    of_roles = ["backend_prompt_mode"]
     lines = [*(f"{key} = 1" for key in others), "[[role]]\nid='a'", *(f"{k} = 1" for k in of_roles)]
     (warning,) = loading({"p.toml": "\n".join(lines)}).warnings
     assert all(key in warning for key in others + of_roles)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.acpq.presets.cast import PAIR, cast, commit_all, emit, prompts, roles_played, tool
+from tests.acpq.presets.cast import PAIR, PANEL, cast, commit_all, emit, prompts, roles_played, tool
 from tests.cli.acp_server.editor import editing, exit_code
 from tests.rig.waiting import wait_until
 
@@ -38,6 +38,16 @@ def test_a_bare_objective_runs_autocode_with_its_attachments(user):
         assert len(set(calls)) == len(calls) == 5
         (entry,) = session.updates("plan")[-1]["entries"]
         assert entry == {"content": "boil", "priority": "medium", "status": "completed"}
+
+
+def test_a_vote_is_told_branch_by_branch(user):
+    user.write("presets/panel.toml", PANEL)
+    votes = [[emit("task.give_up", "no idea"), '{"affirm": true}'], ['{"affirm"', ": true}"]]
+    with editing(user, *flags(user, maker=[READY], judge=votes)) as editor:
+        text = editor.new().say("/run panel make tea")
+    for fact in ("stage vote", "noted task.give_up", "it gave up: no idea", "2 of 3 voted yes"):
+        assert fact in text
+    assert 'branch/judge[2] │ {"affirm": true}' in text
 
 
 def test_a_second_objective_follows_up_the_first_in_its_worktree(user):

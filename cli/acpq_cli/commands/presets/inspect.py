@@ -248,6 +248,12 @@ async def _topology(request: InspectRequest) -> None:
         edges = [(role.id, event) for role in preset.roles for event in role.emits]
         edges += [(event, role) for event, roles in preset.handoff.items() for role in roles]
         lines = [f"  {json.dumps(role.id)} [shape=box]" for role in preset.roles]
+        for stage in preset.parallel.stages:
+            name = f"stage {stage.id}"
+            lines.append(f"  {json.dumps(name)} [shape=diamond]")
+            edges += [(stage.trigger, role) for role in stage.roles]
+            edges += [(role, name) for role in stage.roles]
+            edges += [(name, stage.on_pass), (name, stage.on_fail)]
         lines += [f"  {json.dumps(start)} -> {json.dumps(end)}" for start, end in edges]
         drawing = "\n".join(["digraph {", *lines, "}"])
     context.show(msgspec.to_builtins(preset) | {"warnings": warnings}, drawing)

@@ -14,6 +14,7 @@ from acpq.errors import UsageError
 from acpq.git.committing import commit_to
 from acpq.git.origins import root_of
 from acpq.presets.engine import graph, tasks_and_memory
+from acpq.presets.engine.fork_nodes import IN_PLACE, JOIN
 from acpq.presets.engine.router import EndedStep, PresetRouter
 from acpq.presets.engine.state import first_state
 from acpq.rules.items import item_text
@@ -21,18 +22,37 @@ from acpq.util.limits import OUTPUT_BYTES, check_size
 from acpq.util.text import one_line
 from acpq.wire.jobs import CheckpointAnswer
 from acpq.wire.outcomes import Failure
-from acpq.wire.presets import AddMemory, MessagesClosed, PresetPlan, PresetState, RemoveMemory
+from acpq.wire.presets import (
+    AddMemory,
+    BranchReport,
+    JoinReport,
+    MessagesClosed,
+    PresetPlan,
+    PresetState,
+    RemoveMemory,
+)
+from acpq.wire.stages import ForkOutput
 from acpq.wire.worktrees import Worktree
 from acpq_worker.agents.pool import AgentPool
 from acpq_worker.jobs.attempt import Attempt, StepError
 from acpq_worker.jobs.environment import JobEnvironment
+from acpq_worker.steps.presets.branches import BranchTurn, needs_worktrees, open_branches
 from acpq_worker.steps.presets.commands import PresetCommands
 from acpq_worker.steps.presets.in_flows import origin_of
+from acpq_worker.steps.presets.joining import JoinStep
 from acpq_worker.steps.presets.turns import RoleTurn
 from acpq_worker.worktrees.capture import WorktreeCapture
 
 # The loop's own endings, after which a retry goes on with its limits renewed.
-_RETRY_ADVICE = ("max_iterations", "stalled", "premature_quit", "gave_up", "review_unknown", "hook")
+_RETRY_ADVICE = (
+    "max_iterations",
+    "stalled",
+    "premature_quit",
+    "gave_up",
+    "review_unknown",
+    "hook",
+    "wave",
+)
 
 
 async def perform(
@@ -49,7 +69,14 @@ async def perform(
         state = msgspec.json.decode(await store.objects.get_json(stored), type=PresetState)
     output: object
     if job.node.name == graph.ROUTE:
-        output = await _with_start(await _route(store, attempt, plan, state), plan, job_env)
+        output = routed = await _with_start(
+            await _route(store, attempt, plan, state), plan, job_env
+        )
+        if routed.doing == "branches" and (work := routed.parallel):
+            is_apart = await needs_worktrees(attempt, job_env, plan.presets[routed.stage], work)
+            routed.next += "" if is_apart else IN_PLACE
+    elif state.doing == "branches":
+        output = await _in_parallel(agents, attempt, job_env, plan, state)
     elif job.node.kind == "checkpoint":
         output = await _checkpoint(store, attempt, state)
     elif job.node.kind == "acp":
@@ -72,8 +99,9 @@ async def _route(
     store: Store, attempt: Attempt, plan: PresetPlan, state: PresetState
 ) -> PresetState:
     job, ended = attempt.job, EndedStep()
-    if (last := job.results.get(state.next)) and last.outcome == "ok":
-        ended = EndedStep(await store.objects.get_value(job.outputs[state.next]))
+    node = JOIN if state.doing == "branches" else state.next
+    if (last := job.results.get(node)) and last.outcome == "ok":
+        ended = EndedStep(await store.objects.get_value(job.outputs[node]))
     elif last:
         ended = EndedStep(
             failure=last.failure or Failure(last.outcome, f"the step was {last.outcome}")
@@ -105,6 +133,24 @@ async def _with_start(state: PresetState, plan: PresetPlan, job_env: JobEnvironm
 
         state.checkouts = await read_start(job_env.cwd, job_env.variables)
     return state
+
+
+async def _in_parallel(
+    agents: AgentPool,
+    attempt: Attempt,
+    job_env: JobEnvironment,
+    plan: PresetPlan,
+    state: PresetState,
+) -> ForkOutput | BranchReport | JoinReport:
+    """Do a step of a stage or a wave."""
+    job, preset = attempt.job, plan.presets[state.stage]
+    if job.node.name == state.next:
+        return open_branches(attempt, job_env, preset, state)
+    if job.node.name == JOIN:
+        return await JoinStep(agents.store, attempt, job_env, state).run(preset)
+    encoded = await agents.store.objects.get_json(job.outputs[state.next])
+    opened = msgspec.json.decode(encoded, type=ForkOutput)
+    return await BranchTurn(agents, attempt, job_env, plan, state).take_in_branch(opened.files)
 
 
 async def _remember(

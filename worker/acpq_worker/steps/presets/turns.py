@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Sequence
 
 import anyio
 import msgspec
@@ -26,7 +27,9 @@ from acpq.wire.preset_events import (
 from acpq.wire.presets import (
     EmitEvent,
     GiveGuidance,
+    MemoryEntry,
     PresetPlan,
+    PresetRole,
     PresetState,
     ToolAction,
     TurnReport,
@@ -63,6 +66,9 @@ class RoleTurn:
         job_env: JobEnvironment,
         plan: PresetPlan,
         state: PresetState,
+        *,
+        role: PresetRole | None = None,
+        origin: str | None = None,
     ) -> None:
         self._agents = agents
         self._attempt = attempt
@@ -70,9 +76,9 @@ class RoleTurn:
         self._plan = plan
         self._state = state
         self._preset = plan.presets[state.stage]
-        self._role = suggested(self._preset, state.event.topic)[0]
+        self._role = role or suggested(self._preset, state.event.topic)[0]
         self._is_review = state.doing == "review"
-        self._tool_files = ToolFiles(state_directory(job_env.cwd, state.origin))
+        self._tool_files = ToolFiles(state_directory(job_env.cwd, origin or state.origin))
         self._turn_actions = TurnActions(self._preset, state, may_emit=not self._is_review)
         self._acts: list[ToolAction] = []
         self._tasks = list(state.tasks)
@@ -88,8 +94,7 @@ class RoleTurn:
         messages = await presets.read_messages(store, state.origin, state.messages_read)
         apply_messages(self._preset, state, messages)
         project = await presets.read_memory(store, self._plan.project)
-        write = prompts.review_prompt if self._is_review else prompts.role_prompt
-        prompt = write(self._plan, state, project, tool_files.directory)
+        prompt = self._prompt(project)
         restrictions, job_env, preset = self._restrictions(), self._job_env, self._preset
         prompt += told_to_agent(restrictions)
         has_commands = preset.hooks or any(each.command for each in preset.acceptance)
@@ -141,6 +146,10 @@ class RoleTurn:
             return self._preset.review.restrictions
         roles = suggested(self._preset, self._state.event.topic)
         return strictest([role.restrictions for role in (self._role, *roles)])
+
+    def _prompt(self, project: Sequence[MemoryEntry]) -> str:
+        write = prompts.review_prompt if self._is_review else prompts.role_prompt
+        return write(self._plan, self._state, project, self._tool_files.directory)
 
     def _announce(self, iteration: int) -> None:
         started = (ReviewStartedEvent if self._is_review else IterationStartedEvent)(
