@@ -37,8 +37,8 @@ class BranchJoin:
         self._faults = [self._fault_of(ending) for ending in self._endings]
         failures = {ending.failure.code: ending.failure for ending in endings if ending.failure}
         self._is_interrupted = INTERRUPTED in failures
-        # A read-only role that changed files stops the loop, as it does outside a branch.
-        self._violation = failures.get("read_only")
+        # A role that broke a restriction stops the loop, as it does outside a branch.
+        self._violation = failures.get("read_only") or failures.get("disallowed_tool")
         self.notes: list[list[str]] = [[] for _ in work.tasks]
         usable = [index for index, fault in enumerate(self._faults) if fault is None]
         self.counted = usable[:1] if self._rule.mode == "first_success" else usable

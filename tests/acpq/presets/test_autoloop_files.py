@@ -6,11 +6,14 @@ from pathlib import Path
 import pytest
 
 from acpq.errors import UsageError
+from acpq.presets.engine.branch_results import BranchEnding, BranchJoin
 from acpq.presets.engine.tasks_and_memory import MOST_MEMORY_ENTRIES, new_entry
 from acpq.presets.engine.tool_rules import rules_for
 from acpq.presets.loading.chains import presets_in, with_step_backend
 from acpq.presets.loading.memory_file import read_memory_file, with_imported
+from acpq.wire.outcomes import Failure
 from acpq.wire.presets import RoleBackend
+from acpq.wire.stages import BranchTask, ParallelWork
 from acpq_cli.parsing import argv
 from tests.acpq.presets.cast import PAIR
 from tests.acpq.presets.test_loading import loading  # noqa: F401
@@ -132,3 +135,11 @@ def test_memory_is_imported_once_as_its_last_lines_leave_it(tmp_path):
     assert with_imported(merged[1:], found, 6.0) == merged[1:]
     many = [new_entry("learning", [str(n)], 1.0) for n in range(MOST_MEMORY_ENTRIES + 9)]
     assert with_imported([], many, 5.0)[:-1] == many[10:]
+
+
+@pytest.mark.parametrize("code", ["read_only", "disallowed_tool"])
+def test_a_branch_that_breaks_a_restriction_stops_the_loop(loading, code):
+    work = ParallelWork("wave", "maker", "work.ready.parallel", (BranchTask("maker"),))
+    ending = BranchEnding("failed", failure=Failure(code, "it did"))
+    report, _ = BranchJoin(loading({"p.toml": PAIR}).preset, work, [ending]).report("")
+    assert report.failure.code == code
