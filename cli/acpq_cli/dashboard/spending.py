@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from acpq.client.budget import ceiling_view
 from acpq.client.costs import CostGrouping, sum_costs
 from acpq.rules.ceilings import CeilingUse
+from acpq.rules.cost_sums import merged
 from acpq.wire.costs import CostInterval
 from acpq.wire.outcomes import NO_USAGE
 
@@ -23,7 +24,9 @@ def spending(
     periods = {}
     for name, first in (("today", today), ("month", today.replace(day=1))):
         start = datetime.combine(first, time(), zone).timestamp()
-        periods[name] = {by: sum_costs(intervals, start, by, zone) for by in _GROUPINGS}
+        sums = merged(sums for each in intervals if each.start >= start for sums in each.sums)
+        whole = [CostInterval(int(start), sums)]
+        periods[name] = {by: sum_costs(whole, start, by, zone) for by in _GROUPINGS}
     ceilings = [
         {"ceiling": ceiling_view(use), "isSpent": use.is_spent, "isNear": use.is_near}
         for use in uses

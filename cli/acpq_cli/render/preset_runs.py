@@ -5,6 +5,7 @@ import msgspec
 from acpq.client.presets.handle import PresetRun, PresetView
 from acpq.util.text import one_line
 from acpq_cli.context import CommandContext
+from acpq_cli.render.conditions import finding_text
 from acpq_cli.render.formats import ago, usage_text
 
 HEADER = ("RUN", "STATUS", "PRESET", "ITERATION", "ROLE", "EVENT", "UPDATED", "OWNER", "OBJECTIVE")
@@ -34,6 +35,7 @@ async def show_preset_run(context: CommandContext, loop: PresetRun) -> None:
         ("state in", view.state_directory),
         ("updated", ago(view.updated_at)),
         ("waiting", "; ".join(view.waiting)),
+        *((each.level, finding_text(each)) for each in view.condition.findings if each.since),
         ("ended by", view.stop_reason),
         ("error", view.error),
         *(("guidance", one_line(text)) for text in view.pending_guidance),

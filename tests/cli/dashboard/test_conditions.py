@@ -160,7 +160,7 @@ def test_a_run_that_hangs_is_far_longer_than_usual_and_has_a_link(cluster, site,
 
 def test_a_killed_worker_and_a_drained_one_are_told_apart(cluster, site, page):
     user, gate = cluster.user, cluster.directory / "gate"
-    doomed = cluster.worker("--name", "doomed", "--pool", "left", wait=False)
+    doomed = cluster.worker("--name", "doomed", "--pool", "left")
     leaving = cluster.worker("--name", "leaving", "--pool", "right", ACPQ_LEASE="30s")
     prompt = script({"wait_for": str(gate)}, "Done.")
     lost, _ = (submit(user, "--pool", pool, "exec", prompt) for pool in ("left", "right"))
@@ -177,7 +177,7 @@ def test_a_killed_worker_and_a_drained_one_are_told_apart(cluster, site, page):
     expect(killed.locator(".badge")).to_have_text("Killed or cut off")
     expect(killed).to_contain_text(re.compile(r"1 step under way.*Since .*\d.*was lost"))
     expect(killed.locator(".fate a")).to_have_attribute("href", f"#/runs/{lost}")
-    expect(region(page, site, "", "Problems")).to_contain_text("no worker serves the pool left")
+    expect(region(page, site, "", "Problems")).to_contain_text("No worker serves the pool left")
     assert f"{lost}: " in user("runs", "list").stderr
 
     # The restarted worker takes the address of the killed one, whose record must stay.

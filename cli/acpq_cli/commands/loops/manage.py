@@ -93,7 +93,8 @@ async def show(
     try:
         handle = await client.loops.get(name)
     except NotFoundError as missing:
-        return await show_preset_run(context, await _role_loop(client, name, missing))
+        await show_preset_run(context, await _role_loop(client, name, missing))
+        return await warn_if_stalled(client) if context.format == "text" else None
     if context.format == "events":
         async for event in handle.events(follow=False):
             context.out.json(event)
