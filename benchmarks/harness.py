@@ -1,5 +1,6 @@
 """What the benchmarks share: a cluster, acpx beside it, timing, and the figures that they give."""
 
+import json
 import operator
 import statistics
 import subprocess
@@ -62,6 +63,19 @@ def both_users(*up_flags, **options):
 def instant_agent(user):
     """The command line of an agent that echoes the prompt at once, and logs nothing."""
     return user.agent().replace(f"--log {user.agent_log} ", "")
+
+
+def undrained_agent(user):
+    """The flags for the instant agent with `drain` at 0, as the best-known real agents have it."""
+    agents = {"undrained": {"command": instant_agent(user), "drain": 0}}
+    user.home.mkdir(mode=0o700, exist_ok=True)
+    (user.home / "config.json").write_text(json.dumps({"agents": agents}))
+    return "-a", "undrained"
+
+
+def unknown_agent(user):
+    """The flags for the instant agent as a bare command, for whose late chunks acpq waits."""
+    return "--agent", instant_agent(user)
 
 
 def acpx(user, *arguments, cwd=None):

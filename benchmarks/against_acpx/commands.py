@@ -10,32 +10,47 @@ from benchmarks.harness import (
     bench_user,
     both_users,
     compared,
-    instant_agent,
     seconds,
     take_turns,
+    undrained_agent,
+    unknown_agent,
 )
+
+UNKNOWN = ", on an unknown agent"
 
 
 def measure(quick=False):
+    rounds = 1 if quick else 7
     with both_users() as users:
-        user = users[UNSYNCED]
-        flags = ("--agent", instant_agent(user), "--format", "quiet")
-        commands = {side: partial(_acpq, each, *flags) for side, each in users.items()}
-        commands[ACPX] = partial(acpx, user, *flags)
-        rounds = 1 if quick else 7
-        figures = compared("`exec`", _warm_times(commands, rounds, "exec"), "s", ("<=", 1 / 3))
+        theirs = partial(acpx, users[UNSYNCED], *unknown_agent(users[UNSYNCED]))
+        commands = {
+            (side, row): partial(_acpq, user, *agent(user))
+            for row, agent in (("", undrained_agent), (UNKNOWN, unknown_agent))
+            for side, user in users.items()
+        }
+        commands[ACPX, ""] = theirs
+        yield from _rows("`exec`", _warm_times(commands, rounds, "exec"), 0.25)
         for command in commands.values():
             command("sessions", "new")
         try:
             times = _warm_times(commands, rounds)
         finally:
-            commands[ACPX]("sessions", "close")
-    figures += compared("A prompt in a warm session", times, "s", ("<=", 1 / 3))
-    firsts = {UNSYNCED: partial(_first, False), SYNCED: partial(_first, True), ACPX: _their_first}
-    times = take_turns(1 if quick else 5, firsts)
-    return figures + compared(
-        "The very first `exec`, which starts the cluster", times, "s", ("<=", 1)
-    )
+            theirs("sessions", "close")
+    yield from _rows("A prompt in a warm session", times, 0.15)
+    firsts = {
+        (side, row): partial(_first, _acpq, agent, sync=side == SYNCED)
+        for row, agent in (("", undrained_agent), (UNKNOWN, unknown_agent))
+        for side in (UNSYNCED, SYNCED)
+    }
+    firsts[ACPX, ""] = partial(_first, acpx, unknown_agent)
+    yield from _rows("The very first `exec`", take_turns(1 if quick else 5, firsts), 1)
+
+
+def _rows(what, times, most):
+    """The row that has the target, and the row for an unknown agent, against the same acpx."""
+    for row, target in (("", ("<=", most)), (UNKNOWN, None)):
+        sides = {side: times[side, row] for side in (UNSYNCED, SYNCED)} | {ACPX: times[ACPX, ""]}
+        yield from compared(what + row, sides, "s", target, ours=SYNCED)
 
 
 def _acpq(user, *arguments):
@@ -44,7 +59,7 @@ def _acpq(user, *arguments):
 
 def _hello(command, *verb):
     def say():
-        assert command(*verb, "hello").strip() == "hello"
+        assert command("--format", "quiet", *verb, "hello").strip() == "hello"
 
     return seconds(say)
 
@@ -55,12 +70,7 @@ def _warm_times(commands, rounds, *verb):
     return take_turns(rounds, measures)
 
 
-def _first(sync, program=_acpq):
-    """In a home that has never been used."""
+def _first(program, agent, sync=False):
+    """In a home where no cluster has ever run."""
     with bench_user(sync=sync, start=False) as user:
-        flags = ("--agent", instant_agent(user), "--format", "quiet")
-        return _hello(partial(program, user, *flags), "exec")
-
-
-def _their_first():
-    return _first(False, acpx)
+        return _hello(partial(program, user, *agent(user)), "exec")

@@ -19,8 +19,8 @@ def measure(quick=False):
         with bench_user("--slots", turns, sync=side == SYNCED) as user:
             arrivals = anyio.run(_watch, user, turns, seconds * RATE)
             delays, rate = _while_all_stream(_sent(user), arrivals)
-        what, is_judged = f"A chunk reaches its watcher, {turns} turns at once", side == UNSYNCED
-        slowest, target = percentile(delays, 0.99), ("<=", 250) if is_judged else None
+        what, is_judged = f"A chunk reaches its watcher, {turns} turns at once", side == SYNCED
+        slowest, target = percentile(delays, 0.99), ("<=", 150) if is_judged else None
         yield Figure(f"{what}, 99th percentile", slowest, "ms", target, side=side)
         yield Figure(f"{what}, median", median(delays), "ms", side=side)
         # A worker that read slowly would hold its agent back, and so hide its own delay.
