@@ -22,9 +22,9 @@ from acpq.version import __version__
 
 FORMAT = 1
 # -P keeps files in the current directory from standing in for our modules.
-UP_ARGV = (sys.executable, "-P", "-m", "acpq_cli", "up")
-# Lines with this prefix on the stderr of `acpq up` are shown at once. The last line without the
-# prefix is taken as the error.
+UP_ARGV = (sys.executable, "-P", "-m", "acpq_cli.local.cluster")
+# Lines with this prefix on the stderr of that process are shown at once. The last line without
+# the prefix is taken as the error.
 NOTICE_PREFIX = "note: "
 POLL_SECONDS = 0.01
 NODE_GRACE_SECONDS = 20.0
@@ -177,7 +177,7 @@ class LocalClusterFiles:
         self.clients = LockFile(directory / "clients.lock")
         # Held while starting or stopping.
         self.change = LockFile(directory / "change.lock")
-        # When several clients find no cluster, the client that holds this lock runs `acpq up`.
+        # When several clients find no cluster, the client that holds this lock starts it.
         self.launch = LockFile(directory / "launch.lock")
 
     def read_record(self) -> SupervisorRecord | None:
@@ -335,7 +335,6 @@ def _run_up(home: Home) -> None:
             else:
                 complaint = line.strip() or complaint
     if up.returncode:
-        # The caller adds its own "acpq: error:" prefix.
-        cause = complaint.removeprefix("acpq: ").removeprefix("error: ")
         kind = UsageError if up.returncode == UsageError.exit_code else AcpqError
-        raise kind(cause or f"`acpq up` ended with status {up.returncode}; run it to see why")
+        unexplained = f"the local cluster's start ended with status {up.returncode}; try `acpq up`"
+        raise kind(complaint or unexplained)

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from acpq.cluster.local import LocalClusterFiles, write_pid, write_state
 from acpq.config.home import Home, cannot_write, write_private
@@ -18,7 +18,27 @@ NODE_ARGV = (sys.executable, "-P", "-m", "acpq_cli.local.node")
 _DEFAULT_IDLE_SECONDS = 1800.0
 
 
-def up(home: Home, worker_args: list[str], node_argv: Sequence[str] = NODE_ARGV) -> bool:
+def _spawn_supervisor(home: Home, settings: SupervisorSettings) -> str:
+    """Wait until the supervisor closes its stderr, and return what it wrote there."""
+    return subprocess.run(
+        [sys.executable, "-P", "-m", "acpq_cli.local.supervisor", home.path],
+        input=json.dumps(settings),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        errors="replace",
+        cwd="/",
+        env={**os.environ, "ACPQ_HOME": str(home.path)},
+        pass_fds=[settings.lock],
+        start_new_session=True,
+    ).stderr
+
+
+def up(
+    home: Home,
+    worker_args: list[str],
+    node_argv: Sequence[str] = NODE_ARGV,
+    run_supervisor: Callable[[Home, SupervisorSettings], str] = _spawn_supervisor,
+) -> bool:
     """Start the cluster and return once its broker listens. False if it was running already.
 
     With no worker flags, those given since the last `down` still hold. The node runs in `/`, so
@@ -39,28 +59,13 @@ def up(home: Home, worker_args: list[str], node_argv: Sequence[str] = NODE_ARGV)
                 write_state(lock, "starting")
             except OSError as error:
                 raise cannot_write(files.supervisor.path, error) from error
-            complaint = _run_supervisor(
+            said = run_supervisor(
                 home, SupervisorSettings(lock, str(binary), version, argv, idle_seconds)
             )
         if files.wait_until_listening():
             return True
+    complaint = said.strip().rpartition("\n")[2]
     raise AcpqError(complaint or f"the local cluster stopped while starting; see {files.log}")
-
-
-def _run_supervisor(home: Home, settings: SupervisorSettings) -> str:
-    """Wait until the supervisor closes its stderr, and return the last line on it."""
-    said = subprocess.run(
-        [sys.executable, "-P", "-m", "acpq_cli.local.supervisor", home.path],
-        input=json.dumps(settings),
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        errors="replace",
-        cwd="/",
-        env={**os.environ, "ACPQ_HOME": str(home.path)},
-        pass_fds=[settings.lock],
-        start_new_session=True,
-    ).stderr
-    return said.strip().rpartition("\n")[2]
 
 
 def _remember(files: LocalClusterFiles, worker_args: list[str]) -> list[str]:

@@ -1,8 +1,8 @@
 """Keeps the broker and the node running, and stops them after a long time without use.
 
 The supervisor uses the standard library only, to stay small. `start.up` passes it a locked
-descriptor, and its settings on stdin. Its stderr closes once the broker listens, or else carries
-the reason for the failure.
+descriptor and its settings. Its stderr closes once the broker listens, or else carries the
+reason for the failure.
 """
 
 import fcntl
@@ -274,13 +274,11 @@ def _close_stdio() -> None:
             os.dup2(nothing.fileno(), descriptor)
 
 
-def main() -> None:
-    settings = SupervisorSettings(*json.load(sys.stdin))
+def supervise(home: Home, settings: SupervisorSettings) -> None:
     # Forking leaves the starter with no child to reap, and this process with no terminal.
     if os.fork():
         os._exit(0)
     os.setsid()
-    home = Home(Path(sys.argv[1]))
     log_path = LocalClusterFiles(home).log
     try:
         write_pid(settings.lock, os.getpid())
@@ -296,4 +294,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    supervise(Home(Path(sys.argv[1])), SupervisorSettings(*json.load(sys.stdin)))

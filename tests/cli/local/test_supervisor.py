@@ -65,7 +65,7 @@ print("note: starting", file=sys.stderr)
 try:
     up(Home.current(), [], {NODE_ARGV!r})
 except AcpqError as error:
-    print("acpq:", error, file=sys.stderr)
+    print(error, file=sys.stderr)
     sys.exit(error.exit_code)
 """
 
@@ -160,9 +160,14 @@ def test_the_token_is_needed_and_kept_private(home: Home) -> None:
     assert (files.directory / "store" / "jetstream").is_dir()
 
 
-def test_it_keeps_no_descriptor_of_its_starter(home: Home) -> None:
+@pytest.mark.parametrize("starter", [("-c", UP), local.UP_ARGV[2:]], ids=["spawned", "forked"])
+def test_it_keeps_no_descriptor_of_its_starter(home: Home, starter: tuple[str, ...]) -> None:
     reader, writer = os.pipe()
-    subprocess.run(local.UP_ARGV, capture_output=True, pass_fds=[writer], check=True, timeout=30)
+    argv = [sys.executable, "-P", *starter]
+    subprocess.run(argv, capture_output=True, pass_fds=[writer], check=True, timeout=30)
+    assert LocalClusterFiles(home).change.owner() is None
+    supervisor = psutil.Process(status(home).pids["supervisor"])
+    assert (supervisor.cwd(), os.getsid(supervisor.pid)) == ("/", supervisor.pid)
     os.close(writer)
     os.set_blocking(reader, False)
     with open(reader, "rb") as pipe:
