@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 
 from acpq.errors import AcpqError, UsageError
-from acpq_cli import gc_tuning
+from acpq_cli import gc_tuning, nats_import
 from acpq_cli.parsing.argv import flag_value, has_switch, parse
 from acpq_cli.parsing.command import CliCommand
 from acpq_cli.parsing.fastpath import read_plain_line
@@ -17,6 +17,7 @@ _BROKEN_PIPE = 141
 def main() -> None:
     argv = sys.argv[1:]
     _reopen_closed_streams()
+    nats_import.leave_out_unused_parts()
     try:
         code = _run(argv)
         sys.stdout.flush()

@@ -15,12 +15,12 @@ from acpq.bus.layout import (
 )
 from acpq.bus.records.continuations import continuations_of
 from acpq.bus.records.costs import forget_entries
+from acpq.bus.records.heads import EntryHead
 from acpq.bus.records.index import index_key
 from acpq.bus.records.worktrees import has_unapplied_changes
 from acpq.bus.shared_objects import delete_unheld, held_by
 from acpq.bus.store import Store
 from acpq.util.ids import retry_id
-from acpq.wire.effects import JournalEntry
 from acpq.wire.messages import run_journal
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
@@ -31,7 +31,7 @@ POLL_TOMBSTONES = "polled.*"
 
 async def read_head(store: Store, run: str) -> tuple[RunHead, float] | None:
     """A run's summary, and the time of its last journal entry."""
-    last = await store.read(JOURNAL, run_journal(run), JournalEntry[object, RunHead])
+    last = await store.read(JOURNAL, run_journal(run), EntryHead[RunHead])
     return (last.value.head, last.value.time) if last else None
 
 

@@ -3,9 +3,9 @@
 import time
 
 from acpq.bus.layout import JOURNAL, STATE
+from acpq.bus.records.heads import EntryHead
 from acpq.bus.store import Store
 from acpq.util.ids import continuation_id
-from acpq.wire.effects import JournalEntry
 from acpq.wire.messages import run_journal
 from acpq.wire.runs import RunHead
 
@@ -37,7 +37,7 @@ async def continuation_at(store: Store, first_run: str, item: str, number: int) 
 
 
 async def is_accepted(store: Store, run: str) -> bool:
-    last = await store.read(JOURNAL, run_journal(run), JournalEntry[object, RunHead])
+    last = await store.read(JOURNAL, run_journal(run), EntryHead[RunHead])
     return bool(last and (last.value.head.kind or last.value.head.cleaned))
 
 
@@ -55,7 +55,7 @@ async def continuations_of(store: Store, run: str) -> list[str]:
     after = 0
     while mark := await store.js.first(STATE, f"continued.{run}.*", after):
         after, later = mark.sequence, mark.key.rpartition(".")[2]
-        last = await store.read(JOURNAL, run_journal(later), JournalEntry[object, RunHead])
+        last = await store.read(JOURNAL, run_journal(later), EntryHead[RunHead])
         if last and (last.value.head.kind or last.value.head.cleaned):
             is_needed = not last.value.head.cleaned
         else:

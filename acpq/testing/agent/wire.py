@@ -19,6 +19,9 @@ INTERNAL_ERROR = -32603
 AUTH_REQUIRED = -32000
 NOT_FOUND = -32002
 
+# Given options, `json.dumps` would build an encoder for each frame.
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+
 
 class ErrorResponse(Exception):
     """Becomes the error response to the request being handled."""
@@ -82,7 +85,7 @@ class StdioConnection:
         with self._writing:
             # Logged first, so that whoever has seen a frame also finds it in the log.
             self.log.record("frame", direction="out", frame=frame)
-            self.write_line(json.dumps(frame, ensure_ascii=False, separators=(",", ":")))
+            self.write_line(_encode(frame))
 
     def update(self, session_id: str, update: Json) -> None:
         params = {"sessionId": session_id, "update": update}

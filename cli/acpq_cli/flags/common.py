@@ -44,7 +44,7 @@ class OutputFlags:
 _SCOPE = {"agent": RUN_OPTIONS["agent"], **PLACE_OPTIONS}
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 @with_flags(_SCOPE.values())
 class ScopeFlags:
     """Which agent, and where."""
@@ -90,7 +90,8 @@ class ScopeFlags:
         return ((is_here and self.cwd) or Path()) / expanded(path)
 
 
-@dataclass
+# Each method that `dataclass` writes for so many fields adds a millisecond to every command.
+@dataclass(repr=False, eq=False)
 @with_flags(row for row in RUN_OPTIONS.values() if row.name not in _SCOPE)
 class RunFlags(ScopeFlags):
     """What everything that starts a run takes."""

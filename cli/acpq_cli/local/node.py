@@ -6,11 +6,12 @@ import traceback
 
 from acpq.errors import AcpqError
 from acpq.util.text import one_line
-from acpq_cli import gc_tuning
+from acpq_cli import gc_tuning, nats_import
 from acpq_cli.main import first_of
 
 
 def main() -> None:
+    nats_import.leave_out_unused_parts()
     with gc_tuning.importing():
         from acpq_cli.local import roles
     roles.run(json.loads(sys.argv[1]) if sys.argv[1:] else {})
