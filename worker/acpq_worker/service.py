@@ -17,7 +17,7 @@ from acpq.bus.store import Store
 from acpq.config.home import Home
 from acpq.config.places import DEFAULT_POOL
 from acpq.config.timing import Timing
-from acpq.errors import AcpqError, StoreFullError
+from acpq.errors import AcpqError, DamagedDataError, StoreFullError
 from acpq.version import __version__
 from acpq.wire.graph import SandboxMode
 from acpq.wire.jobs import run_of
@@ -164,6 +164,8 @@ class Worker:
             signals.on_worker_signal(self._store, self.id, self._on_signal),
             anyio.create_task_group() as chores,
         ):
+            with suppress(StoreFullError, DamagedDataError):
+                await heartbeats.keep_predecessor(self._store, self.id)
             await self._announce()
             chores.start_soon(self._jobs.leases.keep_forever)
             chores.start_soon(self._do_chores)
