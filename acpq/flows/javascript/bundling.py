@@ -50,11 +50,13 @@ def build(esbuild: Path, path: Path) -> BuiltModule:
     source_map, lines = base64.b64decode(encoded_map), code.split("\n")
     sources = msgspec.json.decode(source_map)["sources"]
     sections = _sections(lines, {*sources, *map(unquote, sources)}, path.parent)
+    banner = lines.index(_BANNER)  # A hashbang comes before it.
     for number, section in enumerate(sections):
         name, own = f"{_META[:-5]}{number + 1:05}", lines[section.start : section.end]
         if any(_META in line for line in own):
             lines[section.start : section.end] = [line.replace(_META, name) for line in own]
-            lines[0] += f"const {name} = $acpqMetaOf({msgspec.json.encode(section.file).decode()});"
+            file = msgspec.json.encode(section.file).decode()
+            lines[banner] += f"const {name} = $acpqMetaOf({file});"
     package = {"name": "acpx", "exports": _API_NAMES}
     files = {
         "flow.mjs": "\n".join([*lines, _FOOTER]).encode(),

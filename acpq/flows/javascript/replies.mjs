@@ -3,6 +3,7 @@
 /** @typedef {"strict" | "fenced" | "compat"} ParseMode */
 
 const FENCE = /```(?:json\s)?([\s\S]*?)```/i;
+const MOST_READINGS = 100;
 
 /**
  * @param {unknown} reply
@@ -37,7 +38,14 @@ function* candidates(text, mode) {
   if (mode !== "fenced" && mode !== "compat") return;
   yield FENCE.exec(text)?.[1] ?? "";
   if (mode !== "compat") return;
-  for (const opening of text.matchAll(/[{[]/g)) yield balancedFrom(text, opening.index);
+  // Each false start may read to the end of the reply, so the reading is bounded.
+  let allowance = text.length * MOST_READINGS;
+  for (const opening of text.matchAll(/[{[]/g)) {
+    const candidate = balancedFrom(text, opening.index);
+    yield candidate;
+    allowance -= candidate.length || text.length - opening.index;
+    if (allowance < 0) return;
+  }
 }
 
 /**

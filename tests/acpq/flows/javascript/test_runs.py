@@ -77,7 +77,7 @@ async def test_state_of_every_kind_is_put_back_after_a_crash(author):
         const started = Math.random(), IDLE = Object.freeze({}), DONE = Symbol();
         const items = [{ id: 1 }, { id: 2 }], byId = new Map(), tallies = new Set();
         const remember = ((list) => (item) => list.push(item))([]);
-        const client = new AbortController();
+        const client = new AbortController(), key = `k1${started}`.padEnd(20, "0");
         let current, mode = null, odd;
         const look = ({ input, outputs, services, state }) => ({
           added: [state.mine, outputs.mine],
@@ -112,7 +112,9 @@ async def test_state_of_every_kind_is_put_back_after_a_crash(author):
     assert (run.outputs["after"]["tallies"], run.outputs["after"]["added"]) == ([2, 4], [1, 2])
     assert run.outputs["count"] == [2, ["ok", "ok", "ok", "failed", "ok"]]
     notices = [e.data["message"] async for e in handle.events() if e.type == "notice"]
-    assert notices == ["the flow's module was loaded again; the objects in client were made anew"]
+    assert [each.partition("; ")[2] for each in notices] == [
+        "made anew, and not put back: client, key"
+    ]
 
 
 @pytest.mark.parametrize(

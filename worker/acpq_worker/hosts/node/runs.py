@@ -139,7 +139,7 @@ class NodeHostPool:
         host.state = attempt.module_state = state
         if report.opaque:
             names = ", ".join(report.opaque[:10])
-            message = f"the flow's module was loaded again; the objects in {names} were made anew"
+            message = f"the flow's module was loaded again; made anew, and not put back: {names}"
             attempt.notice(message, "module_state")
 
     async def _accept(self, earlier: EarlierSteps, request: HostRequest, attempt: Attempt) -> bytes:

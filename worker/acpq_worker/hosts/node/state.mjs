@@ -4,7 +4,7 @@ import { createHash, randomUUID } from "node:crypto";
 import { Decoder, describeEnvironment, Encoder, LoadedObjects } from "./encoding.mjs";
 import { addedGlobals, FlowVariables, globalVariable, processVariables } from "./variables.mjs";
 
-/** @import {LoadedFlow, SavedState, SavedVariable, Variable} from "./types.d.mts" */
+/** @import {Encoded, LoadedFlow, SavedState, SavedVariable, Variable} from "./types.d.mts" */
 /** @import {Findings} from "./encoding.mjs" */
 
 const MOST_BYTES = 16 << 20;
@@ -12,6 +12,15 @@ const MOST_UNCHANGED_BYTES = 64 << 10;
 
 /** @param {string} text */
 const digestOf = (text) => createHash("sha256").update(text).digest("base64url").slice(0, 16);
+
+/**
+ * Whether the value is a plain function, or only points at what is kept elsewhere.
+ * @param {Encoded} value
+ */
+function isCode(value) {
+  if (value === null || typeof value !== "object") return false;
+  return value.is === "same" || (value.is === "function" && !value.fields?.length);
+}
 
 export class ModuleState {
   /** Two hosts whose state cannot be saved must never seem to have the same. */
@@ -26,8 +35,10 @@ export class ModuleState {
   #unchanged = new Map();
   /** @type {Map<Variable, unknown>} */
   #unassignable = new Map();
-  /** The variables that hold objects whose changes cannot be seen. @type {string[]} */
+  /** The variables whose content cannot be seen, or must not be stored. @type {string[]} */
   opaque = [];
+  /** The names of the host's own variables, which are the same after each load. */
+  #startEmpty;
   #objects;
   #code;
   #directory;
@@ -43,8 +54,10 @@ export class ModuleState {
     this.#code = digestOf(loaded.code);
     this.#directory = directory;
     const variables = this.#variables;
-    variables.push(...finder.topLevel, ...processVariables(directory), ...addedGlobals());
-    variables.push(...ofContext, { name: "the flow", read: () => loaded.flow });
+    const ofHost = [...processVariables(directory), ...ofContext];
+    this.#startEmpty = new Set(ofHost.map(({ name }) => name));
+    variables.push(...finder.topLevel, ...addedGlobals(), ...ofHost);
+    variables.push({ name: "the flow", read: () => loaded.flow });
     const encoder = this.#encoder();
     // Encoding a variable finds functions, whose captured variables join the list.
     for (const variable of variables) {
@@ -158,7 +171,7 @@ export class ModuleState {
     this.opaque = [];
     for (const { name, read } of this.#variables) {
       const { value, found } = encoder.variable(name, read());
-      if (found.hasOpaque) this.opaque.push(name);
+      if (found.hasOpaque || (found.hasSecret && !found.hasEnvironment)) this.opaque.push(name);
       if (!isUnchanged(name)) continue;
       const text = JSON.stringify(value);
       const isSmall = !found.isBulky && text.length <= MOST_UNCHANGED_BYTES;
@@ -166,7 +179,8 @@ export class ModuleState {
       const saved = isSmall ? { value } : { digest: digestOf(text) };
       if (text.includes(JSON.stringify(this.#directory).slice(1, -1))) saved.cwd = this.#directory;
       // A value from the environment belongs to the worker, and is read there again.
-      const isLeftOut = found.hasSecret || found.hasEnvironment;
+      const isLeftOut =
+        found.hasSecret || found.hasEnvironment || this.#startEmpty.has(name) || isCode(value);
       this.#unchanged.set(name, { text, saved: isLeftOut ? null : saved });
     }
   }

@@ -1,3 +1,4 @@
+#!/usr/bin/env node
 // Uses every part of acpx's flow format. acpx and acpq must give the same outputs for it.
 import { execSync } from "node:child_process";
 import { basename } from "node:path";
