@@ -1,6 +1,5 @@
 """The parts of an `exec` and of a long reply, each measured by itself. Nothing syncs."""
 
-import json
 import subprocess
 import sys
 from functools import partial
@@ -12,33 +11,39 @@ from benchmarks.harness import (
     bench_user,
     cluster_processes,
     cpu_seconds,
-    instant_agent,
     median_figure,
     seconds,
     take_turns,
+    undrained_agent,
+    unknown_agent,
 )
 from tests.rig.user import script
 
 # Like the command, it collects no garbage while it imports, and skips the interpreter's shutdown.
-LIBRARIES = "import gc, os; gc.disable(); import asyncio, anyio.abc, msgspec, nats; os._exit(0)"
+LIBRARIES = """
+import gc, os
+gc.disable()
+from acpq_cli import nats_import
+nats_import.leave_out_unused_parts()
+import anyio, msgspec, nats
+anyio.run(anyio.sleep, 0)
+os._exit(0)
+"""
 
 
 def measure(quick=False):
     rounds, chunks = (1, 100) if quick else (7, 100_000)
     with bench_user() as user:
-        agent = instant_agent(user)
-        agents = {"usual": {"command": agent}, "hasty": {"command": agent, "drain": 0}}
-        (user.home / "config.json").write_text(json.dumps({"agents": agents}))
+        agent = undrained_agent(user)
         measures = {
             "Python starts and exits": partial(_python, "pass"),
             "It also imports asyncio, anyio, msgspec and nats-py": partial(_python, LIBRARIES),
-            "`exec`, with `drain` set to 0": partial(_exec, user, "hasty", "hello", "hello"),
-            "`exec`": partial(_exec, user, "usual", "hello", "hello"),
-            "acpx's `exec`": partial(_their_exec, user, agent),
+            "`exec`": partial(_exec, user, agent, "hello", "hello"),
+            "acpx's `exec`": partial(_their_exec, user),
         }
         take_turns(1, measures)
         samples = take_turns(rounds, measures)
-        replies = [_reply_cpu_seconds(user, chunks) for _ in range(rounds)]
+        replies = [_reply_cpu_seconds(user, agent, chunks) for _ in range(rounds)]
     for part in replies[0]:
         samples[f"{chunks:,} chunks: processor time of {part}"] = [each[part] for each in replies]
     return [median_figure(what, each) for what, each in samples.items()]
@@ -49,11 +54,11 @@ def _python(code):
 
 
 def _exec(user, agent, prompt, reply):
-    return _timed(lambda: user(agent, "--format", "quiet", "exec", prompt).stdout, reply)
+    return _timed(lambda: user(*agent, "--format", "quiet", "exec", prompt).stdout, reply)
 
 
-def _their_exec(user, agent):
-    flags = ("--agent", agent, "--format", "quiet")
+def _their_exec(user):
+    flags = (*unknown_agent(user), "--format", "quiet")
     return _timed(lambda: acpx(user, *flags, "exec", "hello"), "hello")
 
 
@@ -64,7 +69,7 @@ def _timed(command, reply):
     return seconds(answer)
 
 
-def _reply_cpu_seconds(user, chunks):
+def _reply_cpu_seconds(user, agent, chunks):
     parts = cluster_processes(user)
 
     def spent():
@@ -76,5 +81,5 @@ def _reply_cpu_seconds(user, chunks):
         }
 
     reply, before = " ".join(map(str, range(chunks))), spent()
-    _exec(user, "usual", script({"say": "{n} ", "repeat": chunks}), reply)
+    _exec(user, agent, script({"say": "{n} ", "repeat": chunks}), reply)
     return {part: after - before[part] for part, after in spent().items()}
