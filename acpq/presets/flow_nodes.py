@@ -12,7 +12,7 @@ from acpq.errors import FlowError, UsageError, suggest
 from acpq.presets.engine.graph import compile_plan
 from acpq.presets.loading.builder import LoadedPreset, load
 from acpq.presets.loading.sources import parse_assignment
-from acpq.wire.graph import PRESET, Program
+from acpq.wire.graph import PRESET, ForkEdge, Program, targets
 from acpq.wire.options import NamedValue
 from acpq.wire.presets import PresetPlan
 
@@ -57,6 +57,23 @@ def load_node_presets(
         except UsageError as error:
             raise FlowError(f"the node {node.name}: {error}") from None
     return loaded
+
+
+def outside_worktrees(program: Program) -> set[NodeInProgram]:
+    """The nodes that a run can reach without entering a fork's worktree."""
+    reached: set[NodeInProgram] = set()
+    ahead = [NodeInProgram(program.main, program.graphs[program.main].start)]
+    while ahead:
+        if (where := ahead.pop()) in reached:
+            continue
+        reached.add(where)
+        node = program.graphs[where.graph].nodes[where.name]
+        edge = node.edge
+        following = [edge.join] if isinstance(edge, ForkEdge) and edge.worktree else targets(edge)
+        ahead += [NodeInProgram(where.graph, name) for name in following]
+        if node.subflow:
+            ahead.append(NodeInProgram(node.subflow, program.graphs[node.subflow].start))
+    return reached
 
 
 def with_role_loops(program: Program, plans: Mapping[NodeInProgram, PresetPlan]) -> Program:

@@ -10,9 +10,9 @@ from acpq.client.presets.specs import permitted, project_of
 from acpq.config.options import RunOptions
 from acpq.errors import UsageError
 from acpq.flows.scripting import STAND_IN, signature
-from acpq.presets.flow_nodes import load_node_presets, with_role_loops
+from acpq.presets.flow_nodes import load_node_presets, outside_worktrees, with_role_loops
 from acpq.presets.loading.builder import LoadedPreset
-from acpq.wire.graph import ForkEdge, Program
+from acpq.wire.graph import Program
 from acpq.wire.options import Place, ResolvedOptions
 from acpq.wire.presets import Preset, PresetPlan, PresetRole, RoleBackend
 
@@ -37,7 +37,8 @@ def freeze_presets(
     )
     plans, project = {}, project_of(link, cwd) if found else ""
     for where, loaded in found.items():
-        _check_worktree(link, loaded, program, options)
+        is_isolated = bool(options.worktree) or where not in outside_worktrees(program)
+        _check_worktree(link, loaded, is_isolated=is_isolated)
         preset = permitted(link, loaded, _under_keywords(loaded.preset, options, keywords), options)
         if STAND_IN in (keywords.get("env") or {}):
             preset = _stand_in(preset, where.name)
@@ -57,14 +58,10 @@ def _under_keywords(preset: Preset, options: ResolvedOptions, keywords: RunOptio
     return replace(preset, backend=backend)
 
 
-def _check_worktree(
-    link: ClientConnection, loaded: LoadedPreset, program: Program, options: ResolvedOptions
-) -> None:
+def _check_worktree(link: ClientConnection, loaded: LoadedPreset, *, is_isolated: bool) -> None:
     """A node works where its flow does, so the flow must give the isolation that is asked for."""
-    edges = (node.edge for graph in program.graphs.values() for node in graph.nodes.values())
-    has_worktrees = any(isinstance(edge, ForkEdge) and edge.worktree for edge in edges)
     name = loaded.preset.name
-    if loaded.wants_worktree and not (options.worktree or has_worktrees):
+    if loaded.wants_worktree and not is_isolated:
         raise UsageError(f"the preset {name} asks for a worktree; add --worktree")
     if loaded.merge:
         link.notice(f"the preset {name} has worktree.automerge, but a node merges nothing")

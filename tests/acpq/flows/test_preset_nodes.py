@@ -57,6 +57,10 @@ async def test_a_node_runs_its_loop_in_branches_and_afresh_in_each_round(user):
     commit_all(user)
     options = cast(user, maker=[[{"cost": 0.25}, READY]], judge=[DONE])
     async with user.client() as client:
+        options["node_setting"] = {"isolation.enabled": "true"}
+        after_join = '@flow.preset("autocode")\ndef tidy(ctx): ...\nflow.edge(table, tidy)'
+        with pytest.raises(UsageError, match="autocode asks for a worktree"):
+            await client.submit(user.write("flows/later.py", ROUNDS + after_join), **options)
         handle = await client.submit(path, **options)
         preset.write_text("no longer TOML")
         run = await handle.result()

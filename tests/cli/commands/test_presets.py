@@ -237,7 +237,7 @@ async def test_an_empty_objective_does_not_start_the_usual_one(user, say):
 
 
 def test_the_command_line_runs_a_chain_in_a_worktree_and_merges_it(user):
-    user.write("presets/pair.toml", PAIR + "[parallel]\nenabled = false\n")
+    user.write("presets/pair.toml", PAIR + "[core]\nlog_level = false\n")
     user.write("chains.toml", CHAINS)
     commit_all(user)
     agent = cast(user, maker=[[{"append": "tea", "content": "cup\n"}, READY]], judge=[DONE])[
@@ -246,7 +246,7 @@ def test_the_command_line_runs_a_chain_in_a_worktree_and_merges_it(user):
     assert "--approve-all" in user("run", "pair", "x", "-b", agent, code=2).error
     ran = user("chain", "run", "twice", "run", "it", "-b", agent, "--approve-all", "--automerge")
     assert ran.stdout == "all done\n"
-    assert "acpq does not act on parallel.enabled" in ran.stderr
+    assert "acpq does not act on core.log_level" in ran.stderr
     assert "chains.toml: acpq does not act on chain.step.backend.prompt_mode" in ran.stderr
     assert "iteration 3/22 · maker · on loop.start" in ran.stderr
     assert "## Objective\nrun it\n" in prompts(user)[2]
