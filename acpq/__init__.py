@@ -72,6 +72,8 @@ if TYPE_CHECKING:
     from acpq.flows.replies import extract_json as extract_json
     from acpq.flows.shell import Command as Command
     from acpq.flows.shell import ShellResult as ShellResult
+    from acpq.history.change_facts import ChangeCheck as ChangeCheck
+    from acpq.history.changes import Change as Change
     from acpq.history.graphs import EdgeView as EdgeView
     from acpq.history.graphs import GraphView as GraphView
     from acpq.history.views import ApplyResult as ApplyResult
@@ -133,6 +135,8 @@ else:
         "flows.policies": "Limit Retry",
         "flows.replies": "extract_json",
         "flows.shell": "Command ShellResult",
+        "history.change_facts": "ChangeCheck",
+        "history.changes": "Change",
         "history.graphs": "EdgeView GraphView",
         "history.views": (
             "HoldView ApplyResult Approval Diff Run RunSummary StepAttempt WorkerView WorktreeView "

@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from acpq.client.presets.registry import Presets
     from acpq.client.runs.cleaning import CleanResult
     from acpq.flows.flow import Flow
+    from acpq.history.changes import Change, ChangeFinder
 
 _LEAST_RETRY_SECONDS = 15.0
 
@@ -80,6 +81,7 @@ class Client:
         self._on_notice = on_notice
         self._stack = AsyncExitStack()
         self._open_link: ClientConnection | None = None
+        self._change_finder: ChangeFinder | None = None
 
     async def __aenter__(self) -> Self:
         retry_for = max(2 * Timing.from_environment().lease, _LEAST_RETRY_SECONDS)
@@ -97,7 +99,7 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         for task in self._open_link.background_tasks if self._open_link else ():
             task.cancel()
-        self._open_link = None
+        self._open_link = self._change_finder = None
         await self._stack.aclose()
 
     @property
@@ -288,6 +290,15 @@ class Client:
             async for run in runs:
                 if (last := await link.head(run)) and not last[0].cleaned:
                     yield await summarize(link, run, *last)
+
+    async def changes(self, run_id: str | None = None) -> "list[Change]":
+        """The changes that wait for a decision, oldest first. Or one run's, decided or not."""
+        from acpq.history.changes import ChangeFinder
+
+        finder = self._change_finder = self._change_finder or ChangeFinder(self._link.store)
+        if run_id is None:
+            return await finder.waiting()
+        return await finder.of_run((await self.run(run_id)).run_id)
 
     async def clean(
         self,

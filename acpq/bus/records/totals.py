@@ -8,15 +8,20 @@ time.
 from collections import Counter
 
 from acpq.bus.layout import ENDINGS, STATE
+from acpq.bus.records.changes import changed_worktrees
 from acpq.bus.store import Store, StoredValue
 from acpq.wire.runs import RunHead
 from acpq.wire.totals import RunEnding, Totals
 
 _KEY = "totals"
+# An ending outlasts its run's objects, so it must stay small enough for one message.
+_MOST_CHANGES = 50
 
 
 async def record_ending(store: Store, run: str, head: RunHead) -> None:
-    await store.write(ENDINGS, run, RunEnding(head.status, head.kind), run, expected=0)
+    changes = await changed_worktrees(store, run, head)
+    ending = RunEnding(head.status, head.kind, changes if len(changes) <= _MOST_CHANGES else None)
+    await store.write(ENDINGS, run, ending, run, expected=0)
 
 
 async def forget_ending(store: Store, run: str, until: float) -> None:

@@ -1,11 +1,12 @@
 """The dashboard's HTTP API."""
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import anyio
+import anyio.to_thread
 import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -23,10 +24,12 @@ from acpq.util.limits import MIB
 from acpq.wire.graph import PermissionMode
 from acpq_cli.dashboard.fleet import Fleet, waiting_count
 from acpq_cli.dashboard.reconnecting import AWAY, ReconnectingClient
+from acpq_cli.dashboard.transcript import with_markup
 from acpq_cli.dashboard.watches import RunWatches
 
 T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0)]
+RouteHandler = Callable[[Request], Awaitable[object]]
 
 BODY_BYTES = MIB
 _PATCH_BYTES = MIB // 2
@@ -86,8 +89,9 @@ class DashboardApi:
         self._home = home
         self._cwd = cwd
 
-    def routes(self) -> list[Route]:
+    def routes(self, others: Mapping[str, RouteHandler]) -> list[Route]:
         handlers = {
+            **others,
             "GET /api/choices": self._choices,
             "GET /api/waiting": self._waiting,
             "GET /api/workers": self._workers,
@@ -109,9 +113,7 @@ class DashboardApi:
             for line, handler in handlers.items()
         ]
 
-    def _as_endpoint(
-        self, handler: Callable[[Request], Awaitable[object]]
-    ) -> Callable[[Request], Awaitable[Response]]:
+    def _as_endpoint(self, handler: RouteHandler) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
             response = json_response(await handler(request))
             if request.method == "POST":
@@ -162,11 +164,11 @@ class DashboardApi:
         return waiting_count(await client.approvals.list(), await client.condition())
 
     async def _workers(self, request: Request) -> object:
-        search = _read_query(request, SearchQuery)
+        search = read_query(request, SearchQuery)
         return self._fleet.find_workers(search.words, search.limit)
 
     async def _search(self, request: Request) -> object:
-        search = _read_query(request, SearchQuery)
+        search = read_query(request, SearchQuery)
         return self._fleet.runs.search(search.words, search.status.split(), search.limit)
 
     async def _start(self, request: Request) -> object:
@@ -194,12 +196,13 @@ class DashboardApi:
         return await (await self._run(request)).show(steps=False)
 
     async def _transcript(self, request: Request) -> object:
-        page, index = _read_query(request, PageQuery), request.path_params["step"]
+        page, index = read_query(request, PageQuery), request.path_params["step"]
         timeline = self._watches.want(request.path_params["run"]).timeline
         if index >= len(timeline.steps):
             raise NotFoundError(f"the run has no step {index}, or it is not read yet; reload")
         transcript = timeline.transcripts[index]
-        return {"version": transcript.version, "blocks": transcript.page(page.since, page.before)}
+        version, blocks = transcript.version, transcript.page(page.since, page.before)
+        return {"version": version, "blocks": await anyio.to_thread.run_sync(with_markup, blocks)}
 
     async def _diff(self, request: Request) -> object:
         diffs = await (await self._run(request)).diff(*request.query_params.getlist("item"))
@@ -235,11 +238,11 @@ class DashboardApi:
 
     async def _history(self, request: Request) -> object:
         loop = await self._connection.client.loops.get(request.path_params["loop"])
-        return await loop.history(_read_query(request, SearchQuery).limit)
+        return await loop.history(read_query(request, SearchQuery).limit)
 
     async def _items(self, request: Request) -> object:
         loop = await self._connection.client.loops.get(request.path_params["loop"])
-        return await loop.items(_read_query(request, SearchQuery).limit)
+        return await loop.items(read_query(request, SearchQuery).limit)
 
     async def _control_loop(self, request: Request) -> object:
         loop = await self._connection.client.loops.get(request.path_params["loop"])
@@ -271,7 +274,7 @@ async def read_body(request: Request, kind: type[T]) -> T:
         raise UsageError(f"the request is malformed ({error}); mend it") from None
 
 
-def _read_query(request: Request, kind: type[T]) -> T:
+def read_query(request: Request, kind: type[T]) -> T:
     try:
         return msgspec.convert(dict(request.query_params), kind, strict=False)
     except msgspec.ValidationError as error:

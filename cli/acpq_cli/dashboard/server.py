@@ -23,6 +23,7 @@ from acpq_cli.dashboard.control import SERVING, DashboardListener
 from acpq_cli.dashboard.fleet import Fleet
 from acpq_cli.dashboard.guard import HEADERS, Guard
 from acpq_cli.dashboard.reconnecting import ReconnectingClient
+from acpq_cli.dashboard.review_api import ReviewApi
 from acpq_cli.dashboard.watches import RunWatches
 
 STATIC = Path(__file__).with_name("static")
@@ -58,7 +59,7 @@ async def serve(
             await tasks.start((connection := ReconnectingClient(home)).run)
             tasks.start_soon((fleet := Fleet(connection)).run)
             api = DashboardApi(connection, fleet, RunWatches(connection, tasks), home, cwd)
-            server = _Server(_config(_app(api, Guard(claimed.address))))
+            server = _Server(_config(_app(api, ReviewApi(connection), Guard(claimed.address))))
             with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
                 async with anyio.create_task_group() as serving:
                     serving.start_soon(server.serve, [claimed.listener])
@@ -85,7 +86,7 @@ def _config(app: ASGIApp) -> uvicorn.Config:
     )
 
 
-def _app(api: DashboardApi, guard: Guard) -> ASGIApp:
+def _app(api: DashboardApi, review: ReviewApi, guard: Guard) -> ASGIApp:
     # Read once, so that an upgrade on disk cannot pair a new page with this server.
     files = {
         path.relative_to(STATIC).as_posix(): path.read_bytes()
@@ -116,7 +117,7 @@ def _app(api: DashboardApi, guard: Guard) -> ASGIApp:
         Route("/", page),
         Route("/static/{name:path}", static),
         Route(_SESSION, log_in, methods=["POST"]),
-        *api.routes(),
+        *api.routes(review.handlers()),
     ]
     errors = (AcpqError, HTTPException, ClientDisconnect, Exception)
     return _guarded(

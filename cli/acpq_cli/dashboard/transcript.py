@@ -1,6 +1,7 @@
 """A step's events as the blocks that a person reads. No I/O."""
 
 import difflib
+import re
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_objects, dig
 from acpq.util.jsontext import pretty_json
+from acpq_cli.dashboard.markdown import MarkupElement, markdown_tree
 from acpq_cli.render.conversation import tool_output, tool_title
 
 # A block is sent whole whenever it grows, so a long text is cut into several, between lines.
@@ -15,6 +17,7 @@ _BLOCK_CHARACTERS = 4000
 _LONGEST = 20_000
 _DIFFED_CHARACTERS = 200_000
 _PAGE = 200
+_FENCE = re.compile(r"^ *(`{3,}|~{3,})([^`\n]*)$", re.MULTILINE)
 _EDITS = ("edit", "delete", "move")
 
 
@@ -26,6 +29,8 @@ class Block(msgspec.Struct, omit_defaults=True, gc=False):
     title: str = ""
     status: str = ""
     diffs: list[dict[str, str]] = []
+    fence: str = ""  # the line that opened the code in which a message's block begins
+    markup: list[MarkupElement | str] = []  # a message's text, as Markdown
 
 
 class Transcript:
@@ -71,10 +76,13 @@ class Transcript:
             last.text += text[start : start + _BLOCK_CHARACTERS]
             self._touch(last)
             if len(last.text) > _BLOCK_CHARACTERS:
-                head, newline, rest = last.text.rpartition("\n")
+                # A cut between paragraphs keeps a list or a table whole.
+                head, newline, rest = last.text.rpartition("\n\n" if kind == "message" else "\n")
+                if not head:
+                    head, newline, rest = last.text.rpartition("\n")
                 if newline or len(rest) > _LONGEST:
                     last.text, rest = (head + newline, rest) if newline else (rest, "")
-                    self.add(kind, rest)
+                    self.add(kind, rest).fence = _open_fence(last) if kind == "message" else ""
 
     def see_update(self, update: Json) -> None:
         match update.get("sessionUpdate"):
@@ -120,7 +128,7 @@ class Transcript:
     def _written_out(self, block: Block) -> Block:
         """Tool calls are put into words only when read: most of a long run's never are."""
         if (tool := self._tools.get(block.index)) is None:
-            return block
+            return msgspec.structs.replace(block)
         parts = [part for part in as_objects(tool.get("content")) if part.get("type") != "diff"]
         diffs = as_objects(tool.get("_diffs"))
         return msgspec.structs.replace(
@@ -133,6 +141,24 @@ class Transcript:
 
     def _touch(self, block: Block) -> None:
         block.version = self.version = self.version + 1
+
+
+def with_markup(blocks: list[Block]) -> list[Block]:
+    """Give it the copies that `page` returns, and it may run on another thread."""
+    for block in blocks:
+        if block.kind == "message":
+            block.markup = markdown_tree(f"{block.fence}\n{block.text}")
+    return blocks
+
+
+def _open_fence(block: Block) -> str:
+    opening, marks = "", ""
+    for found in _FENCE.finditer(f"{block.fence}\n{block.text}"):
+        if not opening:
+            opening, marks = found[0].lstrip(), found[1]
+        elif found[1].startswith(marks) and not found[2].strip():
+            opening = ""
+    return opening
 
 
 def as_text(value: Any) -> str:

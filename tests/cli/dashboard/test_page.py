@@ -98,12 +98,12 @@ def test_a_fan_out_is_watched_live_and_its_checkpoint_answered(page, site):
     expect(page.get_by_role("option").get_by_label("Running")).to_have_count(3)
     expect(page.get_by_label("review: Running 0/3")).to_be_visible()
     page.get_by_role("option").filter(has_text="search").click()
-    expect(page.locator(".is-message pre")).to_have_text("Reading search.")
+    expect(page.locator(".is-message .markdown")).to_have_text("Reading search.")
     user.write("go", "")
-    expect(page.locator(".is-message pre")).to_have_text("Reading search. It is sound.")
+    expect(page.locator(".is-message .markdown")).to_have_text("Reading search. It is sound.")
     expect(page.get_by_label("review: Done 3/3")).to_be_visible()
     page.get_by_role("listbox").press("ArrowDown")
-    expect(page.locator(".is-message pre")).to_contain_text("Reading login.")
+    expect(page.locator(".is-message .markdown")).to_contain_text("Reading login.")
     press(page, "ship")
     expect_status(page, "Completed")
     page.keyboard.press("1")
@@ -149,14 +149,14 @@ def test_a_prompt_is_started_and_allowed_from_the_overview(page, site):
 def test_a_run_is_cancelled_and_retried(page, site):
     run = site.start(script({"first": 1, "then": ["Stuck.", {"hang": True}], "else": "Mended."}))
     visit(page, site, f"runs/{run}")
-    expect(page.locator(".is-message pre")).to_have_text("Stuck.")
+    expect(page.locator(".is-message .markdown")).to_have_text("Stuck.")
     press(page, "Cancel")
     press(page, "Cancel the run")
     expect_status(page, "Cancelled")
     press(page, "Retry")
     press(page, "Retry the run")
     expect_status(page, "Completed")
-    expect(page.locator(".is-message pre")).to_have_text("Mended.")
+    expect(page.locator(".is-message .markdown")).to_have_text("Mended.")
     assert sum("Stuck." in turn["prompt"] for turn in site.user.agent_events("turn_start")) == 2
 
 
@@ -168,9 +168,9 @@ def test_markup_and_links_stay_text_and_changes_show(page, site):
     steps = script({"update": call}, {"write": "a.html", "content": HOSTILE}, HOSTILE)
     visit(page, site, f"runs/{site.start(HOSTILE + steps, cwd='repo', worktree=True)}")
     page.get_by_role("region", name="Changed files").get_by_text("a.html").click()
-    expect(page.locator(".is-message pre")).to_have_text(HOSTILE)
+    expect(page.locator(".is-message .markdown")).to_have_text(HOSTILE)
     expect(page.locator(".patch .added")).to_have_text([f"+{HOSTILE}"] * 2)
-    expect(page.locator("main img, main a")).to_have_count(0)
+    expect(page.locator("main img, main a")).to_have_text(["Review"])
 
 
 def test_a_loop_is_paused_and_triggered(page, site):
@@ -196,7 +196,8 @@ def test_the_items_of_a_loop_are_on_a_board(page, site):
     site.user("loops", "trigger", "board", "--input-json", json.dumps({"id": 1, "acpq": member}))
     visit(page, site, "loops")
     column = page.get_by_role("region", name="Pull request open")
-    expect(column.get_by_role("link")).to_have_text(["1 · <b>Fix</b>", "Pull request"])
+    expect(column.get_by_role("link")).to_have_text(["1 · <b>Fix</b>", "Pull request", "Review"])
+    expect(column).to_contain_text("Pull request (forge)")
     site.user("loops", "pause", "board")
     site.user("loops", "redo", "board", "1")
     expect(page.get_by_role("region", name="Waiting")).to_contain_text("the loop is paused")
@@ -207,7 +208,7 @@ def test_a_preset_is_guided(page, site):
     rules = site.user.write("rules.json", '[{"match": "", "steps": ["Busy.", {"hang": true}]}]')
     run = site.start("add a page", preset="autocode", agent=site.user.agent("--rules", rules))
     visit(page, site, f"runs/{run}")
-    expect(page.locator(".is-message pre")).to_have_text("Busy.")
+    expect(page.locator(".is-message .markdown")).to_have_text("Busy.")
     page.get_by_label("Guidance").fill("mind the tabs")
     page.get_by_label("End this turn first").check()
     press(page, "Guide")
@@ -237,7 +238,7 @@ def test_an_unknown_run_and_a_missing_token_are_explained(page, site, browser):
 
 def test_it_reconnects_after_the_broker_restarts(page, site):
     visit(page, site, f"runs/{site.start(script('Before. ', {'wait_for': 'back'}, 'After.'))}")
-    expect(page.locator(".is-message pre")).to_have_text("Before.")
+    expect(page.locator(".is-message .markdown")).to_have_text("Before.")
     pids = local.status(Home(site.user.home)).pids
     os.kill(pids["supervisor"], signal.SIGSTOP)  # so that the outage lasts until it is seen
     try:
@@ -248,5 +249,5 @@ def test_it_reconnects_after_the_broker_restarts(page, site):
         os.kill(pids["supervisor"], signal.SIGCONT)
     site.user.write("back", "")
     expect_status(page, "Completed")
-    expect(page.locator(".is-message pre")).to_have_text("Before. After.")
+    expect(page.locator(".is-message .markdown")).to_have_text("Before. After.")
     expect(page.locator(".link")).to_have_text("Live")

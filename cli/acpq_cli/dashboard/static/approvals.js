@@ -2,6 +2,8 @@
 
 import { h } from "./dom.js";
 import { button, card, dotted, runLink } from "./parts.js";
+import { undecided } from "./review/changes.js";
+import { permissionRequest } from "./review/markup.js";
 import { post } from "./server.js";
 import { act } from "./state.js";
 import { ago, asText, until } from "./words.js";
@@ -20,11 +22,13 @@ function approvalView(approval, names) {
   const { id, runId, kind, node, branch, label, askedAt, deadline } = approval;
   const facts = dotted(HEADINGS[kind], node,
     label || (branch && `branch ${branch}`), ago(askedAt), deadline && `expires ${until(deadline)}`);
+  const change = undecided.changes?.find((each) => each.approval?.id === id);
   return h("article.approval", { key: id },
     h("div.what",
       names && h("a", { href: runLink(runId) }, names[runId] ?? runId),
       h("small", facts),
-      h("pre", { tabindex: 0 }, asText(approval.summary))),
+      change && h("a", { href: `#/review?change=${encodeURIComponent(change.id)}` }, "Review the change"),
+      kind === "permission" ? permissionRequest(approval.summary) : h("pre", { tabindex: 0 }, asText(approval.summary))),
     answers(approval));
 }
 
@@ -33,7 +37,8 @@ function answers({ id, kind, choices }) {
     act(id, () => post(`approvals/${encodeURIComponent(id)}`, body).then(() => words));
   if (kind === "permission") {
     return h("div.buttons",
-      button("Allow", () => give({ verdict: "allow" }, "Allowed"), { busy: id, look: "primary" }),
+      // The second click of a double click would allow the next request unseen.
+      button("Allow", ({ detail }) => detail < 2 && give({ verdict: "allow" }, "Allowed"), { busy: id, look: "primary" }),
       button("Deny", () => give({ verdict: "deny" }, "Denied"), { busy: id }));
   }
   if (choices) {

@@ -1,9 +1,9 @@
 // Scheduled loops, with their history and next firing.
 
-import { board } from "./board.js";
 import { h } from "./dom.js";
 import { findingRows } from "./health/findings.js";
 import { badge, button, dotted, empty, failedBranches, runLink, sign, statusWord, toneOf } from "./parts.js";
+import { board } from "./review/board.js";
 import { get, post } from "./server.js";
 import { act, redraw, state, tell } from "./state.js";
 import { agentName, clock, costText, count, until } from "./words.js";

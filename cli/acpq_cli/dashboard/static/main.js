@@ -7,6 +7,8 @@ import { workersPage } from "./health/workers.js";
 import { loopsPage } from "./loops.js";
 import { overviewPage } from "./overview.js";
 import { button, loading } from "./parts.js";
+import { undecided } from "./review/changes.js";
+import { reviewPage } from "./review/page.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
 import { get, listen, logIn } from "./server.js";
@@ -14,8 +16,9 @@ import { openStartForm } from "./start.js";
 import { drawWith, redraw, showDialog, state } from "./state.js";
 import { sentence } from "./words.js";
 
-const SECTIONS = { "": "Overview", runs: "Runs", loops: "Loops", workers: "Workers", spending: "Spending" };
+const SECTIONS = { "": "Overview", review: "Review", runs: "Runs", loops: "Loops", workers: "Workers", spending: "Spending" };
 const THEMES = ["auto", "light", "dark"];
+const CHANGES_POLL_MS = 5000;
 const HIDDEN_POLL_MS = 15000;
 
 let page;
@@ -28,7 +31,7 @@ async function navigate() {
   const [, name = "", id, query = ""] = location.hash.match(/^#\/(\w*)(?:\/([^?]+))?(?:\?(.*))?$/) ?? [];
   section = Object.hasOwn(SECTIONS, name) ? name : "";
   const spendingPage = () => ({ title: "Spending", view: () => spendingView(state.fleet.spending) });
-  const pages = { "": overviewPage, runs: runsPage, loops: loopsPage, workers: workersPage, spending: spendingPage };
+  const pages = { "": overviewPage, review: reviewPage, runs: runsPage, loops: loopsPage, workers: workersPage, spending: spendingPage };
   page = section === "runs" && id ? runPage(id) : pages[section](query);
   visit += 1;
   connect();
@@ -75,9 +78,11 @@ function draw() {
 }
 
 function topBar(isLocked, trouble) {
+  const toReview = state.fleet && undecided.keepFresh(CHANGES_POLL_MS)?.length;
   const link = ([name, label]) =>
     h("a", { href: `#/${name}`, "aria-current": name === section && "page" },
-      label, !name && state.waiting > 0 && h("span.count", { title: "Waiting for you" }, state.waiting));
+      label, !name && state.waiting > 0 && h("span.count", { title: "Waiting for you" }, state.waiting),
+      name === "review" && toReview > 0 && h("span.count", { title: "Changes to review" }, toReview));
   const [tone, word] = trouble ? ["bad", "Disconnected"] : state.link !== "live" || state.isBehind ? ["idle", "Connecting"]
     : state.fleet?.outages.length ? ["bad", "Stalled"] : ["good", "Live"];
   const theme = document.documentElement.dataset.theme;
@@ -119,6 +124,7 @@ function onKey(event) {
   const name = Object.keys(SECTIONS)[Number(event.key) - 1];
   if (name !== undefined) location.hash = `#/${name}`;
   if (event.key === "n") openStartForm();
+  page.onKey?.(event);
 }
 
 async function countWaiting() {

@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { card, dotted, empty, loading, patchView } from "./parts.js";
+import { reviewLink } from "./review/changes.js";
 import { get } from "./server.js";
 import { redraw } from "./state.js";
 import { asText, count, sentence } from "./words.js";
@@ -63,7 +64,8 @@ export function results(runId) {
     const outputs = run.kind === "flow" && run.endedAt ? Object.entries(report?.outputs ?? {}) : [];
     const short = (file) => (file.startsWith(`${run.cwd}/`) ? file.slice(run.cwd.length + 1) : file);
     return [
-      trees.length > 0 && card("Changed files", h("code", `acpq runs apply ${run.runId}${which}`), trees.map(worktree)),
+      trees.length > 0 && card("Changed files", [h("code", `acpq runs apply ${run.runId}${which}`),
+        !run.sessionId && [" · ", h("a", { href: reviewLink(run.runId) }, "Review")]], trees.map(worktree)),
       !run.hasChanges && files.length > 0 &&
         card("Changed files", "As the agent's tools report", h("pre.value", files.map(short).join("\n"))),
       outputs.length > 0 && card("Outputs", null, outputs.map(value)),

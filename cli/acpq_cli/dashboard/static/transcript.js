@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { button, empty, loading, patchView, sign } from "./parts.js";
+import { markdown } from "./review/markup.js";
 import { get } from "./server.js";
 import { redraw } from "./state.js";
 import { sentence } from "./words.js";
@@ -84,10 +85,11 @@ export function transcript(runId, index) {
   };
 }
 
-function blockView({ kind, index, text, title, status, diffs = [] }, goesOn) {
+function blockView({ kind, index, text, title, status, diffs = [], markup }, goesOn) {
   if (kind !== "tool") {
     const isLabelled = !goesOn && LABELS[kind];
-    return h("div.block", { key: index, class: `is-${kind}` }, isLabelled && h("h3", LABELS[kind]), h("pre", text));
+    return h("div.block", { key: index, class: `is-${kind}` }, isLabelled && h("h3", LABELS[kind]),
+      markup ? markdown(markup) : h("pre", text));
   }
   return h("details.tool", { key: index, open: diffs.length > 0 || status === "failed" },
     h("summary", sign(status), h("span", title)),
