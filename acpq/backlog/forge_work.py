@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from acpq.backlog import notes
-from acpq.backlog.notes import NoteData
+from acpq.backlog.notes import NoteData, NoteKind
 from acpq.backlog.survey import ForgeSurvey, TicketThread, branch_of
 from acpq.backlog.texts import failure_text, harmless, report_text
 from acpq.errors import FinalError
@@ -31,7 +31,7 @@ class ForgeWork:
         if not work.is_mine:
             return work
         number = pull.number if pull else self._number
-        data = NoteData("working", self._survey.loop, self._run, work.comment_ids)
+        data = self._note("working", work)
         await notes.post_note(self._forge, number, data, _WORKING.format(run=self._run))
         crashpoints.passed("items.claimed")
         # Another machine may have claimed the work, or even finished it, since the first look.
@@ -54,7 +54,7 @@ class ForgeWork:
         if work.pull_request:
             pull = await self._forge.update_pull_request(work.pull_request)
             text = report_text(f"The branch is at {pull.commit}.", summary, facts, usage, self._run)
-            await self._end(work, NoteData("done", *self._signature(work)), text)
+            await self._end(work, self._note("done", work), text)
             return pull.url
         pull = await self._forge.open_pull_request(
             self._branch,
@@ -71,10 +71,11 @@ class ForgeWork:
 
     async def give_up(self, work: Assignment, reason: str, details: str, usage: Usage) -> None:
         text = failure_text(reason, details, self._run, usage)
-        await self._end(work, NoteData("failed", *self._signature(work)), text)
+        await self._end(work, self._note("failed", work), text)
 
-    def _signature(self, work: Assignment) -> tuple[str, str, list[str]]:
-        return self._survey.loop, self._run, work.comment_ids
+    def _note(self, kind: NoteKind, work: Assignment) -> NoteData:
+        text = notes.text_digest(work.title, work.body)
+        return NoteData(kind, self._survey.loop, self._run, work.comment_ids, text)
 
     async def _end(self, work: Assignment, outcome: NoteData, text: str) -> None:
         number = work.pull_request or self._number
@@ -105,10 +106,14 @@ class ForgeWork:
         if obstacle := await self._survey.obstacle(ticket, pull, thread):
             return replace(nothing, reason=obstacle[1])
         discussion = await self._forge.discussion(self._number)
+        if pull and await self._forge.is_edited_after_label(ticket, self._survey.source.label):
+            # The review goes on, without text that no maintainer may have seen.
+            ticket = replace(ticket, title=pull.title, body="")
         subject = "Address review comments" if pull else harmless(one_line(ticket.title))
         return replace(
             nothing,
             is_mine=True,
+            title=ticket.title,
             body=ticket.body,
             discussion=[*map(_quoted, discussion)],
             feedback=[*map(_quoted, comments)] if pull else [],

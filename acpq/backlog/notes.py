@@ -6,6 +6,7 @@ A note has one line of data, right after the marker that only acpq's comments st
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
+from hashlib import sha256
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -16,14 +17,17 @@ from acpq.forge import Forge, ForgeComment
 # A machine that is gone cannot take back its claim.
 CLAIM_LIFETIME = timedelta(hours=24)
 
+NoteKind = Literal["working", "done", "failed"]
+
 _DATA_LINE = re.compile(r"<!-- acpq:\w+ -->\s+<!-- (\{[^\n]*\}) -->")
 
 
 class NoteData(Struct, frozen=True):
-    kind: Literal["working", "done", "failed"]
+    kind: NoteKind
     loop: str
     run: str
     answers: list[str]  # the ids of people's comments that the run was given
+    text: str = ""  # a digest of the ticket's text as the run was given it
 
 
 class ForgeNote(NamedTuple):
@@ -31,6 +35,10 @@ class ForgeNote(NamedTuple):
     id: str
     url: str
     created_at: datetime
+
+
+def text_digest(title: str, body: str) -> str:
+    return sha256(f"{title}\0{body}".encode(errors="replace")).hexdigest()
 
 
 def notes_in(comments: Iterable[ForgeComment]) -> list[ForgeNote]:

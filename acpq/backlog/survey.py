@@ -5,8 +5,10 @@ from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from acpq.backlog import notes
-from acpq.backlog.notes import ForgeNote, NoteData
+from acpq.backlog.notes import ForgeNote
 from acpq.backlog.status import UNDER_WAY, KnownItem, TicketStanding, TicketStatus
 from acpq.backlog.texts import failure_text
 from acpq.forge import Forge, ForgeAddress, ForgeComment, PullRequest, Ticket, open_forge
@@ -85,13 +87,20 @@ class ForgeSurvey:
         self, ticket: Ticket, pull: PullRequest | None, thread: TicketThread
     ) -> tuple[TicketStanding, str] | None:
         """What keeps this backlog from starting on work that is open."""
-        if await self.forge.is_edited_after_label(ticket, self.source.label):
+        if not pull and await self._is_edited(ticket, thread):
             return "edited", "its author changed it after it was labelled; label it again"
         rival = notes.rival_claim(thread.notes, self.loop, datetime.now(UTC))
         # Once the branch is pushed, only its pull request is missing, and anyone may open that.
         if rival and (pull or not await self.forge.branch_commit(branch_of(ticket.number))):
             return "elsewhere", f"the run {rival.data.run} has it; see {rival.url}"
         return None
+
+    async def _is_edited(self, ticket: Ticket, thread: TicketThread) -> bool:
+        """Gitea cannot tell an edit from acpq's own notes, but those say which text was accepted."""
+        text = notes.text_digest(ticket.title, ticket.body)
+        if any(note.data.text == text for note in thread.notes):
+            return False
+        return await self.forge.is_edited_after_label(ticket, self.source.label)
 
     async def _status(
         self,
@@ -123,13 +132,16 @@ class ForgeSurvey:
         return status._replace(standing=standing, message=message, version=version)
 
     def _claims_of(self, known: KnownItem, found: list[ForgeNote]) -> list[ForgeNote]:
-        return [note for note in notes.claims_in(found) if note.data.run == known.run_id]
+        """The claim of the item's run, and those that earlier runs left. A newer run keeps its."""
+        own = [note for note in notes.claims_in(found) if note.data.loop == self.loop]
+        runs = [note.data.run for note in own]
+        return own[: runs.index(known.run_id) + 1] if known.run_id in runs else []
 
     async def _end_claims(self, number: int, claims: list[ForgeNote], known: KnownItem) -> None:
         """A run that failed where its flow did not expect it has not said so itself."""
         if known.state in ("failed", "timed_out"):
-            run = claims[0].data.run
+            run = claims[-1].data.run
             reason = "the run failed" if known.state == "failed" else "the run timed out"
-            data = NoteData("failed", self.loop, run, claims[0].data.answers)
+            data = replace(claims[-1].data, kind="failed")
             await notes.post_note(self.forge, number, data, failure_text(reason, "", run))
         await notes.delete_notes(self.forge, claims)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from acpq.errors import GitError
+from acpq.errors import FinalError
 from acpq.git.identity import check_identity
 from acpq.git.remote_branches import RemoteBranch
 from acpq.git.repository import Repository, error_text, printable
@@ -40,7 +40,8 @@ def merge_branch(
         return _merge(worktree, remote, tip)
     # With nothing unpushed the branch is taken as it is, even if a person has rewritten it.
     _set_aside_leftovers(worktree, tip)
-    worktree.run("reset", "--quiet", "--keep", tip)
+    if (done := worktree.run("reset", "--quiet", "--keep", tip, allowed=(0, 1, 128))).returncode:
+        raise FinalError(f"cannot move {worktree.root} to {remote.name}: {error_text(done)}")
     return PullResult(commit=tip)
 
 
@@ -55,7 +56,7 @@ def _merge(worktree: Repository, remote: RemoteBranch, tip: str) -> PullResult:
     done = worktree.run("merge", *flags, tip, allowed=(0, 1, 2, 128))
     conflicts = _unmerged(worktree)
     if done.returncode and not conflicts:
-        raise GitError(f"cannot merge {remote.name} in {worktree.root}: {error_text(done)}")
+        raise FinalError(f"cannot merge {remote.name} in {worktree.root}: {error_text(done)}")
     return PullResult(commit=tip, conflicts=[*map(printable, conflicts)])
 
 

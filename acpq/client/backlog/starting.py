@@ -30,11 +30,12 @@ from acpq.rules.triggers import TRIGGERS
 from acpq.util.ids import derived_id, new_id
 from acpq.util.text import inert, one_line
 from acpq.wire.backlog import BacklogSpec, ForgeLabel
-from acpq.wire.options import PermissionOptions
+from acpq.wire.options import PermissionOptions, Policy
 
 TICKET_FLOW = Path(acpq.backlog.__file__).with_name("flow.py")
 
 _REPAIRS = 3
+_READING_KINDS = {"read", "search", "fetch", "think"}
 _LONGEST_NAME = 100
 _UNFIT = {
     "each": "a backlog finds its own tickets",
@@ -180,14 +181,15 @@ def _as_typed(value: object) -> str:
 
 
 def _check_may_edit(permissions: PermissionOptions) -> None:
-    """A policy is the user's own choice, unless it can only deny."""
-    policy = permissions.policy
-    if policy and (
-        policy.auto_approve or policy.escalate or policy.default_action not in (None, "deny")
-    ):
-        return
+    policy = permissions.policy or Policy()
+    kinds = {
+        rule.partition(":")[0].strip().lower() for rule in policy.auto_approve + policy.escalate
+    }
     waits = permissions.mode == "approve-reads" and permissions.unattended == "wait"
-    if (policy and policy.default_action) or not (permissions.mode == "approve-all" or waits):
+    by_default = permissions.mode == "approve-all" or waits
+    if policy.default_action:
+        by_default = policy.default_action != "deny"
+    if "edit" in policy.auto_deny or not (by_default or kinds - _READING_KINDS):
         raise UsageError(
             "the agent could not edit any file; give --approve-all, or a --policy that allows edits"
         )

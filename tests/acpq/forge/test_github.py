@@ -123,6 +123,19 @@ async def test_a_deleted_or_transferred_ticket_is_gone(github, forge):
     assert [await forge.ticket(2), await forge.ticket(3)] == [None, None]
 
 
+async def test_own_comments_are_listed_and_deleted_and_a_branch_is_found(github, forge):
+    talk = [(1, "writer", "Talk"), (2, "member", _marker("a")), (3, "writer", _marker("a"))]
+    github.reply("issues/list-comments", [said(*each) for each in talk])
+    github.reply("issues/delete-comment", status=204)
+    github.reply("repos/get-branch", {"commit": {"sha": "abc"}}, path="ticket-1")
+    github.reply("repos/get-branch", status=404, path="ticket-2")
+    (own,) = await forge.own_comments(1)
+    await forge.delete_comment(own.id)
+    assert [each.path[-11:] for each in github.seen("issues/delete-comment")] == ["/comments/3"]
+    commits = [await forge.branch_commit(f"acpq/ticket-{number}") for number in (1, 2)]
+    assert commits == ["abc", None]
+
+
 async def test_feedback_is_what_writers_have_submitted(github, forge):
     talk = [(1, "writer", "Talk"), (2, "member", "No"), (3, "gone", "No"), (4, None, "No")]
     talk += [(5, "member", "No"), (6, "writer", "<!-- acpq:0 -->\n\nMine")]

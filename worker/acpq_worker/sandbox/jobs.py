@@ -125,6 +125,10 @@ class JobSandbox:
             request._replace(readable=[*request.readable, *map(resolved, readable)])
         )
 
+    async def for_poll(self, job_env: SandboxedJob, cwd: str) -> Confinement | None:
+        """A backlog's poll has the token. Root's sandboxes can read each other's environments."""
+        return await self.for_command(job_env, cwd) if self._mode == "strict" else None
+
     def hidden_paths(self, job_env: SandboxedJob, checkout: Path) -> list[Path]:
         """What must not be copied from the checkout into a worktree, where it could be read."""
         hidden: list[str] = []

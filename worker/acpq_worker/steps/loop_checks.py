@@ -56,9 +56,10 @@ async def run_check(
     cwd = (history and _worktree_of(history)) or job_env.cwd
     env = job_env.variables_in(cwd) | check.variables
     argv = ["/bin/sh", "-c", check.command]
-    confined = ConfinedSpawner(spawner, await job_env.sandbox.for_command(job_env, cwd))
     if check.key_path:
+        confined = ConfinedSpawner(spawner, await job_env.sandbox.for_poll(job_env, cwd))
         return await run_poll(store, confined, attempt, check, cwd, env | job_env.poll_variables())
+    confined = ConfinedSpawner(spawner, await job_env.sandbox.for_command(job_env, cwd))
     code, tail = await run_command(
         confined, attempt, argv, cwd=cwd, env=env, limit=limit, stdin=stdin
     )
