@@ -25,9 +25,10 @@ class ForgeWork:
         self._number, self._run = number, run
         self._branch = branch_of(number)
 
-    async def claim(self) -> Assignment:
+    async def claim(self, accepted_text: str = "") -> Assignment:
+        """`accepted_text` is the digest of the ticket's text as the poll accepted it."""
         ticket, pull = await self._wanted()
-        work = await self._open_work(ticket, pull)
+        work = await self._open_work(ticket, pull, accepted_text)
         if not work.is_mine:
             return work
         number = pull.number if pull else self._number
@@ -36,7 +37,7 @@ class ForgeWork:
         crashpoints.passed("items.claimed")
         # Another machine may have claimed the work, or even finished it, since the first look.
         # It opens the pull request before it ends its claim, so the claims are read first.
-        confirmed = await self._open_work(ticket, pull)
+        confirmed = await self._open_work(ticket, pull, accepted_text)
         if not confirmed.is_mine or (not pull and await self._forge.pull_request(self._branch)):
             await self._release(number)
             return replace(work, is_mine=False, reason=confirmed.reason or "it has a pull request")
@@ -98,8 +99,10 @@ class ForgeWork:
             raise FinalError(f"its pull request is {pull.state}: {pull.url}")
         return ticket, pull
 
-    async def _open_work(self, ticket: Ticket, pull: PullRequest | None) -> Assignment:
-        thread = await self._survey.thread(ticket, pull)
+    async def _open_work(
+        self, ticket: Ticket, pull: PullRequest | None, accepted_text: str
+    ) -> Assignment:
+        thread = (await self._survey.thread(ticket, pull))._replace(accepted_text=accepted_text)
         nothing = Assignment(key=str(self._number), branch=self._branch, title=ticket.title)
         if (comments := self._to_answer(thread, pull)) is None:
             return replace(nothing, reason="it has a pull request" if pull else "it has failed")

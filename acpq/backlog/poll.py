@@ -8,9 +8,11 @@ from pathlib import Path
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 
 from acpq.backlog.folders import survey_folder
 from acpq.backlog.status import KnownItem, TicketStatus, item_for
+from acpq.backlog.texts import without_secrets
 from acpq.errors import AcpqError, ForgeUnreachableError
 from acpq.git.repository import Repository
 from acpq.git.snapshots import in_thread
@@ -37,6 +39,10 @@ async def survey(
     from acpq.backlog.survey import ForgeSurvey, connect
     from acpq.forge import forge_token
 
+    known = {
+        key: replace(item, message=without_secrets(item.message or "", variables))
+        for key, item in known.items()
+    }
     async with connect(spec.forge, forge_token(variables)) as forge:
         await forge.check(spec.forge.label)
         return await ForgeSurvey(forge, spec.forge, spec.loop).statuses(known, may_write=may_write)

@@ -22,6 +22,15 @@ TicketStanding = Literal[
 
 UNDER_WAY = ("waiting", "running")
 ENDED_BADLY = ("failed", "timed_out", "cancelled")
+_SETUP_CODES = (
+    "setup",
+    "sandbox",
+    "spawn",
+    "agent_startup",
+    "startup_timeout",
+    "auth_required",
+    "setting",
+)
 
 
 class KnownItem(Struct, frozen=True, rename="camel"):
@@ -31,6 +40,18 @@ class KnownItem(Struct, frozen=True, rename="camel"):
     state: str
     revision: str | None = None
     run_id: str | None = None
+    message: str | None = None  # why that run failed
+    code: str | None = None
+
+    @property
+    def accepted_text(self) -> str:
+        """The digest of the ticket's text when the loop last took the ticket in."""
+        return f"{self.revision}::".split(":")[2]
+
+    @property
+    def has_verdict(self) -> bool:
+        """Whether the run failed at the ticket, and not at what this machine is set up with."""
+        return self.state in ("failed", "timed_out") and self.code not in _SETUP_CODES
 
 
 class TicketStatus(NamedTuple):
@@ -41,6 +62,7 @@ class TicketStatus(NamedTuple):
     url: str | None = None
     pull_request: str | None = None
     version: str = ""  # changes when there is something new to act on
+    text: str = ""  # a digest of its title and body
     message: str | None = None
     body: str | None = None  # of a file, which the flow does not read itself
 
@@ -50,7 +72,7 @@ def revision_for(status: TicketStatus, known: KnownItem | None, submission: str)
     if status.standing not in ("new", "feedback"):
         return None
     version = derived_id(status.version)
-    revision = f"{version}:{submission}"
+    revision = f"{version}:{submission}:{status.text}"
     if known is None:
         # The loop may remember the ticket as withdrawn, and then needs a revision that is new.
         return f"{revision}:{new_id()}"
@@ -60,9 +82,9 @@ def revision_for(status: TicketStatus, known: KnownItem | None, submission: str)
     if earlier_version != version:
         return revision
     # On a forge, a run that reached a verdict has left a note, so this one was cut short or never
-    # began. A file has no notes, so there a failure is final until the file changes.
-    unfinished = ENDED_BADLY if status.url else ("cancelled",)
-    return revision if known.state in unfinished and earlier_submission != submission else None
+    # began. A file has no notes, so there a verdict is final until the file changes.
+    is_unfinished = known.state in ENDED_BADLY and (status.url or not known.has_verdict)
+    return revision if is_unfinished and earlier_submission != submission else None
 
 
 def item_for(
@@ -81,4 +103,8 @@ def item_for(
     links = {"ticket": status.url, "pull_request": status.pull_request}
     facts = {"title": status.title, "links": links, "revision": revision, "state": state}
     file = {"title": status.title, "body": status.body, "branch": status.branch}
-    return {"id": status.key, **({} if status.body is None else file), "acpq": facts}
+    return {
+        "id": status.key,
+        **({"text": status.text} if status.body is None else file),
+        "acpq": facts,
+    }

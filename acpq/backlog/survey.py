@@ -21,6 +21,7 @@ class TicketThread(NamedTuple):
     number: int
     comments: list[ForgeComment]
     notes: list[ForgeNote]
+    accepted_text: str = ""  # a digest of the ticket's text that this loop has accepted before
 
     @property
     def unanswered(self) -> list[ForgeComment]:
@@ -96,9 +97,9 @@ class ForgeSurvey:
         return None
 
     async def _is_edited(self, ticket: Ticket, thread: TicketThread) -> bool:
-        """Gitea cannot tell an edit from acpq's own notes, but those say which text was accepted."""
+        """Gitea cannot tell an edit from acpq's own notes, so a known text is believed."""
         text = notes.text_digest(ticket.title, ticket.body)
-        if any(note.data.text == text for note in thread.notes):
+        if text in (thread.accepted_text, *(note.data.text for note in thread.notes)):
             return False
         return await self.forge.is_edited_after_label(ticket, self.source.label)
 
@@ -127,9 +128,12 @@ class ForgeSurvey:
         if may_write and known and (claims := self._claims_of(known, thread.notes)):
             await self._end_claims(thread.number, claims, known)
             thread = await self.thread(ticket, pull)
+        thread = thread._replace(accepted_text=known.accepted_text if known else "")
         standing, message = await self.standing(ticket, pull, thread)
         version = " ".join(comment.id for comment in thread.unanswered)
-        return status._replace(standing=standing, message=message, version=version)
+        # With a pull request the text has not been looked at, and so is not accepted.
+        text = "" if pull else notes.text_digest(ticket.title, ticket.body)
+        return status._replace(standing=standing, message=message, version=version, text=text)
 
     def _claims_of(self, known: KnownItem, found: list[ForgeNote]) -> list[ForgeNote]:
         """The claim of the item's run, and those that earlier runs left. A newer run keeps its."""
@@ -139,9 +143,9 @@ class ForgeSurvey:
 
     async def _end_claims(self, number: int, claims: list[ForgeNote], known: KnownItem) -> None:
         """A run that failed where its flow did not expect it has not said so itself."""
-        if known.state in ("failed", "timed_out"):
+        if known.has_verdict:
             run = claims[-1].data.run
-            reason = "the run failed" if known.state == "failed" else "the run timed out"
+            reason = known.message or "the run failed"
             data = replace(claims[-1].data, kind="failed")
             await notes.post_note(self.forge, number, data, failure_text(reason, "", run))
         await notes.delete_notes(self.forge, claims)

@@ -62,7 +62,8 @@ class Forge(ABC):
 
     async def branch_commit(self, branch: str) -> str | None:
         """None if there is no such branch."""
-        found = await self._api.find(f"{self._path}/branches/{quote(branch)}", BranchTipPayload)
+        path = f"{self._path}/branches/{quote(branch, safe='')}"
+        found = await self._api.find(path, BranchTipPayload)
         return (found.commit.sha or found.commit.id) if found else None
 
     async def has_write_access(self, user: str) -> bool:

@@ -139,4 +139,5 @@ class GiteaForge(Forge):
                 seen_at = max(seen_at, each.created_at)
                 if each.label and each.label.name.casefold() == label.casefold():
                     is_labelled = each.body == _LABEL_ADDED
-        return not is_labelled or ticket.updated_at > seen_at
+        # Gitea reads its clock separately for an event and for its ticket, in whole seconds.
+        return not is_labelled or (ticket.updated_at - seen_at).total_seconds() > 1

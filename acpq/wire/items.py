@@ -46,6 +46,7 @@ class LoopItem(Wire, frozen=True):
     outcome: RunStatus | None = None  # of the latest run, and `running` until that has ended
     message: str | None = None
     cost: float = 0.0  # of its runs that have ended
+    code: str | None = None  # of the failure that `message` tells
 
     @property
     def id(self) -> str:

@@ -14,10 +14,15 @@ def measure(quick: bool = False) -> list[Figure]:
         whole = seconds(lambda: project("--check", "true"))
         assert len(project.forge.pulls()) == count
         again = seconds(project)
+        for number in range(count):
+            user.write(f"todo/{number}.md", writes(f"{number}.txt"))
+        flags = ("--agent", user.agent(), "--approve-all", "--check", "true")
+        local = seconds(lambda: user("backlog", "--from", "todo", *flags))
     note = "one at a time, with the forge's time and the scripted agent's start"
     return [
         Figure(
             f"From a ticket to its pull request, of {count}", whole / count, "s", ("<", 3), note
         ),
+        Figure("From a file to its local branch, with no forge", local / count, "s", ("<", 3)),
         Figure(f"The command again, with those {count} pull requests open", again, "s"),
     ]

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
+from msgspec.structs import replace
+
 from acpq.backlog.poll import survey
 from acpq.backlog.status import ENDED_BADLY, KnownItem, TicketStatus, revision_for
 from acpq.client.loops.handle import LoopHandle
@@ -71,9 +73,16 @@ class BacklogHandle:
         """The tickets as they stand now. Runs that have ended give up their claims."""
         found = await self.loop.items() if self.loop else []
         items = {item.key: item for item in found}
+        if self.loop and (await self.loop.show()).ended_at:
+            # An ended loop keeps the items that it cut short in its queue.
+            items |= {
+                i.key: replace(i, state="cancelled")
+                for i in found
+                if i.state == "waiting" and i.runs
+            }
         known = {
-            item.key: KnownItem(item.key, _state_for_poll(item), item.revision, item.run_id)
-            for item in found
+            item.key: _known(item)
+            for item in items.values()
             if item.state not in ("withdrawn", "finished")
         }
         statuses = await survey(
@@ -100,8 +109,9 @@ class BacklogHandle:
         )
 
 
-def _state_for_poll(item: ItemView) -> str:
-    return "running" if item.state in ("queued", "needs_you") else item.state
+def _known(item: ItemView) -> KnownItem:
+    state = "running" if item.state in ("queued", "needs_you") else item.state
+    return KnownItem(item.key, state, item.revision, item.run_id, item.message, item.code)
 
 
 def _state_of(status: TicketStatus, item: ItemView | None, *, would_start: bool) -> TicketState:

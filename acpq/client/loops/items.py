@@ -23,6 +23,7 @@ class ItemView(View, frozen=True, kw_only=True):
     run_ids: list[str]  # the latest 20, oldest first
     runs: int
     message: str | None  # why it waits, or why its run failed
+    code: str | None  # of that failure
     cost: float
     seen_at: datetime
     updated_at: datetime
@@ -54,6 +55,7 @@ async def describe_item(link: ClientConnection, loop: Loop, item: LoopItem) -> I
         run_ids=list(item.runs),
         runs=item.run_count,
         message=message,
+        code=item.code if state == item.outcome and item.message else None,
         cost=cost,
         seen_at=moment(item.seen),
         updated_at=moment(item.updated),

@@ -83,7 +83,8 @@ def discard_if_finished(draft: LoopDraft, item: LoopItem) -> None:
 def _with_outcome(item: LoopItem, progress: RunProgress) -> LoopItem:
     message = progress.failure.message if progress.failure else None
     cost = round(item.cost + progress.cost, 9)
-    return replace(item, outcome=progress.status, message=message, cost=cost)
+    code = progress.failure.code if progress.failure else None
+    return replace(item, outcome=progress.status, message=message, cost=cost, code=code)
 
 
 def _obstacle(draft: LoopDraft) -> bool:

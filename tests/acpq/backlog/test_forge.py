@@ -3,6 +3,8 @@
 import asyncio
 import json
 import shlex
+import signal
+import time
 from pathlib import Path
 
 import msgspec
@@ -18,7 +20,7 @@ from tests.rig.mock_model import MockModel
 from tests.rig.model_script import mock_script
 from tests.rig.namespace import rerun_isolated
 from tests.rig.user import script
-from tests.rig.waiting import wait_until
+from tests.rig.waiting import eventually, wait_until
 
 pytestmark = pytest.mark.timeout(240)
 
@@ -31,9 +33,10 @@ def project(user, gitea_repo):
     return BacklogProject(user, gitea_repo)
 
 
-def test_mistakes_are_refused_before_any_agent_starts(project):
+def test_mistakes_pay_no_agent_and_leave_the_ticket_free(project):
     user, command = project.user, project.command()
-    project.forge.ticket("One", writes("one.txt"))
+    hangs_once = script({"first": 1, "then": [{"hang": True}]}, {"shell": "touch a"})
+    project.forge.set_labels(project.forge.ticket("One", hangs_once, (), by="stranger"), ["acpq"])
     weak = [word for word in command if word != "--approve-all"]
     for words, env, code, said in [
         (command, {}, 2, "no token"),
@@ -44,7 +47,15 @@ def test_mistakes_are_refused_before_any_agent_starts(project):
     ]:
         assert said in user(*words, code=code, env=env).error
     assert project.states("--dry-run") == {1: "would_start"}
+    assert project.states("--agent", "no-such-agent", code=1) == {1: "failed"}
     assert project.prompts() == project.comments(1) == []
+
+    # Neither that failure nor Ctrl-C is a verdict on the ticket, so the same command goes on.
+    interrupted = user.start(*command, env=project.env)
+    wait_until(project.prompts)
+    interrupted.send_signal(signal.SIGINT)
+    assert (interrupted.wait(), project.comments(1)) == (130, [])
+    assert project.states() == {1: "ready"}
 
 
 def test_each_ticket_ends_once_as_a_pull_request_or_a_comment(project, sole_user):
@@ -90,6 +101,7 @@ def test_each_ticket_ends_once_as_a_pull_request_or_a_comment(project, sole_user
     assert "stranger's order" not in prompt
     assert "still fails" in (said := project.comments(broken)[0])
     assert "a key that" not in said
+    assert "could not finish" in project.comments(crashed)[0]
     assert "changed nothing" in project.comments(idle)[0]
     assert user("runs", "diff", rows[broken]["runId"], "--name-only").stdout == "broken\n"
 
@@ -179,17 +191,14 @@ async def test_of_machines_that_claim_at_once_one_wins_and_keeps_the_ticket(gite
             work = ForgeWork(ForgeSurvey(forge, source, machine), number, f"run-of-{machine}")
             return (await work.claim()).is_mine
 
-    def ticket_has_changed():
-        gitea_repo.comment(number, "Any news?", by="stranger")
-        return gitea_repo.api("GET", f"issues/{number}")["updated_at"] > labelled
-
-    labelled = gitea_repo.api("GET", f"issues/{number}")["updated_at"]
+    labelled = time.time()
     won = await asyncio.gather(*map(claim, "abcd"))
     assert sorted(won) == [False, False, False, True]
     assert len(gitea_repo.comments(number)) == 3
     # A repeated attempt goes on, unless the text itself has changed.
     winner = "abcd"[won.index(True)]
-    wait_until(ticket_has_changed)
+    await eventually(lambda: time.time() > labelled + 2)  # Gitea's times are whole seconds.
+    gitea_repo.comment(number, "Any news?", by="stranger")
     assert await claim(winner)
     gitea_repo.api("PATCH", f"issues/{number}", {"body": "Other text"}, by="stranger")
     assert not await claim(winner)

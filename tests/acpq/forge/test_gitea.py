@@ -125,7 +125,7 @@ async def test_a_strangers_edit_after_the_label_is_noticed(gitea_repo):
     for number in numbers:
         repo.set_labels(number, ["acpq"])
     by_writer, second = repo.ticket("Fix it"), int(time.time())
-    await eventually(lambda: time.time() > second + 1)  # Gitea's times are whole seconds.
+    await eventually(lambda: time.time() > second + 2)  # Gitea's times are whole seconds.
     for number in (in_body, labelled_again):
         repo.api("PATCH", f"issues/{number}", {"body": "Harmful"}, by="stranger")
     repo.api("PATCH", f"issues/{in_title}", {"title": "Harmful"}, by="stranger")

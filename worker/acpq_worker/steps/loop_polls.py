@@ -83,5 +83,6 @@ def _line_for(item: LoopItem) -> bytes:
         "runId": item.runs[-1] if item.runs else None,
         "runs": item.run_count,
         "message": item.message,
+        "code": item.code if item.message else None,
     }
     return msgspec.json.encode(facts) + b"\n"

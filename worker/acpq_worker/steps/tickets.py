@@ -25,6 +25,7 @@ class _TicketItem(Struct):
     title: str = ""
     body: str = ""
     branch: str = ""
+    text: str = ""  # for a forge's ticket, the digest of the text that the poll accepted
 
 
 async def act_on_ticket(
@@ -37,7 +38,7 @@ async def act_on_ticket(
         if isinstance(request, ClaimTicket):  # Without an identity the work could not be pushed.
             await in_thread(partial(_check_identity, job_env.cwd, job_env.variables))
         if spec.forge:
-            return await _on_forge(store, job, job_env, spec, int(item.id), request)
+            return await _on_forge(store, job, job_env, spec, item, request)
     except (ForgeRefusedError, UsageError, ValueError) as error:  # Waiting would not mend these.
         raise FinalError(str(error)) from error
     if isinstance(request, ClaimTicket):
@@ -50,7 +51,7 @@ async def _on_forge(
     job: Job,
     job_env: JobEnvironment,
     spec: BacklogSpec,
-    number: int,
+    item: _TicketItem,
     request: TicketRequest,
 ) -> object:
     from acpq.backlog.forge_work import ForgeWork
@@ -60,9 +61,9 @@ async def _on_forge(
     assert spec.forge is not None
     masked = partial(without_secrets, variables=job_env.variables | job_env.withheld)
     async with connect(spec.forge, forge_token(job_env.withheld)) as forge:
-        work = ForgeWork(ForgeSurvey(forge, spec.forge, spec.loop), number, job.run)
+        work = ForgeWork(ForgeSurvey(forge, spec.forge, spec.loop), int(item.id), job.run)
         if isinstance(request, ClaimTicket):
-            return await work.claim()
+            return await work.claim(item.text)
         if isinstance(request, ConfirmTicket):
             return await work.confirm(request.work)
         usage = head[0].usage if (head := await read_head(store, job.run)) else NO_USAGE

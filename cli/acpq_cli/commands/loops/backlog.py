@@ -120,6 +120,6 @@ def _show_tickets(tickets: list[TicketView], chosen: Format) -> None:
 
 def _row(ticket: TicketView) -> tuple[object, ...]:
     result = ticket.pull_request or (ticket.branch if ticket.state == "ready" else "")
-    cost = dollars(ticket.cost if ticket.run_id else None)
+    cost = dollars(ticket.cost or None)
     state = ticket.state.replace("_", " ")
     return ticket.key, state, ticket.run_id or "", cost, result, ticket.title
