@@ -6,7 +6,7 @@ from pathlib import Path
 
 AGAINST_PEERS = ("against_acpx", "against_engines")
 SPEED = (*AGAINST_PEERS, "floors", "at_scale")
-USUAL = (*SPEED, "features", "worktrees", "sandbox")
+USUAL = (*SPEED, "features", "fleet", "worktrees", "sandbox")
 GROUPS = (*USUAL, "steadiness")
 # A module whose name starts with an underscore only serves its neighbours.
 GROUP_OF = {

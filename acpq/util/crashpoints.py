@@ -24,6 +24,8 @@ CrashPoint = Literal[
     "worker.passed",
     "worker.onward",
     "worker.renewed",
+    "lease.listed",  # the claim relies on the worker's lease, and the job is still in its queue
+    "lease.revoked",  # a coordinator has revoked a lease, and does not watch its jobs yet
     "worker.evented",
     "worker.counted",
     "worker.spent",

@@ -1,6 +1,6 @@
-"""Writes the kept figures into docs/benchmarks.md, and draws the chart beside it.
+"""Writes the kept figures into the manual, and draws the chart.
 
-The page marks the place of each table with `<!-- figures: NAME... -->` and `<!-- end -->`.
+A page marks the place of each table with `<!-- figures: NAME... -->` and `<!-- end -->`.
 """
 
 import re
@@ -12,12 +12,13 @@ from benchmarks.reporting.chart import chart
 from benchmarks.reporting.tables import table
 
 DOCS = Path(__file__).parents[2] / "docs"
+PAGES = ("benchmarks.md", "operations.md")
 _PLACE = re.compile(r"(<!-- figures: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def publish():
-    page = DOCS / "benchmarks.md"
-    page.write_text(_PLACE.sub(_filled, page.read_text()))
+    for page in (DOCS / name for name in PAGES):
+        page.write_text(_PLACE.sub(_filled, page.read_text()))
     if kept := _kept(catalog.AGAINST_PEERS, "the chart"):
         (DOCS / "speed.svg").write_text(chart(_figures(kept), f"{kept[0].machine}."))
 

@@ -12,6 +12,7 @@ from acpq.bus.records.inbox import post
 from acpq.bus.store import Store, StoredValue
 from acpq.config.timing import Timing
 from acpq.errors import AcpqError
+from acpq.util import crashpoints
 from acpq.wire.jobs import run_of
 from acpq.wire.leases import WorkerLease
 from acpq.wire.messages import Envelope, WatchJob, run_journal
@@ -58,6 +59,7 @@ async def _revoke(store: Store, stored: StoredValue[WorkerLease]) -> None:
     lease = replace(stored.value, is_revoked=True)
     if (sequence := await leases.write_lease(store, lease, stored.sequence)) is None:
         return
+    crashpoints.passed("lease.revoked")
     log.warning("the worker %s stopped renewing its lease", lease.worker)
     for held in lease.jobs:
         watch = WatchJob(held.job, held.branch, held.queue)

@@ -19,8 +19,9 @@ TIMES = {UNSYNCED: [0.4, 0.5, 0.9], SYNCED: [1.0], ACPX: [2.0]}
 
 @pytest.fixture
 def docs(tmp_path, monkeypatch):
-    """A copy of the page, and no figures kept yet."""
-    shutil.copy(page.DOCS / "benchmarks.md", tmp_path)
+    """A copy of the pages, and no figures kept yet."""
+    for name in page.PAGES:
+        shutil.copy(page.DOCS / name, tmp_path)
     monkeypatch.setattr(page, "DOCS", tmp_path)
     monkeypatch.setattr(results, "DIRECTORY", tmp_path / "kept")
     return tmp_path
@@ -64,7 +65,7 @@ def test_publishing_gives_every_benchmark_a_row_and_draws_to_scale(docs):
         results.keep(name, [Figure(f"Of {name}", 1, "MB")])
     results.keep("commands", compared("Of commands", TIMES, "s", ("<=", 0.2)))
     page.publish()
-    text = (docs / "benchmarks.md").read_text()
+    text = "".join((docs / name).read_text() for name in page.PAGES)
     assert [name for name in catalog.GROUP_OF if text.count(f"| Of {name} |") != 1] == []
     assert "| 0.5 s (0.4 to 0.9) | 1 s | 2 s | 0.25x |" in text
     assert "at most 0.2x, **missed**" in text

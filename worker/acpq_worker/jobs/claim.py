@@ -10,6 +10,7 @@ from acpq.bus.records.claims import read_claim, write_claim
 from acpq.bus.records.queues import JobDelivery
 from acpq.bus.store import Store
 from acpq.config.timing import Timing
+from acpq.util import crashpoints
 from acpq.wire.jobs import ActiveClaim, InlineStep, JobResult
 from acpq.wire.leases import LeasedJob
 from acpq_worker.jobs.attempt import Attempt
@@ -149,6 +150,7 @@ class Lease:
     async def _rely_on_listing(self, delivery: JobDelivery) -> None:
         term, self._held = self._listed_in, replace(self._held, is_listed=True)
         if await self._renew():
+            crashpoints.passed("lease.listed")
             self._written_in = term
             await delivery.ack()
 

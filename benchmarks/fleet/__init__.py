@@ -1,0 +1,1 @@
+"""A fleet of a thousand workers."""
