@@ -1,7 +1,8 @@
 """The object store: large values in chunks, named by owner and content."""
 
+import os
 from hashlib import sha256
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import msgspec
 
@@ -14,38 +15,59 @@ from acpq.wire.values import Blob, Value
 CHUNK_BYTES = 512 << 10
 # A job carries the latest output of every node, so only small values are kept inline.
 _INLINE_BYTES = 4 << 10
+_DIGEST_LENGTH = 32
+
+
+class FileContent(NamedTuple):
+    """A value that is too large to hold in memory. The file must not change while it is stored.
+
+    Chunks are named by the whole value's digest, so a pipe has to go through a file first.
+    """
+
+    descriptor: int
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, file: IO[bytes]) -> "FileContent":
+        """Reads the whole file, and so belongs in a thread."""
+        file.flush()
+        digest, size = sha256(), 0
+        while chunk := os.pread(file.fileno(), CHUNK_BYTES, size):
+            digest.update(chunk)
+            size += len(chunk)
+        return cls(file.fileno(), size, digest.hexdigest())
 
 
 class ObjectStore:
     def __init__(self, js: JetStream) -> None:
         self.js = js
 
-    async def put(self, owner: str, content: bytes) -> Blob:
+    async def put(self, owner: str, content: bytes | FileContent) -> Blob:
         blob = blob_of(owner, content)
-        for key, start in _chunks(blob):
-            await self.js.append(OBJECTS, key, content[start : start + CHUNK_BYTES], expected=0)
+        for number, key in enumerate(chunk_keys(blob)):
+            await self.js.append(OBJECTS, key, _chunk_at(content, number * CHUNK_BYTES), expected=0)
             crashpoints.passed("object.chunked")
         return blob
 
-    async def put_unless_stored(self, owner: str, content: bytes) -> Blob:
+    async def put_unless_stored(self, owner: str, content: bytes | FileContent) -> Blob:
         """Chunks are written in order, so the last shows that a value is whole."""
-        chunks = _chunks(blob := blob_of(owner, content))
-        if chunks and await self.js.last(OBJECTS, chunks[-1][0]):
+        keys = chunk_keys(blob := blob_of(owner, content))
+        if keys and await self.js.last(OBJECTS, keys[-1]):
             return blob
         return await self.put(owner, content)
 
     async def get(self, blob: Blob) -> bytes:
-        parts = []
-        for key, _ in _chunks(blob):
-            if (chunk := await self.js.last(OBJECTS, key)) is None:
-                raise NotFoundError(f"a value of {blob.owner} is gone, since that was cleaned")
-            check_format(chunk.headers.get(FORMAT_HEADER, ""))
-            parts.append(chunk.body)
-        content = b"".join(parts)
-        # Clients may write objects (their prompts), and so could overwrite a step's output.
-        if _digest(content) != blob.digest:
-            raise AcpqError(f"a stored value of {blob.owner} has been altered; run that again")
+        content = b"".join([await self.get_chunk(blob, key) for key in chunk_keys(blob)])
+        check_digest(blob, sha256(content).hexdigest())
         return content
+
+    async def get_chunk(self, blob: Blob, key: str) -> bytes:
+        """The caller must pass the digest of all chunks to `check_digest` before it uses any."""
+        if (chunk := await self.js.last(OBJECTS, key)) is None:
+            raise NotFoundError(f"a value of {blob.owner} is gone, since that was cleaned")
+        check_format(chunk.headers.get(FORMAT_HEADER, ""))
+        return chunk.body
 
     async def put_json(self, owner: str, encoded: bytes) -> Value:
         return encoded.decode() if len(encoded) <= _INLINE_BYTES else await self.put(owner, encoded)
@@ -60,14 +82,24 @@ class ObjectStore:
         return None if value is None else msgspec.json.decode(await self.get_json(value))
 
 
-def _digest(content: bytes) -> str:
-    return sha256(content).hexdigest()[:32]
+def blob_of(owner: str, content: bytes | FileContent) -> Blob:
+    if isinstance(content, FileContent):
+        return Blob(owner, content.sha256[:_DIGEST_LENGTH], content.size)
+    return Blob(owner, sha256(content).hexdigest()[:_DIGEST_LENGTH], len(content))
 
 
-def blob_of(owner: str, content: bytes) -> Blob:
-    return Blob(owner, _digest(content), len(content))
+def check_digest(blob: Blob, sha256_read: str) -> None:
+    # Clients may write objects (their prompts), and so could overwrite a step's output.
+    if sha256_read[:_DIGEST_LENGTH] != blob.digest:
+        raise AcpqError(f"a stored value of {blob.owner} has been altered; run that again")
 
 
-def _chunks(blob: Blob) -> list[tuple[str, int]]:
+def chunk_keys(blob: Blob) -> list[str]:
     starts = range(0, blob.size, CHUNK_BYTES)
-    return [(f"{blob.owner}.{blob.digest}.{n}", start) for n, start in enumerate(starts)]
+    return [f"{blob.owner}.{blob.digest}.{number}" for number in range(len(starts))]
+
+
+def _chunk_at(content: bytes | FileContent, start: int) -> bytes:
+    if isinstance(content, FileContent):
+        return os.pread(content.descriptor, CHUNK_BYTES, start)
+    return content[start : start + CHUNK_BYTES]

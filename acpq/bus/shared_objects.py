@@ -7,7 +7,7 @@ with a compare-and-set, so only one of the two succeeds.
 
 from acpq.bus.jetstream import JetStream, StoredMessage
 from acpq.bus.layout import OBJECTS
-from acpq.bus.objects import ObjectStore, blob_of
+from acpq.bus.objects import FileContent, ObjectStore, blob_of
 from acpq.util import crashpoints
 from acpq.util.ids import new_id
 from acpq.wire.values import Blob
@@ -15,7 +15,7 @@ from acpq.wire.values import Blob
 _RETIRED = b"retired"
 
 
-async def put_shared(objects: ObjectStore, holder: str, content: bytes) -> Blob:
+async def put_shared(objects: ObjectStore, holder: str, content: bytes | FileContent) -> Blob:
     js, digest = objects.js, blob_of(holder, content).digest
     await js.append(OBJECTS, f"{holder}.holds.{digest}", b"", expected=0)
     crashpoints.passed("worktree.file_held")

@@ -7,7 +7,7 @@ the agent's work from the diff.
 from collections.abc import Sequence
 
 from acpq.git.history import listed_in, made_in, not_built_on, parents_of, walk
-from acpq.git.merging import TreeChange, merge_preferring, patch
+from acpq.git.merging import TreeChange, merge_preferring, patch_size
 from acpq.git.repository import Repository
 from acpq.wire.worktrees import Snapshot
 
@@ -49,4 +49,4 @@ def baseline_with(
         return merged
     # A rebase brings the start's own commits and edits along, and a reset leaves them behind.
     candidates = dict.fromkeys([merged, *map(repository.tree_of, taken)])
-    return min(candidates, key=lambda tree: len(patch(repository, TreeChange(tree, files))))
+    return min(candidates, key=lambda tree: patch_size(repository, TreeChange(tree, files)))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from acpq.errors import GitError
 from acpq.git.filters import filters_of, refuse_unfiltered
@@ -88,9 +88,27 @@ def checked_contents(
     return objects, lfs
 
 
-def bundle(repository: Repository, below: str, commit: str, *, with_large: bool) -> bytes:
+def write_bundle(
+    repository: Repository,
+    into: IO[bytes],
+    below: str,
+    commit: str,
+    objects: Sequence[ListedObject],
+    *,
+    with_large: bool,
+) -> None:
     """As from `git bundle create`, which would need a ref in the user's repository."""
-    limit = () if with_large else (f"--filter=blob:limit={LARGE_BYTES}",)
-    pack = repository.pack(f"{commit}\n^{below}\n".encode(), "--revs", "--thin", *limit)
+    large = [each for each in objects if each.is_large]
+    flags = ["--revs", "--thin"]
+    if large and not with_large:
+        flags.append(f"--filter=blob:limit={LARGE_BYTES}")
+    elif large and _hardly_shrink(objects):
+        flags.append("--compression=0")
     version = "v2 git bundle" if len(commit) == 40 else "v3 git bundle\n@object-format=sha256"
-    return f"# {version}\n-{below}\n{commit} refs/acpq/snapshot\n\n".encode() + pack
+    into.write(f"# {version}\n-{below}\n{commit} refs/acpq/snapshot\n\n".encode())
+    repository.pack(into, f"{commit}\n^{below}\n".encode(), *flags)
+
+
+def _hardly_shrink(objects: Sequence[ListedObject]) -> bool:
+    """Git has compressed these objects once, and a second try would gain as little."""
+    return sum(each.stored_size for each in objects) > 0.95 * sum(each.size for each in objects)

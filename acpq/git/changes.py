@@ -1,7 +1,10 @@
 """Showing and applying what a run has changed, from its stored bundles."""
 
+import shutil
 from collections.abc import Mapping, Sequence
+from io import BytesIO
 from pathlib import Path
+from typing import IO
 
 from acpq.bus.records.worktrees import applied_before, mark_applied
 from acpq.bus.store import Store
@@ -10,7 +13,7 @@ from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.git import merging
 from acpq.git.clones import open_clone
 from acpq.git.nested import changed_submodules
-from acpq.git.patches import submodules_without, without_paths
+from acpq.git.patches import stat_of, submodules_without, without_paths
 from acpq.git.repository import Repository, object_id, printable
 from acpq.git.snapshots import BundleStore, fetch, fetch_lfs, in_thread
 from acpq.git.staging import with_entries
@@ -37,7 +40,54 @@ def with_items(worktrees: Sequence[Worktree], items: Sequence[str | int]) -> lis
 async def patch_of(
     store: Store, home: Home, worktree: Worktree, directory: Path, variables: Mapping[str, str]
 ) -> bytes:
-    def work() -> bytes:
+    patch = BytesIO()
+    await (await fetch_patch(store, home, worktree, directory, variables)).write(patch)
+    return patch.getvalue()
+
+
+class FetchedPatch:
+    """A worktree's change and those in its submodules, each in a repository that has its trees."""
+
+    def __init__(
+        self, holder: Repository, change: merging.TreeChange, inner: list[SubmoduleChange]
+    ) -> None:
+        self._holder = holder
+        self._change = change
+        self._inner = inner
+
+    async def write(self, into: IO[bytes]) -> int:
+        """Returns the number of bytes."""
+
+        def work() -> int:
+            with self._holder.scratch_file() as file:
+                self._fill(file, with_binary=True)
+                file.seek(0)
+                shutil.copyfileobj(file, into)
+                return file.tell()
+
+        return await in_thread(work)
+
+    async def stat(self) -> str:
+        def work() -> str:
+            with self._holder.scratch_file() as file:
+                # Git reads the whole patch into memory, and counts no lines of a binary file.
+                self._fill(file, with_binary=False)
+                return stat_of(file, self._holder.variables)
+
+        return await in_thread(work)
+
+    def _fill(self, file: IO[bytes], *, with_binary: bool) -> None:
+        merging.write_patch(self._holder, self._change, file, with_binary=with_binary)
+        for each in self._inner:
+            merging.write_patch(
+                each.holder, each.trees, file, f"{each.path}/", with_binary=with_binary
+            )
+
+
+async def fetch_patch(
+    store: Store, home: Home, worktree: Worktree, directory: Path, variables: Mapping[str, str]
+) -> FetchedPatch:
+    def work() -> FetchedPatch:
         try:
             checkout = Repository.around(directory, variables)
         except UsageError:
@@ -45,9 +95,9 @@ async def patch_of(
                 raise
             checkout = None
         holder = _holder(store, home, checkout, worktree, variables)
-        own = merging.patch(holder, _fetch_change(store, holder, worktree))
+        change = _fetch_change(store, holder, worktree)
         inner = _in_submodules(store, home, checkout, worktree, variables)
-        return own + b"".join(change.patch() for change in inner)
+        return FetchedPatch(holder, change, inner)
 
     return await in_thread(work)
 
@@ -179,9 +229,7 @@ def _import_change(
                 "give a clone of that with --cwd"
             )
         change = _fetch_change(store, clone, worktree)
-        trees = "".join(f"{object_id(tree)}\n" for tree in change).encode()
-        pack = clone.pack(trees, "--revs")
-    repository.run("unpack-objects", "-q", stdin=pack)
+        clone.copy_trees_to(repository, change)
     return change
 
 

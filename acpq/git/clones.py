@@ -73,7 +73,7 @@ def open_clone(
             clone.run("config", "--", "core.hooksPath", source.hooks)
         if isinstance(source, ShippedSource) and source.lfs:
             files = msgspec.json.decode(bundles.get(source.lfs), type=list[LargeFile])
-            restore_lfs(clone, files, bundles.get)
+            restore_lfs(clone, files, bundles.download)
         yield clone, start
 
 
@@ -110,7 +110,9 @@ def _create(
             assert origin.start is not None
             if source.shallow:
                 (path / "shallow").write_text("".join(f"{object_id(c)}\n" for c in source.shallow))
-            new.run("index-pack", "--stdin", stdin=bundles.get(source.history))
+            with new.scratch_file() as pack:
+                bundles.download(source.history, pack)
+                new.run("index-pack", "--stdin", stdin=pack)
             new.run("update-ref", _WANTED, object_id(origin.start.base))
         path.rename(clone.root)
     finally:

@@ -4,10 +4,11 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable
-from hashlib import sha256
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from typing import IO
 
+from acpq.bus.objects import FileContent
 from acpq.errors import GitError
 from acpq.git.repository import Repository, object_id
 from acpq.wire.values import Blob
@@ -52,28 +53,36 @@ def contents_behind(repository: Repository, pointers: Iterable[str]) -> list[Pat
     return [path for path in paths if path.is_file()]
 
 
-def store_lfs(paths: Iterable[Path], put: Callable[[bytes], Blob]) -> list[LargeFile]:
+def store_lfs(
+    repository: Repository, paths: Iterable[Path], put: Callable[[FileContent], Blob]
+) -> list[LargeFile]:
     stored = []
     for path in paths:
         # An agent can write there, and could link to a file that its sandbox hides.
-        if sha256(content := path.read_bytes()).hexdigest() != path.name:
-            raise GitError(f"the LFS object {path} is damaged; check with `git lfs fsck`")
-        stored.append(LargeFile(path.name, put(content), is_lfs=True))
+        # A copy cannot change between the check and the upload.
+        with path.open("rb") as original, repository.scratch_file() as copy:
+            shutil.copyfileobj(original, copy)
+            if (content := FileContent.of(copy)).sha256 != path.name:
+                raise GitError(f"the LFS object {path} is damaged; check with `git lfs fsck`")
+            stored.append(LargeFile(path.name, put(content), is_lfs=True))
     return stored
 
 
 def restore_lfs(
-    repository: Repository, files: Iterable[LargeFile], get: Callable[[Blob], bytes]
+    repository: Repository, files: Iterable[LargeFile], download: Callable[[Blob, IO[bytes]], None]
 ) -> None:
     if not (wanted := [file for file in files if file.is_lfs]):
         return
     storage = _storage(repository)
     for file in wanted:
         if not (path := _path(storage, object_id(file.object))).exists():
-            content = get(file.content)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-                draft.write(content)
+            # A download may take long, and one that is cut short must leave no draft behind.
+            with repository.scratch_file() as content:
+                download(file.content, content)
+                content.seek(0)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+                    shutil.copyfileobj(content, draft)
             os.replace(draft.name, path)
 
 

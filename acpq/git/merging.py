@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from acpq.errors import ConflictError, GitError
 from acpq.git.nested import changed_submodules
@@ -21,13 +21,27 @@ class TreeChange(NamedTuple):
     after: str
 
 
-def patch(repository: Repository, change: TreeChange, prefix: str = "") -> bytes:
+def write_patch(
+    repository: Repository,
+    change: TreeChange,
+    into: IO[bytes],
+    prefix: str = "",
+    *,
+    with_binary: bool = True,
+) -> None:
     """In the form that `git apply` takes. `prefix` goes before each path."""
-    flags = ["-p", "--binary", "--no-ext-diff", "--no-textconv", "--no-color"]
+    flags = ["-p", "--no-ext-diff", "--no-textconv", "--no-color"]
+    flags += ["--binary"] if with_binary else []
     # Git would not put the prefix on the lines that name a rename.
     flags += [f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}"] if prefix else ["-M"]
     ends = map(object_id, change)
-    return repository.run("diff-tree", *flags, "--ignore-submodules=none", *ends).stdout
+    repository.run("diff-tree", *flags, "--ignore-submodules=none", *ends, stdout=into)
+
+
+def patch_size(repository: Repository, change: TreeChange) -> int:
+    with repository.scratch_file() as file:
+        write_patch(repository, change, file)
+        return file.tell()
 
 
 def without_submodules(repository: Repository, change: TreeChange) -> TreeChange:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import IO
 
 from msgspec import structs
 
@@ -14,8 +15,8 @@ from acpq.git.staging import with_entries
 from acpq.git.submodule_changes import SubmoduleChange
 
 
-def stat_of(patch: bytes, variables: Mapping[str, str]) -> str:
-    if not patch:
+def stat_of(patch: IO[bytes], variables: Mapping[str, str]) -> str:
+    if not os.fstat(patch.fileno()).st_size:
         return ""
     # Within a repository, git would count only the files under the current directory.
     done = run_git(["-C", os.sep, "apply", "--stat", "--whitespace=nowarn"], variables, patch)

@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryFile
+from typing import IO, NamedTuple
 
 import anyio.from_thread
 
@@ -35,6 +36,19 @@ _SETTINGS = (
     "protocol.ext.allow=never",
     "http.lowSpeedLimit=1",
     "http.lowSpeedTime=120",
+)
+# These commands move whole files. Git streams a file above the threshold, and makes no delta of it.
+# The threshold is not for others: a diff would call a large text file binary, and `git add` would
+# compress an unchanged file again at every step.
+_BULK_COMMANDS = frozenset(
+    ("bundle", "cat-file", "index-pack", "pack-objects", "push", "read-tree", "unpack-objects")
+)
+_BULK_SETTINGS = (
+    "core.bigFileThreshold=32m",
+    "core.deltaBaseCacheLimit=32m",
+    "pack.deltaCacheSize=16m",
+    "pack.windowMemory=16m",
+    "pack.threads=1",  # Each thread has a window and a cache of its own.
 )
 _VARIABLES = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0"}
 _OWN_IDENTITY = {
@@ -84,13 +98,16 @@ class Repository:
     def run(
         self,
         *arguments: str,
-        stdin: bytes = b"",
+        stdin: bytes | IO[bytes] = b"",
+        stdout: IO[bytes] | None = None,
         index: Path | None = None,
         allowed: Collection[int] = (0,),
+        settings: Collection[str] = (),
     ) -> "subprocess.CompletedProcess[bytes]":
         where = ["-C", str(self.root), f"--git-dir={self.git_dir}", f"--work-tree={self.root}"]
+        argv = [*where, *_as_flags(settings), *arguments]
         done = run_git(
-            [*where, *arguments], self.variables, stdin, index, is_as_user=self.is_as_user
+            argv, self.variables, stdin, index, stdout=stdout, is_as_user=self.is_as_user
         )
         if done.returncode not in allowed:
             raise GitError(
@@ -99,10 +116,20 @@ class Repository:
             )
         return done
 
-    def pack(self, wanted: bytes, *flags: str) -> bytes:
-        # Without a bound, git compares each large file with ten others.
-        always = ("-q", "--stdout", "--window-memory=16m")
-        return self.run("pack-objects", *always, *flags, stdin=wanted).stdout
+    def scratch_file(self) -> IO[bytes]:
+        """Has no name, so a crash leaves nothing. It is not in /tmp, which may be memory."""
+        return TemporaryFile(dir=self.git_dir)
+
+    def pack(self, into: IO[bytes], wanted: bytes, *flags: str) -> None:
+        self.run("pack-objects", "-q", "--stdout", *flags, stdin=wanted, stdout=into)
+
+    def copy_trees_to(self, other: "Repository", trees: Collection[str]) -> None:
+        """With their files, and without any commit."""
+        wanted = "".join(f"{object_id(tree)}\n" for tree in trees).encode()
+        with self.scratch_file() as pack:
+            # The files are unpacked at once, so deltas and compression would be wasted.
+            self.pack(pack, wanted, "--revs", "--window=0", "--compression=0")
+            other.run("unpack-objects", "-q", stdin=pack)
 
     def text(self, *arguments: str, index: Path | None = None) -> str:
         return os.fsdecode(self.run(*arguments, index=index).stdout).removesuffix("\n")
@@ -199,24 +226,34 @@ def printable(path: str) -> str:
 def run_git(
     arguments: list[str],
     variables: Mapping[str, str],
-    stdin: bytes = b"",
+    stdin: bytes | IO[bytes] = b"",
     index: Path | None = None,
     *,
+    stdout: IO[bytes] | None = None,
     is_remote: bool = False,
     is_as_user: bool = False,
 ) -> "subprocess.CompletedProcess[bytes]":
+    """Git reads a file given as `stdin` from its start, and appends to one given as `stdout`."""
     env = without_caller(variables) | _VARIABLES | ({} if is_as_user else _OWN_IDENTITY)
     if index:
         env["GIT_INDEX_FILE"] = str(index)
-    argv = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
+    bulk = _BULK_SETTINGS if _command_in(arguments) in _BULK_COMMANDS else ()
+    argv = ["git", *_as_flags((*_SETTINGS, *bulk)), *arguments]
+    if not isinstance(stdin, bytes):
+        stdin.flush()
+        os.lseek(stdin.fileno(), 0, os.SEEK_SET)
+    if stdout:
+        stdout.flush()
     try:
         if is_remote:
             return _run_until_cancelled(argv, env)
         # Git gets its own session, so that Ctrl-C cannot stop it with half the files written.
         return subprocess.run(
             argv,
-            input=stdin,
-            capture_output=True,
+            input=stdin if isinstance(stdin, bytes) else None,
+            stdin=None if isinstance(stdin, bytes) else stdin,
+            stdout=stdout or subprocess.PIPE,
+            stderr=subprocess.PIPE,
             env=env,
             timeout=_SECONDS,
             start_new_session=True,
@@ -225,6 +262,16 @@ def run_git(
         raise UsageError("worktrees need git, which is not on PATH; install it") from None
     except subprocess.TimeoutExpired:
         raise GitError("git did not end within 30m; check the repository's filters") from None
+
+
+def _as_flags(settings: Collection[str]) -> list[str]:
+    return [word for setting in settings for word in ("-c", setting)]
+
+
+def _command_in(arguments: list[str]) -> str:
+    pairs = zip(["", *arguments], arguments, strict=False)
+    words = (word for before, word in pairs if before not in ("-C", "-c") and word[:1] != "-")
+    return next(words, "")
 
 
 def _run_until_cancelled(

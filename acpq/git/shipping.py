@@ -6,6 +6,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
+from acpq.bus.objects import FileContent
 from acpq.config.places import without_credentials
 from acpq.errors import UsageError
 from acpq.git.bundling import lfs_contents, list_objects
@@ -37,7 +38,9 @@ def ship(
         walk, shallow = ["--max-count=1", start.base], (start.base,)
         _refuse_past_limit(repository, _stored_bytes(repository, walk))
     listed = repository.run("rev-list", "--objects", *walk, "--").stdout
-    history = bundles.put_once(repository.pack(listed))
+    with repository.scratch_file() as pack:
+        repository.pack(pack, listed)
+        history = bundles.put_once(FileContent.of(pack))
     asked = repository.run("config", "--get", "remote.origin.url", allowed=(0, 1))
     url = without_credentials(os.fsdecode(asked.stdout).strip()) or None
     if url and ":" not in url.partition("/")[0]:
@@ -56,7 +59,7 @@ def _ship_lfs(repository: Repository, tree: str, bundles: BundleStore) -> Blob |
         return None
     paths = lfs_contents(repository, list_objects(repository, [tree]))
     _refuse_past_limit(repository, sum(path.stat().st_size for path in paths))
-    return bundles.put(msgspec.json.encode(store_lfs(paths, bundles.put_once)))
+    return bundles.put(msgspec.json.encode(store_lfs(repository, paths, bundles.put_once)))
 
 
 def ship_submodules(

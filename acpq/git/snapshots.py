@@ -1,20 +1,20 @@
 """Storing a directory's state as a chain of incremental bundles, and getting it back."""
 
 from collections.abc import Callable, Iterator
+from hashlib import sha256
 from itertools import takewhile
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Literal, TypeVar
+from typing import IO, Literal, TypeVar
 
 import anyio.from_thread
 import anyio.to_thread
 import msgspec
 from msgspec.structs import replace
 
-from acpq.bus.objects import ObjectStore
+from acpq.bus.objects import FileContent, ObjectStore, check_digest, chunk_keys
 from acpq.bus.shared_objects import put_shared
 from acpq.errors import GitError
-from acpq.git.bundling import LARGE_BYTES, ListedObject, bundle, checked_contents, plain_edits
+from acpq.git.bundling import LARGE_BYTES, ListedObject, checked_contents, plain_edits, write_bundle
 from acpq.git.lfs import restore_lfs, store_lfs, uses_lfs
 from acpq.git.repository import Repository, object_id, printable
 from acpq.git.staging import staged
@@ -48,12 +48,21 @@ class BundleStore:
     def get(self, blob: Blob) -> bytes:
         return anyio.from_thread.run(self._objects.get, blob)
 
-    def put(self, content: bytes) -> Blob:
+    def download(self, blob: Blob, into: IO[bytes]) -> None:
+        """If this raises, what the file has so far is not to be used."""
+        digest = sha256()
+        for key in chunk_keys(blob):
+            chunk = anyio.from_thread.run(self._objects.get_chunk, blob, key)
+            digest.update(chunk)
+            into.write(chunk)
+        check_digest(blob, digest.hexdigest())
+
+    def put(self, content: bytes | FileContent) -> Blob:
         return anyio.from_thread.run(self._objects.put, self._owner, content)
 
-    def put_once(self, content: bytes) -> Blob:
+    def put_once(self, content: FileContent) -> Blob:
         """For content that other runs are likely to store too."""
-        if len(content) < LARGE_BYTES:
+        if content.size < LARGE_BYTES:
             return self.put(content)
         return anyio.from_thread.run(put_shared, self._objects, self._owner, content)
 
@@ -120,12 +129,11 @@ def extend(
         *_needed_now(repository, last, files, objects),
         *(large_ids if large == "shared" else ()),
     ]
-    beside = store_lfs(lfs, bundles.put_once) + [
-        LargeFile(each, bundles.put_once(repository.run("cat-file", "blob", each).stdout))
-        for each in shared
-    ]
-    packed = bundle(repository, last.commit, commit, with_large=large == "bundled" or not large_ids)
-    layer = BundleLayer(commit, bundles.put(packed), last.layer, tuple(beside))
+    beside = store_lfs(repository, lfs, bundles.put_once)
+    beside += [_store_large(repository, bundles, each) for each in shared]
+    with repository.scratch_file() as file:
+        write_bundle(repository, file, last.commit, commit, objects, with_large=large == "bundled")
+        layer = BundleLayer(commit, bundles.put(FileContent.of(file)), last.layer, tuple(beside))
     stored = bundles.put(msgspec.json.encode(layer))
     return Snapshot(
         commit,
@@ -154,15 +162,14 @@ def fetch(repository: Repository, bundles: BundleStore, snapshot: Snapshot) -> N
             _layers(bundles, snapshot),
         )
     )
-    with TemporaryDirectory(prefix="acpq-") as scratch:
-        path = Path(scratch, "bundle").absolute()
-        for layer in reversed(missing):
-            restore_lfs(repository, layer.large_files, bundles.get)
-            for file in layer.large_files:
-                if not file.is_lfs:
-                    repository.run("hash-object", "-w", "--stdin", stdin=bundles.get(file.content))
-            path.write_bytes(bundles.get(layer.bundle))
-            repository.run("bundle", "unbundle", str(path))
+    for layer in reversed(missing):
+        restore_lfs(repository, layer.large_files, bundles.download)
+        for large in layer.large_files:
+            if not large.is_lfs:
+                _restore_large(repository, bundles, large)
+        with repository.scratch_file() as file:
+            bundles.download(layer.bundle, file)
+            repository.run("bundle", "unbundle", "/dev/stdin", stdin=file)
     # `git gc` has dropped the large files too, and a checkout still has those that did not change.
     if snapshot.partly_stored and repository.root != repository.git_dir:
         for name in repository.differences(snapshot.base, snapshot.partly_stored):
@@ -174,7 +181,21 @@ def fetch_lfs(repository: Repository, bundles: BundleStore, snapshot: Snapshot) 
     """For a repository that got the trees from elsewhere, or in which `git lfs prune` has run."""
     if uses_lfs(repository, snapshot.files):
         for layer in _layers(bundles, snapshot):
-            restore_lfs(repository, layer.large_files, bundles.get)
+            restore_lfs(repository, layer.large_files, bundles.download)
+
+
+def _store_large(repository: Repository, bundles: BundleStore, name: str) -> LargeFile:
+    with repository.scratch_file() as file:
+        repository.run("cat-file", "blob", name, stdout=file)
+        return LargeFile(name, bundles.put_once(FileContent.of(file)))
+
+
+def _restore_large(repository: Repository, bundles: BundleStore, large: LargeFile) -> None:
+    # A clone needs the file only to check it out. Git compresses it if it is ever pushed.
+    settings = [] if repository.is_users() else ["core.looseCompression=0"]
+    with repository.scratch_file() as file:
+        bundles.download(large.content, file)
+        repository.run("hash-object", "-w", "--stdin", stdin=file, settings=settings)
 
 
 def _layers(bundles: BundleStore, snapshot: Snapshot) -> Iterator[BundleLayer]:

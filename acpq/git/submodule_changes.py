@@ -28,9 +28,6 @@ class SubmoduleChange:
     def trees(self) -> merging.TreeChange:
         return merging.TreeChange(self.stored.baseline, self.stored.snapshot.files)
 
-    def patch(self) -> bytes:
-        return merging.patch(self.holder, self.trees, f"{self.path}/")
-
     def beyond(self, applied: "list[SubmoduleChange]") -> "SubmoduleChange":
         """Only what came after an earlier change, if the checkout's submodule has that change."""
         earlier = next((change for change in applied if change.path == self.path), None)
@@ -45,8 +42,7 @@ class SubmoduleChange:
 
     def copy_trees_to(self, checkout: Repository) -> None:
         if checkout != self.holder:
-            trees = "".join(f"{object_id(tree)}\n" for tree in self.trees).encode()
-            checkout.run("unpack-objects", "-q", stdin=self.holder.pack(trees, "--revs"))
+            self.holder.copy_trees_to(checkout, self.trees)
 
 
 def submodule_changes(

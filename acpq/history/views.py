@@ -152,7 +152,8 @@ class WorktreeView(View, frozen=True, kw_only=True):
 
 
 class Diff(WorktreeView, frozen=True, kw_only=True):
-    patch: bytes
+    patch: bytes  # empty if it was written to a file
+    patch_size: int = 0
     stat: str = ""  # as from `git apply --stat`
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from acpq.bus.records.events import open_events
 from acpq.client.connection import ClientConnection, Directory, user_at_host
@@ -103,12 +103,17 @@ class RunHandle:
 
         return views_of((await read_spec(self._link.store, self.run_id)).program)
 
-    async def diff(self, *items: str | int, cwd: Directory = None) -> list[Diff]:
-        """What the finished steps changed in these items' worktrees, or else in the run's."""
+    async def diff(
+        self, *items: str | int, cwd: Directory = None, into: IO[bytes] | None = None
+    ) -> list[Diff]:
+        """What the finished steps changed in these items' worktrees, or else in the run's.
+
+        With `into`, the patches are written to that file in turn, and are not held in memory.
+        """
         from acpq.client.runs import worktrees
 
         await self.summary()
-        return await worktrees.diffs(self._link, self.run_id, items, cwd)
+        return await worktrees.diffs(self._link, self.run_id, items, cwd, into)
 
     async def apply(
         self, *items: str | int, cwd: Directory = None, exclude: Sequence[str] = ()

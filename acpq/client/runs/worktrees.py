@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
+from io import BytesIO
 from pathlib import Path
+from typing import IO
 
 from msgspec.structs import asdict, replace
 
@@ -12,9 +13,9 @@ from acpq.client.connection import ClientConnection, Directory
 from acpq.client.places import directory_of
 from acpq.errors import UsageError
 from acpq.git.bases import base_snapshot
-from acpq.git.changes import apply_to, patch_of, with_items
+from acpq.git.changes import apply_to, fetch_patch, with_items
 from acpq.git.origins import root_of
-from acpq.git.patches import matches, stat_of
+from acpq.git.patches import matches
 from acpq.git.repository import Repository
 from acpq.git.shipping import ship
 from acpq.git.snapshots import BundleStore, first_snapshot, in_thread
@@ -51,20 +52,25 @@ async def snapshot_origin(
 
 
 async def diffs(
-    link: ClientConnection, run: str, items: Sequence[str | int], cwd: Directory
+    link: ClientConnection,
+    run: str,
+    items: Sequence[str | int],
+    cwd: Directory,
+    into: IO[bytes] | None = None,
 ) -> list[Diff]:
     found = []
     for worktree in await chosen_worktrees(link, run, items):
         checkout = _checkout(link, worktree, cwd)
-        patch = await patch_of(link.store, link.home, worktree, checkout, os.environ)
+        fetched = await fetch_patch(link.store, link.home, worktree, checkout, os.environ)
         if nested := worktree.state.unstored:
             where = f"{one_line(', '.join(nested))}, which is only in {worktree.directory}"
             link.notice(f"the patch lacks the work in the nested repository {where}")
         if worktree.state.left_behind:
             link.notice(f"{describe_left_behind(worktree)}; the patch lacks that work")
         view = await worktree_view(link.store, worktree)
-        stat = await in_thread(partial(stat_of, patch, os.environ))
-        found.append(Diff(**asdict(view), patch=patch, stat=stat))
+        held = BytesIO()
+        size, stat = await fetched.write(held if into is None else into), await fetched.stat()
+        found.append(Diff(**asdict(view), patch=held.getvalue(), patch_size=size, stat=stat))
     return found
 
 

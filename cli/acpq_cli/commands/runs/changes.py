@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from tempfile import TemporaryFile
+from typing import IO, Annotated
 
 import msgspec
 
 from acpq.client.client import Client
 from acpq.errors import ConflictError
-from acpq.history.views import Diff, RunSummary
+from acpq.history.views import RunSummary
+from acpq.util.limits import MIB
 from acpq_cli.flags.common import OutputFlags, text
 from acpq_cli.flags.selection import RunId
 from acpq_cli.parsing.parameters import Option
@@ -39,19 +41,23 @@ async def diff(
     Example: acpq runs diff k3f9 --item 2
     """
     chosen = chosen_format(output)
-    async with Client(on_notice=notice) as client:
-        diffs = await (await client.run(run_id)).diff(*item or (), cwd=cwd)
-    if chosen in ("json", "events"):
-        return show_json([msgspec.to_builtins(each) | {"patch": each.text} for each in diffs])
-    for each in diffs:
-        if len(diffs) > 1:
-            out.line(f"# item {each.item}, on {each.git_branch}", "yellow")
-        if name_only or chosen == "quiet":
-            out.verbatim("".join(f"{path}\n" for path in each.files))
-        elif stat:
-            out.verbatim(each.stat)
-        else:
-            _show_patch(each)
+    is_json = chosen in ("json", "events")
+    with TemporaryFile() as patches:
+        async with Client(on_notice=notice) as client:
+            handle = await client.run(run_id)
+            diffs = await handle.diff(*item or (), cwd=cwd, into=None if is_json else patches)
+        if is_json:
+            return show_json([msgspec.to_builtins(each) | {"patch": each.text} for each in diffs])
+        patches.seek(0)
+        for each in diffs:
+            if len(diffs) > 1:
+                out.line(f"# item {each.item}, on {each.git_branch}", "yellow")
+            if name_only or chosen == "quiet":
+                out.verbatim("".join(f"{path}\n" for path in each.files))
+            elif stat:
+                out.verbatim(each.stat)
+            else:
+                _show_patch(patches, each.patch_size)
     if chosen == "text" and not any(each.files for each in diffs):
         err.line("No file has changed.", "dim")
     return None
@@ -102,10 +108,13 @@ def note_if_unfinished(run: RunSummary, verb: str, note: Callable[[str], None]) 
         note(f"the run did not complete ({run.status}), so its changes may be unfinished")
 
 
-def _show_patch(diff: Diff) -> None:
-    if out.is_terminal:
-        for line in diff.text.removesuffix("\n").split("\n"):
-            out.write(f"{line}\n", _STYLES.get(line[:1], ""))
-    else:
-        out.flush()
-        out.file.buffer.write(diff.patch)
+def _show_patch(patches: IO[bytes], size: int) -> None:
+    """The file's next `size` bytes."""
+    out.flush()
+    while part := patches.readline(size) if out.is_terminal else patches.read(min(size, MIB)):
+        size -= len(part)
+        if out.is_terminal:
+            line = part.decode(errors="replace")
+            out.write(line, _STYLES.get(line[:1], ""))
+        else:
+            out.file.buffer.write(part)
