@@ -101,7 +101,7 @@ def test_a_backlog_is_reviewed_from_the_first_diff_to_a_pushed_branch(page, site
     tickets = {
         "Raise the prices": [shell(UNTIDY), {"cost": 0.25}, REPLY],
         "Write the menu": [{"write": "menu.md", "content": "Tea\n"}, {"cost": 0.5}, "A menu."],
-        "Rename the shop": [{"write": "a.txt", "content": "Chez nous\n"}, "Renamed."],
+        "Rename the shop": [shell("echo Chez nous > a.txt; echo false > run.sh"), "Renamed."],
     }
     for number, title in enumerate(tickets, 1):
         user.write(f"../todo/{number}.md", f"# {title}\n\nPlease.\n")
@@ -110,10 +110,11 @@ def test_a_backlog_is_reviewed_from_the_first_diff_to_a_pushed_branch(page, site
     rules.append({"match": "^Add coffee", "steps": more})
     agent = user.agent("--rules", user.write("../rules.json", json.dumps(rules)))
     flags = ("--agent", agent, "--approve-all", "--check", "sh run.sh", "--ask", "--detach")
-    user("backlog", "--from", repo.parent / "todo", *flags)
+    user("backlog", "--from", repo.parent / "todo", "--repairs", 0, *flags)
 
     page.goto(f"{site.origin}/#/loops")
-    expect(page.get_by_role("region", name="Needs you").locator("article")).to_have_count(3)
+    expect(page.get_by_role("region", name="Needs you").locator("article")).to_have_count(2)
+    expect(page.get_by_role("region", name="Failed")).to_contain_text("Rename the shop")
     keys.press("2")
     rows, title = page.locator(".changes .row"), page.locator(".decision h2")
     expect(rows).to_contain_text(list(tickets))
@@ -159,9 +160,9 @@ def test_a_backlog_is_reviewed_from_the_first_diff_to_a_pushed_branch(page, site
     assert git(repo.parent / "origin.git", "show", "the-menu:menu.md") == "Tea\nCoffee"
     assert "300" in git(repo, "show", "acpq/todo/1:prices.py")
 
-    # The third conflicts with an edit in the checkout, and is discarded.
+    # The third failed its check, conflicts with an edit in the checkout, and is discarded.
+    expect(rows).to_contain_text(["2 files · checks failed"])
     expect(title).to_contain_text("Rename the shop")
-    decide(page, "r", "Reject")
     user.write("a.txt", "My own edit\n")
     before = files_in(repo)
     decide(page, "a", "Apply")
