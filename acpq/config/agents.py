@@ -74,6 +74,10 @@ class AgentSpec(Struct, frozen=True):
     question_prefix: str | None = None
     # An authentication method, and the variable that satisfies it. None needs no variable.
     credentials: dict[str, str | None] = {}
+    # A command of the agent's own program that succeeds if it is logged in, and the variables
+    # that serve in place of a login.
+    login_status: str = ""
+    key_variables: tuple[str, ...] = ()
     # A flag, and its name in older releases of the agent.
     older_flag: tuple[str, str] | None = None
     takes_limits_as_flags: bool = False
@@ -118,6 +122,8 @@ AGENTS: dict[str, AgentSpec] = {
             claude_reading_tools=("Read", "Grep"),
         ),
         takes_unlisted_models=True,
+        login_status="claude auth status",
+        key_variables=("ANTHROPIC_API_KEY",),
         nesting_variables=(
             "CLAUDECODE",
             "CLAUDE_CODE_ENTRYPOINT",
@@ -137,6 +143,8 @@ AGENTS: dict[str, AgentSpec] = {
         calls_itself="@agentclientprotocol/codex-acp",
         asking=AskingSpec(modes=("read-only",), launch="codex"),
         outlives_cancel=True,
+        login_status="codex login status",
+        key_variables=("OPENAI_API_KEY", "CODEX_API_KEY"),
         nesting_variables=(
             "CODEX_SANDBOX",
             "CODEX_SANDBOX_NETWORK_DISABLED",

@@ -75,6 +75,7 @@ class Settings(_OptionDefaults, Struct, frozen=True, rename="camel"):
     format: Format = "text"
     queue_max_depth: Annotated[int, Meta(ge=1)] = 16
     disable_exec: bool = False
+    check: Annotated[str, Meta(pattern=r"\S")] | None = None  # for a backlog
     agents: dict[str, AgentEntry] = {}
     auth: dict[str, str] = {}
     prices: dict[str, Price] = {}  # by model
@@ -272,6 +273,7 @@ def _needing_trust(project: dict[str, Any], user: dict[str, Any]) -> list[str]:
         "agents": project.get("agents"),
         "mcpServers": project.get("mcpServers"),
         "auth": project.get("auth"),
+        "check": project.get("check"),
         "prices": project.get("prices"),  # A price of 0 would lift every budget.
         "defaultAgent": agent not in agent_names(user.get("agents", {})),
         "defaultPermissions": MODES.index(project.get("defaultPermissions", "deny-all")) > granted,

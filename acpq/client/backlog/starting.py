@@ -22,6 +22,7 @@ from acpq.client.options import agent_of, settings_for
 from acpq.client.places import locate
 from acpq.config.home import expanded
 from acpq.config.option_spec import checked
+from acpq.config.settings import load_settings
 from acpq.errors import NotFoundError, UsageError
 from acpq.git.identity import check_identity
 from acpq.git.repository import Repository, printable
@@ -152,7 +153,7 @@ def _loop_options(
     reviewer = given.get("review_with")
     options["input"] = {
         **given.get("input", {}),
-        "check": given.get("check"),
+        "check": given.get("check") or _usual_check(link, here),
         "repairs": given.get("repairs", _REPAIRS),
         "review_with": reviewer and agent_of(reviewer, settings_for(link, here)),
         "ask": bool(given.get("ask")),
@@ -178,6 +179,16 @@ def _loop_options(
 def _as_typed(value: object) -> str:
     """A preset's setting as a person would type it after `--set`."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _usual_check(link: ClientConnection, here: Path) -> str | None:
+    loaded = load_settings(link.home, here)
+    if "check" in loaded.untrusted:  # Going on without it would open untested pull requests.
+        raise UsageError(
+            f"the check in {loaded.project_file} is not trusted; read it, then run "
+            "`acpq config trust`, or give --check"
+        )
+    return loaded.settings.check
 
 
 def _check_may_edit(permissions: PermissionOptions) -> None:

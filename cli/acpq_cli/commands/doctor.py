@@ -277,25 +277,30 @@ class Doctor:
     async def _probe(
         self, client: Client, name: str, spec: AgentSpec, check: str, limiter: anyio.Semaphore
     ) -> None:
-        try:
-            async with limiter:
-                initialized = await client.sessions.probe(
-                    agent=name,
-                    permissions="approve-reads",  # Also checks that the agent can be made to ask.
-                    cwd=self._cwd,
-                    startup_timeout=4 * self._timeout,
-                    timeout=12 * self._timeout,
-                )
-        except RunFailedError as error:
-            detail = (error.run.failure and error.run.failure.detail) or ""
-            last_line = detail.strip().rpartition("\n")[2]
-            message = f"{error} ({last_line})" if last_line not in str(error) else str(error)
-            if error.run.status == "timed_out":
-                message += "; if no slot was free, see `acpq workers`"
-            self._report(check, "problem", message)
-        except AcpqError as error:
-            self._report(check, "problem", str(error))
-        else:
-            version = dig(initialized, "agentInfo", "version") if name != DEMO else None
-            started = f"{version or 'it'} starts, and opens a session"
-            self._report(check, "ok", f"{started}; asking is {asking_status(spec)}")
+        async with limiter:
+            self._report(check, *await probe_agent(client, name, spec, self._cwd, self._timeout))
+
+
+async def probe_agent(
+    client: Client, name: str, spec: AgentSpec, cwd: Path, timeout: float
+) -> tuple[FindingStatus, str]:
+    """Start the agent and open a session, with no prompt."""
+    try:
+        initialized = await client.sessions.probe(
+            agent=name,
+            permissions="approve-reads",  # Also checks that the agent can be made to ask.
+            cwd=cwd,
+            startup_timeout=4 * timeout,
+            timeout=12 * timeout,
+        )
+    except RunFailedError as error:
+        detail = (error.run.failure and error.run.failure.detail) or ""
+        last_line = detail.strip().rpartition("\n")[2]
+        message = f"{error} ({last_line})" if last_line not in str(error) else str(error)
+        if error.run.status == "timed_out":
+            message += "; if no slot was free, see `acpq workers`"
+        return "problem", message
+    except AcpqError as error:
+        return "problem", str(error)
+    version = dig(initialized, "agentInfo", "version") if name != DEMO else None
+    return "ok", f"{version or 'it'} starts, and opens a session; asking is {asking_status(spec)}"

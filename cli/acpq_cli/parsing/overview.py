@@ -17,13 +17,12 @@ TOPICS = {
     },
     "Automate work": {
         "backlog": "Turn labelled tickets into checked pull requests",
-        "submit, flow": "Run, check or draw a flow written in Python",
+        "submit, flow": "Run, check or draw a flow in Python or TypeScript",
         "loop": "Repeat a prompt, flow or preset on a schedule",
-        "run, chain": "Start a role loop from a preset, or several in sequence",
-        "list": "List the presets",
+        "run, chain, list": "Start a role loop or a chain of them, or list the presets",
     },
     "Follow work and take its results": {
-        "runs": "List, follow, cancel or retry runs, and apply or push their changes",
+        "runs": "Follow, cancel or retry runs; apply or push their changes",
         "loops": "List, follow, pause or remove loops",
         "approvals": "Answer permission requests and checkpoints",
         "worktree": "List, merge or clean the worktrees of runs",
@@ -37,6 +36,7 @@ TOPICS = {
         "task, memory": "List or change its tasks, or what it remembers",
     },
     "Set up": {
+        "init": "Propose this repository's agent, set-up command and check",
         "doctor, agents": "Check the installation, or list the known agents",
         "config": "Show or change the settings",
         "notify": "Try the targets of notifications",

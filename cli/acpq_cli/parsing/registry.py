@@ -98,6 +98,7 @@ COMMANDS = {
     "notify test": "notify:test",
     "acp": "acp:acp",
     "dashboard": "dashboard:dashboard",
+    "init": "init:init",
     "doctor": "doctor:doctor",
     "completion": "completion:completion",
     "agents": "cluster.fleet:agents",
@@ -177,8 +178,10 @@ SWITCHES = frozenset(
         "--verbose",
         "--version",
         "--wait",
+        "--yes",
         "-V",
         "-h",
         "-v",
+        "-y",
     }
 )

@@ -1,0 +1,1 @@
+"""What `acpq init` finds in a repository and on this machine."""
