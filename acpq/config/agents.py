@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path, PurePath
@@ -288,6 +287,8 @@ def resolve(agent: str, configured: Mapping[str, AgentEntry], path: str | None) 
     elif name == DEMO:
         argv, spec = (sys.executable, "-P", "-m", "acpq.testing.agent", "--demo"), _UNKNOWN
     elif name in AGENTS:
+        import shutil  # Slow to import, and a command seldom gets here.
+
         spec = AGENTS[name]
         argv = split_command(spec.command)
         if spec.download and (entry.version or not shutil.which(argv[0], path=path)):
