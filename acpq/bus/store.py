@@ -11,8 +11,9 @@ import msgspec
 from acpq.bus.access import BrokerAddress
 from acpq.bus.connection import Connection, open_connection
 from acpq.bus.consumers import open_reader
+from acpq.bus.grouping import LARGEST_GROUPED_BYTES, GroupedAppends, allow_batches
 from acpq.bus.jetstream import FORMAT_HEADER, JetStream, StoredMessage, check_format
-from acpq.bus.layout import STATE, Stream
+from acpq.bus.layout import EVENTS, STATE, Stream
 from acpq.bus.objects import CHUNK_BYTES, ObjectStore
 from acpq.bus.streams import prepare
 from acpq.errors import DamagedDataError
@@ -35,12 +36,15 @@ class Store:
         self.connection = connection
         self.js = JetStream(connection)
         self.objects = ObjectStore(self.js)
+        self._events = GroupedAppends(self.js, EVENTS)
 
     async def write(
         self, stream: Stream, key: str, value: object, owner: str, expected: int | None = None
     ) -> int | None:
         """Like `JetStream.append`. A value too large for a message becomes a blob of `owner`."""
         body, headers = msgspec.json.encode(value), {}
+        if stream is EVENTS and expected is None and len(body) <= LARGEST_GROUPED_BYTES:
+            return await self._events.append(key, body)
         if len(body) > CHUNK_BYTES:
             body = msgspec.json.encode(await self.objects.put(owner, body))
             headers[_SPILLED_HEADER] = "1"
@@ -116,6 +120,8 @@ async def open_store(
         if retry_for < math.inf and not connection.is_clustered:
             connection.retry_for = min(retry_for, 3)
         await prepare(store.js)
+        if retry_for == math.inf:  # A command would pay for the request at every start.
+            await allow_batches(store.js, EVENTS)
         connection.retry_for = retry_for
         yield store
 
