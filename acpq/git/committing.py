@@ -15,7 +15,6 @@ from acpq.git.identity import check_identity, signing_flag
 from acpq.git.merging import TreeChange, merged_tree
 from acpq.git.outgoing import CheckoutState, without_uncommitted
 from acpq.git.repository import Repository, error_text, locked, object_id, printable
-from acpq.git.setup_commits import with_cleaned_heads
 from acpq.git.snapshots import BundleStore, fetch, in_thread
 from acpq.git.unfinished import (
     operation_under_way,
@@ -128,8 +127,6 @@ class _Committer:
         assert start is not None
         assert latest is not None
         check_identity(repository)
-        if strategy != "squash":
-            start, latest = with_cleaned_heads(repository, start, latest)
         is_merge = strategy == "merge" and latest.head != start.head
         base = start.files if is_merge and not taken else worktree.baseline
         if is_merge and not all(repository.is_ancestor(each, self._head) for each in taken):

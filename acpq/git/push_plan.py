@@ -9,7 +9,6 @@ from acpq.git.history import walk
 from acpq.git.outgoing import CheckoutState, commit_for, without_uncommitted
 from acpq.git.remote_branches import RemoteBranch
 from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id
-from acpq.git.setup_commits import with_cleaned_heads
 from acpq.git.snapshots import committed_snapshot, fetch
 from acpq.git.staging import with_entries
 from acpq.git.submodule_checkouts import SubmoduleSources
@@ -75,7 +74,7 @@ class PushPlan:
 
     def _own_work(self, remote: RemoteBranch, stored: StoredWork) -> CheckoutState:
         repository = remote.repository
-        first, latest = with_cleaned_heads(repository, stored.first, stored.latest)
+        first, latest = stored.first, stored.latest
         refuse_conflict_markers(repository, stored.baseline, latest.files, "pushed")
         files = with_entries(repository, latest.files, self._add_submodules(remote, stored))
         user, work = CheckoutState(first.head, first.files), CheckoutState(latest.head, files)

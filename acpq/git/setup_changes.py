@@ -1,6 +1,9 @@
 """Keeping what a set-up command left in a worktree out of the run's change."""
 
+import os
 from collections.abc import Mapping
+
+from msgspec import Struct
 
 from acpq.git.merging import merge_preferring
 from acpq.git.repository import Repository, TreeEntry, object_id
@@ -8,6 +11,17 @@ from acpq.git.staging import with_entries
 
 # For each path, the entry before the command and the entry after it.
 SetupChanges = Mapping[str, tuple[TreeEntry, TreeEntry]]
+
+
+class SetupChange(Struct, frozen=True, array_like=True):
+    path: bytes  # A file's name need not be UTF-8.
+    before: TreeEntry
+    after: TreeEntry
+
+
+def changes_between(repository: Repository, before: str, after: str) -> tuple[SetupChange, ...]:
+    entries = repository.differing_entries(before, after)
+    return tuple(SetupChange(os.fsencode(path), *pair) for path, pair in entries.items())
 
 
 def without_setup_changes(

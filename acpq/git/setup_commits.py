@@ -1,66 +1,95 @@
-"""Taking what a set-up command left out of the agent's commits.
+"""Taking what a set-up command left out of the agent's commits, before they are stored.
 
-Only the worker knows what the command left, so the worker stores each commit's files without that.
-A push or a merge then makes the commits anew from those files, on any host.
+The worktree keeps the agent's own commits. Bundles, and so pushes and merges, have only the copies.
 """
 
+import os
 from collections.abc import Sequence
 
-from msgspec.structs import replace
+from msgspec import Struct
 
 from acpq.git.history import parents_of
-from acpq.git.repository import Repository, TreeEntry, object_id
-from acpq.git.setup_changes import SetupChanges, without_setup_changes
+from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, printable
+from acpq.git.setup_changes import SetupChange, SetupChanges, changes_between, without_setup_changes
 from acpq.git.staging import with_entries
-from acpq.wire.worktrees import CommitWithoutSetup, Snapshot
+from acpq.wire.worktrees import Snapshot
 
 
-def commits_without_setup(
-    repository: Repository,
-    start: Snapshot,
-    last: Snapshot,
-    head: str,
-    taken: Sequence[str],
-    changes: SetupChanges,
-) -> tuple[CommitWithoutSetup, ...]:
-    """Those of `last`, and each newer commit up to `head` that has some of the command's work."""
-    found = {each.commit: each for each in last.state.without_setup}
-    if head == last.head or not (changes or found):
-        return last.state.without_setup
-    # New commits may still have what a command left on another worker, or before a fork.
-    earlier: dict[tuple[str, TreeEntry], TreeEntry] = {}
-    for each in found.values():
-        for path, (left, own) in repository.differing_entries(each.commit, each.files).items():
-            earlier[path, left] = own
-    for commit in parents_of(repository, [head], [last.head, start.head, *taken]):
-        committed = repository.tree_of(commit)
+class CleanedCommits(Struct, frozen=True):
+    """Of a worktree and its submodules."""
+
+    copies: dict[str, str] = {}  # by the agent's commit
+    # What was taken out, by the repository's folder. Later commits still have that, even after the
+    # command has run again and left something else.
+    undone: dict[str, tuple[SetupChange, ...]] = {}
+
+
+class CommitCleaner:
+    """Makes the copies during one reading of a worktree and its submodules."""
+
+    def __init__(self, worktree: Repository, before: CleanedCommits) -> None:
+        self._root = worktree.root
+        self._copies = dict(before.copies)
+        self._undone = dict(before.undone)
+
+    @property
+    def cleaned(self) -> CleanedCommits:
+        return CleanedCommits(self._copies, self._undone)
+
+    def folder_of(self, repository: Repository) -> str:
+        return printable(str(repository.root.relative_to(self._root)))
+
+    def head_without_setup(
+        self,
+        repository: Repository,
+        start: Snapshot,
+        last: Snapshot,
+        head: str,
+        others: Sequence[str],
+        changes: SetupChanges,
+    ) -> str:
+        """The commit to store for `head`. `others` name the commits that are not the run's."""
+        if last.head in (head, self._copies.get(head)):
+            return last.head
+        if not changes and not self._copies:
+            return head
+        history = parents_of(repository, [head], [last.head, start.head, *others])
+        for commit, parents in history.items():
+            # No ref holds a copy, so `git gc` may have dropped one that was never stored.
+            if commit in self._copies and repository.commit_at(self._copies[commit]):
+                continue
+            committed = repository.tree_of(commit)
+            files = self._without_setup(repository, start, committed, changes)
+            new_parents = list(dict.fromkeys(self._copies.get(each, each) for each in parents))
+            if (files, new_parents) != (committed, parents):
+                self._copies[commit] = changed_commit(repository, commit, files, new_parents)
+        return self._copies.get(head, head)
+
+    def with_copied_submodules(self, repository: Repository, earlier: str, files: str) -> str:
+        """The tree `files`, with each submodule that moved since `earlier` at its commit's copy."""
+        if not self._copies:
+            return files
+        links = {
+            path: TreeEntry(SUBMODULE_MODE, self._copies[now.object])
+            for path, (_, now) in repository.differing_entries(earlier, files).items()
+            if now.mode == SUBMODULE_MODE and now.object in self._copies
+        }
+        return with_entries(repository, files, links)
+
+    def _without_setup(
+        self, repository: Repository, start: Snapshot, committed: str, changes: SetupChanges
+    ) -> str:
+        folder = self.folder_of(repository)
+        undone_before = self._undone.get(folder, ())
+        earlier = {(os.fsdecode(each.path), each.after): each.before for each in undone_before}
         entries = repository.differing_entries(start.base, committed)
         undone = {p: earlier[p, now] for p, (_, now) in entries.items() if (p, now) in earlier}
         others = {path: change for path, change in changes.items() if path not in undone}
         files = without_setup_changes(repository, committed, start.head, others)
-        if (files := with_entries(repository, files, undone)) != committed:
-            found.setdefault(commit, CommitWithoutSetup(commit, files))
-    return tuple(found.values())
-
-
-def with_cleaned_heads(
-    repository: Repository, start: Snapshot, latest: Snapshot
-) -> tuple[Snapshot, Snapshot]:
-    """The two snapshots, with heads whose history has nothing that a set-up command left."""
-    cleaned = {each.commit: object_id(each.files) for each in latest.state.without_setup}
-    if not cleaned:
-        return start, latest
-    copies: dict[str, str] = {}
-    history = parents_of(repository, [latest.head], [latest.base, *latest.state.taken])
-    for commit, parents in history.items():
-        new_parents = [copies.get(parent, parent) for parent in parents]
-        if commit in cleaned or new_parents != parents:
-            files = cleaned.get(commit) or repository.tree_of(commit)
-            copies[commit] = changed_commit(repository, commit, files, new_parents)
-    return (
-        replace(start, head=copies.get(start.head, start.head)),
-        replace(latest, head=copies.get(latest.head, latest.head)),
-    )
+        if new := changes_between(repository, files, committed):
+            self._undone[folder] = (*undone_before, *new)
+        files = with_entries(repository, files, undone)
+        return self.with_copied_submodules(repository, start.base, files)
 
 
 def changed_commit(repository: Repository, commit: str, files: str, parents: Sequence[str]) -> str:

@@ -113,9 +113,6 @@ def extend(
     parents = dict.fromkeys([last.commit] if head == last.head else [last.commit, head])
     if state.baseline and (state.baseline, state.taken) != (last.state.baseline, last.state.taken):
         parents[repository.commit(state.baseline, *state.taken)] = None  # Puts it in the bundle.
-    for cleaned in state.without_setup:
-        if cleaned not in last.state.without_setup:
-            parents[repository.commit(cleaned.files, cleaned.commit)] = None
     commit = repository.commit(files, *parents)
     has_no_commits = len(parents) == 1 and large == "bundled"
     if has_no_commits and (edits := plain_edits(repository, last.files, files)) is not None:

@@ -79,13 +79,6 @@ class SubmoduleSnapshot(Wire, frozen=True):
         return self.snapshot.head != self.first_head
 
 
-class CommitWithoutSetup(Wire, frozen=True):
-    """A commit of the agent's that has some of what a set-up command left."""
-
-    commit: str
-    files: str  # the commit's git tree without that
-
-
 class GitState(Wire, frozen=True):
     """What a worktree's files and HEAD do not tell about the work in it."""
 
@@ -95,7 +88,6 @@ class GitState(Wire, frozen=True):
     unfinished: str | None = None  # such as "merge" or "rebase"
     conflicts: tuple[str, ...] = ()  # the first of the files that git has as unmerged
     submodules: tuple[SubmoduleSnapshot, ...] = ()
-    without_setup: tuple[CommitWithoutSetup, ...] = ()
     left_behind: tuple[str, ...] = ()  # commits of a detached HEAD that only the reflog has
 
     def submodule(self, path: str) -> SubmoduleSnapshot | None:

@@ -1,19 +1,27 @@
 """Copies of included files, and what a set-up command left, reach no remote and no branch."""
 
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
 from acpq.git.included_copies import IncludedCopies, content_ids
 from acpq.git.repository import Repository
-from acpq.git.setup_commits import commits_without_setup, with_cleaned_heads
+from acpq.git.setup_commits import CleanedCommits, CommitCleaner
 from acpq.git.snapshots import committed_snapshot
-from acpq.wire.worktrees import GitState
+from tests.rig.waiting import eventually
 from tests.worker.worktrees.repos import LINES, git, in_worktree, make_repository
 from tests.worker.worktrees.test_pushing import log, remote  # noqa: F401
+from tests.worker.worktrees.test_submodules import ALLOW_PATHS, COMMIT, project  # noqa: F401
 
 pytestmark = pytest.mark.anyio
+
+
+def all_objects(repository):
+    argv = ["git", "cat-file", "--batch-all-objects", "--batch"]
+    return subprocess.run(argv, cwd=repository, capture_output=True, check=True).stdout
 
 
 @pytest.mark.parametrize(
@@ -83,6 +91,8 @@ async def test_what_the_setup_left_is_in_no_commit(user, client, repo, remote, t
 
     assert log(where, branch)[way == "merge" :] == ["edit", "work", "first"]
     assert "SETUP" not in git(where, "log", "-p", "-m", branch)
+    if way == "push":
+        assert b"SETUP" not in all_objects(clone)
     first = git(where, "rev-list", "--max-parents=0", branch)
     assert git(where, "diff", "--name-only", first, branch).split() == ["a.txt", "k"]
 
@@ -90,15 +100,45 @@ async def test_what_the_setup_left_is_in_no_commit(user, client, repo, remote, t
 def test_what_an_earlier_setup_left_is_taken_out_of_later_commits(tmp_path):
     repository = Repository.around(make_repository(tmp_path), os.environ)
     start = last = committed_snapshot(repository, repository.head())
+    cleaned = CleanedCommits()
     for name in (".npmrc", "k"):
         (tmp_path / name).write_text(name)
         git(tmp_path, "add", "-A")
         git(tmp_path, "commit", "-qm", name)
         head = repository.head()
         changes = repository.differing_entries(start.head, head) if name == ".npmrc" else {}
-        cleaned = commits_without_setup(repository, start, last, head, (), changes)
-        last = replace(last, head=head, state=GitState(without_setup=cleaned))
-
-    head = with_cleaned_heads(repository, start, last)[1].head
+        cleaner = CommitCleaner(repository, cleaned)
+        head = cleaner.head_without_setup(repository, start, last, head, (), changes)
+        last, cleaned = replace(last, head=head), cleaner.cleaned
 
     assert git(tmp_path, "log", "--format=", "--name-only", f"{start.head}..{head}") == "k"
+
+
+SETUP_INSIDE = "echo SETUP > lib/.npmrc; echo SETUP >> lib/a.txt; echo SETUP > lib/deep/built"
+
+
+async def test_what_the_setup_did_in_submodules_is_no_change(user, client, project):  # noqa: F811
+    moved = f"cd lib/deep; echo SETUP > b.txt; {COMMIT} newer; git update-ref refs/remotes/o/m HEAD"
+    handle = await in_worktree(user, client, "test -e lib/.npmrc", setup=f"{SETUP_INSIDE}; {moved}")
+
+    run = await handle.show()
+    assert run.ok, run.error
+    assert await handle.diff() == []
+    await eventually(lambda: not Path(run.worktrees[0].directory).exists())
+
+
+async def test_commits_in_a_submodule_are_stored_without_the_setup(user, client, project, tmp_path):  # noqa: F811
+    clone = tmp_path / "clone"
+    git(tmp_path, *ALLOW_PATHS, "clone", "-q", "--recursive", project, clone)
+    work = f"cd lib; echo k > k; git add -A; {COMMIT} inside; echo new > new; cd ..; {COMMIT} outer"
+    handle = await in_worktree(user, client, work, setup=SETUP_INSIDE)
+
+    assert (await handle.apply(cwd=clone)).files == ["lib", "lib/k", "lib/new"]
+    assert git(clone / "lib", "show", "--format=%s", "--name-only").split() == ["inside", "k"]
+    assert git(clone / "lib", "rev-parse", "HEAD") in (await handle.diff(cwd=clone))[0].text
+    assert [f for f in ("", "lib", "lib/deep") if b"SETUP" in all_objects(clone / f)] == []
+
+    (worktree,) = (await handle.show()).worktrees
+    user("runs", "clean", handle.run_id)
+    await eventually(lambda: not Path(worktree.directory).exists())
+    assert git(project, "branch", "--list", worktree.git_branch) == ""

@@ -11,6 +11,8 @@ from acpq.git.history import left_behind, tips_of_others
 from acpq.git.included_copies import IncludedCopies
 from acpq.git.nested import with_submodules_of_baseline, with_submodules_of_start
 from acpq.git.repository import Repository, printable
+from acpq.git.setup_commits import CleanedCommits
+from acpq.git.setup_submodules import SubmoduleLeftovers
 from acpq.git.snapshots import BundleStore
 from acpq.git.staging import staged
 from acpq.git.submodule_snapshots import nested_state
@@ -25,6 +27,7 @@ class WorktreeContents(NamedTuple):
     head: str
     state: GitState
     omissions: list[str]
+    cleaned: CleanedCommits
 
 
 def read_contents(
@@ -32,6 +35,7 @@ def read_contents(
     worktree: Worktree,
     branches: Sequence[str],
     copies: IncludedCopies,
+    leftovers: SubmoduleLeftovers,
     bundles: BundleStore | None = None,
 ) -> WorktreeContents:
     """`worktree` is as last stored, and `branches` are those that its source had at first.
@@ -65,7 +69,9 @@ def read_contents(
             baseline = None if base == start.files else base
         if baseline:
             files = with_submodules_of_baseline(repository, files, start, head, baseline)
-        nested = nested_state(stage, start, last, baseline or start.files, bundles, copies)
+        nested = nested_state(
+            stage, start, last, baseline or start.files, bundles, copies, leftovers
+        )
     conflicts = tuple(map(printable, stage.unmerged[:_MOST_CONFLICTS]))
     state = replace(
         nested,
@@ -75,4 +81,4 @@ def read_contents(
         conflicts=conflicts,
         left_behind=left_behind(repository, ("--branches", "--tags", "--remotes")),
     )
-    return WorktreeContents(files, head, state, stage.omissions)
+    return WorktreeContents(files, head, state, stage.omissions, leftovers.commits.cleaned)

@@ -19,7 +19,13 @@ from acpq.git.included_copies import IncludedCopies, content_ids
 from acpq.git.lfs import enable_lfs
 from acpq.git.origins import root_of
 from acpq.git.repository import Repository, locked, object_id
-from acpq.git.setup_commits import commits_without_setup
+from acpq.git.setup_changes import changes_between
+from acpq.git.setup_commits import CleanedCommits, CommitCleaner
+from acpq.git.setup_submodules import (
+    SubmoduleLeftovers,
+    submodules_after_setup,
+    submodules_before_setup,
+)
 from acpq.git.snapshots import BundleStore, extend, fetch, first_snapshot
 from acpq.git.staging import (
     check_out,
@@ -36,12 +42,7 @@ from acpq.util.ids import derived_id, new_id
 from acpq.wire import FORMAT
 from acpq.wire.worktrees import RemoteSource, Snapshot, Worktree
 from acpq_worker.worktrees.contents import WorktreeContents, read_contents
-from acpq_worker.worktrees.setup_state import (
-    SetupState,
-    changes_between,
-    changes_to_undo,
-    files_without_setup,
-)
+from acpq_worker.worktrees.setup_state import SetupState, changes_to_undo, files_without_setup
 
 
 class WorktreeRecord(Struct, frozen=True):
@@ -56,6 +57,7 @@ class WorktreeRecord(Struct, frozen=True):
         str, ...
     ] = ()  # those of the source when the worktree was made, except the run's
     setup: SetupState = SetupState()
+    cleaned: CleanedCommits = msgspec.field(default_factory=CleanedCommits)
     included: tuple[str, ...] | None = ()  # ignored files from the checkout; None until copied
     included_ids: tuple[str, ...] = ()  # by which copies of those files are recognised
 
@@ -145,7 +147,7 @@ class LocalWorktree:
             last = _latest(worktree)
             fetch(repository, bundles, last)  # `git gc` may have dropped it.
             settle(repository)
-            files, head, state, omissions = self._own_contents(record, bundles, repository)
+            files, head, state, omissions, cleaned = self._own_contents(record, bundles, repository)
             if unsaved := [*omissions, *state.unstored]:
                 more = f"; and {len(unsaved) - 3} more" if len(unsaved) > 3 else ""
                 notify(f"some files stay only in {self.directory}: {'; '.join(unsaved[:3])}{more}")
@@ -155,17 +157,14 @@ class LocalWorktree:
             if state.taken and state.taken != worktree.state.taken:
                 newest = ", ".join(commit[:12] for commit in state.taken[:3])
                 notify(f"the run took in others' commits up to {newest}, which its diff leaves out")
-            start = _start(worktree)
-            left = changes_to_undo(repository, record.setup, start, state.baseline)
-            cleaned = commits_without_setup(repository, start, last, head, state.taken, left)
-            state = replace(state, without_setup=cleaned)
             if (latest := extend(repository, bundles, last, files, head, state)) != last:
                 worktree = replace(worktree, latest=latest)
                 differing = repository.differences(worktree.baseline, files)
                 inner = changed_in_submodules(repository, state)
                 changed = bundles.put_paths(sorted({*differing, *inner}))
                 worktree = replace(worktree, changed=changed)
-                self._write(replace(record, worktree=worktree))
+            if (saved := replace(record, worktree=worktree, cleaned=cleaned)) != record:
+                self._write(saved)
             return worktree
 
     def unsaved_changes(self, record: WorktreeRecord) -> str | None:
@@ -199,7 +198,9 @@ class LocalWorktree:
         with self.lock() as record:
             if record is None or not record.needs_setup(command):
                 return False
-            self._write(replace(record, setup=SetupState(None, self._own_contents(record).files)))
+            now = self._own_contents(record)
+            setup = SetupState(None, now.files, submodules=submodules_before_setup(now.state))
+            self._write(replace(record, setup=setup, cleaned=now.cleaned))
             return True
 
     def end_setup(self, succeeded: str | None) -> None:
@@ -208,9 +209,10 @@ class LocalWorktree:
             if record and (before := record.setup.files_before):
                 # A copy of an included file that the command made is among what the command left.
                 plain = replace(record, setup=SetupState(), included_ids=())
-                after = self._own_contents(plain).files
-                changes = changes_between(self.repository(record), before, after)
-                self._write(replace(record, setup=SetupState(succeeded, None, changes)))
+                repository, after = self.repository(record), self._own_contents(plain)
+                changes = changes_between(repository, before, after.files)
+                inner = submodules_after_setup(repository, after.state, record.setup.submodules)
+                self._write(replace(record, setup=SetupState(succeeded, None, changes, inner)))
 
     def _own_contents(
         self,
@@ -220,13 +222,19 @@ class LocalWorktree:
     ) -> WorktreeContents:
         """What the directory holds, less the included files and what the set-up command left."""
         repository, worktree = repository or self.repository(record), record.worktree
-        copies = IncludedCopies(repository, _start(worktree), record.included_ids)
-        now = read_contents(repository, worktree, record.branches, copies, bundles)
+        start, last, setup = _start(worktree), _latest(worktree), record.setup
+        copies = IncludedCopies(repository, start, record.included_ids)
+        commits = CommitCleaner(repository, record.cleaned)
+        leftovers = SubmoduleLeftovers(setup.submodules, bool(setup.files_before), commits)
+        now = read_contents(repository, worktree, record.branches, copies, leftovers, bundles)
         baseline = now.state.baseline
-        files = files_without_setup(repository, record.setup, worktree, now.files, baseline)
+        files = commits.with_copied_submodules(repository, last.files, now.files)
+        files = files_without_setup(repository, setup, worktree, files, baseline)
+        left = changes_to_undo(repository, setup, start, baseline)
+        head = commits.head_without_setup(repository, start, last, now.head, now.state.taken, left)
+        now = now._replace(files=files, head=head, cleaned=commits.cleaned)
         if not (included := frozenset(record.included or ())):
-            return now._replace(files=files)
-        last = _latest(worktree)
+            return now
         now = now._replace(files=without_files(repository, files, last.files, included))
         known = last.head, *now.state.taken
         if now.head != last.head and (
@@ -294,7 +302,7 @@ class LocalWorktree:
             record.worktree, latest=latest, directory=str(self.directory), host=self._home.host_id
         )
         fetch(repository, bundles, latest)
-        if record.setup.changes or record.setup.files_before:
+        if record.setup.changes or record.setup.submodules or record.setup.files_before:
             record = replace(record, setup=SetupState())  # What the command left is undone too.
         record = self._write(replace(record, worktree=worktree, is_whole=False))
         (repository.git_dir / "index.lock").unlink(missing_ok=True)

@@ -147,8 +147,10 @@ def _unregister(local: LocalWorktree, record: WorktreeRecord) -> None:
         tip = repository.commit_at(f"refs/heads/{branch}")
         if not tip or not latest:
             return
+        tip = record.cleaned.copies.get(tip, tip)
         has_snapshot = repository.commit_at(object_id(latest.commit))
-        if tip == latest.head or (has_snapshot and repository.is_ancestor(tip, latest.commit)):
+        is_known = has_snapshot and repository.commit_at(tip)
+        if tip == latest.head or (is_known and repository.is_ancestor(tip, latest.commit)):
             # Git itself keeps a branch that is checked out.
             repository.run("branch", "-D", "--", branch, allowed=(0, 1))
 

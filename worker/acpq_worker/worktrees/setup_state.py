@@ -4,15 +4,10 @@ import os
 
 from msgspec import Struct
 
-from acpq.git.repository import Repository, TreeEntry
-from acpq.git.setup_changes import SetupChanges, without_setup_changes
+from acpq.git.repository import Repository
+from acpq.git.setup_changes import SetupChange, SetupChanges, without_setup_changes
+from acpq.git.setup_submodules import SubmoduleSetup
 from acpq.wire.worktrees import Snapshot, Worktree
-
-
-class SetupChange(Struct, frozen=True, array_like=True):
-    path: bytes  # A file's name need not be UTF-8.
-    before: TreeEntry
-    after: TreeEntry
 
 
 class SetupState(Struct, frozen=True):
@@ -20,11 +15,7 @@ class SetupState(Struct, frozen=True):
     # The run's files when the command began. Set only until the command's end is recorded.
     files_before: str | None = None
     changes: tuple[SetupChange, ...] = ()  # in files that git does not ignore
-
-
-def changes_between(repository: Repository, before: str, after: str) -> tuple[SetupChange, ...]:
-    entries = repository.differing_entries(before, after)
-    return tuple(SetupChange(os.fsencode(path), *pair) for path, pair in entries.items())
+    submodules: dict[str, SubmoduleSetup] = {}  # by folder
 
 
 def files_without_setup(
