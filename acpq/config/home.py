@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -71,7 +72,7 @@ def expanded(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))
 
 
-def write_private(path: Path, data: bytes) -> None:
+def write_private(path: Path, data: bytes | Iterable[bytes]) -> None:
     """Replace a file atomically and durably, readable by its owner alone."""
     _write(path, data, replace=True)
 
@@ -82,11 +83,11 @@ def cannot_write(path: Path, error: OSError) -> AcpqError:
     return AcpqError(f"cannot write {path}: {error.strerror}; {advice}")
 
 
-def _write(path: Path, data: bytes, *, replace: bool) -> None:
+def _write(path: Path, data: bytes | Iterable[bytes], *, replace: bool) -> None:
     draft = path.with_name(f".{os.urandom(8).hex()}.draft")
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
             file.flush()
             os.fsync(file.fileno())
         if replace:

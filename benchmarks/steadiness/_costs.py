@@ -4,6 +4,7 @@ import multiprocessing
 import re
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ class Cost(NamedTuple):
     cpu_seconds: float
     megabytes: dict[str, float]  # how far the peak of each process lay above its start
     refusal: str | None
+    git_megabytes: float  # the most that git had allocated, in samples
 
 
 def cost_of(job, size, *, most_seconds=600, most_megabytes=4000):
@@ -46,10 +48,20 @@ async def _cost_of(user, job, size, most_seconds, most_megabytes):
             await anyio.sleep(0.5)
         raise MemoryError(f"{job} of {size:,} took {used:,.0f} MB")
 
+    git_samples = [0.0]
+
+    async def sample_git():
+        while True:
+            git_samples.append(
+                sum(map(_allocated_by_git, _children(parts["client"], parts["node"])))
+            )
+            await anyio.sleep(0.05)
+
     async with user.client() as client, anyio.create_task_group() as tasks:
         jobs, refusal = SizedJobs(user, client), None
         await jobs.reply(10)  # What the first job loads is no cost of its size.
         tasks.start_soon(cap_memory)
+        tasks.start_soon(sample_git)
         before = {name: _reset_peak(process) for name, process in parts.items()}
         began, cpu_before = time.monotonic(), gauges.cpu_seconds(*everyone())
         try:
@@ -61,7 +73,27 @@ async def _cost_of(user, job, size, most_seconds, most_megabytes):
         peaks = {name: _peak(process) - before[name] for name, process in parts.items()}
         await jobs.reply(10)  # The cluster has come to no harm.
         tasks.cancel_scope.cancel()
-    return Cost(seconds, cpu, peaks, refusal)
+    return Cost(seconds, cpu, peaks, refusal, max(git_samples))
+
+
+def _children(*processes):
+    """The ids of their children, and so on down. psutil would read every process of the machine."""
+    found, waiting = [], [process.pid for process in processes]
+    while waiting:
+        with suppress(OSError):  # It has just ended.
+            for path in Path(f"/proc/{waiting.pop()}/task").glob("*/children"):
+                found += (children := path.read_text().split())
+                waiting += children
+    return found
+
+
+def _allocated_by_git(pid):
+    """Git maps the files that it reads. Those pages are the system's cache, and are not counted."""
+    with suppress(OSError):
+        status = Path(f"/proc/{pid}/status").read_text()
+        if status.startswith("Name:\tgit\n") and (found := re.search(r"RssAnon:\s*(\d+)", status)):
+            return int(found[1]) * 1024 / gauges.MB
+    return 0
 
 
 def _reset_peak(process):

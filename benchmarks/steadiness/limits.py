@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from acpq.util import limits
-from acpq.util.limits import MIB
 from benchmarks.harness import Figure
 from benchmarks.steadiness._costs import cost_of
 from tests.system.steadiness.sized_jobs import FRAME_WRAPPING
@@ -19,6 +18,7 @@ class Limit(NamedTuple):
     slack: int = 0  # how far below the limit a job stays that cannot meet it exactly
 
 
+# The three limits of 512 MiB are in `large_transfers`.
 LIMITS = (
     Limit("Nesting of JSON", "depth", limits.JSON_DEPTH, "200"),
     Limit("Nesting of subflows", "subflows", limits.NESTING, "50"),
@@ -28,9 +28,6 @@ LIMITS = (
     Limit("A flow's input", "input", limits.OUTPUT_BYTES, "16 MiB"),
     Limit("A step's output", "output", limits.OUTPUT_BYTES, "16 MiB"),
     Limit("A flow's bundle", "bundle", limits.BUNDLE_BYTES, "32 MiB"),
-    Limit("A shipped tree", "tree", limits.TREE_BYTES, "512 MiB", MIB),
-    Limit("A step's changes", "changes", limits.TREE_BYTES, "512 MiB", MIB),
-    Limit("A session's archive", "archive", limits.ARCHIVE_BYTES, "512 MiB", MIB),
     Limit("Branches in a fan-out", "branches", limits.BRANCHES, "10,000"),
     Limit("Steps in a run", "steps", limits.STEPS, "100,000"),
 )

@@ -1,24 +1,30 @@
 """A session as a file: what `sessions export` writes, and what `import` reads, acpx's included."""
 
 import time
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from tempfile import TemporaryFile
+from typing import IO, Any, Literal
 
+import anyio.to_thread
 import msgspec
 from msgspec import Struct
 
 from acpq.acp.content import text_block
 from acpq.acp.frames import Json, as_object, as_objects, dig
-from acpq.bus.records.transcripts import write_turn
+from acpq.bus.records.transcripts import each_turn, write_turn
 from acpq.bus.store import Store
+from acpq.client.sessions.log import turn_view
 from acpq.client.sessions.views import TurnView
 from acpq.config.settings import convert
-from acpq.errors import NewerFormatError, UsageError
+from acpq.errors import AcpqError, NewerFormatError, UsageError
 from acpq.history.views import moment
 from acpq.util.ids import new_id
+from acpq.util.jsonfile import read_object
 from acpq.util.jsontext import to_json
-from acpq.util.limits import ARCHIVE_BYTES
+from acpq.util.limits import ARCHIVE_BYTES, check_size
 from acpq.wire.options import NamedValue, SessionSetup
 from acpq.wire.outcomes import Usage
 from acpq.wire.sessions import Conversation, SavedSession, SessionScope, TranscriptTurn
@@ -75,6 +81,68 @@ def make_archive(saved: SavedSession, turns: list[TurnView]) -> dict[str, Any]:
     return dict(msgspec.json.decode(msgspec.json.encode(archive)))
 
 
+async def write_archive(
+    store: Store, saved: SavedSession, file: IO[bytes], *, pretty: bool
+) -> None:
+    """What `make_archive` gives, as JSON, with one turn in memory at a time."""
+    size, separator = 0, b""
+    line_break = b"\n    " if pretty else b""
+
+    def encode(value: object) -> bytes:
+        encoded = msgspec.json.encode(value)
+        return msgspec.json.format(encoded, indent=2) if pretty else encoded
+
+    def write(part: bytes) -> None:
+        nonlocal size
+        size += len(part)
+        check_size("the archive", size, ARCHIVE_BYTES)
+        file.write(part)
+
+    # The turns are the archive's last field.
+    before, _, after = encode(make_archive(saved, [])).rpartition(b"[]")
+    write(before + b"[")
+    async for turn in each_turn(store, saved.conversation.last_turn):
+        lines = b"\n" + encode(await turn_view(store, turn))
+        write(separator + lines.replace(b"\n", line_break))
+        separator = b","
+    write((b"\n  ]" if pretty and separator else b"]") + after + b"\n")
+
+
+@asynccontextmanager
+async def open_archive(
+    given: Mapping[str, Any] | IO[bytes], what: str
+) -> AsyncIterator[tuple[Archive, Iterable[TurnView]]]:
+    """The archive and its turns, all checked. A file's turns wait on disk until they are stored."""
+    if not hasattr(given, "read"):
+        yield (archive := read_archive(given, what)), archive.turns
+        return
+    with TemporaryFile() as waiting:
+
+        def keep(turn: object) -> None:
+            encoded = to_json({"turns": [turn]}, what, ARCHIVE_BYTES)
+            waiting.writelines([encoded, b"\n"])
+
+        def turns() -> Iterator[TurnView]:
+            waiting.seek(0)
+            for number, line in enumerate(waiting):
+                (fields,) = msgspec.json.decode(line)["turns"]
+                turn = convert(fields, TurnView, f"`$.turns[{number}]` in {what}")
+                _check_turn(turn, number, what)
+                yield turn
+
+        def check(file: Any) -> Archive:
+            archive = read_archive(read_object(file, what, ARCHIVE_BYTES, "turns", keep), what)
+            for _ in turns():  # A broken turn must be found before the first is stored.
+                pass
+            return archive
+
+        try:
+            archive = await anyio.to_thread.run_sync(check, given)
+        except OSError as error:
+            raise AcpqError(f"cannot read {what}: {error}; check it, and the disk") from error
+        yield archive, archive.turns or turns()  # acpx's archives keep their turns elsewhere.
+
+
 def read_archive(content: object, what: str) -> Archive:
     fields = as_object(msgspec.json.decode(to_json(content, what, ARCHIVE_BYTES)))
     if not isinstance(version := fields.get("format_version"), int):
@@ -83,15 +151,21 @@ def read_archive(content: object, what: str) -> Archive:
         raise NewerFormatError(f"{what} has format {version}, which is too new; upgrade acpq")
     archive = convert(fields if "turns" in fields else _from_acpx(fields, what), Archive, what)
     for number, turn in enumerate(archive.turns):
-        if not all(isinstance(block.get("text", ""), str) for block in turn.prompt):
-            raise UsageError(f"{what} has text that is no string at `$.turns[{number}].prompt`")
+        _check_turn(turn, number, what)
     return archive
 
 
-async def store_archive(store: Store, archive: Archive, scope: SessionScope) -> SavedSession:
+def _check_turn(turn: TurnView, number: int, what: str) -> None:
+    if not all(isinstance(block.get("text", ""), str) for block in turn.prompt):
+        raise UsageError(f"{what} has text that is no string at `$.turns[{number}].prompt`")
+
+
+async def store_archive(
+    store: Store, session: ArchivedSession, turns: Iterable[TurnView], scope: SessionScope
+) -> SavedSession:
     """Write the transcript, and give a session that points at its last turn."""
-    owner, last, session = new_id(), None, archive.session
-    for each in archive.turns:
+    owner, last, count = new_id(), None, 0
+    for each in turns:
         turn = TranscriptTurn(
             each.run_id,
             last,
@@ -104,12 +178,13 @@ async def store_archive(store: Store, archive: Archive, scope: SessionScope) -> 
             each.usage,
         )
         last = await write_turn(store, owner, turn)
+        count += 1
     conversation = Conversation(
         owner,
         session.setup,
         session.acp_session_id,
         last_turn=last,
-        turns=len(archive.turns),
+        turns=count,
         adopted=session.adopted,
         reported_cost=session.reported_cost,
     )

@@ -14,25 +14,27 @@ from acpq.errors import NotFoundError, UsageError
 from acpq.history.views import moment
 from acpq.wire.events import Event
 from acpq.wire.run_events import SessionClosedEvent, StrayUpdateEvent, TurnGrantedEvent
+from acpq.wire.sessions import TranscriptTurn
 
 # The session's id, a cursor in its own events, and a cursor in the turn that starts there.
 _CURSOR = re.compile(r"([a-z2-7]+)\.([0-9]{1,18})\.([0-9]{1,18})")
 
 
 async def transcript(store: Store, last: int | None, most: int | None) -> list[TurnView]:
-    return [
-        TurnView(
-            run_id=turn.run,
-            started_at=moment(turn.started),
-            ended_at=moment(turn.ended),
-            prompt=await store.objects.get_value(turn.prompt),
-            reply=await store.objects.get_value(turn.reply),
-            outcome=turn.outcome,
-            tools=list(turn.tools),
-            usage=turn.usage,
-        )
-        for turn in await read_turns(store, last, most)
-    ]
+    return [await turn_view(store, turn) for turn in await read_turns(store, last, most)]
+
+
+async def turn_view(store: Store, turn: TranscriptTurn) -> TurnView:
+    return TurnView(
+        run_id=turn.run,
+        started_at=moment(turn.started),
+        ended_at=moment(turn.ended),
+        prompt=await store.objects.get_value(turn.prompt),
+        reply=await store.objects.get_value(turn.reply),
+        outcome=turn.outcome,
+        tools=list(turn.tools),
+        usage=turn.usage,
+    )
 
 
 async def session_events(

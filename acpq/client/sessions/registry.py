@@ -4,10 +4,10 @@ import builtins
 import os
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import IO, TYPE_CHECKING, Any, Unpack
 
 import msgspec
 
@@ -31,7 +31,8 @@ from acpq.wire.messages import ForgetSession, OpenSession, lane_journal
 from acpq.wire.sessions import Conversation, SavedSession, SessionScope
 
 if TYPE_CHECKING:
-    from acpq.client.sessions.views import SessionSummary
+    from acpq.client.sessions.archives import Archive
+    from acpq.client.sessions.views import SessionSummary, TurnView
 
 
 class Sessions:
@@ -180,19 +181,45 @@ class Sessions:
                 pruned.append(session)
         return pruned
 
+    async def export_to(self, session: Session, file: IO[bytes], *, pretty: bool = True) -> None:
+        """Write what `Session.export` gives to an open file, a turn at a time."""
+        from acpq.client.sessions.archives import write_archive
+
+        lane, saved = await session._read_lane_and_session()
+        if lane.tickets:
+            runs = ", ".join(ticket.run for ticket in lane.tickets)
+            self._link.notice(f"the archive lacks the turns that have not ended: {runs}")
+        await write_archive(self._link.store, saved, file, pretty=pretty)
+
     async def import_(
         self,
-        archive: Mapping[str, Any],
+        archive: Mapping[str, Any] | IO[bytes],
         name: str | None = None,
         *,
         agent: str | None = None,
         cwd: Directory = None,
         source: str = "the archive",
     ) -> Session:
-        """Open a session from an export by acpq or acpx. `source` names the archive in errors."""
-        from acpq.client.sessions.archives import read_archive, store_archive
+        """Open a session from an export by acpq or acpx. `source` names the archive in errors.
 
-        content = read_archive(archive, source)
+        An open file is read a turn at a time.
+        """
+        from acpq.client.sessions.archives import open_archive
+
+        async with open_archive(archive, source) as (content, turns):
+            return await self._import(content, turns, name, agent, cwd, source)
+
+    async def _import(
+        self,
+        content: "Archive",
+        turns: Iterable["TurnView"],
+        name: str | None,
+        agent: str | None,
+        cwd: Directory,
+        source: str,
+    ) -> Session:
+        from acpq.client.sessions.archives import store_archive
+
         was, directory = content.session, content.directory if cwd is None else cwd
         if cwd is None and not os.path.isdir(directory):  # noqa: ASYNC240
             raise UsageError(f"the session's directory {directory} is not here; give --cwd")
@@ -211,7 +238,7 @@ class Sessions:
             )
         holder, _ = await self._session_at(scope)
         if holder is None or holder.is_closed:
-            session = await self._open(await store_archive(self._link.store, content, scope))
+            session = await self._open(await store_archive(self._link.store, was, turns, scope))
             if (holder := await self._claim(scope, session)).id == session.id:
                 if was.setup.mode:
                     self._link.notice(f"the session is in the agent's mode {was.setup.mode!r}")

@@ -47,9 +47,13 @@ class OutputStream:
     def json(self, value: object, *, pretty: bool = False) -> None:
         encoded = msgspec.json.encode(value)
         text = (msgspec.json.format(encoded, indent=2) if pretty else encoded).decode()
+        self.json_text(f"{text}\n")
+
+    def json_text(self, text: str) -> None:
+        """Write JSON that is already encoded, or any part of it."""
         if not text.isascii() or "\x7f" in text:
             text = _ACTIVE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-        self._emit(f"{text}\n")
+        self._emit(text)
 
     def end_line(self) -> None:
         # On a terminal the two streams share a line.

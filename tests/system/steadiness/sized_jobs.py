@@ -3,9 +3,11 @@
 import hashlib
 import json
 import random
+from tempfile import TemporaryFile
 
 from acpq.errors import AcpqError
 from acpq.presets.engine.tasks_and_memory import changed, new_entry
+from acpq.util.jsonfile import read_object
 from acpq.util.limits import MIB
 from acpq.wire.presets import AddMemory
 from tests.acpq.presets.cast import PAIR, cast, commit_all, emit, prompts
@@ -190,12 +192,28 @@ class SizedJobs:
         await _ended(await first.prompt("kettle " + _noise(50_000), **self.options))
         archive = await first.export()
         archive["session"] |= {"record_id": f"far {size}", "acp_session_id": f"lost {size}"}
-        archive["turns"] *= size // len(json.dumps(archive["turns"][0], separators=",:")) + 1
+        turn = json.dumps(archive["turns"][0], separators=",:").encode()
+        count = size // len(turn) + 1
+        before, _, after = json.dumps(archive | {"turns": []}).encode().rpartition(b"[]")
         where = {"agent": self.options["agent"], "cwd": self.user.cwd}
-        session = await self.client.sessions.import_(archive, str(size), **where)
+        with TemporaryFile() as file:
+            file.writelines([before, b"[", turn, *[b"," + turn] * (count - 1), b"]", after])
+            file.seek(0)
+            session = await self.client.sessions.import_(file, str(size), **where)
         run = await _ended(await session.prompt(script({"recall": "kettle"}), **self.options))
         assert run.text == "remembered"
-        assert (await session.export())["turns"][:-1] == archive["turns"]
+        are_same = []
+        with TemporaryFile() as file:
+            await self.client.sessions.export_to(session, file, pretty=False)
+            file.seek(0)
+            read_object(
+                file,
+                "the export",
+                2 * size + MIB,
+                "turns",
+                lambda each: are_same.append([each] == archive["turns"]),
+            )
+        assert are_same == [True] * count + [False]
 
     async def entries(self, count):
         """Added one by one, and then read by a role loop."""

@@ -1,18 +1,17 @@
 """`sessions history`, `read`, `watch`, `export` and `import`: what was said in a session."""
 
+import codecs
 import sys
-from contextlib import aclosing
+from collections.abc import Iterator
+from contextlib import ExitStack, aclosing, contextmanager
 from pathlib import Path
-from typing import Annotated
-
-import msgspec
+from tempfile import TemporaryFile, gettempdir
+from typing import IO, Annotated
 
 from acpq.client.client import Client
-from acpq.config.home import write_private
+from acpq.config.home import cannot_write, write_private
 from acpq.errors import UsageError
-from acpq.util.jsontext import from_json
-from acpq.util.limits import ARCHIVE_BYTES, check_size
-from acpq.util.text import decode_text, read_text
+from acpq.util.limits import ARCHIVE_BYTES, MIB
 from acpq.wire.run_events import RunAcceptedEvent, RunFinishedEvent
 from acpq_cli.flags.common import OutputFlags, text
 from acpq_cli.flags.selection import limit_option
@@ -90,14 +89,25 @@ async def export(
     Example: acpq codex sessions export docs --output docs.json
     """
     chosen = chosen_format(output, flags.cwd)
-    async with opened(named.name, flags, or_closed=True) as session:
-        archive, summary = await session.export(), await session.summary()
-    if target == "-":
-        check_size("the archive", len(msgspec.json.encode(archive)), ARCHIVE_BYTES)
-        out.json(archive)
-        return
-    path = Path(target)
-    _write(path, msgspec.json.format(msgspec.json.encode(archive), indent=2) + b"\n", force)
+    path, agent = Path(target), flags.chosen_agent()
+    # An archive that turns out too large, or is cut short, must leave no part of itself.
+    with TemporaryFile() as archive:
+        async with Client(on_notice=notice) as client:
+            session = await client.sessions.get(
+                named.name, agent=agent, **flags.where(), or_closed=True
+            )
+            try:
+                await client.sessions.export_to(session, archive, pretty=target != "-")
+                archive.seek(0)
+            except OSError as error:
+                raise cannot_write(Path(gettempdir()), error) from error
+            summary = await session.summary()
+        parts = iter(lambda: archive.read(MIB), b"")
+        if target == "-":
+            for part in codecs.iterdecode(parts, "utf-8"):
+                out.json_text(part)
+            return
+        write_private(_prepare_target(path, force), parts)
     fields = action("session_exported", summary, output=str(path))
     show_outcome(chosen, fields, f"exported session to {path}", str(path))
 
@@ -113,17 +123,13 @@ async def import_(
     Example: acpq codex sessions import docs.json --cwd .
     """
     chosen, agent = chosen_format(output, flags.cwd), flags.chosen_agent()
-    if file == "-":
-        source = "the archive on stdin"
-        content = decode_text(sys.stdin.buffer.read(ARCHIVE_BYTES + 1), source, ARCHIVE_BYTES)
-    else:
-        source, content = file, read_text(Path(file), "the archive", ARCHIVE_BYTES)
-    archive = from_json(content, source)
-    async with Client(on_notice=notice) as client:
-        session = await client.sessions.import_(
-            archive, name, agent=agent, cwd=flags.cwd, source=source
-        )
-        summary = await session.summary()
+    source = "the archive on stdin" if file == "-" else file
+    with _open_source(file) as archive:
+        async with Client(on_notice=notice) as client:
+            session = await client.sessions.import_(
+                archive, name, agent=agent, cwd=flags.cwd, source=source
+            )
+            summary = await session.summary()
     fields = action("session_imported", summary, record_id=session.id, cwd=session.cwd)
     show_outcome(chosen, fields, f"imported session {session.id} at {session.cwd}", session.id)
 
@@ -141,12 +147,31 @@ async def _show(
         show_history(await session.summary(), turns, limit, chosen, whole)
 
 
-def _write(path: Path, content: bytes, force: bool) -> None:
-    check_size("the archive", len(content), ARCHIVE_BYTES)
+@contextmanager
+def _open_source(file: str) -> Iterator[IO[bytes]]:
+    """Stdin is copied first, since Ctrl-C could not stop a thread that waits for a pipe."""
+    source: IO[bytes]
+    with ExitStack() as stack:
+        try:
+            if file == "-":
+                source = stack.enter_context(TemporaryFile())
+                while source.tell() <= ARCHIVE_BYTES and (part := sys.stdin.buffer.read(MIB)):
+                    source.write(part)
+                source.seek(0)
+            else:
+                source = stack.enter_context(open(file, "rb"))
+        except OSError as error:
+            raise UsageError(
+                f"cannot read the archive {file}: {error.strerror}; check the path"
+            ) from error
+        yield source
+
+
+def _prepare_target(path: Path, force: bool) -> Path:
     path = path.resolve()
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a plain file; give the name of one")
     if path.exists() and not force:
         raise UsageError(f"{path} exists; give another name, or replace it with --force")
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_private(path, content)
+    return path

@@ -2,12 +2,15 @@
 
 import copy
 import json
+from io import BytesIO
 
 import pytest
 
-from acpq.client.sessions.archives import read_archive
+from acpq.client.sessions.archives import open_archive, read_archive
 from acpq.errors import NewerFormatError, UsageError
+from acpq.util.limits import MIB
 from tests.acpq.client.sessions.helpers import reply
+from tests.rig.memory import allocating_less_than
 from tests.rig.user import User, script
 
 pytestmark = pytest.mark.anyio
@@ -102,10 +105,28 @@ async def test_an_archive_cannot_choose_a_command_or_take_an_open_session_s_plac
         (ARCHIVE | {"turns": [{}]}, r"\$\.turns\[0\]"),
     ],
 )
-def test_a_broken_archive_is_named_with_the_place(content, said):
-    with pytest.raises(UsageError, match=said) as raised:
-        read_archive(content, "a.json")
-    assert "a.json" in str(raised.value)
+async def test_a_broken_archive_is_named_with_the_place(content, said):
+    for given in (content, BytesIO(json.dumps(content).encode())):
+        with pytest.raises(UsageError, match=said) as raised:
+            async with open_archive(given, "a.json"):
+                pass
+        assert "a.json" in str(raised.value)
+
+
+async def test_a_long_session_moves_through_files_a_turn_at_a_time(user, client):
+    turn = {"runId": "", "startedAt": WHEN, "endedAt": WHEN, "prompt": [], "outcome": "ok"}
+    replies = [f"{number:4}" * (MIB // 16) for number in range(96)]
+    turns = [turn | {"reply": reply, "tools": [], "usage": {}} for reply in replies]
+    given = user.write("in.json", json.dumps(changed(record_id="long") | {"turns": turns}))
+    exported = user.cwd / "out.json"
+    bound = allocating_less_than(given.stat().st_size // 2)
+    with given.open("rb") as source, exported.open("wb") as target, bound:
+        session = await client.sessions.import_(source, cwd=user.cwd)
+        await client.sessions.export_to(session, target)
+    written = json.loads(exported.read_text())
+    assert [each["reply"] for each in written["turns"]] == replies
+    assert written | {"exported_at": WHEN} == await session.export() | {"exported_at": WHEN}
+    assert exported.read_text() == json.dumps(written, indent=2) + "\n"
 
 
 def test_a_newer_archive_is_refused():
