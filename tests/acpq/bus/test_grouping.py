@@ -97,11 +97,14 @@ async def test_a_full_store_refuses_a_batch_by_name_and_keeps_what_it_confirmed(
 ):
     confirmed = {}
 
+    async def write_without_end(log):
+        for number in range(1000):
+            text = f"{log} {number}".ljust(8000)
+            confirmed[await store.write(EVENTS, log, text, log)] = text
+
     async def fill(log):
         with pytest.raises(StoreFullError):
-            for number in range(1000):
-                text = f"{log} {number}".ljust(8000)
-                confirmed[await store.write(EVENTS, log, text, log)] = text
+            await write_without_end(log)
 
     with Broker(tmp_path, nats_server, max_file_store=2 << 20) as broker:
         async with open_store(BrokerAddress.parse(broker.url), "test") as store:
