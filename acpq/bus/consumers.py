@@ -198,6 +198,7 @@ class StreamReader:
 
     def __init__(self, js: JetStream, puller: Puller, stream: Stream, pattern: str, after: int):
         self.is_caught_up = False
+        self.batch = _READ_BATCH  # A caller that may stop early lowers this.
         self._js = js
         self._puller = puller
         self._stream = stream
@@ -233,7 +234,7 @@ class StreamReader:
                 await self._js.connection.with_retries(self._restart)
             if self.is_caught_up and not follow:
                 return None
-            delivery = await self._puller.next(_READ_SECONDS if follow else 0, _READ_BATCH)
+            delivery = await self._puller.next(_READ_SECONDS if follow else 0, self.batch)
             self._last_pull = time.monotonic()
             if delivery is None:
                 if not self._puller.is_silent and follow:

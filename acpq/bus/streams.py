@@ -15,7 +15,7 @@ from acpq.bus.layout import DESCRIPTION_PREFIX, STREAMS, Stream
 from acpq.errors import BrokerError, DeniedError, JetStreamError, StoreFullError, UsageError
 from acpq.util.broker_versions import OLDEST_BROKER, is_older
 
-# Each reader and each worker's queue is a consumer. From this version on, a stream that sets no
+# Each reader and each place's queue is a consumer. From this version on, a stream that sets no
 # positive limit is allowed only 1,000 of them.
 _FIRST_WITH_CONSUMER_LIMIT = "2.15"
 MOST_CONSUMERS = 1_000_000_000

@@ -4,10 +4,9 @@ import time
 from collections import defaultdict
 
 from acpq.bus.layout import JOBS
-from acpq.bus.records import heartbeats
 from acpq.bus.records.claims import read_claim
 from acpq.history.reader import ClusterReader
-from acpq.history.waiting import is_obstacle, queue_reason
+from acpq.history.waiting import is_obstacle, queue_reason, workers_for
 from acpq.util.ids import derived_id
 from acpq.wire.queues import QueueName
 from acpq.wire.workers import WorkerHeartbeat
@@ -21,11 +20,13 @@ async def unserved_jobs(reader: ClusterReader) -> dict[str, dict[str, str]]:
     if reader.unserved and time.monotonic() - reader.unserved[0] < _REUSE_SECONDS:
         return reader.unserved[1]
     keys = [key.split(".") for key in await reader.store.js.keys(JOBS)]
-    alive = await heartbeats.live_workers(reader.store) if keys else []
-    reasons = {queue: _reason(reader, alive, queue) for queue in {key[0] for key in keys}}
+    # A coordinator moves the jobs in the own queue of a worker that is gone.
+    queues = {queue for queue in {key[0] for key in keys} if not QueueName.parse(queue).worker}
+    alive = await workers_for(reader, queues)
+    reasons = {queue: _reason(reader, alive, queue) for queue in queues}
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for queue, run, serial in sorted(keys, key=lambda key: int(key[2])):
-        if reason := reasons[queue]:
+        if reason := reasons.get(queue):
             found[run][reason] = f"{run}.{serial}"
     reader.unserved = time.monotonic(), dict(found)
     return reader.unserved[1]
@@ -38,8 +39,6 @@ async def why_stranded(reader: ClusterReader, run: str) -> list[str]:
 
 
 def _reason(reader: ClusterReader, alive: list[WorkerHeartbeat], queue: str) -> str | None:
-    if QueueName.parse(queue).worker:
-        return None  # A coordinator moves the jobs of a worker that is gone.
     if (reason := queue_reason(reader, alive, queue, None)) is not None:
         return reason if is_obstacle(reason) else None
     if not (digest := QueueName.parse(queue).agent_digest):

@@ -1,10 +1,12 @@
 """Why a job waits."""
 
 from collections.abc import Callable, Iterable
+from contextlib import aclosing
 
 from acpq.bus.records import heartbeats
 from acpq.errors import NewerFormatError, StoreFullError
 from acpq.history.reader import ClusterReader
+from acpq.util.ids import derived_id
 from acpq.util.text import one_line
 from acpq.wire.events import Event
 from acpq.wire.queues import QueueName, worker_address
@@ -18,6 +20,8 @@ from acpq.wire.run_events import (
 from acpq.wire.workers import WorkerHeartbeat
 
 NO_SLOT = "for a free slot; see `acpq workers`"
+# A job goes to a free worker at once, so a few full workers explain why one waits.
+_SAMPLED_WORKERS = 8
 
 # A queue, and the agent that a worker needs in order to pull from it.
 Queued = tuple[str, str | None]
@@ -70,14 +74,35 @@ def worker_is_gone(worker: str) -> str:
 async def reasons(reader: ClusterReader, jobs: Iterable[Queued]) -> list[str]:
     queued = dict.fromkeys(jobs)
     try:
-        now = await reader.store.now()
-        reports = await heartbeats.read_workers(reader.store) if queued else []
+        await reader.store.now()  # This write finds out whether the store is full.
+        alive = await workers_for(reader, {queue for queue, _ in queued})
     except (StoreFullError, NewerFormatError) as error:
         return [str(error)]
-    alive = [report.value for report in reports if heartbeats.is_alive(report, now)]
     return list(
         dict.fromkeys(filter(None, (queue_reason(reader, alive, *each) for each in queued)))
     )
+
+
+async def workers_for(reader: ClusterReader, queues: Iterable[str]) -> list[WorkerHeartbeat]:
+    """Enough of the live workers to say why these queues wait: all of them, in a small fleet."""
+    names = list(map(QueueName.parse, queues))
+    owners = {name.worker for name in names if name.worker}
+    own = [await heartbeats.read_worker(reader.store, owner) for owner in owners]
+    found = [worker for worker in own if worker]
+    if wanted := {name: _SAMPLED_WORKERS for name in names if not name.worker}:
+        async with aclosing(heartbeats.search_live_workers(reader.store)) as workers:
+            async for worker in workers:
+                found.append(worker)
+                wanted = {name: left - _serves(worker, name) for name, left in wanted.items()}
+                if max(wanted.values()) <= 0:
+                    break
+    return found
+
+
+def _serves(worker: WorkerHeartbeat, queue: QueueName) -> bool:
+    is_there = any((place.kind, place.name) == (queue.kind, queue.name) for place in worker.places)
+    has_agent = not queue.agent_digest or queue.agent_digest in map(derived_id, worker.agents)
+    return worker.state == "serving" and is_there and has_agent
 
 
 def is_obstacle(reason: str) -> bool:

@@ -91,6 +91,8 @@ class Worker:
         self._is_interrupted = False
         self._jobs_at_drain: set[str] = set()
         self._worked = anyio.Event()
+        self._jobs_in_hand = 0
+        self._job_came = anyio.Event()
         self._poller: JobPoller | None = None
         self._notifier = Notifier(identity, settings.name, home, store, timing)
         self._hosts = FlowHostPool(home, spawner, store, tasks)
@@ -210,6 +212,8 @@ class Worker:
             attempt.interrupt("lost", f"the worker {self.id} was stopped")
 
     async def _work(self, delivery: JobDelivery) -> None:
+        self._jobs_in_hand += 1
+        self._job_came.set()
         self._worked.set()
         # Whatever goes wrong, the job comes again, and the worker carries on.
         try:
@@ -219,6 +223,7 @@ class Worker:
         except Exception:
             log.exception("could not handle a job", extra=_ids(delivery))
         finally:
+            self._jobs_in_hand -= 1
             self._worked.set()
             self._slots.release()
 
@@ -246,7 +251,12 @@ class Worker:
     async def _do_chores(self) -> None:
         announced, due = self._presence(), anyio.current_time() + self._timing.renewal
         while True:
-            await anyio.sleep(min(_CHORE_SECONDS, self._timing.renewal))
+            pause = min(_CHORE_SECONDS, self._timing.renewal)
+            if not (self._jobs_in_hand or self._agents.size) and self._presence() == announced:
+                self._job_came = anyio.Event()
+                with anyio.CancelScope(deadline=due - pause):
+                    await self._job_came.wait()
+            await anyio.sleep(pause)
             self._hosts.retire_idle()
             self._agents.retire_idle()
             if self._is_interrupted:

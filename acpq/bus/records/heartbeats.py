@@ -1,12 +1,16 @@
 """Workers' heartbeats, which show what workers there are and whether they are alive."""
 
 import time
+from collections.abc import AsyncGenerator
 
+from acpq.bus.consumers import open_reader
 from acpq.bus.layout import STATE
 from acpq.bus.store import Store, StoredValue
 from acpq.util import crashpoints
 from acpq.wire.queues import worker_address
 from acpq.wire.workers import DepartedWorker, WorkerHeartbeat
+
+_SEARCH_BATCH = 16
 
 
 async def write_heartbeat(store: Store, heartbeat: WorkerHeartbeat) -> None:
@@ -55,6 +59,17 @@ async def read_workers(store: Store) -> list[StoredValue[WorkerHeartbeat]]:
 async def live_workers(store: Store) -> list[WorkerHeartbeat]:
     heartbeats, now = await read_workers(store), await store.now()
     return [heartbeat.value for heartbeat in heartbeats if is_alive(heartbeat, now)]
+
+
+async def search_live_workers(store: Store) -> AsyncGenerator[WorkerHeartbeat, None]:
+    """Reads a few at a time, so that a caller who stops early does not read a whole fleet."""
+    now = await store.now()
+    async with open_reader(store.js, STATE, "worker.*") as reader:
+        reader.batch = _SEARCH_BATCH
+        while stored := await reader.next(follow=False):
+            heartbeat = await store.decode(stored, WorkerHeartbeat)
+            if is_alive(StoredValue(heartbeat, stored.sequence, stored.time), now):
+                yield heartbeat
 
 
 def is_alive(heartbeat: StoredValue[WorkerHeartbeat], now: float) -> bool:

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from acpq.bus.layout import STATE
 from acpq.bus.store import Store, StoredValue
+from acpq.bus.sweeping import stored_messages
 from acpq.util import crashpoints
 from acpq.wire.logins import LoginLimit
 from acpq.wire.queues import worker_address
@@ -17,6 +18,12 @@ def login_key(worker: str, login: str) -> str:
 
 async def read_limit(store: Store, key: str) -> StoredValue[LoginLimit] | None:
     return await store.read(STATE, key, LoginLimit)
+
+
+async def read_limits(store: Store, login: str) -> dict[str, LoginLimit]:
+    """By key, the limits of this login on all workers."""
+    stored = await stored_messages(store, STATE, f"login.*.{login}")
+    return {each.key: await store.decode(each, LoginLimit) for each in stored}
 
 
 async def write_limit(store: Store, key: str, limit: LoginLimit, expected: int) -> int | None:

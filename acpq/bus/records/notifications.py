@@ -9,6 +9,7 @@ from acpq.bus.layout import NOTIFICATIONS, STATE
 from acpq.bus.records import heartbeats
 from acpq.bus.records.claims import read_claim
 from acpq.bus.store import Store, StoredValue
+from acpq.bus.sweeping import stored_messages
 from acpq.errors import JetStreamError
 from acpq.util.ids import derived_id
 from acpq.wire.jobs import ActiveClaim
@@ -116,9 +117,12 @@ async def read_statuses(store: Store, worker: str) -> list[TargetStatus]:
 
 async def live_targets(store: Store) -> list[TargetStatus]:
     """The targets of the live workers. Of a target that several have, the latest try counts."""
-    if not await store.js.first(STATE, "targets.*"):
+    if not (stored := await stored_messages(store, STATE, "targets.*")):
         return []
-    workers = await heartbeats.live_workers(store)
-    statuses = [status for worker in workers for status in await read_statuses(store, worker.id)]
+    live = {f"targets.{worker_address(each.id)}" for each in await heartbeats.live_workers(store)}
+    statuses: list[TargetStatus] = []
+    for of_worker in stored:
+        if of_worker.key in live:
+            statuses += await store.decode(of_worker, list[TargetStatus])
     latest = {status.id: status for status in sorted(statuses, key=lambda s: s.tried or 0)}
     return sorted(latest.values(), key=lambda status: (status.name, status.id))

@@ -38,6 +38,15 @@ def on_agent_queue(
     )
 
 
+async def announce_cleaning(store: Store) -> None:
+    """Tell every worker that some of the worktrees that it keeps may no longer be needed."""
+    await store.connection.publish("acpq.nudge.cleaned")
+
+
+def on_cleaning(store: Store, handle: Callable[[], None]) -> AbstractAsyncContextManager[None]:
+    return store.connection.subscribed("acpq.nudge.cleaned", lambda _: handle())
+
+
 async def signal_worker(store: Store, worker: str, signal: WorkerSignal) -> None:
     await store.connection.publish(f"acpq.nudge.{worker}", msgspec.json.encode(signal))
 

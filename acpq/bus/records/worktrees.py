@@ -5,6 +5,7 @@ import re
 from msgspec import Struct
 
 from acpq.bus.layout import JOURNAL, STATE
+from acpq.bus.records import signals
 from acpq.bus.records.continuations import continuation_at
 from acpq.bus.store import Store
 from acpq.util.ids import retry_id
@@ -38,6 +39,7 @@ async def mark_applied(store: Store, worktree: Worktree) -> None:
 async def mark_discarded(store: Store, worktree: Worktree) -> None:
     await store.js.append(STATE, f"{_key(worktree)}.discarded", b"", expected=0)
     await mark_settled(store, worktree)
+    await signals.announce_cleaning(store)
 
 
 async def discard_changes(store: Store, run: str) -> None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing, contextmanager
 
-from acpq.bus.records import cleaning, index
+from acpq.bus.records import cleaning, index, signals
 from acpq.client.connection import ClientConnection
 from acpq.client.owners import owner_filter
 from acpq.errors import AcpqError, BrokerError, DeniedError, StoreFullError
@@ -63,6 +63,8 @@ async def clean_runs(
         if not dry_run:
             await _clean(link, run)
         cleaned[run] = None
+    if cleaned and not dry_run:
+        await signals.announce_cleaning(store)
     return CleanResult(cleaned=list(cleaned), spared=spared, left_to_others=left_to_others)
 
 

@@ -119,8 +119,13 @@ class Session:
         """The session as it is now, with its queue and what it has cost."""
         from acpq.client.sessions.views import summarize_session
 
-        lane, _ = await self._read_lane_and_session()
-        return summarize_session(lane, (await live_sessions(self._link)).get(self.id))
+        lane, saved = await self._read_lane_and_session()
+        last = saved.conversation.worker
+        worker = await heartbeats.read_worker(self._link.store, last) if last else None
+        live = worker.sessions.get(self.id) if worker else None
+        if live is None and lane.tickets:  # The turn under way may be on another worker.
+            live = (await live_sessions(self._link)).get(self.id)
+        return summarize_session(lane, live)
 
     async def history(self, limit: int | None = None) -> "list[TurnView]":
         """The latest turns that have ended, oldest first."""

@@ -150,13 +150,14 @@ class LoginGate:
         if not job.is_movable:
             return
         ends: dict[tuple[str, int], float] = {}  # by worker and its slots
+        limits = await logins.read_limits(self._store, login)
         for worker in await self._live_workers():
             # Heartbeats list agents' names, not commands. A worker that lacks one returns the job.
             may_have_agent = agent in worker.agents or job.queue_agent != agent
             is_open = worker.state == "serving" and job.options.place in worker.places
             if worker.id != self._worker and is_open and may_have_agent:
-                theirs = await logins.read_limit(self._store, logins.login_key(worker.id, login))
-                ends[worker.id, worker.slots] = theirs.value.expected_end if theirs else -1.0
+                theirs = limits.get(logins.login_key(worker.id, login))
+                ends[worker.id, worker.slots] = theirs.expected_end if theirs else -1.0
         if (soonest := min(ends.values(), default=math.inf)) < own.expected_end:
             is_free = soonest <= time.time()
             if is_free or not job.options.fallback:

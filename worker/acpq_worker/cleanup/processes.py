@@ -31,10 +31,12 @@ class LeftoverProcesses:
         self._services = services
         self._attempts = attempts
         self._users: dict[Path, DirectoryUser] = {}
+        self._used = anyio.Event()
 
     def before_step(self, job: Job) -> None:
         if directory := self._own_directory(job):
             self._users[directory] = DirectoryUser(job.run, job.options.workdir_session)
+            self._used.set()
 
     async def after_step(self, job: Job, outcome: Outcome) -> None:
         """After a directory's last step, its ports are free before the result is reported."""
@@ -52,6 +54,9 @@ class LeftoverProcesses:
     async def end_forever(self) -> None:
         """A run can also end at a switch, at a checkpoint or on another worker."""
         while True:
+            if not self._users:
+                self._used = anyio.Event()
+                await self._used.wait()
             await anyio.sleep(_LOOK_SECONDS)
             with suppress(AcpqError):  # The broker is away.
                 await self._look()
