@@ -10,13 +10,13 @@ from acpq.acp.content import Prompt
 from acpq.acp.frames import as_object, as_objects
 from acpq.bus.layout import SNAPSHOTS
 from acpq.bus.records import heartbeats
+from acpq.bus.records.heads import EntryHead
 from acpq.client.connection import ClientConnection
 from acpq.client.runs.handle import RunHandle
 from acpq.client.runs.starting import in_session, run_control, start_prompt
 from acpq.config.options import RunOptions
 from acpq.errors import NotFoundError
 from acpq.wire.control import ApplySetup
-from acpq.wire.effects import JournalEntry
 from acpq.wire.events import Event
 from acpq.wire.lanes import Lane
 from acpq.wire.messages import CloseSession, lane_journal
@@ -168,7 +168,7 @@ class Session:
 
 
 async def read_lane(link: ClientConnection, name: str) -> Lane:
-    found = await link.store.read(SNAPSHOTS, lane_journal(name), JournalEntry[None, Lane])
+    found = await link.store.read(SNAPSHOTS, lane_journal(name), EntryHead[Lane])
     return found.value.head if found else Lane()
 
 

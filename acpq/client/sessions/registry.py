@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING, Any, Unpack
 import msgspec
 
 from acpq.bus.layout import SNAPSHOTS, STATE
+from acpq.bus.records.heads import EntryHead
 from acpq.bus.records.worktrees import read_worktrees
 from acpq.client.connection import ClientConnection, Directory
 from acpq.client.options import agent_of, settings_for
@@ -25,7 +26,6 @@ from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.util.ids import LENGTH, could_start_id, derived_id, new_id
 from acpq.util.text import well_formed
 from acpq.wire.control import ListSessions, NewSession
-from acpq.wire.effects import JournalEntry
 from acpq.wire.lanes import Lane
 from acpq.wire.messages import ForgetSession, OpenSession, lane_journal
 from acpq.wire.sessions import Conversation, SavedSession, SessionScope
@@ -246,9 +246,7 @@ class Sessions:
         raise UsageError(f"the session {holder.id} is open there; close it, or give another --name")
 
     async def _all(self, like: SessionScope | None) -> builtins.list[tuple[SavedSession, Lane]]:
-        found = await self._link.store.read_all(
-            SNAPSHOTS, lane_journal("*"), JournalEntry[None, Lane]
-        )
+        found = await self._link.store.read_all(SNAPSHOTS, lane_journal("*"), EntryHead[Lane])
         return [
             (saved, lane)
             for lane in (entry.value.head for entry in found)
