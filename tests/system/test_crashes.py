@@ -5,6 +5,7 @@ before. `ACPQ_TEST_ALL_CRASHES=1` strikes every kind of process at every point.
 """
 
 import os
+import re
 import signal
 from collections import Counter
 from contextlib import suppress
@@ -220,8 +221,9 @@ async def test_a_run_survives_sigkill_at_each_point(cluster, blows):
         path = ["talk", "count", "rest"] * (rounds - 1) + ["talk", "count", "done"]
         assert [step.node for step in succeeded] == path
         check_executions((user.cwd / "executions").read_text().splitlines(), succeeded)
-        prompts = [turn["prompt"].partition("\n")[0] for turn in turns(user)]
-        asked = [line for line in prompts if line.startswith(run.run_id)]
+        # If the agent is killed while it restores its session, a transcript precedes the prompt.
+        keys = (re.findall(rf"({run.run_id}:\S+ \d+)\n", turn["prompt"]) for turn in turns(user))
+        asked = [found[-1] for found in keys if found]
         check_executions(asked, [step for step in succeeded if step.node == "talk"])
 
         events = relay.followed
