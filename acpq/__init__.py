@@ -49,6 +49,9 @@ if TYPE_CHECKING:
     from acpq.errors import ExecDisabledError as ExecDisabledError
     from acpq.errors import FinalError as FinalError
     from acpq.errors import FlowError as FlowError
+    from acpq.errors import ForgeError as ForgeError
+    from acpq.errors import ForgeRefusedError as ForgeRefusedError
+    from acpq.errors import ForgeUnreachableError as ForgeUnreachableError
     from acpq.errors import GitError as GitError
     from acpq.errors import JetStreamError as JetStreamError
     from acpq.errors import LocalClusterError as LocalClusterError
@@ -90,6 +93,7 @@ if TYPE_CHECKING:
     from acpq.history.views import WorktreeView as WorktreeView
     from acpq.version import __version__ as __version__
     from acpq.wire.events import Event as Event
+    from acpq.wire.events import EventBody as EventBody
     from acpq.wire.notifications import TargetStatus as TargetStatus
     from acpq.wire.outcomes import Failure as Failure
     from acpq.wire.outcomes import Usage as Usage
@@ -126,7 +130,7 @@ else:
             "AcpqError BrokerError CommandError ConflictError DamagedDataError DeadlineError "
             "DeniedError ExecDisabledError FlowError GitError JetStreamError LocalClusterError "
             "NewerFormatError NotFoundError QueueFullError RunFailedError StoreFullError "
-            "UsageError FinalError"
+            "UsageError FinalError ForgeError ForgeRefusedError ForgeUnreachableError"
         ),
         "flows.backlog": "Assignment TicketActions",
         "flows.context": "BranchWorktree Context StepResult",
@@ -143,7 +147,7 @@ else:
             "Condition Finding WorkerStep"
         ),
         "version": "__version__",
-        "wire.events": "Event",
+        "wire.events": "EventBody Event",
         "wire.pushes": "PullResult PushResult",
         "wire.outcomes": "Failure Usage",
         "wire.presets": "MemoryEntry",

@@ -22,6 +22,7 @@ from acpq.wire import (
     events,
     jobs,
     lanes,
+    leases,
     logins,
     loop_events,  # noqa: F401
     loops,
@@ -54,6 +55,7 @@ ROOTS = {
     "event": events.Event,
     "transcript": sessions.TranscriptTurn,
     "worker": workers.WorkerHeartbeat,
+    "lease": leases.WorkerLease,
     "departed": workers.DepartedWorker,
     "verdict": questions.PermissionAnswer,
     "login": logins.LoginLimit,

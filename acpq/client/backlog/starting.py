@@ -17,7 +17,7 @@ from acpq.client.backlog.handle import BacklogHandle
 from acpq.client.backlog.options import BACKLOG_OPTIONS, OWN_BACKLOG_OPTIONS, BacklogOptions
 from acpq.client.connection import ClientConnection
 from acpq.client.loops.options import LoopDefinition, LoopOptions, prepare
-from acpq.client.loops.registry import Loops
+from acpq.client.loops.registry import Loops, define_prepared, reserve_loop_id
 from acpq.client.options import agent_of, settings_for
 from acpq.client.places import locate
 from acpq.config.home import expanded
@@ -76,8 +76,8 @@ async def start_backlog(link: ClientConnection, keywords: BacklogOptions) -> Bac
         spec = replace(source.spec, loop=loop.loop_id if loop else "")
         return BacklogHandle(loop, spec, here, variables, is_dry_run=True)
     _check_may_edit(definition.plan.spec.options.permissions)
-    spec = replace(source.spec, loop=await loops.reserve_id(name))
-    loop = await loops.define_prepared(_with_backlog(definition, spec))
+    spec = replace(source.spec, loop=await reserve_loop_id(loops, name))
+    loop = await define_prepared(loops, _with_backlog(definition, spec))
     return BacklogHandle(loop, spec, here, variables, is_dry_run=False)
 
 

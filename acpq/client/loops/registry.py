@@ -225,3 +225,12 @@ def naming(name: str) -> Iterator[None]:
         raise FlowError(f"in the loop {name!r}, {error}", error.frames) from None
     except UsageError as error:
         raise UsageError(f"in the loop {name!r}, {error}") from None
+
+
+async def reserve_loop_id(loops: Loops, name: str) -> str:
+    """The id that the loop of this name has, or will have once it is defined."""
+    return (await loops._id_for(name))[0]
+
+
+async def define_prepared(loops: Loops, definition: LoopDefinition) -> LoopHandle:
+    return await loops._define_prepared(definition)

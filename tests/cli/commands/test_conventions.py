@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from dataclasses import is_dataclass
 
 import pytest
 
@@ -30,7 +31,12 @@ def test_json_is_short_for_format_json(command):
     built = CliCommand(command)
     defaults = {each.name: each.default for each in built.parameters}
     short, long = defaults | {"json": True}, defaults | {"format": "json"}
-    assert built.arguments(short) == built.arguments(long)
+    assert fields_of(built.arguments(short)) == fields_of(built.arguments(long))
+
+
+def fields_of(arguments):
+    """The large groups of flags have no `==`."""
+    return {name: vars(each) if is_dataclass(each) else each for name, each in arguments.items()}
 
 
 def test_json_changes_what_is_printed(user):
