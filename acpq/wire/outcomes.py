@@ -51,6 +51,8 @@ class Usage(Wire, frozen=True, rename="camel"):
 
 NO_USAGE = Usage()
 
+# A step that raises one of these has timed out, and not failed.
+TIMEOUT_CODES = ("timeout", "startup_timeout", "idle_timeout")
 _EXIT_CODES = {
     "usage": 2,
     "unsupported_content": 2,

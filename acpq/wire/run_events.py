@@ -1,4 +1,4 @@
-"""What the events of runs and sessions say. `docs/client.md` tells when each is written."""
+"""What the events of runs and sessions say. `manual/reference/events.py` tells when each is written."""
 
 from typing import Any, Self
 

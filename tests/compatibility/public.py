@@ -21,7 +21,7 @@ EXPORTS = {name: getattr(package, name) for package in PACKAGES for name in pack
 
 # Users get instances of the other classes from acpq, and do not make them.
 _CONSTRUCTED = {"Client", "Flow", "Limit", "Retry", "InTurn", "Script", "ScriptedCluster"}
-_NOT_FOR_USERS = {"architecture.md", "benchmarks.md"}
+_NOT_FOR_USERS = {"internals", "architecture.md", "benchmarks.md"}
 
 
 def released():
@@ -32,7 +32,8 @@ def released():
 
 def words_in_manual():
     """Each word that the manual sets as code. `runId` and `--run-id` count as `run_id`."""
-    pages = [page for page in ROOT.glob("docs/*.md") if page.name not in _NOT_FOR_USERS]
+    pages = sorted(ROOT.glob("docs/**/*.md"))
+    pages = [page for page in pages if _NOT_FOR_USERS.isdisjoint(page.relative_to(ROOT).parts)]
     text = "\n".join(page.read_text() for page in [ROOT / "README.md", *pages])
     code = re.findall(r"^```.*?^```$|`[^`\n]+(?:\n[^`\n]+)?`", text, re.DOTALL | re.MULTILINE)
     words = set(re.findall(r"\w+", " ".join(code)))

@@ -27,8 +27,8 @@ _FLAGS = {
 }
 _OTHER_KEYS: dict[str, Any] = {"prompt": str, "file": str, "input": Any}
 _TYPES = {name: kind for name, (kind, _) in _FLAGS.items()} | _OTHER_KEYS
-_KEYS = {long_flag(name, option.names)[2:]: name for name, (_, option) in _FLAGS.items()}
-_KEYS |= {name: name for name in _OTHER_KEYS}
+KEYS = {long_flag(name, option.names)[2:]: name for name, (_, option) in _FLAGS.items()}
+KEYS |= {name: name for name in _OTHER_KEYS}
 
 
 def read_loops_file(path: Path) -> dict[str, tuple[Prompt | None, LoopOptions]]:
@@ -47,8 +47,8 @@ def read_loops_file(path: Path) -> dict[str, tuple[Prompt | None, LoopOptions]]:
 
 
 def _entry(key: str, value: object) -> tuple[str, Any]:
-    if (name := _KEYS.get(key.replace("_", "-"))) is None:
-        raise UsageError(f"there is no key {key!r}; {suggest(key, _KEYS)}")
+    if (name := KEYS.get(key.replace("_", "-"))) is None:
+        raise UsageError(f"there is no key {key!r}; {suggest(key, KEYS)}")
     if isinstance(value, datetime) and name == "at":
         value = value.isoformat()
     try:

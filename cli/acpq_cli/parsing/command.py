@@ -10,7 +10,7 @@ from typing import Any, get_args
 from acpq_cli.parsing.parameters import Option, Parameter
 from acpq_cli.parsing.registry import COMMANDS, DAEMON_LOOP, DAEMONS
 
-_JSON = Parameter("json", bool, Option("--json", help="Short for --format json."), False)
+JSON_FLAG = Parameter("json", bool, Option("--json", help="Short for --format json."), False)
 
 
 class CliCommand:
@@ -49,7 +49,7 @@ class CliCommand:
             for name, annotation, default in declared
         ]
         if "format" in (names := [name for name, _, _ in declared]):
-            self.parameters.insert(names.index("format") + 1, _JSON)
+            self.parameters.insert(names.index("format") + 1, JSON_FLAG)
 
     def arguments(self, flags: dict[str, Any]) -> dict[str, Any]:
         """The arguments to call the function with, except for its context."""

@@ -15,7 +15,6 @@ from acpq.client.loops.handle import LoopHandle
 from acpq.client.loops.registry import Loops
 from acpq.client.presets.registry import Presets
 from acpq.client.sessions.registry import Sessions
-from acpq.config.options import RunOptions
 from tests.worker.worktrees.repos import make_repository
 
 ROOT = Path(__file__).parents[3]
@@ -84,8 +83,3 @@ def test_the_client_s_page_has_each_public_member(kind):
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE))
     public = {name for name in vars(kind) if not name.startswith("_")}
     assert set(re.findall(r"`(\w+)[(`]", first_cells)) >= public
-
-
-def test_the_client_s_page_has_each_option():
-    names = RunOptions.__optional_keys__
-    assert {name for name in names if f"`{name}`" not in CLIENT_PAGE} == set()

@@ -1,7 +1,4 @@
-"""The types of events: what they store, what they read, and what the manual says of them."""
-
-import re
-from pathlib import Path
+"""The types of events: what they store, and what they read."""
 
 import msgspec
 import pytest
@@ -17,42 +14,12 @@ from acpq_cli.render.presets import TextPresetRenderer
 from acpq_cli.render.progress import FlowProgress
 from acpq_cli.render.turns import JsonTurnRenderer, QuietTurnRenderer, TextTurnRenderer
 
-MANUAL = Path(__file__).parents[3] / "docs" / "client.md"
 TYPES = event_types()
 TICK = {"tick": 1, "due": 2.0, "cause": "schedule", "outcome": "completed"}
 
 
 def event(kind, data):
     return Event(1, kind, 1.0, "run", data, "node", "1.0", 1, 1)
-
-
-def manual_rows():
-    """The types in each row of the tables of events, and the names in its `data` column."""
-    section = MANUAL.read_text().partition("\n## Events\n")[2].partition("\n## ")[0]
-    rows = [line.strip("|").split("|") for line in section.splitlines() if line.startswith("| `")]
-    names = [(re.findall(r"`(\w+)`", row[0]), set(re.findall(r"`(\w+)`", row[-1]))) for row in rows]
-    return [(types, fields) for types, fields in names if types != ["type"]]
-
-
-def test_the_manual_lists_every_type_of_event_that_a_run_has():
-    of_runs = {name for name, kind in TYPES.items() if kind.__module__ != loop_events.__name__}
-    listed = [name for types, _ in manual_rows() for name in types]
-    assert sorted(listed) == sorted(of_runs - {"turn_granted", "session_closed"})
-
-
-def test_the_manual_lists_the_fields_of_each_type():
-    internal = {"step_queued": {"needs"}, "permission_asked": {"toolCallId"}}
-    other_words = {
-        "step_held": {"Limit"},
-        "event_emitted": {"agent", "operator"},
-        "tasks_changed": set(PresetTask.__struct_encode_fields__),
-    }
-    for types, words in manual_rows():
-        first = types[0]
-        if first in ("update", "stray_update", "step_paused"):
-            continue  # The agent chooses the fields, or the row refers to another row.
-        fields = {field for name in types for field in TYPES[name].__struct_encode_fields__}
-        assert words - other_words.get(first, set()) == fields - internal.get(first, set()), first
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ async def test_totals_equal_the_work_through_a_coordinators_death(tmp_path, nats
             assert long.run_id not in page
         assert "acpq_runs_total" not in pages[1]
         names = set(re.findall(r"# TYPE (acpq_\w+)", "".join(pages))) | {"acpq_store_limit_bytes"}
-        manual = (ROOT / "docs/monitoring.md").read_text()
+        manual = (ROOT / "docs/reference/generated/metrics.md").read_text()
         assert names == set(re.findall(r"^\| `(acpq_\w+)", manual, re.MULTILINE))
 
 

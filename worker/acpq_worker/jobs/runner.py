@@ -23,7 +23,7 @@ from acpq.util.ids import new_id
 from acpq.wire.jobs import InlineStep, Job, JobResult
 from acpq.wire.leases import LeasedJob
 from acpq.wire.messages import CostReported, Envelope, StepsCompleted, run_journal
-from acpq.wire.outcomes import Failure, Outcome, Usage
+from acpq.wire.outcomes import TIMEOUT_CODES, Failure, Outcome, Usage
 from acpq_worker.cleanup.processes import LeftoverProcesses
 from acpq_worker.jobs.attempt import Attempt, HeldError, LostError, MovedError, StepError
 from acpq_worker.jobs.claim import GuardianDeadlines, Lease
@@ -286,7 +286,7 @@ class JobRunner:
                 self.leftovers.before_step(job)
                 return "ok", await step.perform(), None
         except StepError as error:
-            is_late = error.failure.code in ("timeout", "startup_timeout", "idle_timeout")
+            is_late = error.failure.code in TIMEOUT_CODES
             failure = error.failure
             if failure.code == "auth_required" and not job.node.traits.is_pure:
                 # A login belongs to one machine, and the user may have many.

@@ -1,0 +1,1 @@
+"""Each module writes the page of its name in `docs/reference/generated/`."""
