@@ -12,7 +12,7 @@ NEWEST := 2.15.1
 # What depends most on the broker's version.
 BROKER_TESTS := tests/system/test_crashes.py tests/worker/jobs/test_leases.py tests/coordinator/test_retention.py
 
-.PHONY: demo quick quick-tests test test-newest test-oldest test-all tools lint bench clean
+.PHONY: demo quick quick-tests test test-newest test-oldest test-all test-install tools lint reference docs bench clean
 
 demo: $(BIN)/acpq
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/tickets/demo.sh
@@ -37,6 +37,9 @@ test-all: tools
 	ACPQ_TEST_NATS=$(NEWEST) $(SUITE)
 	ACPQ_TEST_NATS=$(OLDEST) $(SUITE)
 
+test-install: .venv/dev
+	ACPQ_TEST_INSTALLS=all $(PYTEST) tests/system/test_installs.py
+
 tools: .venv/dev
 	$(BIN)/python -m tests.rig.prepare $(OLDEST) $(NEWEST)
 
@@ -47,11 +50,17 @@ lint: .venv/dev node_modules/.package-lock.json
 	$(BIN)/lint-imports
 	npm run --silent lint
 
+reference: .venv/dev
+	$(BIN)/python -m manual.reference
+
+docs: .venv/dev node_modules/.package-lock.json
+	$(BIN)/python -m manual.site
+
 bench: .venv/dev
 	$(BIN)/python -m benchmarks
 
 clean:
-	rm -rf .venv .tools node_modules briefs
+	rm -rf .venv .tools .site node_modules briefs
 
 node_modules/.package-lock.json: package-lock.json
 	npm ci --loglevel error
