@@ -179,7 +179,7 @@ async def _membership_costs(cluster, client, store, sizes):
 async def _turns(client, store, fleet, parts, sizes):
     """The share of all slots' time that is spent in turns, while every slot changes turns once."""
     slots, turn = sizes.all * SLOTS, sizes.turn_seconds
-    prompts, submitted = iter(range(5 * slots // 2)), time.time()
+    prompts, submitted = iter(range(3 * slots)), time.time()
 
     async def submit():
         for _ in prompts:
