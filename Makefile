@@ -24,7 +24,7 @@ quick-tests: .venv/dev
 	CI= ACPQ_TEST_SEEDS=2 $(BIN)/pytest -q -rfE -p tests.rig.quick
 
 # The tests on the oldest broker mostly wait for leases, so they run beside the others.
-test: tools
+test: tools docs
 	@$(MAKE) --no-print-directory -j2 test-newest test-oldest
 
 test-newest: .venv/dev

@@ -121,6 +121,7 @@ def build(root: Path, output: Path) -> int:
     settings["project"]["nav"] = navigation(docs, docs)
     (output / "zensical.toml").write_text(tomlkit.dumps(settings))
     built = subprocess.run([sys.executable, "-m", "zensical", "build", "--strict"], cwd=output)
+    (output / ".gitignore").write_text("*\n")
     return built.returncode or len(pages.broken_links[:1])
 
 

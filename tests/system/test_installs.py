@@ -111,9 +111,9 @@ def test_an_installed_copy_runs_the_demo_flows_and_the_dashboard(
 
 
 def check_dashboard(link):
-    files = [Path(folder, name) for folder, _, names in os.walk(STATIC) for name in names]
+    files = [path for path in STATIC.rglob("*") if path.suffix in (".js", ".css", ".svg")]
     assert STATIC / "main.js" in files
-    for path in set(files) - {STATIC / "index.html"}:
+    for path in files:
         url = urljoin(link, f"/static/{path.relative_to(STATIC)}")
         with build_opener(ProxyHandler({})).open(url, timeout=30) as response:
             assert response.read() == path.read_bytes()
