@@ -12,10 +12,10 @@ x-broker: &broker
   restart: unless-stopped
 
 x-role: &role
-  build:
+  build: &build
     context: ..
     dockerfile: deploy/Dockerfile
-    args:
+    args: &arguments
       UID: ${ACPQ_UID:?set ACPQ_UID to the id of the user who owns deploy/cluster}
   environment:
     ACPQ_CLUSTER: /run/secrets/cluster
@@ -42,6 +42,12 @@ services:
 
   worker:
     <<: *role
+    build:
+      <<: *build
+      target: agent
+      args:
+        <<: *arguments
+        AGENT: ${ACPQ_AGENT:-codex}
     command: [worker, --slots, "4", --metrics-port, "9464", --metrics-host, 0.0.0.0, --log-format, json]
     secrets: [{source: worker, target: cluster}]
     env_file: [{path: agents.env, required: false}]

@@ -41,6 +41,8 @@ class AgentSpec(Struct, frozen=True):
     download: str | None = None
     # The release that acpq was checked against, which is also the `{version}` in `download`.
     version: str = ""
+    # The npm packages that an installation needs besides the one in `download`.
+    other_packages: tuple[str, ...] = ()
     # The agent's `agentInfo.name`, which identifies it when a wrapper script starts it.
     calls_itself: str | None = None
     # Offer ACP's fs and terminal methods. Agents that have their own tools do worse with these.
@@ -138,6 +140,7 @@ AGENTS: dict[str, AgentSpec] = {
         "codex-acp",
         _NPX + "@agentclientprotocol/codex-acp@{version}",
         version="2.13.0",
+        other_packages=("@openai/codex@0.172.0",),
         sends_nothing_late=True,
         calls_itself="@agentclientprotocol/codex-acp",
         asking=AskingSpec(modes=("read-only",), launch="codex"),
@@ -188,6 +191,7 @@ AGENTS: dict[str, AgentSpec] = {
     "gemini": AgentSpec(
         "gemini --acp",
         version="0.72.0",
+        other_packages=("@google/gemini-cli@{version}",),
         sends_nothing_late=True,
         calls_itself="gemini-cli",
         asking=AskingSpec(modes=("default", "plan"), launch="gemini"),
@@ -229,6 +233,7 @@ AGENTS: dict[str, AgentSpec] = {
         "pi-acp",
         _NPX + "pi-acp@{version}",
         version="0.0.34",
+        other_packages=("@earendil-works/pi-coding-agent@1.10.0",),
         sends_nothing_late=True,
         calls_itself="pi-acp",
         # Opening a session kills the children of the others.
@@ -304,6 +309,13 @@ def resolve(agent: str, configured: Mapping[str, AgentEntry], path: str | None) 
     }
     spec = replace(spec, **{k: v for k, v in changes.items() if v is not None})
     return AgentCommand(name, argv, spec, download=download)
+
+
+def npm_packages(spec: AgentSpec) -> list[str]:
+    """What to install for the release that acpq was checked against. Empty if npm has none."""
+    download = spec.download or ""
+    own = download.removeprefix(_NPX).split()[:1] if download.startswith(_NPX) else []
+    return [package.format(version=spec.version) for package in (*own, *spec.other_packages)]
 
 
 def drain_seconds(spec: AgentSpec, own_version: object) -> float:

@@ -21,7 +21,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: worker
-          image: acpq
+          image: acpq-agent
           args: [worker, --slots, "4", --metrics-port, "9464", --metrics-host, 0.0.0.0, --log-format, json]
           env:
             - {name: ACPQ_CLUSTER, value: /etc/acpq/worker.json}

@@ -18,7 +18,7 @@ from functools import cache
 from pathlib import Path
 
 from acpq.cluster.packages import fetch_program, unpacked_package
-from acpq.config.agents import AGENTS
+from acpq.config.agents import AGENTS, npm_packages
 from acpq.errors import AcpqError
 from acpq.flows.javascript.programs import ESBUILD_VERSION, fetch_esbuild
 
@@ -29,11 +29,9 @@ NPM_TOOLS = {
     "schema": ["@agentclientprotocol/sdk@2.12.1"],
     "github-graphql": ["@octokit/graphql-schema@16.0.0"],
     "acpx": ["acpx@0.19.1"],
-    "opencode": [f"opencode-ai@{AGENTS['opencode'].version}"],
-    "codex": [f"@agentclientprotocol/codex-acp@{AGENTS['codex'].version}", "@openai/codex@0.172.0"],
-    "claude": [f"@agentclientprotocol/claude-agent-acp@{AGENTS['claude'].version}"],
-    "gemini": [f"@google/gemini-cli@{AGENTS['gemini'].version}"],
-    "pi": [f"pi-acp@{AGENTS['pi'].version}", "@earendil-works/pi-coding-agent@1.10.0"],
+    **{
+        name: npm_packages(AGENTS[name]) for name in ("opencode", "codex", "claude", "gemini", "pi")
+    },
 }
 CONDA_TOOLS = {
     "gitea": "gitea=1.25.5",

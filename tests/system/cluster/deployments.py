@@ -48,9 +48,10 @@ def entrypoint():
     return command
 
 
-def compose_model(directory):
+def compose_model(directory, *overrides):
     program = tools.install("compose") / "docker-compose"
     where = ["-f", DEPLOY / "compose.yaml", "--project-directory", directory / "deploy"]
+    where += [word for name in overrides for word in ("-f", DEPLOY / name)]
     config = subprocess.run(
         [program, *where, "--profile", "client", "config", "--format", "json"],
         env={"ACPQ_UID": "1000", "HOME": str(directory)},

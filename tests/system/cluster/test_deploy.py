@@ -6,12 +6,16 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import kubernetes_validate
 import pytest
+import yaml
 
+from acpq.config.agents import AGENTS
 from acpq_cli.local.broker import LISTENING_LINE
 from tests.rig import tools
 from tests.rig.namespace import rerun_isolated
@@ -55,7 +59,7 @@ def test_the_image_installs_from_what_it_copies_and_is_not_root(tmp_path):
             for name in names:
                 assert f"!{name}" in sent
                 copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
-                copy(ROOT / name, source / target)
+                copy(ROOT / name, source / Path(target).name)
     (install,) = [rest for _, rest in instructions if "pip install" in rest]
     # The dependencies are those of this environment, from the same constraints.
     pip = [BIN / "pip", *shlex.split(install)[1:], "-q", "--no-deps", "--no-compile"]
@@ -64,6 +68,43 @@ def test_the_image_installs_from_what_it_copies_and_is_not_root(tmp_path):
     assert (tmp_path / "opt/acpq_cli/broker_config/roles.conf").exists()
     user("cluster", "init", "made")
     assert (dict(instructions)["USER"], dict(instructions)["ARG"]) == ("$UID", "UID=10001")
+
+
+def test_the_agent_stage_installs_the_pinned_packages_or_names_the_choices(tmp_path):
+    (step,) = [rest for _, rest in deployments.dockerfile() if "$AGENT" in rest]
+    _, _, *arguments = shlex.split(step.partition("&&")[0])
+    (tmp_path / "npm").write_text('#!/bin/sh\necho "$@"\n')
+    (tmp_path / "npm").chmod(0o755)
+
+    def install(agent):
+        words = [word.replace("$AGENT", agent) for word in arguments]
+        command = [sys.executable, DEPLOY / "install_agent.py", *words]
+        return subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
+
+    asked = install("opencode").stdout.split()
+    assert asked[-1] == f"opencode-ai@{AGENTS['opencode'].version}"
+    programs = f"{asked[asked.index('--prefix') + 1]}/node_modules/.bin"
+    assert ("ENV", f"PATH=$PATH:{programs}") in deployments.dockerfile()
+    refused = install("cursor")
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "claude, codex, gemini" in refused.stderr
+
+
+def test_only_workers_get_the_agent_and_the_looser_container(tmp_path):
+    services = deployments.compose_model(tmp_path, "compose.sandbox.yaml")["services"]
+    worker, coordinator = services["worker"], services["coordinator"]
+    assert worker["build"]["args"] == {"AGENT": "codex", "UID": "1000"}
+    assert (worker["build"]["target"], coordinator["build"].get("target")) == ("agent", None)
+    assert {"no-new-privileges:true", "seccomp=unconfined"} <= set(worker["security_opt"])
+    assert coordinator["security_opt"] == ["no-new-privileges:true"]
+    assert deployments.dockerfile()[-1] == ("FROM", "base")
+
+    deployed = [each for each in deployments.manifests() if each["kind"] == "Deployment"]
+    (workers,) = [each for each in deployed if each["metadata"]["name"] == "worker"]
+    for change in yaml.safe_load((DEPLOY / "kubernetes/sandbox.yaml").read_text()):
+        *path, last = [int(key) if key.isdigit() else key for key in change["path"].split("/")[1:]]
+        reduce(getitem, path, workers)[last] = change["value"]
+    kubernetes_validate.validate(workers, "1.33", strict=True)
 
 
 @pytest.mark.parametrize("kind", ["Compose", "Kubernetes", "systemd"])

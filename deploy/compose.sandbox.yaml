@@ -1,0 +1,4 @@
+# Lets bubblewrap work in the workers, and loosens their containers for that. See docs/deployment.md.
+services:
+  worker:
+    security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]
