@@ -16,6 +16,7 @@ from acpq.wire.pushes import PullResult, PushResult
 from acpq.wire.values import Value
 
 if TYPE_CHECKING:
+    from acpq.flows.live_output import OutputAllowance
     from acpq.flows.shell import Argv, Command, ShellResult
 
 T = TypeVar("T")
@@ -162,7 +163,13 @@ class Context:
         """Run a command to its end. With `check`, anything but exit 0 raises."""
         from acpq.flows.shell import run_command
 
-        return run_command(command, check=check)
+        return run_command(command, check=check, allowance=self._output_allowance)
+
+    @cached_property
+    def _output_allowance(self) -> "OutputAllowance":
+        from acpq.flows.live_output import OutputAllowance
+
+        return OutputAllowance()
 
     def apply(self, *items: str | int) -> list[str]:
         """Merge these branches' worktrees into this step's checkout, and give the changed files.

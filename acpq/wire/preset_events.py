@@ -29,6 +29,8 @@ class RoleLoopTurnEvent(RoleLoopEvent, frozen=True):
 class IterationStartedEvent(RoleLoopTurnEvent, frozen=True, tag="iteration_started"):
     """A role's turn begins."""
 
+    messages_read: int = 0  # how many of the operator's messages its prompt takes in
+
 
 class ReviewStartedEvent(RoleLoopTurnEvent, frozen=True, tag="review_started"):
     """A review's turn begins. It has no role."""

@@ -170,6 +170,7 @@ class RemoveMemory(Wire, frozen=True, tag="Forget"):
 class GiveGuidance(Wire, frozen=True, tag="Guide"):
     text: str = ""
     interrupts: bool = False
+    key: str | None = None  # a repeat with the same key is not stored
 
 
 class MessagesClosed(Wire, frozen=True, tag="Sealed"):

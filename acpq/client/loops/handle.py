@@ -20,7 +20,7 @@ from acpq.history.conditions import condition_of
 from acpq.history.survey import loop_facts
 from acpq.history.views import moment
 from acpq.rules.items import needs_input
-from acpq.util.ids import new_id
+from acpq.util.ids import derived_id, new_id
 from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
 from acpq.wire.events import Event
@@ -173,9 +173,12 @@ class LoopHandle:
         """False if it was not paused."""
         return (await self._control("resume", f"resumed by {user_at_host()}")).changed
 
-    async def trigger(self) -> TickView:
-        """Fire a tick now, even if the loop is paused, and give that tick."""
-        (number,) = (await self._control("trigger", f"triggered by {user_at_host()}")).ticks
+    async def trigger(self, *, key: str | None = None) -> TickView:
+        """Fire a tick now, even if the loop is paused, and give that tick.
+
+        A repeat with the same `key` gives the same tick.
+        """
+        (number,) = (await self._control("trigger", f"triggered by {user_at_host()}", key)).ticks
         loop = await self.show()
         known = (*loop.under_way, *loop.history)
         if all(tick.tick != number for tick in known):
@@ -202,9 +205,10 @@ class LoopHandle:
             raise NotFoundError(f"the loop has no item {key!r}; see `acpq loops show`")
         return await describe_item(self._link, await self._state(), item)
 
-    async def _control(self, action: LoopAction, reason: str) -> Receipt:
+    async def _control(self, action: LoopAction, reason: str, key: str | None = None) -> Receipt:
+        command = derived_id(action, key) if key else new_id()
         return await self._link.command(
-            loop_journal(self.loop_id), LoopControl(new_id(), action, reason)
+            loop_journal(self.loop_id), LoopControl(command, action, reason)
         )
 
     async def _state(self) -> Loop:

@@ -189,10 +189,13 @@ class PresetRun:
                 )
         return list(found.values())
 
-    async def guide(self, text: str, *, interrupt: bool = False) -> None:
-        """Add guidance to the next prompt. With `interrupt`, end the turn under way first."""
+    async def guide(self, text: str, *, interrupt: bool = False, key: str | None = None) -> None:
+        """Add guidance to the next prompt. With `interrupt`, end the turn under way first.
+
+        A repeat with the same `key` adds nothing.
+        """
         text = tasks_and_memory.checked_text(text, "the guidance", LONGEST_PAYLOAD)
-        await self._send(GiveGuidance(text, interrupt))
+        await self._send(GiveGuidance(text, interrupt, key))
 
     async def interrupt(self) -> None:
         """End the turn under way. The loop goes on with another."""
@@ -229,6 +232,11 @@ class PresetRun:
         summary = await self.handle.summary()
         while True:
             state = (await self.current_state()).state
+            is_keyed = isinstance(message, GiveGuidance) and message.key
+            if is_keyed and message in await presets.read_messages(
+                self._link.store, state.origin, 0
+            ):
+                return state
             if summary.ok or state.sealed_by == self.run_id or state.next == graph.FINISH:
                 raise UsageError(
                     f"the run {self.run_id} has completed its turns; start another with `acpq run`"

@@ -22,6 +22,8 @@ export interface ShellCommand {
   allowNonZeroExit?: boolean;
   timeoutMs?: number;
   maxBufferBytes?: number;
+  /** Keeps the output out of the step's log. */
+  quiet?: boolean;
 }
 
 export interface FlowNode {

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -20,10 +21,12 @@ from acpq.config.options import RunOptions
 from acpq.config.settings import load_settings
 from acpq.errors import NotFoundError, UsageError
 from acpq.presets.loading.sources import available
+from acpq.util.ids import retry_id
 from acpq.util.limits import MIB
-from acpq.wire.graph import PermissionMode
+from acpq.wire.graph import PermissionMode, SandboxMode
 from acpq_cli.dashboard.fleet import Fleet, waiting_count
 from acpq_cli.dashboard.reconnecting import AWAY, ReconnectingClient
+from acpq_cli.dashboard.repeats import FirstAnswers, request_key
 from acpq_cli.dashboard.transcript import with_markup
 from acpq_cli.dashboard.watches import RunWatches
 
@@ -49,6 +52,13 @@ class StartRequest(RequestBody):
     permissions: PermissionMode | None = None
     worktree: bool | None = None
     budget: float | None = None
+    base: str | None = None
+    setup: str | None = None
+    pool: str | None = None
+    workspace: str | None = None
+    repo: str | None = None
+    ship: bool | None = None
+    sandbox: SandboxMode | None = None
     key: str | None = None  # so that a form that is sent twice is paid for once
 
 
@@ -88,6 +98,7 @@ class DashboardApi:
         self._watches = watches
         self._home = home
         self._cwd = cwd
+        self._first_answers = FirstAnswers()
 
     def routes(self, others: Mapping[str, RouteHandler]) -> list[Route]:
         handlers = {
@@ -103,7 +114,9 @@ class DashboardApi:
             "POST /api/runs/{run}/cancel": self._cancel,
             "POST /api/runs/{run}/retry": self._retry,
             "POST /api/runs/{run}/guide": self._guide,
-            "POST /api/approvals/{approval}": self._answer,
+            "POST /api/approvals/{approval}": lambda request: self._first_answers.once(
+                request, lambda: self._answer(request)
+            ),
             "GET /api/loops/{loop}/history": self._history,
             "GET /api/loops/{loop}/items": self._items,
             "POST /api/loops/{loop}/{action}": self._control_loop,
@@ -175,11 +188,18 @@ class DashboardApi:
         start, client = await read_body(request, StartRequest), self._connection.client
         if not start.prompt.strip():
             raise UsageError("the prompt is empty; say what to do")
-        if "\0" in f"{start.cwd}{start.agent}{start.preset}":
+        if "\0" in "".join(map(str, msgspec.structs.astuple(start)[1:])):
             raise UsageError("a name holds a NUL character; take it out")
         options = RunOptions(
             agent=start.agent,
-            cwd=start.cwd if (start.cwd or "").startswith("~") else self._cwd / (start.cwd or ""),
+            cwd=self._directory_for(start),
+            base=start.base,
+            setup=start.setup,
+            sandbox=start.sandbox,
+            pool=start.pool,
+            workspace=start.workspace,
+            repo=start.repo,
+            ship=start.ship,
             permissions=start.permissions,
             worktree=start.worktree,
             budget=start.budget,
@@ -191,6 +211,12 @@ class DashboardApi:
         else:
             handle = await client.exec(start.prompt, **options)
         return {"runId": handle.run_id}
+
+    def _directory_for(self, start: StartRequest) -> str | Path | None:
+        is_elsewhere = start.workspace or start.repo or (start.pool and not start.ship)
+        if is_elsewhere or (start.cwd or "").startswith("~"):
+            return start.cwd
+        return self._cwd / (start.cwd or "")
 
     async def _show(self, request: Request) -> object:
         return await (await self._run(request)).show(steps=False)
@@ -214,13 +240,19 @@ class DashboardApi:
         return {"changed": await (await self._run(request)).cancel()}
 
     async def _retry(self, request: Request) -> object:
-        retry = await self._connection.client.retry(request.path_params["run"], interactive=True)
+        client, earlier = self._connection.client, (await self._run(request)).run_id
+        try:
+            retry = await client.retry(earlier, interactive=True)
+        except UsageError:
+            with suppress(NotFoundError):  # A run has one retry, and a repeat leads to that.
+                return {"runId": (await client.run(retry_id(earlier))).run_id, "differences": []}
+            raise
         return {"runId": retry.run_id, "differences": retry.differences}
 
     async def _guide(self, request: Request) -> object:
         guidance = await read_body(request, GuidanceRequest)
         loop = await self._connection.client.presets.get(await self._run(request))
-        await loop.guide(guidance.text, interrupt=guidance.interrupt)
+        await loop.guide(guidance.text, interrupt=guidance.interrupt, key=request_key(request))
         return {}
 
     async def _answer(self, request: Request) -> object:
@@ -252,7 +284,7 @@ class DashboardApi:
             case "resume":
                 return {"changed": await loop.resume()}
             case "trigger":
-                return await loop.trigger()
+                return await loop.trigger(key=request_key(request))
         raise NotFoundError("a loop has no such action; choose from pause, resume, trigger")
 
     async def _run(self, request: Request) -> RunHandle:

@@ -15,6 +15,7 @@ from acpq_cli.dashboard.api import Count, RequestBody, RouteHandler, read_body, 
 from acpq_cli.dashboard.markdown import markdown_tree, text_of
 from acpq_cli.dashboard.patches import FilePatch, split_patch
 from acpq_cli.dashboard.reconnecting import ReconnectingClient
+from acpq_cli.dashboard.repeats import FirstAnswers
 
 _KEPT_PATCHES = 4
 _EXCERPT = 300
@@ -49,13 +50,16 @@ class ReviewApi:
         # By revision. Only the patch tells a rename from one file removed and another added.
         self._file_counts: dict[str, int] = {}
         self._deciding: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
+        self._first_answers = FirstAnswers()
 
     def handlers(self) -> dict[str, RouteHandler]:
         return {
             "GET /api/changes": self._list,
             "GET /api/changes/files": self._files,
             "GET /api/changes/lines": self._lines,
-            "POST /api/changes": self._decide,
+            "POST /api/changes": lambda request: self._first_answers.once(
+                request, lambda: self._decide(request)
+            ),
         }
 
     async def _list(self, request: Request) -> object:

@@ -7,7 +7,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from itertools import islice
 from typing import Any
 
@@ -16,6 +16,7 @@ import anyio
 from acpq.bus.layout import ENDINGS, INDEX
 from acpq.bus.records import index
 from acpq.bus.sweeping import stored_messages
+from acpq.errors import NotFoundError
 from acpq.history.reader import ClusterReader
 from acpq.history.survey import read_summary
 from acpq.history.views import RunSummary
@@ -23,11 +24,13 @@ from acpq.rules.cost_sums import interval_start
 from acpq.util.ids import retry_id
 from acpq.wire.kinds import LISTED_RUN_KINDS
 from acpq.wire.totals import RunEnding
+from acpq_cli.dashboard.search_words import read_words
 
 LISTED = 50
 
 _READS_PER_POLL = 150  # for the runs under way, and again for those that are queued
 _RECOUNT_SECONDS = 60.0  # Only a recount finds out which runs were cleaned.
+_REREAD_SECONDS = 5.0  # A flow under way gains branch keys.
 _FAILED = ("failed", "timed_out")
 
 
@@ -41,6 +44,9 @@ class RunIndex:
         self._stored: set[str] = set()
         self._walked: set[str] = set()  # those found as the newest
         self._endings: dict[str, RunEnding] = {}  # in the order of ending
+        self._words: dict[str, str] = {}  # read only once somebody searches for words
+        self._words_expire: dict[str, float] = {}
+        self._needs_words = False
         self._last_ending = 0
         self._counted_at = -math.inf
         self._has_polled = False
@@ -51,6 +57,8 @@ class RunIndex:
     def forget(self, run_id: str) -> None:
         self._runs.pop(run_id, None)
         self._endings.pop(run_id, None)
+        self._words.pop(run_id, None)
+        self._words_expire.pop(run_id, None)
         self._stored.discard(run_id)
         self._walked.discard(run_id)
 
@@ -81,9 +89,19 @@ class RunIndex:
         self.is_counted = len(unread) <= _READS_PER_POLL
 
     async def read_rest(self, reader: ClusterReader) -> None:
-        for run_id in [*reversed(self._endings)]:
+        """The runs that are listed already come first, since a search most often wants those."""
+        listed = [run.run_id for run in self._newest_first()]
+        for run_id in dict.fromkeys([*listed, *reversed(self._endings)]):
             if run_id not in self._runs:
                 await self._read(reader, run_id)
+            if self._needs_words and (run := self._runs.get(run_id)) and self._lacks_words(run):
+                words = ""
+                with suppress(NotFoundError):  # The run has just been cleaned.
+                    words = await read_words(reader.store, run)
+                self._words[run_id] = words
+                self._words_expire.pop(run_id, None)
+                if run.kind == "flow" and not run.is_final:
+                    self._words_expire[run_id] = time.monotonic() + _REREAD_SECONDS
 
     def digest(self) -> dict[str, Any]:
         """What the overview shows."""
@@ -106,24 +124,36 @@ class RunIndex:
         }
 
     def search(self, words: str, statuses: list[str], limit: int) -> dict[str, Any]:
-        words = words.casefold().strip()
+        wanted, runs = words.casefold().split(), self._newest_first()
+        self._needs_words |= bool(wanted)
         found = [
             run
-            for run in self._newest_first()
+            for run in runs
             if run.status in statuses or not statuses
-            if words in f"{run.run_id} {run.name} {run.agent} {run.cwd} {run.owner}".casefold()
+            if self._has_words(run, wanted)
         ]
-        is_filtered = bool(words or statuses)
+        is_filtered = bool(wanted or statuses)
         needs_more = (
             is_filtered or limit > LISTED
         ) and not self._endings.keys() <= self._runs.keys()
-        if needs_more:
+        lacking = [run for run in runs if self._lacks_words(run)] if wanted else []
+        needs_more |= any(run.is_final or run.run_id not in self._words for run in lacking)
+        if needs_more or lacking:
             self.search_wanted.set()
         return {
             "runs": found[:limit],
             "total": len(found) if is_filtered else self._total(),
             "isComplete": self.is_counted and not needs_more,
         }
+
+    def _has_words(self, run: RunSummary, wanted: list[str]) -> bool:
+        summary = f"{run.run_id} {run.name} {run.agent} {run.cwd} {run.owner or ''}".casefold()
+        return all(word in summary or word in self._words.get(run.run_id, "") for word in wanted)
+
+    def _lacks_words(self, run: RunSummary) -> bool:
+        if (expiry := self._words_expire.get(run.run_id)) is not None:
+            return run.is_final or expiry < time.monotonic()
+        return run.kind in LISTED_RUN_KINDS and run.run_id not in self._words
 
     async def _read_newest(self, reader: ClusterReader) -> None:
         new: list[str] = []

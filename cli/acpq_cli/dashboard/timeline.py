@@ -2,9 +2,11 @@
 
 import msgspec
 
+from acpq.presets.engine.graph import ROUTE
 from acpq.wire import run_events
 from acpq.wire.events import Event
-from acpq.wire.preset_events import TopicEmittedEvent, TopicEvent
+from acpq.wire.preset_events import RoleLoopEvent, TopicEmittedEvent, TopicEvent
+from acpq_cli.dashboard.role_loops import RoleLoopProgress
 from acpq_cli.dashboard.transcript import Transcript, as_text
 
 
@@ -36,6 +38,8 @@ class RunTimeline:
         self.is_over = False
         self.steps: list[TimelineStep] = []
         self.transcripts: list[Transcript] = []
+        self.role_loops: dict[str, RoleLoopProgress] = {}  # by the branch in which each runs
+        self._callers: dict[str, TimelineStep] = {}  # of subflows, keyed like `_subflows`
         self._attempts: dict[tuple[str, int | None, int | None], TimelineStep] = {}
         self._subflows: dict[str, str] = {}  # by the start of their branches' ids
         self._items: dict[str, str] = {}
@@ -58,7 +62,8 @@ class RunTimeline:
                 step.state, step.ended, step.version = "cancelled", event.time, event.cursor
         elif isinstance(body, run_events.ForkedEvent):
             if subflow := body.subflow:
-                self._subflows[f"{event.branch}/{event.step}".lstrip("/")] = subflow
+                start = f"{event.branch}/{event.step}".lstrip("/")
+                self._subflows[start], self._callers[start] = subflow, self._step_of(event)
                 self._advance(self._step_of(event), event)
         elif event.node and event.branch is not None:
             step = self._step_of(event)
@@ -68,6 +73,19 @@ class RunTimeline:
             else:
                 self._advance(step, event)
                 _transcribe(self.transcripts[step.index], event)
+                if isinstance(body, RoleLoopEvent):
+                    self._role_loop_of(step.branch).see(body, step.index)
+
+    def _role_loop_of(self, branch: str) -> RoleLoopProgress:
+        """In a flow a role loop is a subflow. Its stages and waves are branches within that."""
+        while branch and branch.rpartition(".")[0] not in self._callers:
+            branch = branch.rpartition("/")[0]
+        if branch not in self.role_loops:
+            name = ""
+            if caller := self._callers.get(branch.rpartition(".")[0]):
+                name = " · ".join(filter(None, [caller.node, caller.item or caller.branch]))
+            self.role_loops[branch] = RoleLoopProgress(name)
+        return self.role_loops[branch]
 
     def _step_of(self, event: Event) -> TimelineStep:
         branch = event.branch or ""
@@ -118,6 +136,14 @@ class RunTimeline:
                 step.estimated_cost = body.usage.estimated_cost
 
 
+def _is_bookkeeping(node: str | None, output: object) -> bool:
+    """A role loop's state, or its report of a turn. The list of iterations has their facts."""
+    if not isinstance(output, dict):
+        return False
+    turn = output.get("turn", output)
+    return node == ROUTE or (isinstance(turn, dict) and turn.keys() >= {"iteration", "letters"})
+
+
 def _transcribe(transcript: Transcript, event: Event) -> None:
     match body := event.body:
         case run_events.FrameEvent():
@@ -147,5 +173,11 @@ def _transcribe(transcript: Transcript, event: Event) -> None:
         case run_events.AttemptEndedEvent():
             if body.error is not None:
                 transcript.add("error", body.error)
+            elif isinstance(body.output, dict) and "combinedOutput" in body.output:
+                # The log has the command's output already, and without its secrets.
+                ending = body.output.get("signal") or f"exit code {body.output.get('exitCode')}"
+                transcript.add("note", f"The command ended with {ending}")
+            elif _is_bookkeeping(event.node, body.output):
+                pass
             elif body.output not in (None, "") and not transcript.has_said(body.output):
                 transcript.add("output", as_text(body.output))

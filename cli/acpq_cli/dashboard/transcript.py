@@ -9,6 +9,7 @@ import msgspec
 from acpq.acp.content import chunk_text
 from acpq.acp.frames import Json, as_objects, dig
 from acpq.util.jsontext import pretty_json
+from acpq.util.text import inert
 from acpq_cli.dashboard.markdown import MarkupElement, markdown_tree
 from acpq_cli.render.conversation import tool_output, tool_title
 
@@ -18,6 +19,8 @@ _LONGEST = 20_000
 _DIFFED_CHARACTERS = 200_000
 _PAGE = 200
 _FENCE = re.compile(r"^ *(`{3,}|~{3,})([^`\n]*)$", re.MULTILINE)
+# Colours, cursor movements, titles and links.
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
 _EDITS = ("edit", "delete", "move")
 
 
@@ -48,7 +51,8 @@ class Transcript:
             return ""
         if last.index in self._tools:
             return tool_title(self._tools[last.index])[:200]
-        return last.text[-200:].strip().rpartition("\n")[2]
+        text = _as_printed(last.text) if last.kind == "log" else last.text
+        return text[-200:].strip().rpartition("\n")[2]
 
     def has_said(self, output: object) -> bool:
         """Whether an output only repeats the agent's reply."""
@@ -127,6 +131,8 @@ class Transcript:
 
     def _written_out(self, block: Block) -> Block:
         """Tool calls are put into words only when read: most of a long run's never are."""
+        if block.kind in ("log", "error"):
+            return msgspec.structs.replace(block, text=_as_printed(block.text))
         if (tool := self._tools.get(block.index)) is None:
             return msgspec.structs.replace(block)
         parts = [part for part in as_objects(tool.get("content")) if part.get("type") != "diff"]
@@ -149,6 +155,12 @@ def with_markup(blocks: list[Block]) -> list[Block]:
         if block.kind == "message":
             block.markup = markdown_tree(f"{block.fence}\n{block.text}")
     return blocks
+
+
+def _as_printed(text: str) -> str:
+    """Plain text, in which a progress bar that redraws its line shows only its last state."""
+    lines = _ESCAPES.sub("", text).split("\n")
+    return inert("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
 
 
 def _open_fence(block: Block) -> str:

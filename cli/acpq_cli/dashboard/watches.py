@@ -8,16 +8,20 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from acpq.client.client import Client
+from acpq.bus.records.presets import read_messages
+from acpq.client.client import Client, reader_of
 from acpq.client.runs.handle import RunHandle
 from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.util.ids import retry_id
+from acpq.wire.presets import GiveGuidance, OperatorMessage
 from acpq_cli.dashboard.reconnecting import ReconnectingClient
+from acpq_cli.dashboard.role_loops import GuidanceRow
 from acpq_cli.dashboard.timeline import RunTimeline
 
 _KEPT_SECONDS = 60.0
 _LOOK_SECONDS = 0.5
 _QUIET_SECONDS = 2.0
+_SHOWN_ROLE_LOOPS = 20
 
 log = logging.getLogger("acpq.dashboard")
 
@@ -31,6 +35,8 @@ class RunWatch:
         self.wanted = time.monotonic()
         # why the run waits, keyed by the cursor at the time
         self._reasons: dict[int, list[str]] = {}
+        self._origin = ""  # the run that names a role loop's messages
+        self._messages: list[OperatorMessage] = []
 
     async def follow(self, client: Client) -> None:
         handle = await client.run(self.run_id)
@@ -42,15 +48,32 @@ class RunWatch:
                 tasks.start_soon(self._explain, handle)
             while True:
                 run = await handle.summary()
+                guidance = await self._guidance(client) if run.kind == "preset" else []
+                role_loops = list(self.timeline.role_loops.values())[-_SHOWN_ROLE_LOOPS:]
                 self.facts = {
                     "run": run,
                     "graphs": graphs,
                     "approvals": [] if run.is_final else await client.approvals.list(run.run_id),
                     "retriedAs": await _retry_of(client, run.run_id) if run.is_final else None,
+                    "roleLoops": [loop.shown() for loop in role_loops],
+                    "guidance": guidance,
                     "files": self.timeline.files,
                     "waiting": run.waiting or self._reasons.get(self.timeline.cursor, []),
                 }
                 await anyio.sleep(_LOOK_SECONDS * (4 if run.is_final else 1))
+
+    async def _guidance(self, client: Client) -> list[GuidanceRow]:
+        if (loop := self.timeline.role_loops.get("")) is None:
+            return []
+        if not self._origin:
+            status = await (await client.presets.get(await client.run(self.run_id))).current_state()
+            self._origin = status.state.origin
+        store = reader_of(client).store
+        self._messages += await read_messages(store, self._origin, len(self._messages))
+        numbered = enumerate(self._messages, 1)
+        return loop.deliveries(
+            {at: each.text for at, each in numbered if isinstance(each, GiveGuidance) and each.text}
+        )
 
     async def _explain(self, handle: RunHandle) -> None:
         """Find out why a run waits.

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 
-import pytest
 from playwright.sync_api import expect
 
 from acpq.cluster import local
@@ -56,26 +55,6 @@ def done(ctx):
 flow.fan_out(numbers, over="$", to=divide, join=done, on_error="collect")
 """
 HOSTILE = '<img src=x onerror="alert(1)"><a href="javascript:alert(1)">a</a> [b](javascript:x)'
-
-
-@pytest.fixture(scope="module")
-def tab(browser, site):
-    tab = browser.new_page()
-    tab.set_default_timeout(PATIENCE_SECONDS * 1000)
-    tab.faults = []
-    tab.on("pageerror", lambda error: tab.faults.append(error.stack))
-    tab.on("console", lambda line: "Policy" in line.text and tab.faults.append(line.text))
-    tab.goto(site.url)
-    expect(tab.get_by_text("No runs yet")).to_be_visible()
-    assert tab.url == f"{site.origin}/"
-    return tab
-
-
-@pytest.fixture
-def page(tab):
-    yield tab
-    faults, tab.faults = tab.faults, []
-    assert not faults
 
 
 def visit(page, site, path):

@@ -16,6 +16,7 @@ from acpq.flows.backlog import TicketRequest
 from acpq.flows.compile import flows_by_key
 from acpq.flows.context import Context
 from acpq.flows.flow import Flow
+from acpq.flows.live_output import SecretFilter
 from acpq.flows.loading import describe, import_flow_file, user_frames, user_stack
 from acpq.wire.outcomes import Failure
 from acpq.wire.pushes import PullResult, PushResult
@@ -139,7 +140,7 @@ def _failure(error: BaseException) -> Failure:
     frames = (isinstance(error, FlowError) and error.frames) or user_frames(error)
     if isinstance(error, CommandError):
         code = "timeout" if error.result.timed_out else "command"
-        output = error.result.combined_output[-_DETAIL_CHARACTERS:]
+        output = SecretFilter(os.environ).redact(error.result.combined_output)[-_DETAIL_CHARACTERS:]
         return Failure(code, describe(error), f"{frames}\n{output}".strip() or None)
     if isinstance(error, FinalError):
         return Failure("final", describe(error))

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import anyio
 
+from acpq.flows.live_output import OutputSampler, SecretFilter
 from acpq.util.limits import OUTPUT_BYTES
+from acpq.wire.run_events import LogEvent
 from acpq_worker.jobs.attempt import Attempt, LostError
 from acpq_worker.processes import Child, Spawner
 from acpq_worker.sandbox.confinement import ConfinedSpawner
 
-_STREAMED_CHARACTERS = 64_000
 TAIL_CHARACTERS = 4000
 
 
@@ -40,17 +41,23 @@ async def run_command(
     child = await spawner.spawn(argv, cwd=cwd, env=env, merge_stderr=output is None)
     code, tail = None, ""
 
-    async def read() -> None:
+    secrets, sampler = SecretFilter(env), OutputSampler()
+
+    def take(text: str, *, is_last: bool = False) -> None:
         nonlocal tail
-        decoder, count = codecs.getincrementaldecoder("utf-8")("replace"), 0
-        async for chunk in child.stdout if output is None else child.stderr:
-            text = decoder.decode(chunk)
-            tail = (tail + text)[-tail_characters:]
-            if count < _STREAMED_CHARACTERS:
-                await attempt.log(text)
-            else:  # A flood must not fill the event log.
-                attempt.keep_in_log(text)
-            count += len(text)
+        text = secrets.feed(text, is_last=is_last)
+        tail = (tail + text)[-tail_characters:]
+        attempt.keep_in_log(text)
+        if shown := sampler.feed(text, is_last=is_last):
+            attempt.events.emit(LogEvent(shown))
+
+    async def read() -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        try:
+            async for chunk in child.stdout if output is None else child.stderr:
+                take(decoder.decode(chunk))
+        finally:
+            take("", is_last=True)
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(read)

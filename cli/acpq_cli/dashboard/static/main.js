@@ -12,7 +12,7 @@ import { reviewPage } from "./review/page.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
 import { get, listen, logIn } from "./server.js";
-import { openStartForm } from "./start.js";
+import { openStartForm } from "./runs/start.js";
 import { drawWith, redraw, showDialog, state } from "./state.js";
 import { sentence } from "./words.js";
 

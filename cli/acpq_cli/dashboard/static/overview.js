@@ -7,7 +7,7 @@ import { findingsCard } from "./health/findings.js";
 import { totalsCard } from "./health/spending.js";
 import { loopRows } from "./loops.js";
 import { button, card, choice, dotted, empty, runRows } from "./parts.js";
-import { openStartForm } from "./start.js";
+import { openStartForm } from "./runs/start.js";
 import { redraw, state } from "./state.js";
 import { count, seconds } from "./words.js";
 

@@ -45,10 +45,10 @@ export function card(title, aside, ...body) {
   return h("section.card", { key: title, "aria-label": title }, head, body);
 }
 
-/** It stays focusable while its action is under way. */
+/** It stays focusable while its action is under way. A double click's second half may land on its successor, and is ignored. */
 export function button(label, onclick, { busy, look } = {}) {
   const isBusy = state.busy.has(busy);
-  const props = { key: label, type: "button", class: look, onclick };
+  const props = { key: label, type: "button", class: look, onclick: (event) => (busy && event.detail > 1) || onclick(event) };
   return h("button", { ...props, "aria-disabled": isBusy && "true" }, label);
 }
 

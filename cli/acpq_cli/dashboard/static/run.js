@@ -6,6 +6,7 @@ import { graphView } from "./graph.js";
 import { findingRows } from "./health/findings.js";
 import { badge, button, card, confirm, dotted, empty, failedBranches, lengthOf, loading, runLink, toneOf } from "./parts.js";
 import { results } from "./results.js";
+import { guidanceCard, iterationsCard, tasksCard } from "./runs/role-loop.js";
 import { post } from "./server.js";
 import { act, redraw } from "./state.js";
 import { inWalkingOrder, stepName, timeline } from "./timeline.js";
@@ -13,6 +14,7 @@ import { transcript } from "./transcript.js";
 import { agentName, clock, costText, count, now, seconds, sentence } from "./words.js";
 
 const SPEAKERS = ["acp", "prompt", "decision"];
+const COMMANDS = ["shell", "action"];
 const CARD_EDGES = 34;
 
 export function runPage(runId) {
@@ -27,7 +29,7 @@ export function runPage(runId) {
     if (topic === "run") facts = data;
     if (topic !== "steps") return;
     for (const step of data) steps[step.index] = step;
-    ordered = inWalkingOrder(steps);
+    ordered = inWalkingOrder(steps.filter((step) => step.node !== "loop.route" || step.state !== "ok" || step.activity));
     visits = visitsOf(steps);
   }
 
@@ -41,11 +43,13 @@ export function runPage(runId) {
     if (pinned !== null) return steps[pinned];
     const graphOf = (step) => facts.graphs.find((graph) => graph.key === step.graph) ?? facts.graphs[0];
     const speaks = (step) => SPEAKERS.includes(graphOf(step).nodes[step.node]);
-    if (steps[shown?.index]?.state === "running") return steps[shown.index];
+    const isParent = (step) => ["subflow", "preset"].includes(graphOf(step).nodes[step.node]);
+    if (steps[shown?.index]?.state === "running" && !isParent(steps[shown.index])) return steps[shown.index];
     const isBad = toneOf(facts.run.status) === "bad";
     return (
       (isBad && steps.findLast((step) => toneOf(step.state) === "bad")) ||
       steps.find((step) => step.state === "running" && speaks(step)) ||
+      steps.find((step) => step.state === "running" && COMMANDS.includes(graphOf(step).nodes[step.node])) ||
       steps.find((step) => step.state === "waiting") ||
       steps.findLast((step) => step.started && speaks(step)) ||
       steps.at(-1)
@@ -66,6 +70,14 @@ export function runPage(runId) {
     }));
   }
 
+  function roleLoops(chosen) {
+    const guidance = facts.run.kind === "preset" && guidanceCard(facts.run, facts.guidance);
+    if (!facts.roleLoops.length) return guidance;
+    return facts.roleLoops.map((loop) =>
+      h("div.pair.role-loop", { key: `loop ${loop.name}` },
+        iterationsCard(loop, { steps, chosen, choose, isOver: Boolean(facts.run.endedAt) }), h("div.stack", guidance, tasksCard(loop))));
+  }
+
   function view() {
     if (!facts) return loading();
     if (facts.missing) {
@@ -80,12 +92,13 @@ export function runPage(runId) {
     return [
       heading(facts),
       approvalsCard(facts.approvals),
-      run.kind === "preset" && !run.endedAt && guidance(run),
-      hasGraph && graphCard(chosen),
+      roleLoops(chosen),
+      run.kind === "flow" && graphCard(chosen),
       h("div", { key: "steps", class: hasTimeline ? "pair lopsided" : "stack" },
-        hasTimeline && card("Timeline", count(steps.length, "step"),
+        hasTimeline && card("Timeline", count(ordered.length, "step"),
           timelineView(ordered, seconds(run.createdAt), seconds(run.endedAt) ?? now(), chosen, choose)),
         card("Transcript", about, chosen ? shown.view(chosen) : empty("No step has begun."))),
+      run.kind === "preset" && graphCard(chosen),
       resultsView(run, facts.files),
     ];
   }
@@ -147,20 +160,4 @@ function heading({ run, retriedAs, waiting }) {
     run.error && h("div.notice", { key: "error", class: toneOf(run.status) },
       h("pre", run.error), run.failure.detail && h("pre.detail", run.failure.detail)),
   ];
-}
-
-function guidance({ runId }) {
-  const onsubmit = (event) => {
-    event.preventDefault();
-    const { text, interrupt } = event.target.elements;
-    act(`guide ${runId}`, async () => {
-      await post(`runs/${runId}/guide`, { text: text.value, interrupt: interrupt.checked });
-      text.value = "";
-      return "The next turn has your guidance";
-    });
-  };
-  return h("form.buttons.guidance", { onsubmit },
-    h("input", { name: "text", required: true, "aria-label": "Guidance", placeholder: "Guidance for the next turn" }),
-    h("label.check", h("input", { type: "checkbox", name: "interrupt" }), "End this turn first"),
-    h("button", "Guide"));
 }

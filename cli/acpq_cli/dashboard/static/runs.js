@@ -44,7 +44,7 @@ export function runsPage(named) {
   const view = () => [
     h("div.heading",
       h("h1", "Runs"),
-      h("input", { type: "search", "aria-label": "Search runs", placeholder: "Name, id, agent, owner or directory", oninput }),
+      h("input", { type: "search", "aria-label": "Search runs", placeholder: "Prompt, branch key, owner, id…", oninput }),
       choice("Status", Object.keys(FILTERS), search.filter, choose)),
     found && !found.isComplete && h("p.notice.idle", "Older runs are still being read."),
     !found ? loading() : card("Newest first", count(found.total, "run"),

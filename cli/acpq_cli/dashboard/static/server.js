@@ -6,6 +6,7 @@ import { redraw, state } from "./state.js";
 const KEY = "acpq-key";
 const SILENCE_MS = 15000;
 const RETRY_MS = 1000;
+const REPEAT_MS = 1000;
 
 /** Exchange the link's token for a cookie and a key, and take it out of the address bar. */
 export async function logIn() {
@@ -18,7 +19,7 @@ export async function logIn() {
 }
 
 function send(path, options) {
-  return fetch(`/api/${path}`, { ...options, headers: { [KEY]: localStorage.getItem(KEY) ?? "" } });
+  return fetch(`/api/${path}`, { ...options, headers: { ...options?.headers, [KEY]: localStorage.getItem(KEY) ?? "" } });
 }
 
 async function ask(path, options) {
@@ -31,7 +32,20 @@ async function ask(path, options) {
 }
 
 export const get = (path, query = {}) => ask(`${path}?${new URLSearchParams(query)}`);
-export const post = (path, body = {}) => ask(path, { method: "POST", body: JSON.stringify(body) });
+export const newKey = () => `dashboard-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+
+const requestKeys = new Map(); // by action
+
+/** An action keeps its key until a moment after it has succeeded. The server acts once for each key. */
+export async function post(path, fields = {}) {
+  const body = JSON.stringify(fields);
+  const action = `${path} ${body}`;
+  const key = requestKeys.get(action) ?? newKey();
+  requestKeys.set(action, key);
+  const answer = await ask(path, { method: "POST", body, headers: { "acpq-request": key } });
+  setTimeout(() => requestKeys.get(action) === key && requestKeys.delete(action), REPEAT_MS);
+  return answer;
+}
 
 /** Hand each server-sent event to `hear`, across outages. Gives the function that ends it. */
 export function listen(query, hear) {

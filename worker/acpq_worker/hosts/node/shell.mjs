@@ -3,6 +3,7 @@
 import { spawn } from "node:child_process";
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
+import { OutputSampler, SecretFilter } from "./shown.mjs";
 
 /** @import {ShellCommand} from "./types.d.mts" */
 
@@ -41,6 +42,15 @@ export async function runShell(spec, directory, signal, { untilExit = false } = 
   const env = { ...process.env, ...spec.env };
   const child = spawn(command, args, { cwd, env, shell: spec.shell, detached: true });
   const output = { stdout: "", stderr: "" };
+  const filters = { stdout: new SecretFilter(env), stderr: new SecretFilter(env) };
+  const sampler = new OutputSampler(signal);
+  let isShown = spec.quiet !== true;
+  /** @param {string} text */
+  const show = (text, isLast = false) => {
+    const shown = isShown && sampler.feed(text, isLast);
+    // A NUL begins the log's end mark.
+    if (shown) process.stderr.write(shown.replaceAll("\0", "\ufffd"));
+  };
   let overflowed = "";
   let timedOut = false;
   /** @type {Promise<void> | undefined} */
@@ -54,6 +64,7 @@ export async function runShell(spec, directory, signal, { untilExit = false } = 
   for (const name of /** @type {const} */ (["stdout", "stderr"])) {
     let bytes = 0;
     child[name].setEncoding("utf8").on("data", (chunk) => {
+      show(filters[name].feed(chunk));
       bytes += Buffer.byteLength(chunk);
       if (bytes <= (maxBufferBytes ?? Infinity)) output[name] += chunk;
       else {
@@ -78,6 +89,8 @@ export async function runShell(spec, directory, signal, { untilExit = false } = 
     });
     await stopping;
   } finally {
+    show(filters.stdout.feed("", true) + filters.stderr.feed("", true), true);
+    isShown = false; // What a process that is left running prints belongs to no step.
     clearTimeout(timer);
     signal.removeEventListener("abort", stop);
   }
@@ -107,13 +120,14 @@ export async function runShell(spec, directory, signal, { untilExit = false } = 
  */
 export async function runShellNode(spec, directory, signal) {
   const { timedOut, ...result } = await runShell(spec, directory, signal, { untilExit: true });
-  const line = [result.command, ...result.args].join(" ");
+  const secrets = new SecretFilter({ ...process.env, ...spec.env });
+  const line = secrets.redact([result.command, ...result.args].join(" "));
   if (timedOut) throw new StepFailure("timeout", `${line} did not end within ${spec.timeoutMs} ms`);
   if (result.exitCode !== 0 && spec.allowNonZeroExit !== true) {
     const ending = result.signal
       ? `was ended by ${result.signal}`
       : `exited with ${result.exitCode}`;
-    const said = result.stderr.trim().slice(-2000);
+    const said = secrets.redact(result.stderr).trim().slice(-2000);
     throw new StepFailure("command", `${line} ${ending}${said && `: ${said}`}`);
   }
   return result;

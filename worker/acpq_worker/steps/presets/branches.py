@@ -60,7 +60,9 @@ def open_branches(
     assert work is not None
     limit = prompts.last_iteration(preset, state)
     attempt.events.emit(
-        IterationStartedEvent(preset.name, iteration, limit, work.title, work.event)
+        IterationStartedEvent(
+            preset.name, iteration, limit, work.title, work.event, state.messages_read
+        )
     )
     attempt.events.emit(BranchesStartedEvent(work.title, [task.role for task in work.tasks]))
     directory = state_directory(job_env.cwd, state.origin)

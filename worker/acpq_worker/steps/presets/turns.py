@@ -159,6 +159,8 @@ class RoleTurn:
             role=None if self._is_review else self._role.id,
             event=self._state.event.topic,
         )
+        if isinstance(started, IterationStartedEvent):
+            started = replace(started, messages_read=self._state.messages_read)
         self._attempt.events.emit(started)
         self._show_acts()
 
