@@ -10,9 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from acpq.errors import GitError
 from acpq.git.repository import Repository, object_id, printable
-from acpq.git.staging import read_index, staged
+from acpq.git.setup_changes import SetupChange
+from acpq.git.staging import read_index, staged, with_entries
 from acpq.git.submodules import may_run_commands, repository_at
 from acpq.wire.preset_checks import CheckoutStart
 
@@ -67,6 +70,30 @@ def _index_tree(repository: Repository) -> str | None:
             shutil.copy(repository.git_dir / "index", copy)
         done = repository.run("write-tree", index=copy, allowed=(0, 128))
     return done.stdout.decode().strip() or None
+
+
+def available_start(
+    repository: Repository, start: CheckoutStart, setup: Sequence[SetupChange]
+) -> CheckoutStart:
+    """The start in objects that this clone has, though another worker may have noted it.
+
+    `setup` is what the set-up command has changed here, which no stored tree includes.
+    """
+
+    def has(name: str) -> bool:
+        return not repository.run("cat-file", "-e", object_id(name), allowed=(0, 1)).returncode
+
+    if start.stored and not has(start.files):
+        files = start.stored[0]
+        changes = {os.fsdecode(each.path): each for each in setup}
+        before = with_entries(repository, files, {p: c.before for p, c in changes.items()})
+        # The command's version of a file that the loop had changed would hide the loop's lines.
+        edited = repository.differences(files, before)
+        made = {path: change.after for path, change in changes.items() if path not in edited}
+        start = replace(start, files=with_entries(repository, files, made))
+    if start.stored and start.head and not has(start.head):
+        start = replace(start, head=start.stored[1])
+    return start if has(start.staged) else replace(start, staged=start.files)
 
 
 class CheckoutChanges:

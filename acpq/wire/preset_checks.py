@@ -23,3 +23,5 @@ class CheckoutStart(Wire, frozen=True):
     files: str  # the tree of the files on disk
     staged: str  # the tree of the index
     unreadable: tuple[str, ...] = ()
+    # The tree and the HEAD that a worktree was stored with. Only those reach another worker.
+    stored: tuple[str, str] | None = None

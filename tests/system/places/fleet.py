@@ -10,12 +10,12 @@ class Fleet:
         self.workers = {}
         self._cluster, self._directory = cluster, directory
 
-    def add(self, name, *flags, agents=(), host=None):
+    def add(self, name, *flags, agents=(), host=None, settings=None):
         """`agents` are names for the scripted agent, whose sessions no other worker can load."""
         home = self._directory / name / "home"
         home.mkdir(parents=True, mode=0o700, exist_ok=True)
         argv = shlex.split(self.user.agent("--state", self._directory / name / "agent-state"))
-        settings = {"agents": {agent: {"argv": argv} for agent in agents}}
+        settings = settings or {"agents": {agent: {"argv": argv} for agent in agents}}
         (home / "config.json").write_text(json.dumps(settings))
         env = {"ACPQ_HOME": str(home), "HOME": str(home.parent)}
         worker = self._cluster.worker("--name", name, *flags, host=host, **env)

@@ -70,7 +70,7 @@ async def perform(
     output: object
     if job.node.name == graph.ROUTE:
         output = routed = await _with_start(
-            await _route(store, attempt, plan, state), plan, job_env
+            await _route(store, attempt, plan, state), plan, job_env, capture
         )
         if routed.doing == "branches" and (work := routed.parallel):
             is_apart = await needs_worktrees(attempt, job_env, plan.presets[routed.stage], work)
@@ -82,6 +82,10 @@ async def perform(
     elif job.node.kind == "acp":
         output = await RoleTurn(agents, attempt, job_env, plan, state).take()
     elif job.node.kind == "action":
+        if state.doing == "accept" and state.checkouts and job.worktree:
+            from acpq_worker.steps.presets.screens import on_this_worker
+
+            state.checkouts = await on_this_worker(state.checkouts, job.worktree, job_env)
         output = await PresetCommands(store, agents.spawner, attempt, job_env, plan, state).run()
     elif job.node.name == graph.STOP:
         output = _stop(job.run, state, is_in_flow=job.is_in_flow)
@@ -125,13 +129,17 @@ async def _route(
     return routed
 
 
-async def _with_start(state: PresetState, plan: PresetPlan, job_env: JobEnvironment) -> PresetState:
+async def _with_start(
+    state: PresetState, plan: PresetPlan, job_env: JobEnvironment, capture: WorktreeCapture | None
+) -> PresetState:
     """Note the files before a preset's first turn, so that its screens blame only later changes."""
     has_screens = any(each.screen for each in plan.presets[state.stage].acceptance)
     if has_screens and not state.checkouts and state.doing != "pre_run":
-        from acpq_worker.steps.presets.screens import read_start
+        from acpq_worker.steps.presets.screens import read_start, with_stored_files
 
         state.checkouts = await read_start(job_env.cwd, job_env.variables)
+        if capture:
+            state.checkouts = with_stored_files(state.checkouts, await capture.save())
     return state
 
 

@@ -7,16 +7,28 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from acpq.errors import AcpqError
-from acpq.git.additions import AddedLine, CheckoutChanges, LineJudge, read_checkouts
+from acpq.git.additions import (
+    AddedLine,
+    CheckoutChanges,
+    LineJudge,
+    available_start,
+    read_checkouts,
+)
 from acpq.git.repository import Repository
 from acpq.git.snapshots import in_thread
+from acpq.git.submodules import repository_at
 from acpq.presets.engine.hook_steps import SCREEN_FAILED
 from acpq.util.text import one_line
 from acpq.wire.outcomes import Failure
 from acpq.wire.preset_checks import CheckoutStart, Screen
 from acpq.wire.presets import Criterion, HookFailure
+from acpq.wire.worktrees import Worktree
 from acpq_worker.jobs.attempt import StepError
+from acpq_worker.jobs.environment import JobEnvironment
+from acpq_worker.worktrees.local import LocalWorktree
 
 T = TypeVar("T")
 
@@ -43,6 +55,28 @@ async def read_start(cwd: str, variables: Mapping[str, str]) -> list[CheckoutSta
         return [now for _, now in read_checkouts(_repository(cwd, variables))]
 
     return await _or_stop(read)
+
+
+def with_stored_files(start: list[CheckoutStart], saved: Worktree | None) -> list[CheckoutStart]:
+    """Note how the worktree is stored now, in case another worker has to screen it."""
+    if not (saved and (snapshot := saved.latest or saved.origin.start)):
+        return start
+    return [replace(start[0], stored=(snapshot.files, snapshot.head)), *start[1:]]
+
+
+async def on_this_worker(
+    start: Sequence[CheckoutStart], worktree: Worktree, job_env: JobEnvironment
+) -> list[CheckoutStart]:
+    def find() -> list[CheckoutStart]:
+        record = LocalWorktree(job_env.home, worktree.name, job_env.git_variables).read()
+        setup = record.setup.changes if record else ()
+        root, found = _repository(job_env.cwd, job_env.variables), []
+        for each in start:
+            inner = repository_at(root, each.path.rstrip("/")) if each.path else root
+            found.append(available_start(inner, each, setup) if inner else each)
+        return found
+
+    return await _or_stop(find)
 
 
 async def screen(
