@@ -17,8 +17,8 @@ from acpq.config.places import (
     parse_remote,
 )
 from acpq.errors import UsageError
-from acpq.wire.options import Place
-from acpq.wire.worktrees import WorktreeOrigin
+from acpq.wire.options import Place, ResolvedOptions
+from acpq.wire.worktrees import RemoteSource, WorktreeOrigin
 
 
 class ResolvedPlace(NamedTuple):
@@ -36,6 +36,19 @@ def directory_of(cwd: str | os.PathLike[str] | None) -> Path:
     if not directory.is_dir():
         raise UsageError(f"the directory {directory} does not exist; check --cwd")
     return directory
+
+
+def project_directory(home: Home, options: ResolvedOptions) -> Path:
+    """The directory on this host whose files count for a run, as `ResolvedPlace.here` does."""
+    source = options.worktree.source if options.worktree else None
+    is_shipped_from_here = (
+        options.place.kind == "pool"
+        and source is not None
+        and not isinstance(source, RemoteSource)
+        and source.host == home.host_id
+    )
+    is_here = is_shipped_from_here or options.place == Place("host", home.host_id)
+    return directory_of(options.cwd if is_here else None)
 
 
 def where_in(keywords: Mapping[str, Any]) -> PlaceOptions:

@@ -17,7 +17,7 @@ from acpq.client.loops.options import LoopDefinition, LoopOptions, check_is_ahea
 from acpq.client.loops.views import LoopChange, LoopView
 from acpq.client.options import refuse_idle_worktree_options
 from acpq.client.owners import owner_filter
-from acpq.client.runs.starting import with_start_snapshot
+from acpq.client.runs.starting import import_presets_memory, with_start_snapshot
 from acpq.client.sessions.handle import options_in_session, read_lane
 from acpq.client.sessions.registry import Sessions
 from acpq.errors import AcpqError, FlowError, NotFoundError, UsageError
@@ -34,13 +34,9 @@ class Loops:
     async def define(
         self, prompt: Prompt | None = None, **options: Unpack[LoopOptions]
     ) -> LoopHandle:
-        return await self.define_prepared(prepare(self._link, prompt, options))
+        return await self._define_prepared(prepare(self._link, prompt, options))
 
-    async def reserve_id(self, name: str) -> str:
-        """The id that the loop of this name has, or will have once it is defined."""
-        return (await self._id_for(name))[0]
-
-    async def define_prepared(self, definition: LoopDefinition) -> LoopHandle:
+    async def _define_prepared(self, definition: LoopDefinition) -> LoopHandle:
         check_is_ahead(definition.plan.schedule)
         return await self._define(await self._with_session(definition))
 
@@ -151,6 +147,7 @@ class Loops:
     async def _define(self, definition: LoopDefinition) -> LoopHandle:
         plan, objects = definition.plan, self._link.store.objects
         refuse_idle_worktree_options(plan.spec, definition.run_options)
+        await import_presets_memory(self._link, plan.spec.program, plan.spec.options)
         while True:
             key, is_new = await self._id_for(plan.name)
             spec = replace(plan.spec, input=await objects.put_json(key, definition.input))

@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from acpq.client.connection import ClientConnection
-from acpq.client.places import directory_of
+from acpq.client.places import project_directory
 from acpq.client.presets.specs import permitted, project_of
 from acpq.config.options import RunOptions
 from acpq.errors import UsageError
@@ -13,7 +13,7 @@ from acpq.flows.scripting import STAND_IN, signature
 from acpq.presets.flow_nodes import load_node_presets, outside_worktrees, with_role_loops
 from acpq.presets.loading.builder import LoadedPreset
 from acpq.wire.graph import Program
-from acpq.wire.options import Place, ResolvedOptions
+from acpq.wire.options import ResolvedOptions
 from acpq.wire.presets import Preset, PresetPlan, PresetRole, RoleBackend
 
 
@@ -26,7 +26,7 @@ def freeze_presets(
     is_scheduled: bool,
 ) -> Program:
     assert program.code is not None
-    cwd = directory_of(options.cwd if options.place == Place("host", link.home.host_id) else None)
+    cwd = project_directory(link.home, options)
     found = load_node_presets(
         program,
         Path(program.code.origin),

@@ -15,7 +15,7 @@ from acpq.bus.layout import OBJECTS
 from acpq.bus.objects import blob_of
 from acpq.client.connection import WITHDRAW_SECONDS, ClientConnection
 from acpq.client.options import refuse_idle_worktree_options, resolve_options, settings_of_run
-from acpq.client.places import where_in
+from acpq.client.places import project_directory, where_in
 from acpq.client.runs.handle import RunHandle
 from acpq.client.runs.names import name_for
 from acpq.config.options import RunOptions
@@ -26,7 +26,7 @@ from acpq.util.ids import derived_id, new_id, retry_id
 from acpq.util.jsontext import to_json
 from acpq.util.limits import OUTPUT_BYTES
 from acpq.wire.control import AgentControl
-from acpq.wire.graph import FlowCode, Program, single_step
+from acpq.wire.graph import PRESET, FlowCode, Program, single_step
 from acpq.wire.options import Place, ResolvedOptions
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunSpec
@@ -224,8 +224,19 @@ async def _store_flow(
     await install_ahead(flow, link.home, link.notice)
     program, bundle, title = freeze_flow(link, run, flow, options, keywords, flow_input)
     program = with_presets(link, program, options, keywords)
+    await import_presets_memory(link, program, options)
     await link.store.objects.put(run, bundle)
     return program, title
+
+
+async def import_presets_memory(
+    link: ClientConnection, program: Program, options: ResolvedOptions
+) -> None:
+    """Import the project's memory file, if the program has a role loop to read it."""
+    if program.plans or (program.code is None and program.main == PRESET):
+        from acpq.client.presets.memory_import import import_memory
+
+        await import_memory(link, project_directory(link.home, options))
 
 
 def with_presets(

@@ -6,7 +6,8 @@ import pytest
 
 from acpq import Flow
 from acpq.errors import FlowError, UsageError
-from tests.acpq.presets.cast import PAIR, cast, commit_all, emit, prompts, roles_played
+from tests.acpq.presets.cast import PAIR, PANEL, cast, commit_all, emit, prompts, roles_played
+from tests.rig.waiting import eventually
 
 pytestmark = pytest.mark.anyio
 
@@ -143,3 +144,45 @@ def test_a_wrong_declaration_is_refused(arguments, options, complaint):
 
     with pytest.raises(FlowError, match=complaint):
         Flow("f").preset(*arguments, **options)(work)
+
+
+def remember(user, text):
+    record = {"id": "mem-1", "type": "learning", "text": text}
+    user.write(".autoloop/memory.jsonl", json.dumps(record))
+
+
+async def test_a_cancel_ends_a_stage_in_a_node_and_a_retry_repeats_no_finished_turn(user):
+    user.write("panel.toml", PANEL.replace("branches = 3", "branches = 2"))
+    path, gate = user.write("chosen.py", CHOSEN), user.agent_log.with_name("gate")
+    remember(user, "warm the pot")
+    commit_all(user)
+    yes = '{"affirm": true}'
+    options = cast(user, maker=[READY], judge=[[yes], [{"wait_for": str(gate)}, yes]])
+    async with user.client() as client:
+        handle = await client.submit(path, node_preset={"work": "panel.toml"}, **options)
+
+        async def has_one_vote():
+            steps = (await handle.show()).steps
+            voted = any(step.node == "branch/judge" and step.outcome == "ok" for step in steps)
+            return voted and len(prompts(user)) == 3
+
+        await eventually(has_one_vote)
+        await handle.cancel()
+        assert (await handle.wait()).status == "cancelled"
+        assert roles_played(user) == ["maker", "judge", "judge"]
+        gate.touch()
+        run = await (await client.retry(handle.run_id)).result()
+    assert run.ok, run.error
+    assert "2 of 2 voted yes" in run.outputs["work"]["summary"]
+    assert roles_played(user) == ["maker", "judge", "judge", "judge"]
+    assert "warm the pot" in prompts(user)[0]
+
+
+async def test_a_scheduled_role_loop_gets_the_projects_memory_file(user):
+    user.write("pair.toml", PAIR)
+    remember(user, "milk comes last")
+    options = cast(user, maker=[READY], judge=[DONE])
+    async with user.client() as client:
+        await client.loops.define("tea", preset="pair.toml", once=True, **options)
+        await eventually(lambda: len(user.agent_events("turn_end")) == 2)
+    assert "milk comes last" in prompts(user)[0]
