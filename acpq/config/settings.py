@@ -173,8 +173,17 @@ def trust(home: Home, path: Path, *, revoke: bool = False) -> None:
     """Trust a project's file as it is now. Any change to it ends the trust."""
     files = {name: digest for name, digest in _trust(home).files.items() if name != str(path)}
     if not revoke:
-        files[str(path)] = _read(path, [])[1]
+        files[str(path)] = _digest(path)
     write_private(home.path / "trusted.json", msgspec.json.encode(_Trust(files=files)))
+
+
+def is_trusted(home: Home, path: Path) -> bool:
+    digest = _trust(home).files.get(str(path))
+    return digest is not None and digest == _digest(path)
+
+
+def _digest(path: Path) -> str:
+    return sha256(read_text(path, "the settings file", MIB).encode()).hexdigest()
 
 
 def convert(value: object, kind: type[T], what: str) -> T:

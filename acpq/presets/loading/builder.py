@@ -11,9 +11,9 @@ from acpq.config.home import Home
 from acpq.errors import UsageError, suggest
 from acpq.presets.engine import topology
 from acpq.presets.engine.graph import OURS
-from acpq.presets.loading import keys, protections, role_files, sources
+from acpq.presets.loading import keys, protections, role_files, sources, trust
 from acpq.presets.loading.backends import backend_in
-from acpq.presets.loading.sources import MergedSettings, PresetSource
+from acpq.presets.loading.sources import MergedSettings, PresetSetting, PresetSource
 from acpq.presets.loading.stages import (
     checked_stages,
     parallel_settings,
@@ -60,6 +60,7 @@ class LoadedPreset(NamedTuple):
     # Files that contain commands and come from the project, not from the user.
     project_files: list[str]
     warnings: list[str]
+    settings: dict[str, PresetSetting]
 
 
 def load(
@@ -67,10 +68,11 @@ def load(
 ) -> LoadedPreset:
     source = sources.find(preset, home, cwd)
     merged = sources.merge(source, home, cwd, dict(settings or {}))
-    builder = _Builder(source, merged)
+    untrusted = trust.untrusted_files(source, home, cwd)
+    notes = trust.keep_protections(merged, source, untrusted, home, cwd)
+    builder = _Builder(source, merged, dict.fromkeys(untrusted, sources.project_root(cwd)))
     built, values = builder.build(), builder.values
     protections.refuse_unenforced(merged)
-    notes: list[str] = []
     profiles = (*values["profiles.default"], *values["profiles.extra"])
     built = role_files.with_profiles(built, profiles, cwd, notes.append)
     built = role_files.with_modes(built, source, cwd, notes.append)
@@ -92,6 +94,7 @@ def load(
         values["worktree.merge_strategy"] if values["worktree.automerge"] else None,
         sorted(theirs & origins),
         warnings + notes + [f"the preset {source.name}: {flaw}" for flaw in flaws],
+        merged.settings,
     )
 
 
@@ -113,7 +116,11 @@ def _first_prose(source: PresetSource) -> str:
 
 
 class _Builder:
-    def __init__(self, source: PresetSource, merged: MergedSettings) -> None:
+    def __init__(
+        self, source: PresetSource, merged: MergedSettings, untrusted: Mapping[Path, Path]
+    ) -> None:
+        """`untrusted` has the root of the project for each file that is not trusted."""
+        self._untrusted = untrusted
         self._source = source
         self._merged = merged
         self._copies: dict[str, RoleCopies] = {}
@@ -185,7 +192,20 @@ class _Builder:
             raise UsageError(
                 f"{key} in {origin} names the missing file {name}; {suggest(name, near)}"
             )
+        self._refuse_outside_project(path, key, origin)
         return read_text(path, "the prompt", MIB)
+
+    def _refuse_outside_project(self, path: Path, key: str, origin: str) -> None:
+        """No sandbox holds here, and a project could have credentials sent as a prompt."""
+        named_in = self._source.files[0] if origin == sources.DEFAULT else Path(origin)
+        if (root := self._untrusted.get(named_in)) is None:
+            return
+        folders = [root] if self._source.path.is_relative_to(root) else [root, self._source.path]
+        if not any(path.resolve().is_relative_to(folder.resolve()) for folder in folders):
+            raise UsageError(
+                f"{key} in {named_in} leads out of the project, to {path.resolve()}; "
+                + trust.advice_for(self._source)
+            )
 
     def _origin(self, key: str) -> str:
         return self._merged.settings[key].origin

@@ -1,6 +1,7 @@
 """Finding a preset's files, and merging its settings from all the places that they come from."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,13 +55,16 @@ def _autoloop_folder() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "autoloop")
 
 
+def project_root(cwd: Path) -> Path:
+    return next((each for each in (cwd, *cwd.parents) if os.path.lexists(each / ".git")), cwd)
+
+
 def project_file(cwd: Path, name: str) -> Path:
     """The path in this directory, or else at the root of its repository if it exists there."""
-    root = next((each for each in (cwd, *cwd.parents) if os.path.lexists(each / ".git")), cwd)
-    return next(filter(os.path.exists, (cwd / name, root / name)), cwd / name)
+    return next(filter(os.path.exists, (cwd / name, project_root(cwd) / name)), cwd / name)
 
 
-def available(home: Home, cwd: Path) -> dict[str, PresetSource]:
+def available(home: Home, cwd: Path, *, with_project: bool = True) -> dict[str, PresetSource]:
     shelves = [
         ("project", cwd / "presets"),
         ("user", home.path / "presets"),
@@ -68,7 +72,7 @@ def available(home: Home, cwd: Path) -> dict[str, PresetSource]:
         ("bundled", BUNDLED),
     ]
     found: dict[str, PresetSource] = {}
-    for shelf, directory in shelves:
+    for shelf, directory in shelves if with_project else shelves[1:]:
         for path in sorted(directory.iterdir()) if os.path.isdir(directory) else ():
             if source := _source_at(path, shelf):
                 found.setdefault(source.name, source)
@@ -115,21 +119,26 @@ def repo_override(cwd: Path, name: str) -> Path:
     return theirs if theirs.exists() and not ours.exists() else ours
 
 
-def merge(source: PresetSource, home: Home, cwd: Path, given: dict[str, Any]) -> MergedSettings:
+def layers(name: str, preset_files: Sequence[Path], home: Home, cwd: Path) -> list[Path]:
+    """The files that a preset's settings come from, weakest first."""
+    # Each of acpq's files goes over autoloop's by key, so that setting one key drops no other.
+    paths = [
+        Path(os.environ.get("AUTOLOOP_CONFIG") or _autoloop_folder() / "config.toml"),
+        home.path / USER_DEFAULTS,
+        *preset_files,
+        _autoloop_folder() / "overrides" / f"{name}.toml",
+        user_override(home, name),
+        repo_override(cwd, name),
+    ]
+    return list(filter(Path.exists, paths))
+
+
+def merge_files(paths: Sequence[Path]) -> MergedSettings:
     known = keys.SETTINGS | keys.LISTS
     merged = MergedSettings(
         {key: PresetSetting(default, DEFAULT) for key, (_, default) in known.items()}, {}, {}
     )
-    # Each of acpq's files goes over autoloop's by key, so that setting one key drops no other.
-    layers = [
-        Path(os.environ.get("AUTOLOOP_CONFIG") or _autoloop_folder() / "config.toml"),
-        home.path / USER_DEFAULTS,
-        *source.files,
-        _autoloop_folder() / "overrides" / f"{source.name}.toml",
-        user_override(home, source.name),
-        repo_override(cwd, source.name),
-    ]
-    for path in filter(Path.exists, layers):
+    for path in paths:
         for key, value in keys.flattened(read_toml(path, _FILE)):
             if key.startswith(_HANDOFF):
                 merged.handoff[key.removeprefix(_HANDOFF)] = PresetSetting(value, str(path))
@@ -140,7 +149,15 @@ def merge(source: PresetSource, home: Home, cwd: Path, given: dict[str, Any]) ->
             else:
                 keys.refuse_typo(key, [*known, _HANDOFF + key.partition(".")[2]], str(path))
                 merged.ignored.setdefault(str(path), []).append(key)
+    return merged
+
+
+def merge(source: PresetSource, home: Home, cwd: Path, given: dict[str, Any]) -> MergedSettings:
+    merged = merge_files(layers(source.name, source.files, home, cwd))
     _refuse_if_empty(source)
+    old, new = source.path / "autoloops.conf", source.path / _FILES[0]
+    if os.path.isfile(old) and not new.exists():  # The limits in it would be passed over.
+        raise UsageError(f"{old} is in autoloop's older format; write it as TOML, in {new.name}")
     for key, value in given.items():
         check_setting(key, value)
         merged.settings[key] = PresetSetting(value, COMMAND_LINE)

@@ -67,11 +67,19 @@ async def trust(
     context: CommandContext,
     flags: SessionLookupFlags,
     revoke: Annotated[bool, Option("--revoke", help="Stop trusting the file.")] = False,
+    preset: Annotated[
+        str | None, text("Trust this preset's files in the project.", metavar="PRESET")
+    ] = None,
 ) -> None:
     """Let this directory's settings file define commands and widen permissions, until it changes.
 
     Read the file first. Example: acpq config trust
     """
+    if preset is not None:
+        from acpq_cli.commands.presets.config import trust_preset
+
+        trust_preset(context, preset, revoke=revoke)
+        return
     home, cwd = context.home, directory_of(context.cwd)
     before = settings.load_settings(home, cwd)
     if not (path := before.project_file).exists() and not revoke:

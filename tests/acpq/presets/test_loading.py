@@ -116,7 +116,9 @@ def test_every_other_key_of_autoloop_is_a_warning_and_not_a_typo(loading):
 def test_each_layer_of_settings_beats_the_one_before(loading):
     assert loading({"p.toml": "review.enabled = false"}).preset.limits.iterations == 3
     overrides = [f"{folder}/overrides/p.toml" for folder in ("home", ".autoloop", ".acpq")]
-    for count, path in enumerate(("home/presets.toml", "p.toml", *overrides), 4):
+    for count, path in zip(
+        (8, 7, 6, 5, 4), ("home/presets.toml", "p.toml", *overrides), strict=True
+    ):
         loaded = loading({path: f"event_loop.max_iterations = {count}"})
         assert loaded.preset.limits.iterations == count
     given = dict([parse_assignment("event_loop.max_iterations=99")])

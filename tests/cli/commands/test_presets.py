@@ -170,6 +170,14 @@ async def test_config_overrides_a_preset_and_names_each_origin(user, say):
     assert await shown() == (20, str(user.cwd / "presets/pair.toml"))
     with pytest.raises(UsageError, match=f"did you mean '{key}'"):
         await say("config", "set", "--repo", "--preset", "pair", "max_iterations=7")
+    await say("config", "set", "--user", "--preset", "pair", f"{key}=5")
+    await say("config", "set", "--repo", "--preset", "pair", f"{key}=7")
+    assert (await shown())[0] == 5  # The file has more than the user's own commands put there.
+    await say("config", "trust", "--preset", "pair")
+    await say("config", "set", "--repo", "--preset", "pair", f"{key}=8")
+    assert (await shown())[0] == 8
+    await say("config", "trust", "--preset", "pair", "--revoke")
+    assert (await shown())[0] == 5
     assert "config.json" in await say("config", "path")
     assert "Example" in await say("run", "--help")
     with pytest.raises(UsageError, match="is for a terminal"):
