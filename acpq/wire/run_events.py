@@ -1,4 +1,4 @@
-"""What the events of runs and sessions say. `manual/reference/events.py` tells when each is written."""
+"""What the events of runs and sessions say. `manual/reference/events.py` tells when."""
 
 from typing import Any, Self
 
