@@ -93,7 +93,6 @@ if TYPE_CHECKING:
     from acpq.history.views import WorktreeView as WorktreeView
     from acpq.version import __version__ as __version__
     from acpq.wire.events import Event as Event
-    from acpq.wire.events import EventBody as EventBody
     from acpq.wire.notifications import TargetStatus as TargetStatus
     from acpq.wire.outcomes import Failure as Failure
     from acpq.wire.outcomes import Usage as Usage
@@ -147,7 +146,7 @@ else:
             "Condition Finding WorkerStep"
         ),
         "version": "__version__",
-        "wire.events": "EventBody Event",
+        "wire.events": "Event",
         "wire.pushes": "PullResult PushResult",
         "wire.outcomes": "Failure Usage",
         "wire.presets": "MemoryEntry",

@@ -77,6 +77,7 @@ ROOTS = {
     "preset_fork": stages.ForkOutput,
     "preset_branch": presets.BranchReport,
     "preset_join": presets.JoinReport,
+    "preset_commands": presets.CommandsReport,
     "preset_fault": presets.HookFailure,
     "preset_letter": presets.OperatorMessage,
     "archive_file": Archive,
