@@ -52,9 +52,9 @@ def install_with(installer, source, directory):
     if installer == "borrowed":
         return install(source, directory)
     if installer == "pip":
-        call(sys.executable, "-m", "venv", directory)
+        call(sys.executable, "-m", "venv", "--without-pip", directory)
     command = {
-        "pip": [directory / "bin/pip", "install", "--no-compile"],
+        "pip": [sys.executable, "-m", "pip", "--python", directory, "install", "--no-compile"],
         "pipx": [sys.executable, "-m", "pipx", "install", "--pip-args=--no-compile"],
         "uv": [find_uv_bin(), "tool", "install", "--python", sys.executable],
     }[installer]
