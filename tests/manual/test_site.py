@@ -42,4 +42,4 @@ def test_files_outside_docs_become_pages_and_no_font_is_fetched(root):
 def test_a_broken_link_fails_the_build(root, link, capfd):
     (root / "docs/tutorial.md").write_text(f"# Tutorial\n\n[Gone]({link})\n")
     assert site.build(root, root / ".site") == 1
-    assert "gone" in "".join(capfd.readouterr())
+    assert "tutorial.md:" in capfd.readouterr().err
