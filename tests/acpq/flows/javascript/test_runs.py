@@ -271,3 +271,12 @@ def test_the_manual_s_example_runs(user, esbuild):
     user.write("topics.flow.ts", source)
     said = [user(*shlex.split(line)[1:], env=esbuild) for line in commands.splitlines()]
     assert said[-1].json["done"] == 5
+
+
+async def test_a_rejection_that_nobody_awaits_fails_even_the_last_step(author):
+    body = """
+        const save = async () => { throw new Error("not saved"); };
+        export default chain({ last: action({ run: () => void save() }) });
+    """
+    run = await finish(author, body)
+    assert (run.status, "not saved" in run.error) == ("failed", True)

@@ -142,6 +142,8 @@ async function respond(request) {
   try {
     if (uncaught) throw uncaught.error;
     const value = await Promise.race([perform(request), givenUp]);
+    // Node reports a rejection that nobody awaits only now, and this may be the run's last step.
+    await new Promise((resolve) => setImmediate(resolve));
     signal.throwIfAborted();
     ending = `"type":"FunctionReturned","value":${value}`;
   } catch (error) {
