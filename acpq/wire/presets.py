@@ -125,6 +125,8 @@ class PresetPlan(Wire, frozen=True):
     merge: MergeStrategy | None = None  # how to merge the worktree once the run completes
     is_scheduled: bool = False  # a loop started the run, so nobody is there to resume it
     chain_runtime: float = 0.0  # no further preset begins after this many seconds
+    # Where the screens of an unfinished loop began, if this run goes on with that loop's files.
+    unscreened_since: tuple[CheckoutStart, ...] = ()
 
 
 class PresetTask(Wire, frozen=True):

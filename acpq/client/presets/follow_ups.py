@@ -27,9 +27,15 @@ async def following_up(
         f"{plan.objective}\n\nThis follows earlier work on the same files. {ending}\n\n"
         f"The earlier objective: {before.plan.objective[:_EARLIER_CHARACTERS]}"
     )
-    encoded = to_json(replace(plan, objective=objective), "the objective", OUTPUT_BYTES)
     if not (going_on := await as_follow_up(link.store, run, spec, earlier.run_id)):
         raise UsageError(
             f"{earlier.run_id}, or a run that goes on from it, has not ended; wait, or cancel it"
         )
-    return going_on, encoded
+    plan, continuation = replace(plan, objective=objective), going_on.continuation
+    has_same_files = continuation and (
+        continuation.worktree or going_on.options.cwd == before.directory
+    )
+    if has_same_files and not summary.ok:  # What the screens held up must not pass as the user's.
+        start = tuple(before.state.checkouts) or before.plan.unscreened_since
+        plan = replace(plan, unscreened_since=start)
+    return going_on, to_json(plan, "the objective", OUTPUT_BYTES)

@@ -193,3 +193,8 @@ async def test_arguments_reach_a_presets_own_command_and_screens_work_in_a_workt
     assert run.failure.code == "max_iterations"
     assert "does not hold\nkey.txt:1: AWS Access Key\n\n" in prompts(user)[2]
     assert git(user, "status", "--porcelain") == "?? mine.env\n"
+    cast(user, maker=[READY], judge=[DONE])
+    words[3:3] = ["--follow-up", run.run_id]
+    run = await (await verb(user, client, *words, *rules.split())).result()
+    assert run.failure.code == "max_iterations"
+    assert "key.txt:1: AWS Access Key" in prompts(user)[-1]

@@ -134,6 +134,8 @@ async def _with_start(
 ) -> PresetState:
     """Note the files before a preset's first turn, so that its screens blame only later changes."""
     has_screens = any(each.screen for each in plan.presets[state.stage].acceptance)
+    if has_screens and not state.checkouts and state.stage == 0:
+        state.checkouts = list(plan.unscreened_since)
     if has_screens and not state.checkouts and state.doing != "pre_run":
         from acpq_worker.steps.presets.screens import read_start, with_stored_files
 
