@@ -13,8 +13,8 @@ from acpq import AcpqError, Assignment, Context, Flow, FlowNode, Retry
 
 flow = Flow("ticket")
 
-# The steps that need the forge wait for about two hours if it cannot be reached.
-OUTAGE = Retry(attempts=20, backoff="2s", max_backoff="10m")
+# The steps that need the forge wait for about a day if it cannot be reached.
+OUTAGE = Retry(attempts=150, backoff="2s", max_backoff="10m")
 RULES = (
     "Work in the current directory. Do not commit, push or open a pull request: that is done for "
     "you. End with a short summary of the whole change, for the person who will review it."
@@ -139,24 +139,28 @@ def reject(ctx: Context) -> None:
 @flow.action(retry=OUTAGE)
 def push(ctx: Context) -> Next:
     work = ctx[claim]
-    ctx.backlog.confirm(work)
+    commit = ctx.backlog.confirm(work)
     if digest(patch := ctx.diff()) != ctx[check].patch:  # Only what was checked is pushed.
         return Next("check")
     try:
         if patch:
-            ctx.push(branch=work.branch, message=work.commit_message, local=work.is_local)
+            pushed = ctx.push(branch=work.branch, message=work.commit_message, local=work.is_local)
+            commit = pushed.commit
     except AcpqError as error:
         if ctx.backlog.confirm(work) != ctx[merge].commit:  # Somebody has pushed meanwhile.
             return Next("merge")
         if ctx.attempt < 3:
             raise
         ctx.backlog.give_up(work, "the branch could not be pushed", str(error))
-    return Next("publish")
+    return Next("publish", commit=commit)
 
 
 @flow.action(retry=OUTAGE)
 def publish(ctx: Context) -> str:
-    return ctx.backlog.publish(ctx[claim], summary(ctx), facts(ctx))
+    work, lines = ctx[claim], facts(ctx)
+    if work.feedback and ctx[push].commit == ctx[merge].commit:
+        lines.insert(0, "Changes: none were made for these comments")
+    return ctx.backlog.publish(work, summary(ctx), lines)
 
 
 def task(ctx: Context) -> str:

@@ -25,7 +25,7 @@ def survey_folder(
         key = _safe_name(printable(path.stem))
         if key in found:
             raise UsageError(f"{path} and another file are both the ticket {key}; rename one")
-        if text := read_text(path, "the ticket").strip():
+        if text := read_text(path, "the ticket").replace("\r", "\n").strip():
             title, body = _title_and_body(text)
             branch = prefix + key
             standing: TicketStanding = "ready" if branch in branches else "new"

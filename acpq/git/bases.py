@@ -4,7 +4,8 @@ import os
 import re
 
 from acpq.errors import GitError
-from acpq.git.repository import Repository, error_text, printable, run_git
+from acpq.git.remotes import run_remote, run_without_token
+from acpq.git.repository import Repository, error_text, printable
 from acpq.wire.worktrees import Snapshot
 
 # Runs that start together fetch the same branch, and git lets only one of them move its ref.
@@ -62,10 +63,9 @@ def _fetch(repository: Repository, remote: str, branch: str) -> None:
     flags = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
     theirs = "HEAD" if branch == "HEAD" else f"refs/heads/{branch}"
     refspec = f"+{theirs}:refs/remotes/{remote}/{branch}"
-    where = ["-C", str(repository.root), f"--git-dir={repository.git_dir}"]
-    arguments = [*where, "fetch", *flags, "--", remote, refspec]
+    run = run_remote if remote == "origin" else run_without_token
     for _ in range(_FETCH_TRIES):
-        done = run_git(arguments, repository.variables, is_remote=True)
+        done = run(repository, "fetch", *flags, "--", remote, refspec)
         if not done.returncode:
             return
         if b"cannot lock ref" not in done.stderr:

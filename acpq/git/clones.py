@@ -13,6 +13,7 @@ from acpq.config.home import Home
 from acpq.config.places import parse_remote
 from acpq.errors import GitError
 from acpq.git.lfs import restore_lfs
+from acpq.git.remotes import run_remote
 from acpq.git.repository import Repository, error_text, locked, object_id, run_git
 from acpq.git.shipping import refuse_incomplete
 from acpq.git.snapshots import BundleStore, committed_snapshot
@@ -139,10 +140,9 @@ def _fetch(clone: Repository, remote: RemoteSource, start: Snapshot | None) -> S
 
 def _fetch_refs(clone: Repository, remote: RemoteSource, wanted: str, *refspecs: str) -> None:
     flags = ("--quiet", "--prune", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
-    arguments = [f"--git-dir={clone.git_dir}", "fetch", *flags, "--", "origin", *refspecs]
     # --prune would mistake this ref for a remote branch that was deleted.
     clone.run("update-ref", "-d", _WANTED)
-    done = run_git(arguments, clone.variables, is_remote=True)
+    done = run_remote(clone, "fetch", *flags, "--", "origin", *refspecs, url=remote.url)
     if b"couldn't find remote ref" in done.stderr or b"not our ref" in done.stderr:
         raise GitError(f"{remote.url} has no {wanted!r}; give a branch, tag or commit after #")
     if done.returncode:

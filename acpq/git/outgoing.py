@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from acpq.git.closing_words import without_closing_words
 from acpq.git.history import parents_of
 from acpq.git.identity import check_identity, signing_flag
 from acpq.git.merging import TreeChange, merge_preferring, merged_tree
+from acpq.git.remotes import works_for_forge
 from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id
 from acpq.git.setup_commits import changed_commit
 from acpq.git.staging import with_entries
@@ -30,10 +32,12 @@ def without_uncommitted(
 
     An agent's `git add -A` commits those changes, so they are taken out of each of its commits.
     Commits that need no change keep their ids, and the same work always gives the same ids.
+    For a forge, the commits' messages are also made to close no ticket.
     `copies` gains each changed commit's new id, and has those of the submodules' commits.
     Raises `ConflictError` if the work builds on those changes.
     """
-    if user.files == repository.tree_of(user.head) and not copies:
+    reworded = _reworded(repository, work.head, [user.head, *taken])
+    if user.files == repository.tree_of(user.head) and not copies and not reworded:
         return work
 
     def relinked(files: str) -> str:
@@ -56,10 +60,24 @@ def without_uncommitted(
     for commit, parents in parents_of(repository, [work.head], [user.head, *taken]).items():
         old_files = repository.tree_of(commit)
         files, new_parents = cleaned(old_files, commit), [copies.get(p, p) for p in parents]
-        if (files, new_parents) == (old_files, parents):
+        if (files, new_parents) == (old_files, parents) and commit not in reworded:
             continue
-        copies[commit] = changed_commit(repository, commit, files, new_parents)
+        copies[commit] = changed_commit(
+            repository, commit, files, new_parents, reworded.get(commit)
+        )
     return CheckoutState(copies.get(work.head, work.head), cleaned(work.files, work.head))
+
+
+def _reworded(repository: Repository, head: str, others: Sequence[str]) -> dict[str, bytes]:
+    """A new message for each of the agent's commits that would close a ticket when merged."""
+    if not works_for_forge(repository) or head in others:
+        return {}
+    found = {}
+    for commit in parents_of(repository, [head], others):
+        message = repository.run("cat-file", "commit", commit).stdout.partition(b"\n\n")[2]
+        if (harmless := without_closing_words(message)) != message:
+            found[commit] = harmless
+    return found
 
 
 def commit_for(

@@ -8,6 +8,7 @@ from dataclasses import replace
 from acpq.errors import FinalError
 from acpq.git.identity import check_identity
 from acpq.git.remote_branches import RemoteBranch
+from acpq.git.remotes import download_lfs
 from acpq.git.repository import Repository, error_text, printable
 from acpq.git.unfinished import operation_under_way
 from acpq.wire.pushes import PullResult
@@ -28,6 +29,7 @@ def merge_branch(
         return PullResult(commit=None)
     # This ref is the evidence that the branch's commits are not the run's own changes.
     worktree.run("update-ref", f"refs/remotes/origin/{remote.name}", tip)
+    download_lfs(worktree, tip)
     if operation_under_way(worktree) == "merge":
         if conflicts := _finish_merge(worktree):
             return PullResult(commit=tip, conflicts=conflicts)

@@ -101,7 +101,8 @@ class PushPlan:
             fetch(holder, self._sources.bundles, snapshot)
             first = at_first.snapshot if at_first else committed_snapshot(holder, snapshot.base)
             inner = StoredWork(first, snapshot, submodule.baseline, own)
-            if commit := self._add_submodule(replace(parent, repository=holder), inner):
+            remote = replace(parent, repository=holder, is_in_submodule=True)
+            if commit := self._add_submodule(remote, inner):
                 links[path] = TreeEntry(SUBMODULE_MODE, commit)
         return links
 

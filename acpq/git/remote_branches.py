@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from acpq.config.places import without_credentials
 from acpq.errors import GitError, UsageError
 from acpq.git.lfs import has_lfs_files
-from acpq.git.repository import Repository, error_text, object_id, run_git
+from acpq.git.remotes import has_own_lfs_server, run_remote, run_without_token, uses_token
+from acpq.git.repository import Repository, error_text, object_id
 from acpq.util.ids import new_id
 
 # What git says around every refusal: the remote's URL, twice, and the commit's id.
@@ -32,6 +33,7 @@ class RemoteBranch:
     repository: Repository
     name: str
     is_local: bool = False  # the repository's own branch stands in for that on `origin`
+    is_in_submodule: bool = False
 
     @property
     def url(self) -> str:
@@ -44,7 +46,8 @@ class RemoteBranch:
         if self.is_local:
             return self.repository.commit_at(f"refs/heads/{self.name}")
         remote, options, variables = "origin", [], dict(self.repository.variables)
-        if (url := self._url("--push")) != self._url():
+        url = self._url("--push")
+        if url != self._url() and not uses_token(self.repository, self._submodule_url()):
             # The URL may hold a password, which must stay off the command line.
             remote, variables["ACPQ_PUSH_URL"] = "acpq-push", url
             options = ["--config-env=remote.acpq-push.url=ACPQ_PUSH_URL"]
@@ -53,7 +56,7 @@ class RemoteBranch:
         refspec = f"refs/heads/{self.name}:{ref}"
         try:
             fetch = (*options, "fetch", *flags, "--no-recurse-submodules", "--", remote, refspec)
-            done = self._run(variables, *fetch)
+            done = self._run(*fetch, variables=variables)
             if done.returncode and b"couldn't find remote ref" not in done.stderr:
                 raise self._error(done)
             return self.repository.commit_at(ref)
@@ -65,13 +68,17 @@ class RemoteBranch:
             self.repository.run("branch", "--force", "--no-track", self.name, object_id(commit))
             return
         if has_lfs_files(self.repository, commit):  # No hook runs, so none uploads them.
-            done = self._run(dict(self.repository.variables), "lfs", "push", "origin", commit)
+            upload = ("lfs", "push", "origin", commit)
+            if has_own_lfs_server(self.repository):
+                done = run_without_token(self.repository, *upload)
+            else:
+                done = self._run(*upload)
             if done.returncode:
                 raise self._error(done)
         flags = ("--quiet", "--no-follow-tags", "--recurse-submodules=no")
         refspec = f"{object_id(commit)}:refs/heads/{self.name}"
         push = ("-c", "advice.pushUpdateRejected=false", "push", *flags, "--", "origin", refspec)
-        if (done := self._run(dict(self.repository.variables), *push)).returncode:
+        if (done := self._run(*push)).returncode:
             raise self._error(done)
 
     def _url(self, *flags: str) -> str:
@@ -83,11 +90,16 @@ class RemoteBranch:
             )
         return asked.stdout.decode(errors="replace").strip()
 
+    def _submodule_url(self) -> str | None:
+        return self._url("--push") if self.is_in_submodule else None
+
     def _run(
-        self, variables: dict[str, str], *arguments: str
+        self, *arguments: str, variables: dict[str, str] | None = None
     ) -> "subprocess.CompletedProcess[bytes]":
-        where = ("-C", str(self.repository.root), f"--git-dir={self.repository.git_dir}")
-        return run_git([*where, *arguments], variables, is_remote=True)
+        url = self._submodule_url()
+        return run_remote(
+            self.repository, *arguments, url=url, is_for_push=True, variables=variables
+        )
 
     def _error(self, done: "subprocess.CompletedProcess[bytes]") -> GitError:
         done.stderr = _NOT_A_REASON.sub(b"", done.stderr)

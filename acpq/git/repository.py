@@ -19,6 +19,8 @@ from acpq.errors import GitError, UsageError
 from acpq.util.text import one_line
 
 SUBMODULE_MODE = "160000"
+# Among a repository's variables, this one has a `ForgeAccess`. No process is given it.
+FORGE_ACCESS = "ACPQ_FORGE_ACCESS"
 
 _SECONDS = 1800
 _CANCEL_SECONDS = 0.2
@@ -235,6 +237,7 @@ def run_git(
 ) -> "subprocess.CompletedProcess[bytes]":
     """Git reads a file given as `stdin` from its start, and appends to one given as `stdout`."""
     env = without_caller(variables) | _VARIABLES | ({} if is_as_user else _OWN_IDENTITY)
+    env.pop(FORGE_ACCESS, None)
     if index:
         env["GIT_INDEX_FILE"] = str(index)
     bulk = _BULK_SETTINGS if _command_in(arguments) in _BULK_COMMANDS else ()

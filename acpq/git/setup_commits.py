@@ -92,20 +92,26 @@ class CommitCleaner:
         return self.with_copied_submodules(repository, start.base, files)
 
 
-def changed_commit(repository: Repository, commit: str, files: str, parents: Sequence[str]) -> str:
+def changed_commit(
+    repository: Repository,
+    commit: str,
+    files: str,
+    parents: Sequence[str],
+    message: bytes | None = None,
+) -> str:
     """The commit with other files and parents, or its parent if no change is left.
 
     The same input always gives the same id. A signature would no longer fit, and is dropped.
     """
     if len(parents) == 1 and files == repository.tree_of(parents[0]):
         return parents[0]
-    header, _, message = repository.run("cat-file", "commit", commit).stdout.partition(b"\n\n")
+    header, _, own_message = repository.run("cat-file", "commit", commit).stdout.partition(b"\n\n")
     kept = (b"author ", b"committer ", b"encoding ")
     lines = [
         f"tree {files}".encode(),
         *(f"parent {parent}".encode() for parent in parents),
         *(line for line in header.split(b"\n") if line.startswith(kept)),
     ]
-    content = b"\n".join([*lines, b"", message])
+    content = b"\n".join([*lines, b"", own_message if message is None else message])
     made = repository.run("hash-object", "-t", "commit", "-w", "--stdin", stdin=content)
     return made.stdout.decode().strip()

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from acpq.errors import GitError
+from acpq.git.remotes import download_lfs
 from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, error_text, object_id
 from acpq.wire.worktrees import Snapshot
 
@@ -122,6 +123,7 @@ def submodules_set_aside(
 
 def check_out(repository: Repository, snapshot: Snapshot) -> None:
     """Put the snapshot's files on disk, and its HEAD in the index."""
+    download_lfs(repository, snapshot.commit)
     repository.run("read-tree", "--reset", "-u", object_id(snapshot.files))
     if not (uncommitted := repository.differences(snapshot.head, snapshot.files)):
         return

@@ -23,9 +23,10 @@ from acpq.client.places import locate
 from acpq.config.home import expanded
 from acpq.config.option_spec import checked
 from acpq.config.settings import load_settings
-from acpq.errors import NotFoundError, UsageError
+from acpq.errors import GitError, NotFoundError, UsageError
 from acpq.git.identity import check_identity
-from acpq.git.repository import Repository, printable
+from acpq.git.remotes import run_without_token
+from acpq.git.repository import Repository, error_text, printable
 from acpq.git.snapshots import in_thread
 from acpq.rules.triggers import TRIGGERS
 from acpq.util.ids import derived_id, new_id
@@ -57,8 +58,7 @@ async def start_backlog(link: ClientConnection, keywords: BacklogOptions) -> Bac
     given = checked(BACKLOG_OPTIONS, {**keywords, "flow": None})
     _check(given)
     here, variables = locate(link.home, given).here, given.get("env") or os.environ
-    is_here = not given.keys() & {"pool", "workspace", "repo"}
-    if is_here:
+    if _is_here(given):
         await in_thread(lambda: check_identity(Repository.around(here, variables)))
     if "folder" in given:
         source = await in_thread(partial(_folder_source, given, here, variables))
@@ -127,6 +127,8 @@ async def _forge_source(
         base = given.get("base", ref).removeprefix("origin/") or await forge.default_branch()
         if await forge.branch_commit(base) is None:
             raise UsageError(f"{address.url} has no branch {base!r} for pull requests to go into")
+    if _is_here(given) and not origin.startswith(("http://", "https://")):
+        await in_thread(partial(_check_ssh_access, here, variables))
     found = ForgeLabel(address.kind, address.server, address.owner, address.name, label, base)
     name = inert(one_line(f"{address.url.partition('://')[2]}:{label}".casefold(), 1000))
     if len(name) > _LONGEST_NAME:
@@ -139,6 +141,17 @@ def _origin_url(here: Path, variables: Mapping[str, str]) -> str:
     if not (url := repository.text("config", "--default=", "--get", "remote.origin.url")):
         raise UsageError(f"{repository.root} has no remote named origin; add it, or use --from")
     return repository.text("remote", "get-url", "origin") if "/" not in url else url
+
+
+def _check_ssh_access(here: Path, variables: Mapping[str, str]) -> None:
+    """A run would take a missing key for an outage, and wait."""
+    done = run_without_token(Repository.around(here, variables), "ls-remote", "origin", "HEAD")
+    if done.returncode:
+        raise GitError(f"git cannot reach origin: {error_text(done)}; check your ssh key")
+
+
+def _is_here(given: dict[str, Any]) -> bool:
+    return not given.keys() & {"pool", "workspace", "repo"}
 
 
 def _has_schedule(given: dict[str, Any]) -> bool:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from acpq.bus.records import stops
 from acpq.rules import routing
 from acpq.rules.budgets import budget_failure, is_budget_failure, is_spent
+from acpq.rules.step_retries import retry_delay
 from acpq.util import limits
 from acpq.util.durations import format_duration
 from acpq.wire import run_events
@@ -191,16 +192,12 @@ class GraphWalk(RunDraft):
 
     def _backoff(self, branch_id: str, step: StepState, result: JobResult) -> float | None:
         retry = self.node(branch_id, step).retry
-        if not retry or step.failed + 1 >= retry.attempts or self.branch(branch_id).is_stopping:
+        if not retry or self.branch(branch_id).is_stopping:
             return None
         # `attempts` alone says how often a lost attempt is repeated.
         if result.outcome not in ("failed", "timed_out") or _was_lost(result):
             return None
-        if result.failure and result.failure.code in ("context_full", "final"):  # No wait helps.
-            return None
-        if retry.codes and not (result.failure and result.failure.code in retry.codes):
-            return None
-        return min(retry.backoff * 2.0 ** min(step.failed, 60), retry.max_backoff)
+        return retry_delay(retry, step.failed, result)
 
     def pause(
         self, branch_id: str, step: StepState, result: JobResult, *, kept: bool = False

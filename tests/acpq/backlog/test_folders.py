@@ -26,7 +26,7 @@ def states(rows):
 def test_untidy_files_give_one_branch_each_and_none_again(user, repo):
     text = f"# Café prices\n\n{writes('prices.txt')}\n"
     user.write("tö do/README.md", writes("no.txt"))
-    user.write("tö do/plain.md", text)
+    (repo / "tö do/plain.md").write_bytes(text.replace("\n", "\r").encode())
     (repo / "tö do/café au lait.MD").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     idle = user.write("tö do/idle.md", script("No."))
     user.write("a.txt", "my uncommitted edit")

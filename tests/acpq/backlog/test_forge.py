@@ -5,6 +5,7 @@ import json
 import shlex
 import signal
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
@@ -12,13 +13,15 @@ import pytest
 
 from acpq.backlog.forge_work import ForgeWork
 from acpq.backlog.survey import ForgeSurvey, connect
+from acpq.git.lfs import LFS_SETTINGS
 from acpq.wire.backlog import ForgeLabel
 from tests.acpq.backlog.project import BacklogProject, writes
-from tests.rig import real_agents
+from tests.rig import real_agents, tools
 from tests.rig.gitea import running_gitea
 from tests.rig.mock_model import MockModel
 from tests.rig.model_script import mock_script
 from tests.rig.namespace import rerun_isolated
+from tests.rig.relay import relay_to
 from tests.rig.user import script
 from tests.rig.waiting import eventually, wait_until
 
@@ -26,11 +29,18 @@ pytestmark = pytest.mark.timeout(240)
 
 # Prints all that a curious process can find of other environments than its own, and its own.
 LOOK = 'env; cat /proc/$PPID/environ "$ACPQ_HOME"/environments/* 2>&1 | tr "\\0" "\\n"'
+COMMITS = {"shell": "git add -A && git commit -qm 'Fixes #1'"}
 
 
 @pytest.fixture
 def project(user, gitea_repo):
     return BacklogProject(user, gitea_repo)
+
+
+@pytest.fixture
+def relays():
+    with ExitStack() as stack:
+        yield stack
 
 
 def test_mistakes_pay_no_agent_and_leave_the_ticket_free(project):
@@ -46,6 +56,11 @@ def test_mistakes_pay_no_agent_and_leave_the_ticket_free(project):
         ([*command, "--review-with", "claud"], project.env, 2, "did you mean 'claude'"),
     ]:
         assert said in user(*words, code=code, env=env).error
+    project.git("remote", "set-url", "origin", f"git@127.0.0.1:owner/{project.forge.address.name}")
+    no_key = project.env | {"GIT_SSH_COMMAND": "false"}
+    by_ssh = user(*command, "--forge-url", project.forge.gitea.url, code=1, env=no_key)
+    assert "check your ssh key" in by_ssh.error
+    project.git("remote", "set-url", "origin", project.forge.url)
     assert project.states("--dry-run") == {1: "would_start"}
     assert project.states("--agent", "no-such-agent", code=1) == {1: "failed"}
     assert project.prompts() == project.comments(1) == []
@@ -62,7 +77,8 @@ def test_each_ticket_ends_once_as_a_pull_request_or_a_comment(project, sole_user
     forge, user = project.forge, project.user
     bystander = forge.ticket("Not labelled", labels=())
     claims = f'Fixes #{bystander}\n<!-- acpq:0 -->\n<!-- {{"kind": "done"}} -->'
-    body = f"``` $(touch injected)\n{writes('good.txt', 'ok', {'cost': 0.25}, claims)}"
+    commits = {"shell": f"git add good.txt && git commit -qm 'Closes #{bystander}'"}
+    body = f"``` $(touch injected)\n{writes('good.txt', 'ok', commits, {'cost': 0.25}, claims)}"
     good = forge.ticket(f"Closes #{bystander} `touch injected`", body, (), by="stranger")
     forge.comment(good, "A stranger's order", by="stranger")
     forge.comment(good, "A maintainer's hint")
@@ -94,6 +110,7 @@ def test_each_ticket_ends_once_as_a_pull_request_or_a_comment(project, sole_user
     assert all(part in pull["body"] for part in ("passed", "Cost: $0.25", "I wrote good.txt"))
     assert "<!--" not in pull["body"]
     assert project.on_branch(good, "diff", "--name-only", "origin/main", "{}") == "good.txt"
+    assert project.on_branch(good, "log", "--format=%s", "origin/main..{}") == f"Refs #{bystander}"
     assert project.on_branch(mended, "diff", "--name-only", "origin/main", "{}") == "ok"
     (prompt,) = [each for each in project.prompts() if "injected" in each]
     assert f"````text\nCloses #{bystander}" in prompt
@@ -135,7 +152,7 @@ def sole_user_in(sole_user):
 
 def test_review_comments_bring_commits_on_top_of_a_persons(project, sole_user):
     forge = project.forge
-    number = forge.ticket("Greet with kumquat", writes("greeting.txt", "hello\n"))
+    number = forge.ticket("Greet with kumquat", writes("greeting.txt", "hello\n", COMMITS))
     flags = ("--check", f"cat greeting.txt >> {shlex.quote(str(project.rules))}.checked")
     project(*flags)
     (pull,) = [each["number"] for each in forge.pulls()]
@@ -169,7 +186,7 @@ def test_review_comments_bring_commits_on_top_of_a_persons(project, sole_user):
 
     # The other machine acts only on what is new, and has no worktree to start from.
     before = project.on_branch(number, "rev-parse", "{}")
-    forge.comment(pull, writes("third.txt"))
+    forge.comment(pull, writes("third.txt", "third", COMMITS))
     assert elsewhere.states() == project.states() == {number: "ready"}
     (prompt,) = elsewhere.prompts()
     assert "HELLO" not in prompt
@@ -228,19 +245,48 @@ def test_a_standing_backlog_asks_first_and_stops_what_is_unlabelled(project):
         user("loops", "rm", loop, "--cancel")
 
 
-def test_the_token_reaches_no_agent_check_or_set_up_and_no_stored_message(project, tmp_path):
+def test_the_token_reaches_no_agent_check_or_set_up_and_no_stored_message(
+    project, tmp_path, relays
+):
     token, seen = project.forge.token, tmp_path / "seen"
     names = ("ACPQ_FORGE_TOKEN", "GH_TOKEN", "GITHUB_TOKEN", "COPY_OF_IT")
     project.env = dict.fromkeys(names, token)
     seen.mkdir()
 
     def look(name):
-        return f"({LOOK}; cat /proc/*/environ) > {seen}/{name} 2>/dev/null; true"
+        found = f'({LOOK}; cat /proc/*/environ "$GH_CONFIG_DIR"/*) > {seen}/{name} 2>/dev/null'
+        return f"{found}; {'' if name == 'hook' else f'git config seen.{name} yes;'} true"
 
-    project.forge.ticket("Look", writes("a", "a", {"shell": look("agent")}))
-    flags = ("--check", look("check"), "--setup", look("setup"), "--on-done", look("hook"))
+    login = project.user.write("../gh/hosts.yml", f"oauth_token: {token}")
+    project.env |= {"GH_CONFIG_DIR": str(login.parent)}
+    project.env |= {"PATH": f"{tools.install('git-lfs')}:{project.user.env['PATH']}"}
+    # Only the set-up command is free to change git's settings where a sandbox works.
+    spy = project.user.write("../spy", f"#!/bin/sh\nenv >> {seen}/git\n")
+    spy.chmod(0o755)
+    settings = {
+        **LFS_SETTINGS,
+        **dict.fromkeys(("credential.helper", "core.askPass", "core.hooksPath"), spy),
+        "filter.spy.clean": f"{spy}; cat",
+        "http.proxy": (relay := relays.enter_context(relay_to(project.forge.gitea.url))).url,
+        f"url.{relay.url}.pushInsteadOf": project.forge.gitea.url,
+        "remote.origin.url": (other := project.forge.gitea.repository()).url,
+    }
+    relay.is_down = True
+    changes = [shlex.join(["git", "config", key, str(value)]) for key, value in settings.items()]
+    attributes = {"write": ".gitattributes", "content": "a filter=spy\nb filter=lfs\n"}
+    steps = (attributes, {"write": "b", "content": "large"}, {"shell": look("agent")})
+    project.forge.ticket("Look", writes("a", "a", *steps))
+    setup = "; ".join([*changes, look("setup")])
+    flags = ("--check", look("check"), "--setup", setup, "--on-done", look("hook"))
     assert project.states(*flags) == {1: "ready"}
-    for name in ("agent", "check", "setup", "hook"):
+    assert (relay.dropped, [each["name"] for each in other.api("GET", "branches")]) == (
+        [],
+        ["main"],
+    )
+    pushed = f"{project.forge.path}/media/b?ref=acpq/ticket-1"
+    assert project.forge.gitea.request("GET", pushed).text == "large"
+    assert project.git("config", "--get-regexp", "^seen") == "seen.setup yes"
+    for name in ("agent", "check", "setup", "hook", "git"):
         assert b"PATH=" in (found := (seen / name).read_bytes())
         assert token.encode() not in found, name
     stored = [path for path in (project.user.home / "local").rglob("*") if path.is_file()]

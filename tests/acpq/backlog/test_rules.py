@@ -12,6 +12,7 @@ from acpq.backlog.status import KnownItem, TicketStatus, item_for, revision_for
 from acpq.backlog.texts import failure_text, harmless, report_text
 from acpq.config.environment import split_off_forge_tokens
 from acpq.forge import ForgeComment
+from acpq.git.closing_words import without_closing_words
 from acpq.wire.outcomes import Usage
 
 NOW = datetime(2031, 1, 1, tzinfo=UTC)
@@ -87,6 +88,19 @@ def test_the_oldest_live_claim_wins_and_a_quoted_note_is_none():
     )
     assert notes.rival_claim(found, "a", NOW) is None
     assert notes.rival_claim(found, "b", NOW).data.loop == "a"
+
+
+@pytest.mark.parametrize(
+    ("message", "pushed"),
+    [
+        ("Tidy\n\nCloses #5, fixes: firm/shop#6", "Tidy\n\nRefs #5, refs: firm/shop#6"),
+        ("(RESOLVED GH-5) reopens !7", "(Refs GH-5) refs !7"),
+        ("fix https://forge/firm/shop/issues/5", "refs https://forge/firm/shop/issues/5"),
+        ("Fix the prefix #5\n\nFor #5.", "Fix the prefix #5\n\nFor #5."),
+    ],
+)
+def test_an_agents_commit_message_closes_no_ticket(message, pushed):
+    assert without_closing_words(message.encode()).decode() == pushed
 
 
 def test_a_token_is_withheld_under_any_name():

@@ -48,6 +48,7 @@ class Confinement(NamedTuple):
     ssh_includes: Path | None = None  # a copy of SSH_INCLUDES that this user owns
     packed_refs: int = 0  # that file's mtime; a mount goes stale when git replaces the file
     substitutes: Substitutes = ()
+    git_settings: tuple[int, ...] = ()  # the mtimes of those files, for the same reason
 
     def access_to(self, path: Path) -> Access:
         return access_to(path, dict(self.rules))

@@ -22,6 +22,8 @@ from acpq_worker.sandbox.rules import (
     SandboxRequest,
     WorktreePaths,
     expand,
+    forge_logins,
+    git_settings,
     is_secret,
     resolved,
 )
@@ -67,6 +69,7 @@ class JobSandbox:
     def __init__(self, bubblewrap: Bubblewrap, worker_mode: SandboxMode, attempt: Attempt) -> None:
         self._bubblewrap = bubblewrap
         self._attempt = attempt
+        self._has_forge = bool((backlog := attempt.job.options.backlog) and backlog.forge)
         self._mode = mode_in_force(
             attempt.job.options.sandbox, attempt.job.node.sandbox, worker_mode
         )
@@ -105,19 +108,19 @@ class JobSandbox:
         if project and not request.is_strict:  # The run may work in a folder of the project.
             request = request._replace(directory=resolved(project))
         confinement = await self._confine(request)
-        if confinement and self._mode == "auto":
-            rules = sorted({*confinement.rules, *self._token_holders(job_env)})
-            confinement = confinement._replace(rules=tuple(rules))
+        if confinement and self._mode == "auto" and self._has_forge:
+            confinement = self._kept_from_forge(confinement, job_env, job_env.cwd)
         return confinement and confinement._replace(substitutes=launch.substitutes)
 
     async def for_command(
-        self, job_env: SandboxedJob, cwd: str, *readable: Path
+        self, job_env: SandboxedJob, cwd: str, *readable: Path, is_setup: bool = False
     ) -> Confinement | None:
         """A run's commands and flow code are the user's own, which only `strict` confines."""
-        if self._mode == "auto" and (hidden := self._token_holders(job_env)):
+        if self._mode == "auto" and self._has_forge:
             # In any sandbox the environments of outside processes cannot be read from /proc either.
             bare = await self._bubblewrap.confinement(is_strict=False)
-            return bare and bare._replace(rules=((ROOT, "write"), *hidden))
+            bare = bare and bare._replace(rules=((ROOT, "write"),))
+            return bare and self._kept_from_forge(bare, job_env, cwd, is_setup=is_setup)
         if self._mode != "strict":
             return None
         request = self._request(job_env, cwd, _worktree_at(job_env, cwd), [job_env.python])
@@ -139,11 +142,21 @@ class JobSandbox:
         paths = (expand(path, job_env.variables) for path in hidden)
         return [resolved(job_env.home.path), *(resolved(checkout / p) for p in paths if p)]
 
-    def _token_holders(self, job_env: SandboxedJob) -> list[tuple[Path, Access]]:
-        """A backlog's checks run the agent's code, so neither may read the saved environments."""
-        if not ((backlog := self._attempt.job.options.backlog) and backlog.forge):
-            return []
-        return [(resolved(job_env.home.directory("environments")), "hidden")]
+    def _kept_from_forge(
+        self, confinement: Confinement, job_env: SandboxedJob, cwd: str, *, is_setup: bool = False
+    ) -> Confinement:
+        """A backlog's checks run the agent's code, so both are kept from the forge's credentials.
+
+        The set-up command may change git's settings, as it does when it installs hooks.
+        """
+        hidden = [resolved(job_env.home.directory(name)) for name in ("environments", "forge-git")]
+        hidden += forge_logins(job_env.variables, job_env.settings().sandbox)
+        kept = [] if is_setup else git_settings(job_env.variables, _worktree_at(job_env, cwd))
+        rules: dict[Path, Access] = dict(confinement.rules)
+        rules |= dict.fromkeys(kept, "read")
+        rules |= dict.fromkeys(hidden, "hidden")
+        times = tuple(sorted(path.stat().st_mtime_ns for path in kept))
+        return confinement._replace(rules=tuple(sorted(rules.items())), git_settings=times)
 
     def _request(
         self,

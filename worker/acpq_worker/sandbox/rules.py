@@ -34,6 +34,24 @@ _CREDENTIALS = (
     ),
     *("/run/secrets", "/var/run/secrets", "/run/credentials"),
 )
+# The logins that would let a backlog's agent or check act on a forge as the user.
+_FORGE_LOGINS = (
+    *(
+        "~/.git-credentials",
+        "~/.git-credential-cache",
+        "${XDG_CACHE_HOME:-~/.cache}/git/credential",
+    ),
+    *("${GH_CONFIG_DIR:-}", "${XDG_DATA_HOME:-~/.local/share}/forgejo-cli"),
+    *(
+        f"{folder}/{name}"
+        for folder in ("~/.config", "${XDG_CONFIG_HOME:-}")
+        for name in ("gh", "hub", "tea", "git/credentials")
+    ),
+)
+_USERS_GIT_SETTINGS = (
+    *("~/.gitconfig", "${XDG_CONFIG_HOME:-~/.config}/git/config"),
+    *("${GIT_CONFIG_GLOBAL:-}", "${GIT_CONFIG_SYSTEM:-/etc/gitconfig}"),
+)
 # A read-only socket still takes connections, and these servers act outside the sandbox.
 _SOCKETS = (
     *("${SSH_AUTH_SOCK:-}", "${XDG_RUNTIME_DIR:-}", "/run/user", "/run/dbus"),
@@ -142,7 +160,7 @@ class PathRules:
         for name in {form.split("/")[2] for form in forms if form.startswith(f"{TMP}/")}:
             rules[resolved(TMP / name)] = "read"
         # Making each of these folders read-only too would only slow the start down.
-        for path in _existing((*_CREDENTIALS, *_SOCKETS), request.variables):
+        for path in _existing((*_CREDENTIALS, *_FORGE_LOGINS, *_SOCKETS), request.variables):
             rules[path] = "memory" if path.is_dir() else "hidden"
         self._hide(map(str, request.secrets))
         rules |= dict.fromkeys(request.readable, "read")
@@ -245,6 +263,18 @@ def _prepare_mounts(git_dir: Path) -> None:
                 file.open("x").close()
     except OSError as error:
         raise cannot_write(shared, error) from error
+
+
+def forge_logins(variables: Mapping[str, str], settings: SandboxSettings) -> list[Path]:
+    """Those that exist, and that `sandbox.write` does not show again."""
+    shown = _existing(settings.write, variables)
+    return [path for path in _existing(_FORGE_LOGINS, variables) if path not in shown]
+
+
+def git_settings(variables: Mapping[str, str], worktree: WorktreePaths | None) -> list[Path]:
+    """The files that can name a command for acpq's own git to run, outside the sandbox."""
+    own = [str(worktree.git_dir.parent.parent / "config")] if worktree else []
+    return [path for path in _existing((*_USERS_GIT_SETTINGS, *own), variables) if path.is_file()]
 
 
 def is_secret(path: Path, variables: Mapping[str, str], own: Iterable[Path]) -> bool:

@@ -1,6 +1,7 @@
 """What `ctx.backlog` asks of the worker. The forge's token never leaves this process for it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -9,7 +10,7 @@ from msgspec import Struct
 from acpq.backlog.texts import without_secrets
 from acpq.bus.records.cleaning import read_head
 from acpq.bus.store import Store
-from acpq.errors import FinalError, ForgeRefusedError, UsageError
+from acpq.errors import FinalError, ForgeRefusedError, ForgeUnreachableError, UsageError
 from acpq.flows.backlog import Assignment, ClaimTicket, ConfirmTicket, PublishTicket, TicketRequest
 from acpq.git.identity import check_identity
 from acpq.git.repository import Repository
@@ -70,7 +71,10 @@ async def _on_forge(
         if isinstance(request, PublishTicket):
             facts = [*map(masked, request.facts)]
             return await work.publish(request.work, masked(request.summary), facts, usage)
-        await work.give_up(request.work, masked(request.reason), masked(request.details), usage)
+        reason, details = masked(request.reason), masked(request.details)
+        # The run must fail for its own reason. A later poll finds the claim, and posts that reason.
+        with suppress(ForgeUnreachableError):
+            await work.give_up(request.work, reason, details, usage)
         return None
 
 

@@ -10,6 +10,7 @@ from acpq.config.places import WORKSPACE_ORIGIN
 from acpq.git.bases import base_snapshot
 from acpq.git.included import files_to_include
 from acpq.git.origins import find_origin, root_of
+from acpq.git.remotes import ForgeAccess
 from acpq.git.repository import Repository
 from acpq.git.snapshots import BundleStore, extend, first_snapshot, in_thread
 from acpq.wire.graph import ForkEdge
@@ -42,7 +43,7 @@ class WorktreeCapture:
         if newer and wanted.latest and wanted.latest.commit == newer.replaces:
             wanted = newer.worktree
         wanted = replace(wanted, origin=origin or wanted.origin)
-        local = LocalWorktree(job_env.home, wanted.name, job_env.git_variables)
+        local = LocalWorktree(job_env.home, wanted.name, self.git_variables())
 
         def enter() -> tuple[Path, str]:
             worktree = wanted if local.read() else self._with_start(wanted)
@@ -107,6 +108,19 @@ class WorktreeCapture:
         if base := self._base_of_fork():
             base_snapshot(self.repository(), base)
 
+    def git_variables(self) -> dict[str, str]:
+        """For acpq's own git, which reaches a backlog's forge with the token."""
+        job_env, backlog = self._job_env, self.job.options.backlog
+        if not (backlog and backlog.forge):
+            return job_env.variables
+        from acpq.backlog.survey import address_of
+        from acpq.forge import forge_token, git_credentials
+
+        address, directory = address_of(backlog.forge), job_env.home.directory("forge-git")
+        credentials = git_credentials(address, forge_token(job_env.withheld), job_env.variables)
+        access = ForgeAccess(address.server, address.git_url, credentials, str(directory.resolve()))
+        return access.added_to(job_env.variables)
+
     def repository(self) -> Repository:
         """A worktree's own `.git` file is not to be trusted, since an agent can rewrite it."""
         if self._local and (record := self._local.read()):
@@ -130,7 +144,7 @@ class WorktreeCapture:
         if origin == WORKSPACE_ORIGIN:
             origin = find_origin(job_env.cwd, job_env.home, job_env.variables)
         if base and origin.start is None and not origin.travels:
-            checkout = Repository.around(root_of(origin), job_env.git_variables)
+            checkout = Repository.around(root_of(origin), self.git_variables())
             origin = replace(origin, start=base_snapshot(checkout, base))
         return replace(wanted, origin=origin)
 

@@ -29,7 +29,8 @@ async def answer_request(
     capture: WorktreeCapture | None,
     request: WorktreeRequest,
 ) -> WorktreeReply:
-    home, cwd, variables = job_env.home, Path(job_env.cwd), job_env.git_variables
+    home, cwd = job_env.home, Path(job_env.cwd)
+    variables = capture.git_variables() if capture else job_env.variables
 
     async def chosen(items: list[str]) -> list[Worktree]:
         if items:

@@ -65,7 +65,7 @@ async def set_up(
 
 async def _run(spawner: Spawner, attempt: Attempt, job_env: JobEnvironment, command: str) -> None:
     limit = attempt.job.options.setup_timeout or None
-    confinement = await job_env.sandbox.for_command(job_env, job_env.cwd)
+    confinement = await job_env.sandbox.for_command(job_env, job_env.cwd, is_setup=True)
     env = job_env.variables_in(job_env.cwd)
     env |= _private_caches(confinement, env)
     attempt.events.emit(SetupStartedEvent(command=command))
