@@ -1,7 +1,10 @@
 """Connecting to a forge."""
 
+import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import cache
+from ssl import SSLContext
 
 import httpx2
 import msgspec
@@ -19,6 +22,12 @@ _TIMEOUT = httpx2.Timeout(60, connect=10)
 _GITHUB_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 
 
+@cache
+def _tls_context(*_authorities: str | None) -> SSLContext:
+    """Loading the authorities takes about 40 ms, and a worker opens the forge at every step."""
+    return httpx2.create_ssl_context()
+
+
 @asynccontextmanager
 async def open_forge(
     address: ForgeAddress | Mapping[str, str], token: str | None = None
@@ -31,6 +40,7 @@ async def open_forge(
     token = forge_token() if token is None else checked_token(token, "the forge's token")
     is_github = found.kind == "github"
     headers = {"User-Agent": f"acpq/{__version__}", **(_GITHUB_HEADERS if is_github else {})}
-    async with httpx2.AsyncClient(headers=headers, timeout=_TIMEOUT) as client:
+    trust = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    async with httpx2.AsyncClient(headers=headers, timeout=_TIMEOUT, verify=trust) as client:
         api = ForgeApi(client, found.api_url, token)
         yield GitHubForge(found, api) if is_github else GiteaForge(found, api)

@@ -261,7 +261,7 @@ def test_the_token_reaches_no_agent_check_or_set_up_and_no_stored_message(
     project.env |= {"GH_CONFIG_DIR": str(login.parent)}
     project.env |= {"PATH": f"{tools.install('git-lfs')}:{project.user.env['PATH']}"}
     # Only the set-up command is free to change git's settings where a sandbox works.
-    spy = project.user.write("../spy", f"#!/bin/sh\nenv >> {seen}/git\n")
+    spy = project.user.write(tmp_path / "spy", f"#!/bin/sh\nenv >> {seen}/git\n")
     spy.chmod(0o755)
     settings = {
         **LFS_SETTINGS,
