@@ -6,13 +6,14 @@ from functools import partial
 from benchmarks.flows import AGENT_FLOW, COMPUTE_FLOW, step_rate, submit
 from benchmarks.harness import (
     ACPX,
+    SYNCED,
     UNSYNCED,
     acpx,
     both_users,
     compared,
-    instant_agent,
-    median_figure,
     take_turns,
+    undrained_agent,
+    unknown_agent,
 )
 
 THEIR_FLOW = """
@@ -43,39 +44,33 @@ def measure(quick=False):
     # A turn takes acpx seconds, and its rate falls as a flow grows, so it is given fewer.
     computes, turns, their_turns, rounds = (20, 2, 1, 1) if quick else (1000, 100, 5, 3)
     with both_users() as users:
-        computing = _rates(users, (COMPUTE_FLOW, computes), (THEIR_COMPUTE_FLOW, computes), rounds)
-        prompting = _rates(users, (AGENT_FLOW, turns), (THEIR_AGENT_FLOW, their_turns), rounds)
-        undrained = take_turns(
-            rounds, {side: _without_drain(user, turns) for side, user in users.items()}
-        )
+        their_compute = _their_rate(users[UNSYNCED], THEIR_COMPUTE_FLOW, computes)
+        their_turn = _their_rate(users[UNSYNCED], THEIR_AGENT_FLOW, their_turns)
+        shapes = [
+            (COMPUTE_FLOW, computes, unknown_agent, their_compute),
+            (AGENT_FLOW, turns, undrained_agent, their_turn),
+            (AGENT_FLOW, turns, unknown_agent, their_turn),
+        ]
+        computing, undrained, unknown = (_rates(users, rounds, *shape) for shape in shapes)
+    in_a_row = f"{turns} in a row (acpx: {their_turns})"
     return [
-        *compared(f"Compute steps, {computes:,} in a row", computing, "/s", (">=", 6)),
-        *compared(
-            f"Agent steps, {turns} in a row (acpx: {their_turns})", prompting, "/s", (">=", 15)
-        ),
-        *(
-            median_figure("Agent steps, with `drain` set to 0", rates, "/s", side=side)
-            for side, rates in undrained.items()
-        ),
+        *compared(f"Compute steps, {computes:,} in a row", computing, "/s", (">=", 6), SYNCED),
+        *compared(f"Agent steps, `drain` at 0, {in_a_row}", undrained, "/s", (">=", 100), SYNCED),
+        *compared("Agent steps, with an unknown agent", unknown, "/s", (">=", 15), SYNCED),
     ]
 
 
-def _rates(users, ours, theirs, rounds):
-    """`ours` and `theirs` are each a flow and its number of steps."""
-    agent = ("--agent", instant_agent(users[UNSYNCED]))
+def _rates(users, rounds, flow, steps, agent_flags, their_rate):
     rates = {
-        side: partial(step_rate, submit(user, ours[0], *agent), ours[1])
+        side: partial(step_rate, submit(user, flow, *agent_flags(user)), steps)
         for side, user in users.items()
     }
-    rates[ACPX] = partial(step_rate, run_in_acpx(users[UNSYNCED], theirs[0], *agent), theirs[1])
-    return take_turns(rounds, rates)
+    return take_turns(rounds, rates | {ACPX: their_rate})
 
 
-def _without_drain(user, turns):
-    """What a turn costs beside the wait for late chunks, which is 100 ms by default."""
-    agents = {"hasty": {"command": instant_agent(user), "drain": 0}}
-    (user.home / "config.json").write_text(json.dumps({"agents": agents}))
-    return partial(step_rate, submit(user, AGENT_FLOW, "-a", "hasty"), turns)
+def _their_rate(user, flow, steps):
+    # Both flows are written to one file, so each is written when its turn comes.
+    return lambda: step_rate(run_in_acpx(user, flow, *unknown_agent(user)), steps)
 
 
 def run_in_acpx(user, flow, *flags):

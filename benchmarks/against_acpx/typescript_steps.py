@@ -4,7 +4,7 @@ from functools import partial
 
 from benchmarks.against_acpx.flow_steps import THEIR_COMPUTE_FLOW, run_in_acpx
 from benchmarks.flows import step_rate
-from benchmarks.harness import ACPX, UNSYNCED, both_users, compared, take_turns
+from benchmarks.harness import ACPX, SYNCED, UNSYNCED, both_users, compared, take_turns
 from tests.rig import tools
 
 # Each step changes a variable of the module, which acpq stores, and reads the last step's record.
@@ -27,7 +27,7 @@ def measure(quick=False):
             runs[ACPX] = run_in_acpx(users[UNSYNCED], flow)
             rates = {side: partial(step_rate, run, steps) for side, run in runs.items()}
             figures += compared(
-                f"{what}, {steps:,} in a row", take_turns(rounds, rates), "/s", (">=", 5)
+                f"{what}, {steps:,} in a row", take_turns(rounds, rates), "/s", (">=", 5), SYNCED
             )
     return figures
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import tempfile
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 import anyio
 
 from benchmarks.flows import COMPUTE_FLOW
-from benchmarks.harness import SYNCED, both_users, compared, take_turns
+from benchmarks.harness import RATIO, SYNCED, Figure, both_users, compared, take_turns
 from tests.rig import tools
 from tests.rig.namespace import isolated
 
@@ -19,6 +20,8 @@ TEMPORAL, DBOS, LANGGRAPH = "Temporal, synced", "DBOS, synced", "LangGraph, sync
 # As it comes, Temporal looks for new tasks 20 times a second, which holds one flow to 10 steps.
 TUNED = "Tuned Temporal, synced"
 _TUNING = ("history.transferProcessorMaxPollRPS=10000", "system.enableActivityEagerExecution=true")
+# How many times a peer's rate ours must be: in the long flow, and in the short ones.
+_TARGETS = ({TEMPORAL: 5, LANGGRAPH: 1.2}, {TEMPORAL: 2, LANGGRAPH: 1.5})
 _ROOT = Path(__file__).parents[2]
 _NO_TELEMETRY = {"TEMPORAL_VERSION_CHECK_DISABLED": "1", "LANGSMITH_TRACING": "false"}
 
@@ -33,10 +36,12 @@ def measure(quick=False):
         sides[DBOS] = partial(_their_rates, "dbos", shapes)
         sides[LANGGRAPH] = partial(_their_rates, "langgraph", shapes)
         samples = take_turns(rounds, sides)
-    for place, ((flows, steps), times) in enumerate(zip(shapes, (5, 2), strict=True)):
+    for place, ((flows, steps), targets) in enumerate(zip(shapes, _TARGETS, strict=True)):
         what = f"{flows} flows of {steps} steps" if flows > 1 else f"One flow of {steps} steps"
         rates = {side: [each[place] for each in taken] for side, taken in samples.items()}
-        yield from compared(what, rates, "/s", (">=", times), ours=SYNCED, theirs=TEMPORAL)
+        yield from compared(what, rates, "/s", (">=", targets[TEMPORAL]), SYNCED, TEMPORAL)
+        ratio = statistics.median(rates[SYNCED]) / statistics.median(rates[LANGGRAPH])
+        yield Figure(f"{what}, to LangGraph", ratio, "x", (">=", targets[LANGGRAPH]), side=RATIO)
 
 
 async def our_rates(user, shapes):

@@ -25,11 +25,11 @@ class Cost(NamedTuple):
     git_megabytes: float  # the most that git had allocated, in samples
 
 
-def cost_of(job, size, *, most_seconds=600, most_megabytes=4000):
+def cost_of(job, size, *, sync=False, most_seconds=600, most_megabytes=4000):
     """Past a cap it raises. `job` names a method of SizedJobs."""
     # A client of its own, as memory that an earlier job has freed would hide this one's.
     fresh = multiprocessing.get_context("spawn")
-    with bench_user() as user, ProcessPoolExecutor(1, fresh) as client:
+    with bench_user(sync=sync) as user, ProcessPoolExecutor(1, fresh) as client:
         return client.submit(
             anyio.run, _cost_of, user, job, size, most_seconds, most_megabytes
         ).result()

@@ -4,22 +4,23 @@ import time
 
 import anyio
 
-from benchmarks.harness import Figure, bench_user, cluster_processes, instant_agent
+from benchmarks.harness import Figure, bench_user, cluster_processes, undrained_agent
 from benchmarks.steadiness import _gauges as gauges
 from tests.acpq.presets.cast import until_event
 from tests.rig.user import script
 
 SLOTS = 8
+WATCH_EVERY = 10
 
 
 def measure(quick=False):
-    with bench_user("--slots", SLOTS) as user:
+    with bench_user("--slots", SLOTS, sync=True) as user:
         return anyio.run(figures, user, 40 if quick else 10_000)
 
 
 async def figures(user, count):
     parts = cluster_processes(user)
-    options = user.options() | {"agent": instant_agent(user)}
+    options = user.options() | {"agent": undrained_agent(user)[-1]}
     gate = user.cwd / "gate"
     async with user.client() as client:
         for _ in range(SLOTS):
@@ -31,19 +32,25 @@ async def figures(user, count):
             filling.append(memory(parts))
         assert (await handles[0].summary()).status == "queued"
         gate.touch()
-        began = time.monotonic()
-        for handle in handles:
+        began = time.time()
+        # A watcher on every run would take its share of the machine.
+        for handle in handles[::-WATCH_EVERY][::-1]:
             with anyio.fail_after(120):
                 await handle.wait()
             draining.append(memory(parts))
-        rate = count / (time.monotonic() - began)
-        right = [(await each.show()).text == f"job {n}" for n, each in enumerate(handles)]
+        right, ended = [], began
+        for number, handle in enumerate(handles):
+            with anyio.fail_after(120):
+                run = await handle.result()
+            right.append(run.text == f"job {number}")
+            ended = max(ended, run.ended_at.timestamp())
+        rate = count / (ended - began)
     # By then the coordinator's cache of journals is full.
     early = filling[count // 4]
     peak = [max(column) for column in zip(*filling, *draining, strict=True)]
     return [
         Figure(f"Of {count:,} queued prompts, answered wrongly", count - sum(right), "", ("<=", 0)),
-        Figure("They drain at", rate, "/s"),
+        Figure("They drain at", rate, "/s", (">=", 200), "synced, with `drain` at 0"),
         Figure(
             "Coordinator and worker: peak memory to that with a quarter queued",
             peak[0] / early[0],

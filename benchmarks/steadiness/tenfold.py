@@ -6,6 +6,7 @@ from benchmarks.steadiness._costs import cost_of
 
 # A cost in proportion comes out at 10, give or take the noise; one that is quadratic nears 100.
 TARGET = ("<=", 12)
+FAN_OUT_TARGET = ("<=", 11)  # for the time, with a broker that syncs
 # A smaller rise is the allocator's doing.
 LEAST_MEGABYTES = 5
 
@@ -27,10 +28,12 @@ JOBS = (
 
 def measure(quick=False):
     for what, job, size in [("Steps in a run", "steps", 10)] if quick else JOBS:
-        usual, large = costs = cost_of(job, size), cost_of(job, 10 * size)
+        is_fan_out = job == "branches"
+        usual, large = costs = [cost_of(job, each, sync=is_fan_out) for each in (size, 10 * size)]
         assert usual.refusal is large.refusal is None, costs
-        what = f"{what}, {size:,} to {10 * size:,}"
+        what = f"{what}, {size:,} to {10 * size:,}{', synced' if is_fan_out else ''}"
         less, more = (max(sum(cost.megabytes.values()), LEAST_MEGABYTES) for cost in costs)
         note = f"{large.cpu_seconds:.1f} CPU s and {more:.0f} MB at the larger size"
-        yield Figure(what, large.cpu_seconds / usual.cpu_seconds, "x", TARGET, note, "Time")
+        target = FAN_OUT_TARGET if is_fan_out else TARGET
+        yield Figure(what, large.cpu_seconds / usual.cpu_seconds, "x", target, note, "Time")
         yield Figure(what, more / less, "x", TARGET, side="Memory")
