@@ -12,15 +12,14 @@ from typing import TypeVar
 
 import anyio
 import nats.errors
-from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from acpq.bus.access import BrokerAddress
+from acpq.bus.nats_client import MessageHandler, NatsClient
 from acpq.errors import BrokerError
 from acpq.util.ids import new_id
 
 T = TypeVar("T")
-MessageHandler = Callable[[Msg], None]
 
 NO_JETSTREAM = "JetStream does not answer"
 REQUEST_SECONDS = 5.0
@@ -39,19 +38,6 @@ class UnavailableError(Exception):
     """The broker did not answer. The request may or may not have taken effect."""
 
 
-class _Client(Client):
-    async def _attempt_reconnect(self) -> None:
-        # nats-py first closes politely, which over TLS waits 30 s for a broker that is silent.
-        if writer := getattr(self._transport, "_io_writer", None):
-            writer.transport.abort()
-        await super()._attempt_reconnect()
-
-    async def _flusher(self) -> None:
-        # If the connection broke at once there is no transport, and nats-py would log a traceback.
-        if self._transport:
-            await super()._flusher()
-
-
 class Connection:
     def __init__(self, address: BrokerAddress, retry_for: float) -> None:
         self.address = address
@@ -59,7 +45,7 @@ class Connection:
         self.inbox = f"{address.inboxes}.{new_id()}"
         self.on_change: set[Callable[[], None]] = set()
         self.diagnose: Callable[[], None] = lambda: None  # may raise the cause of an outage
-        self._client = _Client()
+        self._client = NatsClient()
         self._numbers = itertools.count()
         self._replies: dict[str, asyncio.Future[Msg | None]] = {}
         self._asked: dict[str, str] = {}  # the subject of each request that waits for its reply
@@ -158,12 +144,7 @@ class Connection:
         self, subject: str, handle: MessageHandler, group: str = ""
     ) -> AsyncIterator[None]:
         """Of the subscribers that name one `group`, only one gets each message."""
-
-        # Iterating over a subscription can lose a message when cancelled; a callback cannot.
-        async def deliver(message: Msg) -> None:
-            handle(message)
-
-        subscription = await self._client.subscribe(subject, group, cb=deliver)
+        subscription = await self._client.listen(subject, group, handle)
         try:
             yield
         finally:

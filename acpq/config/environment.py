@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -115,17 +116,25 @@ def save_environment(home: Home, environment: SavedEnvironment, secret: str) -> 
 
 
 def load_environment(home: Home, name: str) -> SavedEnvironment:
-    path = environment_path(home, name)
+    # Every step comes here, and `environment_path` would try to make the directory each time.
+    path = f"{home.path}/environments/{os.path.basename(name)}.json"
     try:
-        stored = json.loads(path.read_bytes())
-        if stored["format"] > FORMAT:
-            raise NewerFormatError(f"{path} was written by a newer acpq; upgrade acpq")
-        servers = msgspec.convert(stored["mcp_servers"], tuple[McpServer, ...])
-        return SavedEnvironment(without_caller(stored["variables"]), stored["python"], servers)
+        with open(path, "rb", buffering=0) as file:
+            saved = _parse_environment(file.read(), path)
+        return SavedEnvironment(saved.variables.copy(), saved.python, saved.mcp_servers)
     except (OSError, ValueError, LookupError, msgspec.ValidationError) as error:
         raise AcpqError(
             f"the submitter's environment is missing from {path}; submit the work again"
         ) from error
+
+
+@lru_cache(16)
+def _parse_environment(text: bytes, path: str) -> SavedEnvironment:
+    stored = json.loads(text)
+    if stored["format"] > FORMAT:
+        raise NewerFormatError(f"{path} was written by a newer acpq; upgrade acpq")
+    servers = msgspec.convert(stored["mcp_servers"], tuple[McpServer, ...])
+    return SavedEnvironment(without_caller(stored["variables"]), stored["python"], servers)
 
 
 def environment_path(home: Home, name: str) -> Path:

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import lru_cache
 from importlib import invalidate_caches
 from pathlib import Path
 from typing import NamedTuple
@@ -229,17 +230,22 @@ def _with_their_imports(root: Path, files: set[Path]) -> set[Path]:
 
 
 def _imports(root: Path, file: Path) -> Iterator[str]:
-    try:
-        tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError):
-        return
-    for statement in ast.walk(tree):
+    for statement in _import_statements(file.read_bytes()):
         if isinstance(statement, ast.Import):
             yield from (alias.name for alias in statement.names)
-        elif isinstance(statement, ast.ImportFrom):
+        else:
             package = file.relative_to(root).parts[: -statement.level] if statement.level else ()
             base = [*package, *([statement.module] if statement.module else [])]
             yield from (".".join([*base, alias.name]) for alias in statement.names)
+
+
+@lru_cache(32)  # A client often submits the same flow many times.
+def _import_statements(source: bytes) -> tuple[ast.Import | ast.ImportFrom, ...]:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return ()
+    return tuple(node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom))
 
 
 def _named_files(flow: Flow, root: Path) -> Iterator[Path]:

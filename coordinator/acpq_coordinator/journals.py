@@ -64,9 +64,16 @@ class Journal:
         self._seen: set[str] = set()
         self._unfinished_entry: JournalEntry[Any, Any] | None = None
 
+    @property
+    def _is_too_old(self) -> bool:
+        """The run's key may have started another run by now, whose messages have the same ids."""
+        return 0 < self._updated_at < time.time() - self._max_age
+
+    def has_handled(self, message: str) -> bool:
+        return message in self._seen and not self._unfinished_entry and not self._is_too_old
+
     async def handle(self, envelope: Envelope) -> None:
-        if self._updated_at and self._updated_at < time.time() - self._max_age:
-            # The run's key may have started another run by now, whose messages have the same ids.
+        if self._is_too_old:
             self._forget()
         while True:
             if self._unfinished_entry:
@@ -158,6 +165,10 @@ class Journals:
         self._store = store
         self._observer = observer
         self._cache: OrderedDict[str, Journal] = OrderedDict()
+
+    def has_handled(self, journal: str, message: str) -> bool:
+        """Whether the cache shows the message as journalled, with all its effects carried out."""
+        return journal in self._cache and self._cache[journal].has_handled(message)
 
     async def handle(self, envelope: Envelope) -> None:
         """Return once the message is journalled and all its effects are carried out."""

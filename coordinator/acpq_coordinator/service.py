@@ -14,7 +14,7 @@ from acpq.bus.access import is_inbox
 from acpq.bus.consumers import Delivery, QueueConsumer, open_queue
 from acpq.bus.layout import COORDINATORS, INBOX
 from acpq.bus.records.cleaning import read_head
-from acpq.bus.records.inbox import inbox_key, result_envelope
+from acpq.bus.records.inbox import inbox_key, result_envelope, result_message_id
 from acpq.bus.store import Store
 from acpq.config.timing import Timing
 from acpq.errors import AcpqError, NotFoundError
@@ -136,6 +136,9 @@ class Coordinator:
                 early = envelope.due - time.time()
             return min(early, (_TIMER_PHASE_SECONDS - time.time()) % _TIMER_SECONDS)
         if isinstance(envelope.body, WatchJob):
+            if self._journals.has_handled(envelope.to, result_message_id(envelope.body.job)):
+                await remove_job(self._store, envelope.body)
+                return None
             if await self._has_ended(envelope.to):
                 if delivery.deliveries > 1:
                     # The job's result may have ended the run, leaving the last effects undone.

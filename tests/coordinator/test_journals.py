@@ -27,12 +27,14 @@ def test_a_key_that_is_used_again_does_not_lose_its_results_as_repeats(monkeypat
     ours = journals.Journal(store, key, max_age=60)
     for envelope in (Envelope("first", key, SubmitRun(SPEC)), *results[:steps_seen]):
         finish(ours.handle(envelope))
+    assert [ours.has_handled(each.id) for each in results] == [True, steps_seen == 2]
 
     # Another coordinator ends the run, removes it, and much later accepts the same key.
     store.subjects.clear()
     monkeypatch.setattr(journals, "time", SimpleNamespace(time=lambda: time.time() + 120))
     finish(journals.Journal(store, key).handle(Envelope("second", key, SubmitRun(SPEC))))
 
+    assert not ours.has_handled(results[0].id)
     for envelope in results:
         finish(ours.handle(envelope))
     assert len(finish(read_history(store, "r")).finished) == 2

@@ -1,5 +1,7 @@
 """The cluster's ceilings, all under one key, and how much of each is used."""
 
+import math
+import time
 from collections.abc import Callable
 
 from acpq.bus.layout import STATE
@@ -11,6 +13,7 @@ from acpq.wire.ceilings import Ceiling
 from acpq.wire.costs import CostTotals, LabelledUsage
 
 KEY = "ceilings"
+_JUST_NOW_SECONDS = 0.1
 
 
 async def read_ceilings(store: Store) -> StoredValue[list[Ceiling]]:
@@ -45,6 +48,12 @@ class CeilingReader:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._ended: dict[tuple[float, int], tuple[LabelledUsage, ...]] = {}
+        self._found_none_at = -math.inf
+
+    @property
+    def just_found_none(self) -> bool:
+        """Whether a read found no ceiling a moment ago. This must not admit a turn."""
+        return time.monotonic() < self._found_none_at + _JUST_NOW_SECONDS
 
     async def read(self, now: float) -> tuple[list[CeilingUse], int]:
         """Each ceiling's use, and the sequence of the ceilings' record.
@@ -52,6 +61,7 @@ class CeilingReader:
         This counts all that any worker has written so far, even while no coordinator runs.
         """
         ceilings, version, _ = await read_ceilings(self._store)
+        self._found_none_at = -math.inf if ceilings else time.monotonic()
         if not ceilings:
             return [], version
         totals, uses = await costs.advance(self._store), []

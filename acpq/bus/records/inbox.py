@@ -28,8 +28,12 @@ async def post(store: Store, envelope: Envelope) -> None:
     await store.write(INBOX, inbox_key(envelope.body), envelope, envelope.to.partition(".")[2])
 
 
+def result_message_id(job: str) -> str:
+    return f"result.{job}"
+
+
 def result_envelope(result: JobResult) -> Envelope:
-    return Envelope(f"result.{result.job}", run_journal(run_of(result.job)), result)
+    return Envelope(result_message_id(result.job), run_journal(run_of(result.job)), result)
 
 
 async def command(

@@ -7,6 +7,7 @@ time.
 
 from collections import Counter
 
+from acpq.bus.consumers import open_reader
 from acpq.bus.layout import ENDINGS, STATE
 from acpq.bus.records.changes import changed_worktrees
 from acpq.bus.store import Store, StoredValue
@@ -16,6 +17,8 @@ from acpq.wire.totals import RunEnding, Totals
 _KEY = "totals"
 # An ending outlasts its run's objects, so it must stay small enough for one message.
 _MOST_CHANGES = 50
+# Beyond this many endings, one reader is quicker than a request for each.
+_SINGLE_READS = 8
 
 
 async def record_ending(store: Store, run: str, head: RunHead) -> None:
@@ -56,7 +59,12 @@ async def _last_ending(store: Store) -> int:
 
 async def _counted(store: Store, totals: Totals, through: int) -> Totals:
     runs = Counter(totals.runs)
-    for sequence in range(totals.through + 1, through + 1):
-        if stored := await store.js.at(ENDINGS, sequence):
-            runs[(await store.decode(stored, RunEnding)).status] += 1
+    if through - totals.through > _SINGLE_READS:
+        async with open_reader(store.js, ENDINGS, ">", totals.through) as reader:
+            while (stored := await reader.next(follow=False)) and stored.sequence <= through:
+                runs[(await store.decode(stored, RunEnding)).status] += 1
+    else:
+        for sequence in range(totals.through + 1, through + 1):
+            if stored := await store.js.at(ENDINGS, sequence):
+                runs[(await store.decode(stored, RunEnding)).status] += 1
     return Totals(max(through, totals.through), dict(runs))

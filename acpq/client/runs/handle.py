@@ -12,8 +12,10 @@ from acpq.history.views import ApplyResult, Diff, Run, RunSummary, WorktreeView
 from acpq.history.waiting import WaitReasons
 from acpq.wire.events import Event
 from acpq.wire.messages import CancelRun, run_journal
+from acpq.wire.outcomes import FINAL
 from acpq.wire.pushes import PushResult
 from acpq.wire.run_events import RunFinishedEvent
+from acpq.wire.runs import RunHead
 from acpq.wire.worktrees import MergeStrategy
 
 if TYPE_CHECKING:
@@ -71,11 +73,12 @@ class RunHandle:
 
     async def wait(self) -> RunSummary:
         """Wait for the run's final state."""
-        if not (summary := await self.summary()).is_final:
-            async for _ in self.batches():
-                pass
-            summary = await self.summary()
-        return summary
+        head, updated = await self._head()
+        if head.status in FINAL:
+            return await summarize(self._link, self.run_id, head, updated)
+        async for _ in self.batches():
+            pass
+        return await self.summary()
 
     async def result(self) -> Run:
         """Wait for the run's final state, good or bad: look at `ok`, or call `check()`."""
@@ -88,10 +91,13 @@ class RunHandle:
         return (await self._link.command(run_journal(self.run_id), cancel)).changed
 
     async def summary(self) -> RunSummary:
+        return await summarize(self._link, self.run_id, *await self._head())
+
+    async def _head(self) -> tuple[RunHead, float]:
         found = await self._link.head(self.run_id)
         if found is None or found[0].cleaned or not found[0].kind:
             raise no_such_run(self.run_id, is_cleaned=found is not None and found[0].cleaned)
-        return await summarize(self._link, self.run_id, *found)
+        return found
 
     async def show(self, *, steps: bool = True) -> Run:
         """The run as it is now."""

@@ -132,7 +132,8 @@ class AgentConversation:
         return session
 
     async def turn(self, blocks: list[Json]) -> str:
-        if self._session is None:  # Start no process for a turn that may not run.
+        # Start no process for a turn that may not run. `admit_turn` has the last word.
+        if self._session is None and not self._attempt.stops.ceilings.just_found_none:
             await check_ceilings(self._attempt, self._plan.launch.name)
         session = await self.open()
         process, attempt = session.process, self._attempt

@@ -65,7 +65,7 @@ class AgentTurn:
         """Raises RpcError if the agent answers with one, and StepError for any other failure."""
         session, peer = self._session, self._process.peer
         session.turn = self
-        self._events.emit(
+        self._events.emit_with_next(
             run_events.TurnStartedEvent(agent=self._process.name, session_id=session.agent_id)
         )
         self.on_diagnostics(self._process.take_idle_stderr())
@@ -75,7 +75,7 @@ class AgentTurn:
         self._pool.tasks.start_soon(peer.send, call)
         size = sum(len(str(value)) for block in blocks for value in block.values())
         if size < _SHOWN_PROMPT_CHARACTERS:
-            self._events.emit(run_events.FrameEvent(call.request))
+            self._events.emit_with_next(run_events.FrameEvent(call.request))
         try:
             await self._wait(call)
         finally:

@@ -35,6 +35,7 @@ class JobEnvironment:
         self.withheld: dict[str, str] = {}  # from everything that the job starts, but acpq's git
         if options.backlog:
             self.variables, self.withheld = split_off_forge_tokens(self.variables)
+        self._settings: dict[str | None, Settings] = {}  # by the user's directory
         self.python = environment.python
         self.mcp_servers = tuple(_fill_in(s, self.variables) for s in environment.mcp_servers)
 
@@ -65,8 +66,11 @@ class JobEnvironment:
         return self.withheld | {"ACPQ_PYTHON": self.python, "ACPQ_BACKLOG": spec}
 
     def settings(self) -> Settings:
-        user_directory = Path(self.variables["HOME"]) if "HOME" in self.variables else None
-        return load_settings(self.home, Path(self._project), user_directory).settings
+        """The settings as they were when the step first needed them."""
+        if (user := self.variables.get("HOME")) not in self._settings:
+            directory = None if user is None else Path(user)
+            self._settings[user] = load_settings(self.home, Path(self._project), directory).settings
+        return self._settings[user]
 
 
 def _fill_in(server: McpServer, variables: dict[str, str]) -> McpServer:

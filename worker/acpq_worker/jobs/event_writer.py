@@ -1,5 +1,6 @@
 """Writing events, in numbered batches of whatever queued up during the last write."""
 
+import asyncio
 import logging
 import time
 from collections import deque
@@ -24,6 +25,7 @@ T = TypeVar("T")
 _BATCH_BYTES = CHUNK_BYTES // 2
 _BACKLOG_BYTES = 4 << 20
 _FULL_SECONDS = 1.0
+_SHARING_SECONDS = 0.01
 
 PAST_THE_LIMIT = f"the output is past the limit of {EVENT_BYTES // MIB} MiB of events"
 
@@ -46,6 +48,19 @@ class EventWriter:
         self._written = anyio.Event()
 
     def emit(self, body: EventBody) -> None:
+        self._queue(body)
+        self._wake()
+
+    def emit_with_next(self, body: EventBody) -> None:
+        """Let the event wait a moment for the next event, so that the two share a write."""
+        self._queue(body)
+        asyncio.get_running_loop().call_later(_SHARING_SECONDS, self._wake)
+
+    def _wake(self) -> None:
+        if self._queued:
+            self._added.set()
+
+    def _queue(self, body: EventBody) -> None:
         """Past the limit only the end of the turn is kept, because it has the turn's usage."""
         if self.is_past_limit and not isinstance(body, TurnFinishedEvent):
             return
@@ -58,7 +73,6 @@ class EventWriter:
             self.on_limit()
         self._queued.append(encoded)
         self._backlog += len(encoded)
-        self._added.set()
 
     def take_lone_start(self) -> StoredEvent | None:
         """Withdraw the step's start, if that is the only event and is not written yet."""

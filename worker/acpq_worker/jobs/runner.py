@@ -28,6 +28,7 @@ from acpq_worker.cleanup.processes import LeftoverProcesses
 from acpq_worker.jobs.attempt import Attempt, HeldError, LostError, MovedError, StepError
 from acpq_worker.jobs.claim import GuardianDeadlines, Lease
 from acpq_worker.jobs.cost_writer import CostWriter
+from acpq_worker.jobs.delayed_call import DelayedCall
 from acpq_worker.jobs.event_writer import PAST_THE_LIMIT, EventWriter, when_there_is_room
 from acpq_worker.jobs.lease_keeper import LeaseKeeper
 from acpq_worker.jobs.metrics_hooks import MetricsHooks
@@ -202,61 +203,58 @@ class JobRunner:
     async def _attempt(
         self, attempt: Attempt, lease: Lease, delivery: JobDelivery
     ) -> JobResult | None:
-        job, events = attempt.job, attempt.events
+        job = attempt.job
         self.attempts[job.id] = attempt
         if lease.has_run_out:
             # We were frozen since the claim, and another worker may have the step by now.
             attempt.interrupt("lost", "the worker's lease ran out")
         elif lease.must_stop:
             attempt.interrupt("cancelled")
-        result = None
         try:
             async with anyio.create_task_group() as tasks:
                 self._deadlines.set(job.id, lease.expiry)
-                must_write = anyio.Event()
-                tasks.start_soon(self._keep_alive, attempt, lease, delivery, must_write, tasks)
-                if job.node.traits.is_paid:
-                    tasks.start_soon(self._report_costs, attempt)
-                events.on_limit = attempt.scope.cancel
-                step = StepRunner(self._services, attempt)
-                ending = await self._perform(attempt, step)
-                await attempt.count_costs(awaits_cost=False)
-                await self.leftovers.after_step(job, ending[0])
-                self._deadlines.set(job.id, None)
-                if not lease.is_fenced:
-                    # A very quick step puts its start event in its result, which saves a write.
-                    start = events.take_lone_start()
-                    if not start:
-                        must_write.set()
-                        await events.flush()
-                    result = await when_there_is_room(
-                        lambda: make_result(
-                            self._store, self._worker, attempt, step.capture, *ending
-                        )
-                    )
-                    if start:
-                        result = replace(result, start=start.data)
-                tasks.cancel_scope.cancel()
+                keep_alive = partial(self._keep_alive, attempt, lease, delivery, tasks)
+                with DelayedCall(keep_alive, _QUICK_SECONDS) as upkeep:
+                    if not job.node.traits.is_pure or lease.must_stop:
+                        upkeep.make_now()
+                    result = await self._result_of(attempt, lease, upkeep)
+                if upkeep.was_made:
+                    tasks.cancel_scope.cancel()
         finally:
             self._deadlines.set(job.id, None)
             del self.attempts[job.id]
             self._stops.count(job, attempt.usage)
         return result
 
-    async def _keep_alive(
-        self,
-        attempt: Attempt,
-        lease: Lease,
-        delivery: JobDelivery,
-        must_write: anyio.Event,
-        tasks: TaskGroup,
+    async def _result_of(
+        self, attempt: Attempt, lease: Lease, upkeep: DelayedCall
+    ) -> JobResult | None:
+        job, events = attempt.job, attempt.events
+        events.on_limit = attempt.scope.cancel
+        step = StepRunner(self._services, attempt)
+        ending = await self._perform(attempt, step)
+        await attempt.count_costs(awaits_cost=False)
+        await self.leftovers.after_step(job, ending[0])
+        self._deadlines.set(job.id, None)
+        if lease.is_fenced:
+            return None
+        # A very quick step puts its start event in its result, which saves a write.
+        if not (start := events.take_lone_start()):
+            upkeep.make_now()
+            await events.flush()
+        result = await when_there_is_room(
+            lambda: make_result(self._store, self._worker, attempt, step.capture, *ending)
+        )
+        return replace(result, start=start.data) if start else result
+
+    def _keep_alive(
+        self, attempt: Attempt, lease: Lease, delivery: JobDelivery, tasks: TaskGroup
     ) -> None:
-        """Write the attempt's events and renew its lease."""
-        if attempt.job.node.traits.is_pure and not lease.must_stop:
-            with anyio.move_on_after(_QUICK_SECONDS):
-                await must_write.wait()
+        """Start to write the attempt's events and costs, and to renew its lease."""
+        tasks.start_soon(lease.keep, attempt, delivery)
         tasks.start_soon(self._write_events, attempt, lease.inline_steps, delivery)
-        await lease.keep(attempt, delivery)
+        if attempt.job.node.traits.is_paid:
+            tasks.start_soon(self._report_costs, attempt)
 
     async def _write_events(
         self, attempt: Attempt, passed: tuple[InlineStep, ...], delivery: JobDelivery

@@ -21,13 +21,20 @@ class PipeReader(ByteReceiveStream):
         self._guard = anyio.ResourceGuard("reading from")
         self._ready = asyncio.Event()
         self._rest = b""
+        self._is_watched = False
+        self._is_awaited = False
+        self._was_emptied = False
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
         with self._guard:
-            await anyio.lowlevel.checkpoint()
+            if self._was_emptied and self._descriptor is not None:
+                await self._readable(self._descriptor)  # A read now would most likely find nothing.
+            else:
+                await anyio.lowlevel.checkpoint()
             while self._descriptor is not None:
                 try:
                     if data := os.read(self._descriptor, max_bytes):
+                        self._was_emptied = len(data) < max_bytes
                         return data
                     self.close()
                 except BlockingIOError:
@@ -39,12 +46,21 @@ class PipeReader(ByteReceiveStream):
 
     async def _readable(self, descriptor: int) -> None:
         self._ready.clear()
-        self._loop.add_reader(descriptor, self._ready.set)
+        if not self._is_watched:
+            self._loop.add_reader(descriptor, self._on_readable, descriptor)
+        self._is_watched = self._is_awaited = True
         try:
             await self._ready.wait()
         finally:
-            if self._descriptor is not None:  # Once closed, the number may be someone else's.
-                self._loop.remove_reader(descriptor)
+            self._is_awaited = False
+
+    def _on_readable(self, descriptor: int) -> None:
+        """A new watch takes several system calls, so the watch lasts until data comes unasked."""
+        if self._is_awaited:
+            self._ready.set()
+        else:
+            self._is_watched = False
+            self._loop.remove_reader(descriptor)
 
     def close(self) -> None:
         """Close the descriptor. What the pipe still held, often a child's error, stays readable."""
@@ -70,7 +86,7 @@ class PipeWriter:
         os.set_blocking(descriptor, False)
         self._descriptor: int | None = descriptor
         self._loop = asyncio.get_running_loop()
-        self._send_lock = anyio.Lock()
+        self._send_lock = anyio.Lock(fast_acquire=True)
         self._backlog = bytearray()
         self._idle = asyncio.Event()
         self._idle.set()

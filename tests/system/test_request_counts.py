@@ -1,0 +1,56 @@
+"""Work that must take few requests, since each request costs the broker and a role CPU time."""
+
+import anyio
+import pytest
+
+from acpq.bus.layout import ENDINGS, EVENTS
+from acpq.bus.records import totals
+from acpq.wire.events import EventBatch
+from acpq.wire.run_events import LogEvent
+from acpq.wire.totals import RunEnding
+from acpq_worker.jobs import event_writer
+from tests.rig.traffic import traffic
+from tests.rig.waiting import eventually
+from tests.system.facts import store_of
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_many_endings_are_counted_in_a_few_requests_and_only_as_far_as_asked(cluster):
+    async with store_of(cluster) as store:
+        for number in range(40):
+            await store.write(ENDINGS, f"r{number}", RunEnding("completed", "flow"), "r")
+        async with traffic(store) as seen:
+            await totals.advance(store, 30)
+        assert len([message for message in seen if ENDINGS.name in message.subject]) <= 4
+        assert (await totals.read_totals(store)).runs == {"completed": 40}
+
+
+async def test_an_event_shares_the_next_ones_write_but_does_not_wait_for_ever(cluster, monkeypatch):
+    async def batch_sizes():
+        return [len(each.value.events) for each in await store.read_all(EVENTS, "r", EventBatch)]
+
+    async with store_of(cluster) as store, anyio.create_task_group() as tasks:
+        writer = event_writer.EventWriter(store, "r", "r.1")
+        tasks.start_soon(writer.write_forever)
+        with monkeypatch.context() as patch:
+            patch.setattr(event_writer, "_SHARING_SECONDS", 600)
+            writer.emit_with_next(LogEvent("first"))
+        assert await batch_sizes() == []
+        writer.emit(LogEvent("second"))
+        await writer.flush()
+        writer.emit_with_next(LogEvent("alone"))
+        await writer.flush()
+        assert await batch_sizes() == [2, 1]
+        tasks.cancel_scope.cancel()
+
+
+async def test_a_handler_that_raises_does_not_end_the_connection(cluster):
+    numbers = []
+    async with (
+        store_of(cluster) as store,
+        store.connection.subscribed("numbers", lambda message: numbers.append(int(message.data))),
+    ):
+        for body in (b"1", b"no number", b"2"):
+            await store.connection.publish("numbers", body)
+        await eventually(lambda: numbers == [1, 2])
