@@ -1,7 +1,7 @@
 """One saved session. Its state is stored in the lane in which its turns queue."""
 
 from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import IO, TYPE_CHECKING, Any, Unpack
 
 import anyio
 from msgspec.structs import replace
@@ -153,12 +153,22 @@ class Session:
         from acpq.client.sessions.archives import make_archive
         from acpq.client.sessions.log import transcript
 
+        saved = await self._read_for_export()
+        turns = await transcript(self._link.store, saved.conversation.last_turn, None)
+        return make_archive(saved, turns)
+
+    async def export_to(self, file: IO[bytes], *, pretty: bool = True) -> None:
+        """Write that JSON to an open file, with only one turn in memory at a time."""
+        from acpq.client.sessions.archives import write_archive
+
+        await write_archive(self._link.store, await self._read_for_export(), file, pretty=pretty)
+
+    async def _read_for_export(self) -> SavedSession:
         lane, saved = await self._read_lane_and_session()
         if lane.tickets:
             runs = ", ".join(ticket.run for ticket in lane.tickets)
             self._link.notice(f"the archive lacks the turns that have not ended: {runs}")
-        turns = await transcript(self._link.store, saved.conversation.last_turn, None)
-        return make_archive(saved, turns)
+        return saved
 
     async def _read_lane_and_session(self) -> tuple[Lane, SavedSession]:
         lane = await settled(self._link, self.id, await read_lane(self._link, self.id))

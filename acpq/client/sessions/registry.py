@@ -181,16 +181,6 @@ class Sessions:
                 pruned.append(session)
         return pruned
 
-    async def export_to(self, session: Session, file: IO[bytes], *, pretty: bool = True) -> None:
-        """Write what `Session.export` gives to an open file, a turn at a time."""
-        from acpq.client.sessions.archives import write_archive
-
-        lane, saved = await session._read_lane_and_session()
-        if lane.tickets:
-            runs = ", ".join(ticket.run for ticket in lane.tickets)
-            self._link.notice(f"the archive lacks the turns that have not ended: {runs}")
-        await write_archive(self._link.store, saved, file, pretty=pretty)
-
     async def import_(
         self,
         archive: Mapping[str, Any] | IO[bytes],

@@ -204,7 +204,7 @@ class SizedJobs:
         assert run.text == "remembered"
         are_same = []
         with TemporaryFile() as file:
-            await self.client.sessions.export_to(session, file, pretty=False)
+            await session.export_to(file, pretty=False)
             file.seek(0)
             read_object(
                 file,

@@ -89,15 +89,12 @@ async def export(
     Example: acpq codex sessions export docs --output docs.json
     """
     chosen = chosen_format(output, flags.cwd)
-    path, agent = Path(target), flags.chosen_agent()
+    path = Path(target)
     # An archive that turns out too large, or is cut short, must leave no part of itself.
     with TemporaryFile() as archive:
-        async with Client(on_notice=notice) as client:
-            session = await client.sessions.get(
-                named.name, agent=agent, **flags.where(), or_closed=True
-            )
+        async with opened(named.name, flags, or_closed=True) as session:
             try:
-                await client.sessions.export_to(session, archive, pretty=target != "-")
+                await session.export_to(archive, pretty=target != "-")
                 archive.seek(0)
             except OSError as error:
                 raise cannot_write(Path(gettempdir()), error) from error

@@ -122,7 +122,7 @@ async def test_a_long_session_moves_through_files_a_turn_at_a_time(user, client)
     bound = allocating_less_than(given.stat().st_size // 2)
     with given.open("rb") as source, exported.open("wb") as target, bound:
         session = await client.sessions.import_(source, cwd=user.cwd)
-        await client.sessions.export_to(session, target)
+        await session.export_to(target)
     written = json.loads(exported.read_text())
     assert [each["reply"] for each in written["turns"]] == replies
     assert written | {"exported_at": WHEN} == await session.export() | {"exported_at": WHEN}
