@@ -35,7 +35,9 @@ class Command(Struct, frozen=True):
     env: Mapping[str, str] | None = None
     stdin: str | None = None
     timeout: Duration | None = None
-    quiet: bool = False  # keeps the output out of the step's log
+    # Whether the output goes to the step's log, which is stored. By default only a shell node's
+    # does, since `ctx.shell` is also how a function fetches a secret.
+    log: bool | None = None
 
 
 class ShellResult(Struct, frozen=True, rename="camel"):
@@ -85,7 +87,7 @@ def run_command(
             raise AcpqError(
                 f"cannot run {argv[0]!r}: {error.strerror} ({error.filename}); check that it exists"
             ) from error
-        with _echoed([] if command.quiet else [stdout, stderr], env, allowance):
+        with _echoed([stdout, stderr] if command.log else [], env, allowance):
             try:
                 process.communicate((command.stdin or "").encode(), timeout)
             except subprocess.TimeoutExpired:

@@ -74,6 +74,8 @@ def documented_members(kind, documented):
                 assigned = re.findall(r"self\.(\w+)", inspect.getsource(constructor))
                 members = dict.fromkeys(assigned) | members
     members |= typing.get_type_hints(kind, localns=EXPORTS)
+    if kind is EXPORTS["Event"]:
+        del members["body"]  # The manual's `body` is a ticket's.
     return {name: it for name, it in members.items() if name in documented and name[0] != "_"}
 
 

@@ -23,7 +23,7 @@ export interface ShellCommand {
   timeoutMs?: number;
   maxBufferBytes?: number;
   /** Keeps the output out of the step's log. */
-  quiet?: boolean;
+  log?: boolean;
 }
 
 export interface FlowNode {

@@ -133,7 +133,12 @@ def _accept_text(node: FlowNode[Any], text: str) -> object:
 
 
 def _run_shell(node: FlowNode[Any], ctx: Context) -> object:
-    result = ctx.shell(_finish(node.function(ctx)), check=node.options.get("check", True))
+    from acpq.flows.shell import Command
+
+    given = _finish(node.function(ctx))
+    command = given if isinstance(given, Command) else Command(given)
+    command = msgspec.structs.replace(command, log=command.log is not False)
+    result = ctx.shell(command, check=node.options.get("check", True))
     parse = node.options.get("parse")
     return _call_parser(parse, result, ctx) if parse else result
 

@@ -13,9 +13,9 @@ pytestmark = pytest.mark.anyio
 async def test_output_is_shown_live_bounded_and_without_secrets(author):
     loud = {"command": "sh", "args": ["-c", SCRIPT], "env": {"API_TOKEN": SECRET}}
     body = f"""
-        import {{ shell }} from "acpx/flows";
+        import {{ action, shell }} from "acpx/flows";
         export default chain({{
-          hushed: shell({{ exec: () => ({{ command: "echo", args: ["hushed"], quiet: true }}) }}),
+          hushed: action({{ run: (c) => c.runShell({{ command: "echo", args: ["hushed"] }}) }}),
           build: shell({{ exec: () => ({json.dumps(loud)}) }}),
         }});
     """

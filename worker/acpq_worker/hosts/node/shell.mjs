@@ -44,7 +44,7 @@ export async function runShell(spec, directory, signal, { untilExit = false } = 
   const output = { stdout: "", stderr: "" };
   const filters = { stdout: new SecretFilter(env), stderr: new SecretFilter(env) };
   const sampler = new OutputSampler(signal);
-  let isShown = spec.quiet !== true;
+  let isShown = spec.log === true;
   /** @param {string} text */
   const show = (text, isLast = false) => {
     const shown = isShown && sampler.feed(text, isLast);
@@ -119,7 +119,9 @@ export async function runShell(spec, directory, signal, { untilExit = false } = 
  * @param {AbortSignal} signal
  */
 export async function runShellNode(spec, directory, signal) {
-  const { timedOut, ...result } = await runShell(spec, directory, signal, { untilExit: true });
+  const { timedOut, ...result } = await runShell({ log: true, ...spec }, directory, signal, {
+    untilExit: true,
+  });
   const secrets = new SecretFilter({ ...process.env, ...spec.env });
   const line = secrets.redact([result.command, ...result.args].join(" "));
   if (timedOut) throw new StepFailure("timeout", `${line} did not end within ${spec.timeoutMs} ms`);
