@@ -1,4 +1,4 @@
-# Three brokers, two coordinators, any number of workers, Prometheus and Grafana. See docs/deployment.md.
+# Three brokers, two coordinators, any number of workers, Prometheus and Grafana. See docs/reference/deployment.md.
 name: acpq
 
 x-broker: &broker

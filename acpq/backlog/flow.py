@@ -9,7 +9,7 @@ import re
 
 from msgspec import Struct
 
-from acpq import Command, AcpqError, Assignment, Context, Flow, FlowNode, Retry
+from acpq import AcpqError, Assignment, Command, Context, Flow, FlowNode, Retry
 
 flow = Flow("ticket")
 

@@ -12,7 +12,7 @@ from benchmarks.reporting.chart import chart
 from benchmarks.reporting.tables import table
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = ("benchmarks.md", "operations.md")
+PAGES = ("internals/benchmarks.md", "reference/operations.md")
 _PLACE = re.compile(r"(<!-- figures: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 

@@ -1,4 +1,4 @@
-# Lets bubblewrap work in the workers, and loosens their containers for that. See docs/deployment.md.
+# Lets bubblewrap work in the workers, and loosens their containers for that. See docs/reference/deployment.md.
 - {op: add, path: /spec/template/spec/hostUsers, value: false}
 - {op: add, path: /spec/template/spec/securityContext/seccompProfile, value: {type: Unconfined}}
 - {op: add, path: /spec/template/spec/securityContext/appArmorProfile, value: {type: Unconfined}}

@@ -83,8 +83,8 @@ def blocks() -> Iterator[str]:
     require_same("settings", fields, _MEANINGS)
     yield "# Settings keys"
     yield (
-        "These are the keys of [the settings files](settings.md). Some of a project's need "
-        "[trust](settings.md#trust). A duration is a number of seconds, or text such as "
+        "These are the keys of [the settings files](settings-files.md). Some of a project's need "
+        "[trust](settings-files.md#trust). A duration is a number of seconds, or text such as "
         '`"90s"` or `"1h30m"`.'
     )
     rows = [(code(key), _default(fields[key]), _meaning(key, fields[key])) for key in _MEANINGS]

@@ -1,4 +1,4 @@
-"""A scripted ACP agent: `python -m acpq.testing.agent`. See `docs/scripted-agent.md`.
+"""A scripted ACP agent: `python -m acpq.testing.agent`. See `docs/reference/scripted-agent.md`.
 
 The agent tests acpq's ACP client, so it shares no code with that client and uses the standard
 library only. Requests are answered in order on the reading thread; each turn gets a thread.

@@ -1,4 +1,4 @@
-"""Where a branch of a run may go from where it is. docs/architecture.md draws this table."""
+"""Where a branch of a run may go from where it is. The architecture page draws this table."""
 
 from acpq.wire.runs import (
     AtCheckpoint,

@@ -18,7 +18,7 @@ from acpq.client.sessions.registry import Sessions
 from tests.worker.worktrees.repos import make_repository
 
 ROOT = Path(__file__).parents[3]
-CLIENT_PAGE = (ROOT / "docs/client.md").read_text()
+CLIENT_PAGE = (ROOT / "docs/reference/client.md").read_text()
 
 
 def play(user, page):
@@ -42,7 +42,9 @@ def play(user, page):
     return files
 
 
-@pytest.mark.parametrize("page", ["runs.md", "testing-flows.md", "client.md"])
+@pytest.mark.parametrize(
+    "page", ["reference/runs.md", "guides/writing-flows.md", "reference/client.md"]
+)
 def test_the_snippets_run(user, page):
     play(user, page)
 
@@ -55,7 +57,7 @@ def test_the_snippets_on_worktrees_run(sole_user):
     agents = {name: {"argv": argv} for name in ("codex", "claude", "opencode")}
     user.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     (user.home / "config.json").write_text(json.dumps({"agents": agents}))
-    play(user, "worktrees.md")
+    play(user, "reference/worktrees.md")
     assert (user.cwd / "b.txt").read_text() == "b\nfixed"
     assert len(user.agent_events("turn_end")) == 4
 
@@ -70,7 +72,7 @@ async def test_the_readme_s_flow_completes(author):
 
 @pytest.mark.anyio
 async def test_every_flow_on_the_page_on_flows_completes(author):
-    for flow in play(author.user, "flows.md"):
+    for flow in play(author.user, "reference/flows.md"):
         handle = await author.client.submit(flow, **author.user.options("--demo"))
         (await handle.result()).check()
 

@@ -49,7 +49,9 @@ async def test_output_is_shown_live_bounded_and_without_secrets(author):
 def test_a_silent_command_writes_nothing_and_a_commands_own_secret_is_hidden(capsys):
     run_command(Command(["true"], log=True), check=True)
     assert capsys.readouterr() == ("", "")
-    result = run_command(Command(["printenv", "A_KEY"], env={"A_KEY": SECRET}, log=True), check=True)
+    result = run_command(
+        Command(["printenv", "A_KEY"], env={"A_KEY": SECRET}, log=True), check=True
+    )
     assert (result.stdout, capsys.readouterr().err) == (f"{SECRET}\n", "[redacted]\n")
 
 

@@ -6,7 +6,7 @@ from acpq.wire.runs import AtCheckpoint, BranchMoved, Done, StepState, Working
 from acpq_coordinator.runs.lifecycle import MOVES, Between, is_allowed
 from acpq_coordinator.runs.state import BranchState
 
-PAGE = Path(__file__).parents[3] / "docs/architecture.md"
+PAGE = Path(__file__).parents[3] / "docs/internals/architecture.md"
 
 
 def test_the_manual_draws_the_table():

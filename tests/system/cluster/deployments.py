@@ -32,7 +32,7 @@ class Unit(NamedTuple):
 
 def documented_init(section):
     """The arguments of the `acpq cluster init` in that section of the manual."""
-    text = (ROOT / "docs/deployment.md").read_text().partition(f"\n## {section}\n")[2]
+    text = (ROOT / "docs/reference/deployment.md").read_text().partition(f"\n## {section}\n")[2]
     return shlex.split(re.search(r"^acpq (cluster init .*)", text, re.MULTILINE)[1])
 
 

@@ -14,7 +14,7 @@ from tests.rig.secured import SecuredCluster
 
 pytestmark = pytest.mark.anyio
 
-MANUAL = Path(__file__).parents[3] / "docs/operations.md"
+MANUAL = Path(__file__).parents[3] / "docs/reference/operations.md"
 FLOW = """
     from acpq import Flow
 

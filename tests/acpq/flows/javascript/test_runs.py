@@ -266,7 +266,7 @@ def test_a_loop_runs_the_flow(user, esbuild):
 
 
 def test_the_manual_s_example_runs(user, esbuild):
-    page = (Path(__file__).parents[4] / "docs/typescript-flows.md").read_text()
+    page = (Path(__file__).parents[4] / "docs/reference/typescript-flows.md").read_text()
     source, commands = re.findall(r"(?ms)^```\w+\n(.*?)^```$", page)
     user.write("topics.flow.ts", source)
     said = [user(*shlex.split(line)[1:], env=esbuild) for line in commands.splitlines()]
