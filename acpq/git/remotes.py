@@ -23,11 +23,18 @@ from acpq.git.repository import FORGE_ACCESS, Repository, object_id, run_git
 
 _SHARED_FILES = ("objects", "refs", "packed-refs", "reftable", "shallow")
 # The settings that say how the repository is stored. None can name a host or a command.
+# A partial clone's filter is left out, since a checkout has no token to fetch the files with.
 _STORAGE_SETTINGS = (
     r"^(core\.(repositoryformatversion|sharedrepository)"
-    r"|extensions\.(objectformat|refstorage|partialclone)"
-    r"|remote\.origin\.(fetch|promisor|partialclonefilter)|lfs\.storage)$"
+    r"|extensions\.(objectformat|refstorage)"
+    r"|remote\.origin\.(fetch|promisor)|lfs\.storage)$"
 )
+_ISOLATION = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_ALLOW_PROTOCOL": "http:https",
+    "GIT_SSH_COMMAND": "false",  # for Git LFS; ssh's own settings can name commands
+}
 _SSH_URL = re.compile(r"(git\+)?ssh(\+git)?://|[^/:]+:(?!//|:)")
 
 
@@ -75,7 +82,10 @@ def uses_token(repository: Repository, url: str | None) -> bool:
 
 def has_own_lfs_server(repository: Repository) -> bool:
     query = ("--get-regexp", r"^(lfs\.|remote\.origin\.lfs)(push)?url$")
-    return not repository.run("config", *query, allowed=(0, 1)).returncode
+    return any(
+        repository.run("config", *source, *query, allowed=(0, 1, 128)).stdout
+        for source in ((), ("--blob", "HEAD:.lfsconfig"))
+    )
 
 
 def download_lfs(repository: Repository, commit: str) -> None:
@@ -129,7 +139,7 @@ def _run_with_token(
         shutil.copyfile(repository.git_dir / "HEAD", git_dir / "HEAD")
         (git_dir / "config").write_bytes(os.fsencode("".join(map(_as_config, settings))))
         variables = {**repository.variables, **access.credentials, "HOME": name}
-        variables |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        variables |= _ISOLATION
         with suppress(KeyError):  # Git then trusts the same authorities as the forge's API client.
             variables.setdefault("GIT_SSL_CAINFO", variables["SSL_CERT_FILE"])
         return run_git(["-C", name, f"--git-dir={name}", *arguments], variables, is_remote=True)

@@ -100,9 +100,8 @@ def running_gitea(directory):
         started = json.loads(record.read_text())
         with httpx2.Client(base_url=started["url"], trust_env=False, timeout=60) as client:
             wait_until(lambda: _is_healthy(client, started["pid"], directory), "Gitea", 120)
-            yield Gitea(
-                started["url"], json.loads((template() / "tokens.json").read_text()), client
-            )
+            tokens = json.loads((template() / "tokens.json").read_text())
+            yield Gitea(started["url"], tokens, client, directory / "home/data/gitea-repositories")
 
 
 def _start(directory):
@@ -143,7 +142,8 @@ def _is_healthy(client, pid, directory):
 
 
 class Gitea:
-    def __init__(self, url, tokens, client):
+    def __init__(self, url, tokens, client, storage):
+        self.storage = storage
         self.url, self.tokens, self._client = url, tokens, client
 
     def request(self, method, path, body=None, by="owner"):
@@ -185,6 +185,13 @@ class GiteaRepository:
         done = subprocess.run(command, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
+
+    def skip_push_checks(self):
+        """Each of these hooks starts Gitea's program anew. They only refuse forbidden pushes."""
+        hooks = self.gitea.storage / f"{self.path.removeprefix('repos/')}.git/hooks"
+        for name in ("pre-receive", "update"):
+            (hooks / name).unlink()
+        return self
 
     def clone(self, path):
         Path(path).mkdir(parents=True, exist_ok=True)

@@ -23,7 +23,7 @@ WORKER_POINTS = (
 
 @pytest.mark.timeout(600)
 def test_twenty_tickets_give_twenty_pull_requests_whatever_dies(cluster, gitea_repo):
-    forge, project = gitea_repo, BacklogProject(cluster.user, gitea_repo)
+    forge, project = gitea_repo.skip_push_checks(), BacklogProject(cluster.user, gitea_repo)
     numbers = [forge.ticket(f"Ticket {n}", writes(f"{n}.txt")) for n in range(1, TICKETS + 1)]
     leak = 'test -z "$GH_TOKEN$ACPQ_FORGE_TOKEN"'
 

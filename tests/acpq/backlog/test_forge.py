@@ -34,7 +34,7 @@ COMMITS = {"shell": "git add -A && git commit -qm 'Fixes #1'"}
 
 @pytest.fixture
 def project(user, gitea_repo):
-    return BacklogProject(user, gitea_repo)
+    return BacklogProject(user, gitea_repo.skip_push_checks())
 
 
 @pytest.fixture

@@ -47,17 +47,6 @@ class JobEnvironment:
     def variables_in(self, cwd: str) -> dict[str, str]:
         return {**self.variables, "PWD": cwd}
 
-    @property
-    def git_variables(self) -> dict[str, str]:
-        """For acpq's own git, which reaches a backlog's forge with the token."""
-        if not (self._backlog and (forge := self._backlog.forge)):
-            return self.variables
-        from acpq.backlog.survey import address_of
-        from acpq.forge import forge_token, git_credentials
-
-        token = forge_token(self.withheld)
-        return self.variables | git_credentials(address_of(forge), token, self.variables)
-
     def poll_variables(self) -> dict[str, str]:
         """What a backlog's poll needs besides. It is acpq's own code, and so gets the token."""
         if self._backlog is None:
