@@ -68,7 +68,7 @@ async def on_this_worker(
     start: Sequence[CheckoutStart], worktree: Worktree, job_env: JobEnvironment
 ) -> list[CheckoutStart]:
     def find() -> list[CheckoutStart]:
-        record = LocalWorktree(job_env.home, worktree.name, job_env.git_variables).read()
+        record = LocalWorktree(job_env.home, worktree.name, job_env.variables).read()
         setup = record.setup.changes if record else ()
         root, found = _repository(job_env.cwd, job_env.variables), []
         for each in start:
