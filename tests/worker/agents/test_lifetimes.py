@@ -32,6 +32,17 @@ async def test_only_a_change_that_matters_takes_another_process(talk):
     assert (await talk.exec(PID)).text == warm
 
 
+async def test_two_names_for_one_command_keep_their_own_costs(talk):
+    user, names = talk.user, ("day-shift", "night-shift")
+    agents = {name: {"command": user.agent()} for name in names}
+    user.write(".acpx/config.json", json.dumps({"agents": agents}))
+    env = user.env | {"HOME": str(user.cwd)}
+    for name in names:
+        (await talk.exec({"cost": 1}, "done", agent=name, env=env)).check()
+    costs = {row.key: row.usage.cost for row in (await talk.client.cost(by="agent")).rows}
+    assert [costs.get(name) for name in names] == [1, 1]
+
+
 async def test_past_eight_idle_processes_the_one_used_longest_ago_ends(talk):
     pids = []
     for number, ttl in enumerate([60] * 8 + [30]):

@@ -56,6 +56,7 @@ def plan_launch(
         argv, variables, substitutes = asking_launch(asking, plain)
         launch = launch._replace(substitutes=substitutes)
     key = ProcessKey(
+        launch.name,
         argv,
         cwd,
         derived_id(repr(sorted(variables.items()))),

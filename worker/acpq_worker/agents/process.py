@@ -47,6 +47,7 @@ _FINAL_OUTPUT_SECONDS = 1.0
 class ProcessKey(NamedTuple):
     """Turns can share a process only if all of this is the same."""
 
+    agent: str  # Two names can have one command, and costs and ceilings go by the name.
     argv: tuple[str, ...]
     cwd: str
     environment: str
