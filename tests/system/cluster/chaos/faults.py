@@ -1,4 +1,4 @@
-"""The faults. At most one broker is down at a time, since two are needed to go on."""
+"""The faults. Except in a power cut, one broker is down at a time, since two are needed."""
 
 import random
 import signal
@@ -8,42 +8,59 @@ from collections import Counter
 import anyio
 import anyio.to_thread
 
-from acpq.bus.layout import CLAIMS, EVENTS, INBOX, JOBS, JOURNAL, SNAPSHOTS
+from acpq.bus.layout import CLAIMS, EVENTS, INBOX, JOBS, JOURNAL, SNAPSHOTS, STATE
+from tests.system.cluster.chaos.disks import cut_power
 
+POWER_CUT = ("power", "brokers")
 BROKER_FAULTS = [("kill", "leader"), ("freeze", "leader"), ("split", "leader"), ("cut", "leader")]
 ROLE_FAULTS = [
     (fault, role) for fault in ("kill", "freeze", "cut") for role in ("worker", "coordinator")
 ]
+_STREAMS = (INBOX, JOURNAL, JOBS, CLAIMS, EVENTS, SNAPSHOTS, STATE)
 
 
 class Faults:
-    def __init__(self, cluster, store, roles, lease, log):
+    def __init__(self, cluster, store, roles, disks, lease):
         self.done = Counter()
         self._brokers, self._store, self._roles = cluster.brokers, store, roles
-        self._lease, self._log = lease, log
+        self._disks, self._lease, self._log = disks, lease, cluster.directory / "faults.log"
 
-    async def deal(self, deck, seed, enough):
-        """Go through the deck in a seeded order: once, and then until `enough` is set."""
+    async def deal(self, deck, seed, work):
+        """Go through the deck in a seeded order: once, and then until all work is accepted."""
         chance = random.Random(f"{seed} {deck}")
         while True:
             for fault, target in chance.sample(deck, len(deck)):
-                if enough.is_set() and all(self.done[card] for card in deck):
+                if work.all_accepted.is_set() and all(self.done[card] for card in deck):
                     return
+                if target in self._roles:
+                    await anyio.sleep(self._lease * chance.uniform(0.2, 0.3))
+                else:
+                    # Unless the brokers work for a while, the other faults find nothing to disturb.
+                    left = work.left
+                    await anyio.sleep(self._lease * chance.uniform(0.5, 2))
+                    await work.wait_for_progress(since=left)
                 # Some are outlasted, and some cost a lease.
                 seconds = self._lease * chance.uniform(0.3, 0.6 if fault == "kill" else 1.5)
-                if target == "leader":
-                    stream = chance.choice((INBOX, JOURNAL, JOBS, CLAIMS, EVENTS, SNAPSHOTS))
-                    victim = await self._leader_of(stream)
+                if target == "brokers":
+                    self._write("power cut")
+                    await anyio.to_thread.run_sync(self._cut_power)
                 else:
-                    victim = chance.choice(self._roles[target])
-                with self._log.open("a") as log:
-                    when = time.strftime("%H:%M:%S", time.gmtime())
-                    log.write(f"{when} {fault} {victim.host.name} for {seconds:.1f}s\n")
-                await self._inflict(fault, victim, seconds)
+                    if target == "leader":
+                        victim = await self._leader_of(chance.choice(_STREAMS))
+                    else:
+                        victim = chance.choice(self._roles[target])
+                    self._write(f"{fault} {victim.host.name} for {seconds:.1f}s")
+                    await self._inflict(fault, victim, seconds)
                 self.done[fault, target] += 1
-                # Unless the brokers work for a while, the other faults find nothing to disturb.
-                calm = chance.uniform(0.5, 2) if target == "leader" else chance.uniform(0.2, 0.3)
-                await anyio.sleep(self._lease * calm)
+
+    def _write(self, line):
+        with self._log.open("a") as log:
+            log.write(f"{time.strftime('%H:%M:%S', time.gmtime())} {line}\n")
+
+    def _cut_power(self):
+        cut_power(self._brokers, self._disks)
+        for broker in self._brokers:
+            broker.start().ready()
 
     async def _inflict(self, fault, victim, seconds):
         code = victim.process.poll()
