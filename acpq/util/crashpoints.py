@@ -19,6 +19,7 @@ CrashPoint = Literal[
     "coordinator.settled",
     "coordinator.summed",
     "items.written",  # a loop's item is stored, and its run is not submitted yet
+    "departed.kept",  # a dead worker's heartbeat is copied, and its successor has none yet
     "worker.announced",
     "worker.claimed",
     "worker.passed",

@@ -29,7 +29,8 @@ class RoleLoopTurnEvent(RoleLoopEvent, frozen=True):
 class IterationStartedEvent(RoleLoopTurnEvent, frozen=True, tag="iteration_started"):
     """A role's turn begins."""
 
-    messages_read: int = 0  # how many of the operator's messages its prompt takes in
+    # How many of the operator's messages its prompt takes in. Stores of format 1 do not say.
+    messages_read: int | None = None
 
 
 class ReviewStartedEvent(RoleLoopTurnEvent, frozen=True, tag="review_started"):

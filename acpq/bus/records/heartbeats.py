@@ -27,6 +27,7 @@ async def keep_predecessor(store: Store, worker: str) -> None:
         await store.write(
             STATE, f"departed.{address}", DepartedWorker(found.value, found.time), address
         )
+        crashpoints.passed("departed.kept")
 
 
 async def read_departed(store: Store) -> list[DepartedWorker]:

@@ -56,6 +56,7 @@ class LoopView(View, frozen=True, kw_only=True):
     schedule: str
     time_zone: str
     next_firings: list[datetime]
+    waits_for_run: bool  # the interval starts when a run ends, so those times are the earliest
     backing_off_until: datetime | None
     kind: str
     task: str
@@ -120,6 +121,7 @@ def view_of(loop_id: str, loop: Loop, now: float) -> LoopView:
         schedule=trigger_of(plan.schedule).describe(),
         time_zone=plan.schedule.zone,
         next_firings=[moment(time) for time in _next_firings(loop, now)],
+        waits_for_run=_waits_for_run(loop, now),
         backing_off_until=moment(loop.hold.until) if loop.hold and loop.hold.until else None,
         kind=plan.spec.kind,
         task=plan.spec.name,
@@ -179,6 +181,11 @@ def _view_of_tick(tick: Tick) -> TickView:
         iteration=tick.iteration or None,
         key=tick.key,
     )
+
+
+def _waits_for_run(loop: Loop, now: float) -> bool:
+    is_running = bool(loop.firings) and loop.due is None and loop.retry is None
+    return is_running and not loop.plan.each and bool(_next_firings(loop, now))
 
 
 def _next_firings(loop: Loop, now: float) -> list[float]:

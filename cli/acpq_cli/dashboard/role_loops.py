@@ -33,7 +33,7 @@ class IterationRow(msgspec.Struct):
 
 class GuidanceRow(msgspec.Struct):
     text: str
-    is_delivered: bool
+    is_delivered: bool | None  # None if the events do not say
     iteration: int | None  # the first whose prompt had it, if that is known
 
 
@@ -44,7 +44,7 @@ class RoleLoopProgress:
         self._limit = 0
         self._tasks: list[PresetTask] = []
         self._ending = ""
-        self._messages_read: dict[int, int] = {}  # by iteration, when its prompt was written
+        self._messages_read: dict[int, int | None] = {}  # by iteration, for its prompt
 
     def see(self, body: preset_events.RoleLoopEvent, step: int) -> None:
         match body:
@@ -73,13 +73,16 @@ class RoleLoopProgress:
 
     def deliveries(self, guidance: Mapping[int, str]) -> list[GuidanceRow]:
         """`guidance` is by the number of its message."""
+        counts = {at: read for at, read in self._messages_read.items() if read is not None}
+        unseen = False if len(counts) == len(self._messages_read) else None
         rows = []
         for number, text in guidance.items():
-            first = next((at for at, read in self._messages_read.items() if read >= number), None)
+            first = next((at for at, read in counts.items() if read >= number), None)
             # A retry begins in the middle, and an earlier run may have delivered the guidance.
-            is_known = first is not None and (first == 1 or first - 1 in self.rows)
+            is_known = first is not None and (first == 1 or first - 1 in counts)
+            is_delivered = True if first is not None else unseen
             rows.append(
-                GuidanceRow(one_line(text, _WORDS), first is not None, first if is_known else None)
+                GuidanceRow(one_line(text, _WORDS), is_delivered, first if is_known else None)
             )
         return rows
 

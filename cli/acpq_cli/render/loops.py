@@ -23,6 +23,8 @@ from acpq_cli.render.conditions import (
 from acpq_cli.render.formats import ago, cost_text, dotted, status_text, table
 from acpq_cli.render.streams import OutputStream, Style, err
 
+_AFTER_RUN = "after this run"
+
 
 def stamped(at: float, text: str, style: Style = "dim") -> None:
     stamp = datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
@@ -88,10 +90,11 @@ def show_loop(context: CommandContext, loop: LoopView) -> None:
     context.out.write(dotted(status.text, loop.message) + "\n", status.style)
     counts = {"completed": loop.completed, "failed": loop.failed, "skipped": loop.skipped}
     today = f"{_cost(loop, loop.cost_today)} today" if loop.cost_today else ""
+    firings = ", ".join(_local(loop, firing) for firing in loop.next_firings)
     facts = {
         "id": loop.loop_id,
         "schedule": loop.schedule,
-        "next": ", ".join(_local(loop, firing) for firing in loop.next_firings),
+        "next": _AFTER_RUN if loop.waits_for_run else firings,
         loop.kind if run_traits(loop.kind).has_graph else "prompt": loop.task,
         "owner": loop.owner,
         "file": loop.source,
@@ -141,6 +144,7 @@ def _cost(view: LoopView | TickView, amount: float | None) -> str:
 def _row(loop: LoopView) -> tuple[object, ...]:
     wait = (loop.next_firings[0] - datetime.now(UTC)).total_seconds() if loop.next_firings else None
     coming = "" if wait is None else f"in {format_duration(round(wait))}" if wait >= 1 else "now"
+    coming = _AFTER_RUN if loop.waits_for_run else coming
     last = f"{_outcome(loop.last_run)} {ago(loop.last_run.due_at)}" if loop.last_run else ""
     cost, owner = _cost(loop, loop.cost), loop.owner or "-"
     status = condition_cell(loop.condition)

@@ -152,10 +152,12 @@ def test_a_run_that_hangs_is_far_longer_than_usual_and_has_a_link(cluster, site,
     problem = region(page, site, "", "Problems").locator(".finding", has_text="loop hangs")
     expect(problem).to_contain_text("running far longer than usual")
     listed = cluster.user("loops", "list")
-    assert re.search(r"hangs +running long", listed.stdout)
+    assert re.search(r"hangs +running long .* after this run", listed.stdout)
     problem.get_by_role("link", name="Open the run").click()
     expect(page.locator(".heading .badge")).to_have_text("Running")
     assert f"acpq runs show {page.url.rpartition('/')[2]}" in listed.stderr
+    expect(region(page, site, "loops", "hangs")).to_contain_text("Next firingafter this run")
+    expect(region(page, site, "loops", "report")).to_contain_text("Next firingin ")
 
 
 def test_a_killed_worker_and_a_drained_one_are_told_apart(cluster, site, page):
@@ -181,10 +183,12 @@ def test_a_killed_worker_and_a_drained_one_are_told_apart(cluster, site, page):
     assert f"{lost}: " in user("runs", "list").stderr
 
     # The restarted worker takes the address of the killed one, whose record must stay.
+    crashing = cluster.worker("--pool", "left", ACPQ_CRASH_AT="departed.kept", wait=False)
+    assert crashing.wait(PATIENCE_SECONDS) == -signal.SIGKILL
     cluster.worker("--name", "again", "--pool", "left", ACPQ_LEASE="30s", wait=False)
     expect(region(page, site, "workers", "doomed")).to_contain_text("lost; the run has ended as c")
     listed = user("workers", "--all").stdout
-    assert re.search(r"killed or cut off .* doomed", listed)
+    assert len(re.findall(r"killed or cut off .* doomed", listed)) == 1
     assert re.search(r"drained .* leaving", listed)
 
 

@@ -4,6 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpq.wire.events import Event
+from acpq.wire.preset_events import IterationStartedEvent
+from acpq_cli.dashboard.role_loops import RoleLoopProgress
 from acpq_cli.dashboard.timeline import RunTimeline
 from acpq_cli.dashboard.transcript import Transcript
 
@@ -49,3 +51,15 @@ def test_steps_know_their_subflow_and_a_kept_one_costs_nothing():
         ("inner", "queued", 0),
         ("inner", "queued", 0),
     ]
+
+
+def test_nothing_is_claimed_of_guidance_that_the_events_do_not_count():
+    loop = RoleLoopProgress("")
+
+    def deliveries_after(**fields):
+        loop.see(IterationStartedEvent(iteration=len(loop.rows) + 1, **fields), 0)
+        return [(row.is_delivered, row.iteration) for row in loop.deliveries({1: "a", 2: "b"})]
+
+    assert deliveries_after() == [(None, None), (None, None)]
+    assert deliveries_after(messages_read=1)[0] == (True, None)
+    assert deliveries_after(messages_read=2) == [(True, None), (True, 3)]

@@ -12,7 +12,11 @@ const HISTORY = 100;
 const PAST_ITEMS = 500;
 
 const nameOf = (loop) => loop.name || loop.task;
-const nextOf = (loop) => (loop.nextFirings.length ? until(loop.nextFirings[0]) : null);
+
+function nextOf(loop) {
+  if (loop.waitsForRun) return "after this run";
+  return loop.nextFirings.length ? until(loop.nextFirings[0]) : null;
+}
 
 export function loopRows(loops) {
   const row = (loop) =>
@@ -99,7 +103,7 @@ function loopCard(loop, items, history) {
       h("p.quiet", dotted(loop.name && loop.task, agentName(loop.agent), loop.owner, loop.cwd)),
       loop.endedAt && h("p.notice", loop.error ?? loop.message),
       h("dl.facts",
-        fact("Next firing", nextOf(loop) ?? "None", nextOf(loop) && clock(loop.nextFirings[0])),
+        fact("Next firing", nextOf(loop) ?? "None", nextOf(loop) && !loop.waitsForRun && clock(loop.nextFirings[0])),
         fact("Schedule", loop.schedule, loop.timeZone),
         fact("Runs", loop.runs, dotted(`${loop.completed} completed`, `${loop.failed} failed`, `${loop.skipped} skipped`)),
         fact("Cost", costText(loop), loop.cost > 0 && `${costText({ ...loop, cost: loop.costToday })} today`)),

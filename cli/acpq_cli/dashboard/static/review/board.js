@@ -59,7 +59,7 @@ function itemCard({ key, title, state, runId, message, links, cost }) {
     "article",
     { key },
     runId ? h("a.title", { href: runLink(runId) }, name) : h("span.title", name),
-    h("small", dotted(!isPlain && statusWord(state), message, cost > 0 && money(cost))),
+    h("small", dotted(cost > 0 && money(cost), !isPlain && statusWord(state), message)),
     outsideLinks(links),
     runId && hasStopped && h("a", { href: reviewLink(runId) }, "Review"),
   );

@@ -105,10 +105,12 @@ export function guidanceCard({ runId, endedAt }, guidance) {
   if (endedAt && !guidance.length) return null;
   const unsent = endedAt ? "Not delivered; a retry gets it" : "Waits for the next turn";
   /** @param {Guidance} sent */
-  const row = ({ text, is_delivered, iteration }) =>
-    is_delivered
+  const row = ({ text, is_delivered, iteration }) => {
+    if (is_delivered === null) return noteRow(sign("sent"), text, "");
+    return is_delivered
       ? noteRow(sign("ok"), text, iteration ? `Delivered in iteration ${iteration}` : "Delivered")
       : noteRow(sign("waiting"), text, unsent);
+  };
   return card(
     "Your messages",
     null,

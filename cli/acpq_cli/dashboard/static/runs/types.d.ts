@@ -45,7 +45,7 @@ export interface RoleLoop {
 
 export interface Guidance {
   text: string;
-  is_delivered: boolean;
+  is_delivered: boolean | null;
   iteration: number | null;
 }
 
