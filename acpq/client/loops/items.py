@@ -4,6 +4,8 @@ from datetime import datetime
 from typing import Literal
 
 from acpq.client.connection import ClientConnection
+from acpq.errors import NotFoundError
+from acpq.history.journal import read_history
 from acpq.history.reports import summarize
 from acpq.history.views import View, moment
 from acpq.wire.items import ItemClosure, LoopItem
@@ -49,7 +51,7 @@ async def describe_item(link: ClientConnection, loop: Loop, item: LoopItem) -> I
         key=item.key,
         state=state,
         title=item.title,
-        links=item.links,
+        links=await _links(link, loop, item),
         revision=item.revision,
         run_id=item.runs[-1] if item.runs else None,
         run_ids=list(item.runs),
@@ -60,6 +62,22 @@ async def describe_item(link: ClientConnection, loop: Loop, item: LoopItem) -> I
         seen_at=moment(item.seen),
         updated_at=moment(item.updated),
     )
+
+
+async def _links(link: ClientConnection, loop: Loop, item: LoopItem) -> dict[str, str]:
+    """A backlog learns of a pull request at its next poll, if any. Until then the run tells."""
+    backlog = loop.plan.spec.options.backlog
+    is_published = backlog and backlog.forge and item.state == "completed" and item.runs
+    if not is_published or "pull_request" in item.links:
+        return item.links
+    try:
+        output = (await read_history(link.store, item.runs[-1])).outputs().get("publish")
+        address = None if output is None else await link.store.objects.get_value(output)
+    except NotFoundError:  # The run has been cleaned.
+        return item.links
+    if isinstance(address, str) and address.startswith(("http://", "https://")):
+        return item.links | {"pull_request": address}
+    return item.links
 
 
 def why_held_back(loop: Loop) -> str | None:

@@ -106,6 +106,10 @@ def test_each_ticket_ends_once_as_a_pull_request_or_a_comment(project, sole_user
     assert pulls.keys() == {f"acpq/ticket-{good}", f"acpq/ticket-{mended}"}
     pull = pulls[f"acpq/ticket-{good}"]
     assert rows[good]["pullRequest"] == pull["html_url"]
+    loop = user("runs", "show", rows[good]["runId"], "--json").json["loopId"]
+    links = {it["key"]: it["links"] for it in user("loops", "show", loop, "--json").json["items"]}
+    assert links[str(good)]["pull_request"] == pull["html_url"]
+    assert "pull_request" not in links[str(broken)]
     assert pull["body"].startswith(f"Closes #{good}\n")
     assert all(part in pull["body"] for part in ("passed", "Cost: $0.25", "I wrote good.txt"))
     assert "<!--" not in pull["body"]

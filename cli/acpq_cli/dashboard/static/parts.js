@@ -31,9 +31,17 @@ export function sign(status, condition) {
 
 export const badge = (status, condition) => h("span.badge", { class: shownTone(status, condition) }, statusWord(status));
 
+/**
+ * Messages put commands between backticks.
+ * @param {string} text
+ */
+export const withCode = (text) =>
+  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+
 export const findingLines = ({ findings }) =>
   findings.map(({ code, level, title, message }) =>
-    h("span.error", { class: level }, ["failed", "branches_failed"].includes(code) ? message : `${sentence(title)}: ${message}`));
+    h("span.error", { class: level },
+      withCode(["failed", "branches_failed"].includes(code) ? message : `${sentence(title)}: ${message}`)));
 
 /** Of a run or a tick. "Completed" alone would pass for a plain success. */
 export function failedBranches({ status, outcome, failedBranches: n }) {

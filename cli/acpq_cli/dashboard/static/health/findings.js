@@ -3,7 +3,7 @@
 /** @import { Finding } from "./types.js" */
 
 import { h } from "../dom.js";
-import { card, dotted, runLink, sign } from "../parts.js";
+import { card, dotted, runLink, sign, withCode } from "../parts.js";
 import { ago, clock, count, now, seconds, sentence, span, until } from "../words.js";
 
 const SHOWN = 20;
@@ -77,10 +77,3 @@ function subjectOf({ subject, name }) {
   const href = PAGES[subject];
   return href ? h("a", { href }, name ? `${subject} ${name}` : `${subject}s`) : null;
 }
-
-/**
- * Messages put commands between backticks.
- * @param {string} text
- */
-const withCode = (text) =>
-  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));

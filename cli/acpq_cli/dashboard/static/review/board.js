@@ -3,7 +3,7 @@
 /** @import { Item } from "./types.js" */
 
 import { h } from "../dom.js";
-import { dotted, runLink, statusWord } from "../parts.js";
+import { dotted, runLink, statusWord, withCode } from "../parts.js";
 import { money } from "../words.js";
 import { reviewLink } from "./changes.js";
 import { outsideLinks } from "./markup.js";
@@ -59,7 +59,7 @@ function itemCard({ key, title, state, runId, message, links, cost }) {
     "article",
     { key },
     runId ? h("a.title", { href: runLink(runId) }, name) : h("span.title", name),
-    h("small", dotted(cost > 0 && money(cost), !isPlain && statusWord(state), message)),
+    h("small", withCode(dotted(cost > 0 && money(cost), !isPlain && statusWord(state), message))),
     outsideLinks(links),
     runId && hasStopped && h("a", { href: reviewLink(runId) }, "Review"),
   );
