@@ -54,7 +54,7 @@ def sound_log():
         ),
         *told_run("push", "worktree", 0, ["first", "push"], {"first": REPLY, "push": "c"}),
         *turn("push.first", 1),
-        *turn("limited.first", -2, error={"message": "usage limit"}),
+        *turn("limited.first", -9, error={"message": "usage limit"}),
     ]
     prompts = [("a", "turn", 10), ("b", "turn", 20), ("once", "once", 0)]
     for run, kind, time in [*prompts, ("paid", "metered", 10), ("waited", "metered", 20)]:
@@ -132,7 +132,7 @@ SPOILED = {
     "set-up: the push has": edited({"files": {"work.txt": "begun"}}, event="pushed"),
     "set-up: it ran 0 times": without(event="setup"),
     "set-up: it ran 2 times": doubled(event="setup"),
-    "limit: limited.first went on 1.0 s": edited({"time": 0}, tag="limited.first", time=-2),
+    "limit: limited.first went on 1.0 s": edited({"time": 0}, tag="limited.first", time=-9),
     "it is failed, and 0 messages": without(event="notified"),
     "it is failed, and 2 messages": added({"event": "notified", "run": "failing", "id": "n"}),
     "it is completed, and 1 messages": added({"event": "notified", "run": "a", "id": "n"}),
