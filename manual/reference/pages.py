@@ -2,10 +2,19 @@
 
 from pathlib import Path
 
-from manual.reference import commands, environment, events, failures, metrics, options, settings
+from manual.reference import (
+    api,
+    commands,
+    environment,
+    events,
+    failures,
+    metrics,
+    options,
+    settings,
+)
 from manual.reference.markdown import GENERATED, with_paths
 
-_MODULES = (commands, options, settings, environment, failures, events, metrics)
+_MODULES = (commands, options, settings, environment, failures, events, metrics, api)
 
 
 def generated_pages() -> dict[Path, str]:

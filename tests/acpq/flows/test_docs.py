@@ -18,7 +18,7 @@ from acpq.client.sessions.registry import Sessions
 from tests.worker.worktrees.repos import make_repository
 
 ROOT = Path(__file__).parents[3]
-CLIENT_PAGE = (ROOT / "docs/reference/client.md").read_text()
+CLIENT_PAGE = (ROOT / "docs/reference/generated/api.md").read_text()
 
 
 def play(user, page):
@@ -84,4 +84,4 @@ def test_the_client_s_page_has_each_public_member(kind):
     section = re.search(rf"(?ms)^## {kind.__name__}\n(.*?)(?=^#|\Z)", CLIENT_PAGE)[1]
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE))
     public = {name for name in vars(kind) if not name.startswith("_")}
-    assert set(re.findall(r"`(\w+)[(`]", first_cells)) >= public
+    assert set(re.findall(r"`(?:await )?(\w+)[(`]", first_cells)) >= public
