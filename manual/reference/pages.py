@@ -8,13 +8,14 @@ from manual.reference import (
     environment,
     events,
     failures,
+    findings,
     metrics,
     options,
     settings,
 )
 from manual.reference.markdown import GENERATED, with_paths
 
-_MODULES = (commands, options, settings, environment, failures, events, metrics, api)
+_MODULES = (commands, options, settings, environment, failures, events, findings, metrics, api)
 
 
 def generated_pages() -> dict[Path, str]:
