@@ -68,6 +68,7 @@ ROOTS = {
     "cost_totals": costs.CostTotals,
     "ceiling": ceilings.Ceiling,
     "push_result": pushes.PushResult,
+    "pull_result": pushes.PullResult,
     "layer": worktrees.BundleLayer,
     "control": control.AgentControl,
     "check": loops.LoopCheck,
