@@ -15,6 +15,7 @@ READ = {
             "",
             "The token for [a forge](forges.md): the first of these that is set",
         ),
+        ("SSL_CERT_FILE SSL_CERT_DIR", "", "The certificates to trust for a forge's API"),
         ("ACPQ_ESBUILD", "", "The esbuild that bundles a [TypeScript flow](typescript-flows.md)"),
         ("ACPQ_PROJECT_DIR", "", "Where [an editor's](editors.md) `dashboard` command works"),
         ("AUTOLOOP_CONFIG", "", "autoloop's `config.toml`, which [presets](presets.md) read"),
@@ -80,7 +81,7 @@ GIVEN_TO_HOOKS = {
 INTERNAL = (
     *("ACPQ_ASK_READS", "ACPQ_BACKLOG", "ACPQ_CRASH_AT", "ACPQ_LIFELINE", "ACPQ_OPENCODE_UNSET"),
     *("ACPQ_PI_COMMAND", "ACPQ_PUSH_URL", "ACPQ_PYTHON", "ACPQ_STAND_IN_AGENT"),
-    *("ACPQ_WORKER_HOME", "ACPQ_WORKTREE_BUILD"),
+    *("ACPQ_WORKER_HOME", "ACPQ_WORKTREE_BUILD", "ACPQ_FORGE_ACCESS"),
 )
 
 
