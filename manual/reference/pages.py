@@ -9,13 +9,27 @@ from manual.reference import (
     events,
     failures,
     findings,
+    known_agents,
     metrics,
     options,
+    scripts,
     settings,
 )
 from manual.reference.markdown import GENERATED, with_paths
 
-_MODULES = (commands, options, settings, environment, failures, events, findings, metrics, api)
+_MODULES = (
+    commands,
+    options,
+    settings,
+    environment,
+    failures,
+    events,
+    findings,
+    metrics,
+    api,
+    known_agents,
+    scripts,
+)
 
 
 def generated_pages() -> dict[Path, str]:

@@ -26,7 +26,7 @@ def _option_and_values(text: str) -> tuple[str, list[str]]:
     return option, values.split(",")
 
 
-def parse_options() -> argparse.Namespace:
+def option_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m acpq.testing.agent",
         description="An ACP agent that plays scripts. No model is involved.",
@@ -37,6 +37,7 @@ def parse_options() -> argparse.Namespace:
         add(flag, action="store_true", help=purpose)
 
     def repeatable(flag: str, shape: str, purpose: str, parse: Callable[[str], Any] = str) -> None:
+        purpose += "; repeatable"
         add(flag, metavar=shape, type=parse, action="append", default=[], help=purpose)
 
     def listed(flag: str, default: str, purpose: str) -> None:
@@ -46,31 +47,45 @@ def parse_options() -> argparse.Namespace:
     add("--rules", metavar="FILE", help="scripts for prompts that carry none")
     add("--log", metavar="FILE", help="append frames and turns as JSON lines")
     add("--state", metavar="DIR", help="keep sessions and counts here, across processes")
-    switch("--lock-sessions", "refuse to open a session that another process has open")
-    switch("--keep-locks", "hold the lock of a closed session until the process ends")
+    switch("--lock-sessions", "refuse, with -32603, a session that another process has open")
+    switch("--keep-locks", "with --lock-sessions, hold a closed session's lock until the exit")
     switch("--forget-cost", "count a restored session's cost from zero")
     switch("--hide-cost", "do not say what a session has cost on restoring it")
     switch("--free", "report the session's cost after each turn, even if that is 0")
-    add("--name", default="acpq-scripted-agent", help="the name to give in agentInfo")
+    add(
+        "--name",
+        metavar="NAME",
+        default="acpq-scripted-agent",
+        help="the name to give in agentInfo",
+    )
 
-    listed("--capabilities", "load,resume,close,list", "session methods to offer")
+    listed("--capabilities", "load,resume,close,list", "methods to offer; others get -32601")
     listed("--prompt-capabilities", "image,audio,embeddedContext", "content to accept")
     listed("--modes", "default,plan,auto", "modes to offer")
     listed("--models", "small,large", "values of the config option 'model'")
     repeatable("--option", "ID=A,B", "offer another config option", _option_and_values)
     repeatable("--auth", "ID", "offer an authentication method")
-    switch("--require-auth", "open no session before authenticate")
-    add("--protocol-version", metavar="N", type=int, default=1, help="the version to answer")
+    switch("--require-auth", "answer session methods with -32000 until authenticate")
+    add("--protocol-version", metavar="N", type=int, default=1, help="answer initialize with this")
 
-    repeatable("--fail", "METHOD[=CODE]", "answer a method with an error", _method_and_code)
+    repeatable(
+        "--fail",
+        "METHOD[=CODE]",
+        "answer a method with an error, -32603 by default",
+        _method_and_code,
+    )
     repeatable("--delay", "METHOD=SECONDS", "answer a method late", _method_and_seconds)
     repeatable("--hang", "METHOD", "never answer a method")
-    repeatable("--crash", "METHOD", "exit with 1 on receiving a method")
-    switch("--banner", "print noise on stdout at start")
-    switch("--early-updates", "send an update before the response to session/new")
+    repeatable("--crash", "METHOD", "write to stderr and exit with 1 on receiving a method")
+    switch("--banner", "start by printing a banner, a blank line and 42 on stdout")
+    switch("--early-updates", "send available_commands_update before answering session/new")
     add("--stale-chunk", metavar="TEXT", help="say this 50 ms after the response to session/load")
     switch("--stubborn", "outlive the end of stdin, and ignore SIGTERM")
+    return parser
 
+
+def parse_options() -> argparse.Namespace:
+    parser = option_parser()
     options = parser.parse_args()
     if options.lock_sessions and not options.state:
         parser.error("--lock-sessions needs --state")

@@ -1,4 +1,4 @@
-"""The steps of a script. `docs/reference/scripted-agent.md` describes each."""
+"""The steps of a script. `manual/reference/scripts.py` describes each."""
 
 import contextlib
 import hashlib
