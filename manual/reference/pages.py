@@ -9,9 +9,11 @@ from manual.reference import (
     events,
     failures,
     findings,
+    forges,
     known_agents,
     metrics,
     options,
+    presets,
     scripts,
     settings,
 )
@@ -29,6 +31,8 @@ _MODULES = (
     api,
     known_agents,
     scripts,
+    presets,
+    forges,
 )
 
 
