@@ -1,6 +1,7 @@
 """The long chaos test. It needs root, or user namespaces and --no-power-cuts."""
 
 import argparse
+import logging
 import os
 import sys
 import tempfile
@@ -44,6 +45,7 @@ if not directory:
         os.execvp(command[0], command)
     directory, began = Path(tempfile.mkdtemp(prefix="acpq-chaos-")).resolve(), time.monotonic()
     print(f"logs: {directory}", flush=True)
+    logging.getLogger("acpq").setLevel(logging.ERROR)  # Notices would bury the progress lines.
     faults = run_trial(directory, binary, **options)
     print("faults:", ", ".join(f"{' '.join(kind)} {n}" for kind, n in sorted(faults.items())))
     cuts = f"{faults.total()} faults, of which {faults['power', 'brokers']} were power cuts"

@@ -51,7 +51,8 @@ class Disk:
         self._mount()
 
     def _mount(self):
-        self._run("mount", "-o", "loop,noinit_itable", self._image, self._path)
+        # The image has no cache of its own to flush, so barriers would only cost time.
+        self._run("mount", "-o", "loop,nobarrier,noatime,noinit_itable", self._image, self._path)
 
     def _run(self, *argv):
         done = subprocess.run([*self._host.launcher("/"), *argv], capture_output=True, text=True)

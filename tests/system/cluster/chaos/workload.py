@@ -19,13 +19,13 @@ VISITS = {"inline": 12, "typescript": 4}
 LIMIT_SECONDS = 4
 # Of each hundred runs.
 MIX = {
-    "exec": 45,
+    "exec": 60,
     "once": 12,  # with one attempt
-    "turn": 15,  # of a saved session
-    "flow": 8,
-    "inline": 8,
-    "item": 3,  # of a loop with `--each`
-    "failing": 3,  # which sends a notification
+    "turn": 10,  # of a saved session
+    "flow": 4,
+    "inline": 4,
+    "item": 2,  # of a loop with `--each`
+    "failing": 2,  # which sends a notification
     "metered": 2,  # under a ceiling
     "limited": 1,  # meets a usage limit
     "typescript": 1,
@@ -36,7 +36,7 @@ _OUTSTANDING = 80
 _ATTEMPTS = 30  # more than the faults can use up
 _READERS = 16
 _LIMITED_AGENTS = [f"limited-{n}" for n in range(6)]
-_BROKER_FAULTS = 25  # at most, since each holds up all work for about a lease
+_BROKER_FAULTS = 20  # at most, since each holds up all work for about a lease
 _HERE = Path(__file__).parent
 _RELAY = _HERE / "relay.py"
 
@@ -142,6 +142,8 @@ class Workload:
                 self.all_accepted.set()
             if handle:
                 await self._read(handle, "live")
+            if kind == "item":
+                await self._open_items[tag].wait()
             if kind == "limited":
                 self._free_agents.append(self._agent_of.pop(tag))
             self.left -= 1
@@ -152,6 +154,9 @@ class Workload:
                 client = self._random.choice(clients)
                 session = self._random.randrange(len(self._sessions))
                 pause = self._random.uniform(0.1, 3 if self._gap and kind != "turn" else 1)
+                if kind in ("exec", "once", "turn") and not self._gap:
+                    # A reply that comes all at once takes the brokers fewer writes.
+                    pause *= self._random.random() < 0.25
                 await self._room.acquire()
                 running.start_soon(run, kind, f"t{number}", pause, client, session)
                 await anyio.sleep(self._gap)
@@ -159,7 +164,7 @@ class Workload:
     async def _start(self, kind, tag, pause, client, session):
         """Gives the handle to follow. An item has none, since its loop's follower has that."""
         if kind == "item":
-            return await self._offer_item(tag)
+            return self._offer_item(tag)
         if kind == "turn":
             async with self._sessions[session]:
                 prompt = f"TAG<{tag}> {script(*steps(pause))}"
@@ -207,14 +212,13 @@ class Workload:
                 options |= {"agent": "metered", "on_limit": "wait"}
         return await client.exec(f"TAG<{tag}> {script(*turn)}", **options)
 
-    async def _offer_item(self, key):
+    def _offer_item(self, key):
         """Every later poll lists the item again."""
         self._write("item", key=key)
         self._open_items[key] = anyio.Event()
         longer = self._items.with_suffix(".new")
         longer.write_text(self._items.read_text() + json.dumps({"id": key}) + "\n")
         longer.replace(self._items)
-        await self._open_items[key].wait()
 
     async def _follow_loop(self, loop, enough):
         async with anyio.create_task_group() as tasks:
