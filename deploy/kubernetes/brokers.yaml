@@ -94,3 +94,20 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels: {app.kubernetes.io/name: acpq-broker}
+---
+# The monitoring port needs no credentials, so no pod may reach it. The node's probes still do.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: brokers
+  namespace: acpq
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: acpq-broker}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 4222}]
+    - ports: [{port: 6222}]
+      from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: acpq-broker}

@@ -35,6 +35,13 @@ def test_the_manifests_fit_the_schemas_of_kubernetes():
         kubernetes_validate.validate(manifest, "1.33", strict=True)
 
 
+def test_a_policy_closes_the_brokers_monitoring_port():
+    by_kind = {each["kind"]: each["spec"] for each in deployments.manifests()}
+    policy = by_kind["NetworkPolicy"]
+    assert policy["podSelector"] == by_kind["StatefulSet"]["selector"]
+    assert [port["port"] for rule in policy["ingress"] for port in rule["ports"]] == [4222, 6222]
+
+
 def test_systemd_accepts_the_units(tmp_path, nats_server):
     try:
         analyze = tools.install("systemd") / "systemd-analyze"
