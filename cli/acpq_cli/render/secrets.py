@@ -16,6 +16,13 @@ HIDDEN = "***"
 # All of a URL but its scheme and host: some services put the key in the path.
 _URL = re.compile(r"(\w+://)(?:[^/\s]*@)?([^/?#\s]*)(\S*)")
 _NAMED = re.compile(r"([\w.-]+)(=|: ?)(?!//)")
+# A key has a well-known prefix, is a UUID, or has a long stretch of letters and digits mixed.
+_BARE_KEY = re.compile(
+    r"(sk|rk|xox[a-z]|gh[pousr]|github_pat|glpat|hf|npm|pypi)[-_](?=.*[0-9A-Z])[\w-]{16,}"
+    r"|(AKIA|AIza)[\w-]{16,}"
+    r"|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+    r"|(?![-.])([\w.+-]*[_.+-])?(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{20}[\w.+/=-]*"
+)
 
 
 def masked_argv(argv: Sequence[str]) -> list[str]:
@@ -51,6 +58,8 @@ def masked_server(server: McpServer) -> dict[str, Any]:
 
 
 def _masked(word: str) -> str:
+    if _BARE_KEY.fullmatch(word):
+        return HIDDEN
     for named in _NAMED.finditer(word):
         if SECRET_NAME.search(named[1]):
             word = word[: named.end()] + HIDDEN

@@ -124,10 +124,12 @@ def test_a_broken_file_is_named_with_the_place(files, content, said):
 def test_show_gives_origins_and_no_secret(sole_user):
     mine, project = sole_user.home / "config.json", sole_user.cwd / ".acpqrc.json"
     argv = ["env", "API_KEY=hush1", "run", "--token", "hush2", "--password=hush3", "--fast"]
+    plain = ["@scope/server-filesystem@1.2.3", "claude-sonnet-4-5-20250929", "/srv/data2"]
     remote = {"type": "http", "url": "https://me:hush4@mcp.invalid/hush5?k=hush6"}
     servers = [
         {"name": "a", "command": "b", "env": [{"name": "DSN", "value": "hush7"}]},
         {"name": "c", **remote, "headers": [{"name": "X", "value": "Bearer hush8"}]},
+        {"name": "d", "command": "e", "args": [*plain, "sk-hush-0123456789ab", "hush1" * 5]},
     ]
     save(mine, auth={"login": "hush9"}, agents={"a": {"argv": argv}}, mcpServers=servers)
     save(project, ttl=5, defaultPermissions="approve-all")
@@ -137,6 +139,7 @@ def test_show_gives_origins_and_no_secret(sole_user):
     assert (shown["authMethods"], shown["untrusted"]) == (["login"], ["defaultPermissions"])
     assert shown["agents"]["a"]["argv"][2:] == ["run", "--token", "***", "--password=***", "--fast"]
     assert shown["mcpServers"][1]["url"] == "https://mcp.invalid/***"
+    assert shown["mcpServers"][2]["args"] == [*plain, "***", "***"]
     origins = [shown["origins"][key] for key in ("agents.a", "ttl", "defaultPermissions")]
     assert origins == [str(mine), str(project), "default"]
 
