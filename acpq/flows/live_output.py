@@ -4,7 +4,7 @@
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from acpq.config.environment import SECRET_NAME
 
@@ -24,6 +24,13 @@ class SecretFilter:
         secrets = (value for value in values if len(value) >= _SHORTEST_SECRET)
         self._secrets = sorted(secrets, key=len, reverse=True)
         self._held = ""
+
+    @classmethod
+    def of(cls, secrets: Iterable[str]) -> "SecretFilter":
+        """A filter for exactly these values."""
+        made = cls({})
+        made._secrets = sorted(secrets, key=len, reverse=True)
+        return made
 
     def redact(self, text: str) -> str:
         for secret in self._secrets:

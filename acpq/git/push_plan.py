@@ -1,12 +1,13 @@
 """Working out which branches a push moves, in a repository and its submodules, before any moves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from acpq.errors import AcpqError, ConflictError
 from acpq.git.history import walk
 from acpq.git.outgoing import CheckoutState, commit_for, without_uncommitted
+from acpq.git.outgoing_secrets import refuse_secrets
 from acpq.git.remote_branches import RemoteBranch
 from acpq.git.repository import SUBMODULE_MODE, Repository, TreeEntry, object_id
 from acpq.git.snapshots import committed_snapshot, fetch
@@ -43,12 +44,14 @@ class PushPlan:
         earlier: Sequence[PushedCommit],
         message: str,
         spare_branch: str,
+        secrets: Mapping[str, str],
     ) -> None:
         self.moves: list[BranchMove] = []
         self._sources = sources
         self._earlier = earlier
         self._message = message
         self._spare_branch = spare_branch  # for a submodule in which the wanted name is taken
+        self._secrets = secrets  # each value that must not be pushed, with its name
         self._copies: dict[str, str] = {}
 
     def add(self, remote: RemoteBranch, stored: StoredWork) -> str:
@@ -128,6 +131,8 @@ class PushPlan:
                 f"nothing was pushed, for {remote.name} in {remote.url} has commits that are "
                 "not the run's; name another branch, or continue the run and have it merge them"
             )
+        known = [stored.first.commit, stored.first.head, *latest.state.taken]
+        refuse_secrets(repository, commit, [*known, tip] if tip else known, self._secrets)
         snapshots = walk(repository, [latest.commit], [stored.first.commit], "--first-parent")
         pushed = PushedCommit(commit, remote.name, tuple(snapshots), creates_branch=tip is None)
         self.moves.append(BranchMove(remote, tip, pushed))

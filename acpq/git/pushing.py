@@ -10,8 +10,10 @@ from acpq.bus.records.pushes import last_pushed_branch, mark_pushed, read_pushes
 from acpq.bus.records.worktrees import read_worktrees
 from acpq.bus.store import Store
 from acpq.config.home import Home
+from acpq.config.secret_values import secret_values
 from acpq.errors import AcpqError, GitError, UsageError
 from acpq.git.clones import open_clone
+from acpq.git.outgoing_secrets import included_secrets
 from acpq.git.pulling import merge_branch
 from acpq.git.push_plan import BranchMove, PushPlan, StoredWork
 from acpq.git.remote_branches import RemoteBranch, branch_name
@@ -36,10 +38,15 @@ async def push_worktree(
     *,
     branch: str | None,
     message: str | None,
+    run_variables: Mapping[str, str],
+    include: Sequence[str],
     checkout: Path | None = None,
     is_local: bool = False,
 ) -> PushResult:
-    """`checkout` is the clone to push from, in place of the one that the run came from."""
+    """`checkout` is the clone to push from, in place of the one that the run came from.
+
+    No secret of `variables`, `run_variables` or the files that `include` names is pushed.
+    """
     if not worktree.has_changes:
         raise AcpqError("there is nothing to push, for the worktree has no changes")
     if message is not None and not message.strip():
@@ -68,9 +75,12 @@ async def push_worktree(
         fetch_lfs(repository, bundles, latest)
         first = _first_start(repository, bundles, start, others)
         stored = StoredWork(first, latest, worktree.baseline, repository if is_users else None)
+        secrets = included_secrets(repository, include) if is_users else {}
+        secrets |= secret_values([*variables.items(), *run_variables.items()])
+        sources = SubmoduleSources(home, bundles)
         for _ in range(_MOST_TRIES):
             earlier = anyio.from_thread.run(read_pushes, store, worktree)
-            plan = PushPlan(SubmoduleSources(home, bundles), earlier, text, worktree.git_branch)
+            plan = PushPlan(sources, earlier, text, worktree.git_branch, secrets)
             commit = plan.add(remote, stored)
             if _send(store, worktree, plan.moves):
                 return PushResult(
@@ -100,7 +110,7 @@ async def pull_into_worktree(
         await _usual_message(store, run, worktree),
     )
     sources = SubmoduleSources(home, BundleStore(store.objects, worktree.first_run))
-    plan = PushPlan(sources, earlier, message, worktree.git_branch)
+    plan = PushPlan(sources, earlier, message, worktree.git_branch, secrets={})
 
     def work() -> PullResult:
         if start.has_uncommitted:

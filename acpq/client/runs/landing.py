@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 from acpq.bus.records.worktrees import mark_discarded
 from acpq.client.connection import ClientConnection, Directory
 from acpq.client.places import directory_of
 from acpq.client.runs.worktrees import all_worktrees, chosen_worktrees
+from acpq.config.environment import load_environment
 from acpq.errors import AcpqError, UsageError
 from acpq.git.changes import with_items
 from acpq.git.pushing import push_worktree
+from acpq.history.journal import read_spec
 from acpq.history.views import RunSummary, WorktreeView
 from acpq.history.worktrees import worktree_view
 from acpq.util.text import one_line
@@ -30,6 +33,10 @@ async def push(
         raise UsageError(f"the items {names} each have changes; choose one with --item")
     if not chosen:
         raise AcpqError("there is nothing to push, for the run changed no file")
+    options, run_variables = (await read_spec(link.store, run)).options, {}
+    if options.environment:
+        with suppress(AcpqError):  # Only the submitter's host has that file.
+            run_variables = load_environment(link.home, options.environment).variables
     return await push_worktree(
         link.store,
         link.home,
@@ -38,6 +45,8 @@ async def push(
         os.environ,
         branch=branch,
         message=message,
+        run_variables=run_variables,
+        include=options.include,
         checkout=None if cwd is None else directory_of(cwd),
     )
 

@@ -77,3 +77,16 @@ def test_a_flood_stays_live_and_a_steps_commands_share_one_bound(monkeypatch):
     shown += [OutputSampler(allowance).feed("y" * 70_000, is_last=True) for _ in range(400)]
     assert len("".join(shown)) < 1_010_000
     assert "".join(shown).count("later commands is left out") == 1
+
+
+@pytest.mark.anyio
+async def test_a_shell_nodes_result_has_no_key(author):
+    body = """
+        @flow.shell
+        def build(ctx):
+            return ["printenv", "API_TOKEN", "KEY_STYLE"]
+    """
+    env = author.user.env | {"API_TOKEN": SECRET, "KEY_STYLE": "ordinary"}
+    run = await (await author.start(body, env=env)).result()
+    result = run.outputs["build"]
+    assert result["stdout"] == result["combinedOutput"] == "[redacted]\nordinary\n"

@@ -142,3 +142,25 @@ async def test_commits_in_a_submodule_are_stored_without_the_setup(user, client,
     user("runs", "clean", handle.run_id)
     await eventually(lambda: not Path(worktree.directory).exists())
     assert git(project, "branch", "--list", worktree.git_branch) == ""
+
+
+async def test_a_push_with_a_pasted_secret_is_refused(user, client, repo, remote):  # noqa: F811
+    user.write("example", "TOKEN=sample0123456789\n")
+    git(repo, "add", "example")
+    git(repo, "commit", "-qm", "example")
+    user.write("env.log", 'DB_PASSWORD="hush0123456789"\r\nTOKEN=sample0123456789\n')
+    work = (
+        "printenv API_KEY > gone; git add gone; git commit -qm a; git rm -q gone; git commit -qm b;"
+        "(cat env.log; echo more) > 'edited é'; cp example fine; echo more >> fine"
+    )
+    env = user.env | {"API_KEY": "hush9876543210"}
+    handle = await in_worktree(user, client, work, include=["env.log"], env=env)
+
+    error = user("runs", "push", handle.run_id, code=1).error
+
+    assert "gone has the value of API_KEY" in error
+    assert "edited é has the value of DB_PASSWORD in env.log" in error
+    assert "hush" not in error
+    assert "fine" not in error
+    assert b"hush" not in all_objects(remote)
+    assert handle.run_id in (await client.clean(handle.run_id)).spared

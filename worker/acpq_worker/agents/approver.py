@@ -109,6 +109,7 @@ class Approver:
     def record(
         self, tool_request: ToolRequest, verdict: PermissionAnswer, *, is_expected: bool = False
     ) -> None:
+        tool_request = tool_request._replace(title=self._redact(tool_request.title))
         emit_decision(self._attempt.events, tool_request, verdict)
         if not verdict.allowed:
             self.refused += [] if is_expected else [one_line(tool_request.title)]
@@ -131,7 +132,7 @@ class Approver:
             except anyio.get_cancelled_exc_class():
                 emit_decision(
                     self._attempt.events,
-                    tool_request,
+                    tool_request._replace(title=self._redact(tool_request.title)),
                     PermissionAnswer(False, "the end of the turn"),
                 )
                 raise
@@ -172,7 +173,7 @@ class Approver:
             await questions.publish_question(self._store, question)
             crashpoints.passed("worker.asked")
             await self._announce()
-            title = one_line(tool_request.title)
+            title = one_line(self._redact(tool_request.title))
             attempt.events.emit(PermissionAskedEvent(question.id, title, tool_request.call_id))
             deadline = anyio.current_time() + (timeout or math.inf)
             # A person who is there answers soon, and the turn should not then have to queue.

@@ -23,6 +23,7 @@ from acpq.acp.peer import (
 )
 from acpq.config.agents import AgentCommand, AgentSpec, drain_seconds, identify
 from acpq.config.environment import SECRET_NAME
+from acpq.config.secret_values import secret_values
 from acpq.util.durations import format_duration
 from acpq.util.text import one_line
 from acpq.version import __version__
@@ -88,6 +89,7 @@ class AgentProcess:
         self._early: deque[Json] = deque(maxlen=_EARLY_UPDATES)
         self._idle_stderr = ""  # what the agent wrote to stderr between turns
         self._secrets: set[str] = set()
+        self.keys: set[str] = set()  # the secrets that no ordinary text could hold by chance
         self.keep_secret(NamedValue(name, value) for name, value in variables.items())
 
     @property
@@ -165,6 +167,7 @@ class AgentProcess:
 
     def keep_secret(self, pairs: Iterable[NamedValue]) -> None:
         for pair in pairs:
+            self.keys.update(secret_values([(pair.name, pair.value)]))
             secret = pair.value.removeprefix("Bearer ")
             if SECRET_NAME.search(pair.name) and len(secret) >= _SHORTEST_SECRET:
                 self._secrets |= {secret, json.dumps(secret)[1:-1]}

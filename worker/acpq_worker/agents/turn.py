@@ -22,6 +22,7 @@ from acpq_worker.agents.approver import Approver, emit_decision
 from acpq_worker.agents.cost.turn import TurnCost
 from acpq_worker.agents.permissions import ToolRequest
 from acpq_worker.agents.pool import AgentPool
+from acpq_worker.agents.redaction import TurnRedactor
 from acpq_worker.agents.requests import AgentRequests
 from acpq_worker.agents.session import AgentSession
 from acpq_worker.jobs.attempt import Attempt, StepError, TurnRecord
@@ -45,6 +46,7 @@ class AgentTurn:
         self._attempt = attempt
         self._events = attempt.events
         self._record = turn_record
+        self._redactor = TurnRedactor(self._process.keys)
         self._approver = Approver(
             pool.store, attempt, self._process.key.cwd, self._process.redact, pool.timing.renewal
         )
@@ -93,7 +95,7 @@ class AgentTurn:
         for params in self._session.early:
             update = as_object(params.get("update"))
             if update.get("sessionUpdate") == "agent_message_chunk":  # It answers no prompt.
-                self._events.emit(run_events.StrayUpdateEvent(params))
+                self._events.emit(run_events.StrayUpdateEvent(self._redactor.redact(params)))
             else:
                 self._take(params, update)
         self._session.early.clear()
@@ -139,6 +141,8 @@ class AgentTurn:
                 self._attempt.stop_reason = str(reason)[:80]
         self._end_requests()
         session.turn = None
+        self._emit_updates(self._redactor.flush())
+        self._record.chunks = [self._redactor.redact(self._record.reply)]
         await self._requests_ended()
         await self._cost.finish(result, has_acted=self.has_acted)
         response = call.response and self._process.redact_json(call.response)
@@ -269,7 +273,11 @@ class AgentTurn:
                 if trouble := failures.reported_trouble(update):
                     self._pass_on(trouble)
                     params = self._process.redact_json(params)
-        self._events.emit(run_events.UpdateEvent(params))
+        self._emit_updates(self._redactor.updates(params, update))
+
+    def _emit_updates(self, updates: list[Json]) -> None:
+        for params in updates:
+            self._events.emit(run_events.UpdateEvent(params))
 
     def _is_adapter_text(self, text: str) -> bool:
         """Whether a chunk comes from the agent's adapter, and not from its model."""
@@ -291,7 +299,8 @@ class AgentTurn:
         """The tool call as it stands after the update, less its output."""
         call_id = str(update.get("toolCallId"))
         if call_id not in self._tool_calls and len(self._record.tools) < _KEPT_TOOLS:
-            self._record.tools.append(one_line(str(update.get("title") or "a tool")))
+            title = self._redactor.redact(str(update.get("title") or "a tool"))
+            self._record.tools.append(one_line(title))
         known = self._tool_calls.setdefault(call_id, {})
         # OpenCode's request for permission leaves out the path or directory that it gave before.
         arguments = as_object(known.get("rawInput")) | as_object(update.get("rawInput"))
@@ -312,13 +321,14 @@ class AgentTurn:
         method, params = frame["method"], as_object(frame.get("params"))
         reply: Json = {"jsonrpc": "2.0", "id": frame["id"]}
         self.has_acted = True
-        self._events.emit(run_events.FrameEvent(frame))
+        self._events.emit(run_events.FrameEvent(self._redactor.redact(frame)))
         try:
             result = await self._answer_in_time(method, params)
         except RpcError as error:
             self._events.emit(run_events.FrameEvent({**reply, "error": error.as_json()}))
             raise
-        self._events.emit(run_events.FrameEvent(frame={**reply, "result": result}, method=method))
+        shown = {**reply, "result": self._redactor.redact(result)}
+        self._events.emit(run_events.FrameEvent(frame=shown, method=method))
         return result
 
     async def _answer_in_time(self, method: str, params: Json) -> Json:

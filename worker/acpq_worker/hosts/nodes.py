@@ -133,12 +133,23 @@ def _accept_text(node: FlowNode[Any], text: str) -> object:
 
 
 def _run_shell(node: FlowNode[Any], ctx: Context) -> object:
+    from acpq.config.secret_values import secret_values
+    from acpq.flows.live_output import SecretFilter
     from acpq.flows.shell import Command
 
     given = _finish(node.function(ctx))
     command = given if isinstance(given, Command) else Command(given)
     command = msgspec.structs.replace(command, log=command.log is not False)
     result = ctx.shell(command, check=node.options.get("check", True))
+    keys = secret_values([*os.environ.items(), *(command.env or {}).items()])
+    redact = SecretFilter.of(keys).redact
+    result = msgspec.structs.replace(
+        result,
+        args=[redact(word) for word in result.args],
+        stdout=redact(result.stdout),
+        stderr=redact(result.stderr),
+        combined_output=redact(result.combined_output),
+    )
     parse = node.options.get("parse")
     return _call_parser(parse, result, ctx) if parse else result
 

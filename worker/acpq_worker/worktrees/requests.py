@@ -60,6 +60,8 @@ async def answer_request(
                     variables,
                     branch=branch,
                     message=message,
+                    run_variables=job_env.variables | job_env.withheld,
+                    include=capture.job.options.include if capture else (),
                     is_local=is_local,
                 )
                 return WorktreeReply(pushed=pushed)

@@ -3,7 +3,7 @@
 import { spawn } from "node:child_process";
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
-import { OutputSampler, SecretFilter } from "./shown.mjs";
+import { OutputSampler, SecretFilter, withoutKeys } from "./shown.mjs";
 
 /** @import {ShellCommand} from "./types.d.mts" */
 
@@ -132,7 +132,15 @@ export async function runShellNode(spec, directory, signal) {
     const said = secrets.redact(result.stderr).trim().slice(-2000);
     throw new StepFailure("command", `${line} ${ending}${said && `: ${said}`}`);
   }
-  return result;
+  /** @param {string} text */
+  const clean = (text) => withoutKeys(text, { ...process.env, ...spec.env });
+  return {
+    ...result,
+    args: result.args.map((word) => (typeof word === "string" ? clean(word) : word)),
+    stdout: clean(result.stdout),
+    stderr: clean(result.stderr),
+    combinedOutput: clean(result.combinedOutput),
+  };
 }
 
 /** @param {number | undefined} leader */

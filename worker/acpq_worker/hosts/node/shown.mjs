@@ -9,6 +9,30 @@ const SAMPLE_MS = 2000;
 const STEP_CHARACTERS = 1_000_000;
 const KEPT_FOR_ENDS = 200_000;
 
+// These three are those of acpq/config/secret_values.py.
+const HARMLESS_NAME = /PUBLI[CS]|^GIT_CONFIG_KEY_|^GPG_KEY$|_(FILE|PATH|DIR|NAME|ID|URL|MODEL)$/i;
+const KEY =
+  /^(?![/~.$]|.*:\/\/)((?=.*[0-9])(?=.*[A-Za-z])[!-~]{12,}|(?=.*[a-z])(?=.*[A-Z])[!-~]{20,})$/;
+const URL_PASSWORD = /:\/\/[^\s/:@]*:([^\s/@]+)@/g;
+
+/**
+ * Blanks only the values that look like keys, since later steps read the text.
+ * @param {string} text
+ * @param {Record<string, string | undefined>} variables
+ */
+export function withoutKeys(text, variables) {
+  const candidates = Object.entries(variables).flatMap(([name, given]) => {
+    const value = String(given ?? "").trim();
+    const passwords = [...value.matchAll(URL_PASSWORD)].map((match) => match[1] ?? "");
+    const isSecret = SECRET_NAME.test(name) && !HARMLESS_NAME.test(name);
+    return [...passwords, ...(isSecret ? value.replace(/^Bearer /, "").split(/\r?\n/) : [])];
+  });
+  return candidates
+    .filter((value) => KEY.test(value))
+    .sort((a, b) => b.length - a.length)
+    .reduce((clean, key) => clean.replaceAll(key, "[redacted]"), text);
+}
+
 /** Hides the values of secret-looking variables, even those that arrive in pieces. */
 export class SecretFilter {
   #secrets;
