@@ -16,6 +16,7 @@ from acpq.bus.shared_objects import put_shared
 from acpq.errors import GitError
 from acpq.git.bundling import LARGE_BYTES, ListedObject, checked_contents, plain_edits, write_bundle
 from acpq.git.lfs import restore_lfs, store_lfs, uses_lfs
+from acpq.git.outgoing_secrets import refuse_untracked_credentials
 from acpq.git.repository import Repository, object_id, printable
 from acpq.git.staging import staged
 from acpq.git.submodules import checked_out, submodules_on_disk
@@ -92,6 +93,7 @@ def first_without_submodules(
 ) -> Snapshot:
     committed = committed_snapshot(repository, repository.head())
     with staged(repository) as stage:
+        refuse_untracked_credentials(repository, committed.files, stage.files)
         start = extend(repository, bundles, committed, stage.files, committed.head, large=large)
     branch = repository.branch()
     return replace(start, branch=branch and printable(branch))

@@ -11,6 +11,7 @@ from acpq.client.connection import ClientConnection
 from acpq.errors import ConflictError, UsageError
 from acpq.git.changes import apply_to, patch_of
 from acpq.git.merging import TreeChange, merged_tree
+from acpq.git.outgoing_secrets import refuse_untracked_credentials
 from acpq.git.repository import Repository
 from acpq.git.shipping import refuse_incomplete, ship_submodules
 from acpq.git.snapshots import BundleStore, extend, fetch, in_thread
@@ -85,6 +86,7 @@ def _rebased(
     source = worktree.origin.source
     assert isinstance(source, ShippedSource)
     with staged(repository) as stage:
+        refuse_untracked_credentials(repository, head, stage.files)
         shipped = ship_submodules(repository, stage.files, source.host, bundles)
         is_the_same = (stage.files, head) == (was.files, was.head)
         is_the_same &= contents_of(shipped) == contents_of(was.state)

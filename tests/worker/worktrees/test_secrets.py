@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from acpq.errors import UsageError
 from acpq.git.included_copies import IncludedCopies, content_ids
 from acpq.git.repository import Repository
 from acpq.git.setup_commits import CleanedCommits, CommitCleaner
@@ -164,3 +165,17 @@ async def test_a_push_with_a_pasted_secret_is_refused(user, client, repo, remote
     assert "fine" not in error
     assert b"hush" not in all_objects(remote)
     assert handle.run_id in (await client.clean(handle.run_id)).spared
+
+
+async def test_untracked_credentials_are_not_stored(user, client, repo):
+    user.write(".env", "API_KEY=hush0123456789\n")
+    user.write(".env.example", "API_KEY=sample0123456789\n")
+    user.write(".env.test", "DB_PASSWORD=postgres\n")
+    user.write("é.pem", "-----BEGIN " + "PRIVATE KEY-----\n")
+    with pytest.raises(UsageError, match=r"the untracked \.env, é\.pem in "):
+        await in_worktree(user, client, "true")
+
+    user.write(".gitignore", ".env\n")
+    git(repo, "add", "é.pem")
+    handle = await in_worktree(user, client, "cp é.pem seen")
+    assert (await handle.show()).worktrees[0].files == ["seen"]
