@@ -3,7 +3,8 @@
 from acpq.wire.graph import RetryRule
 from acpq.wire.jobs import JobResult
 
-_LASTING_FAILURES = ("context_full", "final", "sandbox")  # Waiting mends none of these.
+# Waiting mends none of these.
+_LASTING_FAILURES = ("context_full", "files_lost", "final", "sandbox")
 # A step may wait for hours for its own service. A broken set-up command must fail sooner.
 _SETUP_ATTEMPTS = 3
 

@@ -90,6 +90,7 @@ class Job(Wire, frozen=True):
     # Set when the job is in an agent's own queue. Every worker on that queue has this agent.
     queue_agent: str | None = field(default=None, name="called_for")
     left_behind: str | None = None  # the last worker, whose files could not be brought along
+    needs_files: bool = False  # an earlier step of this run may have written in the directory
     inline_nodes: dict[str, Node] = field(default={}, name="ahead")  # see `inline_steps`
     in_limited_fork: bool = False  # a fork above it has a `limit`
     agent_cwd: str = ""  # for a continuation's turn, as in `AgentUse`
@@ -189,6 +190,7 @@ class JobResult(Wire, frozen=True, tag="Result"):
     setup: SetupResult | None = None
     module_state: Value | None = None  # of an acpx flow's variables, if the step changed them
     item_reports: tuple[ItemReport, ...] = ()  # what a loop's poll has found
+    may_have_written: bool = False  # in the directory of `workdir_ref`
 
 
 class InlineStep(Wire, frozen=True):

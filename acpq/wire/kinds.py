@@ -24,18 +24,19 @@ class NodeTraits(NamedTuple):
     # After its function it waits, for a person or a subflow, and a second job finishes the step.
     waits: bool = False
     is_pure: bool = False  # it only computes, so a worker may run several such steps in one job
+    writes_files: bool = False  # later steps may depend on what it leaves in its directory
 
 
 NODE_KINDS: dict[NodeKind, NodeTraits] = {
     "compute": NodeTraits(is_pure=True),
-    "action": NodeTraits(),
-    "acp": NodeTraits(needs_agent=True, is_paid=True, has_session=True),
-    "shell": NodeTraits(),
-    "decision": NodeTraits(needs_agent=True, is_paid=True, has_session=True),
+    "action": NodeTraits(writes_files=True),
+    "acp": NodeTraits(needs_agent=True, is_paid=True, has_session=True, writes_files=True),
+    "shell": NodeTraits(writes_files=True),
+    "decision": NodeTraits(needs_agent=True, is_paid=True, has_session=True, writes_files=True),
     "checkpoint": NodeTraits(waits=True),
     "subflow": NodeTraits(waits=True),
     "preset": NodeTraits(waits=True),
-    "prompt": NodeTraits(needs_agent=True, is_paid=True),
+    "prompt": NodeTraits(needs_agent=True, is_paid=True, writes_files=True),
     "control": NodeTraits(needs_agent=True),
     "check": NodeTraits(),
 }

@@ -43,6 +43,8 @@ OF_RUNS = {
         "under either",
         "cancelled": "The run was cancelled",
         "lost": "All of a step's attempts were [lost](guarantees.md#what-can-repeat)",
+        "files_lost": "The files of earlier steps stayed on a "
+        "[lost worker](places.md#when-a-worker-is-lost)",
         "output_too_large": "A step's events passed their [limit](guarantees.md#limits)",
         "setup": "The worker could not prepare the step",
         "worktree": "The worker could not prepare the worktree, or store its changes",

@@ -112,6 +112,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         agent=agent,
         queue_agent=needs,
         left_behind=None if worktree else workdir.left_behind,
+        needs_files=workdir.has_work,
         inline_nodes=inline_nodes,
         in_limited_fork=is_limited(draft, branch),
         agent_cwd=spec.continuation.cwd if spec.continuation else "",

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from acpq.wire.graph import ForkEdge
 from acpq.wire.holds import HeldSteps, Hold
-from acpq.wire.jobs import HELD, CheckpointAnswer, JobResult, StepSummary
+from acpq.wire.jobs import HELD, CheckpointAnswer, StepSummary
 from acpq.wire.outcomes import NO_USAGE, RunStatus, Usage
 from acpq.wire.placement import WorkdirRef
 from acpq.wire.queues import QueueName
@@ -301,7 +301,7 @@ def _cost(position: BranchPosition | None) -> float:
 
 def _finish(run: RunFacts, branches: Branches, record: AttemptFinished) -> RunFacts:
     step, result = record.step, record.result
-    _update_workdirs(branches, find(branches, step.branch), result)
+    _update_workdirs(branches, find(branches, step.branch), record)
     if result.hold and result.hold.approval:
         run = replace(run, logins_asked=run.logins_asked | {result.hold.approval})
     if result.worktree:
@@ -341,7 +341,8 @@ def _finish(run: RunFacts, branches: Branches, record: AttemptFinished) -> RunFa
     return _move(run, branches, branch, None)
 
 
-def _update_workdirs(branches: Branches, branch: BranchState, result: JobResult) -> None:
+def _update_workdirs(branches: Branches, branch: BranchState, record: AttemptFinished) -> None:
+    result, is_new_work = record.result, record.final and not record.kept
     at = branch.at if isinstance(branch.at, Working) else None
     workdir_ref = result.workdir_ref or (at and at.workdir_ref)
     if workdir_ref or result.worktree:
@@ -350,7 +351,9 @@ def _update_workdirs(branches: Branches, branch: BranchState, result: JobResult)
             find(branches, workdir_ref.branch),
             QueueName.parse(at.queue).worker if at else None,
         )
-        dirs = workdirs.after_use(owner.dirs, workdir_ref, result, pinned_to)
+        dirs = workdirs.after_use(
+            owner.dirs, workdir_ref, result, pinned_to, is_new_work=is_new_work
+        )
         branches[owner.id] = replace(owner, dirs=dirs)
     redirect = result.redirect
     query, placement = (redirect.placement_query, redirect.placement) if redirect else (None, None)

@@ -23,6 +23,7 @@ class Workdir(Struct, frozen=True):
     worktree: Worktree | None = None
     worker: str | None = None
     left_behind: str | None = None  # the worker that had it before
+    has_work: bool = False  # a step that this run did itself may have written there
 
 
 class BranchDirs(Struct, frozen=True):
@@ -120,7 +121,12 @@ def after_step(dirs: BranchDirs, result: JobResult) -> BranchDirs:
 
 
 def after_use(
-    owner: BranchDirs, workdir_ref: WorkdirRef, result: JobResult, pinned_to: str | None
+    owner: BranchDirs,
+    workdir_ref: WorkdirRef,
+    result: JobResult,
+    pinned_to: str | None,
+    *,
+    is_new_work: bool,
 ) -> BranchDirs:
     """The results of branches that share a directory come in any order."""
     workdir, saved = owner.workdirs.get(workdir_ref.key) or Workdir(workdir_ref), result.worktree
@@ -130,11 +136,16 @@ def after_use(
         workdir = replace(workdir, worker=workdir.worker or result.worker)
     elif result.outcome == "moved":
         if pinned_to and worker_address(workdir.worker or pinned_to) == pinned_to:
-            workdir = replace(workdir, worker=None, left_behind=workdir.worker or pinned_to)
+            left_behind = workdir.left_behind or workdir.worker or pinned_to
+            workdir = replace(workdir, worker=None, left_behind=left_behind)
+    elif result.failure and result.failure.code == "files_lost":
+        pass  # The files are still missing for a sibling, or for a step that handles the failure.
     elif result.workdir_ref and (result.outcome != "held" or result.was_cut_short):
         workdir = replace(
             workdir, workdir_ref=result.workdir_ref, worker=result.worker, left_behind=None
         )
+        if is_new_work and result.may_have_written:
+            workdir = replace(workdir, has_work=True)
     return replace(owner, workdirs=owner.workdirs | {workdir_ref.key: workdir})
 
 

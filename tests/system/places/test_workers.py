@@ -138,6 +138,38 @@ async def test_a_prompt_goes_before_a_fan_out_and_stays_in_its_workspace(fleet, 
         await crowd.wait()
 
 
+STRANDED = """
+    from pathlib import Path
+    from acpq import Flow
+    flow = Flow("stranded")
+    @flow.action
+    def write(ctx): Path("work").touch()
+    @flow.checkpoint
+    def pause(ctx): return "go on?"
+    @flow.action
+    def look(ctx): return Path("work").exists()
+    flow.edge(write, pause)
+    flow.edge(pause, look)
+"""
+
+
+async def test_a_run_fails_without_the_files_of_its_earlier_steps_until_it_is_retried(fleet):
+    fleet.add("a", "--pool", "stranded")
+    async with fleet.user.client() as client:
+        handle = await client.submit(fleet.user.write("flow.py", STRANDED), pool="stranded")
+        (question,) = await eventually(lambda: client.approvals.list(handle.run_id))
+        fleet.add("b", "--pool", "stranded")
+        await client.drain("a", wait=True)
+        await client.approvals.answer(question, "yes")
+        run = await handle.result()
+        assert (run.status, run.failure and run.failure.code) == ("failed", "files_lost")
+        retry = await client.retry(run.run_id)
+        (question,) = await eventually(lambda: client.approvals.list(retry.run_id))
+        await client.approvals.answer(question, "yes")
+        run = await retry.result()
+        assert (run.ok, run.outputs.get("look")) == (True, False), run.error
+
+
 async def test_sessions_go_to_another_worker_and_back(fleet, tmp_path):
     user, seen = fleet.user, tmp_path / "seen"
     scratch = {"agent": "a", "pool": "sessions"}

@@ -78,6 +78,7 @@ async def make_result(
         # Files that a loop's check changes are not work that should keep its run from cleaning.
         worktree=None if job.node.kind == "check" else worktree,
         workdir_ref=job.workdir_ref,
+        may_have_written=bool(job.workdir_ref) and job.node.traits.writes_files,
         redirect=attempt.redirect,
         hold=attempt.hold,
         met_limit=attempt.met_limit,

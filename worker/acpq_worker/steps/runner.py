@@ -121,6 +121,9 @@ class StepRunner:
         self._attempt.events.emit(StepStartedEvent(worker=self._services.agents.worker, item=label))
         if job.left_behind and not job.left_behind.startswith(self._services.home.host_id):
             message = f"the files of earlier steps stay on the worker {job.left_behind}"
+            if job.needs_files:
+                advice = "`acpq runs retry` goes on without them, and --repo or --ship moves them"
+                raise StepError(Failure("files_lost", f"{message}; {advice}"))
             self._attempt.notice(f"{message}; only --repo and --ship take them along", "moved")
         job_env = None
         if job.worktree or job.node.forks_worktrees:
