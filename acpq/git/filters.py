@@ -9,8 +9,6 @@ from acpq.errors import GitError
 from acpq.git.repository import Repository, printable
 from acpq.git.staging import null_separated
 
-_ENCRYPTS = re.compile(r"crypt|sops|secret|cipher|gpg|vault|\bage", re.IGNORECASE)
-
 
 def copy_keys(source: Repository, target: Repository) -> None:
     """git-crypt looks for its keys in each worktree's own git directory."""
@@ -45,11 +43,11 @@ def refuse_unfiltered(
                         f"nothing was stored, for git has {printable(path)} in {repository.root} "
                         f"without its filter {name}; use `git add --renormalize`, and amend"
                     )
-        # A user may do without a filter that only tidies. A clone cannot tell what its user has.
-        elif _ENCRYPTS.search(name) or not repository.is_users():
+        else:
             raise GitError(
                 f"nothing was stored, for {printable(paths[0])} in {repository.root} needs the "
-                f"filter {name}, which may encrypt it; set filter.{name}.clean on this host"
+                f"filter {name}, which may encrypt it; set filter.{name}.clean on this host, "
+                "to `cat` if it only tidies"
             )
 
 

@@ -120,6 +120,7 @@ async def test_a_filter_holds_both_ways_and_in_a_submodule(user, with_secret, de
     ("command", "options", "cause"),
     [
         ("echo hidden > a.key", {"ship": True, "worktree": None}, "needs the filter rot"),
+        ("echo '*.x filter=plain' >> .gitattributes; echo hidden > a.x", {}, "the filter plain"),
         ("git config filter.rot.clean false; echo hidden > b.key", {}, "a filter failed"),
         (
             "echo hidden > a.key; touch -d yesterday a.key; "
