@@ -39,7 +39,10 @@ def test_without_bubblewrap_auto_goes_on_and_strict_refuses(cluster):
     making = ("--agent", AGENT, "exec", script(touch("made"), "."))
     assert "no namespaces" in user("--sandbox=strict", *making, code=1).error
     assert not (user.cwd / "made").exists()
-    run = user("--deny-all", "--agent", AGENT, "exec", "--no-wait", "--format=quiet", "hi").stdout
+    assert "--deny-all cannot be enforced" in user("--deny-all", *making, code=2).error
+    assert not (user.cwd / "made").exists()
+    user("--deny-all", "--sandbox=off", "--agent", AGENT, "exec", "hi")
+    run = user("--deny-all", "-a", "demo", "exec", "--no-wait", "--format=quiet", "hi").stdout
     user("runs", "wait", run.strip())
     assert "sandbox:   none, asking alone: " in user("runs", "show", run.strip()).stdout
     assert " none " in user("workers").stdout

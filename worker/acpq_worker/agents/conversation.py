@@ -92,8 +92,7 @@ class AgentConversation:
                 alone=self._alone,
                 fresh=self._options.fresh,
             )
-        process = self._process
-        self._attempt.starting = process.phase
+        process, self._attempt.starting = self._process, self._process.phase
         with announcing_download(self._job_env.home, self._plan.launch, process, self._attempt):
             await process.ready.wait()
         if process.gone.is_set():
@@ -103,6 +102,7 @@ class AgentConversation:
             self._pool.leave(process, self._options.ttl)
             self._process = None
             return await self.connect()
+        await self._job_env.sandbox.check_deny_all(self._plan.launch.name, process.spec)
         return process
 
     async def open(self, *, must_restore: bool = False, reapply: bool = False) -> AgentSession:

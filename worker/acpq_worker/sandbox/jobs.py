@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from acpq.config.agents import DEMO, AgentCommand
+from acpq.config.agents import DEMO, AgentCommand, AgentSpec
 from acpq.config.home import Home
 from acpq.config.settings import SANDBOX_MODES, Settings, load_settings
 from acpq.errors import UsageError
@@ -76,6 +76,18 @@ class JobSandbox:
 
     async def can_confine(self) -> bool:
         return self._mode != "off" and bool(await self._bubblewrap.confinement(is_strict=False))
+
+    async def check_deny_all(self, agent: str, spec: AgentSpec) -> None:
+        """Only a sandbox keeps an agent that need not ask from changing files."""
+        if spec.asking or agent == DEMO or self._mode == "off":
+            return
+        is_denied = refuses_all_changes(self._attempt.job.options.permissions)
+        if is_denied and not await self.can_confine():
+            message = (
+                f"--deny-all cannot be enforced, for the agent {agent} cannot be made to ask and "
+                f"no sandbox works ({self._bubblewrap.problem}); add --sandbox off to trust it"
+            )
+            raise StepError(Failure("usage", message))
 
     async def for_agent(
         self, job_env: SandboxedJob, launch: AgentCommand, cwd: str
