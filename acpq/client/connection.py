@@ -56,8 +56,6 @@ class ClientConnection(ClusterReader):
             self._on_notice(message)
 
     async def command(self, journal: str, command: ClientCommand) -> Receipt:
-        advice = "see `acpq doctor`" if self.local_secret else "start one with `acpq coordinator`"
-        delay = f"no coordinator has answered yet; {advice}"
         self._check_local()
         # On a failure, `start` withdraws a submitted run. Any other command stays in INBOX.
         note = "" if isinstance(command, SubmitRun) else "; the command is kept until they start"
@@ -65,12 +63,18 @@ class ClientConnection(ClusterReader):
             self.store,
             journal,
             command,
-            lambda: self.notice(delay),
+            self._note_delay,
             lambda: self._check_local(note),
         )
         if failure := receipt.failure:
             raise _REFUSALS.get(failure.code, QueueFullError)(failure.message)
         return receipt
+
+    def _note_delay(self) -> None:
+        if self._local_files and self._local_files.has_just_started():
+            return
+        advice = "see `acpq doctor`" if self.local_secret else "start one with `acpq coordinator`"
+        self.notice(f"no coordinator has answered yet; {advice}")
 
     def local_failure(self) -> str | None:
         return self._local_files.node_trouble() if self._local_files else None

@@ -32,6 +32,7 @@ BROKER_GRACE_SECONDS = 10.0
 
 _STOP_SECONDS = NODE_GRACE_SECONDS + BROKER_GRACE_SECONDS + 5
 _KILL_SECONDS = 10.0
+_START_SECONDS = 30.0
 _LISTEN_SECONDS = 120.0
 # The lock's holder may be downloading the broker.
 _LOCK_SECONDS = 900.0
@@ -188,6 +189,13 @@ class LocalClusterFiles:
             return SupervisorRecord(*(stored[field] for field in SupervisorRecord._fields))
         except (OSError, ValueError, LookupError, TypeError):
             return None
+
+    def has_just_started(self) -> bool:
+        """On a loaded machine the coordinator comes up many seconds after the broker."""
+        try:
+            return 0 <= time.time() - self.record.stat().st_mtime < _START_SECONDS
+        except OSError:
+            return False
 
     def check_room(self) -> None:
         """Raise if the disk is full, because the broker is then not started."""

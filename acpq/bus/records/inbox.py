@@ -61,6 +61,5 @@ async def command(
                         with anyio.move_on_after(_CHECK_SECONDS):
                             return msgspec.json.decode(await receive.receive(), type=Receipt)
                         check()
-                if wait == _FIRST_WAIT_SECONDS:
-                    on_delay()
+                on_delay()
                 wait = min(wait * 2, _LONGEST_WAIT_SECONDS)
