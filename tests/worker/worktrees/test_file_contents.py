@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from pathlib import Path
 
 import anyio
 import pytest
@@ -135,6 +136,17 @@ async def test_nothing_is_stored_unfiltered(user, with_secret, client, command, 
     assert run.status == "failed"
     assert cause in run.error
     assert not any(worktree.has_changes for worktree in run.worktrees)
+
+
+async def test_edits_after_the_last_step_are_not_passed_over(user, repo, client):
+    handle = await in_worktree(user, client, "echo theirs > made")
+    (worktree,) = (await handle.show()).worktrees
+    (mine := Path(worktree.directory, "mine")).write_text("mine")
+    assert "lacks those edits" in user("runs", "diff", handle.run_id).stderr
+    for command in ("apply", "push"):
+        assert "after the run's last step" in user("runs", command, handle.run_id, code=1).error
+    mine.unlink()
+    assert user("runs", "apply", handle.run_id).stdout == "made\n"
 
 
 async def stored_bytes(client):

@@ -181,6 +181,15 @@ class LocalWorktree:
             return "changes that no step stored"
         return None
 
+    def was_edited_after(self, run: str) -> bool:
+        """Whether `run` worked here last, and the files or HEAD differ from what it stored."""
+        with self.lock() as record:
+            if not (record and record.run == run and record.is_whole and self.directory.exists()):
+                return False
+            last, now = _latest(record.worktree), self._own_contents(record)
+            is_same = (now.files, now.head) == (last.files, last.head)
+            return not is_same or contents_of(now.state) != contents_of(last.state)
+
     def include(self, checkout: Path, paths: Sequence[str]) -> list[str]:
         """Copy ignored files into a new worktree. Returns those that have no place there."""
         with self.lock() as record:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from acpq.history.views import WorktreeView
-from acpq_cli.commands.runs.changes import Checkout, Items, note_if_unfinished
+from acpq_cli.commands.runs.changes import Checkout, Items, note_if_unfinished, refuse_later_edits
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import text
 from acpq_cli.flags.selection import RunId
@@ -32,6 +32,7 @@ async def push(
     """
     handle = await (await context.connect()).run(run_id)
     note_if_unfinished(await handle.summary(), "pushes", context.note)
+    await refuse_later_edits(handle, () if item is None else (item,), "pushed")
     pushed = await handle.push(item, branch=branch, message=message, cwd=cwd)
     where = f"{pushed.branch} in {pushed.url}"
     words = f"Pushed {pushed.commit[:12]} to {where}."
