@@ -102,6 +102,7 @@ class Job(Wire, frozen=True):
     loop_item: Value | None = None  # as in `RunSpec`
     may_hold: bool = False  # at a limit the step waits, rather than fails
     was_cut_short: bool = False  # a limit ended an earlier turn of the step midway
+    correction: str = ""  # as in `StepState`
     is_movable: bool = False  # no files and no conversation tie the step to a worker
     preset_plan: str = ""  # of a preset node, from `Program.plans`
     is_in_flow: bool = False  # a step of a role loop that is a node of a flow
@@ -186,6 +187,7 @@ class JobResult(Wire, frozen=True, tag="Result"):
     sandbox: str | None = None  # the protection that was in force, in words
     hold: Hold | None = None  # what a `held` step waits for
     was_cut_short: bool = False  # the agent had begun its work when the step was held
+    correction: str = ""  # as in `StepState`
     met_limit: bool = False  # the agent itself refused, so a fallback or another worker may do
     setup: SetupResult | None = None
     module_state: Value | None = None  # of an acpx flow's variables, if the step changed them

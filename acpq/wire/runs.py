@@ -113,6 +113,7 @@ class StepState(Wire, frozen=True):
     # These are set once the step has been on hold.
     conversation: Conversation | None = None  # if its branch keeps none for it
     was_cut_short: bool = False
+    correction: str = ""  # the prompt still to be answered after a reply of the wrong shape
     rejoined: int = 0  # how often it gave back its place in a `Limit`
     worker: str | None = None  # a worker whose login is not at its limit
 

@@ -123,3 +123,27 @@ async def test_a_ceiling_binds_only_its_owner_and_unknown_cost_is_not_zero(talk,
     ]:
         with pytest.raises(UsageError, match=cause):
             await budget.set(**wrong)
+
+
+MISSHAPEN = """
+    @flow.acp(output=list[int], session=None)
+    def ask(ctx): return script({"cost": 2}, "bad")
+"""
+
+
+async def test_a_step_held_before_its_second_try_does_not_repeat_its_first(talk, monkeypatch):
+    budget, owner = talk.client.budget, f"bea@{talk.user.cwd.parent.name}"
+    await budget.set(monthly=1, owner=owner)
+    monkeypatch.setenv("ACPQ_OWNER", owner)
+    rules = [{"match": "cannot be used", "steps": [{"cost": 1}, "[7]"]}]
+    agent = talk.user.agent("--rules", talk.user.write("rules.json", json.dumps(rules)))
+    handle = await Author(talk.user, talk.client).start(MISSHAPEN, agent=agent)
+
+    async def is_held():
+        return (await handle.summary()).holds
+
+    await eventually(is_held)
+    await budget.set(monthly=10, owner=owner)
+    run = await handle.result()
+    assert (run.outputs.get("ask"), run.usage.cost) == ([7], 3), run.error
+    assert len(talk.user.agent_events("turn_start")) == 2

@@ -123,7 +123,8 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         loop_item=spec.loop_item,
         may_hold=spec.may_hold,
         is_movable=is_movable,
-        was_cut_short=step.was_cut_short,
+        was_cut_short=step.was_cut_short and not step.correction,
+        correction=step.correction,
     )
     # Deferred jobs come a few at a time, and slow watches of a dead worker's would add up.
     every = _WATCH_SECONDS if deferred else _watch_seconds(draft, branch)

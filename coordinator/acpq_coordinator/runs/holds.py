@@ -29,6 +29,7 @@ def on_held_result(walk: GraphWalk, step: StepState, result: JobResult) -> None:
         step,
         conversation=result.conversations.get(HELD, step.conversation),
         was_cut_short=step.was_cut_short or result.was_cut_short,
+        correction=step.correction or result.correction,
     )
     is_news = hold.approval not in walk.run.logins_asked
     walk.finish(AttemptFinished(ref(branch_id, step), result))

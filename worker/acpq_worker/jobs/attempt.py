@@ -96,6 +96,7 @@ class Attempt:
         self.redirect: Redirect | None = None
         self.hold: Hold | None = None
         self.met_limit = False
+        self.correction = ""
         self.resets_at: float | None = None  # when the agent says that its limit ends
         self.is_served = anyio.Event()  # the model has begun to work, so no limit holds it up
         self.stop_reason: str | None = None

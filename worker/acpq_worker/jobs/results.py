@@ -83,6 +83,7 @@ async def make_result(
         hold=attempt.hold,
         met_limit=attempt.met_limit,
         was_cut_short=outcome == "held" and not all(each.was_refused for each in turn_records),
+        correction=attempt.correction if outcome == "held" else "",
         origin=origin,
         module_state=attempt.module_state,
     )

@@ -269,17 +269,19 @@ class StepRunner:
         async with open_for_turns(
             self._services.agents, self._attempt, job_env, wanted
         ) as agent_conversation:
-            reply = (await agent_conversation.turn(ask.prompt)).strip()
-            if not ask.needs_parsing:
-                return to_json(reply, "the reply", OUTPUT_BYTES)
-            try:
-                return await self._in_host(job_env, "parse", msgspec.json.encode(reply))
-            except StepError as error:
-                if error.failure.code != "shape":
-                    raise
-                problem = error.failure.message
-            self._attempt.notice(f"the reply does not fit ({problem}); asking again", "shape")
-            again = f"That reply cannot be used: {problem}. {ask.reminder}"
+            if not (again := job.correction):
+                reply = (await agent_conversation.turn(ask.prompt)).strip()
+                if not ask.needs_parsing:
+                    return to_json(reply, "the reply", OUTPUT_BYTES)
+                try:
+                    return await self._in_host(job_env, "parse", msgspec.json.encode(reply))
+                except StepError as error:
+                    if error.failure.code != "shape":
+                        raise
+                    problem = error.failure.message
+                self._attempt.notice(f"the reply does not fit ({problem}); asking again", "shape")
+                again = f"That reply cannot be used: {problem}. {ask.reminder}"
+                self._attempt.correction = again
             reply = (await agent_conversation.turn([text_block(again)])).strip()
         try:
             return await self._in_host(job_env, "parse", msgspec.json.encode(reply))
