@@ -16,6 +16,7 @@ OnError = Literal["fail", "collect"]
 RESULT_PREFIX = "$result."
 # The key of a role loop's graph, whose steps are the worker's own, and the kind of its run.
 PRESET = "preset"
+PRESET_ROUTE = "loop.route"  # the node of that graph whose output is the role loop's state
 
 
 class NextEdge(Wire, frozen=True, tag="Next"):

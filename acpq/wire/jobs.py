@@ -90,6 +90,7 @@ class Job(Wire, frozen=True):
     # Set when the job is in an agent's own queue. Every worker on that queue has this agent.
     queue_agent: str | None = field(default=None, name="called_for")
     left_behind: str | None = None  # the last worker, whose files could not be brought along
+    failed_loop: Value = ""  # the state in which this preset node's last loop failed
     needs_files: bool = False  # an earlier step of this run may have written in the directory
     inline_nodes: dict[str, Node] = field(default={}, name="ahead")  # see `inline_steps`
     in_limited_fork: bool = False  # a fork above it has a `limit`

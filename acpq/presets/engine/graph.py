@@ -10,11 +10,20 @@ loop.route ─┬─► a role, loop.hooks, loop.accept, loop.review ─► loop
 from functools import partial
 
 from acpq.presets.engine.fork_nodes import JOIN, branch_name, forks_of, roles_in_branches
-from acpq.wire.graph import PRESET, Graph, NextEdge, Node, Program, RetryRule, SwitchEdge
+from acpq.wire.graph import (
+    PRESET,
+    PRESET_ROUTE,
+    Graph,
+    NextEdge,
+    Node,
+    Program,
+    RetryRule,
+    SwitchEdge,
+)
 from acpq.wire.presets import Preset, PresetPlan
 
 OURS = "loop."
-ROUTE = "loop.route"
+ROUTE = PRESET_ROUTE
 HOOKS = "loop.hooks"
 ACCEPT = "loop.accept"
 REVIEW = "loop.review"

@@ -8,6 +8,7 @@ from acpq import Flow
 from acpq.errors import FlowError, UsageError
 from tests.acpq.presets.cast import PAIR, PANEL, cast, commit_all, emit, prompts, roles_played
 from tests.rig.waiting import eventually
+from tests.worker.steps.presets.test_protections import LEAK
 
 pytestmark = pytest.mark.anyio
 
@@ -186,3 +187,25 @@ async def test_a_scheduled_role_loop_gets_the_projects_memory_file(user):
         await client.loops.define("tea", preset="pair.toml", once=True, **options)
         await eventually(lambda: len(user.agent_events("turn_end")) == 2)
     assert "milk comes last" in prompts(user)[0]
+
+
+TRIED_TWICE = """
+from acpq import Flow, Retry
+flow = Flow("twice")
+SETTINGS = {"event_loop.max_iterations": 2, "acceptance.assert_no_secrets": True}
+
+@flow.preset("pair.toml", settings=SETTINGS, retry=Retry(attempts=2, backoff=0.01))
+def work(ctx):
+    return "make tea"
+"""
+
+
+async def test_a_node_that_starts_anew_screens_what_its_failed_try_left(user):
+    user.write("pair.toml", PAIR)
+    path = user.write("twice.py", TRIED_TWICE)
+    commit_all(user)
+    options = cast(user, maker=[[LEAK, READY], READY], judge=[DONE])
+    async with user.client() as client:
+        run = await (await client.submit(path, **options)).result()
+    assert roles_played(user) == ["maker", "judge"] * 2
+    assert (run.status, run.failure and run.failure.code) == ("failed", "max_iterations")

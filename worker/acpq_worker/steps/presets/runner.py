@@ -67,6 +67,11 @@ async def perform(
     state.origin = origin_of(job)
     if stored := job.outputs.get(graph.ROUTE):
         state = msgspec.json.decode(await store.objects.get_json(stored), type=PresetState)
+    if job.failed_loop:  # What that loop left has not passed the screens.
+        failed = msgspec.json.decode(
+            await store.objects.get_json(job.failed_loop), type=PresetState
+        )
+        plan = replace(plan, unscreened_since=tuple(failed.checkouts))
     output: object
     if job.node.name == graph.ROUTE:
         output = routed = await _with_start(
