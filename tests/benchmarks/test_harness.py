@@ -21,7 +21,8 @@ TIMES = {UNSYNCED: [0.4, 0.5, 0.9], SYNCED: [1.0], ACPX: [2.0]}
 def docs(tmp_path, monkeypatch):
     """A copy of the pages, and no figures kept yet."""
     for name in page.PAGES:
-        shutil.copy(page.DOCS / name, tmp_path)
+        (tmp_path / name).parent.mkdir()
+        shutil.copy(page.DOCS / name, tmp_path / name)
     monkeypatch.setattr(page, "DOCS", tmp_path)
     monkeypatch.setattr(results, "DIRECTORY", tmp_path / "kept")
     return tmp_path
@@ -75,7 +76,7 @@ def test_publishing_gives_every_benchmark_a_row_and_draws_to_scale(docs):
 
 
 def test_publishing_without_figures_changes_nothing(docs):
-    before = (docs / "benchmarks.md").read_text()
+    before = (docs / page.PAGES[0]).read_text()
     page.publish()
-    assert (docs / "benchmarks.md").read_text() == before
+    assert (docs / page.PAGES[0]).read_text() == before
     assert not (docs / "speed.svg").exists()

@@ -85,15 +85,18 @@ async def test_queues_follow_a_workers_coming_and_dying(cluster):
         worker.kill()
         await queue_shows(3, 3)
         await eventually(lambda: shows(port, {"acpq_approvals_pending permission": 0}))
+        await eventually(lambda: shows(port, {"acpq_lost_attempts_total": 2}))
         await runs[1].cancel()
         await runs[2].cancel()
         await queue_shows(1, 1)
         cluster.worker("--pool", "gpu")
-        after = {"acpq_lost_attempts_total": 1, "acpq_approvals_pending permission": 1}
+        after = {"acpq_lost_attempts_total": 2, "acpq_approvals_pending permission": 1}
         await eventually(lambda: len(user.agent_events("turn_start")) == 3)
         await eventually(lambda: shows(port, after))
 
     records = [json.loads(line) for line in coordinator.log.read_text().splitlines()]
-    (lost,) = [record for record in records if record["message"] == "an attempt was lost"]
+    losses = [record for record in records if record["message"] == "an attempt was lost"]
+    assert sorted(each["run"] for each in losses) == sorted(run.run_id for run in runs[:2])
+    (lost,) = [each for each in losses if each["run"] == runs[0].run_id]
     assert (lost["level"], lost["run"]) == ("warning", runs[0].run_id)
     assert lost["job"].startswith(f"{runs[0].run_id}.")
