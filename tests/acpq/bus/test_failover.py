@@ -11,6 +11,7 @@ from acpq.bus.store import open_store
 from tests.rig.namespace import rerun_isolated
 from tests.rig.network import Network
 from tests.rig.secured import SecuredCluster
+from tests.rig.waiting import eventually, is_frozen
 
 
 @pytest.mark.parametrize("fault", ["split from the others", "frozen"])
@@ -35,6 +36,8 @@ async def _write_and_read(cluster, fault):
         (broker,) = [broker for broker in cluster.brokers if broker.host.address == ours]
         if fault == "frozen":
             broker.process.send_signal(signal.SIGSTOP)
+            # Its threads go on serving until one of them is scheduled to take the signal.
+            await eventually(lambda: is_frozen(broker.process.pid))
         else:
             broker.host.cut_off(*(other.host for other in cluster.brokers if other is not broker))
         await store.js.append(EVENTS, "log", b"after", expected=sequence)
