@@ -178,6 +178,8 @@ async def test_config_overrides_a_preset_and_names_each_origin(user, say):
     assert (await shown())[0] == 8
     await say("config", "trust", "--preset", "pair", "--revoke")
     assert (await shown())[0] == 5
+    await say("config", "unset", "--user", "--preset", "pair", key)  # Other tests share this home.
+    assert (await shown())[0] == 8
     assert "config.json" in await say("config", "path")
     assert "Example" in await say("run", "--help")
     with pytest.raises(UsageError, match="is for a terminal"):
