@@ -185,10 +185,16 @@ def test_the_items_of_a_loop_are_on_a_board(page, site):
 
 def test_a_preset_is_guided(page, site):
     rules = site.user.write("rules.json", '[{"match": "", "steps": ["Busy.", {"hang": true}]}]')
-    run = site.start("add a page", preset="autocode", agent=site.user.agent("--rules", rules))
+    agent = site.user.agent("--rules", rules)
+    run = site.start("add a page", preset="autocode", agent=agent, pool="later")
     visit(page, site, f"runs/{run}")
-    expect(page.locator(".is-message .markdown")).to_have_text("Busy.")
+    # What is typed before the first iteration is still there once the page shows it.
     page.get_by_label("Guidance").fill("mind the tabs")
+    site.user("down")
+    site.user("up", "--pool", "later")
+    expect(page.get_by_role("region", name="Iterations")).to_be_visible()
+    expect(page.locator(".is-message .markdown")).to_have_text("Busy.")
+    expect(page.get_by_label("Guidance")).to_have_value("mind the tabs")
     page.get_by_label("End this turn first").check()
     press(page, "Guide")
     expect(page.get_by_role("log")).to_contain_text("mind the tabs")

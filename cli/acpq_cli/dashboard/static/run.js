@@ -72,10 +72,12 @@ export function runPage(runId) {
 
   function roleLoops(chosen) {
     const guidance = facts.run.kind === "preset" && guidanceCard(facts.run, facts.guidance);
-    if (!facts.roleLoops.length) return guidance;
-    return facts.roleLoops.map((loop) =>
-      h("div.pair.role-loop", { key: `loop ${loop.name}` },
-        iterationsCard(loop, { steps, chosen, choose, isOver: Boolean(facts.run.endedAt) }), h("div.stack", guidance, tasksCard(loop))));
+    // The form keeps its place when the first iteration arrives, or it would lose what was typed.
+    const loops = guidance && !facts.roleLoops.length ? [null] : facts.roleLoops;
+    return loops.map((loop) =>
+      h("div.pair.role-loop", { key: guidance ? "preset" : `loop ${loop.name}` },
+        loop && iterationsCard(loop, { steps, chosen, choose, isOver: Boolean(facts.run.endedAt) }),
+        h("div.stack", { key: "notes" }, guidance, loop && tasksCard(loop))));
   }
 
   function view() {
