@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import textwrap
 from pathlib import Path
 
@@ -56,7 +57,11 @@ def test_a_queue_of_files_survives_a_killed_worker(cluster, esbuild):
     running = user.start("flow", "run", flow, *flags, env=esbuild)
     wait_until(lambda: (user.cwd / "stalled").exists() or running.poll() is not None)
     first.kill()
-    cluster.worker("--workspace", f"here={user.cwd}", ACPQ_HOME=str(cluster.directory / "second"))
+    # The second worker is on the host that has the run's files, but has none of the caches.
+    second = cluster.directory / "second"
+    second.mkdir(mode=0o700)
+    shutil.copy(user.home / "host-id", second)
+    cluster.worker("--workspace", f"here={user.cwd}", ACPQ_HOME=str(second))
     out, err = running.communicate(timeout=90)
     assert running.returncode == 0, err
     summaries = {name: f"about {name}" for name in "abc"}
