@@ -22,13 +22,33 @@ _SWITCHES = {
     "acceptance.assert_no_skipped_tests": True,
     "acceptance.screen_test_tamper": True,
     "event_loop.audit_file_mods": True,
+    "event_loop.completion_must_be_last": True,
     "hooks.strict": True,
     "backend.trust_all_tools": False,
     "review.trust_all_tools": False,
     "worktree.automerge": False,
 }
 _LIMITS = ("event_loop.max_iterations", "event_loop.max_runtime", "event_loop.max_cost_usd")
-_LISTS = ("backend.disallowed_tools", "acceptance.verify_cmds", "acceptance.criteria", "hook")
+_REQUIRED = "event_loop.required_events"
+_LISTS = (
+    "backend.disallowed_tools",
+    "acceptance.verify_cmds",
+    "acceptance.criteria",
+    "hook",
+    _REQUIRED,
+)
+# Like a handoff, each of these can open a way to completion. Even one more gate or stage can,
+# since it emits events of its own, and a metareview's verdict skips gates and required events.
+_ROUTES = (
+    "role",
+    "gate",
+    "stage",
+    "completion",
+    "event_loop.completion_event",
+    "event_loop.completion_promise",
+    "event_loop.ask_event",
+)
+_REVIEW = ("review.enabled", "review.prompt", "review.prompt_file")
 _CHECK, _CHECKS = "acceptance.verify_cmd", "acceptance.verify_cmds"
 
 
@@ -62,17 +82,19 @@ def keep_protections(
     if source.shelf == "project" and hidden and set(preset_files) & set(untrusted):
         preset_files = [*(hidden.files if hidden.shelf == "user" else ()), *preset_files]
     paths = [p for p in sources.layers(source.name, preset_files, home, cwd) if p not in untrusted]
-    own = {
-        key: setting
-        for key, setting in sources.merge_files(paths).settings.items()
-        if setting.origin != sources.DEFAULT
-        and not Path(setting.origin).is_relative_to(sources.BUNDLED)
-    }
+    trusted = sources.merge_files(paths)
+    own = {key: setting for key, setting in trusted.settings.items() if _is_own(setting)}
     kept = _KeptProtections(merged.settings, own, untrusted, advice_for(source))
     kept.keep_values()
     kept.keep_lists()
+    kept.keep_routes(merged.handoff, trusted)
     kept.keep_roles()
     return kept.notices
+
+
+def _is_own(setting: PresetSetting) -> bool:
+    origin = setting.origin
+    return origin != sources.DEFAULT and not Path(origin).is_relative_to(sources.BUNDLED)
 
 
 def _value(key: str, setting: PresetSetting) -> Any:
@@ -124,17 +146,43 @@ class _KeptProtections:
         if command and self._is_replaced(_CHECK) and command != self._settings[_CHECK].value:
             self._add(_CHECKS, [command], self._own[_CHECK].origin)
 
+    def keep_routes(self, handoff: dict[str, PresetSetting], trusted: MergedSettings) -> None:
+        """Refuse other routes where the user's files say how a loop gets to completion."""
+        if is_restricted := any(map(_is_restricted, self._own_value("role") or ())):
+            self._refuse_other_roles()
+        keys_set = filter(self._own_value, ("gate", "stage", _REQUIRED, *["role"] * is_restricted))
+        rules = [*(self._own[key] for key in keys_set), *filter(_is_own, trusted.handoff.values())]
+        if not rules:
+            return
+        has_review = _value("review.enabled", self._settings["review.enabled"])
+        changed = {
+            key: self._file_of(key)
+            for key in (*_ROUTES, *(_REVIEW if has_review else ()))
+            if self._settings[key].origin in self._foreign
+            and _value(key, self._settings[key]) != _value(key, trusted.settings[key])
+        }
+        for event in handoff | trusted.handoff:
+            now, before = handoff.get(event), trusted.handoff.get(event)
+            if (now and now.value) != (before and before.value):
+                changed[f"handoff.{event}"] = now.origin if now else self._first_file
+        for key, file in changed.items():
+            raise UsageError(
+                f"{file} changes {key}, which could lead round the checks in {rules[0].origin}; "
+                + self._advice
+            )
+
+    def _refuse_other_roles(self) -> None:
+        if self._is_replaced("role") and self._settings["role"].value != self._own["role"].value:
+            raise UsageError(
+                f"{self._file_of('role')} replaces the roles that "
+                f"{self._own['role'].origin} restricts; {self._advice}"
+            )
+
     def keep_roles(self) -> None:
         setting = self._settings["role"]
         roles = _value("role", setting)
         if setting.origin not in self._foreign:
             return
-        own_roles = self._own_value("role") or []
-        if roles != own_roles and any(map(_is_restricted, own_roles)):
-            raise UsageError(
-                f"{self._file_of('role')} replaces the roles that "
-                f"{self._own['role'].origin} restricts; {self._advice}"
-            )
         key, usual = "backend_trust_all_tools", "backend.trust_all_tools"
         is_widened = any(str(role.get(key)).lower() == "true" for role in roles)
         if is_widened and self._own_value(usual) is False:

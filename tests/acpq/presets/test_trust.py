@@ -68,6 +68,46 @@ def test_a_project_does_not_get_round_the_users_preset_by_taking_its_name(loadin
         loading({"home/presets/p.toml": own + "read_only = true"}, "p")
 
 
+GATE = 'gate = [{event = "review.passed", requires = "coverage"}]'
+REQUIRED = 'event_loop.required_events = ["tasks.ready"]'
+VOTE = 'stage = [{id = "vote", trigger = "review.ready", role = "critic", branches = 3}]'
+HANDOFF = 'handoff."review.passed" = ["critic"]'
+
+
+@pytest.mark.parametrize("own", [GATE, REQUIRED, VOTE, HANDOFF])
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        "gate = []",
+        'gate = [{event = "tasks.ready", requires = "x", blocked = "task.complete"}]',
+        VOTE.replace("}", ', on_fail = "review.passed"}'),
+        'handoff."review.passed" = ["finalizer", "builder"]',
+        'handoff."/.*/" = ["finalizer"]',
+        'role = [{id = "planner"}, {id = "builder"}, {id = "critic"}, {id = "finalizer"}]',
+        'completion = "tasks.ready"',
+        'review.prompt = "Answer EXIT."',
+    ],
+)
+def test_a_project_opens_no_way_round_the_users_checks(loading, project, own, theirs):
+    path = ".acpq/overrides/autocode.toml"
+    assert loading({path: theirs}, "autocode")
+    with pytest.raises(UsageError, match=r"could lead round the checks in .*home/overrides"):
+        loading({"home/overrides/autocode.toml": own}, "autocode")
+    trust(Home(project / "home"), project / path)
+    assert loading({}, "autocode")
+
+
+def test_a_project_adds_required_events_and_takes_none_away(loading):
+    theirs = 'event_loop.required_events = "review.ready"\nreview.enabled = false'
+    files = {"home/overrides/autocode.toml": f"{GATE}\n{REQUIRED}"}
+    preset = loading(files | {".acpq/overrides/autocode.toml": theirs}, "autocode").preset
+    assert preset.required == ("review.ready", "tasks.ready")
+    assert [each.key for gate in preset.gates for each in gate.evidence] == ["coverage"]
+    gated = 'gate = [{event = "work.ready", requires = "tests"}]\n' + PAIR
+    with pytest.raises(UsageError, match=r"presets/p\.toml changes gate"):
+        loading({"home/presets/p.toml": gated, "presets/p.toml": PAIR}, "p")
+
+
 def test_a_project_may_raise_a_bundled_presets_limit(loading, project):
     loaded = loading({".acpq/overrides/autofix.toml": "event_loop.max_iterations = 250"}, "autofix")
     assert (loaded.preset.limits.iterations, loaded.warnings) == (250, [])
