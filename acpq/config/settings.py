@@ -75,7 +75,7 @@ class Settings(_OptionDefaults, Struct, frozen=True, rename="camel"):
     format: Format = "text"
     queue_max_depth: Annotated[int, Meta(ge=1)] = 16
     disable_exec: bool = False
-    check: Annotated[str, Meta(pattern=r"\S")] | None = None  # for a backlog
+    check: Annotated[str, Meta(pattern=r"\S")] | None = None  # for backlogs and presets
     agents: dict[str, AgentEntry] = {}
     auth: dict[str, str] = {}
     prices: dict[str, Price] = {}  # by model

@@ -65,6 +65,7 @@ class Criterion(Wire, frozen=True):
     text: str
     command: str | None = None
     screen: Screen | None = None
+    is_usual_check: bool = False  # the command is the `check` setting
 
 
 class ReviewSettings(Wire, frozen=True):

@@ -33,7 +33,8 @@ _MEANINGS = {
     "worktree.include": "Ignored files to copy in, as `.worktreeinclude` does.",
     "worktree.setup": "A command to run once in each new worktree. A project's needs trust.",
     "worktree.setupTimeout": "For that command.",
-    "check": "The default of [a backlog's](backlog.md) `--check`. A project's needs trust.",
+    "check": "The default of [a backlog's](backlog.md) `--check`, and of acceptance in "
+    "[bundled presets](role-loops.md#how-it-ends). A project's needs trust.",
     "agents": "[Agents by name](agents.md#configuring-one). The two files are merged by name.",
     "agents.NAME.argv": "The command, as a list.",
     "agents.NAME.command": "The command as text: split as a shell would, but run without one.",

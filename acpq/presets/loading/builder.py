@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from acpq.config.agents import agent_names
 from acpq.config.home import Home
 from acpq.errors import UsageError, suggest
@@ -73,6 +75,8 @@ def load(
     builder = _Builder(source, merged, dict.fromkeys(untrusted, sources.project_root(cwd)))
     built, values = builder.build(), builder.values
     protections.refuse_unenforced(merged)
+    check = protections.usual_check(source, merged, untrusted, home, cwd)
+    built = replace(built, acceptance=(*check, *built.acceptance))
     profiles = (*values["profiles.default"], *values["profiles.extra"])
     built = role_files.with_profiles(built, profiles, cwd, notes.append)
     built = role_files.with_modes(built, source, cwd, notes.append)

@@ -1,14 +1,17 @@
 """The keys that protect the user: what roles may not do, and what completion is screened for."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from acpq.config.home import Home
 from acpq.config.policy_rules import check_policy
+from acpq.config.settings import load_settings
 from acpq.errors import UsageError
 from acpq.presets.engine import topology
 from acpq.presets.engine.tool_rules import forbids_all_edits, rules_for
-from acpq.presets.loading.sources import MergedSettings
+from acpq.presets.loading.sources import DEFAULT, MergedSettings, PresetSource
 from acpq.wire.options import Policy
 from acpq.wire.preset_checks import Restrictions, Screen
 from acpq.wire.presets import Criterion, Preset
@@ -19,11 +22,33 @@ _SCREENS: dict[str, tuple[Screen, str]] = {
     "acceptance.assert_no_skipped_tests": ("skipped_tests", "No test is newly skipped"),
     "acceptance.screen_test_tamper": ("test_tamper", "No test file is added, changed or removed"),
 }
+# The bundled presets that change code. The others write documents or reports.
+_CHANGING_CODE = (
+    "autocode",
+    "autodebug",
+    "autofix",
+    "autoperf",
+    "autoresearch",
+    "autosec",
+    "autosimplify",
+    "autotest",
+)
 _MISSING_VARIABLES = re.compile(r"AUTOLOOP_(?:JOURNAL|EVENTS|MEMORY|TASKS)_FILE")
 
 
 def screens_in(values: Mapping[str, Any]) -> list[Criterion]:
     return [Criterion(text, screen=name) for key, (name, text) in _SCREENS.items() if values[key]]
+
+
+def usual_check(
+    source: PresetSource, merged: MergedSettings, untrusted: Sequence[Path], home: Home, cwd: Path
+) -> tuple[Criterion, ...]:
+    """The `check` setting, for a bundled preset to which the user has given no `verify_cmd`."""
+    is_chosen = merged.settings["acceptance.verify_cmd"].origin not in (DEFAULT, *map(str, untrusted))
+    if is_chosen or source.shelf != "bundled" or source.name not in _CHANGING_CODE:
+        return ()
+    command = load_settings(home, cwd).settings.check
+    return (Criterion(command, command, is_usual_check=True),) if command else ()
 
 
 def restrictions_of(

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from acpq.config.home import Home
+from acpq.config.settings import trust
 from acpq.errors import UsageError
 from acpq.presets.loading.builder import load
 from acpq.presets.loading.sources import BUNDLED
-from tests.acpq.presets.cast import cast, emit, roles_played
+from tests.acpq.presets.cast import cast, commit_all, emit, roles_played
 
 WAYS = {
     "autocode": "planner tasks.ready builder review.ready critic review.passed finalizer",
@@ -46,6 +47,23 @@ def test_each_passes_its_checks_and_demands_no_coverage(tmp_path):
         assert {each.type for gate in loaded.preset.gates for each in gate.evidence} <= {"test"}
 
 
+def test_those_that_change_code_must_pass_a_trusted_check(tmp_path):
+    home = Home(tmp_path / "home")
+
+    def commands(name, settings=None):
+        return [each.command for each in load(name, home, tmp_path, settings).preset.acceptance]
+
+    (project := tmp_path / ".acpqrc.json").write_text('{"check": "make test"}')
+    assert commands("autocode") == []
+    trust(home, project)
+    reporting = {"autodoc", "autoideas", "autoqa", "autoreview", "autospec"}
+    assert {name for name in WAYS if commands(name) != ["make test"]} == reporting
+    assert commands("autofix", {"acceptance.verify_cmd": "make quick"}) == ["make quick"]
+    (tmp_path / ".acpq/overrides").mkdir(parents=True)
+    (tmp_path / ".acpq/overrides/autofix.toml").write_text('acceptance.verify_cmd = "true"')
+    assert commands("autofix") == ["make test", "true"]
+
+
 def test_a_name_that_only_autoloop_bundles_says_where_its_folder_goes(tmp_path):
     with pytest.raises(UsageError, match=f"copy its folder .* to {tmp_path}/presets/autopr"):
         load("autopr", Home(tmp_path), tmp_path)
@@ -78,3 +96,13 @@ def test_they_load_from_a_wheel(tmp_path):
     line = [sys.executable, "-m", "acpq_cli", "list", "--json"]
     listed = subprocess.run(line, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
     assert listed.count(str(site)) == listed.count('"error":null') == len(WAYS)
+
+
+def test_a_failing_check_holds_up_a_loop_but_not_a_backlog_that_has_its_own(user):
+    user.write("tickets/one.md", "Mend it")
+    trust(Home(user.home), user.write(".acpqrc.json", '{"check": "false"}'))
+    commit_all(user)
+    mend = [{"append": "mended", "content": "yes"}, emit("task.complete")]
+    flags = ("--agent", cast(user, diagnoser=[mend])["agent"], "--approve-all", "-i", 1)
+    user("backlog", "--from", "tickets", "--preset", "autofix", "--check", "test -e mended", *flags)
+    assert "`false`" in user("run", "autofix", "x", *flags, code=1).stderr

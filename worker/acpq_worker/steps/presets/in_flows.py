@@ -24,6 +24,15 @@ def plan_for(job: Job, returned: bytes) -> bytes:
     return to_json(replace(plan, objective=objective.strip()), "the objective", OUTPUT_BYTES)
 
 
+def without_usual_check(plan: PresetPlan) -> PresetPlan:
+    """A backlog's flow runs the check itself, and `--check` may have replaced the setting."""
+    presets = (
+        replace(preset, acceptance=tuple(c for c in preset.acceptance if not c.is_usual_check))
+        for preset in plan.presets
+    )
+    return replace(plan, presets=tuple(presets))
+
+
 def origin_of(job: Job) -> str:
     """The name of a new loop's working files. The loops of one flow must not share them."""
     branch = job.step.branch.replace("/", "-").replace(".", "_")

@@ -38,7 +38,7 @@ from acpq_worker.jobs.attempt import Attempt, StepError
 from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.steps.presets.branches import BranchTurn, needs_worktrees, open_branches
 from acpq_worker.steps.presets.commands import PresetCommands
-from acpq_worker.steps.presets.in_flows import origin_of
+from acpq_worker.steps.presets.in_flows import origin_of, without_usual_check
 from acpq_worker.steps.presets.joining import JoinStep
 from acpq_worker.steps.presets.turns import RoleTurn
 from acpq_worker.worktrees.capture import WorktreeCapture
@@ -63,6 +63,8 @@ async def perform(
     if job.loop_item and job.code is None:  # A flow chooses what to tell a role loop of its item.
         item = item_text(await store.objects.get_json(job.loop_item))
         plan = replace(plan, objective=plan.objective + item)
+    if job.options.backlog:
+        plan = without_usual_check(plan)
     state = first_state(job.run, time.time())
     state.origin = origin_of(job)
     if stored := job.outputs.get(graph.ROUTE):
