@@ -87,6 +87,7 @@ PERMISSIONS = {
             STATE.subject("departed.*"),
             STATE.subject("question.>"),
             STATE.subject("targets.*"),
+            STATE.subject("unscreened.>"),
             NOTIFICATIONS.subject(">"),
             *_api("STREAM.MSG.GET", JOBS, NOTIFICATIONS),
             *_api("CONSUMER.INFO", NOTIFICATIONS, rest=".*"),

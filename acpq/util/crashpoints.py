@@ -47,6 +47,7 @@ CrashPoint = Literal[
     "items.opened",  # the pull request is open, and the claim is still there
     "items.commented",  # the outcome is told, and the claim is still there
     "items.released",  # the claim is gone, and the step has not ended yet
+    "screens.recorded",  # a role loop's starting point is stored or removed, before its step ends
     "notifier.sent",
     "worktree.file_held",  # a run holds a shared file, which may not be stored yet
     "worktree.file_retired",  # no run may hold the file any more, and it is not deleted yet

@@ -90,7 +90,6 @@ class Job(Wire, frozen=True):
     # Set when the job is in an agent's own queue. Every worker on that queue has this agent.
     queue_agent: str | None = field(default=None, name="called_for")
     left_behind: str | None = None  # the last worker, whose files could not be brought along
-    failed_loop: Value = ""  # the state in which this preset node's last loop failed
     needs_files: bool = False  # an earlier step of this run may have written in the directory
     inline_nodes: dict[str, Node] = field(default={}, name="ahead")  # see `inline_steps`
     in_limited_fork: bool = False  # a fork above it has a `limit`
@@ -100,7 +99,9 @@ class Job(Wire, frozen=True):
     # The names of the run and of its loop, under which a turn's cost is counted.
     cost_name: str = ""
     loop_name: str = ""
-    loop_item: Value | None = None  # as in `RunSpec`
+    # These two are as in `RunSpec`.
+    loop: str | None = None
+    loop_item: Value | None = None
     may_hold: bool = False  # at a limit the step waits, rather than fails
     was_cut_short: bool = False  # a limit ended an earlier turn of the step midway
     correction: str = ""  # as in `StepState`

@@ -25,3 +25,16 @@ class CheckoutStart(Wire, frozen=True):
     unreadable: tuple[str, ...] = ()
     # The tree and the HEAD that a worktree was stored with. Only those reach another worker.
     stored: tuple[str, str] | None = None
+
+
+class UnscreenedWork(Wire, frozen=True):
+    """A role loop whose changes since `start` have not passed these screens."""
+
+    run: str
+    origin: str  # as in `PresetState`
+    screens: tuple[Screen, ...]
+    start: tuple[CheckoutStart, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.run} {self.origin}"

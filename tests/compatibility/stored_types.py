@@ -28,6 +28,7 @@ from acpq.wire import (
     loops,
     messages,
     notifications,
+    preset_checks,
     preset_events,  # noqa: F401
     presets,
     pushes,
@@ -81,6 +82,7 @@ ROOTS = {
     "preset_commands": presets.CommandsReport,
     "preset_fault": presets.HookFailure,
     "preset_letter": presets.OperatorMessage,
+    "preset_unscreened": preset_checks.UnscreenedWork,
     "archive_file": Archive,
     "cluster_file": ClusterFile,
     "environment_file": SavedEnvironment,

@@ -42,6 +42,7 @@ TESTED_ELSEWHERE = (
     "packages.",
     "items.",
     "departed.",
+    "screens.",
 )
 ROLE_POINTS = [point for point in get_args(CrashPoint) if not point.startswith(TESTED_ELSEWHERE)]
 # The first pass of these follows the blow before, or comes ahead of any work.

@@ -57,6 +57,7 @@ async def reason_to_spare(
 async def erase_contents(store: Store, owner: str) -> None:
     await store.remove(EVENTS, owner)
     await store.remove(TRANSCRIPTS, owner)
+    await store.remove(STATE, f"unscreened.{owner}.*")
     shared = await held_by(store.js, owner)
     await store.remove(OBJECTS, f"{owner}.>")
     for digest in shared:

@@ -1,9 +1,10 @@
-"""What role loops store outside their journals: operators' messages and project memory."""
+"""What role loops store outside their journals: messages, memory and unscreened work."""
 
 from collections.abc import Callable
 
 from acpq.bus.layout import STATE
 from acpq.bus.store import Store
+from acpq.wire.preset_checks import UnscreenedWork
 from acpq.wire.presets import MemoryEntry, OperatorMessage
 
 
@@ -37,3 +38,18 @@ async def change_memory(
         wanted = change(entries)
         if wanted == entries or await store.write(STATE, key, wanted, project, sequence):
             return
+
+
+async def read_unscreened(
+    store: Store, owner: str, directory: str
+) -> tuple[list[UnscreenedWork], int]:
+    """The entries, oldest first, and the sequence for a compare-and-set."""
+    found = await store.read(STATE, f"unscreened.{owner}.{directory}", list[UnscreenedWork])
+    return (found.value, found.sequence) if found else ([], 0)
+
+
+async def write_unscreened(
+    store: Store, owner: str, directory: str, entries: list[UnscreenedWork], sequence: int
+) -> bool:
+    key = f"unscreened.{owner}.{directory}"
+    return await store.write(STATE, key, entries, owner, sequence) is not None

@@ -8,7 +8,7 @@ from acpq.wire.messages import WatchJob
 from acpq.wire.options import ResolvedOptions
 from acpq.wire.queues import AgentQueue, QueueName
 from acpq.wire.run_events import StepQueuedEvent
-from acpq.wire.runs import Forked, InSubflow, StepState, Working
+from acpq.wire.runs import Forked, StepState, Working
 from acpq.wire.values import Value
 from acpq_coordinator.runs.costs import cost_name
 from acpq_coordinator.runs.draft import RunDraft, ref
@@ -96,7 +96,6 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         code=None if is_role_loop_node else spec.program.code,
         preset_plan=spec.program.plans.get(node.subflow or "", ""),
         is_in_flow=is_role_loop_node,
-        failed_loop=_failed_loop(draft, branch) if is_role_loop_node and not outputs else "",
         item=draft.branch(placement_query.branch).item if placement_query else branch.item,
         outputs=outputs,
         results=results,
@@ -121,6 +120,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         losses=step.lost,
         cost_name=cost_name(spec) if node.traits.is_paid else "",
         loop_name=spec.loop_name,
+        loop=spec.loop,
         loop_item=spec.loop_item,
         may_hold=spec.may_hold,
         is_movable=is_movable,
@@ -157,12 +157,6 @@ def _queue_name(
     if agent_queue:
         return QueueName.parse(agent_queue.queue)
     return QueueName.of_place(options.place, bulk=is_branch, priority=options.priority)
-
-
-def _failed_loop(draft: RunDraft, branch: BranchState) -> Value:
-    caller = draft.branch(branch.parent or ROOT)
-    at = caller.at
-    return caller.failed_loops.get(at.step.node, "") if isinstance(at, InSubflow) else ""
 
 
 def _is_last(branch: BranchState, node: Node, step: StepState) -> bool:

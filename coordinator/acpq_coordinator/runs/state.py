@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from acpq.wire.graph import PRESET_ROUTE, ForkEdge
+from acpq.wire.graph import ForkEdge
 from acpq.wire.holds import HeldSteps, Hold
 from acpq.wire.jobs import HELD, CheckpointAnswer, StepSummary
 from acpq.wire.outcomes import NO_USAGE, RunStatus, Usage
@@ -71,7 +71,6 @@ class BranchState(Struct, frozen=True):
     label: str | None = None  # as in `StepRef`
     visits: dict[str, int] = {}  # how many steps each node has finished
     fork_keys: tuple[str, ...] = ()  # the keys of the fork that follows its last step
-    failed_loops: dict[str, Value] = {}  # by preset node, the state of its last loop, or ""
 
     @property
     def is_working(self) -> bool:
@@ -374,9 +373,6 @@ def _join_children(branches: Branches, parent: BranchState) -> None:
             results |= child.results
         gathered = [replace(_final_summary(c), worktree=c.dirs.worktree) for c in closed]
         parent = replace(parent, outputs=outputs, results=results, gathered=gathered)
-    if isinstance(parent.at, InSubflow) and (state := closed[0].outputs.get(PRESET_ROUTE)):
-        failed_loop = {parent.at.step.node: "" if closed[0].at == Done("ok") else state}
-        parent = replace(parent, failed_loops=parent.failed_loops | failed_loop)
     child_dirs, is_fork = [child.dirs for child in closed], isinstance(parent.at, Forked)
     if not (isinstance(parent.at, Forked) and (parent.at.failure or parent.at.is_won)):
         failed = sum(c.failed_branches if c.at == Done("ok") else is_fork for c in closed)

@@ -9,6 +9,7 @@ from acpq.errors import FlowError, UsageError
 from tests.acpq.presets.cast import PAIR, PANEL, cast, commit_all, emit, prompts, roles_played
 from tests.rig.waiting import eventually
 from tests.worker.steps.presets.test_protections import LEAK
+from tests.worker.steps.presets.test_screens import KEY
 
 pytestmark = pytest.mark.anyio
 
@@ -197,15 +198,47 @@ SETTINGS = {"event_loop.max_iterations": 2, "acceptance.assert_no_secrets": True
 @flow.preset("pair.toml", settings=SETTINGS, retry=Retry(attempts=2, backoff=0.01))
 def work(ctx):
     return "make tea"
+
+@flow.preset("pair.toml", settings=SETTINGS)
+def rescue(ctx):
+    return "make tea"
+
+flow.switch(work, on="$result.outcome", cases={"failed": rescue})
 """
 
 
-async def test_a_node_that_starts_anew_screens_what_its_failed_try_left(user):
+async def test_a_node_screens_what_its_failed_try_or_another_nodes_loop_left(user):
     user.write("pair.toml", PAIR)
     path = user.write("twice.py", TRIED_TWICE)
     commit_all(user)
     options = cast(user, maker=[[LEAK, READY], READY], judge=[DONE])
     async with user.client() as client:
         run = await (await client.submit(path, **options)).result()
-    assert roles_played(user) == ["maker", "judge"] * 2
+    assert roles_played(user) == ["maker", "judge"] * 3
     assert (run.status, run.failure and run.failure.code) == ("failed", "max_iterations")
+
+
+async def test_a_schedule_screens_what_its_runs_left_until_one_completes(user):
+    user.write("pair.toml", '[review]\nenabled = false\n[[role]]\nid = "maker"')
+    commit_all(user)
+    turns = [[LEAK, {"wait_for": "never"}], DONE, [{"shell": "rm key.txt"}, DONE], DONE]
+    settings = {"event_loop.max_iterations": 1, "acceptance.assert_no_secrets": True}
+    options = cast(user, maker=turns) | {"preset": "pair.toml", "settings": settings}
+    async with user.client() as client:
+        loop = await client.loops.define("tea", cron="0 0 29 2 *", **options)
+
+        async def next_run():
+            await eventually(is_idle)
+            return await loop.run((await loop.trigger()).run_id)
+
+        async def is_idle():
+            return not (await loop.show()).under_way
+
+        first = await next_run()
+        await eventually((user.cwd / "key.txt").exists)
+        await first.cancel()
+        assert not (await (await next_run()).wait()).ok
+        assert (await (await next_run()).wait()).ok
+        user.write("mine.env", KEY)
+        assert (await (await next_run()).wait()).ok
+        await loop.remove()

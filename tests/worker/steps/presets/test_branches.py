@@ -106,10 +106,10 @@ async def test_a_late_voter_is_a_no_and_a_read_only_voter_changes_nothing(user):
 
 async def test_writers_get_a_worktree_each_and_their_changes_are_merged_or_handed_over(cluster):
     user = cluster.user
-    user.write("waves.toml", WAVES)
+    user.write("waves.toml", f"acceptance.assert_no_todo = true{WAVES}")
     commit_all(user)
     cluster.coordinator(wait=False)
-    dying = cluster.worker(ACPQ_CRASH_AT="worktree.branch_merged")
+    first = cluster.worker(ACPQ_CRASH_AT="screens.recorded")
 
     def writer(name, text):
         return [shell(f"echo {text} > {name}; echo {text} > {NOTES}/notes.md; ls *.txt")]
@@ -122,6 +122,8 @@ async def test_writers_get_a_worktree_each_and_their_changes_are_merged_or_hande
     )
     async with Client(cluster.broker.url, home=user.home) as client:
         handle = await client.presets.run("waves.toml", "write", worktree=True, **options)
+        await eventually(lambda: first.poll() is not None)
+        dying = cluster.worker(wait=False, ACPQ_CRASH_AT="worktree.branch_merged")
         await eventually(lambda: dying.poll() is not None)
         cluster.worker(wait=False)
         run = await handle.result()

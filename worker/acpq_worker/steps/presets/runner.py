@@ -17,6 +17,7 @@ from acpq.presets.engine import graph, tasks_and_memory
 from acpq.presets.engine.fork_nodes import IN_PLACE, JOIN
 from acpq.presets.engine.router import EndedStep, PresetRouter
 from acpq.presets.engine.state import first_state
+from acpq.presets.engine.unscreened import screens_of
 from acpq.rules.items import item_text
 from acpq.util.limits import OUTPUT_BYTES, check_size
 from acpq.util.text import one_line
@@ -41,6 +42,7 @@ from acpq_worker.steps.presets.commands import PresetCommands
 from acpq_worker.steps.presets.in_flows import origin_of, without_usual_check
 from acpq_worker.steps.presets.joining import JoinStep
 from acpq_worker.steps.presets.turns import RoleTurn
+from acpq_worker.steps.presets.unscreened import UnscreenedRecord
 from acpq_worker.worktrees.capture import WorktreeCapture
 
 # The loop's own endings, after which a retry goes on with its limits renewed.
@@ -69,16 +71,15 @@ async def perform(
     state.origin = origin_of(job)
     if stored := job.outputs.get(graph.ROUTE):
         state = msgspec.json.decode(await store.objects.get_json(stored), type=PresetState)
-    if job.failed_loop:  # What that loop left has not passed the screens.
-        failed = msgspec.json.decode(
-            await store.objects.get_json(job.failed_loop), type=PresetState
-        )
-        plan = replace(plan, unscreened_since=tuple(failed.checkouts))
+    unscreened = UnscreenedRecord(store, attempt, job_env)
+    if state.checkouts and state.doing in ("turn", "branches") and job.node.name == state.next:
+        await unscreened.update(plan.presets[state.stage], state, has_passed=False)
     output: object
     if job.node.name == graph.ROUTE:
-        output = routed = await _with_start(
-            await _route(store, attempt, plan, state), plan, job_env, capture
-        )
+        output = routed = await _route(store, attempt, plan, state)
+        if state.checkouts and routed.results != state.results:  # The preset has completed.
+            await unscreened.update(plan.presets[state.stage], state, has_passed=True)
+        await _note_start(routed, plan, job_env, capture, unscreened)
         if routed.doing == "branches" and (work := routed.parallel):
             is_apart = await needs_worktrees(attempt, job_env, plan.presets[routed.stage], work)
             routed.next += "" if is_apart else IN_PLACE
@@ -136,20 +137,25 @@ async def _route(
     return routed
 
 
-async def _with_start(
-    state: PresetState, plan: PresetPlan, job_env: JobEnvironment, capture: WorktreeCapture | None
-) -> PresetState:
+async def _note_start(
+    state: PresetState,
+    plan: PresetPlan,
+    job_env: JobEnvironment,
+    capture: WorktreeCapture | None,
+    unscreened: UnscreenedRecord,
+) -> None:
     """Note the files before a preset's first turn, so that its screens blame only later changes."""
-    has_screens = any(each.screen for each in plan.presets[state.stage].acceptance)
-    if has_screens and not state.checkouts and state.stage == 0:
-        state.checkouts = list(plan.unscreened_since)
-    if has_screens and not state.checkouts and state.doing != "pre_run":
+    preset = plan.presets[state.stage]
+    if state.checkouts or not screens_of(preset):
+        return
+    given = plan.unscreened_since if state.stage == 0 else ()
+    state.checkouts = list(given) or await unscreened.inherited_start(preset)
+    if not state.checkouts and state.doing != "pre_run":
         from acpq_worker.steps.presets.screens import read_start, with_stored_files
 
         state.checkouts = await read_start(job_env.cwd, job_env.variables)
         if capture:
             state.checkouts = with_stored_files(state.checkouts, await capture.save())
-    return state
 
 
 async def _in_parallel(
