@@ -111,6 +111,7 @@ class Graph(Wire, frozen=True):
     start: str
     nodes: dict[str, Node]
     permissions: PermissionMode | None = None
+    has_notify_command: bool = False  # of a role loop
 
 
 class FlowCode(Wire, frozen=True):

@@ -54,7 +54,7 @@ RUN_KINDS = {
     "flow": RunTraits(has_graph=True),
     "preset": RunTraits(has_graph=True),
     "control": RunTraits(is_listed=False),  # changes a session's mode or settings
-    "check": RunTraits(is_listed=False),  # a loop's condition or hook
+    "check": RunTraits(is_listed=False),  # a loop's condition or hook, or a `notify.command`
 }
 LISTED_RUN_KINDS = tuple(kind for kind, traits in RUN_KINDS.items() if traits.is_listed)
 

@@ -10,6 +10,7 @@ from acpq.wire.holds import Hold
 from acpq.wire.items import ItemReport
 from acpq.wire.outcomes import NO_USAGE, Failure, RunStatus, Usage
 from acpq.wire.runs import RunSpec
+from acpq.wire.values import Value
 
 Overlap = Literal["skip", "queue", "replace", "allow"]
 TickCause = Literal["schedule", "catch_up", "trigger", "retry", "item"]
@@ -86,6 +87,14 @@ class LoopSpec(Wire, frozen=True):
         return bool(self.until or self.until_regex or self.until_cmd)
 
 
+class RoleLoopEnding(Wire, frozen=True):
+    run: str
+    plan: Value
+    state: Value | None  # None if the loop ended before its first step
+    failure_code: str | None
+    directory: str | None  # where it worked, if that was in a worktree
+
+
 class LoopCheck(Wire, frozen=True):
     """The input of a `check` step, which succeeds if any one of the three tests holds."""
 
@@ -98,6 +107,7 @@ class LoopCheck(Wire, frozen=True):
     # These are set for a poll, whose command prints the loop's items.
     loop: str | None = None
     key_path: str | None = None
+    ending: RoleLoopEnding | None = None  # set in place of the tests, for `notify.command`
 
 
 # The failure code of a check that was made, and said no.

@@ -60,6 +60,10 @@ class Hook(Wire, frozen=True):
     metric: str = ""  # the name of the number that the command prints
     endings: tuple[str, ...] | None = None  # set for a notification, which is only for these
 
+    def runs_in(self, activity: str) -> bool:
+        """A notification is no step of the loop, and waits until the loop has ended."""
+        return self.phase == activity and self.endings is None
+
 
 class Criterion(Wire, frozen=True):
     text: str

@@ -64,7 +64,9 @@ def compile_plan(plan: PresetPlan) -> Program:
     # Routing is safe to repeat, so `--attempts 1` does not apply to it.
     route = Node(ROUTE, "compute", next_edge, timeout=0, attempts=10)
     name = ",".join(preset.name for preset in plan.presets)
-    graph = Graph(name, ROUTE, {node.name: node for node in (route, *nodes)})
+    notifies = any(hook.endings for preset in plan.presets for hook in preset.hooks)
+    by_name = {node.name: node for node in (route, *nodes)}
+    graph = Graph(name, ROUTE, by_name, has_notify_command=notifies)
     return Program(PRESET, {PRESET: graph})
 
 

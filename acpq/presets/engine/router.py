@@ -145,7 +145,7 @@ class PresetRouter:
             role = suggested(preset, self.state.event.topic)[0].id
             name = {"review": graph.REVIEW, "ask": graph.ASK}.get(activity, role)
             return graph.node_name(self._plan, preset, name)
-        has_hooks = any(hook.phase == activity for hook in preset.hooks)
+        has_hooks = any(hook.runs_in(activity) for hook in preset.hooks)
         return graph.HOOKS if has_hooks else _NODES.get(activity)
 
     def _plan_iteration(self) -> None:

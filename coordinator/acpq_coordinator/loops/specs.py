@@ -15,6 +15,7 @@ from acpq.wire.loops import LoopCheck, Tick
 from acpq.wire.messages import SubmitRun, run_journal
 from acpq.wire.options import ResolvedOptions
 from acpq.wire.runs import RunSpec
+from acpq_coordinator.checks import options_for_check, submit_check
 from acpq_coordinator.loops.draft import LoopDraft
 
 
@@ -83,24 +84,14 @@ def start_check(draft: LoopDraft, tick: Tick, purpose: str, check: LoopCheck) ->
         "ACPQ_LOOP_RUN": check.run or "",
     }
     needs_files = check.command and not (own.backlog and check.key_path)  # Its poll reads none.
-    options = ResolvedOptions(
-        own.place,
-        own.cwd,
-        own.agent,
-        own.environment,
-        attempts=own.attempts,
-        sandbox=own.sandbox,
-        owner=own.owner,
-        priority=own.priority,
+    options = replace(
+        options_for_check(own),
         step_timeout=plan.cmd_timeout,
         setup_command=own.setup_command,
         setup_timeout=own.setup_timeout,
-        include=own.include,
         worktree=own.worktree if own.place.kind == "pool" and needs_files else None,
-        backlog=own.backlog,
     )
-    text = msgspec.json.encode(replace(check, variables=variables)).decode()
-    name = one_line(f"{check.flag} of {plan.name}", 80)
-    spec = RunSpec("check", name, single_step("check"), text, options, loop=draft.id)
-    draft.effects.append(SendMessage(run_journal(run := check_run(tick, purpose)), SubmitRun(spec)))
+    run, name = check_run(tick, purpose), one_line(f"{check.flag} of {plan.name}", 80)
+    check = replace(check, variables=variables)
+    draft.effects.append(submit_check(run, name, check, options, draft.id))
     return run

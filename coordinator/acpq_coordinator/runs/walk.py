@@ -40,6 +40,7 @@ from acpq_coordinator.runs import forks
 from acpq_coordinator.runs.dispatch import dispatch
 from acpq_coordinator.runs.draft import RunDraft, ref
 from acpq_coordinator.runs.lane_tickets import join_lane, lane_of, leave_lane
+from acpq_coordinator.runs.role_loop_endings import announce_ending
 from acpq_coordinator.runs.state import ROOT, KeptKey, child_id, children
 
 _STATUSES: dict[Outcome, RunStatus] = {"timed_out": "timed_out", "cancelled": "cancelled"}
@@ -272,6 +273,7 @@ class GraphWalk(RunDraft):
 
     def _close(self, branch_id: str, outcome: Outcome, failure: Failure | None = None) -> None:
         branch = self.branch(branch_id)
+        announce_ending(self, branch, outcome, failure)
         self.move(branch_id, Done(outcome, failure))
         for key, conversation in branch.conversations.items():
             if key != SAVED and conversation.worker:

@@ -38,6 +38,11 @@ async def run_check(
     check = msgspec.json.decode(await store.objects.get_json(attempt.job.input), type=LoopCheck)
     # The command's limit is used instead, since the step's error would name a flow's flags.
     attempt.scope.deadline = float("inf")
+    if check.ending:
+        from acpq_worker.steps.presets.notify_command import notify
+
+        await notify(store, spawner, attempt, job_env, check.ending)
+        return b"true"
     limit = attempt.job.timeout or None
     history = await read_history(store, check.run) if check.run else None
     if history and (check.text or check.regex):

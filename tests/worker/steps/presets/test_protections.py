@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.acpq.presets.cast import PAIR, cast, commit_all, emit, git, prompts, roles_played, verb
+from tests.worker.steps.presets.test_notify_command import told
 from tests.worker.steps.presets.test_screens import KEY
 
 pytestmark = pytest.mark.anyio
@@ -123,7 +124,7 @@ post_iteration = 'git rev-list --count $AUTOLOOP_GIT_SHA_BEFORE..$AUTOLOOP_GIT_S
 metric_cmd = 'echo "2 pots, $AUTOLOOP_ITERATION.5 cups"; echo 99 >&2'
 name = "cups"
 [notify]
-command = "cat >> ../notified"
+command = "(cat; echo) >> ../notified"
 """
 
 
@@ -133,6 +134,7 @@ async def test_hooks_judge_events_use_the_tool_measure_and_notify(user, client):
     judge = [[emit("task.complete", "early"), "LOOP_COMPLETE"], ["early LOOP_COMPLETE"], DONE]
     handle = await start(user, client, PAIR + HOOKS, cast(user, maker=[maker], judge=judge))
     assert (await handle.result()).failure.code == "hook"
+    await told(user, 1)
     user.write("../open", "")
     run = await (await client.retry(handle.run_id, env=user.env)).result()
     assert run.ok, run.error
@@ -145,8 +147,8 @@ async def test_hooks_judge_events_use_the_tool_measure_and_notify(user, client):
     outside = user.cwd.parent
     assert (outside / "emitted").read_text() == "1 work.ready\n4 task.complete\n"
     assert (outside / "new").read_text().split() == ["1", "0", "0", "0"]
-    notified = json.loads((outside / "notified").read_text())
-    assert (notified["stop_reason"], notified["iterations"]) == ("completion_event", 4)
+    endings = [(each["stop_reason"], each["iterations"]) for each in await told(user, 2)]
+    assert endings == [("hook", 0), ("completion_event", 4)]
     shown = await verb(user, client, "inspect", "progress", run.run_id, "--format", "csv")
     assert shown.split()[1:] == ["1,cups,1.5", "2,cups,2.5", "3,cups,3.5", "4,cups,4.5"]
 

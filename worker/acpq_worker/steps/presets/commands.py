@@ -1,4 +1,4 @@
-"""Hooks and acceptance commands, each in a guarded shell."""
+"""A step of hooks or of acceptance commands."""
 
 import math
 import re
@@ -22,12 +22,9 @@ from acpq_worker.sandbox.confinement import ConfinedSpawner
 from acpq_worker.steps.commands import TAIL_CHARACTERS, run_command
 from acpq_worker.steps.presets import variables
 from acpq_worker.steps.presets.emit_hooks import EmitHooks
+from acpq_worker.steps.presets.hook_shell import HookShell
 
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
-# The endings that autoloop calls "stopped". In acpq they are failures too.
-_STOPPED = ("max_iterations", "budget", "timeout", "stalled", "premature_quit", "gave_up")
-# JSON takes up to six characters to write one.
-_LONGEST_CHANGE = 7 * LONGEST_PAYLOAD
 
 
 class PresetCommands:
@@ -41,13 +38,13 @@ class PresetCommands:
         state: PresetState,
     ) -> None:
         self._store = store
-        self._spawner = spawner
         self._attempt = attempt
         self._job_env = job_env
         self._project = plan.project
         self._state = state
         self._preset = plan.presets[state.stage]
         self._directory = state_directory(job_env.cwd, state.origin)
+        self._shell = HookShell(spawner, attempt, job_env, self._preset, self._directory)
         self._facts = variables.of_run(self._preset, attempt.job.run, self._directory)
 
     async def run(self) -> CommandsReport:
@@ -99,7 +96,7 @@ class PresetCommands:
     async def _run_hooks(self) -> list[HookFailure]:
         faults = []
         for hook in self._preset.hooks:
-            if hook.phase != self._state.doing or not self._is_wanted(hook):
+            if not hook.runs_in(self._state.doing):
                 continue
             fault, output = await self._run_hook(hook, {})
             if hook.metric:
@@ -109,12 +106,6 @@ class PresetCommands:
                 if fault.on_error != "warn":
                     break
         return faults
-
-    def _is_wanted(self, hook: Hook) -> bool:
-        failure, endings = self._state.failure, {"completed"}
-        if failure:
-            endings = {"failed", "stopped"} if failure.code in _STOPPED else {"failed"}
-        return hook.endings is None or not endings.isdisjoint(hook.endings)
 
     def _measure(self, hook: Hook, output: str, fault: HookFailure | None) -> HookFailure | None:
         """A number counts whatever the exit code, since `grep -c` fails when it counts 0."""
@@ -128,33 +119,4 @@ class PresetCommands:
     async def _run_hook(
         self, hook: Hook, facts: dict[str, str], title: str = ""
     ) -> tuple[HookFailure | None, str]:
-        job_env, preset = self._job_env, self._preset
-        await self._attempt.log(f"$ {hook.command}\n")
-        line = expand(hook.command, preset, self._directory, for_shell=True)
-        if hook.metric or hook.mutates_event:  # Only stdout may be read as the result.
-            line = f"exec 2>/dev/null\n{line}"
-        limit = preset.limits.command if hook.timeout is None else hook.timeout
-        own = variables.prefixed(self._facts | facts, "ACPQ_", "AUTOLOOP_")
-        confinement = await job_env.sandbox.for_command(job_env, job_env.cwd)
-        code, tail = await run_command(
-            ConfinedSpawner(self._spawner, confinement),
-            self._attempt,
-            ["/bin/sh", "-c", line],
-            cwd=job_env.cwd,
-            env=job_env.variables_in(job_env.cwd) | own,
-            limit=limit or None,
-            stdin=b"" if hook.endings is None else self._notification(),
-            tail_characters=_LONGEST_CHANGE if hook.mutates_event else TAIL_CHARACTERS,
-        )
-        if code == 0:
-            return None, tail
-        late = f"did not end within {format_duration(limit)}"
-        what = (
-            f"`{one_line(title or hook.command)}` {late if code is None else describe_exit(code)}"
-        )
-        return HookFailure(what, tail[-TAIL_CHARACTERS:].strip(), hook.on_error), tail
-
-    def _notification(self) -> bytes:
-        names = ("RUN_ID", "STOP_REASON", "PRESET", "PROJECT_DIR")
-        facts = {name.lower(): self._facts[name] for name in names}
-        return msgspec.json.encode({**facts, "iterations": self._state.iteration})
+        return await self._shell.run(hook, self._facts | facts, title)

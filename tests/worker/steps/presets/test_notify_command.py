@@ -1,0 +1,99 @@
+"""`notify.command` hears of each ending of a role loop, once and with its reason."""
+
+import json
+import shlex
+
+import pytest
+
+from tests.acpq.presets.cast import cast, commit_all, emit, prompts, until_event
+from tests.rig.waiting import eventually
+
+pytestmark = pytest.mark.anyio
+
+ALONE = 'review.enabled = false\nrole = [{id = "maker"}]\n'
+DONE, HANG = emit("task.complete"), {"hang": True}
+
+TWO_NODES = """
+from acpq import Flow
+flow = Flow("two")
+
+@flow.preset("alone.toml")
+def first(ctx):
+    return "make tea"
+
+@flow.preset("alone.toml")
+def second(ctx):
+    return "make more"
+
+flow.edge(first, second)
+"""
+
+
+@pytest.fixture
+async def client(user):
+    command = f"(cat; echo) >> {shlex.quote(str(user.cwd.parent / 'notified'))}"
+    user.write("tell.sh", command)
+    user.write("alone.toml", f'{ALONE}notify.command = "sh tell.sh"')
+    commit_all(user)
+    async with user.client() as client:
+        yield client
+
+
+async def told(user, count):
+    """What the command has been told, once that is at least so many endings."""
+    path = user.cwd.parent / "notified"
+    await eventually(lambda: path.exists() and path.read_text().count("\n") >= count)
+    return list(map(json.loads, path.read_text().splitlines()))
+
+
+async def reasons(user, count):
+    return [each["stop_reason"] for each in await told(user, count)]
+
+
+@pytest.mark.parametrize(
+    ("turn", "options", "reason"),
+    [
+        (HANG, {"timeout": 0.3}, "timeout"),
+        ([{"cost": 2}, emit("more")], {"budget": 1}, "budget"),
+    ],
+)
+async def test_a_limit_of_the_run_is_told(user, client, turn, options, reason):
+    handle = await client.presets.run("alone.toml", "x", **cast(user, maker=[turn]), **options)
+    assert (await handle.wait()).failure.code == reason
+    assert await reasons(user, 1) == [reason]
+
+
+async def test_a_stopped_pause_is_told(user, client):
+    hook = 'hook = [{phase = "pre_run", command = "false", on_error = "suspend"}]\n'
+    user.write("paused.toml", hook + (user.cwd / "alone.toml").read_text())
+    handle = await client.presets.run("paused.toml", "x", **cast(user, maker=[DONE]))
+    await until_event(handle, "run_waiting")
+    await client.approvals.answer((await handle.show()).approvals[0], "stop")
+    assert await reasons(user, 1) == ["hook"]
+
+
+async def test_a_merge_that_fails_is_not_told_as_a_completion(user, client):
+    ours = shlex.quote(str(user.cwd / "tea"))
+    options = cast(user, maker=[[{"shell": "echo green > tea"}, DONE]])
+    settings = {"worktree.automerge": True, "hooks.post_run": f"echo black > {ours}"}
+    run = await (await client.presets.run("alone.toml", "x", settings=settings, **options)).wait()
+    assert not run.ok
+    assert await reasons(user, 1) == [run.failure.code]
+
+
+async def test_a_cancel_in_a_node_is_told_and_a_retry_tells_only_its_own_ending(user, client):
+    options = cast(user, maker=[DONE, HANG, DONE])
+    handle = await client.submit(user.write("two.py", TWO_NODES), worktree=True, **options)
+    await eventually(lambda: len(prompts(user)) == 2)
+    await told(user, 1)
+    await handle.cancel()
+    await told(user, 2)
+    retry = await client.retry(handle.run_id)
+    assert (await retry.wait()).ok
+    assert [(each["run_id"], each["stop_reason"]) for each in await told(user, 3)] == [
+        (handle.run_id, "completion_event"),
+        (handle.run_id, "cancelled"),
+        (retry.run_id, "completion_event"),
+    ]
+    notices = [e.data["message"] async for e in retry.events(follow=False) if e.type == "notice"]
+    assert sum("notify.command" in each for each in notices) == 1
