@@ -44,7 +44,8 @@ def usual_check(
     source: PresetSource, merged: MergedSettings, untrusted: Sequence[Path], home: Home, cwd: Path
 ) -> tuple[Criterion, ...]:
     """The `check` setting, for a bundled preset to which the user has given no `verify_cmd`."""
-    is_chosen = merged.settings["acceptance.verify_cmd"].origin not in (DEFAULT, *map(str, untrusted))
+    origin = merged.settings["acceptance.verify_cmd"].origin
+    is_chosen = origin != DEFAULT and Path(origin) not in untrusted
     if is_chosen or source.shelf != "bundled" or source.name not in _CHANGING_CODE:
         return ()
     command = load_settings(home, cwd).settings.check

@@ -1,19 +1,16 @@
 """The runs that a loop starts: each tick's own, and the checks around it."""
 
-import msgspec
 from msgspec.structs import replace
 
 from acpq.rules.loop_budgets import budget_for_run
 from acpq.util.ids import check_id, derived_id
 from acpq.util.text import one_line
 from acpq.wire.effects import SendMessage
-from acpq.wire.graph import single_step
 from acpq.wire.items import LoopItem
 from acpq.wire.kinds import run_traits
 from acpq.wire.loop_events import TickStartedEvent
 from acpq.wire.loops import LoopCheck, Tick
 from acpq.wire.messages import SubmitRun, run_journal
-from acpq.wire.options import ResolvedOptions
 from acpq.wire.runs import RunSpec
 from acpq_coordinator.checks import options_for_check, submit_check
 from acpq_coordinator.loops.draft import LoopDraft

@@ -5,7 +5,16 @@ import shlex
 
 import pytest
 
+from acpq.presets.engine.graph import compile_plan
+from acpq.wire.effects import JournalEntry, SendMessage
+from acpq.wire.graph import PRESET
+from acpq.wire.jobs import JobResult
+from acpq.wire.messages import Envelope, RunTimer, SubmitRun
+from acpq.wire.options import Place, ResolvedOptions
+from acpq.wire.runs import RunSpec
+from acpq_coordinator.runs.decide import RunRules
 from tests.acpq.presets.cast import cast, commit_all, emit, prompts, until_event
+from tests.acpq.presets.test_engine import plan_of
 from tests.rig.waiting import eventually
 
 pytestmark = pytest.mark.anyio
@@ -50,17 +59,26 @@ async def reasons(user, count):
     return [each["stop_reason"] for each in await told(user, count)]
 
 
-@pytest.mark.parametrize(
-    ("turn", "options", "reason"),
-    [
-        (HANG, {"timeout": 0.3}, "timeout"),
-        ([{"cost": 2}, emit("more")], {"budget": 1}, "budget"),
-    ],
-)
-async def test_a_limit_of_the_run_is_told(user, client, turn, options, reason):
-    handle = await client.presets.run("alone.toml", "x", **cast(user, maker=[turn]), **options)
-    assert (await handle.wait()).failure.code == reason
-    assert await reasons(user, 1) == [reason]
+def test_a_timeout_is_told_even_before_the_first_step():
+    program = compile_plan(plan_of(notify__command="true"))
+    options = ResolvedOptions(Place("host", "h"), "/", "demo", timeout=1)
+    submit = SubmitRun(RunSpec(PRESET, "x", program, "null", options))
+    rules, sent = RunRules(), []
+    state = rules.empty("r")
+    for message in (submit, RunTimer(), *[JobResult("r.1", "", "cancelled")] * 2):
+        decision = rules.decide(state, Envelope("m", "run.r", message), 0)
+        if decision.head:
+            state = rules.apply(state, JournalEntry(1, "m", 0, decision.head, decision.records))
+        sent += [each.body for each in decision.effects if isinstance(each, SendMessage)]
+    (spec,) = [each.spec for each in sent if isinstance(each, SubmitRun)]
+    assert json.loads(spec.input)["ending"]["failure_code"] == "timeout"
+    assert spec.options.timeout is None
+
+
+async def test_a_spent_budget_is_told(user, client):
+    options = cast(user, maker=[[{"cost": 2}, emit("more")]])
+    await client.presets.run("alone.toml", "x", budget=1, **options)
+    assert await reasons(user, 1) == ["budget"]
 
 
 async def test_a_stopped_pause_is_told(user, client):

@@ -8,18 +8,13 @@ import msgspec
 from acpq.bus.records import presets
 from acpq.bus.store import Store
 from acpq.config.home import cannot_write
-from acpq.presets.engine.prompts import expand
-from acpq.presets.engine.turn_actions import LONGEST_PAYLOAD
 from acpq.presets.tool.files import ToolFiles, TurnInput, state_directory
-from acpq.util.durations import format_duration
 from acpq.util.text import one_line
 from acpq.wire.preset_events import ProgressMeasuredEvent
 from acpq.wire.presets import CommandsReport, Hook, HookFailure, PresetPlan, PresetState
-from acpq_worker.jobs.attempt import Attempt, describe_exit
+from acpq_worker.jobs.attempt import Attempt
 from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.processes import Spawner
-from acpq_worker.sandbox.confinement import ConfinedSpawner
-from acpq_worker.steps.commands import TAIL_CHARACTERS, run_command
 from acpq_worker.steps.presets import variables
 from acpq_worker.steps.presets.emit_hooks import EmitHooks
 from acpq_worker.steps.presets.hook_shell import HookShell

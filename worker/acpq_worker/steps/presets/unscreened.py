@@ -44,7 +44,7 @@ class UnscreenedRecord:
         while True:
             entries, sequence = await presets.read_unscreened(self._store, *where)
             if own in entries and not has_passed:
-                return
+                return None
             ended = {each.name for each in entries if await self._has_ended(each)}
             wanted = taken_over(entries, own, ended) + ([] if has_passed else [own])
             if await presets.write_unscreened(self._store, *where, wanted, sequence):
