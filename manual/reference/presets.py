@@ -93,8 +93,9 @@ _SECTIONS = {
         "strict": "A failure of `pre_run` stops the loop.",
     },
     "notify": {
-        "command": "Runs once the loop or the chain has ended. Its stdin is JSON with `run_id`, "
-        "`preset`, `stop_reason`, `iterations` and `project_dir`.",
+        "command": "Gets a run of its own after the loop or the chain has ended, in a copy of any "
+        "worktree. Its stdin is JSON with `run_id`, `preset`, "
+        "`stop_reason`, `iterations` and `project_dir`.",
         "on": "The endings that run it. `stopped` means only the limits, a cancel and giving up.",
         "timeout_ms": "The time for the command.",
     },
