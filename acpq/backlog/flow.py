@@ -9,7 +9,7 @@ import re
 
 from msgspec import Struct
 
-from acpq import AcpqError, Assignment, Command, Context, Flow, FlowNode, Retry
+from acpq import AcpqError, Assignment, Context, Flow, FlowNode, Retry
 
 flow = Flow("ticket")
 
@@ -82,7 +82,7 @@ def check(ctx: Context) -> Next:
     if not patch and not ctx[merge].commit:
         ctx.backlog.give_up(work, "the agent changed nothing", summary(ctx))
     if command:
-        if not (result := ctx.shell(Command(["sh", "-c", command], log=True))).ok:
+        if not (result := ctx.backlog.check(command)).ok:
             if ctx.visits(repair) >= ctx.input["repairs"]:
                 ctx.backlog.give_up(work, f"`{command}` still fails", result.combined_output)
             return Next("repair", result.combined_output[-8000:])

@@ -1,12 +1,15 @@
 """`ctx.backlog`: what a flow does with its ticket. The worker does it, and keeps the token."""
 
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
 from msgspec import Struct
 
 from acpq.errors import FinalError
+
+if TYPE_CHECKING:
+    from acpq.flows.shell import Command, ShellResult
 
 
 class Assignment(Struct, frozen=True, kw_only=True):
@@ -46,18 +49,46 @@ class GiveUpTicket(Struct, tag=True):
     details: str
 
 
+class BeginCheck(Struct, tag=True):
+    pass
+
+
+class EndCheck(Struct, tag=True):
+    keeps_edits: bool
+
+
 TicketRequest = ClaimTicket | ConfirmTicket | PublishTicket | GiveUpTicket
+BacklogRequest = TicketRequest | BeginCheck | EndCheck
 
 
 class TicketActions:
     """Each of these is safe to repeat."""
 
-    def __init__(self, ask_worker: Callable[[TicketRequest], object]) -> None:
-        self._ask_worker = ask_worker
+    def __init__(
+        self,
+        ask_worker: Callable[[BacklogRequest], object],
+        shell: Callable[["Command"], "ShellResult"],
+    ) -> None:
+        self._ask_worker, self._shell = ask_worker, shell
 
     def claim(self) -> Assignment:
         """Read the ticket as it is now, and tell other machines that this run works on it."""
         return msgspec.convert(self._ask_worker(ClaimTicket()), Assignment)
+
+    def check(self, command: str) -> "ShellResult":
+        """Run the command under `sh`, and remove the files that it creates and git does not ignore.
+
+        If it edits files, it runs once more, and further edits are undone. So the result is always
+        that of a run on the files as they are left.
+        """
+        from acpq.flows.shell import Command
+
+        for keeps_edits in (True, False):
+            self._ask_worker(BeginCheck())
+            result = self._shell(Command(["sh", "-c", command], log=True))
+            if not self._ask_worker(EndCheck(keeps_edits)):
+                break
+        return result
 
     def confirm(self, work: Assignment) -> str | None:
         """Fail unless the work is still wanted. Gives the commit that the forge's branch is at."""

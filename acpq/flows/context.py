@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from acpq.errors import AcpqError
-from acpq.flows.backlog import TicketActions, TicketRequest
+from acpq.flows.backlog import BacklogRequest, TicketActions
 from acpq.wire.jobs import StepSummary
 from acpq.wire.outcomes import Outcome
 from acpq.wire.pushes import PullResult, PushResult
@@ -44,7 +44,7 @@ class WorktreeActions(Protocol):
 
     def pull(self, branch: str) -> PullResult: ...
 
-    def act_on_ticket(self, request: TicketRequest) -> object: ...
+    def act_on_ticket(self, request: BacklogRequest) -> object: ...
 
 
 class BranchWorktree(Struct, frozen=True):
@@ -210,7 +210,7 @@ class Context:
     @property
     def backlog(self) -> TicketActions:
         """In a run of `acpq backlog`, what can be done with its ticket."""
-        return TicketActions(self._worktrees.act_on_ticket)
+        return TicketActions(self._worktrees.act_on_ticket, self.shell)
 
     def _worktree(self, branch: StepSummary) -> BranchWorktree | None:
         if (worktree := branch.worktree) is None or worktree.directory is None:

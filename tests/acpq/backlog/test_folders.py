@@ -76,6 +76,24 @@ def test_the_printed_flow_checks_again_after_each_round_of_review(user, repo):
     assert rows["disputed"]["branch"] not in branches_of(repo)
 
 
+def test_what_is_pushed_has_passed_and_has_none_of_the_checks_own_files(user, repo):
+    user.write("tö do/one.md", writes("new.txt", "untidy\n"))
+    seen = repo.parent / "checked"
+    leaves = "mkdir -p out; echo '*.o' > out/.gitignore; touch out/a.o report; date >> by-setup"
+    check = f"cat new.txt >> '{seen}'; {leaves}; echo tidied >> new.txt"
+
+    (row,) = backlog(user, "--setup", "touch by-setup", "--check", check).values()
+
+    assert git(repo, "diff", "--name-only", "main", row["branch"]) == "new.txt"
+    assert git(repo, "show", f"{row['branch']}:new.txt") == "untidy\ntidied"
+    assert seen.read_text().split() == ["untidy", "untidy", "tidied"]
+
+    # A check that is cut short leaves nothing either.
+    user.write("tö do/two.md", writes("two.txt"))
+    row = backlog(user, "--check", "touch report; kill -9 $PPID", "--attempts", 1, code=1)["two"]
+    assert user("runs", "diff", row["runId"], "--name-only").stdout == "two.txt\n"
+
+
 def test_a_role_loop_does_the_work(user, repo):
     user.write("pair.toml", PAIR)
     user.write("tö do/one.md", "Write a file")

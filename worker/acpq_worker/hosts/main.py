@@ -12,7 +12,7 @@ from types import FrameType
 import msgspec
 
 from acpq.errors import AcpqError, CommandError, ConflictError, FinalError, FlowError
-from acpq.flows.backlog import TicketRequest
+from acpq.flows.backlog import BacklogRequest
 from acpq.flows.compile import flows_by_key
 from acpq.flows.context import Context
 from acpq.flows.flow import Flow
@@ -119,7 +119,7 @@ class FlowServer:
         assert pulled is not None
         return pulled
 
-    def act_on_ticket(self, request: TicketRequest) -> object:
+    def act_on_ticket(self, request: BacklogRequest) -> object:
         return self._ask_worker(request).about_ticket
 
     def _ask_worker(self, request: WorktreeRequest) -> WorktreeReply:

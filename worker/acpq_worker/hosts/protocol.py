@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct
 
-from acpq.flows.backlog import TicketRequest
+from acpq.flows.backlog import BacklogRequest
 from acpq.flows.context import ContextData
 from acpq.wire.outcomes import Failure, Outcome
 from acpq.wire.pushes import PullResult, PushResult
@@ -90,7 +90,7 @@ class PullBranch(Struct, tag=True):
     branch: str
 
 
-WorktreeRequest = ApplyWorktrees | DiffWorktrees | PushWorktree | PullBranch | TicketRequest
+WorktreeRequest = ApplyWorktrees | DiffWorktrees | PushWorktree | PullBranch | BacklogRequest
 
 
 class WorktreeReply(Struct):

@@ -9,6 +9,7 @@ from acpq.bus.objects import ObjectStore
 from acpq.config.places import WORKSPACE_ORIGIN
 from acpq.git.bases import base_snapshot
 from acpq.git.included import files_to_include
+from acpq.git.leftovers import end_check
 from acpq.git.origins import find_origin, root_of
 from acpq.git.remotes import ForgeAccess
 from acpq.git.repository import Repository
@@ -59,6 +60,7 @@ class WorktreeCapture:
             cwd.mkdir(parents=True, exist_ok=True)  # Git keeps no empty or ignored directory.
             return cwd, record.build
 
+        await self._end_check(local)  # Its worker may have died.
         cwd, build = await in_thread(enter)
         job_env.move(str(cwd), job_env.variables, build)
         if job.node.traits.has_session and self._base_of_fork():
@@ -72,7 +74,21 @@ class WorktreeCapture:
     async def save(self) -> Worktree | None:
         if (local := self._local) is None:
             return None
+        await self._end_check(local)  # It may have timed out, or been cancelled.
         return await in_thread(lambda: local.save(self._bundles, self._notify))
+
+    async def end_check(self, *, keeps_edits: bool) -> bool:
+        """Clear up after a ticket's check. True if edits of the check's are kept."""
+        return bool(self._local and await self._end_check(self._local, keeps_edits=keeps_edits))
+
+    async def _end_check(self, local: LocalWorktree, *, keeps_edits: bool = True) -> bool:
+        def clear_up() -> bool:
+            with local.lock() as record:
+                if not (record and record.is_whole and local.directory.exists()):
+                    return False
+                return end_check(local.repository(record), keeps_edits=keeps_edits)
+
+        return bool(self.job.options.backlog) and await in_thread(clear_up)
 
     async def origin(self, saved: Worktree | None) -> WorktreeOrigin | None:
         """What the worktrees of the fork that follows start from, unless that is `saved`."""

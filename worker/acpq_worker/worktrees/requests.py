@@ -5,7 +5,9 @@ from pathlib import Path
 from acpq.bus.records.worktrees import read_worktrees
 from acpq.bus.store import Store
 from acpq.errors import AcpqError, BrokerError, ConflictError, FinalError, UsageError
+from acpq.flows.backlog import BeginCheck, EndCheck
 from acpq.git.changes import apply_to, patch_of, with_items
+from acpq.git.leftovers import begin_check
 from acpq.git.pushing import pull_into_worktree, push_worktree
 from acpq.git.snapshots import in_thread
 from acpq.wire.worktrees import Worktree
@@ -71,6 +73,18 @@ async def answer_request(
                 repository = await in_thread(capture.repository)
                 pulled = await pull_into_worktree(store, home, run, worktree, repository, branch)
                 return WorktreeReply(pulled=pulled)
+            case BeginCheck():
+                (worktree,) = await chosen([])
+                assert capture is not None
+                if capture.job.shares_worktree:  # Their new files would pass for the check's.
+                    raise FinalError("other branches work in this worktree; check after their join")
+                latest = worktree.latest
+                assert latest is not None
+                await in_thread(lambda: begin_check(capture.repository(), latest))
+                return WorktreeReply()
+            case EndCheck(keeps_edits):
+                assert capture is not None
+                return WorktreeReply(about_ticket=await capture.end_check(keeps_edits=keeps_edits))
             case _:
                 job = capture.job if capture else None  # Each ticket's run has a worktree.
                 return WorktreeReply(about_ticket=await act_on_ticket(store, job, job_env, request))
