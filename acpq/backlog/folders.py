@@ -1,4 +1,8 @@
-"""Tickets that are Markdown files in a folder. A ticket is done once its branch exists."""
+"""Tickets that are Markdown files in a folder.
+
+A ticket is done once its branch exists. The repository also keeps a mark of each finished text,
+because the branch is deleted after a merge, and a loop is forgotten some time after it has ended.
+"""
 
 import re
 import unicodedata
@@ -6,9 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from acpq.backlog.status import KnownItem, TicketStanding, TicketStatus
+from acpq.config.home import cannot_write, write_private
 from acpq.errors import UsageError
 from acpq.git.repository import Repository, printable
 from acpq.rules.branch_keys import safe_keys
+from acpq.util.ids import derived_id
 from acpq.util.text import inert, one_line, read_text
 
 _FRONT_MATTER = re.compile(r"\A---\n.*?\n---\n", re.DOTALL)
@@ -20,6 +26,7 @@ def survey_folder(
     prefix = f"acpq/{_safe_name(printable(folder.name))}/"
     listing = repository.text("for-each-ref", "--format=%(refname)", f"refs/heads/{prefix}")
     branches = {ref.removeprefix("refs/heads/") for ref in listing.splitlines()}
+    marks = _marks_of(repository)
     found: dict[str, TicketStatus] = {}
     for path in ticket_files(folder):
         key = _safe_name(printable(path.stem))
@@ -27,11 +34,27 @@ def survey_folder(
             raise UsageError(f"{path} and another file are both the ticket {key}; rename one")
         if text := read_text(path, "the ticket").replace("\r", "\n").strip():
             title, body = _title_and_body(text)
-            branch = prefix + key
+            title, branch = title or key, prefix + key
             standing: TicketStanding = "ready" if branch in branches else "new"
-            found[key] = TicketStatus(key, title or key, standing, branch, version=text, body=body)
+            is_reopened = key in known and known[key].state != "completed"
+            if standing == "new" and not is_reopened:
+                standing = "completed" if (marks / derived_id(branch, title, body)).exists() else "new"
+            found[key] = TicketStatus(key, title, standing, branch, version=text, body=body)
     gone = (key for key in known if key not in found)
     return [*found.values(), *(TicketStatus(key, "", "unwanted", prefix + key) for key in gone)]
+
+
+def mark_finished(repository: Repository, branch: str, title: str, body: str) -> None:
+    marks = _marks_of(repository)
+    try:
+        marks.mkdir(exist_ok=True)
+        write_private(marks / derived_id(branch, title, body), branch.encode())
+    except OSError as error:
+        raise cannot_write(marks, error) from error
+
+
+def _marks_of(repository: Repository) -> Path:
+    return repository.root / repository.text("rev-parse", "--git-common-dir") / "acpq-tickets"
 
 
 def ticket_files(folder: Path) -> list[Path]:

@@ -13,6 +13,7 @@ TicketStanding = Literal[
     "under_way",  # in this loop
     "elsewhere",  # another machine has claimed it
     "ready",
+    "completed",  # a file whose branch has been deleted since
     "failed",
     "edited",  # by a stranger, since it was labelled
     "merged",

@@ -48,6 +48,7 @@ CrashPoint = Literal[
     "items.commented",  # the outcome is told, and the claim is still there
     "items.released",  # the claim is gone, and the step has not ended yet
     "screens.recorded",  # a role loop's starting point is stored or removed, before its step ends
+    "items.finished",  # a file's ticket is marked as finished, and the step has not ended yet
     "notifier.sent",
     "worktree.file_held",  # a run holds a shared file, which may not be stored yet
     "worktree.file_retired",  # no run may hold the file any more, and it is not deleted yet

@@ -125,7 +125,7 @@ def _state_of(status: TicketStatus, item: ItemView | None, *, would_start: bool)
         case "new" | "feedback" | "under_way":
             if item and item.state in ENDED_BADLY:
                 return "cancelled" if item.state == "cancelled" else "failed"
-            # A file's branch may have been merged and deleted. A flow may end without publishing.
+            # A flow may end without publishing.
             is_done = item and item.state == "completed" and status.standing == "new"
             return "completed" if is_done else "waiting"
         case standing:

@@ -49,6 +49,18 @@ def test_untidy_files_give_one_branch_each_and_none_again(user, repo):
     assert set(states(backlog(user, "--name", repo.parent.name)).values()) == {"ready"}
     assert (len(user.agent_events("turn_start")), branches_of(repo)) == (3, branches)
 
+    # The branches are deleted, as after a merge, and no loop remembers the tickets.
+    git(repo, "branch", "-D", *(rows[key]["branch"] for key in (plain, untidy)))
+    later = ("--name", f"later-{repo.parent.name}")
+    assert set(states(backlog(user, *later)).values()) == {"completed"}
+    assert len(user.agent_events("turn_start")) == 3
+    user.write("tö do/plain.md", f"{text}And more.")
+    assert states(backlog(user, *later, "--dry-run")) == {untidy: "completed", plain: "would_start"}
+    loop = user("runs", "show", rows[untidy]["runId"], "--json").json["loopId"]
+    (repo / "tö do/plain.md").unlink()
+    user("loops", "redo", loop, untidy)
+    assert states(backlog(user))[untidy] == "ready"
+
     (repo / "tö do/latin.md").write_bytes("é".encode("latin-1"))
     assert "latin.md is not UTF-8" in user("backlog", "--from", "tö do", "-a", "demo", code=2).error
 

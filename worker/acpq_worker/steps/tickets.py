@@ -7,6 +7,7 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
+from acpq.backlog.folders import mark_finished
 from acpq.backlog.texts import without_secrets
 from acpq.bus.records.cleaning import read_head
 from acpq.bus.store import Store
@@ -15,10 +16,12 @@ from acpq.flows.backlog import Assignment, ClaimTicket, ConfirmTicket, PublishTi
 from acpq.git.identity import check_identity
 from acpq.git.repository import Repository
 from acpq.git.snapshots import in_thread
+from acpq.util import crashpoints
 from acpq.wire.backlog import BacklogSpec
 from acpq.wire.jobs import Job
 from acpq.wire.outcomes import NO_USAGE
 from acpq_worker.jobs.environment import JobEnvironment
+from acpq_worker.worktrees.capture import WorktreeCapture
 
 
 class _TicketItem(Struct):
@@ -30,9 +33,10 @@ class _TicketItem(Struct):
 
 
 async def act_on_ticket(
-    store: Store, job: Job | None, job_env: JobEnvironment, request: TicketRequest
+    store: Store, capture: WorktreeCapture | None, job_env: JobEnvironment, request: TicketRequest
 ) -> object:
-    if job is None or (spec := job.options.backlog) is None or job.loop_item is None:
+    job = capture.job if capture else None  # Each ticket's run has a worktree.
+    if not (capture and job) or (spec := job.options.backlog) is None or job.loop_item is None:
         raise FinalError("this run has no ticket; give the flow to `acpq backlog --flow`")
     try:
         item = msgspec.json.decode(await store.objects.get_json(job.loop_item), type=_TicketItem)
@@ -44,7 +48,11 @@ async def act_on_ticket(
         raise FinalError(str(error)) from error
     if isinstance(request, ClaimTicket):
         return await in_thread(partial(_claim_file, item, job_env.cwd, job_env.variables))
-    return request.work.branch if isinstance(request, PublishTicket) else None
+    if not isinstance(request, PublishTicket):
+        return None
+    await in_thread(lambda: mark_finished(capture.repository(), item.branch, item.title, item.body))
+    crashpoints.passed("items.finished")
+    return request.work.branch
 
 
 async def _on_forge(

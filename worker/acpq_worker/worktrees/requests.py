@@ -86,8 +86,8 @@ async def answer_request(
                 assert capture is not None
                 return WorktreeReply(about_ticket=await capture.end_check(keeps_edits=keeps_edits))
             case _:
-                job = capture.job if capture else None  # Each ticket's run has a worktree.
-                return WorktreeReply(about_ticket=await act_on_ticket(store, job, job_env, request))
+                answer = await act_on_ticket(store, capture, job_env, request)
+                return WorktreeReply(about_ticket=answer)
     except ConflictError as error:
         return WorktreeReply(conflicts=error.files)
     except BrokerError:
