@@ -142,6 +142,8 @@ def push(ctx: Context) -> Next:
     commit = ctx.backlog.confirm(work)
     if digest(patch := ctx.diff()) != ctx[check].patch:  # Only what was checked is pushed.
         return Next("check")
+    if not patch and commit != ctx[merge].commit:  # Somebody has pushed since the check.
+        return Next("merge")
     try:
         if patch:
             pushed = ctx.push(branch=work.branch, message=work.commit_message, local=work.is_local)
@@ -157,7 +159,7 @@ def push(ctx: Context) -> Next:
 
 @flow.action(retry=OUTAGE)
 def publish(ctx: Context) -> str:
-    work, lines = ctx[claim], facts(ctx)
+    work, lines = ctx[claim], facts(ctx, ctx[push].commit)
     if work.feedback and ctx[push].commit == ctx[merge].commit:
         lines.insert(0, "Changes: none were made for these comments")
     return ctx.backlog.publish(work, summary(ctx), lines)
@@ -195,11 +197,13 @@ def summary(ctx: Context) -> str:
     return "\n\n".join(replies) or "An earlier run pushed this branch."
 
 
-def facts(ctx: Context) -> list[str]:
+def facts(ctx: Context, commit: str | None = None) -> list[str]:
+    """They name the commit, because the branch may get others that nothing has checked."""
+    on = f" on {commit}" if commit else ""
     command, repairs = ctx.input["check"], ctx.visits(repair)
     mended = f" (repairs: {repairs})" if repairs else ""
-    lines = [f"Checks: `{command}` passed{mended}" if command else "Checks: none were run"]
-    return lines + ["Review: a second agent had no objection"] * (weigh in ctx)
+    lines = [f"Checks: `{command}` passed{on}{mended}" if command else "Checks: none were run"]
+    return lines + [f"Review: a second agent had no objection{on}"] * (weigh in ctx)
 
 
 def digest(patch: str) -> str:

@@ -112,6 +112,7 @@ def test_each_ticket_ends_once_as_a_pull_request_or_a_comment(project, sole_user
     assert "pull_request" not in links[str(broken)]
     assert pull["body"].startswith(f"Closes #{good}\n")
     assert all(part in pull["body"] for part in ("passed", "Cost: $0.25", "I wrote good.txt"))
+    assert f"passed on {pull['head']['sha']}" in pull["body"]
     assert "<!--" not in pull["body"]
     assert project.on_branch(good, "diff", "--name-only", "origin/main", "{}") == "good.txt"
     assert project.on_branch(good, "log", "--format=%s", "origin/main..{}") == f"Refs #{bystander}"
@@ -196,6 +197,17 @@ def test_review_comments_bring_commits_on_top_of_a_persons(project, sole_user):
     assert "HELLO" not in prompt
     assert project.on_branch(number, "rev-parse", "{}^") == before
     assert (len(project.prompts()), len(project.comments(pull))) == (4, 3)
+
+    # A person pushes while the agent only answers. The reply vouches for what was checked.
+    gate.unlink()
+    forge.comment(pull, script({"wait_for": str(gate)}, "It is fine."))
+    command = project.user.start(*project.command(*flags), env=project.env)
+    wait_until(lambda: len(project.prompts()) == 5)
+    theirs = project.person_pushes(number, "greeting.txt", "last\n")
+    gate.touch()
+    assert command.wait() == 0, command.stderr.read()
+    assert Path(f"{project.rules}.checked").read_text().split()[-1] == "last"
+    assert f"passed on {theirs}" in project.comments(pull)[-1]
 
 
 @pytest.mark.anyio
