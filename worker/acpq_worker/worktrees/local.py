@@ -156,7 +156,7 @@ class LocalWorktree:
                 notify(f"the run left {commits} behind on a detached HEAD in {self.directory}")
             if state.taken and state.taken != worktree.state.taken:
                 newest = ", ".join(commit[:12] for commit in state.taken[:3])
-                notify(f"the run took in others' commits up to {newest}, which its diff leaves out")
+                notify(f"the run builds on the commits up to {newest}, which its diff leaves out")
             if (latest := extend(repository, bundles, last, files, head, state)) != last:
                 worktree = replace(worktree, latest=latest)
                 differing = repository.differences(worktree.baseline, files)
