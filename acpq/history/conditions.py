@@ -22,7 +22,8 @@ from acpq.history.views import (
 )
 from acpq.util.durations import format_duration
 from acpq.util.statuses import failed_branches_text, status_text
-from acpq.wire.loops import Loop
+from acpq.util.text import counted
+from acpq.wire.loops import FinishedTick, Loop
 from acpq.wire.notifications import TargetStatus
 from acpq.wire.workers import WorkerHeartbeat
 
@@ -234,6 +235,8 @@ def _last_ticks_findings(loop: Loop) -> Iterator[Finding]:
         refused = [tick.due for tick in loop.recent if tick.reason == "quota"]
         since = moment(refused[-max(loop.failures, 1) :][0]) if refused else due
         yield _finding("out_of_quota", last.message or "", since, optional_moment(loop.due), run)
+    elif loop.failed_items and loop.plan.spec.options.backlog:
+        yield _failed_tickets_finding(loop, last)
     elif last and last.outcome in ("failed", "timed_out"):
         # A run that a limit held until its timeout is not counted as a failure.
         if loop.failures or not loop.hold:
@@ -246,6 +249,15 @@ def _last_ticks_findings(loop: Loop) -> Iterator[Finding]:
         yield _finding("branches_failed", message, due, run=run)
     if latest and latest.reason in ("ceiling", "daily_budget") and not (loop.ticks or loop.ended):
         yield _finding("budget_spent", f"its last tick was skipped: {latest.message}")
+
+
+def _failed_tickets_finding(loop: Loop, last: FinishedTick | None) -> Finding:
+    """A ticket that has failed waits for a person, however well later tickets go."""
+    failed = f"{counted(loop.failed_items, 'ticket')} failed"
+    if last and last.outcome in ("failed", "timed_out"):
+        message = f"{failed}; its last run: {last.message or last.outcome}"
+        return _finding("failing", message, moment(last.due), run=last.run_id)
+    return _finding("failing", f"{failed}; see `acpq loops show`")
 
 
 def _loop_run_findings(facts: LoopFacts, run: RunSummary) -> Iterator[Finding]:

@@ -62,6 +62,10 @@ class LoopItem(Wire, frozen=True):
         return bool(self.owed) and not self.closure and not self.is_running
 
     @property
+    def has_failed(self) -> bool:
+        return self.state in ("failed", "timed_out")
+
+    @property
     def state(self) -> RunStatus | ItemClosure:
         return self.closure or ("waiting" if self.is_waiting else self.outcome or "waiting")
 

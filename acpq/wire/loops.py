@@ -236,6 +236,7 @@ class Loop(Wire, frozen=True):
     held_back: str | None = None  # the limit that keeps those items from starting
     failed_polls: int = 0  # in a row
     item_writes: int = 0  # gives each change of an item its version
+    failed_items: int = 0  # those that are open, and whose latest run has failed
 
     @property
     def firings(self) -> tuple[Tick, ...]:

@@ -19,7 +19,7 @@ _WHEN = {
     "as 5 minutes for cron, and as an hour for an `--each` item. With no completed run to "
     "compare, the limit is an hour",
     "failed": "A run has failed or timed out",
-    "failing": "A loop's last run has failed or timed out",
+    "failing": "A loop's last run, or an open ticket of a backlog, has failed or timed out",
     "command_failing": "A loop's hook, `--until`, `--if` or `--each` is broken",
     "undelivered": "The last [notification](notifications.md#delivery) to a target failed",
     "needs_answer": "A run waits for a permission or at a checkpoint",

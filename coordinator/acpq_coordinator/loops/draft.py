@@ -83,7 +83,9 @@ class LoopDraft:
             queue = (own_id, *queue) if is_first else (*queue, own_id)
         elif was_waiting and not item.is_waiting:
             queue = tuple(other for other in queue if other != own_id)
-        self.change(queue=queue, item_writes=self.loop.item_writes + 1)
+        failed = self.loop.failed_items + item.has_failed - bool(before and before.has_failed)
+        # A loop that was stored before failures were counted has started from 0.
+        self.change(queue=queue, item_writes=self.loop.item_writes + 1, failed_items=max(failed, 0))
         item = replace(item, version=self.loop.item_writes, updated=self.now)
         self.items[own_id] = self.changed_items[own_id] = item
 

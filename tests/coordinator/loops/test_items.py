@@ -7,6 +7,8 @@ from collections import Counter
 import msgspec
 import pytest
 
+from acpq.history.conditions import LoopFacts, condition_of
+from acpq.wire.backlog import BacklogSpec
 from acpq.wire.ceilings import Ceiling
 from acpq.wire.effects import JournalEntry
 from acpq.wire.holds import Hold
@@ -69,6 +71,25 @@ def test_items_start_in_order_and_once():
     loop.poll("a", "b", "c", "d")
     assert [spec.item_key for spec in loop.runs] == ["c", "a", "b", "d"]
     assert [spec.loop_item for spec in loop.runs] == ['"c"', '"a"', '"b"', '"d"']
+
+
+def test_a_failed_ticket_is_a_problem_until_it_is_mended_or_withdrawn():
+    loop = ItemSimulation(**STANDING, run={"backlog": BacklogSpec("loop", "s")})
+
+    def findings():
+        return [each.message for each in condition_of(LoopFacts(loop.loop, loop.now)).findings]
+
+    loop.poll("a", "b", "c")
+    loop.finish("a", "broken")
+    loop.finish("b", "broken")
+    assert findings() == ["2 tickets failed; its last run: it is broken"]
+    loop.finish("c")
+    assert findings() == ["2 tickets failed; see `acpq loops show`"]
+    loop.redo("a")
+    loop.finish("a")
+    assert findings() == ["1 ticket failed; see `acpq loops show`"]
+    loop.poll(report("b", closure="withdrawn"))
+    assert findings() == []
 
 
 def test_a_good_poll_leaves_no_record_and_a_decision_reads_only_the_items_that_it_names():
