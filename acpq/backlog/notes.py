@@ -11,11 +11,14 @@ from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from acpq.forge import Forge, ForgeComment
+from acpq.util import crashpoints
 
-# A machine that is gone cannot take back its claim.
+# A machine that is gone cannot take back its claim, so a claim that is not renewed expires.
 CLAIM_LIFETIME = timedelta(hours=24)
+CLAIM_RENEWAL = timedelta(hours=2)
 
 NoteKind = Literal["working", "done", "failed"]
 
@@ -28,6 +31,7 @@ class NoteData(Struct, frozen=True):
     run: str
     answers: list[str]  # the ids of people's comments that the run was given
     text: str = ""  # a digest of the ticket's text as the run was given it
+    renewed: float = 0.0  # when a claim's run was last known to be under way
 
 
 class ForgeNote(NamedTuple):
@@ -35,6 +39,11 @@ class ForgeNote(NamedTuple):
     id: str
     url: str
     created_at: datetime
+    body: str
+
+    def is_live(self, now: datetime) -> bool:
+        since = max(self.created_at.timestamp(), self.data.renewed)
+        return now.timestamp() - since < CLAIM_LIFETIME.total_seconds()
 
 
 def text_digest(title: str, body: str) -> str:
@@ -50,7 +59,7 @@ def notes_in(comments: Iterable[ForgeComment]) -> list[ForgeNote]:
             data = msgspec.json.decode(found[1] if found else "", type=NoteData)
         except msgspec.DecodeError:
             continue
-        notes.append(ForgeNote(data, comment.id, comment.url, comment.created_at))
+        notes.append(ForgeNote(data, comment.id, comment.url, comment.created_at, comment.body))
     return sorted(notes, key=lambda note: int(note.id.rpartition("-")[2]))
 
 
@@ -65,6 +74,21 @@ async def post_note(forge: Forge, number: int, data: NoteData, text: str) -> Non
     await forge.comment_once(number, f"{data.kind} {about}", f"{line}\n\n{text}")
 
 
+async def renew_claims(forge: Forge, number: int, loop: str, now: datetime) -> None:
+    """The comment is edited, since a new one would lose its place, and notify people.
+
+    A claim that has expired, and that another backlog has taken over, stays expired.
+    """
+    if rival_claim(found := await read_notes(forge, number), loop, now):
+        return
+    for note in claims_in(found):
+        if note.data.loop == loop and (line := _DATA_LINE.match(note.body)):
+            data = msgspec.json.encode(replace(note.data, renewed=now.timestamp())).decode()
+            body = note.body[: line.start(1)] + data + note.body[line.end(1) :]
+            await forge.edit_comment(note.id, body)
+            crashpoints.passed("items.renewed")
+
+
 async def delete_notes(forge: Forge, notes: Iterable[ForgeNote]) -> None:
     for note in notes:
         await forge.delete_comment(note.id)
@@ -76,7 +100,7 @@ def claims_in(notes: Sequence[ForgeNote]) -> list[ForgeNote]:
 
 def rival_claim(notes: Sequence[ForgeNote], loop: str, now: datetime) -> ForgeNote | None:
     """The oldest claim wins. Gives that claim if it is another backlog's."""
-    live = (note for note in claims_in(notes) if now - note.created_at < CLAIM_LIFETIME)
+    live = (note for note in claims_in(notes) if note.is_live(now))
     return first if (first := next(live, None)) and first.data.loop != loop else None
 
 

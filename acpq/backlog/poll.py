@@ -16,7 +16,7 @@ from acpq.backlog.texts import without_secrets
 from acpq.errors import AcpqError, ForgeUnreachableError
 from acpq.git.repository import Repository
 from acpq.git.snapshots import in_thread
-from acpq.wire.backlog import BacklogSpec
+from acpq.wire.backlog import RENEW, BacklogSpec
 
 # The worker sets ACPQ_PYTHON and ACPQ_BACKLOG, so the command is the same on every host.
 POLL_COMMAND = '"$ACPQ_PYTHON" -P -m acpq.backlog.poll'
@@ -48,12 +48,25 @@ async def survey(
         return await ForgeSurvey(forge, spec.forge, spec.loop).statuses(known, may_write=may_write)
 
 
+async def renew_claims(spec: BacklogSpec, known: Mapping[str, KnownItem]) -> None:
+    from acpq.backlog.survey import ForgeSurvey, connect
+    from acpq.forge import forge_token
+
+    assert spec.forge is not None
+    async with connect(spec.forge, forge_token(os.environ)) as forge:
+        await ForgeSurvey(forge, spec.forge, spec.loop).renew_claims(known)
+
+
 def main() -> int:
     spec = msgspec.json.decode(os.environ["ACPQ_BACKLOG"], type=BacklogSpec)
     lines = msgspec.json.Decoder(KnownItem).decode_lines(sys.stdin.buffer.read())
     known = {item.key: item for item in lines}
+    statuses: list[TicketStatus] = []
     try:
-        statuses = anyio.run(partial(survey, spec, known, Path(), os.environ, may_write=True))
+        if RENEW in sys.argv:
+            anyio.run(renew_claims, spec, known)
+        else:
+            statuses = anyio.run(partial(survey, spec, known, Path(), os.environ, may_write=True))
     except AcpqError as error:
         print(error, file=sys.stderr)
         return _TEMPORARY_FAILURE if isinstance(error, ForgeUnreachableError) else 1

@@ -61,6 +61,14 @@ class ForgeSurvey:
             for key, ticket in tickets.items()
         ]
 
+    async def renew_claims(self, known: Mapping[str, KnownItem]) -> None:
+        """Those of the runs under way, however long they have waited."""
+        for key, item in known.items():
+            if item.state == "running" and key.isdecimal() and await self.forge.ticket(int(key)):
+                pull = await self.forge.pull_request(branch_of(key))
+                number = pull.number if pull else int(key)
+                await notes.renew_claims(self.forge, number, self.loop, datetime.now(UTC))
+
     def is_wanted(self, ticket: Ticket | None) -> bool:
         return ticket is not None and ticket.is_open and ticket.has_label(self.source.label)
 

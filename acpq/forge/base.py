@@ -193,13 +193,19 @@ class Forge(ABC):
             and (each.is_by_app or await self.has_write_access(each.author))
         ]
 
+    async def edit_comment(self, comment_id: str, body: str) -> None:
+        """One of `own_comments`. It may be gone already."""
+        await self._change_comment("PATCH", comment_id, {"body": body})
+
     async def delete_comment(self, comment_id: str) -> None:
         """One of `own_comments`. It may be gone already."""
+        await self._change_comment("DELETE", comment_id, None)
+
+    async def _change_comment(self, method: str, comment_id: str, fields: object) -> None:
         number = int(comment_id.removeprefix("comment-"))
+        url = f"{self._api.url}{self._path}/issues/comments/{number}"
         try:
-            await self._api.request(
-                "DELETE", f"{self._api.url}{self._path}/issues/comments/{number}"
-            )
+            await self._api.request(method, url, body=fields)
         except ForgeRefusedError as error:
             if error.status != 404:
                 raise

@@ -44,6 +44,7 @@ CrashPoint = Literal[
     "packages.installed",  # uv has ended, and the environment is not marked as finished yet
     "worktree.pulled",  # the remote's branch is merged, and the worktree is not stored yet
     "items.claimed",  # the ticket has the run's claim, and no rival's was looked for yet
+    "items.renewed",  # one claim is renewed, and the backlog's others are not yet
     "items.opened",  # the pull request is open, and the claim is still there
     "items.commented",  # the outcome is told, and the claim is still there
     "items.released",  # the claim is gone, and the step has not ended yet

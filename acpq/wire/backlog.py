@@ -4,6 +4,9 @@ from typing import Literal
 
 from acpq.wire import Wire
 
+# With this argument, the command of a poll only renews the claims of the runs under way.
+RENEW = "--renew"
+
 
 class ForgeLabel(Wire, frozen=True):
     """The tickets with one label, in one repository on a forge."""
@@ -23,3 +26,4 @@ class BacklogSpec(Wire, frozen=True):
     submission: str  # new each time that the command is given
     forge: ForgeLabel | None = None
     folder: str | None = None
+    renewal: float | None = None  # the seconds between renewals of its claims on the forge

@@ -237,6 +237,7 @@ class Loop(Wire, frozen=True):
     failed_polls: int = 0  # in a row
     item_writes: int = 0  # gives each change of an item its version
     failed_items: int = 0  # those that are open, and whose latest run has failed
+    claims_renewed: float = 0.0  # of a backlog
 
     @property
     def firings(self) -> tuple[Tick, ...]:

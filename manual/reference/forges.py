@@ -30,6 +30,7 @@ _METHODS = {
     "comment_once": "Comments unless a comment with this key is there, and says whether it did.",
     "has_commented": "Whether a comment with this key is there.",
     "own_comments": "What `comment_once` has posted, on any machine.",
+    "edit_comment": "Replaces the body of one of `own_comments`, marker included.",
     "delete_comment": "Deletes one of `own_comments`.",
     "branch_commit": "The branch's commit, or `None`.",
     "pull_request": "The branch's `PullRequest` in any state, or `None`. A fork's never counts. "

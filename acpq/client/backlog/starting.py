@@ -117,6 +117,7 @@ def _folder_source(
 async def _forge_source(
     given: dict[str, Any], here: Path, variables: Mapping[str, str]
 ) -> _TicketSource:
+    from acpq.backlog.notes import CLAIM_RENEWAL
     from acpq.forge import find_forge, forge_token, open_forge
 
     origin, _, ref = given.get("repo", "").partition("#")
@@ -133,7 +134,8 @@ async def _forge_source(
     name = inert(one_line(f"{address.url.partition('://')[2]}:{label}".casefold(), 1000))
     if len(name) > _LONGEST_NAME:
         name = f"{derived_id(name)}:{name[-80:]}"
-    return _TicketSource(BacklogSpec("", new_id(), found), name, "" if ref else f"origin/{base}")
+    spec = BacklogSpec("", new_id(), found, renewal=CLAIM_RENEWAL.total_seconds())
+    return _TicketSource(spec, name, "" if ref else f"origin/{base}")
 
 
 def _origin_url(here: Path, variables: Mapping[str, str]) -> str:

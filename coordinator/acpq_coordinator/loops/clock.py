@@ -7,7 +7,7 @@ from acpq.util.durations import format_duration
 from acpq.wire.effects import SendMessage
 from acpq.wire.loop_events import LoopEndedEvent
 from acpq.wire.loops import LoopEnding, LoopTimer, SkipReason, loop_journal
-from acpq_coordinator.loops import items, spending, ticks
+from acpq_coordinator.loops import items, renewals, spending, ticks
 from acpq_coordinator.loops.draft import LoopDraft
 
 # A tick this late still counts as on time: a failover or a sleeping timer may take that long.
@@ -34,6 +34,7 @@ def advance(draft: LoopDraft) -> None:
         ticks.start_waiting(draft)
         _plan_interval(draft)
     items.start_waiting(draft)
+    renewals.start_if_due(draft)
     if not draft.loop.ticks and (ending := draft.reason_to_end()):
         draft.change(ending=ending)
         if not draft.loop.hooks:
@@ -145,7 +146,7 @@ def _skip_all(draft: LoopDraft, times: list[float], reason: SkipReason) -> None:
 def _set_timer(draft: LoopDraft) -> None:
     """Only the latest timer is valid. Set a new timer only if that would come too late."""
     loop, lease = draft.loop, draft.plan.lease
-    times: list[float | None] = []
+    times: list[float | None] = [renewals.next_due(draft)]
     if _may_fire(draft):
         times += [loop.due and _firing_time(draft, loop.due), loop.retry]
         times.append(items.next_try(draft, _CEILING_SECONDS))

@@ -6,11 +6,13 @@ import shlex
 import signal
 import time
 from contextlib import ExitStack
+from datetime import timedelta
 from pathlib import Path
 
 import msgspec
 import pytest
 
+from acpq.backlog import notes
 from acpq.backlog.forge_work import ForgeWork
 from acpq.backlog.survey import ForgeSurvey, connect
 from acpq.git.lfs import LFS_SETTINGS
@@ -235,6 +237,31 @@ async def test_of_machines_that_claim_at_once_one_wins_and_keeps_the_ticket(gite
     assert await claim(winner)
     gitea_repo.api("PATCH", f"issues/{number}", {"body": "Other text"}, by="stranger")
     assert not await claim(winner)
+
+
+@pytest.mark.anyio
+async def test_a_claim_outlasts_its_first_day_while_its_run_waits(project, monkeypatch):
+    forge, user = project.forge, project.user
+    number = forge.ticket("Asked", writes("a"), (), by="stranger")
+    forge.set_labels(number, ["acpq"])
+    source = ForgeLabel(*msgspec.structs.astuple(forge.address), "acpq", "main")
+    monkeypatch.setattr(notes, "CLAIM_RENEWAL", timedelta(seconds=2))
+    options = user.options() | {"env": user.env | project.env, "permissions": "approve-all"}
+    async with user.client() as client, connect(source, forge.token) as api:
+
+        async def is_held_after_a_day():
+            found = await notes.read_notes(api, number)
+            return found and notes.rival_claim(found, "", found[0].created_at + notes.CLAIM_LIFETIME)
+
+        # With no schedule, nothing polls.
+        backlog = await client.backlog(label="acpq", forge="gitea", ask=True, **options)
+        try:
+            await eventually(is_held_after_a_day)
+            (claim,) = await notes.read_notes(api, number)
+            assert "acpq is working on this" in claim.body
+            assert not notes.rival_claim([claim], "", claim.created_at + 2 * notes.CLAIM_LIFETIME)
+        finally:
+            await backlog.loop.cancel()
 
 
 def test_a_standing_backlog_asks_first_and_stops_what_is_unlabelled(project):

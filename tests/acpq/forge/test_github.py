@@ -130,7 +130,10 @@ async def test_own_comments_are_listed_and_deleted_and_a_branch_is_found(github,
     github.reply("repos/get-branch", {"commit": {"sha": "abc"}}, path="ticket-1")
     github.reply("repos/get-branch", status=404, path="ticket-2")
     (own,) = await forge.own_comments(1)
+    github.reply("issues/update-comment", said(3, "writer", "New"))
+    await forge.edit_comment(own.id, "New")
     await forge.delete_comment(own.id)
+    assert [each.path[-11:] for each in github.seen("issues/update-comment")] == ["/comments/3"]
     assert [each.path[-11:] for each in github.seen("issues/delete-comment")] == ["/comments/3"]
     commits = [await forge.branch_commit(f"acpq/ticket-{number}") for number in (1, 2)]
     assert commits == ["abc", None]

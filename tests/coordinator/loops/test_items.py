@@ -16,7 +16,7 @@ from acpq.wire.items import UNREACHABLE, AddItem, ItemReport, RedoItem, item_id
 from acpq.wire.loops import RunProgress
 from acpq_coordinator.loops import polls
 from acpq_coordinator.notifications import endings_in
-from tests.coordinator.loops.simulation import DAY, MINUTE, Simulation
+from tests.coordinator.loops.simulation import DAY, HOUR, MINUTE, Simulation
 
 STANDING = {"interval": MINUTE, "each": "poll"}
 PASS = {"once": True, "each": "poll"}
@@ -90,6 +90,26 @@ def test_a_failed_ticket_is_a_problem_until_it_is_mended_or_withdrawn():
     assert findings() == ["1 ticket failed; see `acpq loops show`"]
     loop.poll(report("b", closure="withdrawn"))
     assert findings() == []
+
+
+@pytest.mark.parametrize("action", ["resume", "pause", "remove"])
+def test_claims_are_renewed_while_a_run_lives_though_nothing_polls(action):
+    loop = ItemSimulation(**PASS, run={"backlog": BacklogSpec("loop", "s", renewal=HOUR)})
+    loop.poll("a")
+    loop.steer(action)
+    for code in ("ok", UNREACHABLE, "ok"):
+        loop.wait(HOUR - 1)
+        assert not loop.checks("--each")
+        loop.wait(1)
+        (renewal,) = loop.checks("--each")
+        assert "poll --renew" in loop.specs[renewal].input
+        loop.end(code, index=loop.going.index(renewal))
+    loop.wait(DAY)
+    assert len(loop.checks("--each")) == 1, "renewals do not pile up while no worker takes them"
+    loop.finish("a")
+    loop.end()
+    loop.wait(DAY)
+    assert (loop.going, loop.loop.command_failures, loop.loop.counts.runs) == ([], {}, 1)
 
 
 def test_a_good_poll_leaves_no_record_and_a_decision_reads_only_the_items_that_it_names():
