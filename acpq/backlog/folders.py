@@ -38,7 +38,9 @@ def survey_folder(
             standing: TicketStanding = "ready" if branch in branches else "new"
             is_reopened = key in known and known[key].state != "completed"
             if standing == "new" and not is_reopened:
-                standing = "completed" if (marks / derived_id(branch, title, body)).exists() else "new"
+                standing = (
+                    "completed" if (marks / derived_id(branch, title, body)).exists() else "new"
+                )
             found[key] = TicketStatus(key, title, standing, branch, version=text, body=body)
     gone = (key for key in known if key not in found)
     return [*found.values(), *(TicketStatus(key, "", "unwanted", prefix + key) for key in gone)]

@@ -76,7 +76,9 @@ def _clear_up(repository: Repository, before: FilesBeforeCheck, keeps_edits: boo
         if undone := {path for path in edited if not keeps_edits or of_setup.get(path) == "A"}:
             repository.run("read-tree", object_id(before.on_disk), index=stage.index)
             flags = ("--force", "-z", "--stdin")
-            repository.run("checkout-index", *flags, stdin=null_separated(undone), index=stage.index)
+            repository.run(
+                "checkout-index", *flags, stdin=null_separated(undone), index=stage.index
+            )
     if any(path.rpartition("/")[2] == ".gitignore" for path in created):
         return _clear_up(repository, before, keeps_edits)  # That file may have hidden others.
     in_submodules = [

@@ -251,7 +251,9 @@ async def test_a_claim_outlasts_its_first_day_while_its_run_waits(project, monke
 
         async def is_held_after_a_day():
             found = await notes.read_notes(api, number)
-            return found and notes.rival_claim(found, "", found[0].created_at + notes.CLAIM_LIFETIME)
+            return found and notes.rival_claim(
+                found, "", found[0].created_at + notes.CLAIM_LIFETIME
+            )
 
         # With no schedule, nothing polls.
         backlog = await client.backlog(label="acpq", forge="gitea", ask=True, **options)
