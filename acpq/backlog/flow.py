@@ -139,11 +139,10 @@ def reject(ctx: Context) -> None:
 @flow.action(retry=OUTAGE)
 def push(ctx: Context) -> Next:
     work = ctx[claim]
-    commit = ctx.backlog.confirm(work)
+    ctx.backlog.confirm(work)
+    commit = ctx[merge].commit  # What was checked, though somebody may have pushed since.
     if digest(patch := ctx.diff()) != ctx[check].patch:  # Only what was checked is pushed.
         return Next("check")
-    if not patch and commit != ctx[merge].commit:  # Somebody has pushed since the check.
-        return Next("merge")
     try:
         if patch:
             pushed = ctx.push(branch=work.branch, message=work.commit_message, local=work.is_local)

@@ -200,16 +200,20 @@ def test_review_comments_bring_commits_on_top_of_a_persons(project, sole_user):
     assert project.on_branch(number, "rev-parse", "{}^") == before
     assert (len(project.prompts()), len(project.comments(pull))) == (4, 3)
 
-    # A person pushes while the agent only answers. The reply vouches for what was checked.
+
+def test_a_pull_request_vouches_only_for_the_commit_that_was_checked(project, tmp_path):
+    number, gate = project.forge.ticket("Pushed"), tmp_path / "gate"
+    project.git("push", "-q", "origin", f"HEAD:refs/heads/acpq/ticket-{number}")
+    checked = project.person_pushes(number, "a", "checked")
+    check = f"touch '{gate}'; while [ -e '{gate}' ]; do sleep 0.05; done"
+    command = project.user.start(*project.command("--check", check), env=project.env)
+    wait_until(gate.exists)
+    later = project.person_pushes(number, "a", "unchecked")
     gate.unlink()
-    forge.comment(pull, script({"wait_for": str(gate)}, "It is fine."))
-    command = project.user.start(*project.command(*flags), env=project.env)
-    wait_until(lambda: len(project.prompts()) == 5)
-    theirs = project.person_pushes(number, "greeting.txt", "last\n")
-    gate.touch()
     assert command.wait() == 0, command.stderr.read()
-    assert Path(f"{project.rules}.checked").read_text().split()[-1] == "last"
-    assert f"passed on {theirs}" in project.comments(pull)[-1]
+    (pull,) = project.forge.pulls()
+    assert pull["head"]["sha"] == later
+    assert f"passed on {checked}" in pull["body"]
 
 
 @pytest.mark.anyio
