@@ -23,6 +23,7 @@ OPERATIONS = (
     *("issues/list-for-repo", "issues/get", "issues/list-events", "issues/list-comments"),
     *("issues/create-comment", "issues/delete-comment", "pulls/list", "pulls/get", "pulls/create"),
     *("pulls/update", "pulls/list-reviews", "pulls/list-review-comments", "repos/get-branch"),
+    "issues/update-comment",
 )
 TIME = "2026-01-01T00:00:00Z"
 _PLAIN_VALUES = {"string": "text", "integer": 1, "number": 1, "boolean": False, "array": []}
