@@ -168,7 +168,11 @@ def test_review_comments_bring_commits_on_top_of_a_persons(project, sole_user):
     louder = script({"show": "turn"}, {"write": "greeting.txt", "content": "HELLO\n"})
     forge.review(pull, "See the line.", inline=[("greeting.txt", 1, louder)])
 
-    assert project.states(*flags) == {number: "ready"}
+    (row,) = project(*flags).values()
+    assert row["state"] == "ready"
+    # Those commits include the first run's own.
+    told = project.user("runs", "watch", row["runId"]).stderr
+    assert f"the run builds on the commits up to {theirs[:12]}" in told
     assert project.on_branch(number, "rev-parse", "{}^") == theirs
     assert project.on_branch(number, "diff", "--name-only", theirs, "{}") == "greeting.txt"
     (reply,) = project.comments(pull)
