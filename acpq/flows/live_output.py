@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Mapping
 
 from acpq.config.environment import SECRET_NAME
+from acpq.config.secret_values import secret_values
 
 _SHORTEST_SECRET = 8
 _WHOLE_CHARACTERS = 64_000
@@ -21,7 +22,8 @@ class SecretFilter:
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         values = {value for name, value in variables.items() if SECRET_NAME.search(name)}
-        secrets = (value for value in values if len(value) >= _SHORTEST_SECRET)
+        secrets = {value for value in values if len(value) >= _SHORTEST_SECRET}
+        secrets.update(secret_values(variables.items()))  # such as a URL's password
         self._secrets = sorted(secrets, key=len, reverse=True)
         self._held = ""
 

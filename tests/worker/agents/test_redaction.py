@@ -3,10 +3,13 @@
 import random
 from itertools import pairwise
 
+import anyio
 import pytest
 
 from acpq.acp.content import chunk_text
+from acpq.bus.records.events import open_events
 from acpq.config.secret_values import secret_values
+from acpq.flows.live_output import SecretFilter
 from acpq_worker.agents.redaction import TurnRedactor
 from tests.rig.user import script
 
@@ -26,6 +29,7 @@ def test_only_values_that_look_like_keys_are_secrets():
     assert secret_values(ordinary.items()) == {}
     for pair in (("API_KEY", KEY), ("Authorization", f"Bearer {KEY}"), ("DB", f"pg://u:{KEY}@h")):
         assert secret_values([pair]) == {KEY: pair[0]}
+        assert SecretFilter(dict([pair])).redact(f"a log with {KEY}") == "a log with [redacted]"
 
 
 def test_a_key_is_blanked_however_the_chunks_are_cut():
@@ -51,3 +55,31 @@ async def test_a_reply_and_tool_output_are_stored_without_keys(user, client):
     assert run.text.endswith("[redacted] as")
     assert KEY not in events + run.text
     assert "[redacted]\\n" in events
+
+
+@pytest.mark.anyio
+async def test_what_an_agent_sends_between_turns_is_stored_without_keys(talk):
+    env = talk.user.env | {"DATABASE_URL": f"pg://me:{KEY}@db"}
+    tool_call = {"toolCallId": "late", "title": f"curl {KEY}"}
+    asks = {"request": "session/request_permission", "params": {"toolCall": tool_call}}
+    late = [{"wait_for": "go"}, {"tool": f"echo {KEY}"}, asks, KEY[:5], KEY[5:], " ends"]
+    await talk.turn("done", {"late": late}, env=env)
+    talk.user.write("go", "")
+    events = []
+
+    async def said_up_to(end):
+        while True:
+            updates = (event.data["update"] for event in events if event.type == "stray_update")
+            if (said := "".join(map(chunk_text, updates))).endswith(end):
+                return said
+            events.extend(await log.next(follow=True) or ())
+
+    async with open_events(talk.client._link.store, (await talk.session()).id) as log:
+        with anyio.fail_after(60):
+            await said_up_to(" end")  # The last letter could be the start of the key.
+            await talk.turn("next", env=env)
+            assert (await said_up_to(" ends")).endswith("[redacted] ends")
+    stored = str([event.data for event in events if event.type in ("stray_update", "permission")])
+    assert KEY not in stored
+    assert "echo [redacted]" in stored
+    assert "curl [redacted]" in stored

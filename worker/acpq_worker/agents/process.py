@@ -167,9 +167,11 @@ class AgentProcess:
 
     def keep_secret(self, pairs: Iterable[NamedValue]) -> None:
         for pair in pairs:
-            self.keys.update(secret_values([(pair.name, pair.value)]))
-            secret = pair.value.removeprefix("Bearer ")
-            if SECRET_NAME.search(pair.name) and len(secret) >= _SHORTEST_SECRET:
+            self.keys.update(secrets := [*secret_values([(pair.name, pair.value)])])
+            value = pair.value.removeprefix("Bearer ")
+            if SECRET_NAME.search(pair.name) and len(value) >= _SHORTEST_SECRET:
+                secrets.append(value)
+            for secret in secrets:
                 self._secrets |= {secret, json.dumps(secret)[1:-1]}
 
     def redact(self, text: str) -> str:

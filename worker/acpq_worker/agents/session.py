@@ -21,11 +21,13 @@ from acpq_worker.agents.cost.running_total import RunningTotal
 from acpq_worker.agents.listeners import TurnListener
 from acpq_worker.agents.permissions import ToolRequest
 from acpq_worker.agents.process import AgentProcess
+from acpq_worker.agents.redaction import TurnRedactor
 from acpq_worker.agents.terminals import Terminals
 from acpq_worker.jobs.event_writer import EventWriter
 
 _LONGEST_DRAIN_SECONDS = 5.0
 _EARLY_UPDATES = 100
+_LAST_WRITE_SECONDS = 1.0
 
 
 class AgentSession:
@@ -65,13 +67,25 @@ class AgentSession:
         # anyio's clock, without the look-up that would be a tenth of what a chunk costs.
         self._now = asyncio.get_running_loop().time
         self._events: EventWriter | None = None
+        self._redactor = TurnRedactor(())
         self._writing = anyio.CancelScope()
 
     def keep_strays(self, store: Store, log: str, tasks: TaskGroup) -> None:
         """Write what the agent says between turns to this event log."""
         if self._events is None:
             self._events = EventWriter(store, log, new_id())
+            self._redactor = TurnRedactor(self.process.keys)
             tasks.start_soon(self._write_strays, self._events)
+
+    def flush_strays(self) -> bool:
+        """Write the text that was held back as the possible start of a key. True if any was."""
+        self._emit_strays(held := self._redactor.flush())
+        return bool(held)
+
+    def _emit_strays(self, updates: list[Json]) -> None:
+        for params in updates:
+            assert self._events is not None
+            self._events.emit(StrayUpdateEvent(params))
 
     async def on_update(self, params: Json) -> None:
         self.last_update = self._now()
@@ -84,12 +98,14 @@ class AgentSession:
         elif self.turn:
             await self.turn.on_update(params, update)
         elif self._events and not self.is_in_use:
-            self._events.emit(StrayUpdateEvent({"sessionId": self.agent_id, "update": update}))
+            stray = {"sessionId": self.agent_id, "update": update}
+            self._emit_strays(self._redactor.updates(stray, update))
             await self._events.keep_up()
         elif len(self.early) < _EARLY_UPDATES:
             self.early.append(params)
 
     def on_stray_refusal(self, tool_request: ToolRequest, verdict: PermissionAnswer) -> None:
+        tool_request = tool_request._replace(title=self.process.redact(tool_request.title))
         if self.turn:
             self.turn.on_stray_refusal(tool_request, verdict)
         elif self._events:
@@ -107,6 +123,9 @@ class AgentSession:
             await anyio.sleep_until(heard + drain)
 
     async def end(self) -> None:
+        if self.flush_strays() and self._events:
+            with anyio.move_on_after(_LAST_WRITE_SECONDS):
+                await self._events.flush()
         self._writing.cancel()
         await self.terminals.release_all()
 

@@ -92,12 +92,16 @@ class AgentTurn:
             raise StepError(failure)
 
     def _take_early_updates(self) -> None:
+        self._session.flush_strays()
+        redactor, strays = TurnRedactor(self._process.keys), []
         for params in self._session.early:
             update = as_object(params.get("update"))
             if update.get("sessionUpdate") == "agent_message_chunk":  # It answers no prompt.
-                self._events.emit(run_events.StrayUpdateEvent(self._redactor.redact(params)))
+                strays += redactor.updates(params, update)
             else:
                 self._take(params, update)
+        for params in (*strays, *redactor.flush()):
+            self._events.emit(run_events.StrayUpdateEvent(params))
         self._session.early.clear()
 
     async def _wait(self, call: PendingRequest) -> None:
@@ -325,7 +329,8 @@ class AgentTurn:
         try:
             result = await self._answer_in_time(method, params)
         except RpcError as error:
-            self._events.emit(run_events.FrameEvent({**reply, "error": error.as_json()}))
+            refusal = {**reply, "error": self._redactor.redact(error.as_json())}
+            self._events.emit(run_events.FrameEvent(refusal))
             raise
         shown = {**reply, "result": self._redactor.redact(result)}
         self._events.emit(run_events.FrameEvent(frame=shown, method=method))

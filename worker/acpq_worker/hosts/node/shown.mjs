@@ -21,16 +21,20 @@ const URL_PASSWORD = /:\/\/[^\s/:@]*:([^\s/@]+)@/g;
  * @param {Record<string, string | undefined>} variables
  */
 export function withoutKeys(text, variables) {
+  return keysIn(variables)
+    .sort((a, b) => b.length - a.length)
+    .reduce((clean, key) => clean.replaceAll(key, "[redacted]"), text);
+}
+
+/** @param {Record<string, string | undefined>} variables */
+function keysIn(variables) {
   const candidates = Object.entries(variables).flatMap(([name, given]) => {
     const value = String(given ?? "").trim();
     const passwords = [...value.matchAll(URL_PASSWORD)].map((match) => match[1] ?? "");
     const isSecret = SECRET_NAME.test(name) && !HARMLESS_NAME.test(name);
     return [...passwords, ...(isSecret ? value.replace(/^Bearer /, "").split(/\r?\n/) : [])];
   });
-  return candidates
-    .filter((value) => KEY.test(value))
-    .sort((a, b) => b.length - a.length)
-    .reduce((clean, key) => clean.replaceAll(key, "[redacted]"), text);
+  return candidates.filter((value) => KEY.test(value));
 }
 
 /** Hides the values of secret-looking variables, even those that arrive in pieces. */
@@ -43,6 +47,7 @@ export class SecretFilter {
     this.#secrets = Object.entries(variables)
       .map(([name, value]) => (SECRET_NAME.test(name) ? String(value ?? "") : ""))
       .filter((value) => value.length >= SHORTEST_SECRET)
+      .concat(keysIn(variables))
       .sort((a, b) => b.length - a.length);
   }
 
