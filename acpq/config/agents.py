@@ -86,6 +86,8 @@ class AgentSpec(Struct, frozen=True):
     # Where the agent keeps logins and sessions. The sandbox leaves these paths writable. A folder
     # ends in a slash, and `${NAME:-default}` expands as in a shell.
     state_paths: tuple[str, ...] = ()
+    # Each variable that makes the agent log in to a cloud, with the paths of that login.
+    cloud_logins: dict[str, tuple[str, ...]] = {}
     # Variables by which the agent tells its commands that they run inside its session.
     nesting_variables: tuple[str, ...] = ()
 
@@ -99,6 +101,8 @@ _XDG_FOLDERS = (
     "${XDG_CACHE_HOME:-~/.cache}",
     "${XDG_CONFIG_HOME:-~/.config}",
 )
+_GOOGLE_LOGIN = ("${CLOUDSDK_CONFIG:-~/.config/gcloud}", "${GOOGLE_APPLICATION_CREDENTIALS:-}")
+_AWS_LOGIN = ("~/.aws", "${AWS_SHARED_CREDENTIALS_FILE:-}", "${AWS_WEB_IDENTITY_TOKEN_FILE:-}")
 _SESSION_FAILURES = {"jetbrains": {"air": {"version": 1, "capabilities": ["sessionFailure"]}}}
 
 AGENTS: dict[str, AgentSpec] = {
@@ -133,6 +137,11 @@ AGENTS: dict[str, AgentSpec] = {
             "CLAUDE_PROJECT_DIR",
         ),
         state_paths=("${CLAUDE_CONFIG_DIR:-~/.claude}/", "~/.claude.json"),
+        cloud_logins={
+            "CLAUDE_CODE_USE_BEDROCK": _AWS_LOGIN,
+            "CLAUDE_CODE_USE_VERTEX": _GOOGLE_LOGIN,
+            "CLAUDE_CODE_USE_FOUNDRY": ("${AZURE_CONFIG_DIR:-~/.azure}",),
+        },
         # Loading the user's settings too would start the user's plugins twice.
         claude_options={"settingSources": ["project", "local"]},
     ),
@@ -198,6 +207,7 @@ AGENTS: dict[str, AgentSpec] = {
         older_flag=("--acp", "--experimental-acp"),
         nesting_variables=("GEMINI_CLI",),
         state_paths=("${GEMINI_CLI_HOME:-~}/.gemini/",),
+        cloud_logins={"GOOGLE_GENAI_USE_VERTEXAI": _GOOGLE_LOGIN},
         startup_advice="it may be waiting for a login: set GEMINI_API_KEY or GOOGLE_API_KEY",
     ),
     "grok-build": AgentSpec(

@@ -9,13 +9,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpq import Flow
+from acpq.config.agents import AGENTS
 from acpq.config.home import Home
 from acpq.config.settings import SANDBOX_MODES, SandboxSettings, load_settings, trust
 from acpq.errors import FlowError, UsageError
 from acpq.wire.options import PermissionOptions, Policy
 from acpq_worker.sandbox.confinement import access_to
 from acpq_worker.sandbox.jobs import mode_in_force, refuses_all_changes
-from acpq_worker.sandbox.rules import PathRules, SandboxRequest, WorktreePaths, expand
+from acpq_worker.sandbox.rules import (
+    PathRules,
+    SandboxRequest,
+    WorktreePaths,
+    expand,
+    hidden_cloud_logins,
+)
 
 PATHS = st.lists(st.sampled_from(["/", "~", "~/.ssh", "é x"]), max_size=2, unique=True)
 SETTING = st.sampled_from(SANDBOX_MODES) | st.fixed_dictionaries(
@@ -84,6 +91,18 @@ def test_state_folders_follow_the_environment():
     assert expand(codex, {"HOME": "/h"}) == Path("/h/.codex")
     assert expand(codex, {"HOME": "/h", "CODEX_HOME": "/c d"}) == Path("/c d")
     assert expand("${XDG_CONFIG_HOME:-}/gh", {}) is None
+
+
+@pytest.mark.parametrize(
+    ("uses", "shown", "is_named"), [("1", (), True), ("1", ("~/.aws",), False), ("0", (), False)]
+)
+def test_a_hidden_login_that_the_agent_is_set_to_use_is_named(tmp_path, uses, shown, is_named):
+    (login := tmp_path / ".aws").mkdir()
+    variables, cwd = {"HOME": str(tmp_path), "CLAUDE_CODE_USE_BEDROCK": uses}, tmp_path / "project"
+    settings = SandboxSettings(write=shown)
+    request = SandboxRequest(False, cwd, cwd, False, None, variables, settings, hidden_logins="all")
+    rules = dict(PathRules(request).build())
+    assert hidden_cloud_logins(AGENTS["claude"], variables, rules) == [login] * is_named
 
 
 def test_a_link_in_a_writable_folder_opens_nothing_up(tmp_path):

@@ -22,8 +22,8 @@ from acpq_worker.sandbox.rules import (
     SandboxRequest,
     WorktreePaths,
     expand,
-    forge_logins,
     git_settings,
+    hidden_cloud_logins,
     is_secret,
     resolved,
 )
@@ -69,10 +69,12 @@ class JobSandbox:
     def __init__(self, bubblewrap: Bubblewrap, worker_mode: SandboxMode, attempt: Attempt) -> None:
         self._bubblewrap = bubblewrap
         self._attempt = attempt
-        self._has_forge = bool((backlog := attempt.job.options.backlog) and backlog.forge)
         self._mode = mode_in_force(
             attempt.job.options.sandbox, attempt.job.node.sandbox, worker_mode
         )
+        # Strangers write a forge's tickets, and the checks run what the agent then writes.
+        backlog = attempt.job.options.backlog
+        self._is_auto_on_forge = self._mode == "auto" and bool(backlog and backlog.forge)
 
     async def can_confine(self) -> bool:
         return self._mode != "off" and bool(await self._bubblewrap.confinement(is_strict=False))
@@ -119,26 +121,36 @@ class JobSandbox:
         )
         if project and not request.is_strict:  # The run may work in a folder of the project.
             request = request._replace(directory=resolved(project))
-        confinement = await self._confine(request)
-        if confinement and self._mode == "auto" and self._has_forge:
-            confinement = self._kept_from_forge(confinement, job_env, job_env.cwd)
-        return confinement and confinement._replace(substitutes=launch.substitutes)
+        if (confinement := await self._confine(request)) is None:
+            return None
+        if hidden := hidden_cloud_logins(launch.spec, job_env.variables, dict(confinement.rules)):
+            advice = f"if {launch.name} logs in with that, add it to sandbox.write"
+            attempt.notice(f"the sandbox hides {', '.join(map(str, hidden))}; {advice}", "agent")
+        if self._is_auto_on_forge:
+            confinement = _with_git_settings_kept(confinement, request)
+        return confinement._replace(substitutes=launch.substitutes)
 
     async def for_command(
         self, job_env: SandboxedJob, cwd: str, *readable: Path, is_setup: bool = False
     ) -> Confinement | None:
-        """A run's commands and flow code are the user's own, which only `strict` confines."""
-        if self._mode == "auto" and self._has_forge:
-            # In any sandbox the environments of outside processes cannot be read from /proc either.
-            bare = await self._bubblewrap.confinement(is_strict=False)
-            bare = bare and bare._replace(rules=((ROOT, "write"),))
-            return bare and self._kept_from_forge(bare, job_env, cwd, is_setup=is_setup)
-        if self._mode != "strict":
+        """A run's commands and flow code are the user's own, so `auto` lets them write."""
+        if self._mode != "strict" and not self._is_auto_on_forge:
             return None
-        request = self._request(job_env, cwd, _worktree_at(job_env, cwd), [job_env.python])
-        return await self._confine(
-            request._replace(readable=[*request.readable, *map(resolved, readable)])
-        )
+        worktree = _worktree_at(job_env, cwd)
+        request = self._request(job_env, cwd, worktree, [job_env.python])
+        request = request._replace(readable=[*request.readable, *map(resolved, readable)])
+        if request.is_strict:
+            return await self._confine(request)
+        # In any sandbox the environments of outside processes cannot be read from /proc either.
+        if (bare := await self._bubblewrap.confinement(is_strict=False)) is None:
+            return None
+        # The set-up may fetch private packages, unless it could be running an agent's code.
+        if is_setup and worktree and worktree.is_untouched:
+            request = request._replace(hidden_logins="forge")
+        rules = PathRules(request._replace(guards_checkout=False)).build()
+        confinement = bare._replace(rules=rules)
+        # The set-up may also change git's settings, as it does when it installs hooks.
+        return confinement if is_setup else _with_git_settings_kept(confinement, request)
 
     async def for_poll(self, job_env: SandboxedJob, cwd: str) -> Confinement | None:
         """A backlog's poll has the token. Root's sandboxes can read each other's environments."""
@@ -147,28 +159,12 @@ class JobSandbox:
     def hidden_paths(self, job_env: SandboxedJob, checkout: Path) -> list[Path]:
         """What must not be copied from the checkout into a worktree, where it could be read."""
         hidden: list[str] = []
-        if self._mode == "strict":
+        if self._mode == "strict" or self._is_auto_on_forge:
             # A shipped run has the worker's settings, which lack those of the checkout.
             for settings in (job_env.settings(), load_settings(job_env.home, checkout).settings):
                 hidden += settings.sandbox.hide
         paths = (expand(path, job_env.variables) for path in hidden)
         return [resolved(job_env.home.path), *(resolved(checkout / p) for p in paths if p)]
-
-    def _kept_from_forge(
-        self, confinement: Confinement, job_env: SandboxedJob, cwd: str, *, is_setup: bool = False
-    ) -> Confinement:
-        """A backlog's checks run the agent's code, so both are kept from the forge's credentials.
-
-        The set-up command may change git's settings, as it does when it installs hooks.
-        """
-        hidden = [resolved(job_env.home.directory(name)) for name in ("environments", "forge-git")]
-        hidden += forge_logins(job_env.variables, job_env.settings().sandbox)
-        kept = [] if is_setup else git_settings(job_env.variables, _worktree_at(job_env, cwd))
-        rules: dict[Path, Access] = dict(confinement.rules)
-        rules |= dict.fromkeys(kept, "read")
-        rules |= dict.fromkeys(hidden, "hidden")
-        times = tuple(sorted(path.stat().st_mtime_ns for path in kept))
-        return confinement._replace(rules=tuple(sorted(rules.items())), git_settings=times)
 
     def _request(
         self,
@@ -194,6 +190,7 @@ class JobSandbox:
             readable=[resolved(home / name) for name in _FOLDERS_TO_READ],
             programs=programs,
             secrets=secrets,
+            hidden_logins="all" if self._is_auto_on_forge else "none",
         )
 
     async def _confine(self, request: SandboxRequest) -> Confinement | None:
@@ -212,10 +209,21 @@ class JobSandbox:
         return confinement
 
 
+def _with_git_settings_kept(confinement: Confinement, request: SandboxRequest) -> Confinement:
+    rules: dict[Path, Access] = dict(confinement.rules)
+    found = git_settings(request.variables, request.worktree)
+    kept = [path for path in found if confinement.access_to(path) in ("write", "read")]
+    rules |= dict.fromkeys(kept, "read")
+    times = tuple(sorted(path.stat().st_mtime_ns for path in kept))
+    return confinement._replace(rules=tuple(sorted(rules.items())), git_settings=times)
+
+
 def _describe(request: SandboxRequest) -> str:
-    if request.is_read_only:
-        return f"{'strict' if request.is_strict else 'auto'}: the working directory is read-only"
-    return "strict" if request.is_strict else "auto: your checkout is read-only"
+    kept = "the working directory" if request.is_read_only else "your checkout"
+    if request.is_strict:
+        return f"strict: {kept} is read-only" if request.is_read_only else "strict"
+    hidden = ", and your logins are hidden" if request.hidden_logins == "all" else ""
+    return f"auto: {kept} is read-only{hidden}"
 
 
 def _worktree_at(job_env: SandboxedJob, directory: str) -> WorktreePaths | None:
@@ -234,4 +242,6 @@ def _worktree_at(job_env: SandboxedJob, directory: str) -> WorktreePaths | None:
     # The source may itself be a linked worktree of the user's main checkout.
     if (shared := git_dir.parent.parent).name == ".git":
         checkouts.append(shared.parent)
-    return WorktreePaths(local.directory, git_dir, tuple(checkouts))
+    latest = record.worktree.latest
+    is_untouched = latest is None or not latest.has_uncommitted
+    return WorktreePaths(local.directory, git_dir, tuple(checkouts), is_untouched)

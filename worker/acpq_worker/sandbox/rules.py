@@ -6,10 +6,12 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+from urllib.parse import unquote
 
 import acpq
 import acpq_worker
+from acpq.config.agents import AgentSpec
 from acpq.config.home import cannot_write
 from acpq.config.settings import PROJECT_FILES, SandboxSettings
 from acpq.errors import UsageError
@@ -61,6 +63,7 @@ _SOCKETS = (
 _GIT_DATA = ("objects", "refs", "logs", "reftable", "lfs", "rr-cache")
 # What git only reads there. transcrypt keeps its filter in `crypt`.
 _GIT_SETTINGS = ("HEAD", "config", "hooks", "info", "packed-refs", "shallow", "worktrees", "crypt")
+_BUS_SOCKET = re.compile(r"\bpath=([^,;]+)")
 _VARIABLE = re.compile(r"\$\{(\w+):-([^}]*)\}")
 
 
@@ -68,6 +71,7 @@ class WorktreePaths(NamedTuple):
     directory: Path
     git_dir: Path  # REPOSITORY/worktrees/NAME
     checkouts: tuple[Path, ...]  # the user's own, on this host
+    is_untouched: bool = False  # it has only a commit of the project, and no step's work
 
 
 class SandboxRequest(NamedTuple):
@@ -84,6 +88,9 @@ class SandboxRequest(NamedTuple):
     readable: Sequence[Path] = ()  # acpq's files that the process needs
     programs: Sequence[str] = ()
     secrets: Sequence[Path] = ()  # acpq's own
+    # Which of the user's logins are hidden, along with `secrets`, even if it is not strict.
+    hidden_logins: Literal["none", "forge", "all"] = "none"
+    guards_checkout: bool = True
 
 
 def expand(path: str, variables: Mapping[str, str]) -> Path | None:
@@ -119,8 +126,13 @@ class PathRules:
 
     def build(self) -> tuple[tuple[Path, Access], ...]:
         request, rules = self._request, self._rules
+        hides_all = request.is_strict or request.hidden_logins == "all"
         if request.is_strict:
-            self._hide_secrets()
+            self._make_tmp_private()
+        if hides_all:
+            self._hide_secrets([*_CREDENTIALS, *_FORGE_LOGINS, *_SOCKETS, *self._sockets_in_tmp()])
+        elif request.hidden_logins == "forge":
+            self._hide_secrets(_FORGE_LOGINS)
         if request.worktree:
             self._share_repository(request.worktree)
         wanted: Access = "read" if request.is_read_only else "write"
@@ -131,10 +143,12 @@ class PathRules:
         self._allow_extra_paths()
         if request.is_strict:
             self._protect_settings()
+        if hides_all:
             roots = [request.directory, request.cwd]
             roots += request.worktree.checkouts if request.worktree else ()
             for root in roots:
                 self._hide(request.settings.hide, root)
+        if request.is_strict:
             self._check_directories()
         return tuple(sorted(rules.items()))
 
@@ -149,7 +163,7 @@ class PathRules:
     def _hide(self, paths: Iterable[str], root: Path = ROOT) -> None:
         self._rules |= dict.fromkeys(_existing(paths, self._request.variables, root), "hidden")
 
-    def _hide_secrets(self) -> None:
+    def _make_tmp_private(self) -> None:
         request, rules = self._request, self._rules
         rules[resolved(TMP)] = "private"
         # A private /tmp must not take away programs that are installed in the real /tmp.
@@ -159,14 +173,28 @@ class PathRules:
         forms = {*map(os.path.abspath, needed), *map(os.path.realpath, needed)}
         for name in {form.split("/")[2] for form in forms if form.startswith(f"{TMP}/")}:
             rules[resolved(TMP / name)] = "read"
+
+    def _sockets_in_tmp(self) -> list[str]:
+        """Those of D-Bus and of each login's ssh-agent, which a private /tmp would hide."""
+        if self._request.is_strict:
+            return []
+        bus = _BUS_SOCKET.findall(self._request.variables.get("DBUS_SESSION_BUS_ADDRESS", ""))
+        return [*map(unquote, bus), *map(str, TMP.glob("ssh-*/agent.*"))]
+
+    def _hide_secrets(self, logins: Iterable[str]) -> None:
+        request, rules = self._request, self._rules
         # Making each of these folders read-only too would only slow the start down.
-        for path in _existing((*_CREDENTIALS, *_FORGE_LOGINS, *_SOCKETS), request.variables):
+        for path in _existing(logins, request.variables):
             rules[path] = "memory" if path.is_dir() else "hidden"
         self._hide(map(str, request.secrets))
         rules |= dict.fromkeys(request.readable, "read")
 
     def _share_repository(self, worktree: WorktreePaths) -> None:
         request, rules, shared = self._request, self._rules, worktree.git_dir.parent.parent
+        if not request.guards_checkout:
+            if self._access(shared) != "write":  # It is a clone in ACPQ_HOME.
+                rules[shared] = "write"
+            return
         rules |= dict.fromkeys((*worktree.checkouts, shared), "read")
         if request.is_read_only:
             return
@@ -265,10 +293,13 @@ def _prepare_mounts(git_dir: Path) -> None:
         raise cannot_write(shared, error) from error
 
 
-def forge_logins(variables: Mapping[str, str], settings: SandboxSettings) -> list[Path]:
-    """Those that exist, and that `sandbox.write` does not show again."""
-    shown = _existing(settings.write, variables)
-    return [path for path in _existing(_FORGE_LOGINS, variables) if path not in shown]
+def hidden_cloud_logins(
+    spec: AgentSpec, variables: Mapping[str, str], rules: Mapping[Path, Access]
+) -> list[Path]:
+    """Those that the agent is set to use, and cannot see."""
+    used = (name for name in spec.cloud_logins if variables.get(name, "") not in ("", "0", "false"))
+    paths = _existing((path for name in used for path in spec.cloud_logins[name]), variables)
+    return sorted(path for path in paths if access_to(path, rules) in ("hidden", "memory"))
 
 
 def git_settings(variables: Mapping[str, str], worktree: WorktreePaths | None) -> list[Path]:
