@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from acpq.git.bundling import list_objects
 from acpq.git.included import hooks_folder
+from acpq.git.redacting import KeyRedactor
 from acpq.git.repository import Repository, object_id, printable
 from acpq.git.staging import with_entries
 from acpq.util.limits import TREE_BYTES
@@ -38,18 +39,33 @@ def content_ids(worktree: Repository, paths: Sequence[str]) -> tuple[str, ...]:
 class IncludedCopies:
     """Finds the copies during one reading of a worktree and its submodules."""
 
-    def __init__(self, worktree: Repository, start: Snapshot, ids: Collection[str]) -> None:
+    def __init__(
+        self,
+        worktree: Repository,
+        start: Snapshot,
+        ids: Collection[str],
+        redactor: KeyRedactor | None = None,
+    ) -> None:
+        """`redactor` takes the keys out of whatever is no copy."""
         self.omissions: list[str] = []
         self._worktree = worktree
         self._start = start
         self._ids = frozenset(ids)
+        self._redactor = redactor
 
     def leave_out(
         self, repository: Repository, last: Snapshot, files: str, head: str, known: Sequence[str]
     ) -> tuple[str, str]:
         """The files and the head that may be stored after `last`. `known` are others' commits."""
-        if not self._ids:
-            return files, head
+        if self._ids:
+            files, head = self._without_copies(repository, last, files, head, known)
+        if self._redactor:
+            files, head = self._redactor.redact(repository, last, files, head, known)
+        return files, head
+
+    def _without_copies(
+        self, repository: Repository, last: Snapshot, files: str, head: str, known: Sequence[str]
+    ) -> tuple[str, str]:
         folder, undone = repository.root.relative_to(self._worktree.root), {}
         for path, (old, new) in repository.differing_entries(last.files, files).items():
             if self._is_secret(repository, new.object, known):

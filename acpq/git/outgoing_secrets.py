@@ -1,11 +1,12 @@
 """Refusing to push commits that hold a secret, and to store the user's untracked credentials."""
 
-import mmap
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from acpq.config.environment import SECRET_NAME
 from acpq.config.secret_values import secret_values
 from acpq.errors import AcpqError, UsageError
 from acpq.git.bundling import list_objects
@@ -14,11 +15,20 @@ from acpq.git.repository import Repository, object_id, printable
 from acpq.util.text import one_line
 
 _LARGEST_SETTINGS_FILE = 64 * 1024
+# Each step reads these, and a whole folder of packages may be included.
+_MOST_SETTINGS_FILES = 100
+_READ_BYTES = 1 << 20
 # A line of a .env, INI, TOML, YAML or JSON file.
 _ASSIGNMENT = re.compile(r"""([\w.-]{1,100})["']?[ \t]*[=:][ \t]*["']?((?:Bearer )?[^\s"']+)""")
 _ENV_FILE = re.compile(r"\.env(\.(?!example$|sample$|template$).+)?")
 _PRIVATE_KEY = re.compile(r"\s*-----BEGIN [A-Z0-9 ]*PRIVATE KEY")
 _KEY_FILE = re.compile(r"id_\w+|.*\.(pem|key)")
+
+
+class KnownKeys(NamedTuple):
+    names: Mapping[str, str] = {}  # by value
+    # The value in each assignment to a secret-looking name, if that value looks like no key.
+    passwords: Mapping[str, str] = {}
 
 
 def refuse_untracked_credentials(checkout: Repository, head: str, files: str) -> None:
@@ -54,11 +64,32 @@ def _small_text(file: Path) -> str:
 
 def included_secrets(checkout: Repository, patterns: Sequence[str]) -> dict[str, str]:
     """Each secret in the checkout's included files and ignored .env files, with where it is."""
-    found: dict[str, str] = {}
-    for path in files_to_include(checkout, [*patterns, ".env", ".env.*"], ()):
-        pairs = _ASSIGNMENT.findall(_small_text(checkout.root / path))
-        found |= {key: f"{name} in {path}" for key, name in secret_values(pairs).items()}
-    return found
+    paths = files_to_include(checkout, [*patterns, ".env", ".env.*"], ())
+    return dict(_keys_in(checkout.root, paths).names)
+
+
+def keys_of_step(
+    variables: Mapping[str, str], checkout: Path | None, included: Sequence[str]
+) -> KnownKeys:
+    """Unlike a push, a step cannot afford to search the whole checkout for .env files."""
+    keys = KnownKeys()
+    if checkout:
+        paths = sorted(included, key=lambda path: path.count("/"))[:_MOST_SETTINGS_FILES]
+        named = (*included, *(file.name for file in checkout.glob(".env*")))
+        paths += [path for path in named if _ENV_FILE.fullmatch(path.rpartition("/")[2])]
+        keys = _keys_in(checkout, list(dict.fromkeys(paths)))
+    return keys._replace(names={**keys.names, **secret_values(variables.items())})
+
+
+def _keys_in(root: Path, paths: Sequence[str]) -> KnownKeys:
+    names: dict[str, str] = {}
+    passwords: dict[str, str] = {}
+    for path in paths:
+        found = list(_ASSIGNMENT.finditer(_small_text(root / path)))
+        keys = secret_values((each[1], each[2]) for each in found)
+        names |= {key: f"{name} in {path}" for key, name in keys.items()}
+        passwords |= {e[0]: e[2] for e in found if SECRET_NAME.search(e[1]) and e[2] not in keys}
+    return KnownKeys(names, passwords)
 
 
 def refuse_secrets(
@@ -70,12 +101,14 @@ def refuse_secrets(
     known = [each for each in map(object_id, known) if repository.commit_at(each)]
     is_known: dict[str, bool] = {}
     leaks = {}
-    for place, value in _occurrences(repository, commit, known, list(secrets)):
+    new = [object_id(commit), *(f"^{each}" for each in known)]
+    objects = {each.id: each for each in list_objects(repository, new)}
+    for holder, value in occurrences(repository, list(objects), list(secrets)):
+        each = objects[holder]
         if value not in is_known:
-            search = ("grep", "-q", "-F", "--no-recurse-submodules", "-f", "-", *known, "--")
-            done = repository.run(*search, stdin=value.encode(), allowed=(0, 1))
-            is_known[value] = done.returncode == 0
+            is_known[value] = is_in_files(repository, value, known, each.path)
         if not is_known[value]:
+            place = printable(each.path).replace(value, "***") if each.is_file else "a commit"
             leaks[place] = f"{place} has the value of {secrets[value]}"
     if leaks:
         raise AcpqError(
@@ -84,22 +117,33 @@ def refuse_secrets(
         )
 
 
-def _occurrences(
-    repository: Repository, commit: str, known: Sequence[str], values: Sequence[str]
+def is_in_files(repository: Repository, value: str, commits: Sequence[str], likely: str) -> bool:
+    """Whether a file of these commits has the value. The `likely` one is searched first."""
+    tips = dict.fromkeys(map(object_id, commits))
+    search = ("grep", "-q", "-F", "--no-recurse-submodules", "-f", "-", *tips, "--")
+    return any(
+        not repository.run(*search, *paths, stdin=value.encode(), allowed=(0, 1)).returncode
+        for paths in ([[f":(literal){likely}"], []] if likely else [[]])
+    )
+
+
+def occurrences(
+    repository: Repository, objects: Sequence[str], values: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
-    """Each new file or commit message that has one of the values, with that value."""
-    objects = list_objects(repository, [object_id(commit), *(f"^{each}" for each in known)])
-    if not objects:
+    """Each of the objects that has one of the values, with that value."""
+    if not (objects and values):
         return
+    wanted = {value.encode(): value for value in values}
+    overlap = max(map(len, wanted))
     with repository.scratch_file() as file:
-        wanted = "".join(f"{each.id}\n" for each in objects).encode()
-        repository.run("cat-file", "--batch", stdin=wanted, stdout=file)
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-            end = -1
-            for each in objects:
-                start = contents.find(b"\n", end + 1) + 1  # Each object follows a header line.
-                end = start + each.size
-                for value in values:
-                    if contents.find(value.encode(), start, end) >= 0:
-                        place = printable(each.path) if each.is_file else "a commit"
-                        yield place.replace(value, "***"), value
+        asked = "".join(f"{each}\n" for each in objects).encode()
+        repository.run("cat-file", "--batch", stdin=asked, stdout=file)
+        file.seek(0)
+        for each in objects:
+            if (size := file.readline().split()[-1]) == b"missing":
+                continue
+            found, piece, left = set[str](), b"", int(size) + 1  # A newline follows each object.
+            while left and (more := file.read(min(left, _READ_BYTES))):
+                piece, left = piece[-overlap:] + more, left - len(more)
+                found |= {value for encoded, value in wanted.items() if encoded in piece}
+            yield from ((each, value) for value in sorted(found))

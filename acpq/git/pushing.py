@@ -20,7 +20,7 @@ from acpq.git.remote_branches import RemoteBranch, branch_name
 from acpq.git.repository import Repository
 from acpq.git.snapshots import BundleStore, fetch, fetch_lfs, in_thread
 from acpq.git.submodule_checkouts import SubmoduleSources
-from acpq.git.unfinished import refuse_left_behind, refuse_unfinished
+from acpq.git.unfinished import describe_redacted, refuse_left_behind, refuse_unfinished
 from acpq.util import crashpoints
 from acpq.util.text import one_line
 from acpq.wire.pushes import PullResult, PushResult
@@ -51,6 +51,11 @@ async def push_worktree(
         raise AcpqError("there is nothing to push, for the worktree has no changes")
     if message is not None and not message.strip():
         raise UsageError("the commit message is empty; give some text")
+    if redacted := worktree.state.redacted:  # A fork's item also carries those of its parent.
+        raise AcpqError(
+            f"nothing was pushed, for {describe_redacted(redacted)}; the work is kept: "
+            "continue the run and have that taken out"
+        )
     refuse_unfinished(worktree)
     refuse_left_behind(worktree, "pushed")
     if nested := one_line(", ".join(worktree.state.unstored)):

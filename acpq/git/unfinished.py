@@ -1,4 +1,4 @@
-"""Work that was left in the middle of a merge, with conflicts, or on a detached HEAD."""
+"""Work that was left in the middle of a merge, with conflicts or keys, or on a detached HEAD."""
 
 import re
 import shutil
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from acpq.errors import AcpqError
 from acpq.git.repository import SUBMODULE_MODE, Repository, object_id, printable
 from acpq.util.text import one_line
-from acpq.wire.worktrees import Worktree
+from acpq.wire.worktrees import RedactedFile, Worktree
 
 # What git keeps in its directory while each operation is under way.
 _OPERATIONS = {
@@ -47,6 +47,17 @@ def refuse_unfinished(worktree: Worktree) -> None:
             f"nothing was changed, for the run left {' and '.join(problems)}; "
             f"finish that in {worktree.directory}, and use `git merge {worktree.git_branch}`"
         )
+    if worktree.redacted:
+        raise AcpqError(
+            f"nothing was changed, for {describe_redacted(worktree.redacted)}; continue the run "
+            f"and have that taken out, or copy the files from {worktree.directory}, or use "
+            "`acpq runs diff | git apply` and fill in the markers"
+        )
+
+
+def describe_redacted(files: Sequence[RedactedFile]) -> str:
+    named = one_line(", ".join(f"{each.path} has {each.keys}" for each in files), 300)
+    return f"{named}, which acpq does not store"
 
 
 def name_commits(commits: Sequence[str]) -> str:

@@ -15,7 +15,7 @@ from acpq.bus.records.items import read_item
 from acpq.bus.store import Store
 from acpq.bus.sweeping import stored_messages
 from acpq.errors import NotFoundError
-from acpq.git.unfinished import describe_left_behind
+from acpq.git.unfinished import describe_left_behind, describe_redacted
 from acpq.history.approvals import pending_approvals
 from acpq.history.change_facts import ChangeCheck, read_facts, worktree_at, worktree_in
 from acpq.history.journal import RunHistory, no_such_run, read_history
@@ -202,6 +202,8 @@ def _warnings(worktree: Worktree) -> list[str]:
     ]
     if worktree.state.left_behind:
         warnings.append(f"{describe_left_behind(worktree)}; the diff lacks that work")
+    if worktree.redacted:
+        warnings.append(f"{describe_redacted(worktree.redacted)}; the diff has a marker there")
     if worktree.state.unfinished:
         warnings.append(f"the agent left a {worktree.state.unfinished} unfinished")
     return warnings

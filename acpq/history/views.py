@@ -145,6 +145,7 @@ class WorktreeView(View, frozen=True, kw_only=True):
     pushed: str | None = None  # the branch on `origin` that has the changes
     discarded: bool = False
     left_behind: list[str] = []  # commits of a detached HEAD that only the worktree has
+    redacted: list[str] = []  # the files that are stored with a marker in place of a key
 
     @property
     def is_pending(self) -> bool:

@@ -18,4 +18,5 @@ async def worktree_view(store: Store, worktree: Worktree) -> WorktreeView:
         pushed=await pushed_branch(store, worktree) if worktree.has_changes else None,
         discarded=worktree.has_changes and await is_discarded(store, worktree),
         left_behind=list(worktree.state.left_behind),
+        redacted=[each.path for each in worktree.redacted],
     )

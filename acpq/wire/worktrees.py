@@ -79,6 +79,13 @@ class SubmoduleSnapshot(Wire, frozen=True):
         return self.snapshot.head != self.first_head
 
 
+class RedactedFile(Wire, frozen=True):
+    """A file that is stored with a marker in place of each key."""
+
+    path: str
+    keys: str  # in words, such as "the value of API_KEY"
+
+
 class GitState(Wire, frozen=True):
     """What a worktree's files and HEAD do not tell about the work in it."""
 
@@ -89,6 +96,7 @@ class GitState(Wire, frozen=True):
     conflicts: tuple[str, ...] = ()  # the first of the files that git has as unmerged
     submodules: tuple[SubmoduleSnapshot, ...] = ()
     left_behind: tuple[str, ...] = ()  # commits of a detached HEAD that only the reflog has
+    redacted: tuple[RedactedFile, ...] = ()  # those in submodules too
 
     def submodule(self, path: str) -> SubmoduleSnapshot | None:
         return next((each for each in self.submodules if each.path == path), None)
@@ -155,6 +163,12 @@ class Worktree(Wire, frozen=True):
         """The start's state is that of the worktree from which this one was forked."""
         start, latest = self.origin.start, self.latest
         return latest.state if start and latest and latest.commit != start.commit else GitState()
+
+    @property
+    def redacted(self) -> tuple[RedactedFile, ...]:
+        """Those that the run's own changes have, unlike those that a fork has inherited."""
+        inherited = self.origin.start.state.redacted if self.origin.start else ()
+        return tuple(each for each in self.state.redacted if each not in inherited)
 
     @property
     def baseline(self) -> str:

@@ -18,6 +18,7 @@ def describe(worktree: WorktreeView) -> str:
     state = "applied" if worktree.applied else "discarded" if worktree.discarded else "changed"
     commits = ", ".join(commit[:12] for commit in worktree.left_behind)
     left = f", and {commits} left behind on a detached HEAD" if commits else ""
+    left += f", with a key left out of {', '.join(worktree.redacted)}" if worktree.redacted else ""
     return f"{item}{count_files(worktree.files)} {state} on {worktree.git_branch}{left}"
 
 

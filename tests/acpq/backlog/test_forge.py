@@ -89,6 +89,7 @@ def test_each_ticket_ends_once_as_a_pull_request_or_a_comment(project, sole_user
     broken = forge.ticket("Broken", writes("broken"))
     idle = forge.ticket("Idle", script("There is nothing to do."))
     crashed = forge.ticket("Crashed", script({"error": -32603}))
+    leaky = forge.ticket("Leaky", script({"shell": "printenv DB_TOKEN > pasted"}, "Done."))
     project.play({"match": "fails", "steps": [{"shell": "test ! -e mendable || mv mendable ok"}]})
     user.write("README.md", "my uncommitted edit")
     user.write("mine.txt", "my untracked file")
@@ -98,11 +99,12 @@ def test_each_ticket_ends_once_as_a_pull_request_or_a_comment(project, sole_user
         "--repairs",
         1,
     )
-    project.env["API_KEY"] = "a key that checks print"
+    project.env |= {"API_KEY": "a key that checks print", "DB_TOKEN": "hush0123456789"}
 
     rows = project(*flags, "--max-active", 2, code=1)
 
-    expected = {good: "ready", mended: "ready", **dict.fromkeys((broken, idle, crashed), "failed")}
+    failed = dict.fromkeys((broken, idle, crashed, leaky), "failed")
+    expected = {good: "ready", mended: "ready", **failed}
     assert {number: row["state"] for number, row in rows.items()} == expected
     pulls = {pull["head"]["ref"]: pull for pull in forge.pulls()}
     assert pulls.keys() == {f"acpq/ticket-{good}", f"acpq/ticket-{mended}"}
@@ -126,13 +128,14 @@ def test_each_ticket_ends_once_as_a_pull_request_or_a_comment(project, sole_user
     assert "still fails" in (said := project.comments(broken)[0])
     assert "a key that" not in said
     assert "could not finish" in project.comments(crashed)[0]
+    assert "pasted has the value of DB_TOKEN" in project.comments(leaky)[0]
     assert "changed nothing" in project.comments(idle)[0]
     assert user("runs", "diff", rows[broken]["runId"], "--name-only").stdout == "broken\n"
 
     paid, elsewhere = len(project.prompts()), BacklogProject(sole_user_in(sole_user), forge)
     assert project.states(*flags, code=1) == elsewhere.states(*flags, code=1) == expected
     assert (len(project.prompts()), elsewhere.prompts()) == (paid, [])
-    assert [len(project.comments(number)) for number in expected] == [0, 0, 1, 1, 1]
+    assert [len(project.comments(number)) for number in expected] == [0, 0, 1, 1, 1, 1]
 
     # The other machine takes over a failure that a maintainer answers, and a branch that is pushed.
     forge.comment(idle, writes("at-last.txt"))

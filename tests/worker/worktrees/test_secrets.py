@@ -1,17 +1,22 @@
 """Copies of included files, and what a set-up command left, reach no remote and no branch."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
-from acpq.errors import UsageError
+from acpq.errors import AcpqError, UsageError
 from acpq.git.included_copies import IncludedCopies, content_ids
+from acpq.git.outgoing_secrets import KnownKeys
+from acpq.git.redacting import KeyRedactor
 from acpq.git.repository import Repository
 from acpq.git.setup_commits import CleanedCommits, CommitCleaner
 from acpq.git.snapshots import committed_snapshot
+from acpq.util.limits import MIB
+from tests.rig.user import script
 from tests.rig.waiting import eventually
 from tests.worker.worktrees.repos import LINES, git, in_worktree, make_repository
 from tests.worker.worktrees.test_pushing import log, remote  # noqa: F401
@@ -51,9 +56,13 @@ async def test_a_copy_in_a_submodule_is_left_out(user, client, repo, tmp_path):
     git(repo, "commit", "-qm", "submodule")
     user.write("env.log", "TOKEN=secret\n")
 
-    handle = await in_worktree(user, client, "cp env.log s/env; echo k > s/k", include=["env.log"])
+    env = user.env | {"API_KEY": "hush0123456789"}
+    work = "cp env.log s/env; echo k > s/k; printenv API_KEY > s/pasted"
+    handle = await in_worktree(user, client, work, include=["env.log"], env=env)
 
-    assert (await handle.apply()).files == ["s/k"]
+    (diff,) = await handle.diff()
+    assert (diff.redacted, "hush" in diff.text) == (["s/pasted"], False)
+    assert (await (await go_on(client, handle, "rm s/pasted", env)).apply()).files == ["s/k"]
 
 
 def test_work_that_only_equals_an_included_file_is_kept(tmp_path):
@@ -145,26 +154,74 @@ async def test_commits_in_a_submodule_are_stored_without_the_setup(user, client,
     assert git(project, "branch", "--list", worktree.git_branch) == ""
 
 
-async def test_a_push_with_a_pasted_secret_is_refused(user, client, repo, remote):  # noqa: F811
+async def test_a_pasted_key_is_neither_stored_nor_pushed(user, client, repo, remote, tmp_path):  # noqa: F811
     user.write("example", "TOKEN=sample0123456789\n")
     git(repo, "add", "example")
     git(repo, "commit", "-qm", "example")
-    user.write("env.log", 'DB_PASSWORD="hush0123456789"\r\nTOKEN=sample0123456789\n')
+    git(tmp_path, "clone", "-q", repo, clone := tmp_path / "clone")
+    user.write("env.log", 'DB_PASSWORD="hush0123456789"\r\nTOKEN=sample0123456789\nSECRET=hush\n')
     work = (
         "printenv API_KEY > gone; git add gone; git commit -qm a; git rm -q gone; git commit -qm b;"
-        "(cat env.log; echo more) > 'edited é'; cp example fine; echo more >> fine"
+        "(cat env.log; echo more) > 'edited é'; cp example fine; echo more >> fine;"
+        'echo "real work $API_KEY" >> a.txt'
     )
     env = user.env | {"API_KEY": "hush9876543210"}
     handle = await in_worktree(user, client, work, include=["env.log"], env=env)
 
-    error = user("runs", "push", handle.run_id, code=1).error
-
-    assert "gone has the value of API_KEY" in error
-    assert "edited é has the value of DB_PASSWORD in env.log" in error
-    assert "hush" not in error
-    assert "fine" not in error
-    assert b"hush" not in all_objects(remote)
+    (diff,) = await handle.diff(cwd=clone)  # The clone has only what the bundles bring.
+    assert b"hush" not in all_objects(clone)
+    assert (diff.files, diff.redacted) == (["a.txt", "edited é", "fine"], ["a.txt", "edited é"])
+    assert "+real work [redacted by acpq: API_KEY]\n" in diff.text
+    assert "hush9876543210" in Path(diff.directory, "a.txt").read_text()
+    for error in (user("runs", verb, handle.run_id, code=1).error for verb in ("push", "apply")):
+        assert "a.txt has the value of API_KEY" in error
+        assert "edited é has the value of DB_PASSWORD in env.log" in error
+        assert "hush" not in error
+        assert "fine" not in error
+    assert git(repo, "status", "--porcelain") == ""
     assert handle.run_id in (await client.clean(handle.run_id)).spared
+
+    # A worktree that is rebuilt from the bundles has markers, which are no finished work either.
+    shutil.rmtree(diff.directory)
+    handle = await go_on(client, handle, "echo more >> a.txt; rm 'edited é'", env)
+    with pytest.raises(AcpqError, match=r"pushed, for a\.txt has the value of API_KEY, which"):
+        await handle.push()
+    handle = await go_on(client, handle, "sed -i 's/ .redacted.*//' a.txt", env)
+    assert "+real work\n" in git(remote, "diff", "main", (await handle.push()).branch)
+    assert b"hush" not in all_objects(remote)
+
+
+async def go_on(client, handle, command, env):
+    later = await client.continue_run(handle.run_id, script({"shell": command}, "done"), env=env)
+    assert (await later.result()).ok
+    return later
+
+
+async def test_a_push_is_refused_for_a_key_that_only_the_pusher_knows(user, client, repo, remote):  # noqa: F811
+    work = "echo hush0123456789 > gone; git add gone; git commit -qm a; git rm -q gone"
+    handle = await in_worktree(user, client, f"{work}; git commit -qm b")
+
+    pushed = user("runs", "push", handle.run_id, code=1, env={"API_KEY": "hush0123456789"})
+
+    assert "gone has the value of API_KEY" in pushed.error
+    assert b"hush" not in all_objects(remote)
+
+
+def test_a_key_is_found_in_a_message_and_deep_in_a_large_file(tmp_path):
+    repository, key = Repository.around(make_repository(tmp_path), os.environ), "hush0123456789"
+    start = committed_snapshot(repository, repository.head())
+    git(tmp_path, "commit", "--allow-empty", "-qm", f"Use {key}")
+    (tmp_path / "large").write_bytes(b"\0" * (MIB - 5) + key.encode())
+    git(tmp_path, "add", "large")
+    now = git(tmp_path, "write-tree"), repository.head(), ()
+
+    redactor = KeyRedactor(repository, start, start, {}, lambda: KnownKeys({key: "API_KEY"}))
+    files, head = redactor.redact(repository, start, *now)
+
+    assert head == start.head
+    assert git(tmp_path, "show", f"{files}:large").lstrip("\0") == "[redacted by acpq: API_KEY]"
+    without_keys = KeyRedactor(repository, start, start, redactor.holders, KnownKeys)
+    assert without_keys.redact(repository, start, *now) == (files, head)
 
 
 async def test_untracked_credentials_are_not_stored(user, client, repo):

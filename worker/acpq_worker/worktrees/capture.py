@@ -1,5 +1,6 @@
 """Entering a step's worktree, and storing its changes when the step ends."""
 
+from functools import cache
 from pathlib import Path
 
 import anyio.from_thread
@@ -11,6 +12,7 @@ from acpq.git.bases import base_snapshot
 from acpq.git.included import files_to_include
 from acpq.git.leftovers import end_check
 from acpq.git.origins import find_origin, root_of
+from acpq.git.outgoing_secrets import KnownKeys, keys_of_step
 from acpq.git.remotes import ForgeAccess
 from acpq.git.repository import Repository
 from acpq.git.snapshots import BundleStore, extend, first_snapshot, in_thread
@@ -75,7 +77,16 @@ class WorktreeCapture:
         if (local := self._local) is None:
             return None
         await self._end_check(local)  # It may have timed out, or been cancelled.
-        return await in_thread(lambda: local.save(self._bundles, self._notify))
+
+        @cache
+        def keys() -> KnownKeys:
+            job_env, record = self._job_env, local.read()
+            assert record is not None
+            checkout = self._checkout_here(record.worktree.origin)
+            variables = job_env.variables | job_env.withheld
+            return keys_of_step(variables, checkout, record.included or ())
+
+        return await in_thread(lambda: local.save(self._bundles, self._notify, keys))
 
     async def end_check(self, *, keeps_edits: bool) -> bool:
         """Clear up after a ticket's check. True if edits of the check's are kept."""
@@ -164,16 +175,20 @@ class WorktreeCapture:
             origin = replace(origin, start=base_snapshot(checkout, base))
         return replace(wanted, origin=origin)
 
+    def _checkout_here(self, origin: WorktreeOrigin) -> Path | None:
+        source = origin.source
+        if isinstance(source, RemoteSource) or source.host != self._job_env.home.host_id:
+            return None
+        return Path(source.root)
+
     def _include(self, local: LocalWorktree, origin: WorktreeOrigin) -> None:
         """Ignored files are copied only on the checkout's own host."""
-        job_env, source, root, paths = self._job_env, origin.source, Path(), []
-        if not isinstance(source, RemoteSource) and source.host == job_env.home.host_id:
-            root = Path(source.root)
-            if (root / ".git").exists():
-                checkout = Repository.around(root, job_env.variables)
-                hidden = job_env.sandbox.hidden_paths(job_env, root)
-                paths = files_to_include(checkout, self.job.options.include, hidden)
-        if left_out := local.include(root, paths):
+        job_env, root, paths = self._job_env, self._checkout_here(origin), []
+        if root and (root / ".git").exists():
+            checkout = Repository.around(root, job_env.variables)
+            hidden = job_env.sandbox.hidden_paths(job_env, root)
+            paths = files_to_include(checkout, self.job.options.include, hidden)
+        if left_out := local.include(root or Path(), paths):
             names = ", ".join(left_out[:3])
             self._notify(f"{names} is not copied, since the worktree's commit does not ignore it")
 

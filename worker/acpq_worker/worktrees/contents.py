@@ -1,6 +1,6 @@
 """What a worktree on disk holds now."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from acpq.git.baselines import baseline_with, taken_commits
 from acpq.git.copies import may_have_copied, with_copied_commits, with_copied_files
 from acpq.git.history import left_behind, tips_of_others
+from acpq.git.included import committed_files, without_files
 from acpq.git.included_copies import IncludedCopies
 from acpq.git.nested import with_submodules_of_baseline, with_submodules_of_start
+from acpq.git.redacting import KeyHolder
 from acpq.git.repository import Repository, printable
 from acpq.git.setup_commits import CleanedCommits
 from acpq.git.setup_submodules import SubmoduleLeftovers
@@ -17,7 +19,7 @@ from acpq.git.snapshots import BundleStore
 from acpq.git.staging import staged
 from acpq.git.submodule_snapshots import nested_state
 from acpq.git.unfinished import operation_under_way
-from acpq.wire.worktrees import GitState, Worktree
+from acpq.wire.worktrees import GitState, Snapshot, Worktree
 
 _MOST_CONFLICTS = 100
 
@@ -28,6 +30,7 @@ class WorktreeContents(NamedTuple):
     state: GitState
     omissions: list[str]
     cleaned: CleanedCommits
+    holders: Mapping[str, KeyHolder] = {}
 
 
 def read_contents(
@@ -82,3 +85,18 @@ def read_contents(
         left_behind=left_behind(repository, ("--branches", "--tags", "--remotes")),
     )
     return WorktreeContents(files, head, state, stage.omissions, leftovers.commits.cleaned)
+
+
+def without_included(
+    repository: Repository, now: WorktreeContents, last: Snapshot, paths: Sequence[str]
+) -> WorktreeContents:
+    if not (included := frozenset(paths)):
+        return now
+    now = now._replace(files=without_files(repository, now.files, last.files, included))
+    known = last.head, *now.state.taken
+    if now.head != last.head and (
+        committed := committed_files(repository, now.head, known, included)
+    ):
+        omission = f"the commits, because they have the ignored file {committed[0]}"
+        return now._replace(head=last.head, omissions=[omission, *now.omissions])
+    return now

@@ -14,10 +14,12 @@ from acpq.errors import AcpqError, GitError, NewerFormatError
 from acpq.git.branches import free_branch, local_branches
 from acpq.git.clones import open_clone
 from acpq.git.filters import copy_keys
-from acpq.git.included import committed_files, copy_files, without_files
+from acpq.git.included import copy_files
 from acpq.git.included_copies import IncludedCopies, content_ids
 from acpq.git.lfs import enable_lfs
 from acpq.git.origins import root_of
+from acpq.git.outgoing_secrets import KnownKeys
+from acpq.git.redacting import KeyHolder, KeyRedactor
 from acpq.git.repository import Repository, locked, object_id
 from acpq.git.setup_changes import changes_between
 from acpq.git.setup_commits import CleanedCommits, CommitCleaner
@@ -41,7 +43,7 @@ from acpq.git.unfinished import forget_operation, name_commits
 from acpq.util.ids import derived_id, new_id
 from acpq.wire import FORMAT
 from acpq.wire.worktrees import RemoteSource, Snapshot, Worktree
-from acpq_worker.worktrees.contents import WorktreeContents, read_contents
+from acpq_worker.worktrees.contents import WorktreeContents, read_contents, without_included
 from acpq_worker.worktrees.setup_state import SetupState, changes_to_undo, files_without_setup
 
 
@@ -60,6 +62,7 @@ class WorktreeRecord(Struct, frozen=True):
     cleaned: CleanedCommits = msgspec.field(default_factory=CleanedCommits)
     included: tuple[str, ...] | None = ()  # ignored files from the checkout; None until copied
     included_ids: tuple[str, ...] = ()  # by which copies of those files are recognised
+    holders: dict[str, KeyHolder] = {}  # the objects in which a step has found keys, by id
 
     def needs_setup(self, command: str) -> bool:
         """A command that was cut short has an end to record, even if none is wanted now."""
@@ -138,7 +141,9 @@ class LocalWorktree:
                 return self._write(replace(record, run=run, worktree=moved))
             return self._write(replace(record, run=run)) if is_retry else record
 
-    def save(self, bundles: BundleStore, notify: Callable[[str], None]) -> Worktree:
+    def save(
+        self, bundles: BundleStore, notify: Callable[[str], None], keys: Callable[[], KnownKeys]
+    ) -> Worktree:
         """Store what has changed since the last time."""
         with self.lock() as record:
             if record is None or not self.directory.exists():
@@ -147,7 +152,8 @@ class LocalWorktree:
             last = _latest(worktree)
             fetch(repository, bundles, last)  # `git gc` may have dropped it.
             settle(repository)
-            files, head, state, omissions, cleaned = self._own_contents(record, bundles, repository)
+            now = self._own_contents(record, bundles, repository, keys)
+            files, head, state, omissions, cleaned, holders = now
             if unsaved := [*omissions, *state.unstored]:
                 more = f"; and {len(unsaved) - 3} more" if len(unsaved) > 3 else ""
                 notify(f"some files stay only in {self.directory}: {'; '.join(unsaved[:3])}{more}")
@@ -163,7 +169,8 @@ class LocalWorktree:
                 inner = changed_in_submodules(repository, state)
                 changed = bundles.put_paths(sorted({*differing, *inner}))
                 worktree = replace(worktree, changed=changed)
-            if (saved := replace(record, worktree=worktree, cleaned=cleaned)) != record:
+            saved = replace(record, worktree=worktree, cleaned=cleaned, holders=dict(holders))
+            if saved != record:
                 self._write(saved)
             return worktree
 
@@ -228,11 +235,13 @@ class LocalWorktree:
         record: WorktreeRecord,
         bundles: BundleStore | None = None,
         repository: Repository | None = None,
+        keys: Callable[[], KnownKeys] = KnownKeys,
     ) -> WorktreeContents:
-        """What the directory holds, less the included files and what the set-up command left."""
+        """What the directory holds, less included files, keys and what the set-up command left."""
         repository, worktree = repository or self.repository(record), record.worktree
         start, last, setup = _start(worktree), _latest(worktree), record.setup
-        copies = IncludedCopies(repository, start, record.included_ids)
+        redactor = KeyRedactor(repository, start, last, record.holders, keys)
+        copies = IncludedCopies(repository, start, record.included_ids, redactor)
         commits = CommitCleaner(repository, record.cleaned)
         leftovers = SubmoduleLeftovers(setup.submodules, bool(setup.files_before), commits)
         now = read_contents(repository, worktree, record.branches, copies, leftovers, bundles)
@@ -242,17 +251,11 @@ class LocalWorktree:
         left = changes_to_undo(repository, setup, start, baseline)
         head = commits.head_without_setup(repository, start, last, now.head, now.state.taken, left)
         now = now._replace(files=files, head=head, cleaned=commits.cleaned)
-        if not (included := frozenset(record.included or ())):
-            return now
-        now = now._replace(files=without_files(repository, files, last.files, included))
-        known = last.head, *now.state.taken
-        if now.head != last.head and (
-            committed := committed_files(repository, now.head, known, included)
-        ):
-            omission = f"the commits, because they have the ignored file {committed[0]}"
-            now = now._replace(head=last.head, omissions=[omission, *now.omissions])
+        now = without_included(repository, now, last, record.included or ())
         files, head = copies.leave_out(repository, last, now.files, now.head, now.state.taken)
-        return now._replace(files=files, head=head, omissions=[*copies.omissions, *now.omissions])
+        state = replace(now.state, redacted=redactor.files)
+        omissions = [*copies.omissions, *redactor.omissions, *now.omissions]
+        return WorktreeContents(files, head, state, omissions, now.cleaned, redactor.holders)
 
     def _create(
         self, run: str, wanted: Worktree, bundles: BundleStore, notify: Callable[[str], None]

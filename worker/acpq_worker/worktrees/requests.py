@@ -10,6 +10,7 @@ from acpq.git.changes import apply_to, patch_of, with_items
 from acpq.git.leftovers import begin_check
 from acpq.git.pushing import pull_into_worktree, push_worktree
 from acpq.git.snapshots import in_thread
+from acpq.git.unfinished import describe_redacted
 from acpq.wire.worktrees import Worktree
 from acpq_worker.hosts.protocol import (
     ApplyWorktrees,
@@ -50,6 +51,10 @@ async def answer_request(
                 return WorktreeReply(files=files)
             case DiffWorktrees(items):
                 found = await chosen(items)
+                redacted = [file for each in found for file in each.redacted]
+                # No check or reviewer need be paid for a ticket's work that cannot be pushed.
+                if redacted and capture and capture.job.options.backlog:
+                    raise FinalError(f"{describe_redacted(redacted)}; have that taken out")
                 patches = [await patch_of(store, home, each, cwd, variables) for each in found]
                 return WorktreeReply(patch=b"".join(patches).decode(errors="replace"))
             case PushWorktree(item, branch, message, is_local):
