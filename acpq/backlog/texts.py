@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from acpq.config.environment import SECRET_NAME
+from acpq.config.secret_values import secret_values
 from acpq.util.text import inert, one_line, well_formed
 from acpq.wire.outcomes import Usage
 
@@ -27,6 +28,7 @@ def harmless(text: str) -> str:
 def without_secrets(text: str, variables: Mapping[str, str]) -> str:
     """A failing check may print its environment, and the ticket may be public."""
     secrets = [value for name, value in variables.items() if SECRET_NAME.search(name)]
+    secrets += secret_values(variables.items())  # These include the password in a URL.
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from acpq.backlog import notes
 from acpq.backlog.status import KnownItem, TicketStatus, item_for, revision_for
-from acpq.backlog.texts import failure_text, harmless, report_text
+from acpq.backlog.texts import failure_text, harmless, report_text, without_secrets
 from acpq.config.environment import split_off_forge_tokens
 from acpq.forge import ForgeComment
 from acpq.git.closing_words import without_closing_words
@@ -109,3 +109,9 @@ def test_a_token_is_withheld_under_any_name():
     kept, secret = split_off_forge_tokens(given | {"GIT_CONFIG_VALUE_0": token})
     assert kept == {"PATH": "x", "GIT_CONFIG_VALUE_0": ""}
     assert secret["GH_TOKEN"] == token
+
+
+def test_the_password_in_a_url_is_not_posted():
+    url = "postgres://app:hush0123456789@db/app"
+    posted = without_secrets(f"cannot reach {url}", {"DATABASE_URL": url})
+    assert posted == "cannot reach postgres://app:***@db/app"
