@@ -115,7 +115,7 @@ async def apply_to(
     Work that no bundle has cannot be applied. The rest is, and then an error names that work.
     """
     for worktree in worktrees:
-        refuse_unfinished(worktree)
+        refuse_unfinished(worktree, exclude)
     unapplied = {worktree.item: set(worktree.state.unstored) for worktree in worktrees}
     applied_in_part: set[str] = set()
     applied = {worktree.item: await applied_before(store, worktree) for worktree in worktrees}

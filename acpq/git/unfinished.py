@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Sequence
 
 from acpq.errors import AcpqError
+from acpq.git.patches import matches
 from acpq.git.repository import SUBMODULE_MODE, Repository, object_id, printable
 from acpq.util.text import one_line
 from acpq.wire.worktrees import RedactedFile, Worktree
@@ -37,7 +38,7 @@ def forget_operation(repository: Repository) -> None:
             path.unlink(missing_ok=True)
 
 
-def refuse_unfinished(worktree: Worktree) -> None:
+def refuse_unfinished(worktree: Worktree, exclude: Sequence[str] = ()) -> None:
     state = worktree.state
     problems = [f"an unfinished {state.unfinished}"] if state.unfinished else []
     if state.conflicts:
@@ -47,11 +48,11 @@ def refuse_unfinished(worktree: Worktree) -> None:
             f"nothing was changed, for the run left {' and '.join(problems)}; "
             f"finish that in {worktree.directory}, and use `git merge {worktree.git_branch}`"
         )
-    if worktree.redacted:
+    if redacted := [each for each in worktree.redacted if not matches(each.path, exclude)]:
         raise AcpqError(
-            f"nothing was changed, for {describe_redacted(worktree.redacted)}; continue the run "
-            f"and have that taken out, or copy the files from {worktree.directory}, or use "
-            "`acpq runs diff | git apply` and fill in the markers"
+            f"nothing was changed, for {describe_redacted(redacted)}; continue the run "
+            f"and have that taken out, or copy the files from {worktree.directory}, or leave "
+            "them out with `acpq runs apply --exclude`"
         )
 
 

@@ -19,7 +19,7 @@ from acpq.git.patches import matches
 from acpq.git.repository import Repository
 from acpq.git.shipping import ship
 from acpq.git.snapshots import BundleStore, first_snapshot, in_thread
-from acpq.git.unfinished import describe_left_behind
+from acpq.git.unfinished import describe_left_behind, describe_redacted
 from acpq.history.views import ApplyResult, Diff, RunSummary
 from acpq.history.worktrees import worktree_view
 from acpq.util.text import one_line
@@ -67,6 +67,8 @@ async def diffs(
             link.notice(f"the patch lacks the work in the nested repository {where}")
         if worktree.state.left_behind:
             link.notice(f"{describe_left_behind(worktree)}; the patch lacks that work")
+        if worktree.redacted:
+            link.notice(f"{describe_redacted(worktree.redacted)}; the patch has a marker there")
         view = await worktree_view(link.store, worktree)
         held = BytesIO()
         size, stat = await fetched.write(held if into is None else into), await fetched.stat()

@@ -179,6 +179,8 @@ async def test_a_pasted_key_is_neither_stored_nor_pushed(user, client, repo, rem
         assert "hush" not in error
         assert "fine" not in error
     assert git(repo, "status", "--porcelain") == ""
+    assert "the patch has a marker there" in user("runs", "diff", handle.run_id).stderr
+    assert (await handle.apply(cwd=clone, exclude=diff.redacted)).files == ["fine"]
     assert handle.run_id in (await client.clean(handle.run_id)).spared
 
     # A worktree that is rebuilt from the bundles has markers, which are no finished work either.
