@@ -42,7 +42,7 @@ from acpq.wire import (
     worktrees,
 )
 from acpq_cli.acp_server.records import SessionFileHeader, SessionFileLine
-from acpq_worker.worktrees.local import WorktreeRecord
+from acpq.git.local_worktree import WorktreeRecord
 
 LISTING = Path(__file__).with_suffix(".txt")
 

@@ -27,7 +27,7 @@ async def push(
     message: str | None,
     cwd: Directory,
 ) -> PushResult:
-    chosen = await chosen_worktrees(link, run, () if item is None else (item,))
+    chosen = await chosen_worktrees(link, run, () if item is None else (item,), "pushed")
     if len(chosen) > 1:
         names = one_line(", ".join(worktree.item for worktree in chosen))
         raise UsageError(f"the items {names} each have changes; choose one with --item")

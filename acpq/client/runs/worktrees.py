@@ -14,6 +14,7 @@ from acpq.client.places import directory_of
 from acpq.errors import UsageError
 from acpq.git.bases import base_snapshot
 from acpq.git.changes import apply_to, fetch_patch, with_items
+from acpq.git.later_edits import LaterEdits
 from acpq.git.origins import root_of
 from acpq.git.patches import matches
 from acpq.git.repository import Repository
@@ -59,7 +60,7 @@ async def diffs(
     into: IO[bytes] | None = None,
 ) -> list[Diff]:
     found = []
-    for worktree in await chosen_worktrees(link, run, items):
+    for worktree in await chosen_worktrees(link, run, items, None):
         checkout = _checkout(link, worktree, cwd)
         fetched = await fetch_patch(link.store, link.home, worktree, checkout, os.environ)
         if nested := worktree.state.unstored:
@@ -84,7 +85,7 @@ async def apply(
     exclude: Sequence[str],
 ) -> ApplyResult:
     exclude = [exclude] if isinstance(exclude, str) else exclude
-    chosen = await chosen_worktrees(link, run, items)
+    chosen = await chosen_worktrees(link, run, items, "applied")
     if len(chosen) > 1 and not items:
         names = one_line(", ".join(worktree.item for worktree in chosen))
         raise UsageError(f"the items {names} each have changes; choose with --item, once or more")
@@ -106,7 +107,7 @@ async def merge(
 
     if not run.is_final:
         raise UsageError(f"the run {run.run_id} has not ended; wait for it, or cancel it")
-    if not (chosen := await chosen_worktrees(link, run.run_id, ())):
+    if not (chosen := await chosen_worktrees(link, run.run_id, (), "merged")):
         return ApplyResult(directory=None, items=[], files=[])
     if len(chosen) > 1:
         raise UsageError("several items have changes; choose with `acpq runs apply --item`")
@@ -123,12 +124,21 @@ async def all_worktrees(link: ClientConnection, run: str) -> list[Worktree]:
 
 
 async def chosen_worktrees(
-    link: ClientConnection, run: str, items: Sequence[str | int]
+    link: ClientConnection, run: str, items: Sequence[str | int], action: str | None
 ) -> list[Worktree]:
-    """The named items' worktrees; else the run's own, if changed; else the changed items'."""
+    """The named items' worktrees; else the run's own, if changed; else the changed items'.
+
+    `action` is what will be done with their changes, and is refused if it would miss later edits.
+    """
     worktrees = await all_worktrees(link, run)
+    worktrees = with_items(worktrees, items) if items else worktrees
+    later_edits = LaterEdits(link.store, link.home, os.environ, link.notice)
+    if action:
+        await later_edits.refuse(worktrees, action)
+    elif edited := await later_edits.describe(worktrees):
+        link.notice(f"{edited}; the patch lacks those edits")
     if items:
-        return with_items(worktrees, items)
+        return worktrees
     changed = [worktree for worktree in worktrees if worktree.has_changes]
     if len(changed) > 1 and not changed[0].item:
         link.notice("this is the run's own worktree; --item chooses that of a branch")

@@ -147,9 +147,9 @@ async def test_only_worktrees_that_nobody_needs_are_removed(user, repo, client):
         await in_worktree(user, client, command) for command in commands
     ]
     where = {h: Path((await h.show()).worktrees[0].directory) for h in handles}
-    (where[edited] / "by hand.txt").write_text("x")
     await applied.apply()
     await edited.apply()
+    (where[edited] / "by hand.txt").write_text("x")
     wait_until(lambda: not where[idle].exists() and not where[ignored].exists())
     assert where[applied].exists()
 

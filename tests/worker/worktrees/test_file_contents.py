@@ -10,6 +10,7 @@ import pytest
 from acpq.bus.layout import OBJECTS
 from acpq.bus.objects import ObjectStore
 from acpq.bus.shared_objects import delete_unheld, put_shared
+from acpq.errors import AcpqError
 from acpq.git.lfs import LFS_SETTINGS
 from acpq.util import crashpoints
 from acpq.util.ids import new_id
@@ -145,6 +146,10 @@ async def test_edits_after_the_last_step_are_not_passed_over(user, repo, client)
     assert "lacks those edits" in user("runs", "diff", handle.run_id).stderr
     for command in ("apply", "push"):
         assert "after the run's last step" in user("runs", command, handle.run_id, code=1).error
+    for method in (handle.apply, handle.push, handle.merge):
+        with pytest.raises(AcpqError, match="after the run's last step"):
+            await method()
+    assert not (repo / "made").exists()
     mine.unlink()
     assert user("runs", "apply", handle.run_id).stdout == "made\n"
 

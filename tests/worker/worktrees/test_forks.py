@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from acpq.errors import NotFoundError, UsageError
+from acpq.errors import AcpqError, NotFoundError, UsageError
 from tests.rig.user import script
 from tests.rig.waiting import wait_until
 from tests.worker.worktrees.repos import branches_of, git, make_repository
@@ -76,6 +76,26 @@ CHAIN = """
         assert Path(ctx.input).exists()
         return seen
     flow.edge(first, second)
+"""
+
+EDITED = """
+    from pathlib import Path
+    from acpq import Flow
+    flow = Flow("edited")
+    @flow.compute
+    def plan(ctx):
+        return [0]
+    @flow.compute
+    def work(ctx):
+        Path("work.txt").write_text("the step's")
+    @flow.compute
+    def edit(ctx):
+        Path(ctx.branch_results[0].worktree.directory, "work.txt").write_text("a person's")
+    @flow.action
+    def land(ctx):
+        ctx.apply(0)
+    flow.fan_out(plan, to=work, join=edit, worktree=True)
+    flow.edge(edit, land)
 """
 
 SLOW = """
@@ -169,6 +189,16 @@ async def test_a_retry_goes_on_from_the_kept_steps(user, repo, client, tmp_path,
     run.check()
     assert run.outputs["second"] == ["a.txt", "b.txt", *seen]
     assert {"first.txt", "second.txt"} <= set((await again.apply()).files)
+
+
+async def test_neither_a_flow_nor_its_retry_passes_over_edits_in_a_branch(user, repo, client):
+    first = await client.submit(user.write("../edited.py", EDITED), **user.options())
+    assert "after the run's last step" in (await first.wait()).error
+    again = await client.retry(first.run_id, env=user.env)
+    assert "after the run's last step" in (await again.wait()).error
+    with pytest.raises(AcpqError, match="after the run's last step"):
+        await again.apply(0)
+    assert not (repo / "work.txt").exists()
 
 
 async def test_applying_a_retry_frees_the_runs_before_it_and_no_later_one(user, repo, client):

@@ -87,7 +87,7 @@ class LeftoverProcesses:
     def _own_directory(self, job: Job) -> Path | None:
         """None where the job works in a directory that outlasts the run, such as a checkout."""
         if job.worktree:
-            from acpq_worker.worktrees.local import worktrees_directory
+            from acpq.git.local_worktree import worktrees_directory
 
             return worktrees_directory(self._services.home) / Path(job.worktree.name).name
         is_scratch = job.options.place.kind == "pool"

@@ -231,7 +231,7 @@ def _worktree_at(job_env: SandboxedJob, directory: str) -> WorktreePaths | None:
     path, worktrees = resolved(directory), resolved(job_env.home.path / "worktrees")
     if worktrees not in path.parents:
         return None
-    from acpq_worker.worktrees.local import LocalWorktree
+    from acpq.git.local_worktree import LocalWorktree
 
     local = LocalWorktree(job_env.home, path.relative_to(worktrees).parts[0], job_env.variables)
     if (record := local.read()) is None:

@@ -22,7 +22,7 @@ from acpq_worker.jobs.attempt import Attempt
 from acpq_worker.jobs.directories import within
 from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.processes import Spawner
-from acpq_worker.worktrees.local import LocalWorktree
+from acpq.git.local_worktree import LocalWorktree
 from acpq_worker.worktrees.setup import set_up
 
 

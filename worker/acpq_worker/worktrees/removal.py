@@ -19,7 +19,7 @@ from acpq.history.journal import read_history
 from acpq.util.ids import check_id
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
-from acpq_worker.worktrees.local import LocalWorktree, WorktreeRecord, worktrees_directory
+from acpq.git.local_worktree import LocalWorktree, WorktreeRecord, worktrees_directory
 
 log = logging.getLogger("acpq.worker")
 

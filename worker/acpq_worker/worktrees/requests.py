@@ -7,6 +7,7 @@ from acpq.bus.store import Store
 from acpq.errors import AcpqError, BrokerError, ConflictError, FinalError, UsageError
 from acpq.flows.backlog import BeginCheck, EndCheck
 from acpq.git.changes import apply_to, patch_of, with_items
+from acpq.git.later_edits import LaterEdits
 from acpq.git.leftovers import begin_check
 from acpq.git.pushing import pull_into_worktree, push_worktree
 from acpq.git.snapshots import in_thread
@@ -35,9 +36,12 @@ async def answer_request(
     home, cwd = job_env.home, Path(job_env.cwd)
     variables = capture.git_variables() if capture else job_env.variables
 
-    async def chosen(items: list[str]) -> list[Worktree]:
+    async def chosen(items: list[str], action: str | None = None) -> list[Worktree]:
         if items:
-            return with_items(await read_worktrees(store, run), items)
+            found = with_items(await read_worktrees(store, run), items)
+            if action:  # A person may have edited them while the run waited at a checkpoint.
+                await LaterEdits(store, home, variables, joined_by=run).refuse(found, action)
+            return found
         if capture and (own := await capture.save()):
             return [own]
         raise UsageError(
@@ -47,7 +51,8 @@ async def answer_request(
     try:
         match request:
             case ApplyWorktrees(items):
-                _, files = await apply_to(store, home, await chosen(items), cwd, variables)
+                found = await chosen(items, "applied")
+                _, files = await apply_to(store, home, found, cwd, variables)
                 return WorktreeReply(files=files)
             case DiffWorktrees(items):
                 found = await chosen(items)
@@ -58,7 +63,7 @@ async def answer_request(
                 patches = [await patch_of(store, home, each, cwd, variables) for each in found]
                 return WorktreeReply(patch=b"".join(patches).decode(errors="replace"))
             case PushWorktree(item, branch, message, is_local):
-                (worktree,) = await chosen([] if item is None else [item])
+                (worktree,) = await chosen([] if item is None else [item], "pushed")
                 pushed = await push_worktree(
                     store,
                     home,

@@ -24,7 +24,7 @@ from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.confinement import TMP, Confinement, sharing_tmp
 from acpq_worker.sandbox.rules import expand, resolved
 from acpq_worker.steps.commands import run_command
-from acpq_worker.worktrees.local import LocalWorktree
+from acpq.git.local_worktree import LocalWorktree
 
 _LOCK_SECONDS = 0.1
 _DETAIL_LINES = 15

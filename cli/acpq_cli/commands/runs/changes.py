@@ -1,7 +1,6 @@
 """`runs diff` and `runs apply`."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Annotated
@@ -9,11 +8,8 @@ from typing import IO, Annotated
 import msgspec
 
 from acpq.client.client import Client
-from acpq.client.runs.handle import RunHandle
-from acpq.config.home import Home
-from acpq.errors import AcpqError, ConflictError
+from acpq.errors import ConflictError
 from acpq.history.views import RunSummary
-from acpq.rules.branch_keys import spellings
 from acpq.util.limits import MIB
 from acpq_cli.flags.common import OutputFlags, text
 from acpq_cli.flags.selection import RunId
@@ -49,8 +45,6 @@ async def diff(
     with TemporaryFile() as patches:
         async with Client(on_notice=notice) as client:
             handle = await client.run(run_id)
-            if edited := await _later_edits(handle, item or ()):
-                notice(f"{edited}; the patch lacks those edits")
             diffs = await handle.diff(*item or (), cwd=cwd, into=None if is_json else patches)
         if is_json:
             return show_json([msgspec.to_builtins(each) | {"patch": each.text} for each in diffs])
@@ -86,7 +80,6 @@ async def apply(
     async with Client(on_notice=notice) as client:
         handle = await client.run(run_id)
         note_if_unfinished(await handle.summary(), "applies", notice)
-        await refuse_later_edits(handle, item or (), "applied")
         try:
             applied = await handle.apply(*item or (), cwd=cwd, exclude=exclude or ())
         except ConflictError as error:
@@ -113,37 +106,6 @@ def note_if_unfinished(run: RunSummary, verb: str, note: Callable[[str], None]) 
         note(f"the run has not ended, so this {verb} its finished steps only")
     elif not run.ok:
         note(f"the run did not complete ({run.status}), so its changes may be unfinished")
-
-
-async def refuse_later_edits(handle: RunHandle, items: Sequence[str], action: str) -> None:
-    if edited := await _later_edits(handle, items):
-        raise AcpqError(
-            f"nothing was {action}, for {edited}; have `acpq runs continue` store the edits, "
-            "or take them out of the worktree, as with `git stash -u`"
-        )
-
-
-async def _later_edits(handle: RunHandle, items: Sequence[str]) -> str | None:
-    """In words, which of an ended run's worktrees on this host hold edits that no step stored."""
-    from acpq.git.snapshots import in_thread
-    from acpq_worker.worktrees.local import LocalWorktree
-
-    if not (run := await handle.show()).is_final:
-        return None
-    named = {name for item in items for name in spellings(item)}
-    chosen = [each for each in run.worktrees if not items or each.item in named]
-    home = Home.current()
-
-    def is_edited(directory: str) -> bool:
-        try:
-            local = LocalWorktree(home, Path(directory).name, os.environ)
-            return local.was_edited_after(run.run_id)
-        except AcpqError:  # The stored changes must stay within reach when a worktree is damaged.
-            notice(f"{directory} could not be checked for edits after the run's last step")
-            return False
-
-    edited = await in_thread(lambda: [w.directory for w in chosen if is_edited(w.directory)])
-    return f"{', '.join(edited)} changed after the run's last step" if edited else None
 
 
 def _show_patch(patches: IO[bytes], size: int) -> None:

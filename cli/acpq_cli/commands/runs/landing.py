@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from acpq.history.views import WorktreeView
-from acpq_cli.commands.runs.changes import Checkout, Items, note_if_unfinished, refuse_later_edits
+from acpq_cli.commands.runs.changes import Checkout, Items, note_if_unfinished
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.common import text
 from acpq_cli.flags.selection import RunId
@@ -32,7 +32,6 @@ async def push(
     """
     handle = await (await context.connect()).run(run_id)
     note_if_unfinished(await handle.summary(), "pushes", context.note)
-    await refuse_later_edits(handle, () if item is None else (item,), "pushed")
     pushed = await handle.push(item, branch=branch, message=message, cwd=cwd)
     where = f"{pushed.branch} in {pushed.url}"
     words = f"Pushed {pushed.commit[:12]} to {where}."
@@ -58,7 +57,7 @@ async def discard(context: CommandContext, run_id: RunId, item: Items = None) ->
 async def _remove_here(context: CommandContext, run_id: str, worktree: WorktreeView) -> None:
     """A worker would remove the worktree too, but could not tell the user why it stays."""
     from acpq.git.snapshots import in_thread
-    from acpq_worker.worktrees.local import LocalWorktree
+    from acpq.git.local_worktree import LocalWorktree
     from acpq_worker.worktrees.removal import remove
 
     local = LocalWorktree(context.home, Path(worktree.directory).name, os.environ)

@@ -18,7 +18,7 @@ from acpq_cli.render.formats import ago
 from acpq_cli.render.worktrees import count_files
 
 if TYPE_CHECKING:
-    from acpq_worker.worktrees.local import LocalWorktree, WorktreeRecord
+    from acpq.git.local_worktree import LocalWorktree, WorktreeRecord
 
 _RUNS_SEARCHED = 500
 _SETTLED = ("merged", "pushed", "discarded")

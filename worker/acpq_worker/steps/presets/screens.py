@@ -28,7 +28,7 @@ from acpq.wire.presets import Criterion, HookFailure
 from acpq.wire.worktrees import Worktree
 from acpq_worker.jobs.attempt import StepError
 from acpq_worker.jobs.environment import JobEnvironment
-from acpq_worker.worktrees.local import LocalWorktree
+from acpq.git.local_worktree import LocalWorktree
 
 T = TypeVar("T")
 

@@ -43,8 +43,8 @@ from acpq.git.unfinished import forget_operation, name_commits
 from acpq.util.ids import derived_id, new_id
 from acpq.wire import FORMAT
 from acpq.wire.worktrees import RemoteSource, Snapshot, Worktree
-from acpq_worker.worktrees.contents import WorktreeContents, read_contents, without_included
-from acpq_worker.worktrees.setup_state import SetupState, changes_to_undo, files_without_setup
+from acpq.git.worktree_contents import WorktreeContents, read_contents, without_included
+from acpq.git.setup_state import SetupState, changes_to_undo, files_without_setup
 
 
 class WorktreeRecord(Struct, frozen=True):
