@@ -14,6 +14,7 @@ from acpq.errors import AcpqError, GitError, NewerFormatError
 from acpq.git.branches import free_branch, local_branches
 from acpq.git.clones import open_clone
 from acpq.git.filters import copy_keys
+from acpq.git.ignored_files import file_system_time, ignored_written_since
 from acpq.git.included import copy_files
 from acpq.git.included_copies import IncludedCopies, content_ids
 from acpq.git.lfs import enable_lfs
@@ -63,6 +64,7 @@ class WorktreeRecord(Struct, frozen=True):
     included: tuple[str, ...] | None = ()  # ignored files from the checkout; None until copied
     included_ids: tuple[str, ...] = ()  # by which copies of those files are recognised
     holders: dict[str, KeyHolder] = {}  # the objects in which a step has found keys, by id
+    steps_since: int | None = 0  # when the first step began, after the set-up; None until then
 
     def needs_setup(self, command: str) -> bool:
         """A command that was cut short has an end to record, even if none is wanted now."""
@@ -230,6 +232,18 @@ class LocalWorktree:
                 inner = submodules_after_setup(repository, after.state, record.setup.submodules)
                 self._write(replace(record, setup=SetupState(succeeded, None, changes, inner)))
 
+    def begin_steps(self) -> None:
+        with self.lock() as record:
+            if record and record.steps_since is None:
+                self._write(replace(record, steps_since=file_system_time(self.directory)))
+
+    def ignored_work(self, record: WorktreeRecord) -> list[str]:
+        """The ignored paths in which steps wrote, as opposed to the set-up command."""
+        if record.steps_since is None:
+            return []
+        included = {self.directory / path for path in record.included or ()}
+        return list(ignored_written_since(self.repository(record), record.steps_since, included))
+
     def _own_contents(
         self,
         record: WorktreeRecord,
@@ -298,7 +312,8 @@ class LocalWorktree:
         name = free_branch(source, wanted.git_branch, _latest(wanted).commit, is_ours=is_ours)
         wanted = replace(wanted, git_branch=name)
         branches = tuple(name for name in local_branches(source) if wanted.first_run not in name)
-        return WorktreeRecord(run, wanted, str(git_dir), new_id(), included=None, branches=branches)
+        record = WorktreeRecord(run, wanted, str(git_dir), new_id(), branches=branches)
+        return replace(record, included=None, steps_since=None)
 
     def _restore(
         self,

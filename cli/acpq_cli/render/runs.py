@@ -1,5 +1,6 @@
 """Showing stored runs."""
 
+import os
 import textwrap
 
 import msgspec
@@ -73,7 +74,8 @@ def show_run(run: Run, chosen: Format, *, in_full: bool) -> None:
             out.write(f"{finding_text(finding)}\n", LEVEL_STYLES[finding.level])
     for worktree in run.worktrees:
         out.write(f"{'worktree:':<11}", "dim")
-        where = f", in {worktree.directory}" if worktree.has_changes else ""
+        is_there = worktree.has_changes or os.path.isdir(worktree.directory)
+        where = f", in {worktree.directory}" if is_there else ""
         out.write(f"{describe(worktree)}{where}\n")
     for step in run.steps:
         _show_attempt(step, in_full)

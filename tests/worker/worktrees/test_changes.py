@@ -142,7 +142,8 @@ async def test_what_a_worktree_needs_is_named(user, client):
 
 
 async def test_only_worktrees_that_nobody_needs_are_removed(user, repo, client):
-    commands = ["echo 1 > 1.txt", "echo 2 > 2.txt", "echo 3 > 3.txt", "echo 4 > 4.log", "true"]
+    cache = "mkdir __pycache__; touch __pycache__/5.log"
+    commands = ["echo 1 > 1.txt", "echo 2 > 2.txt", "echo 3 > 3.txt", "echo 4 > 4.log", cache]
     applied, unapplied, edited, ignored, idle = handles = [
         await in_worktree(user, client, command) for command in commands
     ]
@@ -150,13 +151,16 @@ async def test_only_worktrees_that_nobody_needs_are_removed(user, repo, client):
     await applied.apply()
     await edited.apply()
     (where[edited] / "by hand.txt").write_text("x")
-    wait_until(lambda: not where[idle].exists() and not where[ignored].exists())
+    wait_until(lambda: not where[idle].exists())
+    assert (where[ignored] / "4.log").exists()
+    assert f"(4.log) stay in {where[ignored]}" in user("runs", "watch", ignored.run_id).stderr
+    assert str(where[ignored]) in user("runs", "show", ignored.run_id).stdout
     assert where[applied].exists()
 
     done = await client.clean(edited.run_id, unapplied.run_id, applied.run_id, ignored.run_id)
 
     assert list(done.spared) == [unapplied.run_id]
-    wait_until(lambda: not where[applied].exists())
+    wait_until(lambda: not where[applied].exists() and not where[ignored].exists())
     assert (where[unapplied] / "2.txt").exists()
     user("runs", "clean", unapplied.run_id, "--force")
     wait_until(lambda: not where[unapplied].exists())

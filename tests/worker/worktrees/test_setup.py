@@ -155,20 +155,26 @@ BUILD = """
 """
 
 
-async def test_ignored_files_stay_only_for_a_retry_or_a_sessions_next_turn(user, repo, author):
+async def test_only_the_ignored_files_of_a_step_or_a_session_keep_a_worktree(user, repo, author):
     client, mended = author.client, user.cwd / "mended.log"
     failed = await author.run(BUILD, str(mended), worktree=True)
     session = {**user.options(), "ship": True, "setup": "echo 1 >> deps.log"}
     first = await (
         await client.session(script({"shell": "echo 2 >> deps.log"}), **session)
     ).result()
-    done = await (await in_worktree(user, client, "true", setup="touch deps.log")).show()
+    (repo / "env.log").write_text("included")
+    prepared = {"setup": "mkdir out.log; touch deps.log out.log/old", "include": ["env.log"]}
+    built = await (await in_worktree(user, client, "cp -p a.txt out.log", **prepared)).show()
+    done = await (await in_worktree(user, client, "touch env.log", **prepared)).show()
 
     wait_until(lambda: not Path(done.worktrees[0].directory).exists())
 
     assert Path(first.worktrees[0].directory, "deps.log").read_text() == "1\n2\n"
+    assert Path(built.worktrees[0].directory, "out.log/a.txt").exists()
     mended.touch()
-    assert (await author.retry(failed)).outputs["use"] == "built"
+    retry = await author.retry(failed)
+    assert retry.outputs["use"] == "built"
+    await client.clean(retry.run_id)
     wait_until(lambda: not Path(failed.worktrees[0].directory).exists())
 
 

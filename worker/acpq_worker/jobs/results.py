@@ -36,6 +36,8 @@ async def make_result(
             worktree = await capture.save()
             if outcome == "ok" and not is_halfway:
                 origin = await capture.origin(worktree)
+            if job.is_last_in_directory or outcome in ("failed", "timed_out", "cancelled"):
+                await capture.name_ignored_work(worktree)
         except StoreFullError:
             raise
         except AcpqError as error:

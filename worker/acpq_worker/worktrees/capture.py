@@ -16,6 +16,7 @@ from acpq.git.outgoing_secrets import KnownKeys, keys_of_step
 from acpq.git.remotes import ForgeAccess
 from acpq.git.repository import Repository
 from acpq.git.snapshots import BundleStore, extend, first_snapshot, in_thread
+from acpq.util.text import one_line
 from acpq.wire.graph import ForkEdge
 from acpq.wire.worktrees import RemoteSource, Snapshot, Worktree, WorktreeOrigin
 from acpq_worker.jobs.attempt import Attempt
@@ -34,6 +35,7 @@ class WorktreeCapture:
         self._bundles = BundleStore(objects, attempt.job.options.workdir_session or attempt.job.run)
         self._local: LocalWorktree | None = None
         self._needs_setup = False
+        self._is_first_step = False
 
     async def begin(self, origin: WorktreeOrigin | None = None) -> None:
         """Move the job into its worktree. `origin` replaces what the worktree starts from."""
@@ -57,6 +59,7 @@ class WorktreeCapture:
                 self._include(local, record.worktree.origin)
             self._local = local
             self._needs_setup = record.needs_setup(job.options.setup_command)
+            self._is_first_step = record.steps_since is None
             cwd = local.directory / record.worktree.origin.subdirectory
             within(str(local.directory), str(cwd))
             cwd.mkdir(parents=True, exist_ok=True)  # Git keeps no empty or ignored directory.
@@ -72,6 +75,8 @@ class WorktreeCapture:
         """Run the set-up command, unless the worktree has had it."""
         if self._local and self._needs_setup:
             await set_up(spawner, self._attempt, self._job_env, self._local)
+        if self._local and self._is_first_step:
+            await in_thread(self._local.begin_steps)
 
     async def save(self) -> Worktree | None:
         if (local := self._local) is None:
@@ -100,6 +105,19 @@ class WorktreeCapture:
                 return end_check(local.repository(record), keeps_edits=keeps_edits)
 
         return bool(self.job.options.backlog) and await in_thread(clear_up)
+
+    async def name_ignored_work(self, saved: Worktree | None) -> None:
+        """A run that has changed only ignored files would seem to have made nothing."""
+        job, local = self.job, self._local
+        is_own = not (job.options.workdir_session or job.node.kind == "check")
+        if not (local and saved and is_own) or saved.has_changes:
+            return
+        if paths := await in_thread(lambda: local.ignored_work(r) if (r := local.read()) else []):
+            fate = f"stay in {local.directory} until the run is cleaned"
+            if job.loop_name:
+                fate = "are removed with the worktree; a loop must copy them elsewhere to keep them"
+            names = one_line(", ".join(paths), 120)
+            self._attempt.notice(f"the run's ignored files ({names}) {fate}", "worktree")
 
     async def origin(self, saved: Worktree | None) -> WorktreeOrigin | None:
         """What the worktrees of the fork that follows start from, unless that is `saved`."""

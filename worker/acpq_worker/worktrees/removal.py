@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from acpq.bus.records.cleaning import read_head
 from acpq.bus.records.loops import read_loop
@@ -13,9 +14,9 @@ from acpq.bus.records.worktrees import is_discarded
 from acpq.bus.store import Store
 from acpq.config.home import Home
 from acpq.errors import AcpqError, BrokerError
+from acpq.git.ignored_files import ignored_paths
 from acpq.git.repository import Repository, object_id
 from acpq.git.snapshots import in_thread
-from acpq.history.journal import read_history
 from acpq.util.ids import check_id
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
@@ -23,13 +24,14 @@ from acpq.git.local_worktree import LocalWorktree, WorktreeRecord, worktrees_dir
 
 log = logging.getLogger("acpq.worker")
 
+KeptIgnoredFiles = Literal["none", "of_steps", "all"]
+
 
 async def remove_finished(
     home: Home, store: Store, worktrees: Iterable[tuple[str, int]]
 ) -> set[tuple[str, int]]:
     """Remove the worktrees that are finished with. Return those that need no further check."""
     heads: dict[str, RunHead | None] = {}
-    reused: dict[str, set[str]] = {}  # by run
     settled = set()
     for key in worktrees:
         local = LocalWorktree(home, key[0], os.environ)
@@ -47,13 +49,8 @@ async def remove_finished(
                 record.worktree.has_changes and await is_discarded(store, record.worktree)
             )
             if is_cleaned or not record.worktree.has_changes:
-                if record.run not in reused:
-                    reused[record.run] = await _reused_by_retry(store, record.run, head)
-                # A saved session's next turn goes on here. A control run may have opened it.
-                is_sessions = head is not None and bool(head.session or head.kind == "control")
-                is_needed = is_sessions or record.worktree.name in reused[record.run]
-                keeps_ignored = is_needed and not is_cleaned
-                await in_thread(partial(remove, local, record, keeps_ignored=keeps_ignored))
+                kept = "none" if is_cleaned else _ignored_files_to_keep(head)
+                await in_thread(partial(remove, local, record, keeps_ignored=kept))
         except BrokerError:
             raise
         except AcpqError as error:
@@ -62,21 +59,15 @@ async def remove_finished(
     return settled
 
 
-async def _reused_by_retry(store: Store, run: str, head: RunHead | None) -> set[str]:
-    """The worktrees in which a retry would go on from a finished step, and need what that built.
-
-    A loop's next tick takes the place of a retry, so its failed runs must not pile up.
-    """
-    if head is None or head.cleaned or head.loop:
-        return set()
-    if head.status == "completed" and not head.failed_branches:
-        return set()
-    results = [finished.result for finished in (await read_history(store, run)).finished]
-    steps = [(result.worktree.name, result.outcome) for result in results if result.worktree]
-    built = {name for name, outcome in steps if outcome == "ok"}
-    if head.status == "completed":  # Only the branches that failed are redone.
-        return built & {name for name, outcome in steps if outcome != "ok"}
-    return built
+def _ignored_files_to_keep(head: RunHead | None) -> KeptIgnoredFiles:
+    """Which ignored files keep a worktree that has no changes, until its run is cleaned."""
+    if head is None:
+        return "none"
+    # A saved session's next turn goes on here. A control run may have opened it.
+    if head.session or head.kind == "control":
+        return "all"
+    # A loop makes a worktree at every tick, and would fill the disk.
+    return "none" if head.loop else "of_steps"
 
 
 async def _is_used_by_loop(store: Store, loop_id: str, run: str) -> bool:
@@ -106,7 +97,11 @@ def why_kept(local: LocalWorktree, record: WorktreeRecord) -> str:
 
 
 def remove(
-    local: LocalWorktree, seen: WorktreeRecord, *, keeps_ignored: bool = False, force: bool = False
+    local: LocalWorktree,
+    seen: WorktreeRecord,
+    *,
+    keeps_ignored: KeptIgnoredFiles = "none",
+    force: bool = False,
 ) -> None:
     with local.lock() as record:
         if record != seen:
@@ -115,7 +110,9 @@ def remove(
             if unsaved := local.unsaved_changes(record):
                 log.warning("%s has %s, so it is kept", local.directory, unsaved)
                 return
-            if keeps_ignored and _has_ignored_files(local.repository(record)):
+            if keeps_ignored == "all" and ignored_paths(local.repository(record)):
+                return
+            if keeps_ignored == "of_steps" and local.ignored_work(record):
                 return
         if Path(record.git_dir).exists():
             _unregister(local, record)
@@ -153,8 +150,3 @@ def _unregister(local: LocalWorktree, record: WorktreeRecord) -> None:
         if tip == latest.head or (is_known and repository.is_ancestor(tip, latest.commit)):
             # Git itself keeps a branch that is checked out.
             repository.run("branch", "-D", "--", branch, allowed=(0, 1))
-
-
-def _has_ignored_files(repository: Repository) -> bool:
-    flags = ("--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory")
-    return bool(repository.text("ls-files", *flags))

@@ -196,7 +196,7 @@ async def test_a_worktree_without_changes_stays_for_the_loop_s_commands(client, 
     check = f"touch {tmp_path}/N; until test -e {tmp_path}/N.go; do sleep 0.1; done; test -e a.txt"
     commands = {name: check.replace("/N", f"/{name}") for name in ("until_cmd", "on_done")}
     options = {"interval": 1, "max": 1, "detach": True, "worktree": True, **user.options()}
-    handle = await client.loop("hi", **commands, **options)
+    handle = await client.loop(script({"shell": "touch tick.log"}), **commands, **options)
     for name in commands:
         wait_until((tmp_path / name).exists)
         # Once a later worktree is gone, the worker has looked at this one too.
@@ -206,6 +206,8 @@ async def test_a_worktree_without_changes_stays_for_the_loop_s_commands(client, 
         assert (place / "a.txt").exists()
         (tmp_path / f"{name}.go").touch()
     assert (await handle.result()).reason == "until"
+    assert "(tick.log) are removed" in user("runs", "watch", place.name).stderr
+    wait_until(lambda: not place.exists())
     wait_until(lambda: not place.exists())
 
 
