@@ -111,6 +111,7 @@ class LocalWorktree:
         notify: Callable[[str], None],
         *,
         shared: bool,
+        has_all_kept_files: bool = False,
     ) -> WorktreeRecord:
         """Prepare the directory for a step. Files that an earlier attempt left are kept."""
         with self.lock() as record:
@@ -128,8 +129,8 @@ class LocalWorktree:
                 wanted = record.worktree
             if wanted.origin.start is None:
                 wanted = replace(wanted, origin=record.worktree.origin)
-            # Branches that share a worktree have their files mixed, so a retry cannot undo one.
-            must_rewind = (is_retry and not shared) or wanted.origin != record.worktree.origin
+            is_redone = is_retry and (has_all_kept_files or not shared)
+            must_rewind = is_redone or wanted.origin != record.worktree.origin
             must_advance = record.worktree.is_behind(wanted)
             target = wanted if must_rewind or must_advance else record.worktree
             if not record.is_whole or not self.directory.exists():

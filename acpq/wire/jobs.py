@@ -108,6 +108,7 @@ class Job(Wire, frozen=True):
     is_movable: bool = False  # no files and no conversation tie the step to a worker
     preset_plan: str = ""  # of a preset node, from `Program.plans`
     is_in_flow: bool = False  # a step of a role loop that is a node of a flow
+    has_all_kept_files: bool = False  # the shared `worktree` has every kept step's files
 
     @property
     def run(self) -> str:

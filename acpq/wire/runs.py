@@ -77,6 +77,7 @@ class RunSpec(Wire, frozen=True):
     loop_item: Value | None = None  # the item of a loop with --each that the run is for
     item_key: str | None = None
     continuation: Continuation | None = None
+    kept_worktrees: dict[str, Worktree] = {}  # by name, as the last of the kept steps left each
 
     @property
     def may_hold(self) -> bool:

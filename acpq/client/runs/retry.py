@@ -16,6 +16,7 @@ from acpq.rules.loop_budgets import budget_for_run
 from acpq.wire.graph import ForkEdge, Graph, Node, Program, targets
 from acpq.wire.loops import Loop
 from acpq.wire.runs import AttemptFinished, Continuation, Done, RunSpec
+from acpq.wire.worktrees import Worktree
 
 StepOrder = tuple[int, ...]
 
@@ -42,11 +43,21 @@ def retried(earlier: str, history: RunHistory, from_node: str | None) -> RunSpec
     return replace(
         history.spec,
         kept=_with_costs_counted(history, reusable),
+        kept_worktrees=_newest_worktrees(reusable),
         written_off=tuple(b for b in failed if is_passed(walking_order(b, maxsize))),
         retry_of=earlier,
         continuation=_with_cost_of_failed_turn(history),
         first_run=history.spec.first_run or earlier,
     )
+
+
+def _newest_worktrees(kept: Sequence[AttemptFinished]) -> dict[str, Worktree]:
+    newest: dict[str, Worktree] = {}
+    for finished in kept:
+        if saved := finished.result.worktree:
+            known = newest.get(saved.name, saved)
+            newest[saved.name] = known if saved.is_behind(known) else saved
+    return newest
 
 
 def _with_costs_counted(

@@ -38,6 +38,11 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
     conversations, worker = (branch.conversations, branch.worker) if node.session else ({}, None)
     workdir, options, is_away, is_shared, placement_query = place_step(draft, branch, step)
     worktree, agent, agent_queue = workdir.worktree, None, None
+    # A retry may not have reached the kept steps of the other branches that share the worktree.
+    kept = None
+    if worktree and is_shared and not branch.is_fresh:
+        kept = spec.kept_worktrees.get(worktree.name)
+        worktree = kept if kept and worktree.is_behind(kept) else worktree
     if step.grant and (saved := step.grant.conversation):
         conversations, worker = {SAVED: saved}, saved.worker
         worktree = worktree if worktree and worktree.latest else saved.worktree
@@ -105,6 +110,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         conversations=conversations,
         worktree=worktree,
         shares_worktree=is_shared,
+        has_all_kept_files=kept is not None,
         is_last_in_directory=workdir.workdir_ref.branch == branch_id
         and _is_last(branch, node, step),
         workdir_ref=workdir_ref,

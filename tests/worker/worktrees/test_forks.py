@@ -78,6 +78,28 @@ CHAIN = """
     flow.edge(first, second)
 """
 
+APPENDING = """
+    from pathlib import Path
+    from acpq import Flow
+    flow = Flow("appending")
+    def append(word):
+        with open("words.txt", "a") as file:
+            file.write(f"{word} ")
+    @flow.compute
+    def plan(ctx):
+        append("plan")
+        return [0, 1]
+    @flow.compute
+    def work(ctx):
+        assert not Path(ctx.input, str(ctx.item)).exists()
+        append(ctx.item)
+    @flow.compute
+    def gather(ctx):
+        append("gather")
+        return Path("words.txt").read_text()
+    flow.fan_out(plan, to=work, join=gather, limit=1, on_error="collect")
+"""
+
 EDITED = """
     from pathlib import Path
     from acpq import Flow
@@ -189,6 +211,18 @@ async def test_a_retry_goes_on_from_the_kept_steps(user, repo, client, tmp_path,
     run.check()
     assert run.outputs["second"] == ["a.txt", "b.txt", *seen]
     assert {"first.txt", "second.txt"} <= set((await again.apply()).files)
+
+
+async def test_a_retry_undoes_the_later_steps_in_a_shared_worktree(user, repo, client):
+    broken, flow = user.write("../broken/0", ""), user.write("../appending.py", APPENDING)
+    first = await client.submit(flow, str(broken.parent), worktree=True, **user.options())
+    run = await first.result()
+    assert run.outputs["gather"] == "plan 1 gather "
+    broken.unlink()
+    for node, words in [(None, "1 0"), ("work", "0 1"), ("gather", "0 1")]:
+        run = await (await client.retry(run.run_id, from_node=node, env=user.env)).result()
+        assert run.outputs["gather"] == f"plan {words} gather "
+    assert "+plan 1 gather" in (await first.diff())[0].text
 
 
 async def test_neither_a_flow_nor_its_retry_passes_over_edits_in_a_branch(user, repo, client):

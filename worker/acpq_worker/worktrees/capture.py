@@ -53,7 +53,12 @@ class WorktreeCapture:
         def enter() -> tuple[Path, str]:
             worktree = wanted if local.read() else self._with_start(wanted)
             record = local.enter(
-                job.run, worktree, self._bundles, self._notify, shared=job.shares_worktree
+                job.run,
+                worktree,
+                self._bundles,
+                self._notify,
+                shared=job.shares_worktree,
+                has_all_kept_files=job.has_all_kept_files,
             )
             if record.included is None:
                 self._include(local, record.worktree.origin)
