@@ -18,6 +18,7 @@ from acpq.history.cost_history import CostHistory
 from acpq.history.survey import ceiling_uses, cluster_condition
 from acpq.history.views import Approval, Condition, WorkerView
 from acpq.rules.schedules import check_zone
+from acpq_cli.dashboard.questions import shown_approvals
 from acpq_cli.dashboard.reconnecting import ReconnectingClient
 from acpq_cli.dashboard.run_index import RunIndex
 from acpq_cli.dashboard.spending import SUMMED_SECONDS, buckets, spending
@@ -123,7 +124,7 @@ class Fleet:
                 "waiting": waiting_count(approvals, condition),
                 "buckets": buckets(intervals, self.runs.completed, self.runs.failed, since),
                 "spending": spending(intervals, uses, ZoneInfo(check_zone(None)), now),
-                "approvals": approvals,
+                "approvals": shown_approvals(approvals),
                 "names": {each.run_id: self.runs.name_of(each.run_id) for each in approvals},
                 "loops": loops,
                 # A thousand workers would be too much to send every second.

@@ -14,6 +14,7 @@ from acpq.client.runs.handle import RunHandle
 from acpq.errors import AcpqError, NotFoundError, UsageError
 from acpq.util.ids import retry_id
 from acpq.wire.presets import GiveGuidance, OperatorMessage
+from acpq_cli.dashboard.questions import shown_approvals
 from acpq_cli.dashboard.reconnecting import ReconnectingClient
 from acpq_cli.dashboard.role_loops import GuidanceRow
 from acpq_cli.dashboard.timeline import RunTimeline
@@ -50,10 +51,11 @@ class RunWatch:
                 run = await handle.summary()
                 guidance = await self._guidance(client) if run.kind == "preset" else []
                 role_loops = list(self.timeline.role_loops.values())[-_SHOWN_ROLE_LOOPS:]
+                approvals = [] if run.is_final else await client.approvals.list(run.run_id)
                 self.facts = {
                     "run": run,
                     "graphs": graphs,
-                    "approvals": [] if run.is_final else await client.approvals.list(run.run_id),
+                    "approvals": shown_approvals(approvals),
                     "retriedAs": await _retry_of(client, run.run_id) if run.is_final else None,
                     "roleLoops": [loop.shown() for loop in role_loops],
                     "guidance": guidance,

@@ -31,7 +31,7 @@ def review(ctx):
 
 @flow.checkpoint(choices=["ship", "hold"])
 def release(ctx):
-    return "Ship these three?"
+    return "Ship **these** <b>three</b>?\\n\\ndiff --git a/x b/x\\n- old\\n+ new"
 
 flow.fan_out(plan, over="$", to=review, join=release)
 """
@@ -83,6 +83,13 @@ def test_a_fan_out_is_watched_live_and_its_checkpoint_answered(page, site):
     expect(page.get_by_label("review: Done 3/3")).to_be_visible()
     page.get_by_role("listbox").press("ArrowDown")
     expect(page.locator(".is-message .markdown")).to_contain_text("Reading login.")
+    for _ in ("on the run's page", "on the overview"):
+        expect(page.locator(".approval .markdown")).to_have_text("Ship these <b>three</b>?")
+        expect(page.locator(".approval strong")).to_have_text("these")
+        expect(page.locator(".approval pre")).to_have_text("diff --git a/x b/x - old + new")
+        page.keyboard.press("1")
+        expect(page.locator(".tile", has_text="Cost")).to_be_visible()
+    page.go_back()
     press(page, "ship")
     expect_status(page, "Completed")
     page.keyboard.press("1")

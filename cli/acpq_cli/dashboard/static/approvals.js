@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { button, card, dotted, runLink } from "./parts.js";
 import { undecided } from "./review/changes.js";
-import { permissionRequest } from "./review/markup.js";
+import { markdown, permissionRequest } from "./review/markup.js";
 import { post } from "./server.js";
 import { act } from "./state.js";
 import { ago, asText, until } from "./words.js";
@@ -28,8 +28,15 @@ function approvalView(approval, names) {
       names && h("a", { href: runLink(runId) }, names[runId] ?? runId),
       h("small", facts),
       change && h("a", { href: `#/review?change=${encodeURIComponent(change.id)}` }, "Review the change"),
-      kind === "permission" ? permissionRequest(approval.summary) : h("pre", { tabindex: 0 }, asText(approval.summary))),
+      kind === "permission" ? permissionRequest(approval.summary) : question(approval)),
     answers(approval));
+}
+
+function question({ markup, summary }) {
+  return [
+    markup?.length > 0 && h("div.question", { tabindex: 0 }, markdown(markup)),
+    summary !== "" && h("pre", { tabindex: 0 }, asText(summary)),
+  ];
 }
 
 function answers({ id, kind, choices }) {
