@@ -2,8 +2,10 @@
 
 import math
 import os
+import shlex
 import time
 
+import pexpect
 import pytest
 
 from acpq.bus import layout
@@ -22,7 +24,7 @@ from acpq_coordinator.retention import _delete_workers_consumers, _forget_sessio
 from acpq_worker.cleanup.pools import clean_pools
 from acpq_worker.cleanup.submissions import _remove_environments
 from tests.rig.cluster import local_cluster
-from tests.rig.user import User
+from tests.rig.user import ACPQ, User
 from tests.rig.waiting import wait_until
 
 pytestmark = pytest.mark.anyio
@@ -99,6 +101,22 @@ async def test_cleaning_leaves_a_tombstone_that_holds_the_key(user):
         assert await stored_counts(user) == {"journal": 1, "endings": 1}
     assert "cleaned" in user("runs", "show", run.run_id, code=4).error
     assert (user.cwd / "ran").read_text() == "x"
+
+
+async def test_cleaning_all_asks_a_person_but_not_a_script_on_a_terminal(user):
+    command = shlex.join([*ACPQ, "runs", "clean"])
+    async with user.client() as client:
+        for answer, left in [("", 1), ("y", 0), (None, 0)]:
+            if not await client.runs():
+                await (await client.submit(user.write("flow.py", FLOW), **user.options())).wait()
+            # With -m, the shell makes each command a job, as it does at its prompt.
+            argv = ["-c" if answer is None else "-mc", f"{command}; echo ended $?"]
+            with pexpect.spawn("sh", argv, cwd=user.cwd, env=user.env, timeout=60) as terminal:
+                if answer is not None:
+                    terminal.expect_exact("Delete 1 finished run, however recent")
+                    terminal.sendline(answer)
+                terminal.expect_exact(f"ended {left}")
+            assert len(await client.runs()) == left
 
 
 async def test_what_is_still_needed_is_spared(user):

@@ -10,7 +10,7 @@ from acpq.client.client import Client
 from acpq.errors import NotFoundError, UsageError
 from acpq.history.views import Approval
 from acpq.util.jsontext import pretty_json
-from acpq_cli.render.streams import err, notice
+from acpq_cli.render.streams import err, notice, out
 
 _POLL_SECONDS = 0.5
 
@@ -46,6 +46,28 @@ async def ask(client: Client, approval: Approval) -> bool:
         except NotFoundError as error:
             notice(str(error))
         return True
+
+
+def is_typed_at_a_prompt() -> bool:
+    """A script has its caller's terminal too, but must not be stopped by a new question.
+
+    Only an interactive shell makes a command the leader of a foreground job in the shell's session.
+    """
+    try:
+        is_job = os.getpid() == os.tcgetpgrp(0) != os.getsid(0)
+    except OSError:
+        return False
+    return is_job and out.is_terminal and err.is_terminal
+
+
+async def confirm(question: str) -> bool:
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    err.write(f"{question} [y/N] ", "bold")
+    err.flush()
+    await anyio.wait_readable(sys.stdin)
+    typed = os.read(sys.stdin.fileno(), 1 << 16).decode(errors="replace")
+    err.is_mid_line = not typed.endswith("\n")
+    return typed.strip().lower() in ("y", "yes")
 
 
 def summary_text(approval: Approval) -> str:

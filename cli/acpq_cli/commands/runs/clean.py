@@ -6,6 +6,7 @@ from acpq.util.durations import parse_duration
 from acpq.util.text import counted
 from acpq_cli.context import CommandContext
 from acpq_cli.flags.selection import OLDER_THAN, DryRun, Everyone
+from acpq_cli.following.asking import confirm, is_typed_at_a_prompt
 from acpq_cli.parsing.parameters import Argument, Option
 
 
@@ -23,6 +24,12 @@ async def clean(
     """
     age = parse_duration(0 if older_than is None else older_than, "--older-than", "d")
     client = await context.connect()
+    if not (run_ids or older_than or dry_run or force) and is_typed_at_a_prompt():
+        runs = (await client.clean(dry_run=True, everyone=everyone)).cleaned
+        question = f"Delete {counted(len(runs), 'finished run')}, however recent, with all output?"
+        if runs and not await confirm(question):
+            context.note("nothing was cleaned; name the runs, or give --older-than")
+            return 1
     done = await client.clean(
         *run_ids or (), older_than=age, dry_run=dry_run, force=force, everyone=everyone
     )
