@@ -62,5 +62,7 @@ class LaterEdits:
             raise
         except AcpqError:  # The stored changes must stay within reach when a worktree is damaged.
             if self._notify:
-                self._notify(f"{local.directory} could not be checked for edits after its last step")
+                self._notify(
+                    f"{local.directory} could not be checked for later edits"
+                )
             return False

@@ -24,6 +24,7 @@ from acpq.git.redacting import KeyHolder, KeyRedactor
 from acpq.git.repository import Repository, locked, object_id
 from acpq.git.setup_changes import changes_between
 from acpq.git.setup_commits import CleanedCommits, CommitCleaner
+from acpq.git.setup_state import SetupState, changes_to_undo, files_without_setup
 from acpq.git.setup_submodules import (
     SubmoduleLeftovers,
     submodules_after_setup,
@@ -41,11 +42,10 @@ from acpq.git.staging import (
 from acpq.git.submodule_checkouts import SubmoduleSources
 from acpq.git.submodule_snapshots import changed_in_submodules, contents_of
 from acpq.git.unfinished import forget_operation, name_commits
+from acpq.git.worktree_contents import WorktreeContents, read_contents, without_included
 from acpq.util.ids import derived_id, new_id
 from acpq.wire import FORMAT
 from acpq.wire.worktrees import RemoteSource, Snapshot, Worktree
-from acpq.git.worktree_contents import WorktreeContents, read_contents, without_included
-from acpq.git.setup_state import SetupState, changes_to_undo, files_without_setup
 
 
 class WorktreeRecord(Struct, frozen=True):

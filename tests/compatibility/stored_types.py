@@ -14,6 +14,7 @@ from msgspec import inspect
 from acpq.client.sessions.archives import Archive
 from acpq.cluster.address import ClusterFile
 from acpq.config.environment import SavedEnvironment
+from acpq.git.local_worktree import WorktreeRecord
 from acpq.wire import (
     ceilings,
     control,
@@ -42,7 +43,6 @@ from acpq.wire import (
     worktrees,
 )
 from acpq_cli.acp_server.records import SessionFileHeader, SessionFileLine
-from acpq.git.local_worktree import WorktreeRecord
 
 LISTING = Path(__file__).with_suffix(".txt")
 

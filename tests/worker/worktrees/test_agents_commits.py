@@ -8,8 +8,8 @@ import pytest
 
 from acpq.errors import AcpqError
 from acpq.git.history import left_behind
-from acpq.git.repository import Repository
 from acpq.git.local_worktree import LocalWorktree
+from acpq.git.repository import Repository
 from acpq_worker.worktrees.removal import remove
 from tests.worker.worktrees.repos import git, in_worktree
 

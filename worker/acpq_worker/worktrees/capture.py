@@ -11,6 +11,7 @@ from acpq.config.places import WORKSPACE_ORIGIN
 from acpq.git.bases import base_snapshot
 from acpq.git.included import files_to_include
 from acpq.git.leftovers import end_check
+from acpq.git.local_worktree import LocalWorktree
 from acpq.git.origins import find_origin, root_of
 from acpq.git.outgoing_secrets import KnownKeys, keys_of_step
 from acpq.git.remotes import ForgeAccess
@@ -23,7 +24,6 @@ from acpq_worker.jobs.attempt import Attempt
 from acpq_worker.jobs.directories import within
 from acpq_worker.jobs.environment import JobEnvironment
 from acpq_worker.processes import Spawner
-from acpq.git.local_worktree import LocalWorktree
 from acpq_worker.worktrees.setup import set_up
 
 

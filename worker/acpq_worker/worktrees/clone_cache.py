@@ -12,9 +12,9 @@ from acpq.bus.store import Store
 from acpq.bus.sweeping import skipping_on_error
 from acpq.config.home import Home
 from acpq.git.clones import clones_directory, locked_clone
+from acpq.git.local_worktree import LocalWorktree, WorktreeRecord, worktrees_directory
 from acpq.git.snapshots import in_thread
 from acpq.wire.outcomes import FINAL
-from acpq.git.local_worktree import LocalWorktree, WorktreeRecord, worktrees_directory
 from acpq_worker.worktrees.removal import remove
 
 log = logging.getLogger("acpq.worker")

@@ -15,12 +15,12 @@ from acpq.bus.store import Store
 from acpq.config.home import Home
 from acpq.errors import AcpqError, BrokerError
 from acpq.git.ignored_files import ignored_paths
+from acpq.git.local_worktree import LocalWorktree, WorktreeRecord, worktrees_directory
 from acpq.git.repository import Repository, object_id
 from acpq.git.snapshots import in_thread
 from acpq.util.ids import check_id
 from acpq.wire.outcomes import FINAL
 from acpq.wire.runs import RunHead
-from acpq.git.local_worktree import LocalWorktree, WorktreeRecord, worktrees_directory
 
 log = logging.getLogger("acpq.worker")
 

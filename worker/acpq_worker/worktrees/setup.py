@@ -11,6 +11,7 @@ from pathlib import Path
 
 import anyio
 
+from acpq.git.local_worktree import LocalWorktree
 from acpq.git.snapshots import in_thread
 from acpq.util import crashpoints
 from acpq.util.durations import format_duration
@@ -24,7 +25,6 @@ from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.confinement import TMP, Confinement, sharing_tmp
 from acpq_worker.sandbox.rules import expand, resolved
 from acpq_worker.steps.commands import run_command
-from acpq.git.local_worktree import LocalWorktree
 
 _LOCK_SECONDS = 0.1
 _DETAIL_LINES = 15

@@ -56,8 +56,8 @@ async def discard(context: CommandContext, run_id: RunId, item: Items = None) ->
 
 async def _remove_here(context: CommandContext, run_id: str, worktree: WorktreeView) -> None:
     """A worker would remove the worktree too, but could not tell the user why it stays."""
-    from acpq.git.snapshots import in_thread
     from acpq.git.local_worktree import LocalWorktree
+    from acpq.git.snapshots import in_thread
     from acpq_worker.worktrees.removal import remove
 
     local = LocalWorktree(context.home, Path(worktree.directory).name, os.environ)

@@ -17,6 +17,7 @@ from acpq.git.additions import (
     available_start,
     read_checkouts,
 )
+from acpq.git.local_worktree import LocalWorktree
 from acpq.git.repository import Repository
 from acpq.git.snapshots import in_thread
 from acpq.git.submodules import repository_at
@@ -28,7 +29,6 @@ from acpq.wire.presets import Criterion, HookFailure
 from acpq.wire.worktrees import Worktree
 from acpq_worker.jobs.attempt import StepError
 from acpq_worker.jobs.environment import JobEnvironment
-from acpq.git.local_worktree import LocalWorktree
 
 T = TypeVar("T")
 
