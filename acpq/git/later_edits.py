@@ -62,7 +62,5 @@ class LaterEdits:
             raise
         except AcpqError:  # The stored changes must stay within reach when a worktree is damaged.
             if self._notify:
-                self._notify(
-                    f"{local.directory} could not be checked for later edits"
-                )
+                self._notify(f"{local.directory} could not be checked for later edits")
             return False
