@@ -8,6 +8,7 @@ from base64 import b64decode
 from datetime import datetime
 from typing import Any, NamedTuple
 
+import anyio
 import msgspec
 
 from acpq.bus.connection import Connection, UnavailableError
@@ -24,6 +25,7 @@ _NO_STREAM = 10059
 # A competing write is in progress. It may still fail, or not be readable yet.
 _RIVAL_UNDER_WAY = 10164
 _FULL = {10002, 10023, 10047, 10077}
+_DELETE_SECONDS = 0.5
 
 
 class StoredMessage(NamedTuple):
@@ -78,8 +80,18 @@ class JetStream:
         return await self._get(stream, {"seq": after + 1, "next_by_subj": stream.subject(pattern)})
 
     async def delete(self, stream: Stream, sequence: int) -> None:
+        async def attempt() -> None:
+            with anyio.move_on_after(_DELETE_SECONDS):
+                request = {"seq": sequence, "no_erase": True}
+                await self.call_once(f"STREAM.MSG.DELETE.{stream.name}", request)
+                return
+            # After a network fault, a stream's new leader (seen on 2.15.1) can carry out every
+            # deletion and answer none. This read fails with "no message" if the message has gone.
+            await self.call_once(f"STREAM.MSG.GET.{stream.name}", {"seq": sequence})
+            raise UnavailableError("no answer")
+
         try:
-            await self.call(f"STREAM.MSG.DELETE.{stream.name}", {"seq": sequence, "no_erase": True})
+            await self.connection.with_retries(attempt)
         except JetStreamError as error:
             if error.code not in _NO_MESSAGE:
                 raise
