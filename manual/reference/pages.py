@@ -11,6 +11,7 @@ from manual.reference import (
     findings,
     forges,
     known_agents,
+    lifecycle,
     metrics,
     options,
     presets,
@@ -33,6 +34,7 @@ _MODULES = (
     scripts,
     presets,
     forges,
+    lifecycle,
 )
 
 
