@@ -79,23 +79,18 @@ def pip(verb, *arguments):
     call(sys.executable, "-m", "pip", verb, *offline, *arguments)
 
 
-def test_the_example_runs_from_a_wheel_and_again_from_a_git_url(sole_user, tmp_path):
+def test_the_example_runs_from_a_git_url(sole_user, tmp_path):
+    """`test_installs.py` tries a wheel."""
     user, clone = sole_user, tmp_path / "clone"
     left_out = (".*", "__pycache__", "node_modules", "tests")
     shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(*left_out))
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
         call("git", *command, cwd=clone, env=user.env)
-    call(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=clone)
-    (wheel,) = tmp_path.glob("*.whl")
-    commands = [
-        install(wheel, tmp_path / "from-wheel"),
-        install(f"git+{clone.as_uri()}", tmp_path / "from-git"),
-    ]
+    acpq = install(f"git+{clone.as_uri()}", tmp_path / "from-git")
     shutil.rmtree(clone)
     shutil.copytree(EXAMPLE, user.cwd / "example")
-    for acpq in commands:
-        line = ("submit", "example/flow.py", "-a", "demo", "--approve-all", "--format", "json")
-        run = json.loads(call(acpq, *line, cwd=user.cwd, env=user.env))
-        assert sum(step["kind"] == "acp" for step in run["steps"]) == 20
-        check_briefs(user.cwd)
-        call(acpq, "down", env=user.env)
+    line = ("submit", "example/flow.py", "-a", "demo", "--approve-all", "--format", "json")
+    run = json.loads(call(acpq, *line, cwd=user.cwd, env=user.env))
+    assert sum(step["kind"] == "acp" for step in run["steps"]) == 20
+    check_briefs(user.cwd)
+    call(acpq, "down", env=user.env)
