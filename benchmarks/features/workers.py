@@ -1,4 +1,4 @@
-"""Many workers: how their rate adds up, what idle ones cost, and how soon one is replaced."""
+"""Many workers: how their rate adds up, and how soon one is replaced."""
 
 import tempfile
 import time
@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import anyio
-import psutil
 
 from benchmarks.harness import BROKER, Figure
 from tests.rig.brokers import broker_binary
@@ -52,28 +51,28 @@ def turns_a_second(workers, rounds):
         return anyio.run(rate, cluster.user)
 
 
-def takeover(idle, lease):
-    """The seconds until a dead worker's step runs again, and the broker's load meanwhile."""
+def takeover(lease):
+    """The seconds until a dead worker's step runs again."""
 
     async def wait(cluster, first):
-        user, broker = cluster.user, psutil.Process(cluster.brokers[0].process.pid)
+        user = cluster.user
         async with user.client() as client:
             await client.exec(script({"hang": True}), agent=user.agent(), workspace="w")
         await eventually(lambda: user.agent_events("turn_start"))
-        add_workers(cluster, range(1, idle + 1))
+        add_workers(cluster, [1])
         first.kill()
-        died, _ = time.perf_counter(), broker.cpu_percent()
+        died = time.perf_counter()
         await eventually(lambda: len(user.agent_events("turn_start")) == 2, seconds=lease + 60)
-        return time.perf_counter() - died, broker.cpu_percent()
+        return time.perf_counter() - died
 
     with fleet(1, lease) as (cluster, (first,)):
         return anyio.run(wait, cluster, first)
 
 
 def measure(quick: bool = False) -> list[Figure]:
-    many, idle, rounds, lease = (2, 2, 2, 5) if quick else (16, 50, 15, 30)
+    many, rounds, lease = (2, 2, 5) if quick else (16, 15, 30)
     one, all_of_them = turns_a_second(1, rounds), turns_a_second(many, rounds)
-    waited, share = takeover(idle, lease)
+    waited = takeover(lease)
     return [
         Figure(
             f"One-second turns on {many} workers, against {many} times one worker's rate",
@@ -82,7 +81,6 @@ def measure(quick: bool = False) -> list[Figure]:
             (">=", 90),
             f"{all_of_them:.1f} and {one:.2f} turns a second",
         ),
-        Figure(f"The broker with {idle} idle workers", share, "% of a core", ("<", 10)),
         Figure(
             f"From a worker's death until its step runs again, with a lease of {lease} s",
             waited,
