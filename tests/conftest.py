@@ -32,7 +32,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    # Four of the real agents are large downloads.
+    # Four of the real agents are large downloads, and long runs on the others cost CI minutes.
     if os.environ.get("ACPQ_TEST_AGENTS") != "all":
         left_out = [item for item in items if item.get_closest_marker("opt_in")]
         config.hook.pytest_deselected(items=left_out)

@@ -31,6 +31,7 @@ def check_briefs(directory):
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("name", ["opencode", "codex"])
+@pytest.mark.opt_in
 def test_a_real_agent_writes_the_briefs(request, sole_user, tmp_path, name):
     if rerun_isolated(request, name):
         return

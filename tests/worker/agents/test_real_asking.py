@@ -19,8 +19,7 @@ from tests.worker.agents.own_settings import PERMISSIVE
 from tests.worker.agents.talk import events_of
 
 AGENTS = [
-    name if name in ("opencode", "codex") else pytest.param(name, marks=pytest.mark.opt_in)
-    for name in PERMISSIVE
+    name if name == "codex" else pytest.param(name, marks=pytest.mark.opt_in) for name in PERMISSIVE
 ]
 EDITS = {"edit", "edit outside", "sub-agent"}
 COMMANDS = {"command", "bare redirect", "redirect after cd", "command outside"}

@@ -60,6 +60,7 @@ def test_triage_lands_only_what_was_approved(user, repo):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.opt_in
 def test_opencode_edits_one_file_in_five_worktrees(request, sole_user, tmp_path):
     if rerun_isolated(request, "opencode"):
         return
@@ -78,6 +79,7 @@ def test_opencode_edits_one_file_in_five_worktrees(request, sole_user, tmp_path)
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.opt_in
 def test_opencode_finishes_a_worktree_run_whose_change_applies(request, sole_user, tmp_path):
     if rerun_isolated(request, "opencode"):
         return

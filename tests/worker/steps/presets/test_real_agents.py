@@ -46,6 +46,7 @@ def user_of(name, model, env, directory, **settings):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.opt_in
 def test_autofix_mends_a_bug_through_opencode_with_the_cluster_killed_halfway(
     request, tmp_path, nats_server
 ):
