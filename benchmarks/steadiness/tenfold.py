@@ -22,7 +22,7 @@ JOBS = (
     ("Branches in a fan-out", "branches", 500),
     ("Turns in a session", "turns", 100),
     ("Bytes in a session's archive", "archive", 5 * MIB),
-    ("Entries in a project's memory", "memos", 50),
+    ("Entries in a project's memory", "entries", 50),
 )
 
 
