@@ -46,7 +46,9 @@ TYPE = channel
 [actions]
 ENABLED = false
 [log]
-LEVEL = Warn
+LEVEL = {log_level}
+[log.console]
+FLAGS = date,time,microseconds,utc
 """
 # Each user of the server holds a shared lock. The server ends when the last one has gone, even if
 # that one was killed.
@@ -86,7 +88,7 @@ def template():
 
 
 @contextmanager
-def running_gitea(directory):
+def running_gitea(directory, log_level="Warn"):
     """Processes that give the same directory share one server."""
     directory = Path(directory)
     directory.mkdir(parents=True, exist_ok=True)
@@ -96,7 +98,7 @@ def running_gitea(directory):
         with (directory / "start.lock").open("w") as starting:
             fcntl.flock(starting, fcntl.LOCK_EX)
             if not (record.exists() and is_alive(json.loads(record.read_text())["pid"])):
-                record.write_text(json.dumps(_start(directory)))
+                record.write_text(json.dumps(_start(directory, log_level)))
         started = json.loads(record.read_text())
         with httpx2.Client(base_url=started["url"], trust_env=False, timeout=60) as client:
             wait_until(lambda: _is_healthy(client, started["pid"], directory), "Gitea", 120)
@@ -104,13 +106,13 @@ def running_gitea(directory):
             yield Gitea(started["url"], tokens, client, directory / "home/data/gitea-repositories")
 
 
-def _start(directory):
+def _start(directory, log_level):
     home = directory / "home"
     shutil.rmtree(home, ignore_errors=True)
     shutil.copytree(template() / "data", home / "data")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    _write_settings(home, port)
+    _write_settings(home, port, log_level)
     command = [tools.install("gitea") / "gitea", "web", "--work-path", home]
     with (directory / "gitea.log").open("w") as log:
         pid = subprocess.Popen(
@@ -125,9 +127,9 @@ def _start(directory):
     return {"pid": pid, "url": f"http://127.0.0.1:{port}"}
 
 
-def _write_settings(home, port):
+def _write_settings(home, port, log_level="Warn"):
     (home / "custom/conf").mkdir(parents=True)
-    (home / "custom/conf/app.ini").write_text(_SETTINGS.format(port=port))
+    (home / "custom/conf/app.ini").write_text(_SETTINGS.format(port=port, log_level=log_level))
 
 
 def _variables(home):
