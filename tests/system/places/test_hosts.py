@@ -121,8 +121,8 @@ async def test_a_shipped_run_and_a_session_outlive_their_hosts(request, tmp_path
 
 
 @pytest.mark.timeout(600)
-async @pytest.mark.opt_in
-def test_opencode_finishes_a_shipped_run_on_another_host(request, tmp_path, nats_server):
+@pytest.mark.opt_in
+async def test_opencode_finishes_a_shipped_run_on_another_host(request, tmp_path, nats_server):
     if rerun_isolated(request, "iproute2", "opencode"):
         return
     with hosts(tmp_path, nats_server, ACPQ_LEASE="10s") as fleet, ExitStack() as stack:
