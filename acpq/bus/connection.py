@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import anyio
 import nats.errors
@@ -38,6 +38,12 @@ class UnavailableError(Exception):
     """The broker did not answer. The request may or may not have taken effect."""
 
 
+class _Request(NamedTuple):
+    subject: str
+    deadline: float
+    answer: asyncio.Future[Msg | None]
+
+
 class Connection:
     def __init__(self, address: BrokerAddress, retry_for: float) -> None:
         self.address = address
@@ -47,8 +53,9 @@ class Connection:
         self.diagnose: Callable[[], None] = lambda: None  # may raise the cause of an outage
         self._client = NatsClient()
         self._numbers = itertools.count()
-        self._replies: dict[str, asyncio.Future[Msg | None]] = {}
-        self._asked: dict[str, str] = {}  # the subject of each request that waits for its reply
+        self._loop = asyncio.get_running_loop()
+        self._requests: dict[str, _Request] = {}  # by the subject of the reply, oldest first
+        self._timer: asyncio.TimerHandle | None = None
         self._changed_at = 0.0
         self._last_error = ""
         self._refusal: BrokerError | None = None
@@ -76,33 +83,43 @@ class Connection:
         headers: dict[str, str] | None = None,
     ) -> None:
         """Send, if connected, with no confirmation."""
-        if self._client.is_closed:
-            raise BrokerError(f"the broker at {self.address} closed the connection: {self._cause}")
-        if self._client.is_connected:
-            with suppress(nats.errors.Error, OSError):
-                await self._client.publish(
-                    self.address.local_subject(subject), body, reply, headers
-                )
+        client, subject = self._client, self.address.local_subject(subject)
+        with suppress(nats.errors.Error, OSError):
+            if client.send_if_idle(subject, body, reply, headers):
+                return
+            if client.is_closed:
+                cause = f"the broker at {self.address} closed the connection: {self._cause}"
+                raise BrokerError(cause)
+            if client.is_connected:
+                await client.publish(subject, body, reply, headers)
 
     async def request(
         self, subject: str, body: bytes = b"", headers: dict[str, str] | None = None
     ) -> bytes:
         """Send the request once. Wrap the call in `with_retries`."""
         reply = f"{self.inbox}.reply.{next(self._numbers)}"
-        future = self._replies[reply] = asyncio.get_running_loop().create_future()
-        self._asked[reply] = subject
-        timer = asyncio.get_running_loop().call_later(REQUEST_SECONDS, _settle, future, None)
+        future, deadline = self._loop.create_future(), self._loop.time() + REQUEST_SECONDS
+        self._requests[reply] = _Request(subject, deadline, future)
+        self._timer = self._timer or self._loop.call_at(deadline, self._expire_requests)
         try:
             await self.publish(subject, body, reply, headers)
             answer = await future if self.is_connected else None
         finally:
-            timer.cancel()
-            del self._replies[reply], self._asked[reply]
+            del self._requests[reply]
         if answer is None:
             raise UnavailableError(self._cause)
         if status_of(answer) == "503":
             raise UnavailableError(NO_JETSTREAM)
         return bytes(answer.data)
+
+    def _expire_requests(self) -> None:
+        """One timer serves all requests, since nearly all are answered long before it fires."""
+        self._timer = None
+        for request in self._requests.values():
+            if request.deadline > self._loop.time():
+                self._timer = self._loop.call_at(request.deadline, self._expire_requests)
+                return
+            _settle(request.answer, None)
 
     async def with_retries(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Repeat an attempt while the broker is unavailable, for up to `retry_for` seconds."""
@@ -183,8 +200,8 @@ class Connection:
         return self._last_error.removeprefix("nats: ") or "no answer"
 
     def _on_reply(self, message: Msg) -> None:
-        if future := self._replies.get(message.subject):
-            _settle(future, message)
+        if request := self._requests.get(message.subject):
+            _settle(request.answer, message)
 
     async def _on_error(self, error: Exception) -> None:
         if denial := _DENIAL.search(str(error)):
@@ -198,22 +215,22 @@ class Connection:
         is_inbox_denied = action == "subscription" and subject.startswith(self.inbox.lower())
         local_subject = self.address.local_subject
         denied = [
-            r
-            for r, s in self._asked.items()
-            if is_inbox_denied or local_subject(s).lower() == subject
+            request
+            for request in self._requests.values()
+            if is_inbox_denied or local_subject(request.subject).lower() == subject
         ]
-        for reply in denied:
-            if not (future := self._replies[reply]).done():
-                what = f"{self.address.inboxes}.>" if is_inbox_denied else self._asked[reply]
-                future.set_exception(self.address.denial(what))
+        for request in denied:
+            if not request.answer.done():
+                what = f"{self.address.inboxes}.>" if is_inbox_denied else request.subject
+                request.answer.set_exception(self.address.denial(what))
         if not denied:
             log.warning("%s", self.address.denial(subject))
 
     async def _on_disconnect(self) -> None:
         if not self._client.is_closed:
             log.info("lost the broker; reconnecting")
-        for future in self._replies.values():
-            _settle(future, None)
+        for request in self._requests.values():
+            _settle(request.answer, None)
         self._changed()
 
     async def _on_reconnect(self) -> None:

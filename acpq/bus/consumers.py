@@ -1,5 +1,6 @@
 """Pulling messages from consumers."""
 
+import asyncio
 import itertools
 import time
 from collections import deque
@@ -67,19 +68,16 @@ class Puller:
         self._numbers = itertools.count()
         self._reply = ""
         self._owed = 0
-        self._deadline = 0.0
-        self._changed = anyio.Event()
+        self._timer: asyncio.TimerHandle | None = None  # for a pull that the broker never ends
+        self._changed = asyncio.Event()
 
     async def next(self, wait: float = 0, batch: int = 1) -> Delivery | None:
         """A message, or None if the pull ends without one."""
         if not self._arrived and not self._owed:
             await self._pull(wait, batch)
         while not self._arrived and self._owed:
-            self._changed = anyio.Event()
-            with anyio.CancelScope(deadline=self._deadline) as waiting:
-                await self._changed.wait()
-            if waiting.cancelled_caught:
-                self._give_up()
+            self._changed.clear()
+            await self._changed.wait()
         return self._arrived.popleft() if self._arrived else None
 
     async def _pull(self, wait: float, batch: int) -> None:
@@ -87,13 +85,22 @@ class Puller:
         ask |= {"batch": batch, "max_bytes": _PULL_BYTES}
         self._reply = f"{self.subject}.{next(self._numbers)}"
         self._owed, self.is_silent = batch, False
-        self._deadline = anyio.current_time() + wait + REQUEST_SECONDS
+        self._stop_timer()
+        self._timer = asyncio.get_running_loop().call_later(wait + REQUEST_SECONDS, self._time_out)
         await self._connection.publish(
             f"$JS.API.CONSUMER.MSG.NEXT.{self._stream.name}.{self.consumer}",
             msgspec.json.encode(ask),
             self._reply,
         )
         if not self._connection.is_connected:
+            self._give_up()
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _time_out(self) -> None:
+        if self._owed:
             self._give_up()
 
     def _give_up(self) -> None:
@@ -129,6 +136,7 @@ async def _pulling(connection: Connection, stream: Stream, consumer: str) -> Asy
             yield puller
     finally:
         connection.on_change.discard(puller._give_up)
+        puller._stop_timer()
 
 
 class QueueConsumer:

@@ -5,16 +5,23 @@ This overrides private methods, which is why pyproject.toml allows only one mino
 
 import asyncio
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
-from nats.aio.client import Client
+from nats.aio.client import Client, _validate_subject
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from nats.protocol.command import hpub_cmd, pub_cmd
 
 MessageHandler = Callable[[Msg], None]
 
+_SMALL_BYTES = 64 << 10
+
 
 class NatsClient(Client):
+    # Nearly all messages have the same headers, so they share one dict, which nobody may change.
+    _parse_header_lines = staticmethod(lru_cache(16)(Client._parse_header_lines))
+
     def __init__(self) -> None:
         super().__init__()
         self._handlers: dict[int, MessageHandler] = {}
@@ -29,6 +36,23 @@ class NatsClient(Client):
         except BaseException:
             self._remove_sub(number)
             raise
+
+    def send_if_idle(
+        self, subject: str, body: bytes, reply: str, headers: dict[str, str] | None
+    ) -> bool:
+        """Like `publish`, for acpq's own headers. False if the caller has to await that instead."""
+        if self._pending_data_size + len(body) > _SMALL_BYTES or self._idle_socket() is None:
+            return False
+        _validate_subject(subject)
+        if headers:
+            lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+            command = hpub_cmd(subject, reply, f"NATS/1.0\r\n{lines}\r\n".encode(), body)
+        else:
+            command = pub_cmd(subject, reply, body)
+        self._pending.append(command)
+        self._pending_data_size += len(command)
+        self._write_soon()
+        return True
 
     def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
         self._handlers.pop(sid, None)
@@ -51,10 +75,13 @@ class NatsClient(Client):
         """
         if force_flush or self._idle_socket() is None:
             return await super()._flush_pending(force_flush)
+        self._write_soon()
+        return None
+
+    def _write_soon(self) -> None:
         if not self._is_write_due:
             self._is_write_due = True
             asyncio.get_running_loop().call_soon(self._write_pending)
-        return None
 
     def _write_pending(self) -> None:
         self._is_write_due = False

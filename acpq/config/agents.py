@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import Any, Literal, NamedTuple
 
@@ -348,6 +349,7 @@ def identify(spec: AgentSpec, own_name: object) -> AgentSpec:
     return replace(found, drain=spec.drain, one_session=spec.one_session or found.one_session)
 
 
+@lru_cache(64)
 def split_command(command: str) -> tuple[str, ...]:
     try:
         argv = tuple(shlex.split(command))
@@ -358,6 +360,7 @@ def split_command(command: str) -> tuple[str, ...]:
     return argv
 
 
+@lru_cache(64)
 def _recognise(argv: tuple[str, ...]) -> AgentSpec | None:
     """The spec of a known agent that is launched by a path, a package name or a wrapper."""
     words = {PurePath(word).name.partition("@")[0] for word in argv if "=" not in word}

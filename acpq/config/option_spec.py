@@ -146,7 +146,8 @@ def store_values(table: OptionTable, record: S, values: Mapping[str, Any]) -> S:
             value = parse_duration(value, row.flag)
             # A field whose default is None has that for "no limit", and the others have 0.
             value = value or (None if default is None else value)
-        record = row.write(record, value)
+        if value is not default:
+            record = row.write(record, value)
     return record
 
 

@@ -1,5 +1,6 @@
 """Settings: the user's `config.json` and a project's `.acpqrc.json`, or acpx's in their place."""
 
+from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar, get_args
@@ -213,7 +214,14 @@ def _read(path: Path, notices: list[str]) -> tuple[dict[str, Any], str]:
     """A file's checked keys, and the digest of its text."""
     if not path.exists():
         return {}, ""
-    text = read_text(path, "the settings file", MIB)
+    values, unknown, digest = _check(read_text(path, "the settings file", MIB), path)
+    notices += unknown
+    return values.copy(), digest
+
+
+@lru_cache(16)  # A worker reads the same files for every step.
+def _check(text: str, path: Path) -> tuple[dict[str, Any], list[str], str]:
+    """The keys, the notices about unknown ones, and the digest. Callers must not change them."""
     values = convert(from_json(text, str(path)), dict[str, Any], str(path))
     to_json(values, str(path), MIB)  # Refuses lone surrogates, which cannot be shown or sent.
     # Null leaves a key unset, but a project's null timeout lifts the user's.
@@ -238,13 +246,14 @@ def _read(path: Path, notices: list[str]) -> tuple[dict[str, Any], str]:
             _check_agent(name.strip().lower(), convert(entry, AgentEntry, what), what)
         values["agents"] = {name.strip().lower(): entry for name, entry in agents.items()}
     check_servers(convert(values, Settings, str(path)).mcp_servers, str(path))
-    known = Settings.__struct_encode_fields__
+    known, notices = Settings.__struct_encode_fields__, []
     if "acpx" not in f"{path.parent.name}/{path.name}":
         notices += _unknown_keys(values, known, f"in {path}")
         for name, entry in values.get("agents", {}).items():
             where = f"of the agent {name!r} in {path}"
             notices += _unknown_keys(entry, AgentEntry.__struct_encode_fields__, where)
-    return {key: values[key] for key in known if key in values}, sha256(text.encode()).hexdigest()
+    digest = sha256(text.encode()).hexdigest()
+    return {key: values[key] for key in known if key in values}, notices, digest
 
 
 def _unknown_keys(values: dict[str, Any], known: tuple[str, ...], where: str) -> list[str]:

@@ -2,8 +2,9 @@
 
 import sys
 import traceback
+from functools import lru_cache
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 
 from acpq.errors import AcpqError, FlowError
 from acpq.flows.compile import flows_by_key
@@ -25,13 +26,18 @@ def import_flow_file(path: Path) -> ModuleType:
     except OSError as error:
         raise FlowError(f"cannot read the flow {path}: {error.strerror}; check the path") from error
     try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        exec(_compiled(source, path), vars(module))
     except (Exception, SystemExit) as error:
         cause = describe(error)
         if not isinstance(error, AcpqError):
             cause = f"{path.name} does not import: {cause}"
         raise FlowError(cause, user_frames(error)) from error
     return module
+
+
+@lru_cache(8)  # A client often submits the same flow many times.
+def _compiled(source: bytes, path: Path) -> CodeType:
+    return compile(source, path, "exec", dont_inherit=True)
 
 
 def main_flow(module: ModuleType, name: str | None = None) -> str:

@@ -37,4 +37,4 @@ def could_start_id(text: str) -> bool:
 
 
 def _encode(entropy: bytes) -> str:
-    return b32encode(entropy)[:LENGTH].decode().lower()
+    return b32encode(entropy[:8])[:LENGTH].decode().lower()

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 # New objects between two collections, where Python has 700.
 _SELDOM = 50_000
+_IN_DAEMON = 10_000
 
 
 @contextmanager
@@ -22,3 +23,8 @@ def importing() -> Iterator[None]:
 def collect_seldom() -> None:
     """For a client, whose objects are mostly events that go as soon as they are shown."""
     gc.set_threshold(_SELDOM)
+
+
+def collect_between_steps() -> None:
+    """For a daemon. A step's objects have mostly gone by the time that so many are made."""
+    gc.set_threshold(_IN_DAEMON)

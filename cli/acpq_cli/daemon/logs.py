@@ -12,6 +12,9 @@ FIELDS = ("run", "job", "loop", "node", "status", "outcome", "code", "seconds")
 
 
 def set_up_logging(log_format: str) -> None:
+    # No field needs these, and each costs every record a look-up.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json=log_format == "json"))
     logging.getLogger().addHandler(handler)

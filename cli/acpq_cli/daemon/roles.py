@@ -13,6 +13,7 @@ from acpq.bus.access import BrokerAddress
 from acpq.bus.store import open_store
 from acpq.config.home import Home
 from acpq.config.timing import Timing
+from acpq_cli import gc_tuning
 from acpq_cli.daemon.logs import set_up_logging
 from acpq_cli.daemon.state import DaemonRoles
 from acpq_coordinator.service import Coordinator
@@ -30,6 +31,7 @@ async def run_roles(
 ) -> None:
     """Run until stopped. With a `companion` task, the first signal stops steps without a drain."""
     set_up_logging(log_format)
+    gc_tuning.collect_between_steps()
     timing, roles = Timing.from_environment(), DaemonRoles(drains=companion is None)
     async with anyio.create_task_group() as helpers:
         await helpers.start(_stop_on_signals, roles, 2 * timing.kill_grace + 2)

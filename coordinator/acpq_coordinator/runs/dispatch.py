@@ -133,6 +133,7 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
         was_cut_short=step.was_cut_short and not step.correction,
         correction=step.correction,
     )
+    draft.effects.append(DispatchJob(queue, job))
     # Deferred jobs come a few at a time, and slow watches of a dead worker's would add up.
     every = _WATCH_SECONDS if deferred else _watch_seconds(draft, branch)
     if worker:
@@ -145,7 +146,6 @@ def dispatch(draft: RunDraft, branch_id: str, step: StepState) -> None:
             every=every,
         )
         draft.send_to_self(watch, draft.now + every / 2)
-    draft.effects.append(DispatchJob(queue, job))
     if agent_queue:
         draft.send_to_self(WatchJob(job.id, branch_id, queue, agent_queue=agent_queue, every=every))
 

@@ -66,7 +66,8 @@ async def open_for_turns(
                 raise HeldError(hold, failure) from None
             await gate.served(admission)
     finally:
-        watching.cancel()
+        if admission.version:
+            watching.cancel()
         if is_fallback and attempt.conversation:
             # The next turn's agent, whichever it is, gets these turns from acpq's transcript.
             key, left = attempt.conversation

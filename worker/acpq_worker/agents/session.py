@@ -126,7 +126,8 @@ class AgentSession:
         if self.flush_strays() and self._events:
             with anyio.move_on_after(_LAST_WRITE_SECONDS):
                 await self._events.flush()
-        self._writing.cancel()
+        if self._events:
+            self._writing.cancel()
         await self.terminals.release_all()
 
     async def _write_strays(self, events: EventWriter) -> None:

@@ -26,6 +26,7 @@ from acpq_worker.agents.redaction import TurnRedactor
 from acpq_worker.agents.requests import AgentRequests
 from acpq_worker.agents.session import AgentSession
 from acpq_worker.jobs.attempt import Attempt, StepError, TurnRecord
+from acpq_worker.jobs.event_writer import WITH_NEXT
 from acpq_worker.jobs.stopping import OVER_BUDGET, StoppedError
 
 # Larger frames of our own are left out of the events; the result has the prompt.
@@ -67,9 +68,8 @@ class AgentTurn:
         """Raises RpcError if the agent answers with one, and StepError for any other failure."""
         session, peer = self._session, self._process.peer
         session.turn = self
-        self._events.emit_with_next(
-            run_events.TurnStartedEvent(agent=self._process.name, session_id=session.agent_id)
-        )
+        started = run_events.TurnStartedEvent(agent=self._process.name, session_id=session.agent_id)
+        self._events.emit(started, WITH_NEXT)
         self.on_diagnostics(self._process.take_idle_stderr())
         self._take_early_updates()
         call = peer.prepare("session/prompt", {"sessionId": session.agent_id, "prompt": blocks})
@@ -77,7 +77,7 @@ class AgentTurn:
         self._pool.tasks.start_soon(peer.send, call)
         size = sum(len(str(value)) for block in blocks for value in block.values())
         if size < _SHOWN_PROMPT_CHARACTERS:
-            self._events.emit_with_next(run_events.FrameEvent(call.request))
+            self._events.emit(run_events.FrameEvent(call.request), WITH_NEXT)
         try:
             await self._wait(call)
         finally:
@@ -150,7 +150,8 @@ class AgentTurn:
         await self._requests_ended()
         await self._cost.finish(result, has_acted=self.has_acted)
         response = call.response and self._process.redact_json(call.response)
-        self._events.emit(run_events.TurnFinishedEvent(response=response, usage=self._record.usage))
+        finished = run_events.TurnFinishedEvent(response=response, usage=self._record.usage)
+        self._events.emit(finished, within=0)
 
     async def _cancel(self, call: PendingRequest) -> None:
         process = self._process

@@ -43,6 +43,7 @@ HostT = TypeVar("HostT", bound=FlowHost)
 class FlowHostPool:
     def __init__(self, home: Home, spawner: Spawner, store: Store, tasks: TaskGroup) -> None:
         self._home = home
+        self._bundles = home.path / "bundles"
         self._spawner = spawner
         self._store = store
         self._objects = store.objects
@@ -214,13 +215,14 @@ class FlowHostPool:
     async def _unpack(self, code: FlowCode, directory: Path) -> None:
         from acpq.flows.bundle import unpack
 
+        self._home.directory(self._bundles.name)
         try:
             await anyio.to_thread.run_sync(unpack, await self._objects.get(code.bundle), directory)
         except OSError as error:
             raise cannot_write(directory, error) from error
 
     def _directory(self, code: FlowCode) -> Path:
-        return self._home.directory("bundles") / Path(code.bundle.digest).name
+        return self._bundles / os.path.basename(code.bundle.digest)
 
 
 def _key_of(

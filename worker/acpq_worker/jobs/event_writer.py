@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -25,7 +26,9 @@ T = TypeVar("T")
 _BATCH_BYTES = CHUNK_BYTES // 2
 _BACKLOG_BYTES = 4 << 20
 _FULL_SECONDS = 1.0
-_SHARING_SECONDS = 0.01
+# Each write costs a sync, so an event waits a moment for others that can share it.
+_GATHER_SECONDS = 0.005
+WITH_NEXT = 0.05  # for an event that is seldom the last for long
 
 PAST_THE_LIMIT = f"the output is past the limit of {EVENT_BYTES // MIB} MiB of events"
 
@@ -46,19 +49,28 @@ class EventWriter:
         self._batches = 0
         self._added = anyio.Event()
         self._written = anyio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_seconds = math.inf
 
-    def emit(self, body: EventBody) -> None:
+    def emit(self, body: EventBody, within: float = _GATHER_SECONDS) -> None:
+        """The write begins within this many seconds, or else after the one that is under way."""
         self._queue(body)
-        self._wake()
-
-    def emit_with_next(self, body: EventBody) -> None:
-        """Let the event wait a moment for the next event, so that the two share a write."""
-        self._queue(body)
-        asyncio.get_running_loop().call_later(_SHARING_SECONDS, self._wake)
+        if not within or self._backlog >= _BATCH_BYTES:
+            self._wake()
+        elif within < self._timer_seconds:
+            self._stop_timer()
+            self._timer = asyncio.get_running_loop().call_later(within, self._wake)
+            self._timer_seconds = within
 
     def _wake(self) -> None:
+        self._stop_timer()
         if self._queued:
             self._added.set()
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer, self._timer_seconds = None, math.inf
 
     def _queue(self, body: EventBody) -> None:
         """Past the limit only the end of the turn is kept, because it has the turn's usage."""
@@ -82,12 +94,14 @@ class EventWriter:
         if not isinstance(first.body, StepStartedEvent):
             return None
         self._queued.clear()
+        self._stop_timer()
         self._backlog = 0
         return first
 
     async def keep_up(self, backlog: int = _BACKLOG_BYTES) -> None:
         """Wait until no more than this is unwritten, so that a flood slows its source."""
         while self._backlog > backlog:
+            self._wake()
             await self._written.wait()
 
     async def flush(self) -> None:

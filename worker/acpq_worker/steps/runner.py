@@ -39,6 +39,7 @@ from acpq_worker.jobs.attempt import Attempt, MovedError, StepError
 from acpq_worker.jobs.directories import directory_for, existing_directory, within
 from acpq_worker.jobs.edge_values import needs_key_function
 from acpq_worker.jobs.environment import JobEnvironment
+from acpq_worker.jobs.event_writer import WITH_NEXT
 from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
 from acpq_worker.sandbox.jobs import JobSandbox
@@ -118,7 +119,8 @@ class StepRunner:
             await self._locate(job.placement_query)
         if job.node.traits.is_paid and not job.step_input and heeds_limits(job):
             await self._check_login()
-        self._attempt.events.emit(StepStartedEvent(worker=self._services.agents.worker, item=label))
+        started = StepStartedEvent(worker=self._services.agents.worker, item=label)
+        self._attempt.events.emit(started, WITH_NEXT if job.node.traits.is_paid else 0)
         if job.left_behind and not job.left_behind.startswith(self._services.home.host_id):
             message = f"the files of earlier steps stay on the worker {job.left_behind}"
             if job.needs_files:
