@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from acpq.bus.records.cleaning import read_head
 from acpq.bus.records.continuations import is_accepted, mark_continued, reserve_continuation
+from acpq.bus.records.heads import read_head
 from acpq.bus.records.transcripts import write_turn
 from acpq.bus.store import Store
 from acpq.errors import NotFoundError, UsageError

@@ -52,7 +52,7 @@ def prompt_text(blocks: list[Json]) -> str:
 
 
 def chunk_text(update: Json) -> str:
-    text = as_object(update.get("content")).get("text")
+    text = content.get("text") if isinstance(content := update.get("content"), dict) else None
     return text if isinstance(text, str) else ""
 
 

@@ -5,6 +5,8 @@ copy. A new holder rewrites that message, and whoever deletes the copy first ret
 with a compare-and-set, so only one of the two succeeds.
 """
 
+from collections import Counter
+
 from acpq.bus.jetstream import JetStream, StoredMessage
 from acpq.bus.layout import OBJECTS
 from acpq.bus.objects import FileContent, ObjectStore, blob_of
@@ -28,12 +30,22 @@ async def put_shared(objects: ObjectStore, holder: str, content: bytes | FileCon
 
 
 async def held_by(js: JetStream, holder: str) -> list[str]:
-    return [hold.key.rpartition(".")[2] for hold in await _matching(js, f"{holder}.holds.*")]
+    return [hold.rpartition(".")[2] for hold in await js.keys(OBJECTS, f"{holder}.holds.*")]
 
 
 async def delete_unheld(js: JetStream, digest: str = "*") -> None:
+    """Keys rule out the values in use. To read a message, the broker loads the chunks around it."""
+    copies = Counter(key.split(".")[1] for key in await js.keys(OBJECTS, f"shared.{digest}.*"))
+    holds = await js.keys(OBJECTS, f"*.holds.{digest}") if copies else []
+    held = {hold.rpartition(".")[2] for hold in holds}
+    for each, count in copies.items():
+        if each not in held or count > 1:  # A second copy may be a retired one.
+            await _delete_copies_if_unheld(js, each)
+
+
+async def _delete_copies_if_unheld(js: JetStream, digest: str) -> None:
     for copy in await _matching(js, f"shared.{digest}.*"):
-        if await js.first(OBJECTS, f"*.holds.{copy.key.split('.')[1]}") and copy.body != _RETIRED:
+        if await js.first(OBJECTS, f"*.holds.{digest}") and copy.body != _RETIRED:
             continue
         if await js.append(OBJECTS, copy.key, _RETIRED, expected=copy.sequence):
             crashpoints.passed("worktree.file_retired")

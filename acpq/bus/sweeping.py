@@ -11,9 +11,9 @@ from acpq.bus.consumers import open_reader
 from acpq.bus.jetstream import StoredMessage
 from acpq.bus.layout import JOURNAL, Stream
 from acpq.bus.records import index
+from acpq.bus.records.heads import EntryHead
 from acpq.bus.store import Store
 from acpq.errors import AcpqError, BrokerError
-from acpq.wire.effects import JournalEntry
 from acpq.wire.messages import run_journal
 from acpq.wire.runs import RunHead
 
@@ -52,7 +52,7 @@ async def used_by_runs(
     async with aclosing(index.oldest_first(store)) as runs:
         async for run in runs:
             if last := await store.js.last(JOURNAL, run_journal(run)):
-                kind = JournalEntry[object, RunHead]
+                kind = EntryHead[RunHead]
                 used |= await used_by(store, last, kind, names, lambda entry: name_in(entry.head))
     return used
 

@@ -14,12 +14,10 @@ from acpq.acp.content import Prompt
 from acpq.bus.access import BrokerAddress
 from acpq.bus.records import index
 from acpq.bus.store import open_store
-from acpq.client.approvals import Approvals
 from acpq.client.connection import ClientConnection, Directory
 from acpq.client.owners import owner_filter
 from acpq.client.runs import starting
 from acpq.client.runs.handle import RunHandle
-from acpq.client.sessions.registry import Sessions
 from acpq.cluster import local
 from acpq.cluster.address import address_of, configured_address, read_cluster_file
 from acpq.config.home import Home
@@ -36,6 +34,7 @@ from acpq.wire.kinds import LISTED_RUN_KINDS
 from acpq.wire.outcomes import RunStatus
 
 if TYPE_CHECKING:
+    from acpq.client.approvals import Approvals
     from acpq.client.backlog.handle import BacklogHandle
     from acpq.client.backlog.options import BacklogOptions
     from acpq.client.budget import Budget
@@ -47,6 +46,7 @@ if TYPE_CHECKING:
     from acpq.client.notifications import Notifications
     from acpq.client.presets.registry import Presets
     from acpq.client.runs.cleaning import CleanResult
+    from acpq.client.sessions.registry import Sessions
     from acpq.flows.flow import Flow
     from acpq.history.changes import Change, ChangeFinder
 
@@ -114,11 +114,15 @@ class Client:
         return self._open_link is not None and self._open_link.store.connection.is_connected
 
     @property
-    def sessions(self) -> Sessions:
+    def sessions(self) -> "Sessions":
+        from acpq.client.sessions.registry import Sessions
+
         return Sessions(self._link)
 
     @property
-    def approvals(self) -> Approvals:
+    def approvals(self) -> "Approvals":
+        from acpq.client.approvals import Approvals
+
         return Approvals(self._link)
 
     @property

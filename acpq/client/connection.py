@@ -10,7 +10,7 @@ from collections.abc import Callable
 import anyio
 
 from acpq.bus.records import inbox
-from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.heads import read_head
 from acpq.bus.store import Store
 from acpq.cluster.local import LocalClusterFiles
 from acpq.config.home import Home
@@ -43,6 +43,7 @@ class ClientConnection(ClusterReader):
     ) -> None:
         super().__init__(store, home, local_secret)
         self.background_tasks: set[asyncio.Task[None]] = set()  # cancelled when the client closes
+        self._turns = anyio.Lock()
         self._on_notice = on_notice
         self._notices_given: set[str] = set()
         self._deadlines: dict[str, float] = {}
@@ -54,6 +55,11 @@ class ClientConnection(ClusterReader):
         if again or message not in self._notices_given:
             self._notices_given.add(message)
             self._on_notice(message)
+
+    async def wait_for_turn(self) -> None:
+        """Let one task through in each round of the event loop, which serves the broker between."""
+        async with self._turns:
+            pass
 
     async def command(self, journal: str, command: ClientCommand) -> Receipt:
         self._check_local()

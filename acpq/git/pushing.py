@@ -5,7 +5,7 @@ from pathlib import Path
 
 import anyio.from_thread
 
-from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.heads import read_head
 from acpq.bus.records.pushes import last_pushed_branch, mark_pushed, read_pushes, record_push
 from acpq.bus.records.worktrees import read_worktrees
 from acpq.bus.store import Store

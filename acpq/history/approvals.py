@@ -2,7 +2,7 @@
 
 from acpq.bus.records import holds, logins, questions
 from acpq.bus.records.claims import is_held, read_claim
-from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.heads import read_head
 from acpq.bus.store import Store
 from acpq.history.views import Approval, moment, optional_moment
 from acpq.wire.jobs import ActiveClaim

@@ -9,8 +9,8 @@ from msgspec.structs import asdict
 
 from acpq.bus.layout import ENDINGS
 from acpq.bus.records.changes import changed_worktrees, settled_commits
-from acpq.bus.records.cleaning import read_head
 from acpq.bus.records.continuations import continuations_of
+from acpq.bus.records.heads import read_head
 from acpq.bus.records.items import read_item
 from acpq.bus.store import Store
 from acpq.bus.sweeping import stored_messages

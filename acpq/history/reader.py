@@ -6,7 +6,7 @@ from acpq.bus.store import Store
 from acpq.config.home import Home
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class ClusterReader:
     store: Store
     home: Home

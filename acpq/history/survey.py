@@ -11,7 +11,7 @@ import anyio
 from acpq.bus.layout import COORDINATORS, INBOX
 from acpq.bus.records import ceilings, heartbeats, holds, loops, notifications
 from acpq.bus.records.claims import read_claim
-from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.heads import read_head
 from acpq.bus.store import Store
 from acpq.errors import JetStreamError, NotFoundError, StoreFullError
 from acpq.history.approvals import pending_approvals

@@ -9,6 +9,7 @@ import anyio
 from acpq.bus.consumers import open_reader
 from acpq.bus.layout import JOBS, JOURNAL, SNAPSHOTS, STATE, Stream
 from acpq.bus.records import cleaning, index, notifications, totals
+from acpq.bus.records.heads import read_head
 from acpq.bus.shared_objects import delete_unheld
 from acpq.bus.store import Store
 from acpq.bus.streams import lift_consumer_limits
@@ -74,7 +75,7 @@ async def _clean_runs(store: Store, journals: Journals, horizon: float) -> None:
 
 
 async def _clean_run(store: Store, journals: Journals, run: str, horizon: float) -> None:
-    if (found := await cleaning.read_head(store, run)) is None or found[0].cleaned:
+    if (found := await read_head(store, run)) is None or found[0].cleaned:
         await cleaning.erase_run(store, run)
     elif found[1] < horizon and not await cleaning.reason_to_spare(store, run, found[0]):
         clean = Envelope(new_id(), run_journal(run), CleanRun())

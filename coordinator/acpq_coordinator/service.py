@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from acpq.bus.access import is_inbox
 from acpq.bus.consumers import Delivery, QueueConsumer, open_queue
 from acpq.bus.layout import COORDINATORS, INBOX
-from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.heads import read_head
 from acpq.bus.records.inbox import inbox_key, result_envelope, result_message_id
 from acpq.bus.store import Store
 from acpq.config.timing import Timing

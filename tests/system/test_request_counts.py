@@ -3,8 +3,9 @@
 import anyio
 import pytest
 
-from acpq.bus.layout import ENDINGS, EVENTS
+from acpq.bus.layout import ENDINGS, EVENTS, OBJECTS
 from acpq.bus.records import totals
+from acpq.bus.shared_objects import delete_unheld, put_shared
 from acpq.wire.events import EventBatch
 from acpq.wire.run_events import LogEvent
 from acpq.wire.totals import RunEnding
@@ -26,23 +27,32 @@ async def test_many_endings_are_counted_in_a_few_requests_and_only_as_far_as_ask
         assert (await totals.read_totals(store)).runs == {"completed": 40}
 
 
-async def test_an_event_shares_the_next_ones_write_but_does_not_wait_for_ever(cluster, monkeypatch):
+async def test_an_event_shares_the_next_ones_write_but_does_not_wait_for_ever(cluster):
     async def batch_sizes():
         return [len(each.value.events) for each in await store.read_all(EVENTS, "r", EventBatch)]
 
     async with store_of(cluster) as store, anyio.create_task_group() as tasks:
         writer = event_writer.EventWriter(store, "r", "r.1")
         tasks.start_soon(writer.write_forever)
-        with monkeypatch.context() as patch:
-            patch.setattr(event_writer, "_SHARING_SECONDS", 600)
-            writer.emit_with_next(LogEvent("first"))
+        writer.emit(LogEvent("first"), within=600)
         assert await batch_sizes() == []
         writer.emit(LogEvent("second"))
+        writer.emit(LogEvent("third"), within=600)
+        assert await eventually(batch_sizes) == [3]
+        writer.emit(LogEvent("flushed"), within=600)
         await writer.flush()
-        writer.emit_with_next(LogEvent("alone"))
-        await writer.flush()
-        assert await batch_sizes() == [2, 1]
+        assert await batch_sizes() == [3, 1]
         tasks.cancel_scope.cancel()
+
+
+async def test_a_sweep_reads_nothing_of_the_shared_files_that_are_in_use(cluster):
+    async with store_of(cluster) as store:
+        blobs = [await put_shared(store.objects, "holder", b"file %d" % n) for n in range(5)]
+        async with traffic(store) as seen:
+            await delete_unheld(store.js)
+        asked = {message.subject for message in seen if OBJECTS.name in message.subject}
+        assert asked == {f"$JS.API.STREAM.INFO.{OBJECTS.name}"}
+        assert await store.objects.get(blobs[0]) == b"file 0"
 
 
 async def test_a_handler_that_raises_does_not_end_the_connection(cluster):

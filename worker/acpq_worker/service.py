@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -37,7 +37,7 @@ from acpq_worker.jobs.poller import JobPoller, open_poller
 from acpq_worker.jobs.runner import JobRunner
 from acpq_worker.jobs.slots import Slots
 from acpq_worker.notify.notifier import Notifier
-from acpq_worker.processes import Spawner, open_spawner
+from acpq_worker.processes import Spawner
 from acpq_worker.sandbox.bubblewrap import Bubblewrap
 from acpq_worker.steps.runner import ForkItems, WorkerServices
 
@@ -307,12 +307,13 @@ async def open_worker(
     home: Home,
     store: Store,
     timing: Timing,
+    spawner: Spawner,
     meter: MetricsHooks | None = None,
 ) -> AsyncIterator[Worker]:
-    """Leaving the block ends every process that the worker started."""
+    """Leaving the block closes the spawner, which ends every process that the worker started."""
     with worker_id(home) as identity:
         async with anyio.create_task_group() as tasks:
-            async with open_spawner(timing.kill_grace) as spawner:
+            async with aclosing(spawner):
                 yield Worker(
                     identity, settings, home, store, timing, spawner, tasks, meter or MetricsHooks()
                 )

@@ -15,7 +15,7 @@ from acpq.bus.layout import (
 )
 from acpq.bus.records.continuations import continuations_of
 from acpq.bus.records.costs import forget_entries
-from acpq.bus.records.heads import EntryHead
+from acpq.bus.records.heads import read_head
 from acpq.bus.records.index import index_key
 from acpq.bus.records.worktrees import has_unapplied_changes
 from acpq.bus.shared_objects import delete_unheld, held_by
@@ -27,12 +27,6 @@ from acpq.wire.runs import RunHead
 
 TOMBSTONES = "tombstone.*"
 POLL_TOMBSTONES = "polled.*"
-
-
-async def read_head(store: Store, run: str) -> tuple[RunHead, float] | None:
-    """A run's summary, and the time of its last journal entry."""
-    last = await store.read(JOURNAL, run_journal(run), EntryHead[RunHead])
-    return (last.value.head, last.value.time) if last else None
 
 
 async def reason_to_spare(

@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 from acpq.bus.consumers import StreamReader, open_reader
 from acpq.bus.layout import EVENTS
 from acpq.bus.store import Store
 from acpq.wire.events import Event, EventBatch
+from acpq.wire.jobs import StepRef
 
 
 class EventLog:
@@ -31,13 +33,17 @@ class EventLog:
             return []
         self._numbers[batch.writer] = batch.number
         self._closed.update(batch.closes)
-        events = []
-        for cursor, each in enumerate(batch.events, self._cursor + 1):
-            step = each.step or batch.step
-            where = (step.node, step.branch, step.ordinal, step.attempt, step.label) if step else ()
-            events.append(Event(cursor, each.type, each.time, self._log, each.data, *where))
+        log, usual = self._log, _fields_of(batch.step)
+        events = [
+            Event(cursor, e.type, e.time, log, e.data, *(_fields_of(e.step) if e.step else usual))
+            for cursor, e in enumerate(batch.events, self._cursor + 1)
+        ]
         self._cursor += len(events)
         return events
+
+
+def _fields_of(step: StepRef | None) -> tuple[Any, ...]:
+    return (step.node, step.branch, step.ordinal, step.attempt, step.label) if step else ()
 
 
 @asynccontextmanager

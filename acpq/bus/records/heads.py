@@ -4,6 +4,11 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from acpq.bus.layout import JOURNAL
+from acpq.bus.store import Store
+from acpq.wire.messages import run_journal
+from acpq.wire.runs import RunHead
+
 HeadT = TypeVar("HeadT")
 
 
@@ -12,3 +17,9 @@ class EntryHead(Struct, Generic[HeadT], frozen=True):
 
     time: float
     head: HeadT
+
+
+async def read_head(store: Store, run: str) -> tuple[RunHead, float] | None:
+    """A run's summary, and the time of its last journal entry."""
+    last = await store.read(JOURNAL, run_journal(run), EntryHead[RunHead])
+    return (last.value.head, last.value.time) if last else None

@@ -1,7 +1,7 @@
 """Marks on the runs that have steps on hold, so that those runs are found without reading all."""
 
 from acpq.bus.layout import STATE
-from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.heads import read_head
 from acpq.bus.store import Store
 from acpq.wire.holds import HeldSteps, Hold
 

@@ -126,6 +126,7 @@ async def start_flow(
     name: str | None = None,
 ) -> RunHandle:
     encoded = to_json(flow_input, "the input", OUTPUT_BYTES)
+    await link.wait_for_turn()  # Loading a flow blocks, and many may be submitted together.
     options, run = resolve_options(link, keywords, is_flow=True), _run_id(keywords)
     program, title = await _store_flow(link, run, flow, options, keywords, encoded)
     stored_input = await link.store.objects.put_json(run, encoded)

@@ -16,8 +16,7 @@ from acpq.config.timing import Timing
 from acpq_cli import gc_tuning
 from acpq_cli.daemon.logs import set_up_logging
 from acpq_cli.daemon.state import DaemonRoles
-from acpq_coordinator.service import Coordinator
-from acpq_worker.service import WorkerSettings, open_worker
+from acpq_worker.processes import open_spawner
 
 
 async def run_roles(
@@ -51,6 +50,12 @@ async def run_roles(
                 helpers.start_soon(monitor.serve, MetricsServer(metrics_address))
         with roles.ending:
             async with AsyncExitStack() as stack:
+                if worker_flags is not None:
+                    # The spawner's own process starts while this one imports the roles.
+                    spawner = await stack.enter_async_context(open_spawner(timing.kill_grace))
+                with gc_tuning.importing():
+                    from acpq_coordinator.service import Coordinator
+                    from acpq_worker.service import WorkerSettings, open_worker
                 name = "acpq worker" if worker_flags is not None else "acpq coordinator"
                 store = await stack.enter_async_context(open_store(address, name))
                 if monitor:
@@ -64,7 +69,8 @@ async def run_roles(
                 if worker_flags is not None:
                     settings = WorkerSettings(**{"name": socket.gethostname(), **worker_flags})
                     home, meter = Home.current(), monitor.worker if monitor else None
-                    async with open_worker(settings, home, store, timing, meter) as roles.worker:
+                    opening = open_worker(settings, home, store, timing, spawner, meter)
+                    async with opening as roles.worker:
                         await roles.worker.serve()
                     tasks.cancel_scope.cancel()
         helpers.cancel_scope.cancel()

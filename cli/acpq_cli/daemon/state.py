@@ -1,11 +1,13 @@
 """The coordinator and the worker that this process runs, and how to stop them."""
 
 import logging
+from typing import TYPE_CHECKING
 
 import anyio
 
-from acpq_coordinator.service import Coordinator
-from acpq_worker.service import Worker
+if TYPE_CHECKING:
+    from acpq_coordinator.service import Coordinator
+    from acpq_worker.service import Worker
 
 log = logging.getLogger("acpq")
 

@@ -29,7 +29,8 @@ def duration(meaning: str, *names: str) -> Any:
     return text(meaning, *names, metavar="DURATION")
 
 
-@dataclass
+# Each method that `dataclass` writes adds up to a millisecond to every command.
+@dataclass(repr=False, eq=False)
 class OutputFlags:
     format: Annotated[Format | None, Option(help="What goes to stdout. [default: text]")] = None
     json_strict: Annotated[
@@ -90,7 +91,6 @@ class ScopeFlags:
         return ((is_here and self.cwd) or Path()) / expanded(path)
 
 
-# Each method that `dataclass` writes for so many fields adds a millisecond to every command.
 @dataclass(repr=False, eq=False)
 @with_flags(row for row in RUN_OPTIONS.values() if row.name not in _SCOPE)
 class RunFlags(ScopeFlags):
@@ -168,7 +168,7 @@ def _mcp_servers(path: Path) -> Any:
 RunName = Annotated[str | None, text("What to call the run in listings.", metavar="NAME")]
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class StartFlags:
     no_wait: Annotated[bool, Option("--no-wait", help="Return as soon as the run is accepted.")] = (
         False

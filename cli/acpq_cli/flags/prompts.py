@@ -20,7 +20,7 @@ _KINDS = ("text", "resource_link", *CAPABILITIES)
 _START_OF_BLOCKS = re.compile(rf'\[\s*\{{\s*"type"\s*:\s*"({"|".join(_KINDS)})"')
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class PromptSource:
     words: Annotated[list[str] | None, Argument(metavar="[TEXT]...", help="The prompt.")] = None
     file: Annotated[

@@ -24,7 +24,7 @@ from acpq_cli.render.streams import err, notice, out
 from acpq_cli.render.view import RunRenderer
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class RunFollower:
     client: Client
     view: RunRenderer

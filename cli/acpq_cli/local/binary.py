@@ -10,7 +10,6 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from acpq.cluster.local import NOTICE_PREFIX, LocalClusterFiles, LockFile
-from acpq.cluster.packages import keep_program
 from acpq.config.home import cache_directory, cannot_write, write_private
 from acpq.errors import AcpqError, UsageError
 from acpq.util.broker_versions import OLDEST_BROKER, is_older, release_numbers
@@ -125,5 +124,7 @@ def _fetch(directory: Path, least: str) -> tuple[Path, str]:
 
 
 def _keep(fetched: Path, target: Path) -> Path:
+    from acpq.cluster.packages import keep_program
+
     target.unlink(missing_ok=True)  # A copy that worked would have been found.
     return keep_program(target, lambda: nullcontext(fetched))

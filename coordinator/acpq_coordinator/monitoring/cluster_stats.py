@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from acpq.bus.layout import JOBS, STREAMS
 from acpq.bus.records import heartbeats, holds, notifications, questions, totals
 from acpq.bus.records.claims import read_claim
-from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.heads import read_head
 from acpq.bus.records.queues import first_job
 from acpq.bus.store import Store
 from acpq.errors import JetStreamError, StoreFullError

@@ -10,7 +10,7 @@ import anyio
 import anyio.to_thread
 
 from acpq.bus.layout import SNAPSHOTS
-from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.heads import read_head
 from acpq.bus.store import Store
 from acpq.bus.sweeping import skipping_on_error
 from acpq.config.home import Home

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import anyio
 
-from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.heads import read_head
 from acpq.errors import AcpqError
 from acpq.wire.jobs import Job
 from acpq.wire.outcomes import FINAL, Outcome

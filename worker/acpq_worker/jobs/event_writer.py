@@ -55,7 +55,7 @@ class EventWriter:
     def emit(self, body: EventBody, within: float = _GATHER_SECONDS) -> None:
         """The write begins within this many seconds, or else after the one that is under way."""
         self._queue(body)
-        if not within or self._backlog >= _BATCH_BYTES:
+        if not within:
             self._wake()
         elif within < self._timer_seconds:
             self._stop_timer()

@@ -4,7 +4,7 @@ import msgspec
 
 from acpq.bus.jetstream import StoredMessage
 from acpq.bus.records import logins, loops, notifications
-from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.heads import read_head
 from acpq.bus.store import Store
 from acpq.history.approvals import pending_approvals
 from acpq.history.views import Approval, moment

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from acpq.backlog.folders import mark_finished
 from acpq.backlog.texts import without_secrets
-from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.heads import read_head
 from acpq.bus.store import Store
 from acpq.errors import FinalError, ForgeRefusedError, ForgeUnreachableError, UsageError
 from acpq.flows.backlog import Assignment, ClaimTicket, ConfirmTicket, PublishTicket, TicketRequest

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.heads import read_head
 from acpq.bus.records.loops import read_loop
 from acpq.bus.records.worktrees import is_discarded
 from acpq.bus.store import Store

@@ -13,7 +13,7 @@ import msgspec
 from anyio.abc import TaskGroup
 
 from acpq.acp.content import encode_prompt, text_block
-from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.heads import read_head
 from acpq.bus.store import Store
 from acpq.errors import AcpqError
 from acpq.flows.paths import case_name, show

@@ -5,7 +5,7 @@ however else the loop ends.
 """
 
 from acpq.bus.records import presets
-from acpq.bus.records.cleaning import read_head
+from acpq.bus.records.heads import read_head
 from acpq.bus.store import Store
 from acpq.presets.engine.unscreened import oldest_for, screens_of, taken_over
 from acpq.util import crashpoints
