@@ -23,6 +23,7 @@ _READ_BATCH = 256
 # Several brokers must agree on a new consumer, which costs more than this many single reads.
 _READ_SINGLY = 32
 _READ_SECONDS = 2.0
+_SHORTEST_PULL_SECONDS = 0.25
 _READER_IDLE_SECONDS = 30
 # Long enough for an exiting process's pull to end, so that another process gets the message.
 _HAND_BACK_SECONDS = 0.25
@@ -235,6 +236,7 @@ class StreamReader:
         return stored
 
     async def _consume(self, follow: bool) -> StoredMessage | None:
+        quiet_at = time.monotonic() + _READ_SECONDS
         while True:
             if not self._expected or time.monotonic() - self._last_pull > _READER_IDLE_SECONDS / 2:
                 # Each try uses a new consumer name: a name stays tied to its broker, even a dead
@@ -242,12 +244,15 @@ class StreamReader:
                 await self._js.connection.with_retries(self._restart)
             if self.is_caught_up and not follow:
                 return None
-            delivery = await self._puller.next(_READ_SECONDS if follow else 0, self.batch)
+            wait = max(quiet_at - time.monotonic(), _SHORTEST_PULL_SECONDS) if follow else 0
+            delivery = await self._puller.next(wait, self.batch)
             self._last_pull = time.monotonic()
             if delivery is None:
-                if not self._puller.is_silent and follow:
+                if self._puller.is_silent or not follow:
+                    self._expected = 0
+                # A pull that began before this call ends at its own time, however busy the log is.
+                elif self._last_pull > quiet_at - _SHORTEST_PULL_SECONDS:
                     return None
-                self._expected = 0
             elif delivery.consumer_sequence != self._expected:
                 self._expected = 0
             else:

@@ -13,6 +13,7 @@ import msgspec
 
 from acpq.bus.connection import Connection, UnavailableError
 from acpq.bus.layout import Stream
+from acpq.bus.nats_client import parse_headers
 from acpq.errors import BrokerError, JetStreamError, NewerFormatError, StoreFullError
 from acpq.wire import FORMAT
 
@@ -117,12 +118,11 @@ class JetStream:
             if error.code in _NO_MESSAGE:
                 return None
             raise
-        lines = b64decode(found.get("hdrs", "")).decode().split("\r\n")[1:]
         return StoredMessage(
             stream.key(found["subject"]),
             found["seq"],
             datetime.fromisoformat(found["time"]).timestamp(),
-            {name: value for name, _, value in (line.partition(": ") for line in lines if line)},
+            parse_headers(b64decode(found.get("hdrs", ""))),
             b64decode(found.get("data", "")),
         )
 

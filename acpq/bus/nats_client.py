@@ -5,7 +5,6 @@ This overrides private methods, which is why pyproject.toml allows only one mino
 
 import asyncio
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 from nats.aio.client import Client, _validate_subject
@@ -18,9 +17,13 @@ MessageHandler = Callable[[Msg], None]
 _SMALL_BYTES = 64 << 10
 
 
+def parse_headers(raw: bytes) -> dict[str, str]:
+    lines = (line.partition(": ") for line in raw.decode(errors="replace").split("\r\n"))
+    return {name: value for name, colon, value in lines if colon}
+
+
 class NatsClient(Client):
-    # Nearly all messages have the same headers, so they share one dict, which nobody may change.
-    _parse_header_lines = staticmethod(lru_cache(16)(Client._parse_header_lines))
+    _parse_header_lines = staticmethod(parse_headers)  # nats-py checks each letter of each name.
 
     def __init__(self) -> None:
         super().__init__()

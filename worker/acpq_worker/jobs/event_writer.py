@@ -26,9 +26,10 @@ T = TypeVar("T")
 _BATCH_BYTES = CHUNK_BYTES // 2
 _BACKLOG_BYTES = 4 << 20
 _FULL_SECONDS = 1.0
-# Each write costs a sync, so an event waits a moment for others that can share it.
-_GATHER_SECONDS = 0.005
-WITH_NEXT = 0.05  # for an event that is seldom the last for long
+# Each write costs a sync, so an event waits for others that can share it. It waits twice as long
+# as the last write took, within these bounds, so that a busy broker gets fewer writes.
+_SHORTEST_WAIT_SECONDS = 0.005
+WITH_NEXT = 0.06  # also for an event that is seldom the last for long
 
 PAST_THE_LIMIT = f"the output is past the limit of {EVENT_BYTES // MIB} MiB of events"
 
@@ -51,10 +52,12 @@ class EventWriter:
         self._written = anyio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_seconds = math.inf
+        self._usual_wait = _SHORTEST_WAIT_SECONDS
 
-    def emit(self, body: EventBody, within: float = _GATHER_SECONDS) -> None:
+    def emit(self, body: EventBody, within: float | None = None) -> None:
         """The write begins within this many seconds, or else after the one that is under way."""
         self._queue(body)
+        within = self._usual_wait if within is None else within
         if not within:
             self._wake()
         elif within < self._timer_seconds:
@@ -126,7 +129,10 @@ class EventWriter:
             events.append(msgspec.Raw(self._queued.popleft()))
         self._batches += 1
         batch = EventBatch(self._writer, self._batches, events, self._step)
+        began = time.monotonic()
         await when_there_is_room(lambda: self._store.write(EVENTS, self._log, batch, self._log))
+        took = time.monotonic() - began
+        self._usual_wait = min(max(2 * took, _SHORTEST_WAIT_SECONDS), WITH_NEXT)
         crashpoints.passed("worker.evented")
         self._backlog -= size
         self._written.set()
