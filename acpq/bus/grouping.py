@@ -22,8 +22,8 @@ from acpq.wire import FORMAT
 LARGEST_GROUPED_BYTES = 16 << 10
 
 _FIRST_TO_SYNC_ONCE = "2.15"
-# A batch takes the broker about six syncs, so fewer messages are quicker singly.
-_FEWEST = 8
+# A batch takes the broker six syncs and several new files, so fewer messages are quicker singly.
+_FEWEST = 16
 _MOST = 500  # The broker allows 1,000.
 _PAUSE_SECONDS = 10.0
 

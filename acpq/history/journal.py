@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from acpq.bus.layout import JOURNAL
+from acpq.bus.records.heads import read_head
 from acpq.bus.store import Store
 from acpq.errors import NotFoundError
 from acpq.wire.graph import Node
@@ -79,6 +80,14 @@ async def read_history(store: Store, run: str) -> RunHistory:
     if spec is None or entries[-1].head.cleaned:
         raise no_such_run(run, is_cleaned=bool(entries) and entries[-1].head.cleaned)
     return RunHistory(spec, entries[-1].head, entries[-1].time, finished, branches, positions)
+
+
+async def existing_head(store: Store, run: str) -> tuple[RunHead, float]:
+    """Like `read_head`, but raises unless the run was accepted and has not been cleaned."""
+    found = await read_head(store, run)
+    if found is None or found[0].cleaned or not found[0].kind:
+        raise no_such_run(run, is_cleaned=found is not None and found[0].cleaned)
+    return found
 
 
 async def read_spec(store: Store, run: str) -> RunSpec:

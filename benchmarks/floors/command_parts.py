@@ -1,9 +1,11 @@
-"""The parts of an `exec` and of a long reply, each measured by itself. Nothing syncs."""
+"""The parts of an `exec` and of a long reply, each measured by itself. All is synced."""
 
 import subprocess
 import sys
+import time
 from functools import partial
 
+import anyio
 import psutil
 
 from benchmarks.harness import (
@@ -33,11 +35,12 @@ os._exit(0)
 
 def measure(quick=False):
     rounds, chunks = (1, 100) if quick else (7, 100_000)
-    with bench_user() as user:
+    with bench_user(sync=True) as user:
         agent = undrained_agent(user)
         measures = {
             "Python starts and exits": partial(_python, "pass"),
             "It also imports asyncio, anyio, msgspec and nats-py": partial(_python, LIBRARIES),
+            "The run of an `exec`, in a client that is warm": partial(anyio.run, _run, user, agent),
             "`exec`": partial(_exec, user, agent, "hello", "hello"),
             "acpx's `exec`": partial(_their_exec, user),
         }
@@ -55,6 +58,14 @@ def _python(code):
 
 def _exec(user, agent, prompt, reply):
     return _timed(lambda: user(*agent, "--format", "quiet", "exec", prompt).stdout, reply)
+
+
+async def _run(user, agent):
+    options = user.options() | {"agent": agent[-1]}
+    async with user.client() as client:
+        began = time.perf_counter()
+        (await (await client.exec("hello", **options)).wait()).check()
+        return time.perf_counter() - began
 
 
 def _their_exec(user):

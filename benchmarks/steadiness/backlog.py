@@ -21,11 +21,8 @@ def measure(quick=False):
 async def figures(user, count):
     parts = cluster_processes(user)
     options = user.options() | {"agent": undrained_agent(user)[-1]}
-    gate = user.cwd / "gate"
     async with user.client() as client:
-        for _ in range(SLOTS):
-            blocker = await client.exec(script("in", {"wait_for": str(gate)}), **options)
-            await until_event(blocker, "update")
+        gate = await fill_slots(user, client, options)
         handles, filling, draining = [], [], []
         for number in range(count):
             handles.append(await client.exec(f"job {number}", **options))
@@ -65,6 +62,15 @@ async def figures(user, count):
             note=f"{early[1]:.0f} MB with a quarter queued, and {filling[-1][1]:.0f} with all",
         ),
     ]
+
+
+async def fill_slots(user, client, options):
+    """Keep every slot busy until the file that this returns is made."""
+    gate = user.cwd / "gate"
+    for _ in range(SLOTS):
+        blocker = await client.exec(script("in", {"wait_for": str(gate)}), **options)
+        await until_event(blocker, "update")
+    return gate
 
 
 def memory(parts):

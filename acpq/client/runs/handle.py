@@ -6,7 +6,7 @@ from typing import IO, TYPE_CHECKING
 
 from acpq.bus.records.events import open_events
 from acpq.client.connection import ClientConnection, Directory, user_at_host
-from acpq.history.journal import no_such_run, read_spec
+from acpq.history.journal import existing_head, read_spec
 from acpq.history.reports import report, summarize
 from acpq.history.views import ApplyResult, Diff, Run, RunSummary, WorktreeView
 from acpq.history.waiting import WaitReasons
@@ -94,10 +94,7 @@ class RunHandle:
         return await summarize(self._link, self.run_id, *await self._head())
 
     async def _head(self) -> tuple[RunHead, float]:
-        found = await self._link.head(self.run_id)
-        if found is None or found[0].cleaned or not found[0].kind:
-            raise no_such_run(self.run_id, is_cleaned=found is not None and found[0].cleaned)
-        return found
+        return await existing_head(self._link.store, self.run_id)
 
     async def show(self, *, steps: bool = True) -> Run:
         """The run as it is now."""

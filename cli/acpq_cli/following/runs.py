@@ -7,9 +7,10 @@ from functools import partial
 
 import msgspec
 
-from acpq.client.client import Client
+from acpq.client.client import Client, reader_of
 from acpq.client.runs.handle import RunHandle
 from acpq.config.settings import Format
+from acpq.history.journal import existing_head
 from acpq.history.views import Approval, RunSummary
 from acpq.util.text import one_line
 from acpq.wire.events import Event
@@ -105,8 +106,8 @@ async def follow_run(
         if no_wait:
             return await _show_accepted(handle, chosen)
         async with on_interrupt(partial(cancel_runs, handle)) as interrupted:
-            # Reading the summary now also builds its decoders, which saves time at the run's end.
-            view = view_for((await handle.summary()).kind, chosen, output.suppress_reads)
+            head, _ = await existing_head(reader_of(client).store, handle.run_id)
+            view = view_for(head.kind, chosen, output.suppress_reads)
             run = await RunFollower(client, view, keep_waiting, can_ask()).follow(handle)
         code = await conclude(view, handle, run)
         return INTERRUPTED if interrupted.is_set() else code

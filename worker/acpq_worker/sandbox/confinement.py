@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 
 import anyio
 import anyio.to_thread
-import psutil
 
 from acpq.config.agents import Substitutes
 from acpq.config.home import cannot_write
@@ -141,6 +140,8 @@ async def sharing_tmp(
 
 def program_pid(child: int, confinement: Confinement | None) -> int:
     """The confined program, which runs below bubblewrap and, if strict, below its init."""
+    import psutil  # Slow to import, and only a timeout gets here.
+
     levels = 0 if confinement is None else 2 if confinement.is_strict else 1
     try:
         for _ in range(levels):  # The init's younger children are orphans that it has adopted.

@@ -10,7 +10,6 @@ from itertools import pairwise
 from pathlib import Path
 
 from acpq.acp.frames import Json, as_objects, dig
-from acpq.util.tomltext import from_toml
 from acpq_worker.agents.asking.changes import (
     LaunchChanges,
     PlainLaunch,
@@ -71,6 +70,8 @@ def _flag_values(argv: tuple[str, ...], flag: str) -> list[str]:
 
 
 def _rules_in(paths: list[Path]) -> list[Json]:
+    from acpq.util.tomltext import from_toml
+
     files = [
         f for path in paths for f in (sorted(path.glob("*.toml")) if path.is_dir() else [path])
     ]
