@@ -1,5 +1,7 @@
 """Work that must take few requests, since each request costs the broker and a role CPU time."""
 
+from types import SimpleNamespace
+
 import anyio
 import pytest
 
@@ -8,7 +10,10 @@ from acpq.bus.records import totals
 from acpq.bus.shared_objects import delete_unheld, put_shared
 from acpq.wire.events import EventBatch
 from acpq.wire.run_events import LogEvent
+from acpq.wire.sessions import Conversation
 from acpq.wire.totals import RunEnding
+from acpq_worker.agents.session import AgentSession
+from acpq_worker.agents.terminals import Terminals
 from acpq_worker.jobs import event_writer
 from tests.rig.traffic import traffic
 from tests.rig.waiting import eventually
@@ -64,3 +69,15 @@ async def test_a_handler_that_raises_does_not_end_the_connection(cluster):
         for body in (b"1", b"no number", b"2"):
             await store.connection.publish("numbers", body)
         await eventually(lambda: numbers == [1, 2])
+
+
+async def test_what_an_agent_says_just_before_its_session_ends_is_stored(cluster):
+    async with store_of(cluster) as store, anyio.create_task_group() as tasks:
+        process, terminals = SimpleNamespace(keys=()), Terminals(None, tasks, "/", {})
+        session = AgentSession(process, "theirs", Conversation("ours"), terminals, ())
+        session.is_in_use = False
+        session.keep_strays(store, "ours", tasks)
+        await session.on_update({"update": {"sessionUpdate": "plan", "entries": []}})
+        await session.end()
+        (batch,) = await store.read_all(EVENTS, "ours", EventBatch)
+        assert [event.type for event in batch.value.events] == ["stray_update"]

@@ -77,10 +77,9 @@ class AgentSession:
             self._redactor = TurnRedactor(self.process.keys)
             tasks.start_soon(self._write_strays, self._events)
 
-    def flush_strays(self) -> bool:
-        """Write the text that was held back as the possible start of a key. True if any was."""
-        self._emit_strays(held := self._redactor.flush())
-        return bool(held)
+    def flush_strays(self) -> None:
+        """Write the text that was held back as the possible start of a key."""
+        self._emit_strays(self._redactor.flush())
 
     def _emit_strays(self, updates: list[Json]) -> None:
         for params in updates:
@@ -123,10 +122,10 @@ class AgentSession:
             await anyio.sleep_until(heard + drain)
 
     async def end(self) -> None:
-        if self.flush_strays() and self._events:
+        if self._events:
+            self.flush_strays()
             with anyio.move_on_after(_LAST_WRITE_SECONDS):
                 await self._events.flush()
-        if self._events:
             self._writing.cancel()
         await self.terminals.release_all()
 

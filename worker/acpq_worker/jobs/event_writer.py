@@ -51,7 +51,7 @@ class EventWriter:
         self._added = anyio.Event()
         self._written = anyio.Event()
         self._timer: asyncio.TimerHandle | None = None
-        self._timer_seconds = math.inf
+        self._due = math.inf
         self._usual_wait = _SHORTEST_WAIT_SECONDS
 
     def emit(self, body: EventBody, within: float | None = None) -> None:
@@ -60,10 +60,10 @@ class EventWriter:
         within = self._usual_wait if within is None else within
         if not within:
             self._wake()
-        elif within < self._timer_seconds:
+        elif (due := time.monotonic() + within) < self._due:
             self._stop_timer()
             self._timer = asyncio.get_running_loop().call_later(within, self._wake)
-            self._timer_seconds = within
+            self._due = due
 
     def _wake(self) -> None:
         self._stop_timer()
@@ -73,7 +73,7 @@ class EventWriter:
     def _stop_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
-            self._timer, self._timer_seconds = None, math.inf
+            self._timer, self._due = None, math.inf
 
     def _queue(self, body: EventBody) -> None:
         """Past the limit only the end of the turn is kept, because it has the turn's usage."""
