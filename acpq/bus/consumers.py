@@ -238,20 +238,23 @@ class StreamReader:
     async def _consume(self, follow: bool) -> StoredMessage | None:
         quiet_at = time.monotonic() + _READ_SECONDS
         while True:
+            if self._puller.is_silent and not self._puller._arrived:
+                self._expected = 0  # The last pull's messages may be lost, with none to follow.
             if not self._expected or time.monotonic() - self._last_pull > _READER_IDLE_SECONDS / 2:
                 # Each try uses a new consumer name: a name stays tied to its broker, even a dead
                 # one.
                 await self._js.connection.with_retries(self._restart)
             if self.is_caught_up and not follow:
                 return None
+            # An earlier call's pull ends at its own time, however busy the log is.
+            is_earlier_pull = self._puller._owed > 0
             wait = max(quiet_at - time.monotonic(), _SHORTEST_PULL_SECONDS) if follow else 0
             delivery = await self._puller.next(wait, self.batch)
             self._last_pull = time.monotonic()
             if delivery is None:
                 if self._puller.is_silent or not follow:
                     self._expected = 0
-                # A pull that began before this call ends at its own time, however busy the log is.
-                elif self._last_pull > quiet_at - _SHORTEST_PULL_SECONDS:
+                elif not is_earlier_pull or self._last_pull > quiet_at - _SHORTEST_PULL_SECONDS:
                     return None
             elif delivery.consumer_sequence != self._expected:
                 self._expected = 0
@@ -275,7 +278,7 @@ class StreamReader:
         await self.close()
         name = self._puller.consumer = new_id()
         self._puller._arrived.clear()
-        self._puller._owed = 0
+        self._puller._owed, self._puller.is_silent = 0, False
         config = {
             "name": name,
             "filter_subject": self._subject,

@@ -1,5 +1,6 @@
 """Why a job waits."""
 
+import time
 from collections.abc import Callable, Iterable
 from contextlib import aclosing
 
@@ -22,6 +23,7 @@ from acpq.wire.workers import WorkerHeartbeat
 NO_SLOT = "for a free slot; see `acpq workers`"
 # A job goes to a free worker at once, so a few full workers explain why one waits.
 _SAMPLED_WORKERS = 8
+_WHILE_BUSY_SECONDS = 5.0
 
 # A queue, and the agent that a worker needs in order to pull from it.
 Queued = tuple[str, str | None]
@@ -35,6 +37,13 @@ class WaitReasons:
         self._queued: dict[str | None, Queued] = {}  # by branch
         self._running: dict[str | None, tuple[str | None, Queued | None]] = {}  # with the worker
         self._waits_for_session = False
+        self._explained = time.monotonic()
+
+    @property
+    def is_overdue(self) -> bool:
+        """One branch may wait while another keeps the log from going quiet."""
+        has_branches = len(self._queued) + len(self._running) > 1
+        return has_branches and time.monotonic() > self._explained + _WHILE_BUSY_SECONDS
 
     def see(self, events: list[Event]) -> None:
         for event in events:
@@ -53,6 +62,7 @@ class WaitReasons:
                 self._waits_for_session = body.session is not None
 
     async def explain(self, notice: Callable[[str], None]) -> None:
+        self._explained = time.monotonic()
         if self._waits_for_session:
             notice("waiting for the session's earlier turns")
         jobs = list(self._queued.values())

@@ -70,6 +70,8 @@ class RunHandle:
                     return
                 if follow and log.is_caught_up:
                     await self._link.check_deadline(self.run_id)
+                    if waiting.is_overdue:
+                        await waiting.explain(self._link.notice)
 
     async def wait(self) -> RunSummary:
         """Wait for the run's final state."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from tests.acpq.backlog.project import writes
 from tests.acpq.presets.cast import PAIR, cast, emit
 from tests.rig.user import script
+from tests.rig.waiting import wait_until
 from tests.worker.worktrees.repos import branches_of, git
 
 DEMO = Path(__file__).parents[3] / "examples/tickets/demo.sh"
@@ -42,6 +43,8 @@ def test_untidy_files_give_one_branch_each_and_none_again(user, repo):
     assert (len(prompts), prompts[0]) == (3, prompts[2])
     assert git(repo, "status", "--porcelain") == status
 
+    # The worktree that has no changes is removed in the background, with its branch.
+    wait_until(lambda: f"acpq/{rows['idle']['runId']}" not in branches_of(repo))
     branches = branches_of(repo)
     assert backlog(user, code=1) == rows
     # A loop of another name knows nothing, as on another machine.

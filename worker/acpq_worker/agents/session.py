@@ -124,7 +124,7 @@ class AgentSession:
     async def end(self) -> None:
         if self._events:
             self.flush_strays()
-            with anyio.move_on_after(_LAST_WRITE_SECONDS):
+            with anyio.move_on_after(_LAST_WRITE_SECONDS, shield=True):
                 await self._events.flush()
             self._writing.cancel()
         await self.terminals.release_all()
