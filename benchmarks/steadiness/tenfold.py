@@ -33,7 +33,7 @@ def measure(quick=False):
         assert usual.refusal is large.refusal is None, costs
         what = f"{what}, {size:,} to {10 * size:,}{', synced' if is_fan_out else ''}"
         less, more = (max(sum(cost.megabytes.values()), LEAST_MEGABYTES) for cost in costs)
-        note = f"{large.cpu_seconds:.1f} CPU s and {more:.0f} MB at the larger size"
+        note = f"{large.cpu_seconds:.1f} CPU s and {more:.0f} MB"
         target = FAN_OUT_TARGET if is_fan_out else TARGET
         yield Figure(what, large.cpu_seconds / usual.cpu_seconds, "x", target, note, "Time")
         yield Figure(what, more / less, "x", TARGET, side="Memory")
