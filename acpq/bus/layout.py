@@ -46,7 +46,7 @@ ENDINGS = Stream("endings")  # a run's id, once; `totals` in STATE sums them
 COSTS = Stream("costs")  # `RUN.SERIAL`: what a job has used; `costs` in STATE sums them
 TRANSCRIPTS = Stream("transcripts")  # a run's or a session's id
 OBJECTS = Stream("objects", keeps_last=True)  # `OWNER.DIGEST.CHUNK`
-# `RUN.KEY`, `cluster.KEY`; each target has a consumer, which its workers share
+# `RUN.KEY`, `LOOP.KEY`, `cluster.KEY`; each target has a consumer, which its workers share
 NOTIFICATIONS = Stream("notifications", keeps_last=True)
 # `worker.ID`, `question.RUN.SUFFIX`, `verdict.RUN.SUFFIX`, `scope.DIGEST`, `loop.DIGEST`, `clock`
 STATE = Stream("state", keeps_last=True)

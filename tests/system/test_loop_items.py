@@ -6,8 +6,10 @@ import re
 import anyio
 import pytest
 
-from acpq.bus.layout import ENDINGS, JOURNAL, OBJECTS, STATE
+from acpq.bus.layout import ENDINGS, JOURNAL, NOTIFICATIONS, OBJECTS, STATE
 from acpq.bus.records.cleaning import POLL_TOMBSTONES
+from acpq.client.client import reader_of
+from acpq.wire.notifications import Notification
 from acpq_coordinator.loops.retention import clean_loops
 from acpq_coordinator.retention import remove_tombstones
 from tests.coordinator.loops.facts import eventually, prompts
@@ -55,3 +57,23 @@ async def test_each_item_is_done_once_whichever_role_dies(cluster):
             (OBJECTS, f"{handle.loop_id}.>"),
         ):
             assert await store.js.first(stream, key) is None
+
+
+async def test_a_loop_takes_its_notifications_with_it(cluster):
+    cluster.coordinator()
+    cluster.worker()
+    async with cluster.user.client() as client:
+        store = reader_of(client).store
+        options = {"interval": "50ms", "max": 1, "detach": True, **cluster.user.options()}
+        handle = await client.loop("hello", **options)
+
+        async def of_the_loop():
+            posted = await store.read_all(NOTIFICATIONS, ">", Notification)
+            return [
+                each for each in posted if each.value.loop == handle.loop_id and not each.value.run
+            ]
+
+        await eventually(of_the_loop, bool)
+        assert len((await client.clean()).cleaned) == 1
+        await clean_loops(store, math.inf)
+        assert await of_the_loop() == []

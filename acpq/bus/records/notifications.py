@@ -32,7 +32,7 @@ _NO_CONSUMER = 10014
 
 async def post(store: Store, notification: Notification) -> None:
     """Store the notification, unless its key has been posted before."""
-    owner = notification.run or _CLUSTER
+    owner = notification.run or notification.loop or _CLUSTER
     key = f"{owner}.{derived_id(notification.key)}"
     await store.write(NOTIFICATIONS, key, notification, owner, expected=0)
 
@@ -90,7 +90,7 @@ async def open_target(
 
 
 async def forget_old(store: Store, now: float) -> None:
-    """Delete the old notifications that no run takes with it."""
+    """Delete the old notifications that no run or loop takes with it."""
     while (old := await store.js.first(NOTIFICATIONS, f"{_CLUSTER}.*")) and (
         old.time < now - _KEPT_SECONDS
     ):

@@ -1,6 +1,6 @@
 """Keeping what loops store bounded. All of it can be repeated, by any coordinator."""
 
-from acpq.bus.layout import EVENTS, SNAPSHOTS, STATE
+from acpq.bus.layout import EVENTS, NOTIFICATIONS, SNAPSHOTS, STATE
 from acpq.bus.records import cleaning, items, loops
 from acpq.bus.store import Store
 from acpq.bus.sweeping import skipping_on_error, stored_messages, used_by_runs
@@ -67,4 +67,5 @@ async def _erase(store: Store, key: str, loop: Loop) -> None:
         await items.erase_items(store, key)
         await cleaning.erase_contents(store, key)
         await store.remove(STATE, f"follower.{key}")
+        await store.remove(NOTIFICATIONS, f"{key}.*")
         await store.remove(SNAPSHOTS, loop_journal(key))
